@@ -1,0 +1,90 @@
+package client
+
+import (
+	"context"
+
+	"example.com/kith/api"
+	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/api/kith/v1/kithv1connect"
+)
+
+// Object is a replicated value. Its version is opaque, and only grows.
+type Object struct {
+	Version uint64 `json:"version,string"`
+	Value   []byte `json:"value"`
+}
+
+func (c *Client) objects() kithv1connect.ObjectServiceClient {
+	return kithv1connect.NewObjectServiceClient(c.rpc)
+}
+
+// Put stores a value on a quorum of replicas and returns its version. It takes
+// InGroup, RequestID and IfVersion.
+func (c *Client) Put(ctx context.Context, name string, value []byte, opts ...Option) (version uint64, err error) {
+	o, err := gather("Put", opts, optInGroup, optRequestID, optIfVersion)
+	if err != nil {
+		return 0, err
+	}
+	if err := checkSize(value); err != nil {
+		return 0, err
+	}
+	res, err := write(ctx, c.objects().Put, &kithv1.PutRequest{
+		Name: name, Value: value, Group: o.group, RequestId: o.requestID, IfVersion: o.ifVersion,
+	})
+	return res.GetVersion(), err
+}
+
+// Get returns the latest committed state of an object, or fails with
+// api.ErrNotFound. It takes InGroup.
+func (c *Client) Get(ctx context.Context, name string, opts ...Option) (Object, error) {
+	o, err := gather("Get", opts, optInGroup)
+	if err != nil {
+		return Object{}, err
+	}
+	res, err := read(ctx, c.objects().Get, &kithv1.GetRequest{Name: name, Group: o.group})
+	if err != nil {
+		return Object{}, err
+	}
+	object := Object{Version: res.GetVersion(), Value: res.GetValue()}
+	if object.Value == nil {
+		object.Value = []byte{}
+	}
+	return object, nil
+}
+
+// Delete removes an object, or fails with api.ErrNotFound. It takes InGroup,
+// RequestID and IfVersion.
+func (c *Client) Delete(ctx context.Context, name string, opts ...Option) error {
+	o, err := gather("Delete", opts, optInGroup, optRequestID, optIfVersion)
+	if err != nil {
+		return err
+	}
+	_, err = write(ctx, c.objects().Delete, &kithv1.DeleteRequest{
+		Name: name, Group: o.group, RequestId: o.requestID, IfVersion: o.ifVersion,
+	})
+	return err
+}
+
+// Call runs an operation such as "counter.add" on an object, atomically, and
+// returns its result. It takes InGroup, RequestID and Threads.
+func (c *Client) Call(ctx context.Context, name, op string, args []byte, opts ...Option) (result []byte, err error) {
+	o, err := gather("Call", opts, optInGroup, optRequestID, optThreads)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkSize(args); err != nil {
+		return nil, err
+	}
+	res, err := write(ctx, c.objects().Call, &kithv1.CallRequest{
+		Name: name, Op: op, Args: args, Group: o.group, RequestId: o.requestID, Threads: uint32(o.threads),
+	})
+	return res.GetResult(), err
+}
+
+// checkSize spares sending what the peer would refuse.
+func checkSize(value []byte) error {
+	if len(value) > api.MaxValueBytes {
+		return api.Errorf(api.ErrInvalid, "the value is larger than the limit of 4 MiB")
+	}
+	return nil
+}

@@ -1,0 +1,107 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"connectrpc.com/connect/v2"
+
+	"example.com/kith/api"
+	"example.com/kith/internal/socket"
+)
+
+const (
+	// defaultTimeout bounds a unary call that came without a deadline.
+	defaultTimeout = 10 * time.Second
+	// maxReplyMargin is the most that is kept of a caller's time for the reply.
+	maxReplyMargin = 500 * time.Millisecond
+)
+
+var errStopping = api.Errorf(api.ErrUnavailable, "the peer is shutting down; start it again, or use another peer")
+
+// encodeErrors turns the kind of a handler's error into a status code.
+func encodeErrors(next connect.ServerFunc) connect.ServerFunc {
+	return func(ctx context.Context, spec connect.Spec, stream connect.ServerStream) error {
+		err := next(ctx, spec, stream)
+		if err == nil {
+			return nil
+		}
+		message := strings.ToValidUTF8(err.Error(), "\uFFFD")
+		if code, ok := socket.CodeOf(err); ok {
+			return connect.NewError(code, message)
+		}
+		if coded, ok := errors.AsType[*connect.Error](err); ok {
+			return coded // the request could not be decoded
+		}
+		switch {
+		case errors.Is(err, context.DeadlineExceeded):
+			return connect.NewError(connect.CodeDeadlineExceeded, "the peer ran out of time: "+message)
+		case errors.Is(err, context.Canceled):
+			return connect.NewError(connect.CodeCanceled, "the call was cut short: "+message)
+		}
+		return connect.NewError(connect.CodeInternal, message)
+	}
+}
+
+// boundTime ends a unary call a little before its caller gives up. Only the
+// handler knows whether a write that timed out may have been applied, so the
+// caller must still be there to hear it.
+func boundTime(next connect.ServerFunc) connect.ServerFunc {
+	return func(ctx context.Context, spec connect.Spec, stream connect.ServerStream) error {
+		if spec.StreamType != connect.StreamTypeUnary {
+			return next(ctx, spec, stream)
+		}
+		timeout := defaultTimeout
+		if deadline, ok := ctx.Deadline(); ok {
+			timeout = time.Until(deadline)
+			timeout -= min(timeout/5, maxReplyMargin)
+		}
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		return next(ctx, spec, stream)
+	}
+}
+
+// admit runs handlers only between Ready and Close.
+func (s *Server) admit(next connect.ServerFunc) connect.ServerFunc {
+	return func(ctx context.Context, spec connect.Spec, stream connect.ServerStream) error {
+		if !s.enter() {
+			return errStopping
+		}
+		defer s.calls.Done()
+		if err := s.awaitReady(ctx); err != nil {
+			return err
+		}
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(s.stopping, cancel)()
+		return next(ctx, spec, stream)
+	}
+}
+
+func (s *Server) enter() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed {
+		s.calls.Add(1)
+	}
+	return !s.closed
+}
+
+func (s *Server) awaitReady(ctx context.Context) error {
+	select {
+	case <-s.ready: // first, so that a ready peer never blames the join
+		return nil
+	default:
+	}
+	select {
+	case <-s.ready:
+		return nil
+	case <-s.stopping.Done():
+		return errStopping
+	case <-ctx.Done():
+		return api.Errorf(api.ErrUnavailable, "the peer has not joined its network yet; its log says what it is waiting for")
+	}
+}

@@ -1,0 +1,105 @@
+// Package server serves a peer's control API: as gRPC and Connect on the Unix
+// socket in its data directory, and to clients in the same process.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect/v2"
+	"connectrpc.com/connect/v2/connecthttp"
+	"connectrpc.com/connect/v2/connectinprocess"
+
+	"example.com/kith/internal/socket"
+)
+
+// closeGrace is how long calls in flight may run on after Close, and again how
+// long their answers may take to be sent.
+const closeGrace = time.Second
+
+// Service adds the methods of one service to the API. Handlers return errors
+// with the kinds of package api, and a unary one always has a deadline.
+type Service func(*connect.Server)
+
+// Server is a peer's control API.
+type Server struct {
+	rpc     *connect.Server
+	http    *http.Server
+	dataDir string
+	served  chan error
+
+	ready     chan struct{}
+	stopping  context.Context // ends the calls in flight
+	stopCalls context.CancelFunc
+
+	mu     sync.Mutex
+	closed bool
+	calls  sync.WaitGroup
+}
+
+// Start listens in dataDir, whose lock the caller holds. Calls wait for Ready.
+func Start(dataDir string, log *slog.Logger, services ...Service) (*Server, error) {
+	listener, err := socket.Listen(dataDir)
+	if err != nil {
+		return nil, fmt.Errorf("cannot create the control socket: %w", err)
+	}
+	s := &Server{dataDir: dataDir, served: make(chan error, 1), ready: make(chan struct{})}
+	s.stopping, s.stopCalls = context.WithCancel(context.Background())
+	s.rpc = connect.NewServer(encodeErrors, boundTime, s.admit)
+	for _, register := range services {
+		register(s.rpc)
+	}
+	mux := http.NewServeMux()
+	connecthttp.Mount(mux, s.rpc,
+		connecthttp.WithReadMaxBytes(socket.MaxMessageBytes),
+		connecthttp.WithCompressMinBytes(math.MaxInt32)) // compression only costs time on a local socket
+	s.http = &http.Server{
+		Handler:           mux,
+		Protocols:         new(http.Protocols),
+		ReadHeaderTimeout: defaultTimeout,
+		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+	}
+	s.http.Protocols.SetHTTP1(true)
+	s.http.Protocols.SetUnencryptedHTTP2(true)
+	go func() { s.served <- s.http.Serve(listener) }()
+	return s, nil
+}
+
+// Ready lets calls through. Call it once, when the peer has joined its network.
+func (s *Server) Ready() { close(s.ready) }
+
+// Transport reaches the API from within this process.
+func (s *Server) Transport() connect.Transport { return connectinprocess.New(s.rpc) }
+
+// Close refuses new calls, gives those in flight a moment to finish, and
+// cancels the rest. No handler is running when it returns.
+func (s *Server) Close() error {
+	s.mu.Lock()
+	s.closed = true
+	s.mu.Unlock()
+	removeErr := os.Remove(socket.Path(s.dataDir))
+	if errors.Is(removeErr, os.ErrNotExist) {
+		removeErr = nil
+	}
+
+	overdue := time.AfterFunc(closeGrace, s.stopCalls)
+	defer overdue.Stop()
+	ctx, cancel := context.WithTimeout(context.Background(), 2*closeGrace)
+	defer cancel()
+	if s.http.Shutdown(ctx) != nil {
+		_ = s.http.Close() // its only error is the listener's, which Shutdown has closed
+	}
+	s.calls.Wait()
+	s.stopCalls()
+	if err := <-s.served; !errors.Is(err, http.ErrServerClosed) {
+		return errors.Join(err, removeErr)
+	}
+	return removeErr
+}

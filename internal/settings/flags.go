@@ -1,0 +1,146 @@
+package settings
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"go.yaml.in/yaml/v3"
+
+	"example.com/kith/api"
+)
+
+const envPrefix = "PEER_"
+
+func (f field) variable() string { return envPrefix + strings.ToUpper(f.key) }
+
+func (f field) repeats() bool {
+	return f.value.Kind() == reflect.Slice || f.value.Kind() == reflect.Map
+}
+
+func flagFields(cfg Config) []field {
+	return slices.DeleteFunc(fieldsOf(reflect.ValueOf(cfg)), func(f field) bool { return f.flag == "" })
+}
+
+// AddFlags declares cfg's flags, all but those named in except.
+func AddFlags(flags *pflag.FlagSet, cfg Config, except ...string) {
+	for _, f := range flagFields(cfg) {
+		switch {
+		case slices.Contains(except, f.flag):
+		case f.repeats():
+			flags.StringArray(f.flag, nil, f.help)
+		case f.value.Kind() == reflect.Bool:
+			flags.Bool(f.flag, false, f.help)
+		default:
+			flags.String(f.flag, "", f.help)
+		}
+	}
+}
+
+// FromFlags applies to cfg the flags that were given.
+func FromFlags(cfg Config, flags *pflag.FlagSet) error {
+	for _, f := range flagFields(cfg) {
+		if !flags.Changed(f.flag) {
+			continue
+		}
+		given := flags.Lookup(f.flag).Value
+		texts := []string{given.String()}
+		if list, ok := given.(pflag.SliceValue); ok {
+			texts = list.GetSlice()
+		}
+		if err := apply(cfg, f, "--"+f.flag, texts); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// FromEnv applies to cfg the variables that are set and not empty. Commas
+// separate the items of a list or a map.
+func FromEnv(cfg Config, getenv func(string) string) error {
+	for _, f := range flagFields(cfg) {
+		text := getenv(f.variable())
+		if text == "" {
+			continue
+		}
+		texts := []string{text}
+		if f.repeats() {
+			texts = splitList(text)
+		}
+		if err := apply(cfg, f, f.variable(), texts); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Misspelt returns a warning for each of environ's variables that is nearly one
+// of cfg's. Other programs share the environment, so these are not errors.
+func Misspelt(cfg Config, environ []string) (warnings []string) {
+	var known []string
+	for _, f := range flagFields(cfg) {
+		known = append(known, f.variable())
+	}
+	for _, entry := range environ {
+		name, _, _ := strings.Cut(entry, "=")
+		if closest, edits := nearest(name, known); strings.HasPrefix(name, envPrefix) && name != closest && edits <= 2 {
+			warnings = append(warnings, fmt.Sprintf("%s is not a setting; did you mean %s?", name, closest))
+		}
+	}
+	return warnings
+}
+
+func splitList(text string) (items []string) {
+	for item := range strings.SplitSeq(text, ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
+}
+
+func apply(cfg Config, f field, origin string, texts []string) error {
+	if err := assign(f.value, texts); err != nil {
+		return api.Errorf(api.ErrInvalid, "%s: %w", origin, err)
+	}
+	return validate(cfg, func(*valueError) string { return origin })
+}
+
+func assign(into reflect.Value, texts []string) error {
+	switch target := into.Addr().Interface().(type) {
+	case *string:
+		*target = texts[0]
+	case *[]string:
+		*target = texts
+	case *map[string]string:
+		pairs, err := Pairs(texts)
+		if err != nil {
+			return err
+		}
+		if *target == nil {
+			*target = map[string]string{}
+		}
+		maps.Copy(*target, pairs)
+	default:
+		if (&yaml.Node{Kind: yaml.ScalarNode, Value: texts[0]}).Decode(target) != nil {
+			return fmt.Errorf("expected %s, not %q", expected(into.Type()), texts[0])
+		}
+	}
+	return nil
+}
+
+// Pairs parses arguments of the form KEY=VALUE.
+func Pairs(texts []string) (map[string]string, error) {
+	pairs := make(map[string]string, len(texts))
+	for _, text := range texts {
+		key, value, ok := strings.Cut(text, "=")
+		if !ok || key == "" {
+			return nil, fmt.Errorf("expected KEY=VALUE, not %q", text)
+		}
+		pairs[key] = value
+	}
+	return pairs, nil
+}

@@ -25,10 +25,8 @@ const (
 type Header struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Format uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
-	// Random, and drawn when the store is created.
-	Id uint64 `protobuf:"fixed64,2,opt,name=id,proto3" json:"id,omitempty"`
 	// How often the store has been opened.
-	Boots         uint64 `protobuf:"varint,3,opt,name=boots,proto3" json:"boots,omitempty"`
+	Boots         uint64 `protobuf:"varint,2,opt,name=boots,proto3" json:"boots,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -70,13 +68,6 @@ func (x *Header) GetFormat() uint32 {
 	return 0
 }
 
-func (x *Header) GetId() uint64 {
-	if x != nil {
-		return x.Id
-	}
-	return 0
-}
-
 func (x *Header) GetBoots() uint64 {
 	if x != nil {
 		return x.Boots
@@ -89,11 +80,10 @@ var File_storepb_store_proto protoreflect.FileDescriptor
 const file_storepb_store_proto_rawDesc = "" +
 	"\n" +
 	"\x13storepb/store.proto\x12\n" +
-	"kith.store\"F\n" +
+	"kith.store\"6\n" +
 	"\x06Header\x12\x16\n" +
-	"\x06format\x18\x01 \x01(\rR\x06format\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\x06R\x02id\x12\x14\n" +
-	"\x05boots\x18\x03 \x01(\x04R\x05bootsB&Z$example.com/kith/internal/pb/storepbb\x06proto3"
+	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
+	"\x05boots\x18\x02 \x01(\x04R\x05bootsB&Z$example.com/kith/internal/pb/storepbb\x06proto3"
 
 var (
 	file_storepb_store_proto_rawDescOnce sync.Once

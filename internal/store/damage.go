@@ -1,0 +1,160 @@
+package store
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/dgraph-io/badger/v4"
+	"github.com/dgraph-io/badger/v4/options"
+	"github.com/dgraph-io/badger/v4/table"
+	"github.com/dgraph-io/ristretto/v2/z"
+)
+
+// ErrDamaged means that the store's files do not hold what was written.
+var ErrDamaged = errors.New("the store is damaged")
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// seal appends a checksum of key and value. Badger returns an unreadable
+// value as an empty one, without an error.
+func seal(key, value []byte) []byte {
+	sealed := append(make([]byte, 0, len(value)+crc32.Size), value...)
+	return binary.BigEndian.AppendUint32(sealed, checksum(key, value))
+}
+
+func checksum(key, value []byte) uint32 {
+	return crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, value)
+}
+
+func unseal(item *badger.Item) ([]byte, error) {
+	var sealed []byte
+	err := guarded(func() (err error) {
+		sealed, err = item.ValueCopy(nil)
+		return err
+	})
+	end := len(sealed) - crc32.Size
+	if err != nil || end < 0 || binary.BigEndian.Uint32(sealed[end:]) != checksum(item.Key(), sealed[:end]) {
+		return nil, fmt.Errorf("%w: a value fails its checksum", ErrDamaged)
+	}
+	return sealed[:end:end], nil
+}
+
+// guarded turns the panics of Badger's parsers on damaged bytes into errors.
+func guarded(parse func() error) (err error) {
+	defer func() {
+		if r := recover(); r != nil {
+			err = errors.New("a table or log cannot be parsed")
+		}
+	}()
+	return parse()
+}
+
+// verifyTables checks every table before Badger opens them. Badger would panic
+// on a bad index, and would treat the keys of a bad block as absent.
+func verifyTables(opts badger.Options) error {
+	file, err := os.Open(filepath.Join(opts.Dir, badger.ManifestFilename))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return guarded(func() error {
+		manifest, _, err := badger.ReplayManifestFile(file, opts.ExternalMagicVersion, opts)
+		if err != nil {
+			return fmt.Errorf("the manifest: %w", err)
+		}
+		for id := range manifest.Tables {
+			if err := verifyTable(table.NewFilename(id, opts.Dir)); err != nil {
+				return fmt.Errorf("table %d: %w", id, err)
+			}
+		}
+		return nil
+	})
+}
+
+func verifyTable(path string) error {
+	file, err := z.OpenMmapFile(path, os.O_RDONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close(-1) }()
+	opened, err := table.OpenTable(file, table.Options{ChkMode: options.NoVerification})
+	if err != nil {
+		return err
+	}
+	return opened.VerifyChecksum()
+}
+
+// Damaged delivers the cause when damage shows while the store is open. The
+// receiver must stop relying on the contents, and call Replace.
+func (s *Store) Damaged() <-chan error { return s.damaged }
+
+func (s *Store) noteDamage(err error) error {
+	if errors.Is(err, ErrDamaged) {
+		select {
+		case s.damaged <- err:
+		default:
+		}
+	}
+	return err
+}
+
+// Replace sets the damaged files aside, and goes on with an empty store.
+func (s *Store) Replace(cause error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.db == nil {
+		return ErrClosed
+	}
+	_ = s.db.close() // the files are being given up
+	select {
+	case <-s.damaged:
+	default:
+	}
+	var err error
+	s.db, err = s.replaceDamaged(cause)
+	return err
+}
+
+func (s *Store) replaceDamaged(cause error) (*database, error) {
+	old, err := openWatermark(s.dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := old.close(); err != nil {
+		return nil, err
+	}
+	aside := s.dir + ".damaged"
+	for n := 2; exists(aside); n++ {
+		aside = fmt.Sprintf("%s.damaged%d", s.dir, n)
+	}
+	if err := os.Rename(s.dir, aside); err != nil {
+		return nil, errors.Join(cause, err)
+	}
+	s.log.Error("starting with an empty store: replicas are rebuilt from the other peers, and resources must be added again",
+		"cause", cause, "old_files", aside)
+	if err := os.Mkdir(s.dir, 0o700); err != nil {
+		return nil, err
+	}
+	// The count of openings lives on, since others may remember it.
+	mark, err := openWatermark(s.dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(mark.record(0, old.boots), mark.close()); err != nil {
+		return nil, err
+	}
+	return openDatabase(s.dir, s.log)
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}

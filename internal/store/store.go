@@ -1,0 +1,144 @@
+// Package store is a peer's one Badger database. It adds what Badger lacks:
+// group commit, a format version, checksums that cannot be skipped, and a stop
+// before the disk is full.
+package store
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"sync"
+	"sync/atomic"
+
+	"github.com/dgraph-io/badger/v4"
+)
+
+// ErrClosed is the result of using a store after Close.
+var ErrClosed = errors.New("the store is closed")
+
+// Op sets or deletes one key.
+type Op struct {
+	Key, Value []byte
+	Delete     bool
+}
+
+// Store is an ordered map on disk, safe for concurrent use. Reads never wait
+// for a sync, so they can see a write that has not been reported done.
+type Store struct {
+	dir string
+	log *slog.Logger
+
+	mu sync.RWMutex // held exclusively only to replace or close db
+	db *database
+
+	boots   uint64
+	space   atomic.Int32
+	damaged chan error
+	writes  chan write
+
+	closing <-chan struct{}
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+}
+
+// Open opens the store in dir, creating it if need be. A damaged store is set
+// aside, and an empty one takes its place.
+func Open(dir string, log *slog.Logger) (*Store, error) {
+	if log == nil {
+		log = slog.New(slog.DiscardHandler)
+	}
+	s := &Store{dir: dir, log: log, damaged: make(chan error, 1), writes: make(chan write, maxQueuedWrites)}
+	db, err := openDatabase(dir, log)
+	if errors.Is(err, ErrDamaged) {
+		db, err = s.replaceDamaged(err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("opening the store in %s: %w", dir, err)
+	}
+	s.db, s.boots = db, db.boots
+	s.measureSpace()
+
+	ctx, stop := context.WithCancel(context.Background())
+	s.closing, s.stop = ctx.Done(), stop
+	s.workers.Go(s.runWriter)
+	s.workers.Go(s.runSpaceMeter)
+	s.workers.Go(s.runUpkeep)
+	return s, nil
+}
+
+// Boots returns how often the store has been opened, from 1.
+func (s *Store) Boots() uint64 { return s.boots }
+
+// Get returns the value of key.
+func (s *Store) Get(key []byte) (value []byte, found bool, err error) {
+	err = s.read(func(txn *badger.Txn) error {
+		value, found, err = get(txn, key)
+		return err
+	})
+	return value, found, err
+}
+
+// Scan visits the keys that begin with prefix in order, starting at from if
+// that is not nil, until visit returns false. visit may keep its arguments,
+// and must not wait for a write.
+func (s *Store) Scan(prefix, from []byte, visit func(key, value []byte) bool) error {
+	return s.read(func(txn *badger.Txn) error { return scan(txn, prefix, from, visit) })
+}
+
+func (s *Store) read(use func(*badger.Txn) error) error {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if s.db == nil {
+		return ErrClosed
+	}
+	txn := s.db.NewTransactionAt(math.MaxUint64, false)
+	defer txn.Discard()
+	return s.noteDamage(use(txn))
+}
+
+func get(txn *badger.Txn, key []byte) ([]byte, bool, error) {
+	item, err := txn.Get(key)
+	if errors.Is(err, badger.ErrKeyNotFound) {
+		return nil, false, nil
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	value, err := unseal(item)
+	return value, err == nil, err
+}
+
+func scan(txn *badger.Txn, prefix, from []byte, visit func(key, value []byte) bool) error {
+	it := txn.NewIterator(badger.IteratorOptions{Prefix: prefix})
+	defer it.Close()
+	if bytes.Compare(from, prefix) < 0 {
+		from = prefix
+	}
+	for it.Seek(from); it.Valid(); it.Next() {
+		value, err := unseal(it.Item())
+		if err != nil {
+			return err
+		}
+		if !visit(it.Item().KeyCopy(nil), value) {
+			break
+		}
+	}
+	return nil
+}
+
+// Close closes the database. Writes that are still queued fail with ErrClosed.
+func (s *Store) Close() error {
+	s.stop()
+	s.workers.Wait()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.db == nil {
+		return nil
+	}
+	db := s.db
+	s.db = nil
+	return db.close()
+}

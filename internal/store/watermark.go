@@ -1,0 +1,40 @@
+package store
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"os"
+	"path/filepath"
+)
+
+// watermark is a file that holds the number of the last synced commit. Badger
+// takes damage in its log for the end of the log, and silently drops the rest;
+// the mark shows that. It needs no sync, since a stale mark is only too low.
+type watermark struct {
+	file          *os.File
+	commit, boots uint64 // as found on opening
+}
+
+const watermarkBytes = 16 + crc32.Size
+
+func openWatermark(dir string) (*watermark, error) {
+	file, err := os.OpenFile(filepath.Join(dir, "WATERMARK"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	w := &watermark{file: file}
+	var raw [watermarkBytes]byte
+	if n, _ := file.ReadAt(raw[:], 0); n == len(raw) && binary.BigEndian.Uint32(raw[16:]) == checksum(nil, raw[:16]) {
+		w.commit, w.boots = binary.BigEndian.Uint64(raw[:]), binary.BigEndian.Uint64(raw[8:])
+	}
+	return w, nil
+}
+
+func (w *watermark) record(commit, boots uint64) error {
+	raw := binary.BigEndian.AppendUint64(make([]byte, 0, watermarkBytes), commit)
+	raw = binary.BigEndian.AppendUint64(raw, boots)
+	_, err := w.file.WriteAt(binary.BigEndian.AppendUint32(raw, checksum(nil, raw)), 0)
+	return err
+}
+
+func (w *watermark) close() error { return w.file.Close() }

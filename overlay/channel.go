@@ -1,0 +1,147 @@
+package overlay
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/protocol"
+)
+
+// ChannelConfig sets a channel's bounds and callbacks.
+type ChannelConfig struct {
+	// MaxMessage bounds one message in either direction. The default is 1 MiB.
+	MaxMessage int
+	// QueueBytes bounds what waits to be written to one peer. The default is 1 MiB.
+	QueueBytes int
+	// Receive owns msg. It runs on the goroutine that reads from that peer,
+	// and may block briefly to slow the sender.
+	Receive func(from peer.ID, msg []byte)
+	// Lost, if set, is called when a dial has failed or a stream has broken:
+	// messages to or from that peer may have been dropped.
+	Lost func(peer.ID)
+}
+
+// Channel carries messages to and from the channel of the same name on other
+// members: in order, at most once, and with no acknowledgement.
+type Channel struct {
+	net      *Network
+	protocol protocol.ID
+	cfg      ChannelConfig
+	// broken, if set, is told of a failed outbox, or of nil for an inbound stream.
+	broken func(peer.ID, *outbox)
+
+	mu       sync.RWMutex
+	outboxes map[peer.ID]*outbox
+}
+
+// Channel registers a channel. Each name may be registered once.
+func (n *Network) Channel(name string, cfg ChannelConfig) *Channel {
+	c := n.newChannel("channel/"+name, cfg)
+	n.handle(c.protocol, c.serve)
+	return c
+}
+
+func (n *Network) newChannel(name string, cfg ChannelConfig) *Channel {
+	cfg.MaxMessage, cfg.QueueBytes = cmp.Or(cfg.MaxMessage, 1<<20), cmp.Or(cfg.QueueBytes, 1<<20)
+	return &Channel{net: n, protocol: protocol.ID("/kith/1/" + name), cfg: cfg, outboxes: map[peer.ID]*outbox{}}
+}
+
+// Send queues a copy of msg, dialling if need be, and never blocks. It returns
+// false if the queue is full or msg is past MaxMessage. Any other message fits
+// an empty queue.
+func (c *Channel) Send(to peer.ID, msg []byte) bool {
+	if len(msg) > c.cfg.MaxMessage {
+		return false
+	}
+	for {
+		o := c.outbox(to)
+		if o == nil {
+			return false
+		}
+		if _, err := o.push(msg); !errors.Is(err, errOutboxGone) {
+			return err == nil
+		}
+	}
+}
+
+// outbox returns the queue to a peer, or nil if the network is closed.
+func (c *Channel) outbox(to peer.ID) *outbox {
+	c.mu.RLock()
+	o := c.outboxes[to]
+	c.mu.RUnlock()
+	if o != nil {
+		return o
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if o = c.outboxes[to]; o == nil {
+		o = newOutbox(c, to)
+		if !c.net.spawn(o.run) {
+			return nil
+		}
+		c.outboxes[to] = o
+	}
+	return o
+}
+
+func (c *Channel) lost(id peer.ID, o *outbox) {
+	if c.broken != nil {
+		c.broken(id, o)
+	}
+	if c.cfg.Lost != nil && c.net.ctx.Err() == nil {
+		c.cfg.Lost(id)
+	}
+}
+
+func (c *Channel) serve(s network.Stream) error {
+	from := s.Conn().RemotePeer()
+	err := readFrames(bufio.NewReaderSize(s, 16<<10), c.cfg.MaxMessage, func(msg []byte) { c.receive(from, msg) })
+	if err != nil {
+		c.lost(from, nil)
+	}
+	return err
+}
+
+func (c *Channel) receive(from peer.ID, msg []byte) {
+	if c.cfg.Receive != nil {
+		c.cfg.Receive(from, msg)
+	}
+}
+
+// A frame is a message behind its length as a varint.
+func appendFrame(buf, msg []byte) []byte {
+	return append(binary.AppendUvarint(buf, uint64(len(msg))), msg...)
+}
+
+type frameReader interface {
+	io.Reader
+	io.ByteReader
+}
+
+// readFrames delivers messages until r ends. An end between frames is no error.
+func readFrames(r frameReader, maxMessage int, deliver func([]byte)) error {
+	for {
+		size, err := binary.ReadUvarint(r)
+		if err == io.EOF { //nolint:errorlint // a reset may wrap EOF, and is not a clean end
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		if size > uint64(maxMessage) {
+			return fmt.Errorf("a message of %d bytes is past the limit of %d", size, maxMessage)
+		}
+		msg := make([]byte, size)
+		if _, err := io.ReadFull(r, msg); err != nil {
+			return fmt.Errorf("a message was cut short: %w", err)
+		}
+		deliver(msg)
+	}
+}

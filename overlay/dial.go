@@ -1,0 +1,303 @@
+package overlay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/peerstore"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"example.com/kith/api"
+)
+
+const (
+	dialTimeout = 5 * time.Second
+	// holdOff is how long a failed dial answers for the next ones.
+	holdOff = 200 * time.Millisecond
+	// lookupPause spaces the DHT searches for one member.
+	lookupPause = 15 * time.Second
+)
+
+// dialState is the history of dialling one peer since it was last connected.
+type dialState struct {
+	flight   chan struct{} // closed when the dial under way ends; nil if there is none
+	err      error
+	failures int
+	since    time.Time // of the first failure
+	failed   time.Time // of the last
+	due      time.Time // of the next dial that nobody asked for
+	lookedUp time.Time
+}
+
+// dials replaces libp2p's backoff, which shuns a peer for minutes after it is back.
+type dials struct {
+	wake chan struct{}
+
+	mu       sync.Mutex
+	peers    map[peer.ID]*dialState
+	attempts map[peer.ID]*attempt
+}
+
+func newDials() *dials {
+	return &dials{wake: make(chan struct{}, 1), peers: map[peer.ID]*dialState{}, attempts: map[peer.ID]*attempt{}}
+}
+
+// redialPause is the wait before a member is dialled again unasked. It stays
+// short for a while, so that a healed partition closes within seconds.
+func redialPause(failures int, down time.Duration) time.Duration {
+	if down > 15*time.Minute {
+		return 30 * time.Second
+	}
+	return min(125*time.Millisecond<<min(failures, 6), 4*time.Second)
+}
+
+func (d *dials) poke() {
+	select {
+	case d.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (d *dials) state(id peer.ID) dialState {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if s := d.peers[id]; s != nil {
+		return *s
+	}
+	return dialState{}
+}
+
+// hasten lets id be dialled at once, as there is news of it.
+func (d *dials) hasten(id peer.ID) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if s := d.peers[id]; s != nil {
+		s.failures, s.failed, s.due = 0, time.Time{}, time.Time{}
+	}
+}
+
+// succeeded wipes id's history, and releases those who wait for a dial: the
+// connection may have come from the other side.
+func (d *dials) succeeded(id peer.ID) { d.forget(id) }
+
+func (d *dials) forget(id peer.ID) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if s := d.peers[id]; s != nil && s.flight != nil {
+		close(s.flight)
+		s.flight = nil
+	}
+	delete(d.peers, id)
+}
+
+// begin returns the dial to wait for, and its state if the caller is to make it.
+func (d *dials) begin(id peer.ID) (flight chan struct{}, mine *dialState, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	s := d.peers[id]
+	if s == nil {
+		s = new(dialState)
+		d.peers[id] = s
+	}
+	switch {
+	case s.flight != nil:
+		return s.flight, nil, nil
+	case time.Since(s.failed) < holdOff:
+		return nil, nil, s.err
+	}
+	s.flight = make(chan struct{})
+	return s.flight, s, nil
+}
+
+// end records the result of a dial, and reports whether to search the DHT.
+func (d *dials) end(s *dialState, err error) (search bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if s.flight == nil {
+		return false
+	}
+	close(s.flight)
+	s.flight, s.err = nil, err
+	if err == nil {
+		return false
+	}
+	now := time.Now()
+	if s.since.IsZero() {
+		s.since = now
+	}
+	s.failures++
+	pause := redialPause(s.failures, now.Sub(s.since))
+	s.failed, s.due = now, now.Add(pause*3/4+rand.N(pause/2))
+	if now.Sub(s.lookedUp) < max(lookupPause, now.Sub(s.since)/2) {
+		return false
+	}
+	s.lookedUp = now
+	return true
+}
+
+// Connect makes sure that there is a connection to a member.
+func (n *Network) Connect(ctx context.Context, id peer.ID) error {
+	if id == n.ID() {
+		return nil
+	}
+	if _, err := n.connect(ctx, id); err != nil {
+		return api.Errorf(api.ErrUnavailable, "cannot reach %s: %w", id, err)
+	}
+	return nil
+}
+
+// connect returns a link to id. Callers share one dial.
+func (n *Network) connect(ctx context.Context, id peer.ID) (*link, error) {
+	if l, ok := n.links.get(id); ok {
+		return l, nil
+	}
+	flight, err := n.startDial(id)
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case <-flight:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if l, ok := n.links.get(id); ok {
+		return l, nil
+	}
+	if err := n.dials.state(id).err; err != nil {
+		return nil, err
+	}
+	return nil, errHungUp
+}
+
+func (n *Network) startDial(id peer.ID) (<-chan struct{}, error) {
+	switch {
+	case n.IsRevoked(id):
+		return nil, errors.New("it was revoked")
+	case !n.self.isMember():
+		return nil, errors.New("this peer has not joined a network")
+	}
+	flight, mine, err := n.dials.begin(id)
+	if mine != nil && !n.spawn(func() { n.runDial(id, mine) }) {
+		n.dials.end(mine, errClosed)
+	}
+	return flight, err
+}
+
+func (n *Network) runDial(id peer.ID, state *dialState) {
+	err := n.dialMember(id)
+	if errors.Is(err, swarm.ErrNoAddresses) && n.lookUp(id) {
+		err = n.dialMember(id)
+	}
+	if errors.As(err, new(refusalError)) && n.dials.state(id).failures == 0 {
+		n.log.Warn("a peer and this one do not accept each other", "peer", id, "error", err)
+	}
+	// In a small network, news of a member's move comes unasked.
+	if n.dials.end(state, err) && len(n.Known()) > meshSize && n.lookUp(id) {
+		n.dials.hasten(id)
+	}
+}
+
+// dialMember dials id and waits for the hello.
+func (n *Network) dialMember(id peer.ID) error {
+	known, _ := n.book.get(id)
+	n.host.Peerstore().AddAddrs(id, known.addrs(), peerstore.TempAddrTTL)
+	c, err := n.dialOnce(n.ctx, id)
+	if err != nil {
+		return err
+	}
+	if s := n.links.pending(c); s != nil {
+		<-s.settled // within helloTime
+		return s.refusal
+	}
+	return nil
+}
+
+// dialOnce returns a connection to id, on which nobody may have been admitted yet.
+func (n *Network) dialOnce(ctx context.Context, id peer.ID) (network.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout+relayDelay)
+	defer cancel()
+	// A closed port says nothing about a path through a relay.
+	if !slices.ContainsFunc(n.host.Peerstore().Addrs(id), isRelayed) {
+		var done func()
+		ctx, done = n.dials.watchRefusals(ctx, id)
+		defer done()
+	}
+	n.swarm.Backoff().Clear(id)
+	c, err := n.swarm.DialPeer(ctx, id)
+	if err != nil {
+		return nil, explainDial(ctx, err)
+	}
+	return c, nil
+}
+
+// explainDial shortens libp2p's list of errors, one for each address, to a line.
+func explainDial(ctx context.Context, err error) error {
+	var all *swarm.DialError
+	switch {
+	case errors.Is(context.Cause(ctx), errRefused):
+		return errRefused
+	case errors.Is(err, context.DeadlineExceeded):
+		return errors.New("no answer at any of its addresses")
+	case !errors.As(err, &all):
+		return err
+	}
+	for _, e := range all.DialErrors {
+		if !errors.Is(e.Cause, swarm.ErrGaterDisallowedConnection) {
+			return fmt.Errorf("%s: %s", e.Address, printable(e.Cause.Error()))
+		}
+	}
+	if len(all.DialErrors) > 0 {
+		return errors.New("none of its addresses can be used from this site")
+	}
+	return all.Cause
+}
+
+// How long each kind of address waits for the kinds before it, unless they fail first.
+const (
+	fallbackDelay = 300 * time.Millisecond
+	relayDelay    = 600 * time.Millisecond
+)
+
+// rankAddrs prefers TCP: it is faster than QUIC here, and when a process dies
+// its kernel closes the connection, where QUIC needs a timeout.
+func (n *Network) rankAddrs(addrs []ma.Multiaddr) []network.AddrDelay {
+	ranked := make([]network.AddrDelay, len(addrs))
+	for i, addr := range addrs {
+		ranked[i].Addr = addr
+		switch {
+		case isRelayed(addr) && n.Connected(relayOf(addr)):
+			ranked[i].Delay = relayDelay
+		case isRelayed(addr):
+			// libp2p tries one relay at a time, so a dead one must not go first.
+			ranked[i].Delay = 2 * relayDelay
+		case transportOf(addr) != "tcp":
+			ranked[i].Delay = fallbackDelay
+		case !isLocal(addr) && slices.ContainsFunc(addrs, isLocal):
+			ranked[i].Delay = fallbackDelay / 10
+		}
+	}
+	return ranked
+}
+
+// noteRefusal keeps, for diagnosis, why a known member was turned away.
+// Strangers are not noted: they could fill the log.
+func (n *Network) noteRefusal(id peer.ID, err error) {
+	if _, known := n.book.get(id); !known {
+		n.log.Debug("refused a peer", "peer", id, "error", err)
+		return
+	}
+	if _, mine, _ := n.dials.begin(id); mine != nil {
+		if n.dials.state(id).failures == 0 {
+			n.log.Warn("refused a peer", "peer", id, "error", err)
+		}
+		n.dials.end(mine, refusalError{err})
+	}
+}

@@ -1,0 +1,94 @@
+package overlay
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/protocol"
+)
+
+const (
+	// holdTime is how long a stream waits for its peer's hello. Refusing at
+	// once would make identify fail, and the DHT and pubsub ignore the peer.
+	holdTime = 4 * time.Second
+
+	// Open streams of a peer that has not been admitted. One that this peer
+	// dialled may have said hello already, and have begun to talk.
+	strangerStreams = 8
+	dialledStreams  = 64
+)
+
+var errNotMember = errors.New("not a member of this network")
+
+// gate keeps strangers from every protocol but hello and join. It wraps the
+// resource manager, which libp2p asks about each stream in either direction,
+// its own protocols' included.
+type gate struct {
+	network.ResourceManager
+	links *links
+
+	mu      sync.Mutex
+	streams map[peer.ID]int
+}
+
+func newGate(limits network.ResourceManager, links *links) *gate {
+	return &gate{ResourceManager: limits, links: links, streams: map[peer.ID]int{}}
+}
+
+func (g *gate) OpenStream(id peer.ID, dir network.Direction) (network.StreamManagementScope, error) {
+	release := func() {}
+	if _, member := g.links.get(id); !member && dir == network.DirInbound {
+		if !g.count(id, 1) {
+			return nil, errNotMember
+		}
+		release = sync.OnceFunc(func() { g.count(id, -1) })
+	}
+	scope, err := g.ResourceManager.OpenStream(id, dir)
+	if err != nil {
+		release()
+		return nil, err
+	}
+	return &gatedScope{scope, g.links, id, release}, nil
+}
+
+// count adds to a stranger's open streams, unless that passes its limit.
+func (g *gate) count(id peer.ID, change int) bool {
+	limit := strangerStreams
+	if g.links.dialled(id) {
+		limit = dialledStreams
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if change > 0 && g.streams[id] >= limit {
+		return false
+	}
+	if g.streams[id] += change; g.streams[id] == 0 {
+		delete(g.streams, id)
+	}
+	return true
+}
+
+type gatedScope struct {
+	network.StreamManagementScope
+	links   *links
+	peer    peer.ID
+	release func()
+}
+
+func (s *gatedScope) SetProtocol(id protocol.ID) error {
+	if id != helloProtocol && id != joinProtocol {
+		if !s.links.await(s.peer, holdTime) {
+			return errNotMember
+		}
+		s.release()
+	}
+	return s.StreamManagementScope.SetProtocol(id)
+}
+
+func (s *gatedScope) Done() {
+	s.release()
+	s.StreamManagementScope.Done()
+}

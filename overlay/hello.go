@@ -1,0 +1,151 @@
+package overlay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+
+	pb "example.com/kith/internal/pb/overlaypb"
+	"example.com/kith/overlay/internal/trust"
+)
+
+// helloTime is how long a connection may stay open with nobody admitted on it.
+const helloTime = 10 * time.Second
+
+var errHungUp = errors.New("the connection closed before the hello ended")
+
+// refusalError is a hello that ended with a reason, given by either side.
+type refusalError struct{ error }
+
+func (e refusalError) Unwrap() error { return e.error }
+
+// opened is told of each connection before any stream on it is accepted.
+func (n *Network) opened(c network.Conn) {
+	s, evict := n.links.arrive(c, helloTime)
+	if evict != nil {
+		n.spawnClose(evict)
+	}
+	if !s.inbound && n.self.isMember() {
+		n.spawn(func() {
+			if err := n.sayHello(c); err != nil {
+				n.unlink(c, err)
+				_ = c.Close()
+			}
+		})
+	}
+}
+
+func (n *Network) disconnected(c network.Conn) { n.unlink(c, errHungUp) }
+
+func (n *Network) unlink(c network.Conn, why error) {
+	n.events.emitIf(Event{Kind: Disconnected, Peer: c.RemotePeer()}, func() bool {
+		return n.links.remove(c, why) && n.ctx.Err() == nil
+	})
+}
+
+// spawnClose closes connections without waiting, as a dead one can be slow to close.
+func (n *Network) spawnClose(conns ...network.Conn) {
+	for _, c := range conns {
+		n.spawn(func() { _ = c.Close() })
+	}
+}
+
+func (n *Network) ownHello(c network.Conn) *pb.Hello {
+	return &pb.Hello{
+		Version: ownVersion(), Chain: n.self.signer().Chain, Run: n.run,
+		Observed: c.RemoteMultiaddr().Bytes(), Local: c.LocalMultiaddr().Bytes(),
+	}
+}
+
+func (n *Network) sayHello(c network.Conn) error {
+	ctx, cancel := context.WithTimeout(n.ctx, helloTime)
+	defer cancel()
+	var theirs pb.Hello
+	if err := exchange(ctx, c, helloProtocol, n.ownHello(c), &theirs, maxNews); err != nil {
+		return fmt.Errorf("no answer to hello: %w", err)
+	}
+	// Revocations carry their own proof, whoever brings them.
+	n.acceptRevocations(theirs.Revocations)
+	l, err := n.judgeHello(c, &theirs)
+	if err != nil {
+		return refusalError{err}
+	}
+	if theirs.Refusal != "" {
+		n.heardOfTwin(theirs.Twins)
+		return refusalError{fmt.Errorf("it refuses this peer: %s", printable(theirs.Refusal))}
+	}
+	if twins := n.findTwin(l); twins != nil {
+		n.tellOfTwin(c, twins)
+		return refusalError{errors.New(describeTwins(c.RemotePeer(), twins))}
+	}
+	n.admit(l)
+	return nil
+}
+
+func (n *Network) answerHello(s network.Stream) error {
+	var theirs pb.Hello
+	if err := readRequest(s, &theirs, helloTime); err != nil {
+		return err
+	}
+	c := s.Conn()
+	reply := n.ownHello(c)
+	l, err := n.judgeHello(c, &theirs)
+	if err == nil {
+		if reply.Twins = n.findTwin(l); reply.Twins != nil {
+			err = errors.New(describeTwins(c.RemotePeer(), reply.Twins))
+		}
+	}
+	if err == nil {
+		n.admit(l)
+		return writeReply(s, reply)
+	}
+	reply.Refusal = err.Error()
+	if errors.Is(err, trust.ErrRevoked) {
+		reply.Revocations = n.self.authority.Revocations()
+	}
+	n.noteRefusal(c.RemotePeer(), err)
+	return writeReply(s, reply)
+}
+
+// judgeHello returns the link that c becomes if the hello is a member's.
+func (n *Network) judgeHello(c network.Conn, h *pb.Hello) (*link, error) {
+	if err := checkVersion(h.Version); err != nil {
+		return nil, err
+	}
+	if !n.self.isMember() {
+		return nil, errNotMember
+	}
+	member, err := n.self.authority.Verify(h.Chain)
+	if err != nil {
+		return nil, err
+	}
+	if member.ID != c.RemotePeer() {
+		return nil, errors.New("the certificate is another peer's")
+	}
+	l := &link{
+		conn: c, chain: h.Chain, admin: member.Admin, run: h.Run,
+		software: printable(h.Version.GetSoftware()), observed: decodeAddr(h.Observed),
+	}
+	// A QUIC socket on every interface does not know which one it is using.
+	differ := func(own, seen []byte) bool {
+		ip := ipOf(decodeAddr(own))
+		return !ip.IsUnspecified() && ip != ipOf(decodeAddr(seen))
+	}
+	l.translated = differ(c.LocalMultiaddr().Bytes(), h.Observed) || differ(h.Local, c.RemoteMultiaddr().Bytes())
+	return l, nil
+}
+
+func (n *Network) admit(l *link) {
+	id := l.conn.RemotePeer()
+	n.book.meet(l)
+	n.dials.succeeded(id)
+	n.events.emitIf(Event{Kind: Connected, Peer: id}, func() bool { return n.links.admit(l) })
+	// A revocation that arrived during the hello found no link to cut.
+	if n.cutIfRevoked(l) {
+		return
+	}
+	n.introduce(id)
+}

@@ -1,0 +1,79 @@
+package overlay
+
+import (
+	"time"
+
+	"github.com/libp2p/go-libp2p"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/p2p/net/connmgr"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	"github.com/libp2p/go-libp2p/p2p/security/noise"
+	libp2ptls "github.com/libp2p/go-libp2p/p2p/security/tls"
+	libp2pquic "github.com/libp2p/go-libp2p/p2p/transport/quic"
+	"github.com/libp2p/go-libp2p/p2p/transport/websocket"
+)
+
+// Past manyConnections, the least useful are closed until fewConnections remain.
+const (
+	fewConnections  = 64
+	manyConnections = 96
+)
+
+// startHost builds the libp2p host and what runs on it. It listens last, so
+// that the first connection finds every handler in place.
+func (n *Network) startHost() error {
+	options, err := n.hostOptions()
+	if err != nil {
+		return err
+	}
+	if n.host, err = libp2p.New(options...); err != nil {
+		return err
+	}
+	n.swarm = n.host.Network().(*swarm.Swarm)
+	n.swarm.Notify(&network.NotifyBundle{
+		ConnectedF:    func(_ network.Network, c network.Conn) { n.opened(c) },
+		DisconnectedF: func(_ network.Network, c network.Conn) { n.disconnected(c) },
+	})
+	n.handle(helloProtocol, n.answerHello)
+	n.handle(joinProtocol, n.answerJoin)
+	n.handle(probeProtocol, n.answerProbe)
+	n.news = n.Channel("overlay.news", ChannelConfig{MaxMessage: maxNews, Receive: n.receiveNews})
+	n.redeem = n.Service("overlay.redeem", maxNews, n.answerRedeem)
+	if err := n.startDHT(); err != nil {
+		return err
+	}
+	if err := n.startPubsub(); err != nil {
+		return err
+	}
+	return n.listen()
+}
+
+func (n *Network) hostOptions() ([]libp2p.Option, error) {
+	limits, err := newResourceManager()
+	if err != nil {
+		return nil, err
+	}
+	n.gate = newGate(limits, n.links)
+	trimmer, err := connmgr.NewConnManager(fewConnections, manyConnections, connmgr.WithGracePeriod(30*time.Second))
+	if err != nil {
+		return nil, err
+	}
+	return []libp2p.Option{
+		libp2p.Identity(n.self.key),
+		libp2p.UserAgent("kith/" + softwareVersion()),
+		libp2p.NoListenAddrs,
+		libp2p.Transport(n.newTCPTransport),
+		libp2p.Transport(libp2pquic.NewTransport),
+		libp2p.Transport(websocket.New),
+		libp2p.Security(libp2ptls.ID, libp2ptls.New),
+		libp2p.Security(noise.ID, noise.New),
+		libp2p.ResourceManager(n.gate),
+		libp2p.ConnectionManager(trimmer),
+		libp2p.DisableMetrics(),
+		libp2p.DisableIdentifyAddressDiscovery(),
+		// In a small network, a few dead members look like a broken UDP or IPv6.
+		libp2p.UDPBlackHoleSuccessCounter(nil),
+		libp2p.IPv6BlackHoleSuccessCounter(nil),
+		libp2p.SwarmOpts(swarm.WithDialRanker(n.rankAddrs), swarm.WithDialTimeout(dialTimeout)),
+	}, nil
+}

@@ -1,0 +1,198 @@
+package overlay
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
+
+	"example.com/kith/api"
+	pb "example.com/kith/internal/pb/overlaypb"
+	"example.com/kith/overlay/internal/trust"
+)
+
+const membershipFormat = 1
+
+// identity is a peer's key and credentials, kept in step with the data directory.
+type identity struct {
+	dir       string
+	key       crypto.PrivKey
+	id        peer.ID
+	network   peer.ID
+	authority *trust.Authority
+
+	mu      sync.Mutex
+	chain   trust.Chain // empty before joining and after leaving
+	admin   bool
+	machine []byte
+}
+
+// Found creates a network in dir, with a new peer as its first admin.
+func Found(dir string) (peer.ID, error) {
+	if _, err := os.Stat(filepath.Join(dir, membershipFile)); err == nil {
+		return "", api.Errorf(api.ErrCondition, "%s already belongs to a network; start it with `peer run`, or choose another --data-dir", dir)
+	}
+	self := &identity{dir: dir, machine: machineID()}
+	if err := self.createKey(); err != nil {
+		return "", err
+	}
+	self.network, self.authority = self.id, trust.NewAuthority(self.id)
+	chain, err := self.signer().Certify(trust.Member{ID: self.id, Admin: true})
+	if err != nil {
+		return "", err
+	}
+	return self.id, self.admit(chain)
+}
+
+func loadIdentity(dir string, token *trust.Token) (*identity, error) {
+	self := &identity{dir: dir, machine: machineID()}
+	saved, err := readMembership(dir)
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && token != nil:
+		self.network, self.authority = token.Network, trust.NewAuthority(token.Network)
+		// An earlier attempt may have spent the invitation on its key.
+		if err = self.readKey(); errors.Is(err, fs.ErrNotExist) {
+			err = self.createKey()
+		}
+		return self, err
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, api.Errorf(api.ErrInvalid, "%s belongs to no network yet; found one with `peer init`, or join one with --token from `peer invite`", dir)
+	case err != nil:
+		return nil, err
+	case token != nil && token.Network != peer.ID(saved.Network):
+		return nil, api.Errorf(api.ErrInvalid, "the token is of another network than %s; drop --token, or choose a new --data-dir", dir)
+	case token == nil && len(saved.Chain) == 0:
+		return nil, api.Errorf(api.ErrInvalid, "this peer has left its network; to return, give --token from `peer invite`")
+	}
+	if err := errors.Join(checkMachine(dir, saved.Machine, self.machine), self.readKey()); err != nil {
+		return nil, err
+	}
+	if len(saved.Machine) > 0 {
+		self.machine = saved.Machine
+	}
+	self.network, self.authority = peer.ID(saved.Network), trust.NewAuthority(peer.ID(saved.Network))
+	self.authority.Accept(saved.Revocations)
+	if len(saved.Chain) == 0 {
+		return self, nil
+	}
+	return self, self.adopt(saved.Chain)
+}
+
+func readMembership(dir string) (*pb.Membership, error) {
+	saved := new(pb.Membership)
+	if err := readProto(dir, membershipFile, saved); err != nil {
+		return nil, err
+	}
+	if saved.Format > membershipFormat {
+		return nil, fmt.Errorf("%s was written by a newer version (format %d; this one reads %d); upgrade `peer`", dir, saved.Format, membershipFormat)
+	}
+	if saved.Format == 0 {
+		return nil, fmt.Errorf("%s is damaged; join again with a new --data-dir", filepath.Join(dir, membershipFile))
+	}
+	return saved, nil
+}
+
+func (s *identity) createKey() (err error) {
+	if s.key, _, err = crypto.GenerateEd25519Key(rand.Reader); err != nil {
+		return err
+	}
+	if s.id, err = peer.IDFromPrivateKey(s.key); err != nil {
+		return err
+	}
+	encoded, err := crypto.MarshalPrivateKey(s.key)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(s.dir, 0o700); err != nil {
+		return err
+	}
+	return writeFile(s.dir, keyFile, encoded)
+}
+
+func (s *identity) readKey() error {
+	path := filepath.Join(s.dir, keyFile)
+	encoded, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	if s.key, err = crypto.UnmarshalPrivateKey(encoded); err != nil {
+		return fmt.Errorf("%s is damaged; join again with a new --data-dir: %w", path, err)
+	}
+	s.id, err = peer.IDFromPrivateKey(s.key)
+	return err
+}
+
+// errExpelled is what a peer says when it knows that it was revoked.
+var errExpelled = api.Errorf(api.ErrDenied, "this peer was revoked by an admin; to return, join with a new --data-dir and a new token")
+
+// adopt takes chain as this peer's credentials.
+func (s *identity) adopt(chain trust.Chain) error {
+	member, err := s.authority.Verify(chain)
+	switch {
+	case errors.Is(err, trust.ErrRevoked):
+		return errExpelled
+	case err != nil:
+		return fmt.Errorf("this peer's certificate is not valid: %w", err)
+	case member.ID != s.id:
+		return fmt.Errorf("this peer's certificate is for %s, but its key is that of %s", member.ID, s.id)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.chain, s.admin = chain, member.Admin
+	return nil
+}
+
+// admit adopts chain for this and later runs.
+func (s *identity) admit(chain trust.Chain) error {
+	if err := s.adopt(chain); err != nil {
+		return err
+	}
+	return s.save()
+}
+
+// resign gives up the certificate. The key and the revocations stay.
+func (s *identity) resign() error {
+	s.mu.Lock()
+	s.chain, s.admin = nil, false
+	s.mu.Unlock()
+	return s.save()
+}
+
+func (s *identity) save() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return writeProto(s.dir, membershipFile, &pb.Membership{
+		Format: membershipFormat, Network: []byte(s.network), Chain: s.chain,
+		Revocations: s.authority.Revocations(), Machine: s.machine,
+	})
+}
+
+func (s *identity) signer() trust.Signer {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return trust.Signer{Key: s.key, ID: s.id, Network: s.network, Chain: s.chain}
+}
+
+func (s *identity) isMember() bool { return len(s.signer().Chain) > 0 }
+
+func (s *identity) isAdmin() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.admin
+}
+
+// issuer returns the admin who admitted this peer.
+func (s *identity) issuer() peer.ID {
+	var cert pb.Certificate
+	if chain := s.signer().Chain; len(chain) > 0 {
+		_ = proto.Unmarshal(chain[0].Payload, &cert) // verified when it was adopted
+	}
+	return peer.ID(cert.Issuer)
+}

@@ -1,0 +1,107 @@
+package overlay
+
+import (
+	"cmp"
+	"context"
+	"crypto/ed25519"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"example.com/kith/api"
+	"example.com/kith/internal/ledger"
+	"example.com/kith/overlay/internal/trust"
+)
+
+const (
+	maxUses = 10000
+
+	// What a token lists: enough to outlive its inviter, little enough to paste.
+	tokenMembers    = 4
+	tokenOwnAddrs   = 8
+	tokenOtherAddrs = 3
+)
+
+// InviteOptions are the terms of an invitation.
+type InviteOptions struct {
+	Role string        // "member", the default, or "admin"
+	Uses int           // how many peers may join with it; 1 by default
+	TTL  time.Duration // 24 hours by default
+}
+
+// Invite records an invitation and returns its token. It needs an admin.
+func (n *Network) Invite(ctx context.Context, o InviteOptions) (string, error) {
+	switch {
+	case o.Role != "" && o.Role != "member" && o.Role != "admin":
+		return "", api.Errorf(api.ErrInvalid, "there is no role %q; choose member or admin", o.Role)
+	case o.Uses < 0 || o.Uses > maxUses:
+		return "", api.Errorf(api.ErrInvalid, "an invitation has from 1 to %d uses, not %d", maxUses, o.Uses)
+	case o.TTL < 0:
+		return "", api.Errorf(api.ErrInvalid, "an invitation's time to live must be positive, not %s", o.TTL)
+	}
+	key, secret, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return "", err
+	}
+	err = n.administer(ctx, "invite", func(r *trust.Registry) error {
+		return r.Invite(key, o.Role == "admin", uint32(cmp.Or(o.Uses, 1)), cmp.Or(o.TTL, 24*time.Hour))
+	})
+	if err != nil {
+		return "", err
+	}
+	return trust.Token{Network: n.self.network, Secret: secret, Members: n.entrances()}.Encode()
+}
+
+// entrances lists members that a newcomer may dial. Relays carry members
+// only, so relayed addresses are of no use to it.
+func (n *Network) entrances() []peer.AddrInfo {
+	var members []peer.AddrInfo
+	limit := tokenOwnAddrs
+	for _, c := range append([]contact{n.ownContact()}, n.neighbours()...) {
+		direct := ma.FilterAddrs(c.addrs(), func(a ma.Multiaddr) bool { return !isRelayed(a) })
+		if len(direct) > 0 && len(members) < tokenMembers {
+			members = append(members, peer.AddrInfo{ID: c.id, Addrs: variedAddrs(direct, limit)})
+		}
+		limit = tokenOtherAddrs
+	}
+	return members
+}
+
+// variedAddrs returns up to limit of addrs, with one of each transport before
+// a second of any: the newcomer's network may pass only one.
+func variedAddrs(addrs []ma.Multiaddr, limit int) []ma.Multiaddr {
+	var first, rest []ma.Multiaddr
+	seen := map[string]bool{}
+	for _, addr := range addrs {
+		if t := transportOf(addr); !seen[t] {
+			seen[t], first = true, append(first, addr)
+		} else {
+			rest = append(rest, addr)
+		}
+	}
+	return append(first, rest...)[:min(len(addrs), limit)]
+}
+
+// administer runs one ledger transaction as an admin.
+func (n *Network) administer(ctx context.Context, verb string, change func(*trust.Registry) error) error {
+	if !n.self.isAdmin() {
+		return api.Errorf(api.ErrDenied, "only an admin may %s, and this peer is not one; run this on an admin", verb)
+	}
+	l := n.ledger.Load()
+	if l == nil {
+		return api.Errorf(api.ErrUnavailable, "this peer is still starting; try again")
+	}
+	var registry *trust.Registry
+	err := (*l).Update(ctx, func(tx ledger.Tx) (err error) {
+		if registry, err = trust.OpenRegistry(tx, n.self.signer(), n.self.authority.Revocations(), time.Now()); err != nil {
+			return err
+		}
+		return change(registry)
+	})
+	if err == nil {
+		// This also spreads a revocation whose author died just after committing it.
+		n.acceptRevocations(registry.Revocations())
+	}
+	return err
+}

@@ -1,0 +1,42 @@
+package overlay
+
+import (
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	rcmgr "github.com/libp2p/go-libp2p/p2p/host/resource-manager"
+	"github.com/libp2p/go-libp2p/x/rate"
+)
+
+// connectionsPerAddress is generous because a whole site may share one address.
+const connectionsPerAddress = 256
+
+// newResourceManager sets fixed limits on connections and on each peer. Those
+// on streams and memory are per peer only: a shared pool is something that
+// strangers could drain, and the gate already bounds how many of them there are.
+func newResourceManager() (network.ResourceManager, error) {
+	limits := rcmgr.PartialLimitConfig{
+		System:      rcmgr.ResourceLimits{ConnsInbound: 3072, Conns: 4096},
+		Transient:   rcmgr.ResourceLimits{ConnsInbound: 1024},
+		PeerDefault: rcmgr.ResourceLimits{Conns: 16, Streams: 2048, Memory: 1 << 30},
+	}.Build(rcmgr.InfiniteLimits)
+	arrivals := rate.Limit{RPS: 20, Burst: connectionsPerAddress}
+	return rcmgr.NewResourceManager(rcmgr.NewFixedLimiter(limits),
+		rcmgr.WithMetricsDisabled(),
+		rcmgr.WithLimitPerSubnet(
+			[]rcmgr.ConnLimitPerSubnet{{PrefixLength: 32, ConnCount: connectionsPerAddress}},
+			[]rcmgr.ConnLimitPerSubnet{{PrefixLength: 56, ConnCount: connectionsPerAddress}},
+		),
+		rcmgr.WithConnRateLimiters(&rate.Limiter{
+			NetworkPrefixLimits: []rate.PrefixLimit{
+				{Prefix: rcmgr.DefaultNetworkPrefixLimitV4[0].Network}, // loopback is not limited
+				{Prefix: rcmgr.DefaultNetworkPrefixLimitV6[0].Network},
+			},
+			SubnetRateLimiter: rate.SubnetLimiter{
+				IPv4SubnetLimits: []rate.SubnetLimit{{PrefixLength: 32, Limit: arrivals}},
+				IPv6SubnetLimits: []rate.SubnetLimit{{PrefixLength: 56, Limit: arrivals}},
+				GracePeriod:      time.Minute,
+			},
+		}),
+	)
+}

@@ -1,0 +1,109 @@
+package overlay
+
+import (
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/peerstore"
+
+	pb "example.com/kith/internal/pb/overlaypb"
+)
+
+const (
+	// meshSize is how many members a peer stays connected to unasked. A
+	// network no larger than this is a full mesh.
+	meshSize = 24
+	meshTick = 250 * time.Millisecond
+	// stragglerPause spaces a well-connected peer's dials of members that it
+	// has lost, which is how the halves of a large network find each other.
+	stragglerPause = 5 * time.Second
+	// digestPause spaces the comparisons that repair a lost revocation.
+	digestPause = 5 * time.Second
+)
+
+// stayConnected dials members, spreads this peer's addresses and saves the book.
+func (n *Network) stayConnected() {
+	var straggled, compared time.Time
+	announced := n.ownContact()
+	for {
+		if len(n.links.ids()) < meshSize || time.Since(straggled) > stragglerPause {
+			straggled = time.Now()
+			n.fillMesh()
+		}
+		if ids := n.links.ids(); len(ids) > 0 && time.Since(compared) > digestPause {
+			compared = time.Now()
+			n.sendNews(&pb.News{RevocationsDigest: n.self.authority.Digest()}, ids[rand.N(len(ids))])
+		}
+		announced = n.announce(announced)
+		if err := n.book.save(); err != nil {
+			n.log.Warn("cannot save the remembered peers", "error", err)
+		}
+		select {
+		case <-time.After(meshTick):
+		case <-n.dials.wake:
+		case <-n.ctx.Done():
+			return
+		}
+	}
+}
+
+func (n *Network) fillMesh() {
+	room, straggler := meshSize-len(n.links.ids()), true
+	known := n.Known()
+	rand.Shuffle(len(known), func(i, j int) { known[i], known[j] = known[j], known[i] })
+	var due []peer.ID
+	for _, id := range known {
+		if s := n.dials.state(id); s.flight != nil {
+			room--
+		} else if !n.Connected(id) && !time.Now().Before(s.due) {
+			due = append(due, id)
+		}
+	}
+	for _, id := range due {
+		switch {
+		case n.host.ConnManager().IsProtected(id, ""):
+		case room > 0:
+			room--
+		case straggler && n.dials.state(id).failures > 0:
+			straggler = false
+		default:
+			continue
+		}
+		_, _ = n.startDial(id) // a failure is kept in n.dials
+	}
+}
+
+// announce tells the connected members if this peer's contact has changed.
+func (n *Network) announce(before contact) contact {
+	now := n.ownContact()
+	if !sameAddrs(before.told, now.told) {
+		n.events.emit(Event{Kind: AddrsChanged, Peer: n.ID()})
+	}
+	if !sameContact(before, now) {
+		n.sendNews(&pb.News{Contacts: []*pb.Contact{now.encode()}}, n.links.ids()...)
+	}
+	return now
+}
+
+// keepTrying dials a bootstrap address until a member answers there.
+func (n *Network) keepTrying(info peer.AddrInfo) {
+	if info.ID == n.ID() {
+		return // one list may serve every machine
+	}
+	n.host.Peerstore().AddAddrs(info.ID, info.Addrs, peerstore.PermanentAddrTTL)
+	start := time.Now()
+	for failures := 0; ; failures++ {
+		_, err := n.connect(n.ctx, info.ID)
+		if err == nil || n.ctx.Err() != nil {
+			return
+		}
+		if failures == 0 {
+			n.log.Warn("cannot use a bootstrap address", "address", info.Addrs[0], "peer", info.ID, "error", err)
+		}
+		if errors.As(err, new(refusalError)) || !sleep(n.ctx, redialPause(failures, time.Since(start))) {
+			return
+		}
+	}
+}

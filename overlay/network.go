@@ -1,0 +1,226 @@
+// Package overlay is a peer's place in its network: a libp2p host that talks
+// to members only. It admits peers by certificate, keeps them connected across
+// restarts and NATs, and offers framed channels, calls, pubsub and a DHT.
+package overlay
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	dht "github.com/libp2p/go-libp2p-kad-dht"
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"example.com/kith/api"
+	"example.com/kith/internal/ledger"
+	"example.com/kith/overlay/internal/trust"
+)
+
+// Config says where a peer keeps its identity and how it meets the others.
+type Config struct {
+	// Dir is the data directory.
+	Dir string
+	// Listen defaults to TCP and QUIC on every interface. Where the port is 0,
+	// the one of the last run is used if it is free.
+	Listen []ma.Multiaddr
+	// Bootstrap lists members to try, each ending in /p2p/ID.
+	Bootstrap []ma.Multiaddr
+	// Token is needed until the peer has joined.
+	Token  string
+	Logger *slog.Logger
+}
+
+// Network is one peer's end of the overlay. It is safe for concurrent use.
+type Network struct {
+	cfg       Config
+	log       *slog.Logger
+	self      *identity
+	run       uint64 // tells this process from another with the same identity
+	token     *trust.Token
+	bootstrap []peer.AddrInfo
+	ledger    atomic.Pointer[ledger.Ledger]
+
+	host   host.Host
+	swarm  *swarm.Swarm
+	dht    *dht.IpfsDHT
+	topics *topics
+	gate   *gate
+	links  *links
+	book   *book
+	dials  *dials
+	events *events
+	news   *Channel
+	redeem *Service
+	joins  chan struct{} // one entry for each newcomer being served
+
+	ctx     context.Context
+	stop    context.CancelFunc
+	spawnMu sync.RWMutex // orders spawn against Close
+	workers sync.WaitGroup
+	started sync.Once
+	closed  func() error
+}
+
+// Open loads the peer's identity and binds its addresses, but contacts nobody.
+// Register channels and services next, and then call Join.
+func Open(cfg Config) (*Network, error) {
+	n := &Network{cfg: cfg, log: cfg.Logger, run: rand.Uint64(), events: newEvents(), dials: newDials()}
+	if n.log == nil {
+		n.log = slog.New(slog.DiscardHandler)
+	}
+	if err := n.load(); err != nil {
+		return nil, err
+	}
+	n.ctx, n.stop = context.WithCancel(context.Background())
+	n.closed = sync.OnceValue(n.shutDown)
+	n.links, n.joins = newLinks(), make(chan struct{}, maxJoins)
+	if err := n.startHost(); err != nil {
+		return nil, errors.Join(err, n.Close())
+	}
+	return n, nil
+}
+
+func (n *Network) load() (err error) {
+	for _, addr := range n.cfg.Bootstrap {
+		info, err := peer.AddrInfoFromP2pAddr(addr)
+		if err != nil || len(info.Addrs) == 0 {
+			return api.Errorf(api.ErrInvalid, "the bootstrap address %s is not of the form ADDRESS/p2p/ID; `peer status` on a member prints its addresses", addr)
+		}
+		n.bootstrap = append(n.bootstrap, *info)
+	}
+	if n.cfg.Token != "" {
+		token, err := trust.ParseToken(n.cfg.Token)
+		if err != nil {
+			return err
+		}
+		n.token = &token
+	}
+	if n.self, err = loadIdentity(n.cfg.Dir, n.token); err != nil {
+		return err
+	}
+	n.book = newBook(n.cfg.Dir, n.ID(), n.self.authority.Revoked)
+	if err := n.book.load(); err != nil {
+		n.log.Warn("cannot read the remembered peers; give --bootstrap if no member finds this one", "error", err)
+	}
+	return nil
+}
+
+// Close disconnects from everyone and waits for the network's goroutines.
+func (n *Network) Close() error { return n.closed() }
+
+func (n *Network) shutDown() error {
+	n.spawnMu.Lock()
+	n.stop()
+	n.spawnMu.Unlock()
+	var errs []error
+	if n.dht != nil {
+		errs = append(errs, n.dht.Close())
+	}
+	if n.host != nil {
+		errs = append(errs, n.host.Close())
+	}
+	n.workers.Wait()
+	return errors.Join(append(errs, n.book.save())...)
+}
+
+// spawn runs work on a goroutine that Close waits for, unless Close has begun.
+func (n *Network) spawn(work func()) bool {
+	if !n.enter() {
+		return false
+	}
+	go func() {
+		defer n.workers.Done()
+		work()
+	}()
+	return true
+}
+
+// enter makes Close wait for the caller's n.workers.Done, unless Close has begun.
+func (n *Network) enter() bool {
+	n.spawnMu.RLock()
+	defer n.spawnMu.RUnlock()
+	if n.ctx.Err() != nil {
+		return false
+	}
+	n.workers.Add(1)
+	return true
+}
+
+// sleep waits for d, and reports whether ctx is still live.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// SetLedger says where an admin keeps invitations and the roster.
+func (n *Network) SetLedger(l ledger.Ledger) { n.ledger.Store(&l) }
+
+// ID returns this peer's ID.
+func (n *Network) ID() peer.ID { return n.self.id }
+
+// NetworkID returns a short name that all members of the network share.
+func (n *Network) NetworkID() string {
+	hash := sha256.Sum256([]byte(n.self.network))
+	return hex.EncodeToString(hash[:8])
+}
+
+// Addrs returns the addresses at which this peer may be dialled, without its ID.
+func (n *Network) Addrs() []ma.Multiaddr { return n.host.Addrs() }
+
+// IsAdmin reports whether id is this peer or a connected one, and has shown
+// an admin's certificate.
+func (n *Network) IsAdmin(id peer.ID) bool {
+	if id == n.ID() {
+		return n.self.isAdmin()
+	}
+	l, ok := n.links.get(id)
+	return ok && l.admin
+}
+
+// IsRevoked reports whether this peer knows of a revocation of id.
+func (n *Network) IsRevoked(id peer.ID) bool { return n.self.authority.Revoked(id) }
+
+// Known returns the other members that this peer has learned of or remembers.
+func (n *Network) Known() []peer.ID { return n.book.ids() }
+
+// Learn notes a member's addresses, as another member reported them.
+func (n *Network) Learn(id peer.ID, addrs []ma.Multiaddr) { n.book.hear(id, addrs) }
+
+// Forget stops remembering and redialling a member that has gone for good.
+func (n *Network) Forget(id peer.ID) {
+	n.book.forget(id)
+	n.dials.forget(id)
+	n.dht.RoutingTable().RemovePeer(id)
+	n.host.Peerstore().ClearAddrs(id)
+}
+
+// Connected reports whether there is a connection on which id was admitted.
+func (n *Network) Connected(id peer.ID) bool {
+	_, ok := n.links.get(id)
+	return ok
+}
+
+// Drop closes the connections to id, which a heartbeat has found dead.
+func (n *Network) Drop(id peer.ID) {
+	n.spawnClose(n.swarm.ConnsToPeer(id)...)
+}
+
+// Protect keeps id connected, however many other connections there are,
+// until Unprotect has been called with every tag.
+func (n *Network) Protect(id peer.ID, tag string) { n.host.ConnManager().Protect(id, tag) }
+
+// Unprotect undoes Protect.
+func (n *Network) Unprotect(id peer.ID, tag string) { n.host.ConnManager().Unprotect(id, tag) }

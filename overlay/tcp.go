@@ -1,0 +1,88 @@
+package overlay
+
+import (
+	"context"
+	"errors"
+	"syscall"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/transport"
+	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
+	ma "github.com/multiformats/go-multiaddr"
+)
+
+var errRefused = errors.New("connection refused: its machine answers, but no peer listens there")
+
+// tcpTransport lets a refused TCP dial cut short the QUIC dial beside it,
+// which would wait five seconds for a process that is gone.
+type tcpTransport struct {
+	*tcp.TcpTransport
+	dials *dials
+}
+
+func (n *Network) newTCPTransport(u transport.Upgrader, limits network.ResourceManager) (*tcpTransport, error) {
+	// With SO_REUSEPORT, a second peer on the same port would start without
+	// complaint and take half of the first one's connections.
+	t, err := tcp.NewTCPTransport(u, limits, nil, tcp.DisableReuseport())
+	return &tcpTransport{t, n.dials}, err
+}
+
+func (t *tcpTransport) DialWithUpdates(ctx context.Context, addr ma.Multiaddr, id peer.ID, updates chan<- transport.DialUpdate) (transport.CapableConn, error) {
+	if punching, _, _ := network.GetSimultaneousConnect(ctx); punching {
+		return nil, errors.New("holes are punched with QUIC only")
+	}
+	done := t.dials.beginTCP(id)
+	c, err := t.TcpTransport.DialWithUpdates(ctx, addr, id, updates)
+	done(errors.Is(err, syscall.ECONNREFUSED))
+	return c, err
+}
+
+// attempt follows the TCP dials that make up one dial of a peer.
+type attempt struct {
+	open   int
+	giveUp *time.Timer
+}
+
+// watchRefusals returns a context that ends soon after the last TCP dial of id is refused.
+func (d *dials) watchRefusals(ctx context.Context, id peer.ID) (_ context.Context, done func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	a := &attempt{giveUp: time.AfterFunc(time.Hour, func() { cancel(errRefused) })}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.attempts[id] = a
+	return ctx, func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		if d.attempts[id] == a {
+			delete(d.attempts, id)
+		}
+		a.giveUp.Stop()
+		cancel(nil)
+	}
+}
+
+func (d *dials) beginTCP(id peer.ID) (done func(refused bool)) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	a, start := d.attempts[id], time.Now()
+	if a == nil {
+		return func(bool) {}
+	}
+	a.open++
+	a.giveUp.Stop()
+	// A firewall may refuse TCP and pass UDP, so now and then QUIC gets longer.
+	patient := d.peers[id] != nil && d.peers[id].failures%8 == 7
+	return func(refused bool) {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		if a.open--; a.open == 0 && refused && d.attempts[id] == a {
+			grace := 50*time.Millisecond + 4*time.Since(start)
+			if patient {
+				grace += time.Second
+			}
+			a.giveUp.Reset(grace)
+		}
+	}
+}

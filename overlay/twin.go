@@ -1,0 +1,89 @@
+package overlay
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	pb "example.com/kith/internal/pb/overlaypb"
+)
+
+// twinTime is how long an old connection has to prove that it is alive. It is
+// well within holdTime, since the new connection's streams wait meanwhile.
+const twinTime = 2 * time.Second
+
+// probe measures one connection: its round trip, and how far the clock at the
+// other end is ahead.
+func (n *Network) probe(ctx context.Context, c network.Conn, patience time.Duration) (rtt, skew time.Duration, err error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	var reply pb.Probe
+	start := time.Now()
+	if err := exchange(ctx, c, probeProtocol, &pb.Probe{}, &reply, maxGreeting); err != nil {
+		return 0, 0, err
+	}
+	rtt = time.Since(start)
+	return rtt, time.UnixMilli(reply.ClockUnixMs).Sub(start.Add(rtt / 2)), nil
+}
+
+func (n *Network) answerProbe(s network.Stream) error {
+	var request pb.Probe
+	if err := readRequest(s, &request, helloTime); err != nil {
+		return err
+	}
+	n.heardOfTwin(request.Twins)
+	return writeReply(s, &pb.Probe{ClockUnixMs: time.Now().UnixMilli()})
+}
+
+// findTwin looks at the member's connections from another run than l's. Most
+// often the member has restarted, and they are dead and get closed. If one
+// answers, findTwin tells that process and returns both addresses.
+func (n *Network) findTwin(l *link) []string {
+	id := l.conn.RemotePeer()
+	ctx, cancel := context.WithTimeout(n.ctx, twinTime)
+	defer cancel()
+	for _, old := range n.links.to(id) {
+		if old.run == l.run {
+			continue
+		}
+		if _, _, err := n.probe(ctx, old.conn, twinTime); err != nil {
+			n.unlink(old.conn, err)
+			n.spawnClose(old.conn)
+			continue
+		}
+		twins := []string{old.conn.RemoteMultiaddr().String(), l.conn.RemoteMultiaddr().String()}
+		n.tellOfTwin(old.conn, twins)
+		n.reportTwins(id, twins)
+		return twins
+	}
+	return nil
+}
+
+func (n *Network) tellOfTwin(c network.Conn, twins []string) {
+	ctx, cancel := context.WithTimeout(n.ctx, twinTime)
+	defer cancel()
+	// If this is lost, it is said again when the twin next dials.
+	_ = exchange(ctx, c, probeProtocol, &pb.Probe{Twins: twins}, &pb.Probe{}, maxGreeting)
+}
+
+// heardOfTwin takes a member's word that this peer is running twice.
+func (n *Network) heardOfTwin(twins []string) {
+	if len(twins) == 2 {
+		n.reportTwins(n.ID(), twins)
+	}
+}
+
+func (n *Network) reportTwins(id peer.ID, twins []string) {
+	detail := describeTwins(id, twins)
+	if n.book.noteTwin(id, detail) {
+		n.log.Error(detail)
+		n.events.emit(Event{Kind: Duplicated, Peer: id, Detail: detail})
+	}
+}
+
+func describeTwins(id peer.ID, twins []string) string {
+	return fmt.Sprintf("identity %s is running twice, at %s and at %s", id, printable(twins[0]), printable(twins[1]))
+}

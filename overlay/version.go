@@ -1,0 +1,51 @@
+package overlay
+
+import (
+	"fmt"
+	"runtime/debug"
+	"sync"
+
+	pb "example.com/kith/internal/pb/overlaypb"
+)
+
+// The range of protocols that this build speaks.
+const (
+	protocolVersion       = 1
+	oldestProtocolVersion = 1
+)
+
+// softwareVersion is the version of Kith, whether it is the program or embedded in one.
+var softwareVersion = sync.OnceValue(func() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, module := range append([]*debug.Module{&info.Main}, info.Deps...) {
+			if module.Path == "example.com/kith" && module.Version != "" {
+				return module.Version
+			}
+		}
+	}
+	return "(devel)"
+})
+
+func ownVersion() *pb.Version {
+	return &pb.Version{Protocol: protocolVersion, OldestProtocol: oldestProtocolVersion, Software: softwareVersion()}
+}
+
+// versionError says that two peers have no protocol in common. Its text reads
+// the same at both ends.
+type versionError struct{ older, newer *pb.Version }
+
+func (e *versionError) Error() string {
+	return fmt.Sprintf("incompatible versions: kith %s speaks protocol %d, and kith %s speaks protocol %d and none before %d; upgrade the older peer",
+		printable(e.older.GetSoftware()), e.older.GetProtocol(),
+		printable(e.newer.GetSoftware()), e.newer.GetProtocol(), e.newer.GetOldestProtocol())
+}
+
+func checkVersion(theirs *pb.Version) error {
+	switch {
+	case theirs.GetProtocol() < oldestProtocolVersion:
+		return &versionError{older: theirs, newer: ownVersion()}
+	case theirs.GetOldestProtocol() > protocolVersion:
+		return &versionError{older: ownVersion(), newer: theirs}
+	}
+	return nil
+}

@@ -1,0 +1,101 @@
+package gossip
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	// minAnswerTime is the least wait for an answer, and dialTime what is added
+	// for a peer that has never answered.
+	minAnswerTime = 200 * time.Millisecond
+	dialTime      = time.Second
+	// A longer round trip is a pause of the other peer.
+	maxRoundTrip = 5 * time.Second
+	// unmeasuredPace stands in for the typical round trip until one is known.
+	unmeasuredPace = 100 * time.Millisecond
+
+	// A tick later than this means that the process was not running.
+	pauseLateness = 150 * time.Millisecond
+	maxLag        = 3 * time.Second
+	// lagDecay is what each round leaves of the lag: half after 14 rounds.
+	lagDecay = 0.95
+	maxGrace = 30 * time.Second
+
+	maxDoubt = 3
+	// Doubt fades by one in so many rounds even if no check passes.
+	doubtRounds = 10
+)
+
+// health is what a peer knows of its own slowness.
+type health struct {
+	lastTick time.Duration
+	resumed  time.Duration // when the latest pause ended
+	lag      time.Duration // the worst recent lateness of a tick
+	pace     time.Duration // the median round trip to the neighbours
+	// doubt rises with signs that the local peer is the one at fault.
+	doubt int
+}
+
+func (h *health) doubtMore() { h.doubt = min(h.doubt+1, maxDoubt) }
+func (h *health) doubtLess() { h.doubt = max(h.doubt-1, 0) }
+
+func (h *health) relax(round int) {
+	h.lag = time.Duration(float64(h.lag) * lagDecay)
+	if round%doubtRounds == 0 {
+		h.doubtLess()
+	}
+}
+
+// stretch lengthens a timeout by the local peer's doubt and lag.
+func (h *health) stretch(d time.Duration) time.Duration {
+	return d*time.Duration(1+h.doubt) + h.lag
+}
+
+// advance moves the clock. Time during which the process did not run, asleep
+// or starved, is not held against anybody: their answers may be waiting unread.
+func (m *Machine) advance(now time.Duration) {
+	m.now = now
+	late := now - m.health.lastTick - TickInterval
+	m.health.lag = max(m.health.lag, min(late, maxLag))
+	if late < pauseLateness {
+		return
+	}
+	m.health.lastTick, m.health.resumed = now, now
+	for _, c := range m.checks {
+		c.deadline += late
+	}
+	for i := range m.relays {
+		m.relays[i].deadline += late
+	}
+	for _, s := range m.suspects {
+		// A starved peer would otherwise be the last by far to accept a verdict.
+		if !s.seconded || late > maxLag {
+			s.began += late
+		}
+	}
+	if !m.shared(m.self) {
+		m.publish()
+	}
+}
+
+// answerTime is how long r may take to answer a ping.
+func (m *Machine) answerTime(r *row) time.Duration {
+	l := m.links[r.key]
+	if l == nil || l.samples == 0 {
+		return dialTime + 4*m.health.pace
+	}
+	return minAnswerTime + l.rtt + 4*l.jitter
+}
+
+// grace is the time beyond the minimum that the local peer needs to refute a
+// suspicion: for the rumour to cross the network and back, with retries, and
+// for a few stalls of its own.
+func (m *Machine) grace() time.Duration {
+	hops := 1 + math.Log2(float64(len(m.table.rows)))
+	return min(time.Duration(2*hops*float64(m.health.pace))+4*m.health.lag, maxGrace)
+}
+
+func graceOf(r *row) time.Duration {
+	return min(time.Duration(r.vitals.GetGraceMs())*time.Millisecond, maxGrace)
+}

@@ -1,0 +1,205 @@
+package monitor
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+	"google.golang.org/protobuf/proto"
+
+	"example.com/kith/internal/gossip"
+	"example.com/kith/internal/pb/gossippb"
+	"example.com/kith/overlay"
+)
+
+const (
+	protectTag = "monitor"
+	maxAddrs   = 32
+)
+
+type incoming struct {
+	from peer.ID
+	msg  *gossippb.Message
+}
+
+// connect registers the monitor with the overlay.
+func (m *Monitor) connect() {
+	m.channel = m.net.Channel("gossip", overlay.ChannelConfig{
+		MaxMessage: gossip.MaxMessage,
+		QueueBytes: gossip.MaxMessage,
+		Receive:    m.receive,
+		Lost: func(id peer.ID) {
+			m.do(func(now time.Duration) { m.machine.Lost(now, gossip.ID(id)) })
+		},
+	})
+	m.intro = m.net.Service("introduce", gossip.MaxMessage, m.handleIntroduction)
+	m.unwatch = m.net.Watch(m.handleEvent)
+}
+
+func (m *Monitor) receive(from peer.ID, data []byte) {
+	msg := &gossippb.Message{}
+	if err := proto.Unmarshal(data, msg); err != nil {
+		m.log.Debug("malformed gossip", "peer", from, "error", err)
+		return
+	}
+	select {
+	case m.inbox <- incoming{from, msg}:
+	case <-m.stopped:
+	}
+}
+
+func (m *Monitor) handleEvent(e overlay.Event) {
+	id := gossip.ID(e.Peer)
+	switch e.Kind {
+	case overlay.Connected:
+		m.do(func(now time.Duration) { m.machine.Meet(now, id) })
+	case overlay.Disconnected:
+		m.do(func(now time.Duration) { m.machine.Disconnected(now, id) })
+	case overlay.Revoked:
+		m.do(func(now time.Duration) { m.machine.Expel(now, id) })
+	case overlay.AddrsChanged:
+		addrs := m.ownAddrs()
+		m.editProfile(func(p *gossippb.Profile) { p.Addrs = addrs })
+	}
+}
+
+// editProfile publishes the local profile anew if edit changes it.
+func (m *Monitor) editProfile(edit func(*gossippb.Profile)) {
+	m.do(func(now time.Duration) {
+		profile := proto.CloneOf(m.machine.Profile())
+		if edit(profile); !proto.Equal(profile, m.machine.Profile()) {
+			m.machine.SetProfile(now, profile)
+		}
+	})
+}
+
+func (m *Monitor) ownAddrs() [][]byte {
+	var addrs [][]byte
+	for _, addr := range m.net.Addrs() {
+		if transport, _ := peer.SplitAddr(addr); len(transport) > 0 && len(addrs) < maxAddrs {
+			addrs = append(addrs, transport.Bytes())
+		}
+	}
+	slices.SortFunc(addrs, slices.Compare)
+	return addrs
+}
+
+// contact returns a random known peer if it is connected. Reaching the others
+// is the overlay's job.
+func (m *Monitor) contact() gossip.ID {
+	known := m.net.Known()
+	if len(known) == 0 {
+		return ""
+	}
+	if id := known[rand.IntN(len(known))]; m.net.Connected(id) {
+		return gossip.ID(id)
+	}
+	return ""
+}
+
+// run feeds the machine, and is alone in carrying out its output, which keeps
+// changes in order.
+func (m *Monitor) run() {
+	ticker := time.NewTicker(gossip.TickInterval)
+	defer ticker.Stop()
+	for {
+		step := func(time.Duration) {}
+		select {
+		case <-m.stopped:
+			return
+		case <-m.wake:
+		case in := <-m.inbox:
+			step = func(now time.Duration) { m.deliver(now, in) }
+		case <-ticker.C:
+			step = m.tick
+		}
+		m.mu.Lock()
+		step(m.clock.now())
+		out := m.machine.Drain()
+		m.mu.Unlock()
+		// Addresses first: the messages may be for peers that were just learned.
+		for _, change := range out.Changes {
+			m.apply(change)
+		}
+		for _, e := range out.Send {
+			m.channel.Send(peer.ID(e.To), encode(e.Message))
+		}
+	}
+}
+
+// tick reads what has arrived first, so that no timer expires over an answer
+// that is only waiting its turn.
+func (m *Monitor) tick(now time.Duration) {
+	for range len(m.inbox) {
+		m.deliver(now, <-m.inbox)
+	}
+	m.machine.Tick(now)
+}
+
+func (m *Monitor) deliver(now time.Duration, in incoming) {
+	m.machine.Receive(now, gossip.ID(in.from), in.msg)
+	m.informed = m.informed || in.msg.GetKind() == gossippb.Kind_KIND_UPDATE &&
+		slices.ContainsFunc(in.msg.GetEntries(), func(e *gossippb.Entry) bool { return e.GetProfile() != nil })
+}
+
+// encode cannot fail: every string was checked to be UTF-8 on its way in.
+func encode(msg proto.Message) []byte {
+	data, _ := proto.Marshal(msg)
+	return data
+}
+
+func (m *Monitor) apply(change gossip.Change) {
+	member := m.export(change.Member)
+	if member.ID != m.net.ID() {
+		m.tellOverlay(change)
+		m.memory.noteChange(member.ID)
+	}
+	if change.Forgotten || !change.New && change.Was == change.Member.Status {
+		return
+	}
+	m.log.Info("member is "+member.State.String(), "name", member.Name, "peer", member.ID)
+	m.changes.notify(member)
+}
+
+// tellOverlay passes on addresses. Those of a dead peer stay, even once it is
+// forgotten here, because they are how a long partition heals.
+func (m *Monitor) tellOverlay(change gossip.Change) {
+	id := peer.ID(change.Member.ID())
+	switch status := change.Member.Status; {
+	case change.Forgotten:
+	case status == gossippb.Status_STATUS_LEFT:
+		m.net.Forget(id)
+	case status == gossippb.Status_STATUS_DEAD && !change.New:
+		m.net.Drop(id)
+	case status == gossippb.Status_STATUS_ALIVE || change.New:
+		var addrs []ma.Multiaddr
+		for _, raw := range change.Member.Profile.GetAddrs() {
+			if addr, err := ma.NewMultiaddrBytes(raw); err == nil && len(addrs) < maxAddrs {
+				addrs = append(addrs, addr)
+			}
+		}
+		m.net.Learn(id, addrs)
+	}
+}
+
+// protectNeighbours keeps the overlay from closing the connections in use.
+func (m *Monitor) protectNeighbours() {
+	m.mu.Lock()
+	neighbours := m.machine.Neighbours()
+	m.mu.Unlock()
+	current := make(map[peer.ID]bool, len(neighbours))
+	for _, n := range neighbours {
+		id := peer.ID(n.ID())
+		if current[id] = true; !m.protected[id] {
+			m.net.Protect(id, protectTag)
+		}
+	}
+	for id := range m.protected {
+		if !current[id] {
+			m.net.Unprotect(id, protectTag)
+		}
+	}
+	m.protected = current
+}

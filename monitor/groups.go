@@ -1,0 +1,109 @@
+package monitor
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
+
+	"example.com/kith/api"
+	"example.com/kith/internal/gossip"
+	"example.com/kith/internal/pb/gossippb"
+)
+
+const (
+	// An introduction goes to at most this many peers, and waits this long for
+	// them. The rest hear the rumour.
+	maxIntroductions = 32
+	introductionTime = time.Second
+
+	// settleTime is how long after its start a peer that has reached nobody
+	// takes itself to be alone.
+	settleTime = 1500 * time.Millisecond
+)
+
+// SetGroup records whether the local peer belongs to a location group. Gossip
+// carries that to everybody.
+func (m *Monitor) SetGroup(group int, member bool) {
+	m.editProfile(func(p *gossippb.Profile) {
+		if inGroup(p, group) != member {
+			p.Groups = append(p.Groups, make([]byte, max(0, group/8+1-len(p.Groups)))...)
+			p.Groups[group/8] ^= 1 << (group % 8)
+		}
+	})
+}
+
+func inGroup(p *gossippb.Profile, group int) bool {
+	return group/8 < len(p.GetGroups()) && p.GetGroups()[group/8]&(1<<(group%8)) != 0
+}
+
+// Group lists the other members of a location group, in any state. informed is
+// false in the moment after a start when the list may still lack some.
+func (m *Monitor) Group(group int) (members []Member, informed bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for row := range m.machine.Members() {
+		if inGroup(row.Profile, group) && peer.ID(row.ID()) != m.net.ID() {
+			members = append(members, m.export(row))
+		}
+	}
+	return members, m.informed || m.clock.now() >= settleTime || len(m.net.Known()) == 0
+}
+
+// InGroup reports whether a peer belongs to a location group.
+func (m *Monitor) InGroup(id peer.ID, group int) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	row, ok := m.machine.Member(gossip.ID(id))
+	return ok && inGroup(row.Profile, group)
+}
+
+// IntroduceTo hands the local peer's entry to the members of a location group,
+// and in a small network to everybody, and waits briefly until they have it.
+func (m *Monitor) IntroduceTo(ctx context.Context, group int) {
+	members, _ := m.Group(group)
+	m.introduce(ctx, members)
+}
+
+// WatchIntroductions calls f with each peer that has just introduced itself.
+func (m *Monitor) WatchIntroductions(f func(peer.ID)) (stop func()) { return m.introducers.add(f) }
+
+func (m *Monitor) introduce(ctx context.Context, first []Member) {
+	ctx, cancel := context.WithTimeout(ctx, introductionTime)
+	defer cancel()
+	rand.Shuffle(len(first), func(i, j int) { first[i], first[j] = first[j], first[i] })
+	m.mu.Lock()
+	request := encode(m.machine.Introduction())
+	for _, row := range m.machine.Neighbours() {
+		first = append(first, m.export(row))
+	}
+	m.mu.Unlock()
+	var told []peer.ID
+	var calls sync.WaitGroup
+	for _, member := range first {
+		if member.State != Alive || len(told) == maxIntroductions || slices.Contains(told, member.ID) {
+			continue
+		}
+		told = append(told, member.ID)
+		calls.Go(func() {
+			if _, err := m.intro.Call(ctx, member.ID, request); err != nil {
+				m.log.Debug("introduction failed", "peer", member.ID, "error", err)
+			}
+		})
+	}
+	calls.Wait()
+}
+
+func (m *Monitor) handleIntroduction(_ context.Context, from peer.ID, request []byte) ([]byte, error) {
+	msg := &gossippb.Message{}
+	if err := proto.Unmarshal(request, msg); err != nil {
+		return nil, api.Errorf(api.ErrInvalid, "malformed introduction: %w", err)
+	}
+	m.do(func(now time.Duration) { m.machine.Receive(now, gossip.ID(from), msg) })
+	m.introducers.notify(from)
+	return nil, nil
+}

@@ -1,0 +1,135 @@
+package monitor
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"example.com/kith/api"
+	"example.com/kith/internal/gossip"
+)
+
+// State is what the local peer believes of a member.
+type State int
+
+// The states, numbered as on the wire.
+const (
+	// Alive means that the member answers.
+	Alive State = iota
+	// Transit means that it has failed a check, and has a moment to object.
+	Transit
+	// Dead means that it did not object. It is alive again when it does.
+	Dead
+	// Left means that it left the network, or was revoked.
+	Left
+)
+
+func (s State) String() string {
+	if s < Alive || s > Left {
+		return fmt.Sprintf("State(%d)", int(s))
+	}
+	return [...]string{"alive", "transit", "dead", "left"}[s]
+}
+
+// ARP holds a member's figures, each in 0..1.
+type ARP struct{ Availability, Reliability, Performance, Score float64 }
+
+// Member is one peer of the network.
+type Member struct {
+	ID    peer.ID
+	Name  string
+	State State
+	// Labels is shared, and must not be modified.
+	Labels map[string]string
+	ARP    ARP
+	// RTT is the round trip from the local peer, or 0 if it was never measured.
+	RTT time.Duration
+	// Since is when the local peer first saw the member in this state.
+	Since time.Time
+	// Updated is when the member measured its ARP figures.
+	Updated time.Time
+}
+
+// Members lists every member, the local peer included, by name.
+func (m *Monitor) Members() []Member {
+	members := m.memory.withAbsent(m.table())
+	slices.SortFunc(members, func(a, b Member) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	return members
+}
+
+// table lists the members that gossip knows of.
+func (m *Monitor) table() []Member {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	members := make([]Member, 0, m.machine.Len())
+	for row := range m.machine.Members() {
+		members = append(members, m.export(row))
+	}
+	return members
+}
+
+// Member returns one member.
+func (m *Monitor) Member(id peer.ID) (Member, bool) {
+	m.mu.Lock()
+	row, ok := m.machine.Member(gossip.ID(id))
+	m.mu.Unlock()
+	if !ok {
+		return m.memory.absentee(id)
+	}
+	return m.export(row), true
+}
+
+// Load estimates the load of the whole network, in 0..1.
+func (m *Monitor) Load() float64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.machine.Load()
+}
+
+// Watch calls f, in order, with each member that is new or has changed its
+// state. f may call the monitor, but must not block.
+func (m *Monitor) Watch(f func(Member)) (stop func()) { return m.changes.add(f) }
+
+// Resolve finds a member by its name, its peer ID, or a unique prefix of either.
+func (m *Monitor) Resolve(nameOrPrefix string) (Member, error) {
+	return resolve(m.Members(), nameOrPrefix)
+}
+
+func resolve(members []Member, text string) (Member, error) {
+	if text == "" {
+		return Member{}, api.Errorf(api.ErrInvalid, "the peer's name is empty")
+	}
+	exact := func(m Member) bool { return m.Name == text || m.ID.String() == text }
+	prefix := func(m Member) bool { return strings.HasPrefix(m.Name, text) || strings.HasPrefix(m.ID.String(), text) }
+	for _, match := range []func(Member) bool{exact, prefix} {
+		found := slices.DeleteFunc(slices.Clone(members), func(m Member) bool { return !match(m) })
+		// A machine that left and joined again has its old name twice.
+		if slices.ContainsFunc(found, func(m Member) bool { return m.State != Left }) {
+			found = slices.DeleteFunc(found, func(m Member) bool { return m.State == Left })
+		}
+		if len(found) == 1 {
+			return found[0], nil
+		}
+		if len(found) > 1 {
+			return Member{}, api.Errorf(api.ErrInvalid, "%q matches %d peers, such as %q (%s) and %q (%s); give more of the name, or the peer ID",
+				text, len(found), found[0].Name, found[0].ID, found[1].Name, found[1].ID)
+		}
+	}
+	return Member{}, api.Errorf(api.ErrNotFound, "no peer matches %q; `peer members` lists them", text)
+}
+
+func (m *Monitor) export(row gossip.Member) Member {
+	member := Member{
+		ID: peer.ID(row.ID()), Name: row.Profile.GetName(), State: State(row.Status), Labels: row.Profile.GetLabels(),
+		ARP: ARP{Availability: row.ARP.Availability, Reliability: row.ARP.Reliability, Performance: row.ARP.Performance},
+		RTT: row.RTT, Since: m.clock.timeOf(row.Since), Updated: m.clock.timeOf(row.Published),
+	}
+	if !row.Departed() {
+		member.ARP.Score = m.protocol.Weights.Score(row.ARP)
+	}
+	return member
+}

@@ -1,0 +1,183 @@
+// Package monitor tells which peers are alive, how busy, how reliable and how
+// capable. It drives the gossip protocol and its failure detector over the
+// overlay, and needs no quorum.
+package monitor
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"example.com/kith/internal/gossip"
+	"example.com/kith/internal/hostload"
+	"example.com/kith/internal/pb/gossippb"
+	"example.com/kith/internal/store"
+	"example.com/kith/overlay"
+)
+
+// Config describes the local peer to Start.
+type Config struct {
+	Network *overlay.Network
+	Store   *store.Store
+	Name    string
+	Labels  map[string]string
+	Logger  *slog.Logger
+
+	// The rest may be left zero for the defaults.
+
+	// Weights are the shares of the ARP figures in a score.
+	Weights Weights
+	// Suspicion is the least time that a silent peer spends in transit.
+	Suspicion time.Duration
+	// ForgetAfter is how long a departed peer is listed.
+	ForgetAfter time.Duration
+}
+
+// Weights are the shares of the three figures in a score. Only their ratios matter.
+type Weights struct{ Availability, Reliability, Performance float64 }
+
+func (c Config) protocol() gossip.Config {
+	p := gossip.Defaults()
+	p.Weights = cmp.Or(gossip.Weights(c.Weights), p.Weights)
+	p.Suspicion = cmp.Or(c.Suspicion, p.Suspicion)
+	p.Forget = cmp.Or(c.ForgetAfter, p.Forget)
+	return p
+}
+
+// Monitor is the local peer's view of the network.
+type Monitor struct {
+	net      *overlay.Network
+	log      *slog.Logger
+	protocol gossip.Config
+	clock    *clock
+	meter    *hostload.Meter
+	memory   *memory
+	tasks    atomic.Int64
+
+	channel *overlay.Channel
+	intro   *overlay.Service
+	inbox   chan incoming
+	wake    chan struct{}
+
+	mu       sync.Mutex
+	machine  *gossip.Machine
+	informed bool // an exchange has brought the table of another peer
+
+	changes     watchers[Member]
+	introducers watchers[peer.ID]
+	protected   map[peer.ID]bool // owned by keepHouse
+
+	stopped   <-chan struct{}
+	stop      func()
+	unwatch   func()
+	workers   sync.WaitGroup
+	closeOnce sync.Once
+}
+
+// Start begins to monitor. Call it before the network joins.
+func Start(cfg Config) (*Monitor, error) {
+	ctx, stop := context.WithCancel(context.Background())
+	m := &Monitor{
+		net: cfg.Network, log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
+		protocol: cfg.protocol(), clock: newClock(), meter: hostload.NewMeter(),
+		inbox: make(chan incoming, 64), wake: make(chan struct{}, 1),
+		stopped: ctx.Done(), stop: stop,
+	}
+	var err error
+	if m.memory, err = recall(cfg.Store, m.protocol.Forget); err != nil {
+		stop()
+		return nil, err
+	}
+	arp := gossip.ARP{Reliability: m.memory.reliability}
+	if arp.Availability, arp.Performance, err = m.measure(); err != nil {
+		m.log.Warn("cannot measure this host; its availability and performance show as 0", "error", err)
+	}
+	m.machine = gossip.New(m.protocol, gossip.Self{
+		Profile: &gossippb.Profile{Id: []byte(m.net.ID()), Name: cfg.Name, Labels: maps.Clone(cfg.Labels), Addrs: m.ownAddrs()},
+		Boots:   cfg.Store.Boots(),
+		ARP:     arp,
+		Contact: m.contact,
+	}, rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())), m.clock.now())
+	m.connect()
+	m.workers.Go(m.run)
+	m.workers.Go(m.keepHouse)
+	return m, nil
+}
+
+// Leave tells the network that this peer has gone for good.
+func (m *Monitor) Leave(ctx context.Context) error {
+	m.do(func(now time.Duration) { m.machine.Leave(now) })
+	m.introduce(ctx, nil)
+	return nil
+}
+
+// Close stops the monitor. The others will find this peer dead.
+func (m *Monitor) Close() (err error) {
+	m.closeOnce.Do(func() {
+		m.unwatch()
+		m.stop()
+		m.workers.Wait()
+		err = m.memory.save(m.table(), m.net.ID(), false)
+	})
+	return err
+}
+
+// BeginTask counts a task against this peer's availability until end is called.
+func (m *Monitor) BeginTask() (end func()) {
+	m.tasks.Add(1)
+	return sync.OnceFunc(func() { m.tasks.Add(-1) })
+}
+
+// Check makes the failure detector look at a peer now, for a caller whom it
+// has failed to answer.
+func (m *Monitor) Check(id peer.ID) {
+	m.do(func(now time.Duration) { m.machine.Check(now, gossip.ID(id)) })
+}
+
+// do runs f on the machine, and has run carry out what comes of it.
+func (m *Monitor) do(f func(now time.Duration)) {
+	m.mu.Lock()
+	f(m.clock.now())
+	m.mu.Unlock()
+	select {
+	case m.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (m *Monitor) measure() (availability, performance float64, err error) {
+	reading, err := m.meter.Read()
+	if err != nil {
+		return 0, 0, err
+	}
+	return reading.Availability(int(m.tasks.Load())), reading.Performance(), nil
+}
+
+// keepHouse does the work that may block, away from the protocol's timers.
+func (m *Monitor) keepHouse() {
+	ticker := time.NewTicker(m.protocol.Round)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-m.stopped:
+			return
+		case <-ticker.C:
+		}
+		if availability, performance, err := m.measure(); err == nil {
+			m.do(func(time.Duration) { m.machine.Measured(availability, performance) })
+		}
+		m.protectNeighbours()
+		if m.memory.due() {
+			if err := m.memory.save(m.table(), m.net.ID(), true); err != nil {
+				m.log.Warn("cannot store the list of members", "error", err)
+			}
+		}
+	}
+}

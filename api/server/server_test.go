@@ -218,7 +218,9 @@ func TestPeerDiesMidCall(t *testing.T) {
 	c := dial(t, dir)
 	_, err = c.Put(t.Context(), "k", nil)
 	wantKind(t, err, api.ErrUnknown, "broke")
-	<-served
+	if err := <-served; !errors.Is(err, http.ErrServerClosed) {
+		t.Fatal(err)
+	}
 
 	// Its socket is still there, with nobody behind it.
 	if _, err := os.Stat(socket.Path(dir)); err != nil {

@@ -44,7 +44,7 @@ func parse(path string) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, api.Errorf(api.ErrInvalid, "%s is not valid YAML: %s; it must be UTF-8, indented with spaces",
+			return nil, api.Errorf(api.ErrInvalid, "%s is not valid YAML: %s; look for tabs, no-break spaces, ``` fences and text that is not UTF-8",
 				path, strings.TrimPrefix(err.Error(), "yaml: "))
 		case isNull(document.Content[0]):
 		case root != nil:

@@ -1,0 +1,170 @@
+package kith
+
+import (
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"example.com/kith/api"
+	"example.com/kith/api/client"
+	"example.com/kith/internal/settings"
+)
+
+// Config describes one peer. Every field is optional. The tags give each
+// setting's key in a configuration file and its flag on `peer run`.
+type Config struct {
+	// DataDir holds the peer's identity, data and control socket. The default
+	// is client.DefaultDataDir.
+	DataDir string `yaml:"data_dir" flag:"data-dir"`
+	// Name is what people call the peer. The default is the host name.
+	Name string `yaml:"name" flag:"name" help:"the peer's name (default: the host name)"`
+	// Listen holds the multiaddresses to accept peers on. The default is TCP and
+	// QUIC on every interface, on port 4747 if that is free.
+	Listen []string `yaml:"listen" flag:"listen" help:"a multiaddress to accept peers on; repeatable (default: TCP and QUIC, port 4747)"`
+	// Labels describe the peer to the others.
+	Labels map[string]string `yaml:"labels" flag:"label" help:"a label, as KEY=VALUE; repeatable"`
+	// Token is an invitation, needed on the first start only.
+	Token string `yaml:"token" flag:"token" help:"the token from 'peer invite'; needed on the first start only"`
+	// Bootstrap holds members' multiaddresses, each ending in /p2p/ID, to try
+	// beside those that the token carries and those that the peer remembers.
+	Bootstrap []string `yaml:"bootstrap" flag:"bootstrap" help:"a member's multiaddress to contact; repeatable"`
+	// LogLevel is debug, info (the default), warn or error.
+	LogLevel string `yaml:"log_level" flag:"log-level" help:"the least level to log: debug, info, warn or error (default info)"`
+
+	// Logger replaces the default log, which is standard error at LogLevel.
+	Logger *slog.Logger `yaml:"-"`
+}
+
+// LoadConfig reads a YAML file. A relative data_dir starts from the file's
+// directory, and one that begins with ~/ from the user's home.
+func LoadConfig(path string) (Config, error) {
+	var cfg Config
+	if err := settings.FromFile(&cfg, path); err != nil {
+		return Config{}, err
+	}
+	if rest, ok := strings.CutPrefix(cfg.DataDir, "~/"); ok {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return Config{}, api.Errorf(api.ErrInvalid, "%s: data_dir begins with ~, but %w", path, err)
+		}
+		cfg.DataDir = filepath.Join(home, rest)
+	} else if cfg.DataDir != "" && !filepath.IsAbs(cfg.DataDir) {
+		cfg.DataDir = filepath.Join(filepath.Dir(path), cfg.DataDir)
+	}
+	return cfg, nil
+}
+
+// configChecks each refuse a bad value with settings.Bad. A field that is not
+// set is never bad: they run after each source of settings.
+var configChecks = []func(Config) error{
+	Config.checkName,
+	Config.checkAddrs,
+	Config.checkLabels,
+	Config.checkLogLevel,
+}
+
+// Validate reports the first bad value, as api.ErrInvalid.
+func (c Config) Validate() error {
+	for _, check := range configChecks {
+		if err := check(c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c Config) checkName() error {
+	if c.Name == "" {
+		return nil
+	}
+	if err := api.CheckName("peer", c.Name); err != nil {
+		return settings.Bad("name", "%v", err)
+	}
+	return nil
+}
+
+func (c Config) checkAddrs() error {
+	if _, err := parseAddrs("listen", c.Listen); err != nil {
+		return err
+	}
+	bootstrap, err := parseAddrs("bootstrap", c.Bootstrap)
+	for i, addr := range bootstrap {
+		if place, id := peer.SplitAddr(addr); len(place) == 0 || id == "" {
+			return settings.Bad(fmt.Sprint("bootstrap.", i),
+				"%s is not of the form ADDRESS/p2p/ID; `peer status` on a member prints its addresses", addr)
+		}
+	}
+	return err
+}
+
+func parseAddrs(key string, texts []string) ([]ma.Multiaddr, error) {
+	addrs := make([]ma.Multiaddr, len(texts))
+	for i, text := range texts {
+		addr, err := ma.NewMultiaddr(strings.TrimSpace(text))
+		if err != nil {
+			return nil, settings.Bad(fmt.Sprintf("%s.%d", key, i),
+				"%q is not a multiaddress; write it like /ip4/192.0.2.1/tcp/4747 or /ip4/192.0.2.1/udp/4747/quic-v1", text)
+		}
+		addrs[i] = addr
+	}
+	return addrs, nil
+}
+
+func (c Config) checkLabels() error {
+	size := 0
+	for _, key := range slices.Sorted(maps.Keys(c.Labels)) {
+		if key == "" || !utf8.ValidString(key) || !utf8.ValidString(c.Labels[key]) {
+			return settings.Bad("labels."+key, "the label %q needs a key, and its text must be UTF-8", key)
+		}
+		size += len(key) + len(c.Labels[key])
+	}
+	if size > api.MaxAttrsBytes {
+		return settings.Bad("labels", "the labels have %d bytes; the limit is 16 KiB", size)
+	}
+	return nil
+}
+
+func (c Config) checkLogLevel() error {
+	_, err := c.logLevel()
+	return err
+}
+
+func (c Config) logLevel() (level slog.Level, err error) {
+	if c.LogLevel != "" && level.UnmarshalText([]byte(c.LogLevel)) != nil {
+		return level, settings.Bad("log_level", "%q is not a level; choose debug, info, warn or error", c.LogLevel)
+	}
+	return level, nil
+}
+
+// withDefaults returns a valid c with nothing left unset.
+func (c Config) withDefaults() (Config, error) {
+	err := c.Validate()
+	if err != nil {
+		return c, err
+	}
+	if c.DataDir == "" {
+		if c.DataDir, err = client.DefaultDataDir(); err != nil {
+			return c, api.Errorf(api.ErrInvalid, "there is no default data directory, because %w; set one", err)
+		}
+	}
+	if c.Name == "" {
+		if c.Name, err = os.Hostname(); err != nil {
+			return c, fmt.Errorf("cannot read the host name (%w); give the peer a name", err)
+		}
+	}
+	c.Labels = maps.Clone(c.Labels)
+	c.Token = strings.Join(strings.Fields(c.Token), "") // mail and chat wrap long lines
+	if c.Logger == nil {
+		level, _ := c.logLevel() // Validate has checked it
+		c.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+	}
+	return c, nil
+}

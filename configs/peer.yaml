@@ -1,0 +1,32 @@
+# Every setting of a peer; all are optional. Use it with
+#   peer run --config configs/peer.yaml
+# Flags override PEER_* variables, and both override this file.
+
+# Where the peer keeps its key, its data and its control socket. A relative path
+# starts from this file's directory. Default: ~/.local/state/kith
+data_dir: ~/.local/state/kith
+
+# What people call this peer. Default: the host name.
+name: ada
+
+# Where to accept other peers. Default: TCP and QUIC on every interface, IPv6
+# included, on port 4747 if that is free. With only loopback addresses, the peer
+# contacts nothing beyond this machine.
+listen:
+  - /ip4/0.0.0.0/tcp/4747
+  - /ip4/0.0.0.0/udp/4747/quic-v1
+
+# Shown to every member by `peer members`. Up to 16 KiB in all.
+labels:
+  zone: attic
+
+# The invitation from `peer invite`, needed on the first start only. It is a
+# secret, so prefer PEER_TOKEN to a file that others can read.
+token: ""
+
+# Members to contact, beside those that the token names and those that the peer
+# remembers. `peer status` prints a member's addresses.
+bootstrap: []
+
+# debug, info, warn or error.
+log_level: info

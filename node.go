@@ -1,0 +1,92 @@
+// Package kith embeds a peer of a Kith network in a Go program.
+//
+// Init founds a network, once. Start runs a peer, and its Client is the Go API:
+// the same one that package client offers for a peer in another process. A
+// process may run many nodes, each with its own data directory and ports.
+package kith
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"example.com/kith/api/client"
+	"example.com/kith/api/server"
+	"example.com/kith/discovery"
+	"example.com/kith/internal/store"
+	"example.com/kith/monitor"
+	"example.com/kith/overlay"
+)
+
+// Node is a running peer.
+type Node struct {
+	cfg Config
+
+	store     *store.Store
+	network   *overlay.Network
+	monitor   *monitor.Monitor
+	directory *discovery.Directory
+	api       *server.Server
+	client    *client.Client
+
+	services []server.Service // what the parts add to the control API
+	closers  []func() error
+
+	done      chan struct{}
+	markDone  func()
+	closeOnce sync.Once
+	closeErr  error
+}
+
+// parts build a node, in this order. Each registers how it closes with onClose,
+// and its part of the control API with serve.
+var parts = []func(*Node, context.Context) error{
+	(*Node).openStore,
+	(*Node).openOverlay,
+	(*Node).startMonitor,
+	(*Node).startDiscovery,
+	(*Node).startAPI,
+	(*Node).join,
+}
+
+// Start runs the peer in cfg.DataDir, which Init prepared, or which ran before,
+// or for which cfg has a Token. It returns once the peer is a member: at once,
+// unless it has a token to spend. ctx bounds the start only.
+func Start(ctx context.Context, cfg Config) (*Node, error) {
+	cfg, err := cfg.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{cfg: cfg, done: make(chan struct{})}
+	n.markDone = sync.OnceFunc(func() { close(n.done) })
+	for _, start := range parts {
+		if err := start(n, ctx); err != nil {
+			return nil, errors.Join(err, n.Close())
+		}
+	}
+	n.api.Ready()
+	return n, nil
+}
+
+// Client returns the node's API. Its calls stay within this process.
+func (n *Node) Client() *client.Client { return n.client }
+
+// Done is closed when the node has left its network, or has been closed. A node
+// that has left must still be closed.
+func (n *Node) Done() <-chan struct{} { return n.done }
+
+// Close stops the node. It stays a member, and can be started again.
+func (n *Node) Close() error {
+	n.closeOnce.Do(func() {
+		for _, closePart := range slices.Backward(n.closers) {
+			n.closeErr = errors.Join(n.closeErr, closePart())
+		}
+		n.markDone()
+	})
+	return n.closeErr
+}
+
+func (n *Node) onClose(closePart func() error) { n.closers = append(n.closers, closePart) }
+
+func (n *Node) serve(service server.Service) { n.services = append(n.services, service) }

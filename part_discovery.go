@@ -1,0 +1,20 @@
+package kith
+
+import (
+	"context"
+
+	"example.com/kith/api/server"
+	"example.com/kith/discovery"
+)
+
+func (n *Node) startDiscovery(context.Context) (err error) {
+	n.directory, err = discovery.Start(discovery.Config{
+		Network: n.network, Store: n.store, Monitor: n.monitor, Logger: n.cfg.Logger,
+	})
+	if err != nil {
+		return err
+	}
+	n.onClose(n.directory.Close)
+	n.serve(server.Resources(n.directory))
+	return nil
+}

@@ -1,0 +1,20 @@
+package kith
+
+import (
+	"context"
+
+	"example.com/kith/api/server"
+	"example.com/kith/monitor"
+)
+
+func (n *Node) startMonitor(context.Context) (err error) {
+	n.monitor, err = monitor.Start(monitor.Config{
+		Network: n.network, Store: n.store, Name: n.cfg.Name, Labels: n.cfg.Labels, Logger: n.cfg.Logger,
+	})
+	if err != nil {
+		return err
+	}
+	n.onClose(n.monitor.Close)
+	n.serve(server.Network(n.network, n.monitor, n.leave))
+	return nil
+}

@@ -1,0 +1,136 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"example.com/kith"
+	"example.com/kith/api"
+	"example.com/kith/api/client"
+	"example.com/kith/internal/settings"
+)
+
+const defaultTimeout = 10 * time.Second
+
+// app is what every command shares: the standard streams and the global flags.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+
+	configFile string
+	json       bool
+	timeout    time.Duration
+
+	running *cobra.Command // set once the command line has parsed
+}
+
+func (a *app) root() *cobra.Command {
+	cobra.EnableCommandSorting = false
+	root := &cobra.Command{
+		Use:   "peer",
+		Short: "Join machines into one private network with no servers",
+		Long: `Kith joins machines into one private network with no servers. Together they know
+who is alive and how busy, find resources, and keep objects consistent.
+
+Exit codes: 0 done, 1 other failure, 2 wrong usage or input, 3 not found,
+4 condition failed, 5 unavailable (certainly not applied), 6 outcome unknown.`,
+		Example: `  peer demo                  five peers on this machine, to look around
+  peer init && peer run      found a network
+  peer invite                make a token for the next machine
+  peer run --token TOKEN     join from that machine`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	flags := root.PersistentFlags()
+	flags.String("data-dir", "", "the peer's state is in `DIR` (default: kith in the XDG state directory)")
+	flags.StringVar(&a.configFile, "config", os.Getenv("PEER_CONFIG"), "read settings from a YAML `FILE`")
+	flags.BoolVar(&a.json, "json", false, "print JSON")
+	flags.DurationVar(&a.timeout, "timeout", defaultTimeout, "give up on a call after this long")
+	for _, s := range sections {
+		root.AddGroup(&cobra.Group{ID: s.title, Title: s.title + ":"})
+		for _, build := range s.commands {
+			cmd := build(a)
+			cmd.GroupID = s.title
+			root.AddCommand(cmd)
+		}
+	}
+	a.prepare(root)
+	return root
+}
+
+// execute runs a command line and returns its exit code.
+func (a *app) execute(args []string) int {
+	root := a.root()
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	root.SetArgs(shieldNumbers(root, args))
+	cmd, err := root.ExecuteC()
+	if err == nil {
+		return 0
+	}
+	if a.running == nil {
+		err = usageError(cmd, err)
+	}
+	fmt.Fprintf(a.stderr, "peer: %s\n", plainLines(err.Error()))
+	return exitCode(err)
+}
+
+// config merges the file, the environment and the flags, weakest first.
+func (a *app) config() (cfg kith.Config, err error) {
+	if a.configFile != "" {
+		if cfg, err = kith.LoadConfig(a.configFile); err != nil {
+			return cfg, err
+		}
+	}
+	if err := settings.FromEnv(&cfg, os.Getenv); err != nil {
+		return cfg, err
+	}
+	if err := settings.FromFlags(&cfg, a.running.Flags()); err != nil {
+		return cfg, err
+	}
+	if cfg.DataDir == "" {
+		if a.running.Flags().Changed("data-dir") { // a script's unset variable must not reach another peer
+			return cfg, api.Errorf(api.ErrInvalid, "--data-dir is empty; name a directory, or leave the flag out")
+		}
+		if cfg.DataDir, err = client.DefaultDataDir(); err != nil {
+			return cfg, api.Errorf(api.ErrInvalid, "there is no default data directory, because %w; pass --data-dir", err)
+		}
+	}
+	cfg.DataDir, err = filepath.Abs(cfg.DataDir)
+	return cfg, err
+}
+
+// call gives fn a client of the running peer, and a context that ends with
+// --timeout or a signal.
+func (a *app) call(fn func(context.Context, *client.Client) error) error {
+	if a.timeout <= 0 {
+		return api.Errorf(api.ErrInvalid, "--timeout is %s; it must be positive, such as 30s", a.timeout)
+	}
+	cfg, err := a.config()
+	if err != nil {
+		return err
+	}
+	peer := client.New(cfg.DataDir)
+	defer peer.Close()
+	ctx, stop := untilSignal()
+	defer stop()
+	ctx, cancel := context.WithTimeout(ctx, a.timeout)
+	defer cancel()
+	return fn(ctx, peer)
+}
+
+// untilSignal returns a context that ends at SIGINT, SIGTERM or one of more. A
+// second signal ends the process at once.
+func untilSignal(more ...os.Signal) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(context.Background(), append(more, os.Interrupt, syscall.SIGTERM)...)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}

@@ -1,0 +1,45 @@
+// Peer runs a peer of a Kith network, and is its command line: each command
+// parses its arguments, calls the control API and prints the answer.
+package main
+
+import (
+	"os"
+
+	"github.com/spf13/cobra"
+)
+
+// sections lists every command, in the order of the help.
+var sections = []section{
+	{"Network", []command{
+		demoCommand,
+		initCommand,
+		runCommand,
+		inviteCommand,
+		statusCommand,
+		membersCommand,
+		leaveCommand,
+	}},
+	{"Resources", []command{
+		resourceCommand,
+		locateCommand,
+	}},
+	{"Objects", []command{
+		putCommand,
+		getCommand,
+		deleteCommand,
+		callCommand,
+		groupCommand,
+	}},
+}
+
+type section struct {
+	title    string
+	commands []command
+}
+
+type command func(*app) *cobra.Command
+
+func main() {
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	os.Exit(a.execute(os.Args[1:]))
+}

@@ -1,0 +1,54 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"example.com/kith/api/client"
+)
+
+func membersCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "members",
+		Short: "List the peers, with their state and load",
+		Long: `List the peers as this one sees them; * marks itself. A peer that stops answering
+turns transit, then dead.
+
+The figures lie in 0..1, and higher is better: AVAIL is free capacity, RELIAB how
+steadily the peer has answered, PERF how powerful it is, and SCORE all three.`,
+		Example: `  peer members
+  peer members --json | jq -r '.[] | select(.state == "dead") | .name'`,
+		RunE: func(*cobra.Command, []string) error {
+			return a.call(func(ctx context.Context, peer *client.Client) error {
+				members, err := peer.Members(ctx)
+				if err != nil {
+					return err
+				}
+				return a.print(members, membersTable(members))
+			})
+		},
+	}
+}
+
+func membersTable(members []client.Member) string {
+	rows := [][]string{{"NAME", "STATE", "AVAIL", "RELIAB", "PERF", "SCORE", "ID", "LABELS"}}
+	figure := func(f float64) string { return fmt.Sprintf("%.2f", f) }
+	for _, m := range members {
+		name := m.Name
+		if m.Local {
+			name += " *"
+		}
+		rows = append(rows, []string{
+			name, string(m.State),
+			figure(m.ARP.Availability), figure(m.ARP.Reliability), figure(m.ARP.Performance), figure(m.ARP.Score),
+			shortID(m.ID), pairs(m.Labels),
+		})
+	}
+	return table(rows...)
+}
+
+// shortID is a prefix that tells peers apart: all IDs share their first eight
+// characters.
+func shortID(id string) string { return id[:min(len(id), 16)] }

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"example.com/kith/api/client"
+)
+
+func putCommand(a *app) *cobra.Command {
+	var flags objectFlags
+	cmd := &cobra.Command{
+		Use:        "put NAME VALUE|-",
+		SuggestFor: []string{"set", "write"},
+		Short:      "Store a value",
+		Long:       "Store a value of up to 4 MiB on a quorum of replicas. With -, it is standard input.",
+		Example: `  peer put motd "back at noon"
+  peer put logo.png - < logo.png
+  peer put owner ada --if-version 0`,
+		RunE: func(_ *cobra.Command, args []string) error {
+			value, err := a.input(args[1])
+			if err != nil {
+				return err
+			}
+			return a.write(&flags, func(ctx context.Context, peer *client.Client, opts []client.Option) error {
+				version, err := peer.Put(ctx, args[0], value, opts...)
+				if err != nil {
+					return err
+				}
+				return a.print(map[string]string{"version": strconv.FormatUint(version, 10)},
+					fmt.Sprintf("Stored %s as version %d.\n", plain(args[0]), version))
+			})
+		},
+	}
+	flags.addWrite(cmd)
+	flags.addIfVersion(cmd)
+	return cmd
+}
+
+func getCommand(a *app) *cobra.Command {
+	var flags objectFlags
+	cmd := &cobra.Command{
+		Use:   "get NAME",
+		Short: "Print a value",
+		Long:  "Print a value's bytes, with nothing added. The exit code is 3 if it does not exist.",
+		Example: `  peer get motd
+  peer get logo.png > logo.png
+  peer get motd --json | jq -r .version`,
+		RunE: func(_ *cobra.Command, args []string) error {
+			return a.call(func(ctx context.Context, peer *client.Client) error {
+				object, err := peer.Get(ctx, args[0], client.InGroup(flags.group))
+				if err != nil {
+					return err
+				}
+				return a.printBytes(object, object.Value)
+			})
+		},
+	}
+	flags.addGroup(cmd)
+	return cmd
+}
+
+func deleteCommand(a *app) *cobra.Command {
+	var flags objectFlags
+	cmd := &cobra.Command{
+		Use:        "delete NAME",
+		SuggestFor: []string{"rm", "remove"},
+		Short:      "Delete a value",
+		Example:    "  peer delete motd",
+		RunE: func(_ *cobra.Command, args []string) error {
+			return a.write(&flags, func(ctx context.Context, peer *client.Client, opts []client.Option) error {
+				if err := peer.Delete(ctx, args[0], opts...); err != nil {
+					return err
+				}
+				return a.print(map[string]string{"name": args[0]}, fmt.Sprintf("Deleted %s.\n", plain(args[0])))
+			})
+		},
+	}
+	flags.addWrite(cmd)
+	flags.addIfVersion(cmd)
+	return cmd
+}

@@ -1,0 +1,88 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"example.com/kith/api"
+	"example.com/kith/api/client"
+)
+
+// objectFlags are the flags that commands on objects share. A command declares
+// those that it takes.
+type objectFlags struct {
+	cmd       *cobra.Command
+	group     string
+	id        string
+	ifVersion uint64
+}
+
+func (f *objectFlags) addGroup(cmd *cobra.Command) {
+	f.cmd = cmd
+	cmd.Flags().StringVar(&f.group, "group", api.MainGroup, "the replica `GROUP`")
+}
+
+// addWrite declares the flags of every write.
+func (f *objectFlags) addWrite(cmd *cobra.Command) {
+	f.addGroup(cmd)
+	cmd.Flags().StringVar(&f.id, "id", "", "for 24 hours, a repeat with this `REQUEST` id returns the first result and changes nothing")
+}
+
+func (f *objectFlags) addIfVersion(cmd *cobra.Command) {
+	cmd.Flags().Uint64Var(&f.ifVersion, "if-version", 0, "fail with exit code 4 unless the object has version `N`; 0: unless it is absent")
+}
+
+// write is like call, for a change to objects. It sends a request id even if
+// the user gave none, so that an unknown outcome can always be retried.
+func (a *app) write(f *objectFlags, fn func(context.Context, *client.Client, []client.Option) error) error {
+	if f.id == "" {
+		if f.cmd.Flags().Changed("id") { // a script's unset variable must not void its guard
+			return api.Errorf(api.ErrInvalid, "--id is empty; give any text, or leave the flag out")
+		}
+		f.id = rand.Text()
+	}
+	opts := []client.Option{client.InGroup(f.group), client.RequestID(f.id)}
+	if f.cmd.Flags().Changed("if-version") {
+		opts = append(opts, client.IfVersion(f.ifVersion))
+	}
+	err := a.call(func(ctx context.Context, peer *client.Client) error { return fn(ctx, peer, opts) })
+	return ifUnknown(err, "It is safe to run the command again, through any peer, with --id "+shellWord(f.id))
+}
+
+// ifUnknown adds advice to an error that leaves a change in doubt.
+func ifUnknown(err error, advice string) error {
+	if api.Code(err) != api.Code(api.ErrUnknown) {
+		return err
+	}
+	return errors.Join(err, errors.New("The change may or may not have been made. "+advice))
+}
+
+var needsNoQuotes = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// shellWord quotes text for pasting into a POSIX shell.
+func shellWord(text string) string {
+	if needsNoQuotes.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
+
+// input returns an argument's bytes, or standard input if it is "-". It reads
+// just enough past the limit for the value to be refused.
+func (a *app) input(arg string) ([]byte, error) {
+	if arg != "-" {
+		return []byte(arg), nil
+	}
+	value, err := io.ReadAll(io.LimitReader(a.stdin, api.MaxValueBytes+1))
+	if err != nil {
+		return nil, fmt.Errorf("cannot read standard input: %w", err)
+	}
+	return value, nil
+}

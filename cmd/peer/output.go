@@ -1,0 +1,111 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+	"unicode/utf8"
+)
+
+// print writes doc under --json, and otherwise text, whose parts that came from
+// users must have passed through plain.
+func (a *app) print(doc any, text string) error {
+	if a.json {
+		return writeJSON(a.stdout, doc)
+	}
+	_, err := io.WriteString(a.stdout, text)
+	return err
+}
+
+// printBytes writes doc under --json, and otherwise data: exactly, unless a
+// terminal would take parts of it as commands.
+func (a *app) printBytes(doc any, data []byte) error {
+	if isTerminal(a.stdout) {
+		return a.print(doc, plainLines(string(data)))
+	}
+	return a.print(doc, string(data))
+}
+
+func isTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	if !ok {
+		return false
+	}
+	info, err := file.Stat()
+	return err == nil && info.Mode()&os.ModeCharDevice != 0
+}
+
+func writeJSON(w io.Writer, doc any) error {
+	var encoded, out bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(doc); err != nil {
+		return err
+	}
+	for _, r := range encoded.String() {
+		if r != '\n' && isControl(r) { // the encoder lets those above U+001F through
+			fmt.Fprintf(&out, `\u%04x`, r)
+		} else {
+			out.WriteRune(r)
+		}
+	}
+	_, err := w.Write(out.Bytes())
+	return err
+}
+
+// isControl reports whether r acts on a terminal instead of showing there.
+func isControl(r rune) bool { return unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) }
+
+// plain makes text safe to show within one line.
+func plain(text string) string { return escape(text, "") }
+
+// plainLines is like plain, but keeps line breaks and tabs.
+func plainLines(text string) string { return escape(text, "\n\t") }
+
+func escape(text, keep string) string {
+	var out strings.Builder
+	for text != "" {
+		r, size := utf8.DecodeRuneInString(text)
+		char := text[:size]
+		if (r == utf8.RuneError && size == 1) || (isControl(r) && !strings.ContainsRune(keep, r)) {
+			char = strings.Trim(strconv.Quote(char), `"`)
+		}
+		out.WriteString(char)
+		text = text[size:]
+	}
+	return out.String()
+}
+
+// table lays out rows in columns, and makes every cell plain.
+func table(rows ...[]string) string {
+	var aligned, out strings.Builder
+	w := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for _, cell := range row {
+			fmt.Fprint(w, plain(cell), "\t")
+		}
+		fmt.Fprintln(w)
+	}
+	_ = w.Flush() // a strings.Builder cannot fail
+	for line := range strings.Lines(aligned.String()) {
+		out.WriteString(strings.TrimRight(line, " \n") + "\n")
+	}
+	return out.String()
+}
+
+// pairs shows labels or attributes as KEY=VALUE, in order.
+func pairs(m map[string]string) string {
+	var shown []string
+	for _, key := range slices.Sorted(maps.Keys(m)) {
+		shown = append(shown, key+"="+m[key])
+	}
+	return strings.Join(shown, " ")
+}

@@ -1,0 +1,112 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"example.com/kith/api"
+	"example.com/kith/api/client"
+	"example.com/kith/internal/settings"
+)
+
+func resourceCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "resource",
+		Short:   "Publish what this peer holds",
+		Example: "  peer resource add printer --attr floor=2",
+	}
+	cmd.AddCommand(
+		resourceAddCommand(a),
+		resourceRemoveCommand(a),
+		resourceListCommand(a),
+	)
+	return cmd
+}
+
+func resourceAddCommand(a *app) *cobra.Command {
+	var attrTexts []string
+	cmd := &cobra.Command{
+		Use:   "add NAME",
+		Short: "Hold a name, so that others can locate it",
+		Long: `Hold a name, so that others can locate it, until 'peer resource rm'. Several peers
+may hold one name. Adding it again replaces its attributes.`,
+		Example: "  peer resource add gpu-1 --attr kind=gpu --attr vram_gb=24",
+		RunE: func(_ *cobra.Command, args []string) error {
+			attrs, err := settings.Pairs(attrTexts)
+			if err != nil {
+				return api.Errorf(api.ErrInvalid, "--attr: %w", err)
+			}
+			return a.call(func(ctx context.Context, peer *client.Client) error {
+				if err := peer.AddResource(ctx, args[0], attrs); err != nil {
+					return ifUnknown(err, "It is safe to run the command again.")
+				}
+				return a.print(map[string]string{"name": args[0]}, fmt.Sprintf("This peer holds %s.\n", plain(args[0])))
+			})
+		},
+	}
+	cmd.Flags().StringArrayVar(&attrTexts, "attr", nil, "an attribute, as `KEY=VALUE`; repeatable")
+	return cmd
+}
+
+func resourceRemoveCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:        "rm NAME",
+		SuggestFor: []string{"remove", "delete"},
+		Short:      "Stop holding a name",
+		Example:    "  peer resource rm gpu-1",
+		RunE: func(_ *cobra.Command, args []string) error {
+			return a.call(func(ctx context.Context, peer *client.Client) error {
+				if err := peer.RemoveResource(ctx, args[0]); err != nil {
+					return ifUnknown(err, "It is safe to run the command again.")
+				}
+				return a.print(map[string]string{"name": args[0]}, fmt.Sprintf("This peer no longer holds %s.\n", plain(args[0])))
+			})
+		},
+	}
+}
+
+func resourceListCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:     "list",
+		Short:   "List what this peer holds",
+		Example: "  peer resource list",
+		RunE: func(*cobra.Command, []string) error {
+			return a.call(func(ctx context.Context, peer *client.Client) error {
+				held, err := peer.Resources(ctx)
+				if err != nil {
+					return err
+				}
+				return a.print(held, resourcesTable(held))
+			})
+		},
+	}
+}
+
+func locateCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "locate NAME",
+		Short: "Find the peers that hold a name",
+		Long:  "Find the live peers that hold a name. The exit code is 3 if there are none.",
+		Example: `  peer locate gpu-1
+  peer locate gpu-1 --json | jq -r '.[0].peer_name'`,
+		RunE: func(_ *cobra.Command, args []string) error {
+			return a.call(func(ctx context.Context, peer *client.Client) error {
+				found, err := peer.Locate(ctx, args[0])
+				if err != nil {
+					return err
+				}
+				return a.print(found, resourcesTable(found))
+			})
+		},
+	}
+}
+
+func resourcesTable(resources []client.Resource) string {
+	rows := [][]string{{"NAME", "PEER", "ID", "ATTRIBUTES"}}
+	for _, r := range resources {
+		rows = append(rows, []string{r.Name, r.PeerName, shortID(r.PeerID), pairs(r.Attrs)})
+	}
+	return table(rows...)
+}

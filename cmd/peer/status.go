@@ -1,0 +1,33 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"example.com/kith/api/client"
+)
+
+func statusCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "status",
+		Short: "Show this peer's identity and addresses",
+		Example: `  peer status
+  peer status --json | jq -r '.addrs[0]'`,
+		RunE: func(*cobra.Command, []string) error {
+			return a.call(func(ctx context.Context, peer *client.Client) error {
+				status, err := peer.Status(ctx)
+				if err != nil {
+					return err
+				}
+				rows := [][]string{
+					{"Name", status.Name}, {"ID", status.ID}, {"Role", string(status.Role)}, {"Network", status.NetworkID},
+				}
+				for _, addr := range status.Addrs {
+					rows = append(rows, []string{"Address", addr})
+				}
+				return a.print(status, table(rows...))
+			})
+		},
+	}
+}

@@ -1,0 +1,116 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"example.com/kith/api"
+)
+
+var exitCodes = map[error]int{
+	api.ErrInvalid:     2,
+	api.ErrNotFound:    3,
+	api.ErrCondition:   4,
+	api.ErrUnavailable: 5,
+	api.ErrUnknown:     6,
+}
+
+func exitCode(err error) int {
+	for kind, code := range exitCodes {
+		if api.Code(kind) == api.Code(err) {
+			return code
+		}
+	}
+	return 1
+}
+
+func usageError(cmd *cobra.Command, err error) error {
+	return api.Errorf(api.ErrInvalid, "%s\nUsage: %s\nRun `%s --help` for examples.",
+		strings.TrimSpace(strings.ReplaceAll(err.Error(), shield, "")), useLine(cmd), cmd.CommandPath())
+}
+
+func useLine(cmd *cobra.Command) string {
+	if cmd.HasSubCommands() {
+		return cmd.CommandPath() + " COMMAND"
+	}
+	return cmd.UseLine()
+}
+
+// prepare gives a tree of commands their common behaviour. A command without
+// Args takes the arguments that its Use line shows; one without RunE only holds
+// others.
+func (a *app) prepare(cmd *cobra.Command) {
+	for _, sub := range cmd.Commands() {
+		a.prepare(sub)
+	}
+	run := cmd.RunE
+	if run == nil {
+		cmd.Args, cmd.RunE = cobra.ArbitraryArgs, a.needSubcommand
+		return
+	}
+	if cmd.Args == nil {
+		cmd.Args = argsAsInUse
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		a.running = cmd
+		for i := range args {
+			args[i] = strings.TrimPrefix(args[i], shield)
+		}
+		return run(cmd, args)
+	}
+}
+
+func (a *app) needSubcommand(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		a.running = cmd
+		fmt.Fprintln(a.stderr, cmd.UsageString())
+		return api.Errorf(api.ErrInvalid, "name one of the commands above")
+	}
+	cmd.SuggestionsMinimumDistance = 2
+	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+		return fmt.Errorf("unknown command %q; did you mean %s?", args[0], strings.Join(near, " or "))
+	}
+	return fmt.Errorf("unknown command %q", args[0])
+}
+
+// argsAsInUse checks arguments against a Use line such as "call NAME OP [ARGS]".
+func argsAsInUse(cmd *cobra.Command, args []string) error {
+	names := strings.Fields(cmd.Use)[1:]
+	switch {
+	case len(args) < len(names) && !strings.HasPrefix(names[len(args)], "["):
+		return fmt.Errorf("%s is missing", strings.TrimSuffix(names[len(args)], "|-"))
+	case len(args) > len(names) && len(names) == 0:
+		return errors.New("this command takes no arguments")
+	case len(args) > len(names) && !strings.Contains(cmd.Use, "..."):
+		return errors.New("too many arguments; put quotes around one that has spaces")
+	}
+	return nil
+}
+
+// shield hides an argument from the flag parser. No real argument holds a NUL.
+const shield = "\x00"
+
+var negativeNumber = regexp.MustCompile(`^-\.?[0-9]`)
+
+// shieldNumbers lets the -1 of `peer call hits counter.add -1` be an argument.
+func shieldNumbers(root *cobra.Command, args []string) []string {
+	cmd, _, err := root.Find(args)
+	if err != nil {
+		return args
+	}
+	args = slices.Clone(args)
+	for i := 0; i < len(args) && args[i] != "--"; i++ {
+		name, isFlag := strings.CutPrefix(args[i], "--")
+		if flag := cmd.Flag(name); isFlag && flag != nil && flag.NoOptDefVal == "" {
+			i++ // the flag's value
+		} else if negativeNumber.MatchString(args[i]) {
+			args[i] = shield + args[i]
+		}
+	}
+	return args
+}

@@ -25,19 +25,19 @@ type Config struct {
 	// is client.DefaultDataDir.
 	DataDir string `yaml:"data_dir" flag:"data-dir"`
 	// Name is what people call the peer. The default is the host name.
-	Name string `yaml:"name" flag:"name" help:"the peer's name (default: the host name)"`
+	Name string `yaml:"name" flag:"name" arg:"NAME" help:"the peer's name (default: the host name)"`
 	// Listen holds the multiaddresses to accept peers on. The default is TCP and
 	// QUIC on every interface, on port 4747 if that is free.
-	Listen []string `yaml:"listen" flag:"listen" help:"a multiaddress to accept peers on; repeatable (default: TCP and QUIC, port 4747)"`
+	Listen []string `yaml:"listen" flag:"listen" arg:"MULTIADDR" help:"where to accept peers; repeatable (default: TCP and QUIC, port 4747)"`
 	// Labels describe the peer to the others.
-	Labels map[string]string `yaml:"labels" flag:"label" help:"a label, as KEY=VALUE; repeatable"`
+	Labels map[string]string `yaml:"labels" flag:"label" arg:"KEY=VALUE" help:"a label that every member sees; repeatable"`
 	// Token is an invitation, needed on the first start only.
-	Token string `yaml:"token" flag:"token" help:"the token from 'peer invite'; needed on the first start only"`
+	Token string `yaml:"token" flag:"token" arg:"TOKEN" help:"the token from 'peer invite'; needed on the first start only"`
 	// Bootstrap holds members' multiaddresses, each ending in /p2p/ID, to try
 	// beside those that the token carries and those that the peer remembers.
-	Bootstrap []string `yaml:"bootstrap" flag:"bootstrap" help:"a member's multiaddress to contact; repeatable"`
+	Bootstrap []string `yaml:"bootstrap" flag:"bootstrap" arg:"MULTIADDR" help:"a member to contact, as 'peer status' prints it; repeatable"`
 	// LogLevel is debug, info (the default), warn or error.
-	LogLevel string `yaml:"log_level" flag:"log-level" help:"the least level to log: debug, info, warn or error (default info)"`
+	LogLevel string `yaml:"log_level" flag:"log-level" arg:"LEVEL" help:"the least level to log: debug, info, warn or error (default info)"`
 
 	// Logger replaces the default log, which is standard error at LogLevel.
 	Logger *slog.Logger `yaml:"-"`

@@ -83,7 +83,7 @@ func (a *app) execute(args []string) int {
 	return exitCode(err)
 }
 
-// config merges the file, the environment and the flags, weakest first.
+// config merges the file, the environment and the global flags, weakest first.
 func (a *app) config() (cfg kith.Config, err error) {
 	if a.configFile != "" {
 		if cfg, err = kith.LoadConfig(a.configFile); err != nil {
@@ -93,7 +93,10 @@ func (a *app) config() (cfg kith.Config, err error) {
 	if err := settings.FromEnv(&cfg, os.Getenv); err != nil {
 		return cfg, err
 	}
-	if err := settings.FromFlags(&cfg, a.running.Flags()); err != nil {
+	for _, warning := range settings.Misspelt(&cfg, os.Environ()) {
+		fmt.Fprintln(a.stderr, "peer: warning:", plain(warning))
+	}
+	if err := settings.FromFlags(&cfg, a.running.InheritedFlags()); err != nil {
 		return cfg, err
 	}
 	if cfg.DataDir == "" {

@@ -1,8 +1,7 @@
 package main
 
 import (
-	"fmt"
-	"os"
+	"context"
 
 	"github.com/spf13/cobra"
 
@@ -33,12 +32,12 @@ func (a *app) runPeer() error {
 	if err != nil {
 		return err
 	}
-	for _, warning := range settings.Misspelt(&cfg, os.Environ()) {
-		fmt.Fprintln(a.stderr, "peer: warning:", plain(warning))
+	if err := settings.FromFlags(&cfg, a.running.LocalFlags()); err != nil {
+		return err
 	}
 	ctx, stop := untilSignal()
 	defer stop()
-	node, err := kith.Start(ctx, cfg)
+	node, err := a.start(ctx, cfg)
 	if err != nil {
 		if ctx.Err() != nil {
 			return nil // told to stop, and stopped
@@ -50,4 +49,14 @@ func (a *app) runPeer() error {
 	case <-node.Done():
 	}
 	return node.Close()
+}
+
+// start waits to be admitted for as long as it takes, unless --timeout is given.
+func (a *app) start(ctx context.Context, cfg kith.Config) (*kith.Node, error) {
+	if a.running.Flags().Changed("timeout") {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, a.timeout)
+		defer cancel()
+	}
+	return kith.Start(ctx, cfg)
 }

@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"reflect"
@@ -30,17 +31,30 @@ func AddFlags(flags *pflag.FlagSet, cfg Config, except ...string) {
 	for _, f := range flagFields(cfg) {
 		switch {
 		case slices.Contains(except, f.flag):
-		case f.repeats():
-			flags.StringArray(f.flag, nil, f.help)
 		case f.value.Kind() == reflect.Bool:
 			flags.Bool(f.flag, false, f.help)
 		default:
-			flags.String(f.flag, "", f.help)
+			flags.Var(&flagValue{arg: cmp.Or(f.arg, "VALUE")}, f.flag, f.help)
 		}
 	}
 }
 
-// FromFlags applies to cfg the flags that were given.
+// flagValue collects what was given for a flag, to be parsed in its turn.
+type flagValue struct {
+	arg   string
+	texts []string
+}
+
+func (v *flagValue) Type() string   { return v.arg }
+func (v *flagValue) String() string { return strings.Join(v.texts, ",") }
+
+func (v *flagValue) Set(text string) error {
+	v.texts = append(v.texts, text)
+	return nil
+}
+
+// FromFlags applies to cfg the flags that were given. A command's own flag is
+// taken for a setting if it has the same name, so pass only true settings.
 func FromFlags(cfg Config, flags *pflag.FlagSet) error {
 	for _, f := range flagFields(cfg) {
 		if !flags.Changed(f.flag) {
@@ -48,8 +62,8 @@ func FromFlags(cfg Config, flags *pflag.FlagSet) error {
 		}
 		given := flags.Lookup(f.flag).Value
 		texts := []string{given.String()}
-		if list, ok := given.(pflag.SliceValue); ok {
-			texts = list.GetSlice()
+		if all, ok := given.(*flagValue); ok {
+			texts = all.texts
 		}
 		if err := apply(cfg, f, "--"+f.flag, texts); err != nil {
 			return err
@@ -110,9 +124,10 @@ func apply(cfg Config, f field, origin string, texts []string) error {
 }
 
 func assign(into reflect.Value, texts []string) error {
+	last := texts[len(texts)-1]
 	switch target := into.Addr().Interface().(type) {
 	case *string:
-		*target = texts[0]
+		*target = last
 	case *[]string:
 		*target = texts
 	case *map[string]string:
@@ -125,8 +140,8 @@ func assign(into reflect.Value, texts []string) error {
 		}
 		maps.Copy(*target, pairs)
 	default:
-		if (&yaml.Node{Kind: yaml.ScalarNode, Value: texts[0]}).Decode(target) != nil {
-			return fmt.Errorf("expected %s, not %q", expected(into.Type()), texts[0])
+		if (&yaml.Node{Kind: yaml.ScalarNode, Value: last}).Decode(target) != nil {
+			return fmt.Errorf("expected %s, not %q", expected(into.Type()), last)
 		}
 	}
 	return nil

@@ -5,6 +5,7 @@
 //
 //	yaml:"log_level"  its key in the file
 //	flag:"log-level"  its flag; it then also has the variable PEER_LOG_LEVEL
+//	arg:"LEVEL"       what the help calls the flag's value
 //	help:"..."        the flag's help
 //
 // Each source overrides the ones applied before it: a list as a whole, a map
@@ -52,15 +53,15 @@ func validate(cfg Config, origin func(*valueError) string) error {
 
 // field is one setting of a struct.
 type field struct {
-	key, flag, help string
-	value           reflect.Value
+	key, flag, arg, help string
+	value                reflect.Value
 }
 
 func fieldsOf(structure reflect.Value) []field {
 	var fields []field
 	for decl, value := range reflect.Indirect(structure).Fields() {
 		if key, _, _ := strings.Cut(decl.Tag.Get("yaml"), ","); key != "" && key != "-" {
-			fields = append(fields, field{key, decl.Tag.Get("flag"), decl.Tag.Get("help"), value})
+			fields = append(fields, field{key, decl.Tag.Get("flag"), decl.Tag.Get("arg"), decl.Tag.Get("help"), value})
 		}
 	}
 	return fields

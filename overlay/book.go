@@ -86,6 +86,11 @@ func (b *book) get(id peer.ID) (contact, bool) {
 	return c, ok
 }
 
+func (b *book) isReachable(id peer.ID) bool {
+	c, _ := b.get(id)
+	return c.reachable
+}
+
 func (b *book) ids() []peer.ID {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -122,8 +127,11 @@ func (b *book) hear(id peer.ID, addrs []ma.Multiaddr) {
 func (b *book) meet(l *link) {
 	b.update(l.conn.RemotePeer(), func(c *contact) bool {
 		c.admin, c.met, c.near = l.admin, true, c.near || l.near()
-		if l.conn.Stat().Direction == network.DirOutbound && !l.relayed() {
-			c.proven = l.conn.RemoteMultiaddr()
+		// A QUIC address that the member never named is a punched hole, which soon closes.
+		addr := l.conn.RemoteMultiaddr()
+		punched := isQUIC(addr) && len(c.told) > 0 && !ma.Contains(c.told, addr)
+		if l.conn.Stat().Direction == network.DirOutbound && !l.relayed() && !punched {
+			c.proven = addr
 		}
 		return true
 	})
@@ -168,6 +176,31 @@ func (b *book) noteTwin(id peer.ID, detail string) bool {
 	_, known := b.twins[id]
 	b.twins[id] = detail
 	return !known
+}
+
+func (b *book) ownSite() []netip.Addr {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.site
+}
+
+// setSite records where the outside sees this peer. If that is a new place,
+// the members that were near no longer are.
+func (b *book) setSite(site []netip.Addr) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(site) == 0 || slices.Equal(site, b.site) {
+		return
+	}
+	if len(b.site) > 0 && !overlap(site, b.site) {
+		for id, c := range b.contacts {
+			if c.near = false; isLocal(c.proven) {
+				c.proven = nil
+			}
+			b.contacts[id] = c
+		}
+	}
+	b.site, b.dirty = site, true
 }
 
 func (b *book) lastPort(listen ma.Multiaddr) int {

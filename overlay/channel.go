@@ -14,6 +14,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/protocol"
 )
 
+const channelPrefix = "/kith/1/"
+
 // ChannelConfig sets a channel's bounds and callbacks.
 type ChannelConfig struct {
 	// MaxMessage bounds one message in either direction. The default is 1 MiB.
@@ -50,7 +52,7 @@ func (n *Network) Channel(name string, cfg ChannelConfig) *Channel {
 
 func (n *Network) newChannel(name string, cfg ChannelConfig) *Channel {
 	cfg.MaxMessage, cfg.QueueBytes = cmp.Or(cfg.MaxMessage, 1<<20), cmp.Or(cfg.QueueBytes, 1<<20)
-	return &Channel{net: n, protocol: protocol.ID("/kith/1/" + name), cfg: cfg, outboxes: map[peer.ID]*outbox{}}
+	return &Channel{net: n, protocol: protocol.ID(channelPrefix + name), cfg: cfg, outboxes: map[peer.ID]*outbox{}}
 }
 
 // Send queues a copy of msg, dialling if need be, and never blocks. It returns

@@ -208,7 +208,7 @@ func (n *Network) runDial(id peer.ID, state *dialState) {
 // dialMember dials id and waits for the hello.
 func (n *Network) dialMember(id peer.ID) error {
 	known, _ := n.book.get(id)
-	n.host.Peerstore().AddAddrs(id, known.addrs(), peerstore.TempAddrTTL)
+	n.host.Peerstore().AddAddrs(id, append(known.addrs(), n.policy.allowed(id)...), peerstore.TempAddrTTL)
 	c, err := n.dialOnce(n.ctx, id)
 	if err != nil {
 		return err
@@ -255,7 +255,7 @@ func explainDial(ctx context.Context, err error) error {
 		}
 	}
 	if len(all.DialErrors) > 0 {
-		return errors.New("none of its addresses can be used from this site")
+		return errOutOfBounds
 	}
 	return all.Cause
 }

@@ -42,7 +42,11 @@ func (n *Network) disconnected(c network.Conn) { n.unlink(c, errHungUp) }
 
 func (n *Network) unlink(c network.Conn, why error) {
 	n.events.emitIf(Event{Kind: Disconnected, Peer: c.RemotePeer()}, func() bool {
-		return n.links.remove(c, why) && n.ctx.Err() == nil
+		last := n.links.remove(c, why)
+		if last {
+			n.Unprotect(c.RemotePeer(), guestTag)
+		}
+		return last && n.ctx.Err() == nil
 	})
 }
 
@@ -66,6 +70,9 @@ func (n *Network) sayHello(c network.Conn) error {
 	var theirs pb.Hello
 	if err := exchange(ctx, c, helloProtocol, n.ownHello(c), &theirs, maxNews); err != nil {
 		return fmt.Errorf("no answer to hello: %w", err)
+	}
+	if theirs.Joining {
+		return nil // it closes the connection once it has asked to join
 	}
 	// Revocations carry their own proof, whoever brings them.
 	n.acceptRevocations(theirs.Revocations)
@@ -93,6 +100,15 @@ func (n *Network) answerHello(s network.Stream) error {
 	c := s.Conn()
 	reply := n.ownHello(c)
 	l, err := n.judgeHello(c, &theirs)
+	if err == nil && len(reply.Chain) == 0 {
+		// A member has come to this newcomer, which may be unable to dial any.
+		reply.Joining = true
+		select {
+		case n.callers <- c:
+		default:
+		}
+		return writeReply(s, reply)
+	}
 	if err == nil {
 		if reply.Twins = n.findTwin(l); reply.Twins != nil {
 			err = errors.New(describeTwins(c.RemotePeer(), reply.Twins))
@@ -115,9 +131,6 @@ func (n *Network) judgeHello(c network.Conn, h *pb.Hello) (*link, error) {
 	if err := checkVersion(h.Version); err != nil {
 		return nil, err
 	}
-	if !n.self.isMember() {
-		return nil, errNotMember
-	}
 	member, err := n.self.authority.Verify(h.Chain)
 	if err != nil {
 		return nil, err
@@ -129,23 +142,24 @@ func (n *Network) judgeHello(c network.Conn, h *pb.Hello) (*link, error) {
 		conn: c, chain: h.Chain, admin: member.Admin, run: h.Run,
 		software: printable(h.Version.GetSoftware()), observed: decodeAddr(h.Observed),
 	}
+	seen, theirs := ipOf(l.observed), ipOf(decodeAddr(h.Local))
+	l.behindNAT = seen.IsValid() && !seen.IsLoopback() && !isOwnIP(seen)
 	// A QUIC socket on every interface does not know which one it is using.
-	differ := func(own, seen []byte) bool {
-		ip := ipOf(decodeAddr(own))
-		return !ip.IsUnspecified() && ip != ipOf(decodeAddr(seen))
-	}
-	l.translated = differ(c.LocalMultiaddr().Bytes(), h.Observed) || differ(h.Local, c.RemoteMultiaddr().Bytes())
+	l.translated = l.behindNAT || (!theirs.IsUnspecified() && theirs != ipOf(c.RemoteMultiaddr()))
 	return l, nil
 }
 
 func (n *Network) admit(l *link) {
 	id := l.conn.RemotePeer()
+	// The site comes first: the member is about to name others' private addresses.
+	n.book.setSite(siteOf(append(n.links.best(), l)))
 	n.book.meet(l)
-	n.dials.succeeded(id)
 	n.events.emitIf(Event{Kind: Connected, Peer: id}, func() bool { return n.links.admit(l) })
+	n.dials.succeeded(id)
 	// A revocation that arrived during the hello found no link to cut.
 	if n.cutIfRevoked(l) {
 		return
 	}
 	n.introduce(id)
+	n.relays.poke()
 }

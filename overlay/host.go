@@ -1,6 +1,7 @@
 package overlay
 
 import (
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p"
@@ -11,6 +12,7 @@ import (
 	libp2ptls "github.com/libp2p/go-libp2p/p2p/security/tls"
 	libp2pquic "github.com/libp2p/go-libp2p/p2p/transport/quic"
 	"github.com/libp2p/go-libp2p/p2p/transport/websocket"
+	ma "github.com/multiformats/go-multiaddr"
 )
 
 // Past manyConnections, the least useful are closed until fewConnections remain.
@@ -39,6 +41,11 @@ func (n *Network) startHost() error {
 	n.handle(probeProtocol, n.answerProbe)
 	n.news = n.Channel("overlay.news", ChannelConfig{MaxMessage: maxNews, Receive: n.receiveNews})
 	n.redeem = n.Service("overlay.redeem", maxNews, n.answerRedeem)
+	n.servePlace()
+	n.paths = newPaths(n)
+	if n.relays, err = newRelays(n); err != nil {
+		return err
+	}
 	if err := n.startDHT(); err != nil {
 		return err
 	}
@@ -58,10 +65,14 @@ func (n *Network) hostOptions() ([]libp2p.Option, error) {
 	if err != nil {
 		return nil, err
 	}
-	return []libp2p.Option{
+	options := []libp2p.Option{
 		libp2p.Identity(n.self.key),
 		libp2p.UserAgent("kith/" + softwareVersion()),
 		libp2p.NoListenAddrs,
+		libp2p.EnableRelay(),
+		libp2p.AddrsFactory(n.advertise),
+		libp2p.ConnectionGater(n.policy),
+		libp2p.MultiaddrResolver(n.policy.resolver()),
 		libp2p.Transport(n.newTCPTransport),
 		libp2p.Transport(libp2pquic.NewTransport),
 		libp2p.Transport(websocket.New),
@@ -75,5 +86,15 @@ func (n *Network) hostOptions() ([]libp2p.Option, error) {
 		libp2p.UDPBlackHoleSuccessCounter(nil),
 		libp2p.IPv6BlackHoleSuccessCounter(nil),
 		libp2p.SwarmOpts(swarm.WithDialRanker(n.rankAddrs), swarm.WithDialTimeout(dialTimeout)),
-	}, nil
+	}
+	if n.cfg.PortMapping && !n.policy.loopbackOnly {
+		options = append(options, libp2p.NATPortMap())
+	}
+	return options, nil
+}
+
+// advertise turns the addresses that libp2p knows of into those that members are told.
+func (n *Network) advertise(bound []ma.Multiaddr) []ma.Multiaddr {
+	usable := ma.FilterAddrs(bound, func(a ma.Multiaddr) bool { return !ipOf(a).IsLinkLocalUnicast() })
+	return bestAddrs(slices.Concat(n.cfg.Announce, n.place.addrs(), usable), maxAddrs)
 }

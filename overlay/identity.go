@@ -69,7 +69,7 @@ func loadIdentity(dir string, token *trust.Token) (*identity, error) {
 	case token != nil && token.Network != peer.ID(saved.Network):
 		return nil, api.Errorf(api.ErrInvalid, "the token is of another network than %s; drop --token, or choose a new --data-dir", dir)
 	case token == nil && len(saved.Chain) == 0:
-		return nil, api.Errorf(api.ErrInvalid, "this peer has left its network; to return, give --token from `peer invite`")
+		return nil, errLeft
 	}
 	if err := errors.Join(checkMachine(dir, saved.Machine, self.machine), self.readKey()); err != nil {
 		return nil, err
@@ -128,6 +128,8 @@ func (s *identity) readKey() error {
 	s.id, err = peer.IDFromPrivateKey(s.key)
 	return err
 }
+
+var errLeft = api.Errorf(api.ErrInvalid, "this peer has left its network; to return, give --token from `peer invite`")
 
 // errExpelled is what a peer says when it knows that it was revoked.
 var errExpelled = api.Errorf(api.ErrDenied, "this peer was revoked by an admin; to return, join with a new --data-dir and a new token")

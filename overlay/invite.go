@@ -53,13 +53,65 @@ func (n *Network) Invite(ctx context.Context, o InviteOptions) (string, error) {
 	return trust.Token{Network: n.self.network, Secret: secret, Members: n.entrances()}.Encode()
 }
 
+// Invitation is an invitation that can still be used.
+type Invitation struct {
+	ID      string
+	Issuer  peer.ID
+	Role    string
+	Uses    int
+	UsedBy  []peer.ID
+	Expires time.Time
+}
+
+// Invitations lists the open invitations, soonest to expire first. It needs an admin.
+func (n *Network) Invitations(ctx context.Context) ([]Invitation, error) {
+	var all []trust.Invitation
+	err := n.administer(ctx, "list invitations", func(r *trust.Registry) (err error) {
+		all, err = r.Invitations()
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	var open []Invitation
+	for _, i := range all {
+		role := "member"
+		if i.Admin {
+			role = "admin"
+		}
+		if i.Open(time.Now()) {
+			open = append(open, Invitation{ID: i.ID, Issuer: i.Issuer, Role: role, Uses: i.Uses, UsedBy: i.UsedBy, Expires: i.Expires})
+		}
+	}
+	return open, nil
+}
+
+// CancelInvitation closes an invitation, given its token or a unique prefix of
+// its ID, and returns the ID. It needs an admin.
+func (n *Network) CancelInvitation(ctx context.Context, which string) (id string, err error) {
+	if trust.LooksLikeToken(which) {
+		token, err := trust.ParseToken(which)
+		if err != nil {
+			return "", err
+		}
+		which = token.InvitationID()
+	}
+	err = n.administer(ctx, "cancel an invitation", func(r *trust.Registry) (err error) {
+		id, err = r.Cancel(which)
+		return err
+	})
+	return id, err
+}
+
 // entrances lists members that a newcomer may dial. Relays carry members
 // only, so relayed addresses are of no use to it.
 func (n *Network) entrances() []peer.AddrInfo {
 	var members []peer.AddrInfo
 	limit := tokenOwnAddrs
 	for _, c := range append([]contact{n.ownContact()}, n.neighbours()...) {
-		direct := ma.FilterAddrs(c.addrs(), func(a ma.Multiaddr) bool { return !isRelayed(a) })
+		direct := ma.FilterAddrs(c.addrs(), func(a ma.Multiaddr) bool {
+			return !isRelayed(a) && (!isLocal(a) || c.near || c.id == n.ID() || a.Equal(c.proven))
+		})
 		if len(direct) > 0 && len(members) < tokenMembers {
 			members = append(members, peer.AddrInfo{ID: c.id, Addrs: variedAddrs(direct, limit)})
 		}

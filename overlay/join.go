@@ -1,11 +1,13 @@
 package overlay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
@@ -30,8 +32,16 @@ func (n *Network) Join(ctx context.Context) error {
 	}
 	n.started.Do(func() {
 		n.spawn(n.stayConnected)
+		if !n.policy.loopbackOnly {
+			n.spawn(n.surveyPlace)
+			n.spawn(n.relays.run)
+			n.spawn(n.paths.run)
+			if n.cfg.MDNS {
+				n.spawn(n.browseLAN)
+			}
+		}
 		for _, info := range n.bootstrap {
-			n.spawn(func() { n.keepTrying(info) })
+			n.spawn(func() { n.tryBootstrap(info) })
 		}
 		// A member that has forgotten everyone can still use its old token.
 		if n.token != nil && len(n.Known()) == 0 {
@@ -47,30 +57,79 @@ func (n *Network) Join(ctx context.Context) error {
 // start again without a new token. Close the network next.
 func (n *Network) Leave(context.Context) error { return n.self.resign() }
 
+// enrol gets a certificate, through a member that this peer dials or one that dials it.
 func (n *Network) enrol(ctx context.Context) error {
 	if n.token == nil {
-		return api.Errorf(api.ErrInvalid, "this peer has left its network; to return, give --token from `peer invite`")
+		return errLeft
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(n.ctx, cancel)()
-	var warned time.Time
-	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 3*time.Second) {
-		err := n.knock(ctx)
-		var version *versionError
-		switch {
-		case err == nil:
-			return nil
-		case errors.Is(err, api.ErrDenied):
-			return api.Errorf(api.ErrDenied, "cannot join: %w; get a new token with `peer invite` on an admin", err)
-		case errors.As(err, &version):
-			return fmt.Errorf("cannot join: %w", err)
-		case ctx.Err() == nil && time.Since(warned) > 30*time.Second:
-			warned = time.Now()
-			n.log.Warn("cannot join yet, and will keep trying; if the members have moved, give --bootstrap", "error", err)
+	ctx, finish := context.WithCancelCause(ctx)
+	defer context.AfterFunc(n.ctx, func() { finish(errClosed) })()
+	var waiting sync.WaitGroup
+	waiting.Go(func() { n.awaitCallers(ctx, finish) })
+	err := n.keepKnocking(ctx)
+	finish(nil)
+	waiting.Wait()
+	n.policy.setReach(members)
+	// These connections began without a hello, so they can never be admitted.
+	for _, c := range n.swarm.Conns() {
+		if n.links.pending(c) != nil {
+			_ = c.Close()
 		}
-		if !sleep(ctx, pause/2+rand.N(pause)) {
-			return api.Errorf(api.ErrUnavailable, "cannot join: %w; check that a member is running, and name it with --bootstrap", err)
+	}
+	if verdict := context.Cause(ctx); isFinal(verdict) {
+		err = verdict
+	}
+	switch {
+	case n.self.isMember():
+		return nil
+	case errors.Is(err, api.ErrDenied):
+		return api.Errorf(api.ErrDenied, "cannot join: %w; get a new token with `peer invite` on an admin", err)
+	case isFinal(err):
+		return fmt.Errorf("cannot join: %w", err)
+	}
+	return api.Errorf(api.ErrUnavailable, "cannot join: %w; check that a member is running, and name it with --bootstrap", err)
+}
+
+// isFinal reports whether asking again would get the same refusal.
+func isFinal(err error) bool {
+	return errors.Is(err, api.ErrDenied) || errors.As(err, new(*versionError))
+}
+
+func (n *Network) awaitCallers(ctx context.Context, finish context.CancelCauseFunc) {
+	for {
+		select {
+		case c := <-n.callers:
+			if err := n.askToJoin(ctx, c); err == nil || isFinal(err) {
+				finish(err)
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (n *Network) keepKnocking(ctx context.Context) (last error) {
+	for _, info := range n.bootstrap {
+		n.policy.allow(info)
+	}
+	var warned time.Time
+	for round := 0; ; round++ {
+		n.policy.setReach(knockReach(n.token.Members, n.bootstrap, round))
+		err := n.knock(ctx)
+		if err == nil || isFinal(err) {
+			return err
+		}
+		if ctx.Err() != nil {
+			return cmp.Or(last, err)
+		}
+		if last = err; round > 0 && time.Since(warned) > 30*time.Second {
+			warned = time.Now()
+			n.log.Warn("cannot join yet, and will keep trying. If the members have moved, give --bootstrap; "+
+				"if all are behind NATs, run `peer connect` on one of them with this peer's address",
+				"error", err, "address", fmt.Sprintf("%s/p2p/%s", bestAddrs(n.Addrs(), 1)[0], n.ID()))
+		}
+		if pause := redialPause(round, 0); !sleep(ctx, pause/2+rand.N(pause/2)) {
+			return err
 		}
 	}
 }
@@ -78,6 +137,8 @@ func (n *Network) enrol(ctx context.Context) error {
 // knock dials the members in the token and the bootstrap list at once, and asks
 // them in the order in which they answer.
 func (n *Network) knock(ctx context.Context) error {
+	var dialling sync.WaitGroup
+	defer dialling.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	type answer struct {
@@ -90,39 +151,26 @@ func (n *Network) knock(ctx context.Context) error {
 		n.host.Peerstore().AddAddrs(door.ID, door.Addrs, peerstore.TempAddrTTL)
 	}
 	for _, door := range doors {
-		if !n.spawn(func() {
+		dialling.Go(func() {
 			c, err := n.dialOnce(ctx, door.ID)
-			if err != nil {
-				err = fmt.Errorf("no member answers: %v: %w", door.Addrs, err)
-			}
 			answers <- answer{c, err}
-		}) {
-			return errClosed
-		}
+		})
 	}
-	// These connections began without a hello, so they can never be admitted.
-	defer func() {
-		for _, c := range n.swarm.Conns() {
-			if n.links.pending(c) != nil {
-				_ = c.Close()
-			}
-		}
-	}()
-	failure := errors.New("the token lists no member")
-	for asked := false; len(doors) > 0; doors = doors[1:] {
+	var undialled, unadmitted error
+	for range doors {
 		a := <-answers
 		if a.err != nil {
-			if !asked {
-				failure = a.err
+			if undialled == nil || errors.Is(undialled, errOutOfBounds) {
+				undialled = fmt.Errorf("no member answers: %w", a.err)
 			}
 			continue
 		}
-		asked = true
-		if failure = n.askToJoin(ctx, a.conn); failure == nil || errors.Is(failure, api.ErrDenied) {
-			break
+		if unadmitted = n.askToJoin(ctx, a.conn); unadmitted == nil || errors.Is(unadmitted, api.ErrDenied) {
+			return unadmitted
 		}
+		_ = a.conn.Close()
 	}
-	return failure
+	return cmp.Or(unadmitted, undialled, errors.New("the token lists no member"))
 }
 
 func (n *Network) askToJoin(ctx context.Context, c network.Conn) error {
@@ -143,7 +191,14 @@ func (n *Network) askToJoin(ctx context.Context, c network.Conn) error {
 	n.self.authority.Accept(reply.Revocations)
 	// The way back is saved first: a member that knew nobody would be lost.
 	n.book.update(c.RemotePeer(), func(door *contact) bool {
-		door.proven, door.heard = c.RemoteMultiaddr(), append(door.heard, c.RemoteMultiaddr())
+		if c.Stat().Direction == network.DirOutbound {
+			door.proven = c.RemoteMultiaddr()
+		}
+		for _, m := range n.token.Members {
+			if m.ID == door.id {
+				door.heard = m.Addrs
+			}
+		}
 		return true
 	})
 	if err := n.book.save(); err != nil {

@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
@@ -27,8 +26,10 @@ type link struct {
 	software string
 	// observed is this peer's address as the member sees it.
 	observed ma.Multiaddr
-	// translated says that a NAT lies on the path, at either end.
-	translated bool
+	// behindNAT says that a NAT lies at this end of the path; translated, at either end.
+	behindNAT, translated bool
+	// superseded, if set, is closed when the member gets a better link. links.mu guards it.
+	superseded chan struct{}
 }
 
 func (l *link) relayed() bool { return isRelayed(l.conn.RemoteMultiaddr()) }
@@ -64,9 +65,6 @@ type stranger struct {
 
 // links is the table of open connections.
 type links struct {
-	// changes counts admissions, so that a writer can cheaply notice a better path.
-	changes atomic.Uint64
-
 	mu        sync.RWMutex
 	members   map[peer.ID][]*link // cheapest first; replaced, never changed in place
 	strangers map[network.Conn]*stranger
@@ -216,9 +214,31 @@ func (t *links) admit(l *link) (first bool) {
 	all := append(slices.Clone(t.members[id]), l)
 	slices.SortStableFunc(all, func(a, b *link) int { return a.cost() - b.cost() })
 	t.members[id] = all
-	t.changes.Add(1)
+	for _, other := range all {
+		if other.cost() > l.cost() && other.superseded != nil {
+			close(other.superseded)
+			other.superseded = nil
+		}
+	}
 	t.settle(l.conn, nil)
 	return len(all) == 1
+}
+
+// supersession returns a channel that is closed once there is a better link than l.
+func (t *links) supersession(l *link) <-chan struct{} {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, other := range t.members[l.conn.RemotePeer()] {
+		if other.cost() < l.cost() && !other.conn.IsClosed() {
+			already := make(chan struct{})
+			close(already)
+			return already
+		}
+	}
+	if l.superseded == nil {
+		l.superseded = make(chan struct{})
+	}
+	return l.superseded
 }
 
 // remove forgets c, and reports whether it was a member's last link.

@@ -1,13 +1,17 @@
 package overlay
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"math/rand/v2"
+	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/core/peerstore"
+	ma "github.com/multiformats/go-multiaddr"
 
+	"example.com/kith/api"
 	pb "example.com/kith/internal/pb/overlaypb"
 )
 
@@ -51,7 +55,7 @@ func (n *Network) stayConnected() {
 
 func (n *Network) fillMesh() {
 	room, straggler := meshSize-len(n.links.ids()), true
-	known := n.Known()
+	known, wantRelay := n.Known(), n.relays.wanting()
 	rand.Shuffle(len(known), func(i, j int) { known[i], known[j] = known[j], known[i] })
 	var due []peer.ID
 	for _, id := range known {
@@ -64,6 +68,8 @@ func (n *Network) fillMesh() {
 	for _, id := range due {
 		switch {
 		case n.host.ConnManager().IsProtected(id, ""):
+		case wantRelay && n.book.isReachable(id):
+			wantRelay = false
 		case room > 0:
 			room--
 		case straggler && n.dials.state(id).failures > 0:
@@ -87,23 +93,49 @@ func (n *Network) announce(before contact) contact {
 	return now
 }
 
-// keepTrying dials a bootstrap address until a member answers there.
-func (n *Network) keepTrying(info peer.AddrInfo) {
-	if info.ID == n.ID() {
-		return // one list may serve every machine
+// Dial connects to the peer at addr, which ends in /p2p/ID, trying until ctx
+// ends. The peer may be a member, or a newcomer that has a token but can reach
+// no member: it then joins through this connection.
+func (n *Network) Dial(ctx context.Context, addr ma.Multiaddr) (peer.ID, error) {
+	info, err := parsePeerAddr(addr)
+	if err != nil {
+		return "", err
 	}
-	n.host.Peerstore().AddAddrs(info.ID, info.Addrs, peerstore.PermanentAddrTTL)
+	if err := n.keepTrying(ctx, info, func(error) {}); err != nil {
+		return "", api.Errorf(api.ErrUnavailable, "cannot connect to %s: %w", info.Addrs[0], err)
+	}
+	return info.ID, nil
+}
+
+func (n *Network) tryBootstrap(info peer.AddrInfo) {
+	var once sync.Once
+	_ = n.keepTrying(n.ctx, info, func(err error) {
+		once.Do(func() {
+			n.log.Warn("cannot use a bootstrap address", "address", info.Addrs[0], "peer", info.ID, "error", err)
+		})
+	})
+}
+
+// keepTrying dials an address that the user gave, until a member answers
+// there, a peer refuses, or ctx ends.
+func (n *Network) keepTrying(ctx context.Context, info peer.AddrInfo, failed func(error)) (last error) {
+	if info.ID == n.ID() {
+		return nil // one list may serve every machine
+	}
+	n.policy.allow(info)
 	start := time.Now()
 	for failures := 0; ; failures++ {
-		_, err := n.connect(n.ctx, info.ID)
-		if err == nil || n.ctx.Err() != nil {
-			return
+		_, err := n.connect(ctx, info.ID)
+		if err == nil {
+			return nil
 		}
-		if failures == 0 {
-			n.log.Warn("cannot use a bootstrap address", "address", info.Addrs[0], "peer", info.ID, "error", err)
+		if ctx.Err() != nil {
+			return cmp.Or(last, err)
 		}
-		if errors.As(err, new(refusalError)) || !sleep(n.ctx, redialPause(failures, time.Since(start))) {
-			return
+		last = err
+		failed(err)
+		if errors.As(err, new(refusalError)) || !sleep(ctx, redialPause(failures, time.Since(start))) {
+			return err
 		}
 	}
 }

@@ -16,6 +16,7 @@ import (
 
 	dht "github.com/libp2p/go-libp2p-kad-dht"
 	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	ma "github.com/multiformats/go-multiaddr"
@@ -35,8 +36,15 @@ type Config struct {
 	// Bootstrap lists members to try, each ending in /p2p/ID.
 	Bootstrap []ma.Multiaddr
 	// Token is needed until the peer has joined.
-	Token  string
-	Logger *slog.Logger
+	Token string
+	// Announce adds addresses that the peer cannot discover, such as a DNS
+	// name or a proxy in front of it.
+	Announce []ma.Multiaddr
+	// MDNS looks for members by multicast on the local network.
+	MDNS bool
+	// PortMapping asks the router, by UPnP or NAT-PMP, to forward the listen ports.
+	PortMapping bool
+	Logger      *slog.Logger
 }
 
 // Network is one peer's end of the overlay. It is safe for concurrent use.
@@ -49,18 +57,23 @@ type Network struct {
 	bootstrap []peer.AddrInfo
 	ledger    atomic.Pointer[ledger.Ledger]
 
-	host   host.Host
-	swarm  *swarm.Swarm
-	dht    *dht.IpfsDHT
-	topics *topics
-	gate   *gate
-	links  *links
-	book   *book
-	dials  *dials
-	events *events
-	news   *Channel
-	redeem *Service
-	joins  chan struct{} // one entry for each newcomer being served
+	host    host.Host
+	swarm   *swarm.Swarm
+	dht     *dht.IpfsDHT
+	topics  *topics
+	gate    *gate
+	links   *links
+	book    *book
+	dials   *dials
+	events  *events
+	news    *Channel
+	redeem  *Service
+	place   *place
+	policy  *policy
+	relays  *relays
+	paths   *paths
+	callers chan network.Conn // members who have dialled this peer before it joined
+	joins   chan struct{}     // one entry for each newcomer being served
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -82,7 +95,8 @@ func Open(cfg Config) (*Network, error) {
 	}
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.closed = sync.OnceValue(n.shutDown)
-	n.links, n.joins = newLinks(), make(chan struct{}, maxJoins)
+	n.links, n.joins, n.callers = newLinks(), make(chan struct{}, maxJoins), make(chan network.Conn, 1)
+	n.place, n.policy = newPlace(), newPolicy(n)
 	if err := n.startHost(); err != nil {
 		return nil, errors.Join(err, n.Close())
 	}
@@ -91,11 +105,11 @@ func Open(cfg Config) (*Network, error) {
 
 func (n *Network) load() (err error) {
 	for _, addr := range n.cfg.Bootstrap {
-		info, err := peer.AddrInfoFromP2pAddr(addr)
-		if err != nil || len(info.Addrs) == 0 {
-			return api.Errorf(api.ErrInvalid, "the bootstrap address %s is not of the form ADDRESS/p2p/ID; `peer status` on a member prints its addresses", addr)
+		info, err := parsePeerAddr(addr)
+		if err != nil {
+			return err
 		}
-		n.bootstrap = append(n.bootstrap, *info)
+		n.bootstrap = append(n.bootstrap, info)
 	}
 	if n.cfg.Token != "" {
 		token, err := trust.ParseToken(n.cfg.Token)
@@ -114,6 +128,14 @@ func (n *Network) load() (err error) {
 	return nil
 }
 
+func parsePeerAddr(addr ma.Multiaddr) (peer.AddrInfo, error) {
+	info, err := peer.AddrInfoFromP2pAddr(addr)
+	if err != nil || len(info.Addrs) == 0 {
+		return peer.AddrInfo{}, api.Errorf(api.ErrInvalid, "the address %s is not of the form ADDRESS/p2p/ID; `peer status` on that peer prints its addresses", addr)
+	}
+	return *info, nil
+}
+
 // Close disconnects from everyone and waits for the network's goroutines.
 func (n *Network) Close() error { return n.closed() }
 
@@ -124,6 +146,9 @@ func (n *Network) shutDown() error {
 	var errs []error
 	if n.dht != nil {
 		errs = append(errs, n.dht.Close())
+	}
+	if n.relays != nil {
+		errs = append(errs, n.relays.server.Close())
 	}
 	if n.host != nil {
 		errs = append(errs, n.host.Close())
@@ -178,7 +203,7 @@ func (n *Network) NetworkID() string {
 }
 
 // Addrs returns the addresses at which this peer may be dialled, without its ID.
-func (n *Network) Addrs() []ma.Multiaddr { return n.host.Addrs() }
+func (n *Network) Addrs() []ma.Multiaddr { return bestAddrs(n.host.Addrs(), maxAddrs) }
 
 // IsAdmin reports whether id is this peer or a connected one, and has shown
 // an admin's certificate.

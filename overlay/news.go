@@ -16,7 +16,10 @@ import (
 const maxIntroduced = 32
 
 func (n *Network) ownContact() contact {
-	return contact{id: n.ID(), told: bestAddrs(n.Addrs(), maxAddrs), admin: n.self.isAdmin()}
+	return contact{
+		id: n.ID(), told: n.Addrs(), site: n.book.ownSite(),
+		admin: n.self.isAdmin(), reachable: n.place.position().GetInbound() == pb.Position_INBOUND_OPEN,
+	}
 }
 
 // introduce tells a newly connected member of this peer and its neighbours.
@@ -80,15 +83,20 @@ func (n *Network) learnContact(c contact, via *link) {
 		return
 	}
 	c.near = via.near() && (firstHand || c.near)
-	before, _ := n.book.get(c.id)
+	relaying := firstHand && slices.ContainsFunc(c.told, func(a ma.Multiaddr) bool { return relayOf(a) == n.ID() })
+	if relaying {
+		n.Protect(c.id, guestTag)
+	} else if firstHand {
+		n.Unprotect(c.id, guestTag)
+	}
 	if !n.book.tell(c) {
 		return
 	}
 	n.dials.hasten(c.id)
+	n.paths.hasten(c.id)
 	// Members who arrive together were each introduced before the other had
 	// said where it is; and only its relay can say where a hidden member is.
-	relaying := slices.ContainsFunc(c.told, func(a ma.Multiaddr) bool { return relayOf(a) == n.ID() })
-	if others := n.links.ids(); firstHand && (relaying || (!sameAddrs(before.told, c.told) && len(others) <= meshSize)) {
+	if others := n.links.ids(); relaying || (firstHand && len(others) <= meshSize) {
 		others = slices.DeleteFunc(others, func(id peer.ID) bool { return id == c.id })
 		n.sendNews(&pb.News{Contacts: []*pb.Contact{c.encode()}}, others...)
 	}

@@ -149,7 +149,6 @@ func (o *outbox) loopBack() error {
 // stream writes to one stream for as long as that works and is the best way.
 func (o *outbox) stream() error {
 	n := o.channel.net
-	seen := n.links.changes.Load()
 	l, s, err := o.open()
 	if err != nil {
 		return err
@@ -163,20 +162,16 @@ func (o *outbox) stream() error {
 	}) {
 		return errClosed
 	}
-	for {
+	for superseded := n.links.supersession(l); ; {
 		select {
 		case <-o.wake:
+		case <-superseded:
+			return o.drain(s, ended)
 		case err := <-ended:
 			return errors.Join(errOutboxGone, err)
 		}
 		if l.conn.IsClosed() {
 			return errOutboxGone
-		}
-		if now := n.links.changes.Load(); now != seen {
-			seen = now
-			if best, ok := n.links.get(o.to); ok && best.cost() < l.cost() {
-				return o.drain(s, ended)
-			}
 		}
 		if err := writeAll(s, o.take()); err != nil {
 			return err

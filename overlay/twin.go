@@ -35,7 +35,7 @@ func (n *Network) answerProbe(s network.Stream) error {
 		return err
 	}
 	n.heardOfTwin(request.Twins)
-	return writeReply(s, &pb.Probe{ClockUnixMs: time.Now().UnixMilli()})
+	return writeReply(s, &pb.Probe{ClockUnixMs: time.Now().UnixMilli(), Observed: s.Conn().RemoteMultiaddr().Bytes()})
 }
 
 // findTwin looks at the member's connections from another run than l's. Most

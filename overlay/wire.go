@@ -70,6 +70,10 @@ func exchange(ctx context.Context, c network.Conn, id protocol.ID, request, repl
 	if err != nil {
 		return err
 	}
+	return exchangeOn(ctx, s, id, request, reply, maxReply)
+}
+
+func exchangeOn(ctx context.Context, s network.MuxedStream, id protocol.ID, request, reply proto.Message, maxReply int64) (err error) {
 	defer s.Close()
 	defer context.AfterFunc(ctx, func() { _ = s.Reset() })()
 	lazy := multistream.NewMSSelect(s, id)

@@ -21,6 +21,108 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Position_Inbound int32
+
+const (
+	Position_INBOUND_UNSPECIFIED Position_Inbound = 0
+	Position_INBOUND_OPEN        Position_Inbound = 1
+	Position_INBOUND_CLOSED      Position_Inbound = 2
+)
+
+// Enum value maps for Position_Inbound.
+var (
+	Position_Inbound_name = map[int32]string{
+		0: "INBOUND_UNSPECIFIED",
+		1: "INBOUND_OPEN",
+		2: "INBOUND_CLOSED",
+	}
+	Position_Inbound_value = map[string]int32{
+		"INBOUND_UNSPECIFIED": 0,
+		"INBOUND_OPEN":        1,
+		"INBOUND_CLOSED":      2,
+	}
+)
+
+func (x Position_Inbound) Enum() *Position_Inbound {
+	p := new(Position_Inbound)
+	*p = x
+	return p
+}
+
+func (x Position_Inbound) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Position_Inbound) Descriptor() protoreflect.EnumDescriptor {
+	return file_overlaypb_overlay_proto_enumTypes[0].Descriptor()
+}
+
+func (Position_Inbound) Type() protoreflect.EnumType {
+	return &file_overlaypb_overlay_proto_enumTypes[0]
+}
+
+func (x Position_Inbound) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Position_Inbound.Descriptor instead.
+func (Position_Inbound) EnumDescriptor() ([]byte, []int) {
+	return file_overlaypb_overlay_proto_rawDescGZIP(), []int{10, 0}
+}
+
+type Position_Udp int32
+
+const (
+	Position_UDP_UNSPECIFIED Position_Udp = 0
+	Position_UDP_OPEN        Position_Udp = 1
+	Position_UDP_BLOCKED     Position_Udp = 2
+	// It passes, through a NAT that changes the port.
+	Position_UDP_REMAPPED Position_Udp = 3
+)
+
+// Enum value maps for Position_Udp.
+var (
+	Position_Udp_name = map[int32]string{
+		0: "UDP_UNSPECIFIED",
+		1: "UDP_OPEN",
+		2: "UDP_BLOCKED",
+		3: "UDP_REMAPPED",
+	}
+	Position_Udp_value = map[string]int32{
+		"UDP_UNSPECIFIED": 0,
+		"UDP_OPEN":        1,
+		"UDP_BLOCKED":     2,
+		"UDP_REMAPPED":    3,
+	}
+)
+
+func (x Position_Udp) Enum() *Position_Udp {
+	p := new(Position_Udp)
+	*p = x
+	return p
+}
+
+func (x Position_Udp) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Position_Udp) Descriptor() protoreflect.EnumDescriptor {
+	return file_overlaypb_overlay_proto_enumTypes[1].Descriptor()
+}
+
+func (Position_Udp) Type() protoreflect.EnumType {
+	return &file_overlaypb_overlay_proto_enumTypes[1]
+}
+
+func (x Position_Udp) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Position_Udp.Descriptor instead.
+func (Position_Udp) EnumDescriptor() ([]byte, []int) {
+	return file_overlaypb_overlay_proto_rawDescGZIP(), []int{10, 1}
+}
+
 type Envelope_Kind int32
 
 const (
@@ -57,11 +159,11 @@ func (x Envelope_Kind) String() string {
 }
 
 func (Envelope_Kind) Descriptor() protoreflect.EnumDescriptor {
-	return file_overlaypb_overlay_proto_enumTypes[0].Descriptor()
+	return file_overlaypb_overlay_proto_enumTypes[2].Descriptor()
 }
 
 func (Envelope_Kind) Type() protoreflect.EnumType {
-	return &file_overlaypb_overlay_proto_enumTypes[0]
+	return &file_overlaypb_overlay_proto_enumTypes[2]
 }
 
 func (x Envelope_Kind) Number() protoreflect.EnumNumber {
@@ -70,7 +172,7 @@ func (x Envelope_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Envelope_Kind.Descriptor instead.
 func (Envelope_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_overlaypb_overlay_proto_rawDescGZIP(), []int{9, 0}
+	return file_overlaypb_overlay_proto_rawDescGZIP(), []int{11, 0}
 }
 
 // Version says which protocols a peer speaks.
@@ -151,7 +253,9 @@ type Hello struct {
 	// With a refusal: the addresses at which the receiver's identity is running.
 	Twins []string `protobuf:"bytes,7,rep,name=twins,proto3" json:"twins,omitempty"`
 	// The sender's address as it sees it itself.
-	Local         []byte `protobuf:"bytes,8,opt,name=local,proto3" json:"local,omitempty"`
+	Local []byte `protobuf:"bytes,8,opt,name=local,proto3" json:"local,omitempty"`
+	// The sender has a token but no certificate, and will ask to join on this connection.
+	Joining       bool `protobuf:"varint,9,opt,name=joining,proto3" json:"joining,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -242,12 +346,21 @@ func (x *Hello) GetLocal() []byte {
 	return nil
 }
 
+func (x *Hello) GetJoining() bool {
+	if x != nil {
+		return x.Joining
+	}
+	return false
+}
+
 // Probe is echoed on one particular connection.
 type Probe struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	ClockUnixMs int64                  `protobuf:"varint,1,opt,name=clock_unix_ms,json=clockUnixMs,proto3" json:"clock_unix_ms,omitempty"`
 	// The addresses at which the receiver's identity is running.
-	Twins         []string `protobuf:"bytes,2,rep,name=twins,proto3" json:"twins,omitempty"`
+	Twins []string `protobuf:"bytes,2,rep,name=twins,proto3" json:"twins,omitempty"`
+	// In the reply: the asker's address as seen from here.
+	Observed      []byte `protobuf:"bytes,3,opt,name=observed,proto3" json:"observed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -292,6 +405,13 @@ func (x *Probe) GetClockUnixMs() int64 {
 func (x *Probe) GetTwins() []string {
 	if x != nil {
 		return x.Twins
+	}
+	return nil
+}
+
+func (x *Probe) GetObserved() []byte {
+	if x != nil {
+		return x.Observed
 	}
 	return nil
 }
@@ -672,6 +792,113 @@ func (x *DialBack) GetAddrs() [][]byte {
 	return nil
 }
 
+// Punch arranges a hole punch. The first exchange trades addresses, and the
+// second, which sets start, tells the receiver to dial the ones it carries.
+type Punch struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Addrs         [][]byte               `protobuf:"bytes,1,rep,name=addrs,proto3" json:"addrs,omitempty"`
+	Start         bool                   `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Punch) Reset() {
+	*x = Punch{}
+	mi := &file_overlaypb_overlay_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Punch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Punch) ProtoMessage() {}
+
+func (x *Punch) ProtoReflect() protoreflect.Message {
+	mi := &file_overlaypb_overlay_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Punch.ProtoReflect.Descriptor instead.
+func (*Punch) Descriptor() ([]byte, []int) {
+	return file_overlaypb_overlay_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Punch) GetAddrs() [][]byte {
+	if x != nil {
+		return x.Addrs
+	}
+	return nil
+}
+
+func (x *Punch) GetStart() bool {
+	if x != nil {
+		return x.Start
+	}
+	return false
+}
+
+// Position is what a member has found out about its own place in the internet.
+type Position struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Inbound       Position_Inbound       `protobuf:"varint,1,opt,name=inbound,proto3,enum=kith.overlay.Position_Inbound" json:"inbound,omitempty"`
+	Udp           Position_Udp           `protobuf:"varint,2,opt,name=udp,proto3,enum=kith.overlay.Position_Udp" json:"udp,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Position) Reset() {
+	*x = Position{}
+	mi := &file_overlaypb_overlay_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Position) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Position) ProtoMessage() {}
+
+func (x *Position) ProtoReflect() protoreflect.Message {
+	mi := &file_overlaypb_overlay_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Position.ProtoReflect.Descriptor instead.
+func (*Position) Descriptor() ([]byte, []int) {
+	return file_overlaypb_overlay_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Position) GetInbound() Position_Inbound {
+	if x != nil {
+		return x.Inbound
+	}
+	return Position_INBOUND_UNSPECIFIED
+}
+
+func (x *Position) GetUdp() Position_Udp {
+	if x != nil {
+		return x.Udp
+	}
+	return Position_UDP_UNSPECIFIED
+}
+
 // Envelope is a message of a request-and-reply service.
 type Envelope struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -687,7 +914,7 @@ type Envelope struct {
 
 func (x *Envelope) Reset() {
 	*x = Envelope{}
-	mi := &file_overlaypb_overlay_proto_msgTypes[9]
+	mi := &file_overlaypb_overlay_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -699,7 +926,7 @@ func (x *Envelope) String() string {
 func (*Envelope) ProtoMessage() {}
 
 func (x *Envelope) ProtoReflect() protoreflect.Message {
-	mi := &file_overlaypb_overlay_proto_msgTypes[9]
+	mi := &file_overlaypb_overlay_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -712,7 +939,7 @@ func (x *Envelope) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Envelope.ProtoReflect.Descriptor instead.
 func (*Envelope) Descriptor() ([]byte, []int) {
-	return file_overlaypb_overlay_proto_rawDescGZIP(), []int{9}
+	return file_overlaypb_overlay_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Envelope) GetKind() Envelope_Kind {
@@ -766,7 +993,7 @@ type Membership struct {
 
 func (x *Membership) Reset() {
 	*x = Membership{}
-	mi := &file_overlaypb_overlay_proto_msgTypes[10]
+	mi := &file_overlaypb_overlay_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -778,7 +1005,7 @@ func (x *Membership) String() string {
 func (*Membership) ProtoMessage() {}
 
 func (x *Membership) ProtoReflect() protoreflect.Message {
-	mi := &file_overlaypb_overlay_proto_msgTypes[10]
+	mi := &file_overlaypb_overlay_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -791,7 +1018,7 @@ func (x *Membership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Membership.ProtoReflect.Descriptor instead.
 func (*Membership) Descriptor() ([]byte, []int) {
-	return file_overlaypb_overlay_proto_rawDescGZIP(), []int{10}
+	return file_overlaypb_overlay_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Membership) GetFormat() uint32 {
@@ -842,7 +1069,7 @@ type Memory struct {
 
 func (x *Memory) Reset() {
 	*x = Memory{}
-	mi := &file_overlaypb_overlay_proto_msgTypes[11]
+	mi := &file_overlaypb_overlay_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -854,7 +1081,7 @@ func (x *Memory) String() string {
 func (*Memory) ProtoMessage() {}
 
 func (x *Memory) ProtoReflect() protoreflect.Message {
-	mi := &file_overlaypb_overlay_proto_msgTypes[11]
+	mi := &file_overlaypb_overlay_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -867,7 +1094,7 @@ func (x *Memory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Memory.ProtoReflect.Descriptor instead.
 func (*Memory) Descriptor() ([]byte, []int) {
-	return file_overlaypb_overlay_proto_rawDescGZIP(), []int{11}
+	return file_overlaypb_overlay_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Memory) GetPeers() []*Memory_Peer {
@@ -902,7 +1129,7 @@ type Memory_Peer struct {
 
 func (x *Memory_Peer) Reset() {
 	*x = Memory_Peer{}
-	mi := &file_overlaypb_overlay_proto_msgTypes[12]
+	mi := &file_overlaypb_overlay_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -914,7 +1141,7 @@ func (x *Memory_Peer) String() string {
 func (*Memory_Peer) ProtoMessage() {}
 
 func (x *Memory_Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_overlaypb_overlay_proto_msgTypes[12]
+	mi := &file_overlaypb_overlay_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -927,7 +1154,7 @@ func (x *Memory_Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Memory_Peer.ProtoReflect.Descriptor instead.
 func (*Memory_Peer) Descriptor() ([]byte, []int) {
-	return file_overlaypb_overlay_proto_rawDescGZIP(), []int{11, 0}
+	return file_overlaypb_overlay_proto_rawDescGZIP(), []int{13, 0}
 }
 
 func (x *Memory_Peer) GetContact() *Contact {
@@ -952,7 +1179,7 @@ const file_overlaypb_overlay_proto_rawDesc = "" +
 	"\aVersion\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12'\n" +
 	"\x0foldest_protocol\x18\x02 \x01(\rR\x0eoldestProtocol\x12\x1a\n" +
-	"\bsoftware\x18\x03 \x01(\tR\bsoftware\"\x90\x02\n" +
+	"\bsoftware\x18\x03 \x01(\tR\bsoftware\"\xaa\x02\n" +
 	"\x05Hello\x12/\n" +
 	"\aversion\x18\x01 \x01(\v2\x15.kith.overlay.VersionR\aversion\x12*\n" +
 	"\x05chain\x18\x02 \x03(\v2\x14.kith.overlay.SignedR\x05chain\x12\x10\n" +
@@ -961,10 +1188,12 @@ const file_overlaypb_overlay_proto_rawDesc = "" +
 	"\arefusal\x18\x05 \x01(\tR\arefusal\x126\n" +
 	"\vrevocations\x18\x06 \x03(\v2\x14.kith.overlay.DecreeR\vrevocations\x12\x14\n" +
 	"\x05twins\x18\a \x03(\tR\x05twins\x12\x14\n" +
-	"\x05local\x18\b \x01(\fR\x05local\"A\n" +
+	"\x05local\x18\b \x01(\fR\x05local\x12\x18\n" +
+	"\ajoining\x18\t \x01(\bR\ajoining\"]\n" +
 	"\x05Probe\x12\"\n" +
 	"\rclock_unix_ms\x18\x01 \x01(\x03R\vclockUnixMs\x12\x14\n" +
-	"\x05twins\x18\x02 \x03(\tR\x05twins\"\x83\x01\n" +
+	"\x05twins\x18\x02 \x03(\tR\x05twins\x12\x1a\n" +
+	"\bobserved\x18\x03 \x01(\fR\bobserved\"\x83\x01\n" +
 	"\vJoinRequest\x12/\n" +
 	"\aversion\x18\x01 \x01(\v2\x15.kith.overlay.VersionR\aversion\x12)\n" +
 	"\x05claim\x18\x02 \x01(\v2\x13.kith.overlay.ClaimR\x05claim\x12\x18\n" +
@@ -989,7 +1218,22 @@ const file_overlaypb_overlay_proto_rawDesc = "" +
 	"\x12revocations_digest\x18\x02 \x01(\fR\x11revocationsDigest\x126\n" +
 	"\vrevocations\x18\x03 \x03(\v2\x14.kith.overlay.DecreeR\vrevocations\" \n" +
 	"\bDialBack\x12\x14\n" +
-	"\x05addrs\x18\x01 \x03(\fR\x05addrs\"\x80\x02\n" +
+	"\x05addrs\x18\x01 \x03(\fR\x05addrs\"3\n" +
+	"\x05Punch\x12\x14\n" +
+	"\x05addrs\x18\x01 \x03(\fR\x05addrs\x12\x14\n" +
+	"\x05start\x18\x02 \x01(\bR\x05start\"\x89\x02\n" +
+	"\bPosition\x128\n" +
+	"\ainbound\x18\x01 \x01(\x0e2\x1e.kith.overlay.Position.InboundR\ainbound\x12,\n" +
+	"\x03udp\x18\x02 \x01(\x0e2\x1a.kith.overlay.Position.UdpR\x03udp\"H\n" +
+	"\aInbound\x12\x17\n" +
+	"\x13INBOUND_UNSPECIFIED\x10\x00\x12\x10\n" +
+	"\fINBOUND_OPEN\x10\x01\x12\x12\n" +
+	"\x0eINBOUND_CLOSED\x10\x02\"K\n" +
+	"\x03Udp\x12\x13\n" +
+	"\x0fUDP_UNSPECIFIED\x10\x00\x12\f\n" +
+	"\bUDP_OPEN\x10\x01\x12\x0f\n" +
+	"\vUDP_BLOCKED\x10\x02\x12\x10\n" +
+	"\fUDP_REMAPPED\x10\x03\"\x80\x02\n" +
 	"\bEnvelope\x12/\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1b.kith.overlay.Envelope.KindR\x04kind\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x1d\n" +
@@ -1034,52 +1278,58 @@ func file_overlaypb_overlay_proto_rawDescGZIP() []byte {
 	return file_overlaypb_overlay_proto_rawDescData
 }
 
-var file_overlaypb_overlay_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_overlaypb_overlay_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_overlaypb_overlay_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_overlaypb_overlay_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_overlaypb_overlay_proto_goTypes = []any{
-	(Envelope_Kind)(0),  // 0: kith.overlay.Envelope.Kind
-	(*Version)(nil),     // 1: kith.overlay.Version
-	(*Hello)(nil),       // 2: kith.overlay.Hello
-	(*Probe)(nil),       // 3: kith.overlay.Probe
-	(*JoinRequest)(nil), // 4: kith.overlay.JoinRequest
-	(*JoinReply)(nil),   // 5: kith.overlay.JoinReply
-	(*Failure)(nil),     // 6: kith.overlay.Failure
-	(*Contact)(nil),     // 7: kith.overlay.Contact
-	(*News)(nil),        // 8: kith.overlay.News
-	(*DialBack)(nil),    // 9: kith.overlay.DialBack
-	(*Envelope)(nil),    // 10: kith.overlay.Envelope
-	(*Membership)(nil),  // 11: kith.overlay.Membership
-	(*Memory)(nil),      // 12: kith.overlay.Memory
-	(*Memory_Peer)(nil), // 13: kith.overlay.Memory.Peer
-	nil,                 // 14: kith.overlay.Memory.PortsEntry
-	(*Signed)(nil),      // 15: kith.overlay.Signed
-	(*Decree)(nil),      // 16: kith.overlay.Decree
-	(*Claim)(nil),       // 17: kith.overlay.Claim
+	(Position_Inbound)(0), // 0: kith.overlay.Position.Inbound
+	(Position_Udp)(0),     // 1: kith.overlay.Position.Udp
+	(Envelope_Kind)(0),    // 2: kith.overlay.Envelope.Kind
+	(*Version)(nil),       // 3: kith.overlay.Version
+	(*Hello)(nil),         // 4: kith.overlay.Hello
+	(*Probe)(nil),         // 5: kith.overlay.Probe
+	(*JoinRequest)(nil),   // 6: kith.overlay.JoinRequest
+	(*JoinReply)(nil),     // 7: kith.overlay.JoinReply
+	(*Failure)(nil),       // 8: kith.overlay.Failure
+	(*Contact)(nil),       // 9: kith.overlay.Contact
+	(*News)(nil),          // 10: kith.overlay.News
+	(*DialBack)(nil),      // 11: kith.overlay.DialBack
+	(*Punch)(nil),         // 12: kith.overlay.Punch
+	(*Position)(nil),      // 13: kith.overlay.Position
+	(*Envelope)(nil),      // 14: kith.overlay.Envelope
+	(*Membership)(nil),    // 15: kith.overlay.Membership
+	(*Memory)(nil),        // 16: kith.overlay.Memory
+	(*Memory_Peer)(nil),   // 17: kith.overlay.Memory.Peer
+	nil,                   // 18: kith.overlay.Memory.PortsEntry
+	(*Signed)(nil),        // 19: kith.overlay.Signed
+	(*Decree)(nil),        // 20: kith.overlay.Decree
+	(*Claim)(nil),         // 21: kith.overlay.Claim
 }
 var file_overlaypb_overlay_proto_depIdxs = []int32{
-	1,  // 0: kith.overlay.Hello.version:type_name -> kith.overlay.Version
-	15, // 1: kith.overlay.Hello.chain:type_name -> kith.overlay.Signed
-	16, // 2: kith.overlay.Hello.revocations:type_name -> kith.overlay.Decree
-	1,  // 3: kith.overlay.JoinRequest.version:type_name -> kith.overlay.Version
-	17, // 4: kith.overlay.JoinRequest.claim:type_name -> kith.overlay.Claim
-	1,  // 5: kith.overlay.JoinReply.version:type_name -> kith.overlay.Version
-	15, // 6: kith.overlay.JoinReply.chain:type_name -> kith.overlay.Signed
-	6,  // 7: kith.overlay.JoinReply.failure:type_name -> kith.overlay.Failure
-	16, // 8: kith.overlay.JoinReply.revocations:type_name -> kith.overlay.Decree
-	7,  // 9: kith.overlay.News.contacts:type_name -> kith.overlay.Contact
-	16, // 10: kith.overlay.News.revocations:type_name -> kith.overlay.Decree
-	0,  // 11: kith.overlay.Envelope.kind:type_name -> kith.overlay.Envelope.Kind
-	6,  // 12: kith.overlay.Envelope.failure:type_name -> kith.overlay.Failure
-	15, // 13: kith.overlay.Membership.chain:type_name -> kith.overlay.Signed
-	16, // 14: kith.overlay.Membership.revocations:type_name -> kith.overlay.Decree
-	13, // 15: kith.overlay.Memory.peers:type_name -> kith.overlay.Memory.Peer
-	14, // 16: kith.overlay.Memory.ports:type_name -> kith.overlay.Memory.PortsEntry
-	7,  // 17: kith.overlay.Memory.Peer.contact:type_name -> kith.overlay.Contact
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	3,  // 0: kith.overlay.Hello.version:type_name -> kith.overlay.Version
+	19, // 1: kith.overlay.Hello.chain:type_name -> kith.overlay.Signed
+	20, // 2: kith.overlay.Hello.revocations:type_name -> kith.overlay.Decree
+	3,  // 3: kith.overlay.JoinRequest.version:type_name -> kith.overlay.Version
+	21, // 4: kith.overlay.JoinRequest.claim:type_name -> kith.overlay.Claim
+	3,  // 5: kith.overlay.JoinReply.version:type_name -> kith.overlay.Version
+	19, // 6: kith.overlay.JoinReply.chain:type_name -> kith.overlay.Signed
+	8,  // 7: kith.overlay.JoinReply.failure:type_name -> kith.overlay.Failure
+	20, // 8: kith.overlay.JoinReply.revocations:type_name -> kith.overlay.Decree
+	9,  // 9: kith.overlay.News.contacts:type_name -> kith.overlay.Contact
+	20, // 10: kith.overlay.News.revocations:type_name -> kith.overlay.Decree
+	0,  // 11: kith.overlay.Position.inbound:type_name -> kith.overlay.Position.Inbound
+	1,  // 12: kith.overlay.Position.udp:type_name -> kith.overlay.Position.Udp
+	2,  // 13: kith.overlay.Envelope.kind:type_name -> kith.overlay.Envelope.Kind
+	8,  // 14: kith.overlay.Envelope.failure:type_name -> kith.overlay.Failure
+	19, // 15: kith.overlay.Membership.chain:type_name -> kith.overlay.Signed
+	20, // 16: kith.overlay.Membership.revocations:type_name -> kith.overlay.Decree
+	17, // 17: kith.overlay.Memory.peers:type_name -> kith.overlay.Memory.Peer
+	18, // 18: kith.overlay.Memory.ports:type_name -> kith.overlay.Memory.PortsEntry
+	9,  // 19: kith.overlay.Memory.Peer.contact:type_name -> kith.overlay.Contact
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_overlaypb_overlay_proto_init() }
@@ -1093,8 +1343,8 @@ func file_overlaypb_overlay_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_overlaypb_overlay_proto_rawDesc), len(file_overlaypb_overlay_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   14,
+			NumEnums:      3,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -49,6 +49,12 @@ func (t Token) Encode() (string, error) {
 	return tokenPrefix + tokenEncoding.EncodeToString(raw), nil
 }
 
+// InvitationID returns the public name of the token's invitation.
+func (t Token) InvitationID() string { return InvitationID(t.Secret.Public().(ed25519.PublicKey)) }
+
+// LooksLikeToken tells a token, whole or not, from an invitation's ID.
+func LooksLikeToken(text string) bool { return strings.Contains(text, tokenPrefix) }
+
 // ParseToken reads a token, ignoring white space anywhere in it. Its errors
 // never quote the text, which may be most of a secret.
 func ParseToken(text string) (Token, error) {

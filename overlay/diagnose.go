@@ -1,0 +1,136 @@
+package overlay
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net/netip"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+
+	pb "example.com/kith/internal/pb/overlaypb"
+)
+
+// Path is the way that messages to a member take.
+type Path struct {
+	Kind      string  // "lan", "direct" or "relayed"
+	Relay     peer.ID // if relayed
+	Transport string  // "tcp", "quic" or "websocket"; if relayed, to the relay
+	Addr      ma.Multiaddr
+}
+
+// Path returns the path to a member, if it is connected.
+func (n *Network) Path(id peer.ID) (Path, bool) {
+	l, ok := n.links.get(id)
+	if !ok {
+		return Path{}, false
+	}
+	addr := l.conn.RemoteMultiaddr()
+	path := Path{Kind: "direct", Relay: relayOf(addr), Transport: transportOf(addr), Addr: addr}
+	if l.relayed() {
+		path.Kind = "relayed"
+	} else if l.near() {
+		path.Kind = "lan"
+	}
+	return path, true
+}
+
+// Position is how a peer stands towards the internet. A field is "unknown"
+// until a member at another site has helped to test it.
+type Position struct {
+	// Reachability is "public" if others can dial the peer, and else "hidden".
+	Reachability string
+	// UDP is "open", "blocked", or "remapped" behind a NAT that changes ports.
+	UDP string
+}
+
+func decodePosition(m *pb.Position) Position {
+	p := Position{Reachability: "unknown", UDP: "unknown"}
+	switch m.GetInbound() {
+	case pb.Position_INBOUND_OPEN:
+		p.Reachability = "public"
+	case pb.Position_INBOUND_CLOSED:
+		p.Reachability = "hidden"
+	}
+	switch m.GetUdp() {
+	case pb.Position_UDP_OPEN:
+		p.UDP = "open"
+	case pb.Position_UDP_BLOCKED:
+		p.UDP = "blocked"
+	case pb.Position_UDP_REMAPPED:
+		p.UDP = "remapped"
+	}
+	return p
+}
+
+// SelfReport is the result of Examine.
+type SelfReport struct {
+	Position
+	Version      string
+	LoopbackOnly bool
+	// Outside lists the IPv4 addresses at which other sites see this peer.
+	Outside []netip.Addr
+	// Relays lists the members through which this peer can be dialled.
+	Relays []peer.ID
+	// Duplicates describes each identity that was seen running twice.
+	Duplicates map[peer.ID]string
+}
+
+// Examine tests this peer's reachability afresh, which takes a few seconds
+// where a firewall drops packets. If ctx ends first, the last results stand.
+func (n *Network) Examine(ctx context.Context) SelfReport {
+	if !n.policy.loopbackOnly {
+		n.survey(ctx)
+	}
+	n.book.mu.Lock()
+	twins := maps.Clone(n.book.twins)
+	n.book.mu.Unlock()
+	return SelfReport{
+		Position: decodePosition(n.place.position()), Version: softwareVersion(), LoopbackOnly: n.policy.loopbackOnly,
+		Outside: n.book.ownSite(), Relays: n.relays.ids(), Duplicates: twins,
+	}
+}
+
+// LinkReport is the result of ExamineLink.
+type LinkReport struct {
+	// Err says why there is no working connection. The rest is then unset.
+	Err error
+	// Refused says that the member answered, but one side rejected the other.
+	Refused bool
+
+	Path     Path
+	RTT      time.Duration
+	Skew     time.Duration // how far the member's clock is ahead of this peer's
+	Version  string
+	Position Position // the member's
+}
+
+// ExamineLink connects to a member and measures the connection.
+func (n *Network) ExamineLink(ctx context.Context, id peer.ID) LinkReport {
+	earlier := n.dials.state(id).err
+	l, err := n.connect(ctx, id)
+	if err != nil {
+		if ctx.Err() != nil && earlier != nil {
+			err = earlier
+		}
+		return LinkReport{Err: err, Refused: errors.As(err, new(refusalError))}
+	}
+	report := LinkReport{Version: l.software}
+	// The quickest of a few probes has waited least in queues.
+	for i := range 3 {
+		rtt, skew, err := n.probe(ctx, l.conn, dialTimeout)
+		if err != nil && i == 0 {
+			return LinkReport{Err: errors.New("it is connected, but does not answer")}
+		}
+		if err == nil && (i == 0 || rtt < report.RTT) {
+			report.RTT, report.Skew = rtt, skew
+		}
+	}
+	report.Path, _ = n.Path(id)
+	var position pb.Position
+	_ = callProto(ctx, n.place.examine, id, &pb.Position{}, &position) // else it is unknown
+	report.Position = decodePosition(&position)
+	return report
+}

@@ -1,0 +1,99 @@
+package overlay
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/libp2p/go-libp2p"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/peerstore"
+	libp2pquic "github.com/libp2p/go-libp2p/p2p/transport/quic"
+	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
+	"github.com/libp2p/go-libp2p/p2p/transport/websocket"
+	ma "github.com/multiformats/go-multiaddr"
+	"google.golang.org/protobuf/proto"
+
+	"example.com/kith/api"
+	pb "example.com/kith/internal/pb/overlaypb"
+)
+
+const (
+	maxDialBacks     = 8
+	maxDialBackAddrs = 6
+)
+
+// askDialBack has a member dial this peer's ports at the IP address that the
+// member sees, and returns the addresses that worked. That also finds a
+// forwarded port, and the public address of a cloud machine.
+func (n *Network) askDialBack(ctx context.Context, helper *link) ([]ma.Multiaddr, error) {
+	ip := ipOf(helper.observed)
+	candidates := ma.FilterAddrs(n.Addrs(), func(a ma.Multiaddr) bool { return !isRelayed(a) && ipOf(a) == ip })
+	for _, bound := range n.swarm.ListenAddresses() {
+		if own := ipOf(bound); own.IsValid() && own.Is4() == ip.Is4() && !own.IsLoopback() {
+			candidates = append(candidates, slices.Concat(helper.observed[:1], bound[1:]))
+		}
+	}
+	candidates = bestAddrs(candidates, maxDialBackAddrs)
+	ctx, cancel := context.WithTimeout(ctx, 2*surveyTime)
+	defer cancel()
+	var reply pb.DialBack
+	err := callProto(ctx, n.place.dialBack, helper.conn.RemotePeer(), &pb.DialBack{Addrs: encodeAddrs(candidates)}, &reply)
+	return ma.FilterAddrs(decodeAddrs(reply.Addrs), func(a ma.Multiaddr) bool { return ma.Contains(candidates, a) }), err
+}
+
+func (n *Network) answerDialBack(ctx context.Context, from peer.ID, msg []byte) ([]byte, error) {
+	var request pb.DialBack
+	l, ok := n.links.get(from)
+	if !ok || l.relayed() || n.policy.loopbackOnly || proto.Unmarshal(msg, &request) != nil {
+		return nil, api.Errorf(api.ErrInvalid, "a dial-back needs a direct connection")
+	}
+	select {
+	case n.place.helping <- struct{}{}:
+		defer func() { <-n.place.helping }()
+	default:
+		return nil, api.Errorf(api.ErrUnavailable, "too many dial-backs at once")
+	}
+	ctx, cancel := context.WithTimeout(ctx, surveyTime)
+	defer cancel()
+	// Only the asker's own address is dialled, so nobody else can be made a target.
+	addrs := ma.FilterAddrs(decodeAddrs(request.Addrs), func(a ma.Multiaddr) bool {
+		return ipOf(a).IsValid() && ipOf(a) == ipOf(l.conn.RemoteMultiaddr()) && !isRelayed(a)
+	})
+	addrs = addrs[:min(len(addrs), maxDialBackAddrs)]
+	var dialling sync.WaitGroup
+	for i, addr := range addrs {
+		dialling.Go(func() {
+			if !answersStrangers(ctx, from, addr) {
+				addrs[i] = nil
+			}
+		})
+	}
+	dialling.Wait()
+	return proto.Marshal(&pb.DialBack{Addrs: encodeAddrs(bestAddrs(addrs, maxDialBackAddrs))})
+}
+
+// answersStrangers dials from a new host, whose sockets no NAT has seen before.
+func answersStrangers(ctx context.Context, id peer.ID, addr ma.Multiaddr) bool {
+	h, err := libp2p.New(libp2p.NoListenAddrs, libp2p.DisableMetrics(), libp2p.ResourceManager(&network.NullResourceManager{}),
+		libp2p.Transport(tcp.NewTCPTransport), libp2p.Transport(libp2pquic.NewTransport), libp2p.Transport(websocket.New))
+	if err != nil {
+		return false
+	}
+	defer h.Close()
+	h.Peerstore().AddAddr(id, addr, peerstore.TempAddrTTL)
+	_, err = h.Network().DialPeer(ctx, id)
+	return err == nil
+}
+
+func callProto(ctx context.Context, s *Service, to peer.ID, request, reply proto.Message) error {
+	msg, err := proto.Marshal(request)
+	if err != nil {
+		return err
+	}
+	if msg, err = s.Call(ctx, to, msg); err != nil {
+		return err
+	}
+	return proto.Unmarshal(msg, reply)
+}

@@ -1,0 +1,130 @@
+package overlay
+
+import (
+	"bytes"
+	"context"
+	"testing"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
+
+	pb "example.com/kith/internal/pb/overlaypb"
+	"example.com/kith/overlay/internal/trust"
+)
+
+func seed(f *testing.F, messages ...proto.Message) {
+	for _, m := range messages {
+		whole := must(proto.Marshal(m))
+		f.Add(whole)
+		f.Add(whole[:len(whole)/2])
+	}
+	f.Add([]byte{})
+}
+
+func FuzzFrames(f *testing.F) {
+	f.Add(appendFrame(appendFrame(nil, []byte("one")), nil))
+	f.Add(appendFrame(nil, make([]byte, 101)))
+	f.Add(bytes.Repeat([]byte{0xff}, 12))
+	f.Add([]byte{5})
+	f.Fuzz(func(t *testing.T, stream []byte) {
+		delivered := 0
+		_ = readFrames(bytes.NewReader(stream), 100, func(msg []byte) {
+			if delivered += len(msg) + 1; len(msg) > 100 || delivered > len(stream) {
+				t.Fatalf("delivered %d bytes in a message, and %d in all", len(msg), delivered)
+			}
+		})
+	})
+}
+
+// FuzzStranger feeds what a stranger may send, or answer, to the code that judges it.
+func FuzzStranger(f *testing.F) {
+	admin, member := pair(f, onTCP)
+	l, _ := admin.links.get(member.ID())
+	token := must(trust.ParseToken(invite(f, admin, InviteOptions{Uses: maxUses})))
+	seed(f, member.ownHello(l.conn), admin.ownHello(l.conn),
+		&pb.JoinRequest{Version: ownVersion(), Network: []byte(token.Network), Claim: token.Claim(member.ID())},
+		&pb.JoinReply{Version: &pb.Version{OldestProtocol: 5}, Chain: member.self.signer().Chain})
+	genuine := member.self.signer().Chain[0].Payload
+	f.Fuzz(func(t *testing.T, msg []byte) {
+		var hello pb.Hello
+		if proto.Unmarshal(msg, &hello) == nil {
+			admin.acceptRevocations(hello.Revocations)
+			if _, err := admin.judgeHello(l.conn, &hello); err == nil && !bytes.Equal(hello.Chain[0].Payload, genuine) {
+				t.Fatal("a forged certificate was accepted")
+			}
+		}
+		var request pb.JoinRequest
+		if proto.Unmarshal(msg, &request) == nil {
+			if _, err := admin.sponsor(l.conn, &request); err == nil && trust.InvitationID(request.Claim.Key) != token.InvitationID() {
+				t.Fatal("a peer joined with no invitation")
+			}
+		}
+		var reply pb.JoinReply
+		if proto.Unmarshal(msg, &reply) == nil && member.self.adopt(reply.Chain) == nil && !bytes.Equal(reply.Chain[0].Payload, genuine) {
+			t.Fatal("a forged certificate was adopted")
+		}
+	})
+}
+
+// FuzzMember feeds every handler of members' messages. The receiver has not
+// joined, so it acts on no address that it is told.
+func FuzzMember(f *testing.F) {
+	admin, member := pair(f, onTCP)
+	_ = member.Close()
+	member = open(f, member.cfg)
+	awaitMesh(f, admin, member)
+	echo := member.Service("echo", 100, func(_ context.Context, _ peer.ID, req []byte) ([]byte, error) { return req, nil })
+	seed(f, &pb.News{Contacts: []*pb.Contact{admin.ownContact().encode(), {Id: []byte("x"), Site: [][]byte{{1}}}}},
+		&pb.News{Revocations: []*pb.Decree{{}}, RevocationsDigest: []byte{1}},
+		&pb.Envelope{Kind: pb.Envelope_KIND_REQUEST, TimeoutNs: -1, Body: []byte("x")},
+		&pb.Envelope{Kind: pb.Envelope_KIND_REPLY, Failure: &pb.Failure{Code: 99}},
+		&pb.Punch{Addrs: [][]byte{{}}, Start: true}, &pb.Claim{Key: []byte{1}}, &pb.Probe{Twins: []string{"one"}})
+	over, cancel := context.WithDeadline(context.Background(), time.Time{})
+	defer cancel()
+	f.Fuzz(func(t *testing.T, msg []byte) {
+		member.receiveNews(admin.ID(), msg)
+		echo.receive(admin.ID(), msg)
+		_, _ = member.paths.answerPunch(over, admin.ID(), msg)
+		_, _ = member.answerDialBack(over, admin.ID(), msg)
+		if _, err := admin.answerRedeem(over, member.ID(), msg); err == nil {
+			t.Fatal("a peer joined with no invitation")
+		}
+		if member.IsRevoked(admin.ID()) {
+			t.Fatal("a forged revocation was accepted")
+		}
+	})
+}
+
+func FuzzAddr(f *testing.F) {
+	f.Add(onQUIC.Bytes())
+	f.Add(addrOf(found(f)).Bytes())
+	f.Add([]byte{0xa2, 0x02}) // a bare /p2p-circuit
+	f.Fuzz(func(t *testing.T, encoded []byte) {
+		for _, addr := range decodeAddrs([][]byte{encoded}) {
+			_, _, _ = relayOf(addr), transportOf(addr), addr.String()
+			if isLocal(addr) && isPublic(ipOf(addr)) || len(addr.Bytes()) > maxAddrBytes || portOf(withPort(addr, 7))%7 != 0 {
+				t.Fatalf("%s is misread", addr)
+			}
+		}
+	})
+}
+
+// FuzzFiles damages each file of a data directory in turn.
+func FuzzFiles(f *testing.F) {
+	_, member := pair(f, onTCP)
+	_ = member.Close()
+	var memory pb.Memory
+	_ = readProto(member.cfg.Dir, memoryFile, &memory)
+	seed(f, &memory, must(readMembership(member.cfg.Dir)))
+	f.Fuzz(func(t *testing.T, content []byte) {
+		for _, name := range []string{keyFile, membershipFile, memoryFile} {
+			dir := copyDir(t, member.cfg.Dir)
+			_ = writeFile(dir, name, content)
+			n := &Network{cfg: Config{Dir: dir}, log: member.log}
+			if err := n.load(); err == nil && n.ID() != member.ID() || err != nil && name == memoryFile {
+				t.Fatalf("damage to %s gave %v", name, err)
+			}
+		}
+	})
+}

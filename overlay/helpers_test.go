@@ -1,0 +1,181 @@
+package overlay
+
+import (
+	"bytes"
+	"context"
+	"log/slog"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"example.com/kith/internal/ledger/ledgertest"
+)
+
+const patience = time.Minute
+
+var (
+	onTCP  = ma.StringCast("/ip4/127.0.0.1/tcp/0")
+	onQUIC = ma.StringCast("/ip4/127.0.0.1/udp/0/quic-v1")
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("timed out waiting until %s", what)
+		}
+	}
+}
+
+func receive[T any](t testing.TB, from <-chan T) T {
+	t.Helper()
+	select {
+	case value := <-from:
+		return value
+	case <-time.After(patience):
+		t.Fatal("nothing arrived")
+		panic("unreachable")
+	}
+}
+
+func wantError(t testing.TB, err error, words ...string) {
+	t.Helper()
+	for _, word := range words {
+		if err == nil || !strings.Contains(err.Error(), word) {
+			t.Fatalf("got error %v, want one that says %q", err, word)
+		}
+	}
+}
+
+// open starts a peer on loopback, without joining.
+func open(t testing.TB, cfg Config) *Network {
+	t.Helper()
+	if cfg.Dir == "" {
+		cfg.Dir = t.TempDir()
+	}
+	if cfg.Listen == nil {
+		cfg.Listen = []ma.Multiaddr{onTCP, onQUIC}
+	}
+	n, err := Open(cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := n.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return n
+}
+
+func join(t testing.TB, n *Network) error {
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	return n.Join(ctx)
+}
+
+func start(t testing.TB, cfg Config) *Network {
+	t.Helper()
+	n := open(t, cfg)
+	if err := join(t, n); err != nil {
+		t.Fatal(err)
+	}
+	return n
+}
+
+func found(t testing.TB, listen ...ma.Multiaddr) *Network {
+	t.Helper()
+	dir := t.TempDir()
+	must(Found(dir))
+	n := start(t, Config{Dir: dir, Listen: listen})
+	n.SetLedger(new(ledgertest.Ledger))
+	return n
+}
+
+func invite(t testing.TB, admin *Network, o InviteOptions) string {
+	return must(admin.Invite(t.Context(), o))
+}
+
+// add returns a new member that is connected to admin and shares its ledger.
+func add(t testing.TB, admin *Network, role string) *Network {
+	t.Helper()
+	n := start(t, Config{Token: invite(t, admin, InviteOptions{Role: role}), Listen: admin.cfg.Listen})
+	n.SetLedger(*admin.ledger.Load())
+	awaitMesh(t, admin, n)
+	return n
+}
+
+func awaitMesh(t testing.TB, members ...*Network) {
+	t.Helper()
+	for _, a := range members {
+		for _, b := range members {
+			eventually(t, "the members are connected", func() bool {
+				c, _ := a.book.get(b.ID())
+				return a == b || (a.Connected(b.ID()) && len(c.told) > 0)
+			})
+		}
+	}
+}
+
+func restart(t testing.TB, n *Network) *Network {
+	t.Helper()
+	_ = n.Close()
+	return start(t, Config{Dir: n.cfg.Dir, Listen: n.cfg.Listen})
+}
+
+func copyDir(t testing.TB, dir string) string {
+	clone := t.TempDir()
+	for _, name := range []string{keyFile, membershipFile, memoryFile} {
+		if err := writeFile(clone, name, must(os.ReadFile(dir+"/"+name))); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return clone
+}
+
+func addrOf(n *Network) ma.Multiaddr {
+	return must(peer.AddrInfoToP2pAddrs(&peer.AddrInfo{ID: n.ID(), Addrs: n.Addrs()}))[0]
+}
+
+func eventsOf(n *Network, kind EventKind) <-chan Event {
+	events := make(chan Event, 100)
+	n.Watch(func(e Event) {
+		if e.Kind == kind {
+			events <- e
+		}
+	})
+	return events
+}
+
+type logBuffer struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (l *logBuffer) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(p)
+}
+
+func (l *logBuffer) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.String()
+}
+
+func (l *logBuffer) logger() *slog.Logger {
+	return slog.New(slog.NewTextHandler(l, &slog.HandlerOptions{Level: slog.LevelDebug}))
+}

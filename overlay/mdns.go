@@ -1,0 +1,46 @@
+package overlay
+
+import (
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/p2p/discovery/mdns"
+	ma "github.com/multiformats/go-multiaddr"
+)
+
+// sightings takes what mDNS finds, and drops what it has no room for.
+type sightings chan peer.AddrInfo
+
+func (s sightings) HandlePeerFound(info peer.AddrInfo) {
+	select {
+	case s <- info:
+	default:
+	}
+}
+
+// browseLAN announces this peer by mDNS, and dials the others that do so.
+// Anyone may answer, so only addresses in this machine's subnets are tried, one
+// peer at a time, and the hello decides as always.
+func (n *Network) browseLAN() {
+	found := make(sightings, 64)
+	service := mdns.NewMdnsService(n.host, "_kith-"+n.NetworkID()[:10]+"._udp", found)
+	defer service.Close()
+	if err := service.Start(); err != nil {
+		n.log.Warn("mDNS does not work on this machine", "error", err)
+		return
+	}
+	for {
+		select {
+		case info := <-found:
+			info.Addrs = ma.FilterAddrs(info.Addrs, func(a ma.Multiaddr) bool { return inOwnSubnet(ipOf(a)) && !isRelayed(a) })
+			n.policy.allow(info)
+			n.dials.hasten(info.ID)
+			if _, err := n.connect(n.ctx, info.ID); err != nil {
+				if _, known := n.book.get(info.ID); !known {
+					n.policy.disallow(info.ID)
+					n.dials.forget(info.ID)
+				}
+			}
+		case <-n.ctx.Done():
+			return
+		}
+	}
+}

@@ -47,7 +47,7 @@ func (m *Machine) probe() {
 // Check starts a check of a peer at once.
 func (m *Machine) Check(now time.Duration, id ID) {
 	m.advance(now)
-	if r := m.table.find(keyOf(id)); r != nil {
+	if r := m.table.find(KeyOf(id)); r != nil {
 		m.startCheck(r)
 	}
 }
@@ -55,7 +55,7 @@ func (m *Machine) Check(now time.Duration, id ID) {
 // Lost reports that a stream to a peer broke, or that a dial failed.
 func (m *Machine) Lost(now time.Duration, id ID) {
 	m.advance(now)
-	r := m.table.find(keyOf(id))
+	r := m.table.find(KeyOf(id))
 	if r == nil {
 		return
 	}
@@ -71,7 +71,7 @@ func (m *Machine) Lost(now time.Duration, id ID) {
 // regular use are checked: the overlay may have closed the others as idle.
 func (m *Machine) Disconnected(now time.Duration, id ID) {
 	m.advance(now)
-	if r := m.table.find(keyOf(id)); r != nil && (slices.Contains(m.neighbours, r) || r == m.successor()) {
+	if r := m.table.find(KeyOf(id)); r != nil && (slices.Contains(m.neighbours, r) || r == m.successor()) {
 		m.startCheck(r)
 	}
 }

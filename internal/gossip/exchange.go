@@ -23,7 +23,7 @@ const (
 func (m *Machine) offer(to ID) {
 	n := uint32(min(bits.Len(uint(len(m.table.rows)/rowsPerBucket)), maxBits))
 	m.send(to, &pb.Message{Kind: pb.Kind_KIND_OFFER, Clock: m.clock(), Bits: n, Sums: m.sums(n), Reach: toMille(m.reach)})
-	if r := m.table.find(keyOf(to)); r != nil {
+	if r := m.table.find(KeyOf(to)); r != nil {
 		m.await(r)
 	}
 }

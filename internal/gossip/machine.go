@@ -121,7 +121,7 @@ func New(cfg Config, self Self, rng *rand.Rand, now time.Duration) *Machine {
 		nextRound: now + time.Duration(rng.Int64N(int64(cfg.Round))),
 		nextProbe: now + time.Duration(rng.Int64N(int64(cfg.Probe))),
 	}
-	m.self = &row{key: keyOf(ID(self.Profile.GetId())), incarnation: self.Boots << bootShift, profile: self.Profile, since: now}
+	m.self = &row{key: KeyOf(ID(self.Profile.GetId())), incarnation: self.Boots << bootShift, profile: self.Profile, since: now}
 	m.table.insert(m.self)
 	m.publish()
 	return m
@@ -161,7 +161,7 @@ func (m *Machine) round() {
 // Receive handles a message from another member.
 func (m *Machine) Receive(now time.Duration, from ID, msg *pb.Message) {
 	m.advance(now)
-	key := keyOf(from)
+	key := KeyOf(from)
 	if key == m.self.key {
 		return
 	}
@@ -193,7 +193,7 @@ func (m *Machine) Receive(now time.Duration, from ID, msg *pb.Message) {
 // already known to be alive.
 func (m *Machine) Meet(now time.Duration, id ID) {
 	m.advance(now)
-	if r := m.table.find(keyOf(id)); r == nil || r.status != alive {
+	if r := m.table.find(KeyOf(id)); r == nil || r.status != alive {
 		m.offer(id)
 	}
 }

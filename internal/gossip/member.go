@@ -26,6 +26,7 @@ func (w Weights) Score(a ARP) float64 {
 
 // Member is a row of the table as the local peer judges it.
 type Member struct {
+	Key     uint64
 	Profile *pb.Profile
 	Status  pb.Status
 	ARP     ARP
@@ -45,8 +46,15 @@ func (m Member) Departed() bool { return m.Status >= dead }
 func (m *Machine) Len() int { return len(m.table.rows) }
 
 // Member returns one peer's row.
-func (m *Machine) Member(id ID) (Member, bool) {
-	r := m.table.find(keyOf(id))
+func (m *Machine) Member(id ID) (Member, bool) { return m.MemberAt(KeyOf(id)) }
+
+// MemberAt returns the row of the peer with the given key.
+func (m *Machine) MemberAt(key uint64) (Member, bool) { return m.found(m.table.find(key)) }
+
+// Successor returns the next peer on the ring that is alive.
+func (m *Machine) Successor() (Member, bool) { return m.found(m.successor()) }
+
+func (m *Machine) found(r *row) (Member, bool) {
 	if r == nil {
 		return Member{}, false
 	}
@@ -78,7 +86,7 @@ func (m *Machine) Load() float64 {
 }
 
 func (m *Machine) member(r *row) Member {
-	out := Member{Profile: r.profile, Status: r.status, ARP: arpOf(r.vitals), Published: r.published, Since: r.since}
+	out := Member{Key: r.key, Profile: r.profile, Status: r.status, ARP: arpOf(r.vitals), Published: r.published, Since: r.since}
 	if r == m.self {
 		out.ARP, out.Published = m.arp, m.now
 	}

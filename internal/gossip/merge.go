@@ -26,7 +26,7 @@ func (m *Machine) mergeAll(from ID, msg *pb.Message) {
 	var wants []*pb.Stamp
 	// What an exchange brings is old to most peers, unless it is about the
 	// sender: that is how a newcomer is announced.
-	rumour, sender := msg.GetKind() == pb.Kind_KIND_RUMOUR, keyOf(from)
+	rumour, sender := msg.GetKind() == pb.Kind_KIND_RUMOUR, KeyOf(from)
 	for _, e := range msg.GetEntries() {
 		s := e.GetStamp()
 		r := m.table.find(s.GetKey())
@@ -52,7 +52,7 @@ func (m *Machine) acceptable(e *pb.Entry) bool {
 	return s.GetIncarnation() > 0 && s.GetIncarnation() < maxIncarnation &&
 		s.GetStatus() >= alive && s.GetStatus() <= left &&
 		e.GetAgeMs() < uint64(m.cfg.Forget.Milliseconds()/2) &&
-		(p == nil || keyOf(ID(p.GetId())) == s.GetKey() && entryBytes(e) <= maxProfileBytes)
+		(p == nil || KeyOf(ID(p.GetId())) == s.GetKey() && entryBytes(e) <= maxProfileBytes)
 }
 
 // merge joins an entry into its row, which may be nil, and reports whether the
@@ -146,7 +146,7 @@ func (m *Machine) setStatus(r *row, status pb.Status) {
 // Expel marks a peer as left, for one whose membership was revoked.
 func (m *Machine) Expel(now time.Duration, id ID) {
 	m.advance(now)
-	if r := m.table.find(keyOf(id)); r != nil && r != m.self && r.status != left {
+	if r := m.table.find(KeyOf(id)); r != nil && r != m.self && r.status != left {
 		m.setStatus(r, left)
 		m.news = append(m.news, r)
 	}

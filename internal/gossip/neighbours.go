@@ -123,7 +123,7 @@ func (m *Machine) randomRow(ok func(*row) bool) *row {
 // neighbour as an ant draws a trail: the more capacity, the likelier.
 func (m *Machine) choosePartner() ID {
 	if m.contact != nil {
-		if id := m.contact(); id != "" && m.table.find(keyOf(id)) == nil {
+		if id := m.contact(); id != "" && m.table.find(KeyOf(id)) == nil {
 			return id
 		}
 	}

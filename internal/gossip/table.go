@@ -59,9 +59,9 @@ func (r *row) sum() uint32 {
 	return uint32(mix(mix(r.key^r.incarnation) ^ r.counter<<2 ^ uint64(r.status)))
 }
 
-// keyOf places a peer on the ring. Keys stand for peers on the wire, at a fifth
+// KeyOf places a peer on the ring. Keys stand for peers on the wire, at a fifth
 // of the size of an ID.
-func keyOf(id ID) uint64 {
+func KeyOf(id ID) uint64 {
 	h := fnv.New64a()
 	h.Write([]byte(id))
 	return mix(h.Sum64())

@@ -4,6 +4,7 @@ import (
 	"unicode/utf8"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/spread"
 )
 
 func checkAttrs(attrs map[string]string) error {
@@ -18,6 +19,9 @@ func checkAttrs(attrs map[string]string) error {
 		case !utf8.ValidString(key) || !utf8.ValidString(value):
 			return api.Errorf(api.ErrInvalid, "the attribute %q is not UTF-8", key)
 		}
+	}
+	if _, ok := spread.ClassOf(attrs); !ok {
+		return api.Errorf(api.ErrInvalid, "the attribute %s is %q; choose low, normal or high", spread.ClassAttr, attrs[spread.ClassAttr])
 	}
 	return nil
 }

@@ -159,6 +159,7 @@ func (d *Directory) Remove(_ context.Context, name string) error {
 		return fmt.Errorf("remove the resource: %w", err)
 	}
 	d.delete(userKey(name))
+	d.monitor.Retract(name)
 	return nil
 }
 
@@ -211,6 +212,9 @@ func (d *Directory) put(key locate.Key, attrs map[string]string) (joined bool, e
 	d.mu.Lock()
 	d.table.Put(key, &locatepb.Location{Holder: []byte(d.net.ID()), HolderName: d.name, Attrs: attrs})
 	d.mu.Unlock()
+	if key.Space == locatepb.Space_SPACE_USER {
+		d.monitor.Publish(key.Name, attrs)
+	}
 	if joined {
 		d.monitor.SetGroup(group, true)
 	}

@@ -116,8 +116,10 @@ func (m *Monitor) run() {
 			step = m.tick
 		}
 		m.mu.Lock()
-		step(m.clock.now())
+		now := m.clock.now()
+		step(now)
 		out := m.machine.Drain()
+		updates := m.stepSpreading(now, out.Changes)
 		m.mu.Unlock()
 		// Addresses first: the messages may be for peers that were just learned.
 		for _, change := range out.Changes {
@@ -126,6 +128,7 @@ func (m *Monitor) run() {
 		for _, e := range out.Send {
 			m.channel.Send(peer.ID(e.To), encode(e.Message))
 		}
+		m.sendUpdates(updates)
 	}
 }
 
@@ -151,7 +154,9 @@ func encode(msg proto.Message) []byte {
 }
 
 func (m *Monitor) apply(change gossip.Change) {
+	m.mu.Lock()
 	member := m.export(change.Member)
+	m.mu.Unlock()
 	if member.ID != m.net.ID() {
 		m.tellOverlay(change)
 		m.memory.noteChange(member.ID)
@@ -187,12 +192,16 @@ func (m *Monitor) tellOverlay(change gossip.Change) {
 // protectNeighbours keeps the overlay from closing the connections in use.
 func (m *Monitor) protectNeighbours() {
 	m.mu.Lock()
-	neighbours := m.machine.Neighbours()
+	current := map[peer.ID]bool{}
+	for _, n := range m.machine.Neighbours() {
+		current[peer.ID(n.ID())] = true
+	}
+	for _, id := range m.spreader.ids {
+		current[id] = true
+	}
 	m.mu.Unlock()
-	current := make(map[peer.ID]bool, len(neighbours))
-	for _, n := range neighbours {
-		id := peer.ID(n.ID())
-		if current[id] = true; !m.protected[id] {
+	for id := range current {
+		if !m.protected[id] {
 			m.net.Protect(id, protectTag)
 		}
 	}

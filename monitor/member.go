@@ -11,6 +11,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/gossip"
+	"example.com/kith/internal/spread"
 )
 
 // State is what the local peer believes of a member.
@@ -50,7 +51,7 @@ type Member struct {
 	RTT time.Duration
 	// Since is when the local peer first saw the member in this state.
 	Since time.Time
-	// Updated is when the member measured its ARP figures.
+	// Updated is when the member measured its availability.
 	Updated time.Time
 }
 
@@ -75,8 +76,8 @@ func (m *Monitor) table() []Member {
 // Member returns one member.
 func (m *Monitor) Member(id peer.ID) (Member, bool) {
 	m.mu.Lock()
+	defer m.mu.Unlock()
 	row, ok := m.machine.Member(gossip.ID(id))
-	m.mu.Unlock()
 	if !ok {
 		return m.memory.absentee(id)
 	}
@@ -122,7 +123,11 @@ func resolve(members []Member, text string) (Member, error) {
 	return Member{}, api.Errorf(api.ErrNotFound, "no peer matches %q; `peer members` lists them", text)
 }
 
+// export needs m.mu. It takes the availability from dissemination if that is fresher.
 func (m *Monitor) export(row gossip.Member) Member {
+	if e, ok := m.spreader.Get(spread.Peer(row.Key), ""); ok && e.Published > row.Published && !row.Departed() {
+		row.ARP.Availability, row.Published = min(max(e.Value, 0), 1), e.Published
+	}
 	member := Member{
 		ID: peer.ID(row.ID()), Name: row.Profile.GetName(), State: State(row.Status), Labels: row.Profile.GetLabels(),
 		ARP: ARP{Availability: row.ARP.Availability, Reliability: row.ARP.Reliability, Performance: row.ARP.Performance},

@@ -1,6 +1,7 @@
 // Package monitor tells which peers are alive, how busy, how reliable and how
-// capable. It drives the gossip protocol and its failure detector over the
-// overlay, and needs no quorum.
+// capable, and what the near ones hold. It drives the gossip protocol, its
+// failure detector and non-uniform dissemination over the overlay, and needs
+// no quorum.
 package monitor
 
 import (
@@ -18,6 +19,7 @@ import (
 	"example.com/kith/internal/gossip"
 	"example.com/kith/internal/hostload"
 	"example.com/kith/internal/pb/gossippb"
+	"example.com/kith/internal/spread"
 	"example.com/kith/internal/store"
 	"example.com/kith/overlay"
 )
@@ -38,6 +40,8 @@ type Config struct {
 	Suspicion time.Duration
 	// ForgetAfter is how long a departed peer is listed.
 	ForgetAfter time.Duration
+	// Dissemination is flooding, unbiased, biased, pdp, csp or adaptive.
+	Dissemination string
 }
 
 // Weights are the shares of the three figures in a score. Only their ratios matter.
@@ -68,6 +72,7 @@ type Monitor struct {
 
 	mu       sync.Mutex
 	machine  *gossip.Machine
+	spreader spreader
 	informed bool // an exchange has brought the table of another peer
 
 	changes     watchers[Member]
@@ -105,6 +110,7 @@ func Start(cfg Config) (*Monitor, error) {
 		ARP:     arp,
 		Contact: m.contact,
 	}, rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())), m.clock.now())
+	m.startSpreading(spread.Protocol(cfg.Dissemination), cfg.Store.Boots())
 	m.connect()
 	m.workers.Go(m.run)
 	m.workers.Go(m.keepHouse)
@@ -171,8 +177,12 @@ func (m *Monitor) keepHouse() {
 		case <-ticker.C:
 		}
 		if availability, performance, err := m.measure(); err == nil {
-			m.do(func(time.Duration) { m.machine.Measured(availability, performance) })
+			m.do(func(now time.Duration) {
+				m.machine.Measured(availability, performance)
+				m.spreadAvailability(now, availability)
+			})
 		}
+		m.do(m.chooseLinks)
 		m.protectNeighbours()
 		if m.memory.due() {
 			if err := m.memory.save(m.table(), m.net.ID(), true); err != nil {

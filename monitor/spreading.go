@@ -1,0 +1,109 @@
+package monitor
+
+import (
+	"cmp"
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
+
+	"example.com/kith/internal/gossip"
+	"example.com/kith/internal/pb/spreadpb"
+	"example.com/kith/internal/spread"
+	"example.com/kith/overlay"
+)
+
+// notable is the least change of availability that is disseminated.
+const notable = 0.05
+
+// spreader drives dissemination. Monitor.mu guards it.
+type spreader struct {
+	*spread.Machine
+	channel *overlay.Channel
+	// ids names the links, some of which gossip may not have mentioned yet.
+	ids      map[spread.Peer]peer.ID
+	nextTick time.Duration
+}
+
+type update struct {
+	to  peer.ID
+	msg *spreadpb.Message
+}
+
+func keyOf(id peer.ID) spread.Peer { return spread.Peer(gossip.KeyOf(gossip.ID(id))) }
+
+func (m *Monitor) startSpreading(protocol spread.Protocol, boots uint64) {
+	cfg := spread.Defaults()
+	cfg.Protocol = cmp.Or(protocol, cfg.Protocol)
+	m.spreader.ids = map[spread.Peer]peer.ID{}
+	m.spreader.Machine = spread.New(cfg, keyOf(m.net.ID()), boots, rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())), m.clock.now())
+	m.spreader.channel = m.net.Channel("spread", overlay.ChannelConfig{
+		MaxMessage: spread.MaxMessage, QueueBytes: 4 * spread.MaxMessage, Receive: m.receiveUpdates, Lost: m.lostUpdates,
+	})
+}
+
+func (m *Monitor) receiveUpdates(from peer.ID, data []byte) {
+	msg := &spreadpb.Message{}
+	if err := proto.Unmarshal(data, msg); err != nil {
+		m.log.Debug("malformed update", "peer", from, "error", err)
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.spreader.ids[keyOf(from)] = from
+	m.spreader.Receive(m.clock.now(), keyOf(from), msg)
+}
+
+func (m *Monitor) lostUpdates(id peer.ID) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.spreader.Lost(keyOf(id))
+}
+
+func (m *Monitor) chooseLinks(now time.Duration) {
+	m.spreader.Follow(now, m.machine)
+	ids := map[spread.Peer]peer.ID{}
+	for _, link := range m.spreader.Links() {
+		row, _ := m.machine.MemberAt(uint64(link))
+		if id := cmp.Or(m.spreader.ids[link], peer.ID(row.ID())); id != "" {
+			ids[link] = id
+		}
+	}
+	m.spreader.ids = ids
+}
+
+func (m *Monitor) spreadAvailability(now time.Duration, availability float64) {
+	if told, ok := m.spreader.Get(keyOf(m.net.ID()), ""); !ok || math.Abs(told.Value-availability) >= notable {
+		m.spreader.SetMetric(now, availability, spreadpb.Class_CLASS_NORMAL)
+	}
+}
+
+// stepSpreading passes on departures, and returns the updates that are due.
+func (m *Monitor) stepSpreading(now time.Duration, changes []gossip.Change) (due []update) {
+	for _, change := range changes {
+		if change.Member.Departed() && !change.New {
+			m.spreader.Departed(spread.Peer(change.Member.Key))
+		}
+	}
+	if now < m.spreader.nextTick {
+		return nil
+	}
+	// Half a tick of slack, or jitter would skip every other turn.
+	m.spreader.nextTick = now + spread.TickInterval - gossip.TickInterval/2
+	for _, e := range m.spreader.Tick(now) {
+		if id, ok := m.spreader.ids[e.To]; ok {
+			due = append(due, update{id, e.Message})
+		}
+	}
+	return due
+}
+
+func (m *Monitor) sendUpdates(updates []update) {
+	for _, u := range updates {
+		if !m.spreader.channel.Send(u.to, encode(u.msg)) {
+			m.lostUpdates(u.to)
+		}
+	}
+}

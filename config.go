@@ -38,6 +38,8 @@ type Config struct {
 	Bootstrap []string `yaml:"bootstrap" flag:"bootstrap" arg:"MULTIADDR" help:"a member to contact, as 'peer status' prints it; repeatable"`
 	// LogLevel is debug, info (the default), warn or error.
 	LogLevel string `yaml:"log_level" flag:"log-level" arg:"LEVEL" help:"the least level to log: debug, info, warn or error (default info)"`
+	// Monitor tunes failure detection, scores and dissemination.
+	Monitor MonitorConfig `yaml:"monitor"`
 
 	// Logger replaces the default log, which is standard error at LogLevel.
 	Logger *slog.Logger `yaml:"-"`
@@ -69,6 +71,7 @@ var configChecks = []func(Config) error{
 	Config.checkAddrs,
 	Config.checkLabels,
 	Config.checkLogLevel,
+	Config.checkMonitor,
 }
 
 // Validate reports the first bad value, as api.ErrInvalid.

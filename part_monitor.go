@@ -8,13 +8,17 @@ import (
 )
 
 func (n *Node) startMonitor(context.Context) (err error) {
+	tuning := n.cfg.Monitor
 	n.monitor, err = monitor.Start(monitor.Config{
 		Network: n.network, Store: n.store, Name: n.cfg.Name, Labels: n.cfg.Labels, Logger: n.cfg.Logger,
+		Weights: monitor.Weights(tuning.Score), Suspicion: tuning.Suspicion,
+		ForgetAfter: tuning.ForgetAfter, Dissemination: tuning.Dissemination,
 	})
 	if err != nil {
 		return err
 	}
 	n.onClose(n.monitor.Close)
 	n.serve(server.Network(n.network, n.monitor, n.leave))
+	n.serve(server.Monitor(n.network, n.monitor))
 	return nil
 }

@@ -30,3 +30,15 @@ bootstrap: []
 
 # debug, info, warn or error.
 log_level: info
+
+# Monitoring; docs/monitoring.md explains each. These are the defaults.
+monitor:
+  # The shares of the three figures in a peer's score. Only their ratios matter.
+  score: {availability: 0.5, reliability: 0.3, performance: 0.2}
+  # The least time that a silent peer spends in transit before it is dead. Slow
+  # links and busy hosts add to it by themselves.
+  suspicion: 1.25s
+  # How long a dead or left peer is listed. Use one value on every peer.
+  forget_after: 24h
+  # adaptive, flooding, unbiased, biased, pdp or csp.
+  dissemination: adaptive

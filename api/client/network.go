@@ -40,6 +40,8 @@ type Status struct {
 	Addrs     []string `json:"addrs"`
 	NetworkID string   `json:"network_id"`
 	Role      Role     `json:"role"`
+	// NetworkLoad is the mean load of the peers that are alive, in 0..1.
+	NetworkLoad float64 `json:"network_load"`
 }
 
 // Member is one peer as the client's peer sees it.
@@ -55,6 +57,8 @@ type Member struct {
 	RTT time.Duration `json:"rtt_ns"`
 	// Since is when the member entered its state.
 	Since time.Time `json:"since"`
+	// Updated is when the member measured its availability.
+	Updated time.Time `json:"updated"`
 }
 
 // ARP rates a peer. Each figure lies in 0..1, and higher is better.
@@ -84,11 +88,12 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 	return Status{
-		ID:        res.GetId(),
-		Name:      res.GetName(),
-		Addrs:     append([]string{}, res.GetAddrs()...),
-		NetworkID: res.GetNetworkId(),
-		Role:      Role(res.GetRole()),
+		ID:          res.GetId(),
+		Name:        res.GetName(),
+		Addrs:       append([]string{}, res.GetAddrs()...),
+		NetworkID:   res.GetNetworkId(),
+		Role:        Role(res.GetRole()),
+		NetworkLoad: res.GetNetworkLoad(),
 	}, nil
 }
 
@@ -105,14 +110,15 @@ func (c *Client) Members(ctx context.Context) ([]Member, error) {
 func toMember(m *kithv1.Member) Member {
 	arp := m.GetArp()
 	return Member{
-		ID:     m.GetId(),
-		Name:   m.GetName(),
-		State:  State(m.GetState()),
-		Labels: nonNil(m.GetLabels()),
-		ARP:    ARP{arp.GetAvailability(), arp.GetReliability(), arp.GetPerformance(), arp.GetScore()},
-		Local:  m.GetLocal(),
-		RTT:    m.GetRtt().AsDuration(),
-		Since:  m.GetSince().AsTime(),
+		ID:      m.GetId(),
+		Name:    m.GetName(),
+		State:   State(m.GetState()),
+		Labels:  nonNil(m.GetLabels()),
+		ARP:     ARP{arp.GetAvailability(), arp.GetReliability(), arp.GetPerformance(), arp.GetScore()},
+		Local:   m.GetLocal(),
+		RTT:     m.GetRtt().AsDuration(),
+		Since:   m.GetSince().AsTime(),
+		Updated: m.GetUpdated().AsTime(),
 	}
 }
 

@@ -32,6 +32,7 @@ func (s networkService) Status(context.Context, *kithv1.StatusRequest) (*kithv1.
 	id := s.network.ID()
 	self, _ := s.monitor.Member(id) // the local peer is always known
 	res := &kithv1.StatusResponse{Id: id.String(), Name: self.Name, NetworkId: s.network.NetworkID(), Role: "member"}
+	res.NetworkLoad = s.monitor.Load()
 	if s.network.IsAdmin(id) {
 		res.Role = "admin"
 	}
@@ -64,8 +65,9 @@ func (s networkService) memberMessage(m monitor.Member) *kithv1.Member {
 			Performance:  m.ARP.Performance,
 			Score:        m.ARP.Score,
 		},
-		Local: m.ID == s.network.ID(),
-		Since: timestamppb.New(m.Since),
+		Local:   m.ID == s.network.ID(),
+		Since:   timestamppb.New(m.Since),
+		Updated: timestamppb.New(m.Updated),
 	}
 	if m.RTT > 0 {
 		message.Rtt = durationpb.New(m.RTT)

@@ -17,11 +17,13 @@ var sections = []section{
 		inviteCommand,
 		statusCommand,
 		membersCommand,
+		eventsCommand,
 		leaveCommand,
 	}},
 	{"Resources", []command{
 		resourceCommand,
 		locateCommand,
+		nearbyCommand,
 	}},
 	{"Objects", []command{
 		putCommand,
@@ -29,6 +31,9 @@ var sections = []section{
 		deleteCommand,
 		callCommand,
 		groupCommand,
+	}},
+	{"Simulation", []command{
+		simCommand,
 	}},
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -22,6 +23,7 @@ func statusCommand(a *app) *cobra.Command {
 				}
 				rows := [][]string{
 					{"Name", status.Name}, {"ID", status.ID}, {"Role", string(status.Role)}, {"Network", status.NetworkID},
+					{"Load", fmt.Sprintf("%.2f across the network", status.NetworkLoad)},
 				}
 				for _, addr := range status.Addrs {
 					rows = append(rows, []string{"Address", addr})

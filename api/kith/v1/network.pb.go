@@ -67,7 +67,9 @@ type StatusResponse struct {
 	Addrs     []string `protobuf:"bytes,3,rep,name=addrs,proto3" json:"addrs,omitempty"`
 	NetworkId string   `protobuf:"bytes,4,opt,name=network_id,json=networkId,proto3" json:"network_id,omitempty"`
 	// "admin" or "member".
-	Role          string `protobuf:"bytes,5,opt,name=role,proto3" json:"role,omitempty"`
+	Role string `protobuf:"bytes,5,opt,name=role,proto3" json:"role,omitempty"`
+	// The mean load of the peers that are alive, in 0..1, as this peer estimates it.
+	NetworkLoad   float64 `protobuf:"fixed64,6,opt,name=network_load,json=networkLoad,proto3" json:"network_load,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -135,6 +137,13 @@ func (x *StatusResponse) GetRole() string {
 		return x.Role
 	}
 	return ""
+}
+
+func (x *StatusResponse) GetNetworkLoad() float64 {
+	if x != nil {
+		return x.NetworkLoad
+	}
+	return 0
 }
 
 type MembersRequest struct {
@@ -231,7 +240,9 @@ type Member struct {
 	// The round trip from the peer that answers; absent until measured.
 	Rtt *durationpb.Duration `protobuf:"bytes,7,opt,name=rtt,proto3" json:"rtt,omitempty"`
 	// When the member entered its state.
-	Since         *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=since,proto3" json:"since,omitempty"`
+	Since *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=since,proto3" json:"since,omitempty"`
+	// When the member measured its availability.
+	Updated       *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=updated,proto3" json:"updated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -318,6 +329,13 @@ func (x *Member) GetRtt() *durationpb.Duration {
 func (x *Member) GetSince() *timestamppb.Timestamp {
 	if x != nil {
 		return x.Since
+	}
+	return nil
+}
+
+func (x *Member) GetUpdated() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Updated
 	}
 	return nil
 }
@@ -575,17 +593,18 @@ var File_kith_v1_network_proto protoreflect.FileDescriptor
 const file_kith_v1_network_proto_rawDesc = "" +
 	"\n" +
 	"\x15kith/v1/network.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x0f\n" +
-	"\rStatusRequest\"}\n" +
+	"\rStatusRequest\"\xa0\x01\n" +
 	"\x0eStatusResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
 	"\x05addrs\x18\x03 \x03(\tR\x05addrs\x12\x1d\n" +
 	"\n" +
 	"network_id\x18\x04 \x01(\tR\tnetworkId\x12\x12\n" +
-	"\x04role\x18\x05 \x01(\tR\x04role\"\x10\n" +
+	"\x04role\x18\x05 \x01(\tR\x04role\x12!\n" +
+	"\fnetwork_load\x18\x06 \x01(\x01R\vnetworkLoad\"\x10\n" +
 	"\x0eMembersRequest\"<\n" +
 	"\x0fMembersResponse\x12)\n" +
-	"\amembers\x18\x01 \x03(\v2\x0f.kith.v1.MemberR\amembers\"\xc7\x02\n" +
+	"\amembers\x18\x01 \x03(\v2\x0f.kith.v1.MemberR\amembers\"\xfd\x02\n" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -594,7 +613,8 @@ const file_kith_v1_network_proto_rawDesc = "" +
 	"\x03arp\x18\x05 \x01(\v2\f.kith.v1.ARPR\x03arp\x12\x14\n" +
 	"\x05local\x18\x06 \x01(\bR\x05local\x12+\n" +
 	"\x03rtt\x18\a \x01(\v2\x19.google.protobuf.DurationR\x03rtt\x120\n" +
-	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x1a9\n" +
+	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x124\n" +
+	"\aupdated\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\aupdated\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x83\x01\n" +
@@ -651,20 +671,21 @@ var file_kith_v1_network_proto_depIdxs = []int32{
 	5,  // 2: kith.v1.Member.arp:type_name -> kith.v1.ARP
 	11, // 3: kith.v1.Member.rtt:type_name -> google.protobuf.Duration
 	12, // 4: kith.v1.Member.since:type_name -> google.protobuf.Timestamp
-	11, // 5: kith.v1.InviteRequest.ttl:type_name -> google.protobuf.Duration
-	0,  // 6: kith.v1.NetworkService.Status:input_type -> kith.v1.StatusRequest
-	2,  // 7: kith.v1.NetworkService.Members:input_type -> kith.v1.MembersRequest
-	6,  // 8: kith.v1.NetworkService.Invite:input_type -> kith.v1.InviteRequest
-	8,  // 9: kith.v1.NetworkService.Leave:input_type -> kith.v1.LeaveRequest
-	1,  // 10: kith.v1.NetworkService.Status:output_type -> kith.v1.StatusResponse
-	3,  // 11: kith.v1.NetworkService.Members:output_type -> kith.v1.MembersResponse
-	7,  // 12: kith.v1.NetworkService.Invite:output_type -> kith.v1.InviteResponse
-	9,  // 13: kith.v1.NetworkService.Leave:output_type -> kith.v1.LeaveResponse
-	10, // [10:14] is the sub-list for method output_type
-	6,  // [6:10] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	12, // 5: kith.v1.Member.updated:type_name -> google.protobuf.Timestamp
+	11, // 6: kith.v1.InviteRequest.ttl:type_name -> google.protobuf.Duration
+	0,  // 7: kith.v1.NetworkService.Status:input_type -> kith.v1.StatusRequest
+	2,  // 8: kith.v1.NetworkService.Members:input_type -> kith.v1.MembersRequest
+	6,  // 9: kith.v1.NetworkService.Invite:input_type -> kith.v1.InviteRequest
+	8,  // 10: kith.v1.NetworkService.Leave:input_type -> kith.v1.LeaveRequest
+	1,  // 11: kith.v1.NetworkService.Status:output_type -> kith.v1.StatusResponse
+	3,  // 12: kith.v1.NetworkService.Members:output_type -> kith.v1.MembersResponse
+	7,  // 13: kith.v1.NetworkService.Invite:output_type -> kith.v1.InviteResponse
+	9,  // 14: kith.v1.NetworkService.Leave:output_type -> kith.v1.LeaveResponse
+	11, // [11:15] is the sub-list for method output_type
+	7,  // [7:11] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_kith_v1_network_proto_init() }

@@ -1,0 +1,68 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"example.com/kith/api"
+	"example.com/kith/api/client"
+)
+
+func eventsCommand(a *app) *cobra.Command {
+	var current bool
+	cmd := &cobra.Command{
+		Use:   "events",
+		Short: "Stream changes in the network",
+		Long: `Print a line whenever this peer learns that a member is new or has changed its
+state, until Ctrl-C or, if it is given, --timeout.`,
+		Example: `  peer events
+  peer events --current --json | jq -r 'select(.member.state == "dead") | .member.name'`,
+		RunE: func(*cobra.Command, []string) error {
+			cfg, err := a.config()
+			if err != nil {
+				return err
+			}
+			peer := client.New(cfg.DataDir)
+			defer peer.Close()
+			return a.unbounded(func(ctx context.Context) error {
+				for event, err := range peer.Events(ctx, current) {
+					if err == nil {
+						err = a.print(event, eventLine(event))
+					}
+					if err != nil {
+						return err
+					}
+				}
+				return nil
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&current, "current", false, "begin with each member in its present state")
+	return cmd
+}
+
+func eventLine(e client.Event) string {
+	line := fmt.Sprintf("%s  %s", e.Time.Local().Format(time.DateTime+".000"), e.Kind)
+	if m := e.Member; m != nil {
+		line += fmt.Sprintf("  %-7s  %s  %s", m.State, shortID(m.ID), m.Name)
+	}
+	return plain(line) + "\n"
+}
+
+// unbounded gives fn a context that ends with a signal, and with --timeout only
+// if that was given.
+func (a *app) unbounded(fn func(context.Context) error) error {
+	ctx, stop := untilSignal()
+	defer stop()
+	if a.running.Flags().Changed("timeout") {
+		if a.timeout <= 0 {
+			return api.Errorf(api.ErrInvalid, "--timeout is %s; it must be positive, such as 30s", a.timeout)
+		}
+		// Not a deadline: the peer would learn of that, and end a stream with an error first.
+		defer time.AfterFunc(a.timeout, stop).Stop()
+	}
+	return fn(ctx)
+}

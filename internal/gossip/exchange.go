@@ -158,7 +158,7 @@ func (m *Machine) spreadNews() {
 	for _, r := range news {
 		if !seen[r] && m.shared(r) {
 			seen[r] = true
-			rumour.add(m.entry(r, r.status == alive))
+			rumour.add(m.entry(r, r.status == alive || r.status == left))
 		}
 	}
 	next := m.successor()

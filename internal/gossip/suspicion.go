@@ -11,6 +11,8 @@ import (
 type suspicion struct {
 	target *row
 	began  time.Duration
+	// stalled is how much of the time since then the local peer did not run.
+	stalled time.Duration
 	// mine is set if a check of the local peer raised it.
 	mine bool
 	// seconded is set once another peer has found the target dead.
@@ -46,7 +48,7 @@ func (m *Machine) refuteTime(s *suspicion) time.Duration {
 	if s.seconded {
 		return m.cfg.Suspicion + graceOf(s.target)
 	}
-	return m.cfg.Suspicion*time.Duration(1+m.health.doubt) + max(graceOf(s.target), m.grace())
+	return s.stalled + m.cfg.Suspicion*time.Duration(1+m.health.doubt) + max(graceOf(s.target), m.grace())
 }
 
 func (m *Machine) expireSuspicions() {
@@ -55,8 +57,6 @@ func (m *Machine) expireSuspicions() {
 			continue
 		}
 		m.setStatus(s.target, dead)
-		if s.mine {
-			m.news = append(m.news, s.target)
-		}
+		m.news = append(m.news, s.target)
 	}
 }

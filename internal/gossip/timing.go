@@ -69,9 +69,10 @@ func (m *Machine) advance(now time.Duration) {
 		m.relays[i].deadline += late
 	}
 	for _, s := range m.suspects {
-		// A starved peer would otherwise be the last by far to accept a verdict.
-		if !s.seconded || late > maxLag {
-			s.began += late
+		if late > maxLag {
+			s.began += late // after a sleep, even the verdict of others is old news
+		} else {
+			s.stalled += late
 		}
 	}
 	if !m.shared(m.self) {

@@ -153,14 +153,3 @@ func (l *Lookup) Found() []*pb.Location {
 	}
 	return found
 }
-
-// Silent returns how many members are taken to be alive and have not answered.
-func (l *Lookup) Silent() int {
-	n := 0
-	for _, a := range l.members {
-		if !a.answered && !a.Departed && !a.Suspect {
-			n++
-		}
-	}
-	return n
-}

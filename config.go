@@ -36,6 +36,13 @@ type Config struct {
 	// Bootstrap holds members' multiaddresses, each ending in /p2p/ID, to try
 	// beside those that the token carries and those that the peer remembers.
 	Bootstrap []string `yaml:"bootstrap" flag:"bootstrap" arg:"MULTIADDR" help:"a member to contact, as 'peer status' prints it; repeatable"`
+	// Announce holds multiaddresses that lead to this peer and that it cannot
+	// discover itself, such as a DNS name or a proxy.
+	Announce []string `yaml:"announce" flag:"announce" arg:"MULTIADDR" help:"a further address at which others can dial this peer; repeatable"`
+	// MDNS finds members on the local network by multicast.
+	MDNS bool `yaml:"mdns" flag:"mdns" help:"find members on the local network by multicast"`
+	// PortMapping asks the router, by UPnP or NAT-PMP, to forward the listen ports.
+	PortMapping bool `yaml:"port_mapping" flag:"port-mapping" help:"ask the router to forward the listen ports (UPnP or NAT-PMP)"`
 	// LogLevel is debug, info (the default), warn or error.
 	LogLevel string `yaml:"log_level" flag:"log-level" arg:"LEVEL" help:"the least level to log: debug, info, warn or error (default info)"`
 	// Monitor tunes failure detection, scores and dissemination.
@@ -69,6 +76,7 @@ func LoadConfig(path string) (Config, error) {
 var configChecks = []func(Config) error{
 	Config.checkName,
 	Config.checkAddrs,
+	Config.checkAnnounce,
 	Config.checkLabels,
 	Config.checkLogLevel,
 	Config.checkMonitor,

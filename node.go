@@ -46,6 +46,7 @@ var parts = []func(*Node, context.Context) error{
 	(*Node).openOverlay,
 	(*Node).startMonitor,
 	(*Node).startDiscovery,
+	(*Node).startAccess,
 	(*Node).startAPI,
 	(*Node).join,
 }
@@ -72,8 +73,8 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 // Client returns the node's API. Its calls stay within this process.
 func (n *Node) Client() *client.Client { return n.client }
 
-// Done is closed when the node has left its network, or has been closed. A node
-// that has left must still be closed.
+// Done is closed when the node has left its network, was revoked (see Err), or
+// has been closed. In the first two cases it must still be closed.
 func (n *Node) Done() <-chan struct{} { return n.done }
 
 // Close stops the node. It stays a member, and can be started again.

@@ -28,6 +28,16 @@ token: ""
 # remembers. `peer status` prints a member's addresses.
 bootstrap: []
 
+# Further addresses at which others can dial this peer, such as a DNS name or a
+# proxy: /dns4/hub.example.com/tcp/4747
+announce: []
+
+# Find members on the local network by multicast, as after all have changed address.
+mdns: false
+
+# Ask the router, by UPnP or NAT-PMP, to forward the listen ports.
+port_mapping: false
+
 # debug, info, warn or error.
 log_level: info
 

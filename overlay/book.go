@@ -178,6 +178,12 @@ func (b *book) noteTwin(id peer.ID, detail string) bool {
 	return !known
 }
 
+func (b *book) allTwins() map[peer.ID]string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return maps.Clone(b.twins)
+}
+
 func (b *book) ownSite() []netip.Addr {
 	b.mu.Lock()
 	defer b.mu.Unlock()

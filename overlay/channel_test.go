@@ -162,7 +162,7 @@ func TestCalls(t *testing.T) {
 	if err := receive(t, failed); !errors.Is(err, ErrNoReply) {
 		t.Errorf("a broken connection gave %v", err)
 	}
-	receive(t, left)
+	_ = receive(t, left)
 
 	_ = b.Close()
 	eventually(t, "a call is known not to have left", func() bool { return errors.Is(call(t.Context(), "x"), ErrNotSent) })

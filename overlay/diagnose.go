@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -27,6 +28,10 @@ func (n *Network) Path(id peer.ID) (Path, bool) {
 	if !ok {
 		return Path{}, false
 	}
+	return l.path(), true
+}
+
+func (l *link) path() Path {
 	addr := l.conn.RemoteMultiaddr()
 	path := Path{Kind: "direct", Relay: relayOf(addr), Transport: transportOf(addr), Addr: addr}
 	if l.relayed() {
@@ -34,13 +39,14 @@ func (n *Network) Path(id peer.ID) (Path, bool) {
 	} else if l.near() {
 		path.Kind = "lan"
 	}
-	return path, true
+	return path
 }
 
 // Position is how a peer stands towards the internet. A field is "unknown"
 // until a member at another site has helped to test it.
 type Position struct {
-	// Reachability is "public" if others can dial the peer, and else "hidden".
+	// Reachability is "public" if other sites can dial the peer, "hidden" if
+	// not, and "loopback" if it listens on nothing else.
 	Reachability string
 	// UDP is "open", "blocked", or "remapped" behind a NAT that changes ports.
 	UDP string
@@ -68,29 +74,34 @@ func decodePosition(m *pb.Position) Position {
 // SelfReport is the result of Examine.
 type SelfReport struct {
 	Position
-	Version      string
-	LoopbackOnly bool
+	Version string
 	// Outside lists the IPv4 addresses at which other sites see this peer.
 	Outside []netip.Addr
 	// Relays lists the members through which this peer can be dialled.
 	Relays []peer.ID
 	// Duplicates describes each identity that was seen running twice.
-	Duplicates map[peer.ID]string
+	Duplicates []string
 }
 
 // Examine tests this peer's reachability afresh, which takes a few seconds
 // where a firewall drops packets. If ctx ends first, the last results stand.
 func (n *Network) Examine(ctx context.Context) SelfReport {
+	position := Position{Reachability: "loopback", UDP: "unknown"}
 	if !n.policy.loopbackOnly {
 		n.survey(ctx)
+		position = decodePosition(n.place.position())
 	}
-	n.book.mu.Lock()
-	twins := maps.Clone(n.book.twins)
-	n.book.mu.Unlock()
 	return SelfReport{
-		Position: decodePosition(n.place.position()), Version: softwareVersion(), LoopbackOnly: n.policy.loopbackOnly,
-		Outside: n.book.ownSite(), Relays: n.relays.ids(), Duplicates: twins,
+		Position: position, Version: softwareVersion(), Outside: n.book.ownSite(), Relays: n.relays.ids(),
+		Duplicates: slices.Sorted(maps.Values(n.book.allTwins())),
 	}
+}
+
+// Duplicated reports whether this peer's identity has been seen running twice
+// since it started, and where.
+func (n *Network) Duplicated() (detail string, ok bool) {
+	detail, ok = n.book.allTwins()[n.ID()]
+	return detail, ok
 }
 
 // LinkReport is the result of ExamineLink.
@@ -101,6 +112,7 @@ type LinkReport struct {
 	Refused bool
 
 	Path     Path
+	Since    time.Time // when the connection opened
 	RTT      time.Duration
 	Skew     time.Duration // how far the member's clock is ahead of this peer's
 	Version  string
@@ -117,7 +129,7 @@ func (n *Network) ExamineLink(ctx context.Context, id peer.ID) LinkReport {
 		}
 		return LinkReport{Err: err, Refused: errors.As(err, new(refusalError))}
 	}
-	report := LinkReport{Version: l.software}
+	report := LinkReport{Version: l.software, Since: l.conn.Stat().Opened}
 	// The quickest of a few probes has waited least in queues.
 	for i := range 3 {
 		rtt, skew, err := n.probe(ctx, l.conn, dialTimeout)
@@ -128,7 +140,7 @@ func (n *Network) ExamineLink(ctx context.Context, id peer.ID) LinkReport {
 			report.RTT, report.Skew = rtt, skew
 		}
 	}
-	report.Path, _ = n.Path(id)
+	report.Path = l.path()
 	var position pb.Position
 	_ = callProto(ctx, n.place.examine, id, &pb.Position{}, &position) // else it is unknown
 	report.Position = decodePosition(&position)

@@ -25,7 +25,7 @@ func TestARevocationReachesEveryone(t *testing.T) {
 	}
 
 	_ = admin.Close()
-	witness = restart(t, witness)
+	restart(t, witness)
 	absent = restart(t, absent)
 	eventually(t, "the absent member has heard", func() bool {
 		return absent.IsRevoked(victim.ID()) && !absent.Connected(victim.ID())

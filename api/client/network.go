@@ -55,6 +55,10 @@ type Member struct {
 	Local bool `json:"local"`
 	// RTT is the round trip to the member, or 0 until it is measured.
 	RTT time.Duration `json:"rtt_ns"`
+	// Path is empty if there is no connection to the member now.
+	Path Path `json:"path"`
+	// Relay is the member through which a relayed path leads.
+	Relay PeerRef `json:"relay,omitzero"`
 	// Since is when the member entered its state.
 	Since time.Time `json:"since"`
 	// Updated is when the member measured its availability.
@@ -117,6 +121,8 @@ func toMember(m *kithv1.Member) Member {
 		ARP:     ARP{arp.GetAvailability(), arp.GetReliability(), arp.GetPerformance(), arp.GetScore()},
 		Local:   m.GetLocal(),
 		RTT:     m.GetRtt().AsDuration(),
+		Path:    Path(m.GetPath()),
+		Relay:   toPeerRef(m.GetRelay()),
 		Since:   m.GetSince().AsTime(),
 		Updated: m.GetUpdated().AsTime(),
 	}

@@ -72,6 +72,10 @@ func (s networkService) memberMessage(m monitor.Member) *kithv1.Member {
 	if m.RTT > 0 {
 		message.Rtt = durationpb.New(m.RTT)
 	}
+	path, _ := s.network.Path(m.ID)
+	if message.Path = path.Kind; path.Relay != "" {
+		message.Relay = peerRef(s.monitor, path.Relay)
+	}
 	return message
 }
 

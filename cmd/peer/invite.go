@@ -36,6 +36,7 @@ can join, so send it privately.`,
 	cmd.Flags().StringVar((*string)(&inv.Role), "role", string(client.RoleMember), "member, or admin to let the newcomer invite others")
 	cmd.Flags().IntVar(&inv.Uses, "uses", 1, "how many peers the token admits")
 	cmd.Flags().DurationVar(&inv.TTL, "ttl", 24*time.Hour, "how long the token lasts")
+	cmd.AddCommand(inviteListCommand(a), inviteCancelCommand(a))
 	return cmd
 }
 

@@ -18,7 +18,11 @@ var sections = []section{
 		statusCommand,
 		membersCommand,
 		eventsCommand,
+		doctorCommand,
+		connectCommand,
+		revokeCommand,
 		leaveCommand,
+		adoptCommand,
 	}},
 	{"Resources", []command{
 		resourceCommand,

@@ -17,7 +17,8 @@ func membersCommand(a *app) *cobra.Command {
 turns transit, then dead.
 
 The figures lie in 0..1, and higher is better: AVAIL is free capacity, RELIAB how
-steadily the peer has answered, PERF how powerful it is, and SCORE all three.`,
+steadily the peer has answered, PERF how powerful it is, and SCORE all three.
+PATH is lan, direct or relayed for the peers that this one is connected to.`,
 		Example: `  peer members
   peer members --json | jq -r '.[] | select(.state == "dead") | .name'`,
 		RunE: func(*cobra.Command, []string) error {
@@ -33,7 +34,7 @@ steadily the peer has answered, PERF how powerful it is, and SCORE all three.`,
 }
 
 func membersTable(members []client.Member) string {
-	rows := [][]string{{"NAME", "STATE", "AVAIL", "RELIAB", "PERF", "SCORE", "ID", "LABELS"}}
+	rows := [][]string{{"NAME", "STATE", "AVAIL", "RELIAB", "PERF", "SCORE", "PATH", "RTT", "ID", "LABELS"}}
 	figure := func(f float64) string { return fmt.Sprintf("%.2f", f) }
 	for _, m := range members {
 		name := m.Name
@@ -43,7 +44,7 @@ func membersTable(members []client.Member) string {
 		rows = append(rows, []string{
 			name, string(m.State),
 			figure(m.ARP.Availability), figure(m.ARP.Reliability), figure(m.ARP.Performance), figure(m.ARP.Score),
-			shortID(m.ID), pairs(m.Labels),
+			describePath(m.Path, m.Relay), describeRTT(m.RTT), shortID(m.ID), pairs(m.Labels),
 		})
 	}
 	return table(rows...)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 
 	"github.com/spf13/cobra"
 
@@ -48,7 +49,7 @@ func (a *app) runPeer() error {
 	case <-ctx.Done():
 	case <-node.Done():
 	}
-	return node.Close()
+	return errors.Join(node.Err(), node.Close())
 }
 
 // start waits to be admitted for as long as it takes, unless --timeout is given.

@@ -242,7 +242,11 @@ type Member struct {
 	// When the member entered its state.
 	Since *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=since,proto3" json:"since,omitempty"`
 	// When the member measured its availability.
-	Updated       *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=updated,proto3" json:"updated,omitempty"`
+	Updated *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=updated,proto3" json:"updated,omitempty"`
+	// "lan", "direct" or "relayed"; empty if there is no connection now.
+	Path string `protobuf:"bytes,10,opt,name=path,proto3" json:"path,omitempty"`
+	// The member through which a relayed path leads.
+	Relay         *PeerRef `protobuf:"bytes,11,opt,name=relay,proto3" json:"relay,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -336,6 +340,20 @@ func (x *Member) GetSince() *timestamppb.Timestamp {
 func (x *Member) GetUpdated() *timestamppb.Timestamp {
 	if x != nil {
 		return x.Updated
+	}
+	return nil
+}
+
+func (x *Member) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Member) GetRelay() *PeerRef {
+	if x != nil {
+		return x.Relay
 	}
 	return nil
 }
@@ -592,7 +610,7 @@ var File_kith_v1_network_proto protoreflect.FileDescriptor
 
 const file_kith_v1_network_proto_rawDesc = "" +
 	"\n" +
-	"\x15kith/v1/network.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x0f\n" +
+	"\x15kith/v1/network.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14kith/v1/access.proto\"\x0f\n" +
 	"\rStatusRequest\"\xa0\x01\n" +
 	"\x0eStatusResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -604,7 +622,7 @@ const file_kith_v1_network_proto_rawDesc = "" +
 	"\fnetwork_load\x18\x06 \x01(\x01R\vnetworkLoad\"\x10\n" +
 	"\x0eMembersRequest\"<\n" +
 	"\x0fMembersResponse\x12)\n" +
-	"\amembers\x18\x01 \x03(\v2\x0f.kith.v1.MemberR\amembers\"\xfd\x02\n" +
+	"\amembers\x18\x01 \x03(\v2\x0f.kith.v1.MemberR\amembers\"\xb9\x03\n" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -614,7 +632,10 @@ const file_kith_v1_network_proto_rawDesc = "" +
 	"\x05local\x18\x06 \x01(\bR\x05local\x12+\n" +
 	"\x03rtt\x18\a \x01(\v2\x19.google.protobuf.DurationR\x03rtt\x120\n" +
 	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x124\n" +
-	"\aupdated\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\aupdated\x1a9\n" +
+	"\aupdated\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\aupdated\x12\x12\n" +
+	"\x04path\x18\n" +
+	" \x01(\tR\x04path\x12&\n" +
+	"\x05relay\x18\v \x01(\v2\x10.kith.v1.PeerRefR\x05relay\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x83\x01\n" +
@@ -664,6 +685,7 @@ var file_kith_v1_network_proto_goTypes = []any{
 	nil,                           // 10: kith.v1.Member.LabelsEntry
 	(*durationpb.Duration)(nil),   // 11: google.protobuf.Duration
 	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
+	(*PeerRef)(nil),               // 13: kith.v1.PeerRef
 }
 var file_kith_v1_network_proto_depIdxs = []int32{
 	4,  // 0: kith.v1.MembersResponse.members:type_name -> kith.v1.Member
@@ -672,20 +694,21 @@ var file_kith_v1_network_proto_depIdxs = []int32{
 	11, // 3: kith.v1.Member.rtt:type_name -> google.protobuf.Duration
 	12, // 4: kith.v1.Member.since:type_name -> google.protobuf.Timestamp
 	12, // 5: kith.v1.Member.updated:type_name -> google.protobuf.Timestamp
-	11, // 6: kith.v1.InviteRequest.ttl:type_name -> google.protobuf.Duration
-	0,  // 7: kith.v1.NetworkService.Status:input_type -> kith.v1.StatusRequest
-	2,  // 8: kith.v1.NetworkService.Members:input_type -> kith.v1.MembersRequest
-	6,  // 9: kith.v1.NetworkService.Invite:input_type -> kith.v1.InviteRequest
-	8,  // 10: kith.v1.NetworkService.Leave:input_type -> kith.v1.LeaveRequest
-	1,  // 11: kith.v1.NetworkService.Status:output_type -> kith.v1.StatusResponse
-	3,  // 12: kith.v1.NetworkService.Members:output_type -> kith.v1.MembersResponse
-	7,  // 13: kith.v1.NetworkService.Invite:output_type -> kith.v1.InviteResponse
-	9,  // 14: kith.v1.NetworkService.Leave:output_type -> kith.v1.LeaveResponse
-	11, // [11:15] is the sub-list for method output_type
-	7,  // [7:11] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	13, // 6: kith.v1.Member.relay:type_name -> kith.v1.PeerRef
+	11, // 7: kith.v1.InviteRequest.ttl:type_name -> google.protobuf.Duration
+	0,  // 8: kith.v1.NetworkService.Status:input_type -> kith.v1.StatusRequest
+	2,  // 9: kith.v1.NetworkService.Members:input_type -> kith.v1.MembersRequest
+	6,  // 10: kith.v1.NetworkService.Invite:input_type -> kith.v1.InviteRequest
+	8,  // 11: kith.v1.NetworkService.Leave:input_type -> kith.v1.LeaveRequest
+	1,  // 12: kith.v1.NetworkService.Status:output_type -> kith.v1.StatusResponse
+	3,  // 13: kith.v1.NetworkService.Members:output_type -> kith.v1.MembersResponse
+	7,  // 14: kith.v1.NetworkService.Invite:output_type -> kith.v1.InviteResponse
+	9,  // 15: kith.v1.NetworkService.Leave:output_type -> kith.v1.LeaveResponse
+	12, // [12:16] is the sub-list for method output_type
+	8,  // [8:12] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_kith_v1_network_proto_init() }
@@ -693,6 +716,7 @@ func file_kith_v1_network_proto_init() {
 	if File_kith_v1_network_proto != nil {
 		return
 	}
+	file_kith_v1_access_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -1,0 +1,113 @@
+package server
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+
+	"connectrpc.com/connect/v2"
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"example.com/kith/api"
+	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/api/kith/v1/kithv1connect"
+	"example.com/kith/internal/doctor"
+	"example.com/kith/monitor"
+	"example.com/kith/overlay"
+)
+
+// maxExamined bounds the connections that one diagnosis makes.
+const maxExamined = 32
+
+// Links serves kith.v1.LinkService.
+func Links(network *overlay.Network, mon *monitor.Monitor, needing QuorumsNeeding) Service {
+	return func(s *connect.Server) {
+		kithv1connect.RegisterLinkServiceHandler(s, linkService{network, mon, needing})
+	}
+}
+
+type linkService struct {
+	network *overlay.Network
+	monitor *monitor.Monitor
+	needing QuorumsNeeding
+}
+
+func (s linkService) Dial(ctx context.Context, req *kithv1.DialRequest) (*kithv1.DialResponse, error) {
+	addr, err := ma.NewMultiaddr(strings.TrimSpace(req.GetAddress()))
+	if err != nil {
+		return nil, api.Errorf(api.ErrInvalid, "that is not a multiaddress; write it like /ip4/192.0.2.1/tcp/4747/p2p/ID")
+	}
+	id, err := s.network.Dial(ctx, addr)
+	return &kithv1.DialResponse{Id: id.String()}, err
+}
+
+func (s linkService) Diagnose(ctx context.Context, req *kithv1.DiagnoseRequest) (*kithv1.DiagnoseResponse, error) {
+	subjects, err := s.subjects(req.GetPeer())
+	if err != nil {
+		return nil, err
+	}
+	links := make([]*kithv1.Link, min(len(subjects), maxExamined))
+	var examining sync.WaitGroup
+	for i := range links {
+		examining.Go(func() { links[i] = s.examine(ctx, subjects[i]) })
+	}
+	self := s.network.Examine(ctx)
+	examining.Wait()
+	slices.SortFunc(links, func(a, b *kithv1.Link) int { return strings.Compare(a.GetPeer().GetName(), b.GetPeer().GetName()) })
+
+	res := &kithv1.DiagnoseResponse{
+		Peer: peerRef(s.monitor, s.network.ID()), Version: self.Version, Reachability: self.Reachability, Udp: self.UDP,
+		Relays: peerRefs(s.monitor, self.Relays), NeededBy: s.needing(s.network.ID()),
+		Links: links, LinksOmitted: uint32(len(subjects) - len(links)),
+	}
+	for _, ip := range self.Outside {
+		res.OutsideIps = append(res.OutsideIps, ip.String())
+	}
+	res.Findings = doctor.Findings(res, self.Duplicates)
+	return res, nil
+}
+
+// subjects returns whom to examine, the members in trouble first.
+func (s linkService) subjects(only string) ([]peer.ID, error) {
+	if only != "" {
+		id, err := resolvePeer(s.monitor, only)
+		if err != nil || id == s.network.ID() {
+			return nil, err
+		}
+		return []peer.ID{id}, nil
+	}
+	var troubled, connected, rest []peer.ID
+	for _, m := range s.monitor.Members() {
+		switch {
+		case m.ID == s.network.ID() || m.State == monitor.Left:
+		case m.State != monitor.Alive:
+			troubled = append(troubled, m.ID)
+		case s.network.Connected(m.ID):
+			connected = append(connected, m.ID)
+		default:
+			rest = append(rest, m.ID)
+		}
+	}
+	return slices.Concat(troubled, connected, rest), nil
+}
+
+func (s linkService) examine(ctx context.Context, id peer.ID) *kithv1.Link {
+	r := s.network.ExamineLink(ctx, id)
+	link := &kithv1.Link{Peer: peerRef(s.monitor, id)}
+	if r.Err != nil {
+		link.Error, link.Refused = strings.ToValidUTF8(r.Err.Error(), "?"), r.Refused
+		return link
+	}
+	link.Path, link.Transport, link.Address = r.Path.Kind, r.Path.Transport, r.Path.Addr.String()
+	if r.Path.Relay != "" {
+		link.Relay = peerRef(s.monitor, r.Path.Relay)
+	}
+	link.Rtt, link.ClockSkew = durationpb.New(r.RTT), durationpb.New(r.Skew)
+	link.Version, link.Reachability, link.Udp = r.Version, r.Position.Reachability, r.Position.UDP
+	link.NeededBy, link.Since = s.needing(id), timestamppb.New(r.Since)
+	return link
+}

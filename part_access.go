@@ -1,0 +1,44 @@
+package kith
+
+import (
+	"context"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"example.com/kith/api"
+	"example.com/kith/api/server"
+	"example.com/kith/overlay"
+)
+
+// startAccess serves revocation and diagnosis, and acts on what the network
+// says of this peer's own identity.
+func (n *Node) startAccess(context.Context) error {
+	needing := func(peer.ID) []string { return nil } // there are no groups without replication
+	n.serve(server.Access(n.network, n.monitor, needing))
+	n.serve(server.Links(n.network, n.monitor, needing))
+	stop := n.network.Watch(func(e overlay.Event) {
+		if e.Kind == overlay.Revoked || e.Kind == overlay.Duplicated {
+			n.checkStanding()
+		}
+	})
+	n.onClose(func() error {
+		stop()
+		return nil
+	})
+	n.checkStanding() // members may have dialled while the earlier parts started
+	return nil
+}
+
+func (n *Node) checkStanding() {
+	if n.Err() != nil {
+		n.markDone()
+	}
+}
+
+// Err says why the node is Done against its will: it was revoked. Otherwise it is nil.
+func (n *Node) Err() error {
+	if n.network.IsRevoked(n.network.ID()) {
+		return api.Errorf(api.ErrDenied, "this peer was revoked by an admin; to return, join with a new --data-dir and a new token")
+	}
+	return nil
+}

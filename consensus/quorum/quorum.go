@@ -1,4 +1,8 @@
 // Package quorum says which sets of a group's members may read and write.
+//
+// Besides plain majorities it has the nested multi-dimensional voting of Ahamad,
+// Ammar and Cheung ("Multi-Dimensional Voting"), which can express any quorum
+// system. A Plan gives the votes, and New refuses one that is not safe.
 package quorum
 
 import "math/bits"
@@ -25,6 +29,15 @@ func (s Set) Has(i int) bool { return i >= 0 && s&(1<<i) != 0 }
 
 // Len returns the number of members in s.
 func (s Set) Len() int { return bits.OnesCount64(uint64(s)) }
+
+// Members returns the members of s in rising order.
+func (s Set) Members() []int {
+	members := make([]int, 0, s.Len())
+	for ; s != 0; s &= s - 1 {
+		members = append(members, bits.TrailingZeros64(uint64(s)))
+	}
+	return members
+}
 
 // System is a quorum system. Every read quorum meets every write quorum, any
 // two write quorums meet, and a superset of a quorum is one.

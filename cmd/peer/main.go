@@ -35,6 +35,7 @@ var sections = []section{
 		deleteCommand,
 		callCommand,
 		groupCommand,
+		quorumCommand,
 	}},
 	{"Simulation", []command{
 		simCommand,

@@ -78,7 +78,9 @@ type decoder struct {
 }
 
 func (d *decoder) decode(node *yaml.Node, into reflect.Value, path string) error {
-	d.lines[path] = node.Line
+	if d.lines[path] = node.Line; len(d.lines) > maxFileBytes/2 { // more than a file without aliases can hold
+		return d.errorAt(node, "the aliases expand to too many values")
+	}
 	if node.Kind == yaml.AliasNode {
 		node = node.Alias
 	}

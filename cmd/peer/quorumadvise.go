@@ -1,0 +1,127 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"example.com/kith/api"
+	"example.com/kith/consensus/quorum"
+	"example.com/kith/consensus/quorum/advisor"
+	"example.com/kith/consensus/quorum/spec"
+)
+
+type adviceDoc struct {
+	Peers            []string  `json:"peers,omitempty"`
+	NodeAvailability []float64 `json:"node_availability"`
+	ReadShare        float64   `json:"read_share"`
+	Tolerate         int       `json:"tolerate"`
+	Best             choiceDoc `json:"best"`
+	Majority         choiceDoc `json:"majority"`
+	Optimal          bool      `json:"optimal"`
+	Quorum           string    `json:"quorum"`
+	Command          string    `json:"command,omitempty"`
+}
+
+type choiceDoc struct {
+	Votes             []int   `json:"votes"`
+	Read              int     `json:"read"`
+	Write             int     `json:"write"`
+	Availability      float64 `json:"availability"`
+	ReadAvailability  float64 `json:"read_availability"`
+	WriteAvailability float64 `json:"write_availability"`
+}
+
+type adviseFlags struct {
+	availability    []string
+	readShare       string
+	nodes, tolerate int
+}
+
+func adviseCommand(a *app) *cobra.Command {
+	var flags adviseFlags
+	cmd := &cobra.Command{
+		Use:   "advise",
+		Short: "Find the votes under which the most operations succeed",
+		Long: `Find the votes and quorums under which the most operations succeed, and show them
+beside plain majority.`,
+		Example: `  peer quorum advise --node-availability 0.99,0.99,0.9,0.9,0.6 --read-share 0.9
+  peer quorum advise --nodes 5 --node-availability 0.9 --read-share 0.99 --tolerate 1`,
+		RunE: func(*cobra.Command, []string) error {
+			goal, err := flags.goal()
+			if err != nil {
+				return err
+			}
+			doc := advise(goal)
+			return a.print(doc, adviceText(doc))
+		},
+	}
+	cmd.Flags().StringSliceVar(&flags.availability, "node-availability", nil, "the chance `P` that each node is up, as a list")
+	cmd.Flags().IntVar(&flags.nodes, "nodes", 0, "there are `N` nodes, all with the one --node-availability")
+	cmd.Flags().StringVar(&flags.readShare, "read-share", "0.5", "the `SHARE` of operations that are reads")
+	cmd.Flags().IntVar(&flags.tolerate, "tolerate", 0, "writes must survive the failure of any `N` nodes")
+	return cmd
+}
+
+func (f *adviseFlags) goal() (goal advisor.Goal, err error) {
+	if len(f.availability) == 0 || len(f.availability) == 1 && f.nodes == 0 {
+		return goal, api.Errorf(api.ErrInvalid, "list each node's availability, as in --node-availability 0.99,0.9,0.9, or give one and --nodes")
+	}
+	if err := checkCount("nodes", max(f.nodes, len(f.availability)), 1, quorum.MaxMembers); err != nil || f.nodes < 0 {
+		return goal, api.Errorf(api.ErrInvalid, "there must be from 1 to %d nodes", quorum.MaxMembers)
+	}
+	if goal.Availability, err = spec.Chances(f.availability, f.nodes); err != nil {
+		return goal, inFlag("node-availability", err)
+	}
+	if goal.ReadShare, err = spec.Chance(f.readShare); err != nil {
+		return goal, inFlag("read-share", err)
+	}
+	goal.Tolerate = f.tolerate
+	return goal, checkCount("tolerate", f.tolerate, 0, (len(goal.Availability)-1)/2)
+}
+
+func advise(goal advisor.Goal) adviceDoc {
+	describe := func(c advisor.Choice) choiceDoc {
+		return choiceDoc{c.Votes, c.Read, c.Write, 1 - c.Failure, 1 - c.ReadFailure, 1 - c.WriteFailure}
+	}
+	best, proven := goal.Best()
+	return adviceDoc{
+		NodeAvailability: goal.Availability, ReadShare: goal.ReadShare, Tolerate: goal.Tolerate,
+		Best: describe(best), Majority: describe(goal.Majority()), Optimal: proven,
+		Quorum: spec.Weighted(nil, best.Votes, best.Read, best.Write),
+	}
+}
+
+func adviceText(doc adviceDoc) string {
+	nodes := [][]string{{"NODE", "AVAILABILITY", "VOTES"}}
+	for i, up := range doc.NodeAvailability {
+		nodes = append(nodes, []string{nodeName(i, doc.Peers), fmt.Sprintf("%.6g", up), fmt.Sprint(doc.Best.Votes[i])})
+	}
+	row := func(title string, cell func(choiceDoc) string) []string {
+		return []string{title, cell(doc.Best), cell(doc.Majority)}
+	}
+	var out strings.Builder
+	out.WriteString(table(nodes...) + "\n" + table(
+		[]string{"", "ADVISED", "MAJORITY"},
+		row("Votes to read", func(c choiceDoc) string { return fmt.Sprint(c.Read) }),
+		row("Votes to write", func(c choiceDoc) string { return fmt.Sprint(c.Write) }),
+		row("Read availability", func(c choiceDoc) string { return chanceText(c.ReadAvailability) }),
+		row("Write availability", func(c choiceDoc) string { return chanceText(c.WriteAvailability) }),
+		row(fmt.Sprintf("Overall, at %.4g%% reads", 100*doc.ReadShare), func(c choiceDoc) string { return chanceText(c.Availability) }),
+	) + "\n")
+	if !doc.Optimal {
+		out.WriteString("This is the best that a limited search found; a slightly better one may exist.\n")
+	}
+	total, largest := 0, 0
+	for _, vote := range doc.Best.Votes {
+		total, largest = total+vote, max(largest, vote)
+	}
+	if total-largest < doc.Best.Write && len(doc.Best.Votes) > 2 {
+		out.WriteString("One failure can stop writes under this advice; --tolerate 1 rules that out.\n")
+	}
+	if doc.Command != "" {
+		return out.String() + "To apply it:\n  " + plain(doc.Command) + "\n"
+	}
+	return out.String() + "To use it: --quorum " + doc.Quorum + "\n"
+}

@@ -112,6 +112,25 @@ func TestSilentPeerIsDeadQuicklyOnALAN(t *testing.T) {
 	}
 }
 
+func TestFreezingAPeerAgainIsNoSlowerToDetect(t *testing.T) {
+	c := settled(network(10, time.Millisecond), gossip.Defaults())
+	m := c.sites[0]
+	for range 5 {
+		m.paused = true
+		c.await(t, 2500*time.Millisecond, "it is dead", func() bool { return c.allSee(m, dead) })
+		c.resume(m)
+		c.run(3 * time.Second)
+	}
+}
+
+func TestStarvedPeerEarnsPatience(t *testing.T) {
+	c := settled(network(10, time.Millisecond), gossip.Defaults())
+	c.starve(c.sites[0])
+	c.run(10 * time.Second)
+	c.forbid(t, dead, anybody)
+	c.run(30 * time.Minute)
+}
+
 func TestBrokenStreamsHastenTransit(t *testing.T) {
 	c := settled(network(5, time.Millisecond), gossip.Defaults())
 	victim := c.sites[0]

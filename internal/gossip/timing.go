@@ -17,6 +17,7 @@ const (
 
 	// A tick later than this means that the process was not running.
 	pauseLateness = 150 * time.Millisecond
+	lonePause     = 1500 * time.Millisecond
 	maxLag        = 3 * time.Second
 	// lagDecay is what each round leaves of the lag: half after 14 rounds.
 	lagDecay = 0.95
@@ -30,7 +31,7 @@ const (
 // health is what a peer knows of its own slowness.
 type health struct {
 	lastTick time.Duration
-	resumed  time.Duration // when the latest pause ended
+	resumed  time.Duration // when the latest pause ended, or 0
 	lag      time.Duration // the worst recent lateness of a tick
 	pace     time.Duration // the median round trip to the neighbours
 	// doubt rises with signs that the local peer is the one at fault.
@@ -47,6 +48,14 @@ func (h *health) relax(round int) {
 	}
 }
 
+// noteLateness ignores a long pause that stands alone. That is a sleep or a
+// debugger, and no reason for the others to wait longer next time.
+func (h *health) noteLateness(late time.Duration) {
+	if late < lonePause || h.resumed > 0 && h.lastTick-h.resumed < lonePause {
+		h.lag = max(h.lag, min(late, maxLag))
+	}
+}
+
 // stretch lengthens a timeout by the local peer's doubt and lag.
 func (h *health) stretch(d time.Duration) time.Duration {
 	return d*time.Duration(1+h.doubt) + h.lag
@@ -57,7 +66,7 @@ func (h *health) stretch(d time.Duration) time.Duration {
 func (m *Machine) advance(now time.Duration) {
 	m.now = now
 	late := now - m.health.lastTick - TickInterval
-	m.health.lag = max(m.health.lag, min(late, maxLag))
+	m.health.noteLateness(late)
 	if late < pauseLateness {
 		return
 	}

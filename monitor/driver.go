@@ -58,6 +58,7 @@ func (m *Monitor) handleEvent(e overlay.Event) {
 	case overlay.Disconnected:
 		m.do(func(now time.Duration) { m.machine.Disconnected(now, id) })
 	case overlay.Revoked:
+		m.memory.noteChange(e.Peer)
 		m.do(func(now time.Duration) { m.machine.Expel(now, id) })
 	case overlay.AddrsChanged:
 		addrs := m.ownAddrs()

@@ -70,7 +70,7 @@ func recall(st *store.Store, forget time.Duration) (*memory, error) {
 	return mem, st.Write(store.Op{Key: []byte(selfKey), Value: encode(self)})
 }
 
-// noteChange records that gossip has news of a member.
+// noteChange records that there is news of a member, who is thus absent no longer.
 func (mem *memory) noteChange(id peer.ID) {
 	mem.mu.Lock()
 	defer mem.mu.Unlock()

@@ -229,7 +229,7 @@ func TestMemoryReturnsAfterChurn(t *testing.T) {
 }
 
 // churnMemory returns the heap of 20 peers before, straight after and long
-// after so many joins and departures.
+// after so many joins and departures. Half of the peers stay throughout.
 func churnMemory(t testing.TB, joins int) (before, peak, after int64) {
 	config := gossip.Defaults()
 	config.Forget = 10 * time.Minute
@@ -239,7 +239,7 @@ func churnMemory(t testing.TB, joins int) (before, peak, after int64) {
 	c.run(time.Minute)
 	before = liveHeap() - base
 	for range joins {
-		c.replace(c.sites[c.rng.IntN(len(c.sites))])
+		c.replace(c.sites[c.rng.IntN(len(c.sites)/2)])
 		c.run(2 * time.Second)
 	}
 	peak = liveHeap() - base

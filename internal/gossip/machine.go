@@ -105,7 +105,7 @@ type Machine struct {
 	suspects []*suspicion
 	health   health
 
-	nextRound, nextProbe time.Duration
+	nextRound, nextProbe, nextOutbid time.Duration
 }
 
 // bootShift leaves room for the incarnations of one run below those of the next.

@@ -109,6 +109,20 @@ func TestPeerOutbidsWhatIsHeldAgainstIt(t *testing.T) {
 	}
 }
 
+func TestTwinIsOutbidOnlyNowAndThen(t *testing.T) {
+	m, outbids := newMachine("m", 1), 0
+	for m.now < 3*outbidGap {
+		twin := m.self.incarnation + 1
+		if tell(m, entryOf("m", twin, 1, alive)); m.self.incarnation > twin {
+			outbids++
+		}
+		m.Tick(m.now + TickInterval)
+	}
+	if outbids != 3 {
+		t.Errorf("it was outbid %d times", outbids)
+	}
+}
+
 func TestConfidenceBiasesPartnersAboveAFloor(t *testing.T) {
 	m := newMachine("m", 1)
 	tell(m, entryOf("strong", 1, 1, alive), entryOf("weak", 1, 1, alive))

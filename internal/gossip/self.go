@@ -13,6 +13,10 @@ const (
 	minPublishGap, publishGapPerPeer = 5 * time.Second, 100 * time.Millisecond
 	minRefresh, refreshPerPeer       = 30 * time.Second, 250 * time.Millisecond
 
+	// outbidGap keeps two processes with one identity from flooding the network
+	// as each outbids the other.
+	outbidGap = 5 * time.Second
+
 	// notable is the change in an ARP figure that is worth a new version.
 	notable = 0.05
 )
@@ -65,11 +69,14 @@ func (m *Machine) publish() {
 // refuted with a new incarnation; so is a version from the future, which a
 // data directory restored from a copy meets.
 func (m *Machine) defend(from ID, s *pb.Stamp) {
-	if m.self.behind(s) {
-		if s.GetStatus() != alive {
-			m.arp.Reliability *= 1 - failureWeight
-			m.health.doubtMore()
-		}
+	switch {
+	case !m.self.behind(s):
+	case s.GetStatus() != alive:
+		m.arp.Reliability *= 1 - failureWeight
+		m.health.doubtMore()
+		m.reincarnate(s.GetIncarnation())
+	case m.now >= m.nextOutbid:
+		m.nextOutbid = m.now + outbidGap
 		m.reincarnate(s.GetIncarnation())
 	}
 	if s.GetIncarnation() < m.self.incarnation {

@@ -125,6 +125,9 @@ func (b *book) hear(id peer.ID, addrs []ma.Multiaddr) {
 
 // meet records what a new link shows.
 func (b *book) meet(l *link) {
+	b.mu.Lock()
+	delete(b.twins, l.conn.RemotePeer()) // a twin that still runs is seen again when it dials
+	b.mu.Unlock()
 	b.update(l.conn.RemotePeer(), func(c *contact) bool {
 		c.admin, c.met, c.near = l.admin, true, c.near || l.near()
 		// A QUIC address that the member never named is a punched hole, which soon closes.

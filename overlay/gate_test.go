@@ -125,6 +125,20 @@ func TestAnIncompatiblePeerIsToldBothVersions(t *testing.T) {
 	}
 }
 
+func TestAnIncompatibleMemberIsDiagnosed(t *testing.T) {
+	admin := found(t)
+	future := must(libp2p.New(libp2p.ListenAddrs(onTCP), libp2p.DisableMetrics()))
+	defer future.Close()
+	future.SetStreamHandler(helloProtocol, func(s network.Stream) {
+		_ = writeReply(s, &pb.Hello{Version: &pb.Version{Protocol: 9, OldestProtocol: 7, Software: "v9.0.0"}})
+	})
+	admin.Learn(future.ID(), future.Addrs())
+	report := admin.ExamineLink(t.Context(), future.ID())
+	if wantError(t, report.Err, "v9.0.0", softwareVersion()); !report.Refused {
+		t.Errorf("got %+v", report)
+	}
+}
+
 // resetByGate reports whether a stream was reset by the gate.
 func resetByGate(err error) bool {
 	var reset *network.StreamError

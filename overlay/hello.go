@@ -12,8 +12,12 @@ import (
 	"example.com/kith/overlay/internal/trust"
 )
 
-// helloTime is how long a connection may stay open with nobody admitted on it.
-const helloTime = 10 * time.Second
+const (
+	// helloTime is how long a connection may stay open with nobody admitted on it.
+	helloTime = 10 * time.Second
+	// staleTime is how long a connection has to answer once there is a newer one.
+	staleTime = 4 * time.Second
+)
 
 var errHungUp = errors.New("the connection closed before the hello ended")
 
@@ -149,13 +153,30 @@ func (n *Network) judgeHello(c network.Conn, h *pb.Hello) (*link, error) {
 	return l, nil
 }
 
+// checkOlderLinks closes those of the member's other connections that are dead.
+// A new one often means that it has moved, and this end was never told.
+func (n *Network) checkOlderLinks(l *link) {
+	for _, old := range n.links.to(l.conn.RemotePeer()) {
+		// A circuit under load may be slow to answer, and is closed in good order later.
+		if old.relayed() && !l.relayed() {
+			continue
+		}
+		n.spawn(func() {
+			if _, _, err := n.probe(n.ctx, old.conn, staleTime); err != nil {
+				_ = old.conn.Close()
+			}
+		})
+	}
+}
+
 func (n *Network) admit(l *link) {
 	id := l.conn.RemotePeer()
 	// The site comes first: the member is about to name others' private addresses.
 	n.book.setSite(siteOf(append(n.links.best(), l)))
 	n.book.meet(l)
+	n.checkOlderLinks(l)
 	n.events.emitIf(Event{Kind: Connected, Peer: id}, func() bool { return n.links.admit(l) })
-	n.dials.succeeded(id)
+	n.dials.forget(id)
 	// A revocation that arrived during the hello found no link to cut.
 	if n.cutIfRevoked(l) {
 		return

@@ -126,7 +126,7 @@ func (n *Network) keepKnocking(ctx context.Context) (last error) {
 			warned = time.Now()
 			n.log.Warn("cannot join yet, and will keep trying. If the members have moved, give --bootstrap; "+
 				"if all are behind NATs, run `peer connect` on one of them with this peer's address",
-				"error", err, "address", fmt.Sprintf("%s/p2p/%s", bestAddrs(n.Addrs(), 1)[0], n.ID()))
+				"error", err, "address", slices.Concat(bestAddrs(n.Addrs(), 1)...).String()+"/p2p/"+n.ID().String())
 		}
 		if pause := redialPause(round, 0); !sleep(ctx, pause/2+rand.N(pause/2)) {
 			return err

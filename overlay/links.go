@@ -66,7 +66,7 @@ type stranger struct {
 // links is the table of open connections.
 type links struct {
 	mu        sync.RWMutex
-	members   map[peer.ID][]*link // cheapest first; replaced, never changed in place
+	members   map[peer.ID][]*link // cheapest first, then newest; replaced, never changed in place
 	strangers map[network.Conn]*stranger
 }
 
@@ -211,7 +211,7 @@ func (t *links) admit(l *link) (first bool) {
 		return false // closed meanwhile, or admitted by a hello in the other direction
 	}
 	id := l.conn.RemotePeer()
-	all := append(slices.Clone(t.members[id]), l)
+	all := append([]*link{l}, t.members[id]...)
 	slices.SortStableFunc(all, func(a, b *link) int { return a.cost() - b.cost() })
 	t.members[id] = all
 	for _, other := range all {

@@ -42,7 +42,7 @@ type Config struct {
 	Announce []ma.Multiaddr
 	// MDNS looks for members by multicast on the local network.
 	MDNS bool
-	// PortMapping asks the router, by UPnP or NAT-PMP, to forward the listen ports.
+	// PortMapping asks the router, by UPnP, to forward the listen ports.
 	PortMapping bool
 	Logger      *slog.Logger
 }

@@ -23,7 +23,7 @@ const (
 	maxUpgrades = 16
 	// A circuit beside a direct connection is closed once the channels have
 	// moved off it, but not before circuitGrace nor after circuitLimit.
-	circuitGrace = 3 * time.Second
+	circuitGrace = staleTime + time.Second
 	circuitLimit = time.Minute
 )
 
@@ -109,19 +109,15 @@ func (p *paths) schedule(relayed []peer.ID) {
 // retireCircuits closes the circuits beside a direct link. libp2p would leave
 // the streams of pubsub and the DHT on them for ever.
 func (p *paths) retireCircuits(direct *link) {
-	age := time.Since(direct.conn.Stat().Opened)
 	for _, l := range p.net.links.to(direct.conn.RemotePeer()) {
+		age := min(time.Since(direct.conn.Stat().Opened), time.Since(l.conn.Stat().Opened))
 		if !l.relayed() || age < circuitGrace {
 			continue
 		}
 		busy := slices.ContainsFunc(l.conn.GetStreams(), func(s network.Stream) bool {
 			return strings.HasPrefix(string(s.Protocol()), channelPrefix)
 		})
-		switch {
-		case l.conn.Stat().Opened.After(direct.conn.Stat().Opened.Add(helloTime)):
-			// The member would not have dialled had the direct link worked at its end.
-			p.net.spawnClose(direct.conn)
-		case !busy || age > circuitLimit:
+		if !busy || age > circuitLimit {
 			p.net.spawnClose(l.conn)
 		}
 	}

@@ -150,7 +150,7 @@ func (n *Network) observeUDP(ctx context.Context, maxAge time.Duration) ma.Multi
 		return p.mapped
 	}
 	mirrors := n.mirrors()
-	if len(mirrors) == 0 {
+	if len(mirrors) == 0 || !slices.ContainsFunc(n.swarm.ListenAddresses(), isQUIC) {
 		return nil
 	}
 	var mapped ma.Multiaddr

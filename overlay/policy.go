@@ -76,7 +76,7 @@ func knockReach(inToken, bootstrap []peer.AddrInfo, round int) reach {
 	case round == 0 && (outside || len(bootstrap) > 0):
 		return thisMachine
 	// A machine with a public address is a server, and the token's LAN is elsewhere.
-	case outside || slices.ContainsFunc(subnets(), func(p netip.Prefix) bool { return p.Addr().Is4() && isPublic(p.Addr()) }):
+	case outside || len(ownPublicIPs()) > 0:
 		return ownSubnets
 	}
 	return anywhere
@@ -92,6 +92,15 @@ func subnets() []netip.Prefix {
 		}
 	}
 	return prefixes
+}
+
+func ownPublicIPs() (ips []netip.Addr) {
+	for _, prefix := range subnets() {
+		if ip := prefix.Addr(); ip.Is4() && isPublic(ip) {
+			ips = append(ips, ip)
+		}
+	}
+	return ips
 }
 
 func isOwnIP(ip netip.Addr) bool {
@@ -173,7 +182,11 @@ func (p *policy) InterceptAddrDial(id peer.ID, addr ma.Multiaddr) bool {
 		return true
 	}
 	c, _ := p.net.book.get(id)
-	return mayDialPrivate(p.net.book.ownSite(), c, ip)
+	site := p.net.book.ownSite()
+	if len(site) == 0 {
+		site = ownPublicIPs()
+	}
+	return mayDialPrivate(site, c, ip)
 }
 
 func (p *policy) InterceptPeerDial(id peer.ID) bool { return !p.net.IsRevoked(id) }

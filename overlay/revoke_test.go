@@ -37,11 +37,11 @@ func TestARevocationReachesEveryone(t *testing.T) {
 
 func TestRevokingTheFounderKeepsThoseItAdmitted(t *testing.T) {
 	founder := found(t)
-	second, member := add(t, founder, "admin"), add(t, founder, "")
+	member, second := add(t, founder, ""), add(t, founder, "admin")
 	leftover := invite(t, founder, InviteOptions{Role: "admin"})
 
 	out := must(second.Revoke(t.Context(), founder.ID()))
-	if !slices.Equal(out.Kept, []peer.ID{second.ID(), member.ID()}) || len(out.Cancelled) != 1 {
+	if !slices.Equal(out.Kept, []peer.ID{member.ID(), second.ID()}) || len(out.Cancelled) != 1 {
 		t.Errorf("got %+v", out)
 	}
 	wantError(t, join(t, open(t, Config{Token: tokenListing(leftover, second)})), "cancelled")

@@ -60,7 +60,8 @@ type result struct {
 }
 
 // Service registers a service. The caller's deadline and cancellation reach
-// the handler's context, and the handler's error keeps its api kind.
+// the handler's context, which also ends when the connection to the caller
+// breaks. The handler's error keeps its api kind.
 func (n *Network) Service(name string, maxMessage int, handle func(ctx context.Context, from peer.ID, req []byte) ([]byte, error)) *Service {
 	s := &Service{
 		maxMessage: maxMessage, handle: handle,
@@ -229,6 +230,8 @@ func (s *Service) answer(ctx context.Context, id callID, request *pb.Envelope) {
 	if err == nil {
 		reply.Body = body
 	}
-	// If this fails, the caller has given up or will see its stream break.
-	_, _, _ = s.send(ctx, id.peer, reply)
+	// A context that a broken stream ended may belong to a caller who still waits.
+	if _, _, err := s.send(ctx, id.peer, reply); err != nil && s.channel.net.Connected(id.peer) {
+		s.trySend(id.peer, reply)
+	}
 }

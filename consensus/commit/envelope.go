@@ -1,0 +1,148 @@
+package commit
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"example.com/kith/consensus/quorum"
+	pb "example.com/kith/internal/pb/commitpb"
+)
+
+// Send is an envelope for a peer. It may be lost, delayed or duplicated.
+type Send struct {
+	Peer     string
+	Envelope *pb.Envelope
+}
+
+type network struct {
+	links       map[Addr]*link
+	linkOrder   []*link
+	probe       *timer
+	probeWanted bool
+	outbox      []outgoing
+	toSelf      []*pb.Message
+}
+
+type outgoing struct {
+	to       Addr
+	messages []*pb.Message
+	bytes    int
+}
+
+// envelopeBytes is the size past which further messages get a new envelope.
+const envelopeBytes = 1 << 20
+
+// Bounce returns the answer to an envelope for a replica that this peer does
+// not hold, or nil if none is due. latest is the group's config, if known.
+func Bounce(env *pb.Envelope, latest *pb.Config) *pb.Envelope {
+	if env.GetGone() {
+		return nil
+	}
+	return &pb.Envelope{From: env.GetTo(), To: env.GetFrom(), Gone: true, Config: latest}
+}
+
+// Receive takes an envelope that was addressed to this replica.
+func (n *Node) Receive(peer string, env *pb.Envelope) {
+	from := Addr{peer, env.GetFrom()}
+	if from == n.opts.Self || !wellFormed(env) {
+		return
+	}
+	n.Learn(env.GetConfig())
+	if n.superseded {
+		return
+	}
+	l := n.links[from]
+	if env.Gone {
+		if l != nil {
+			l.gone = true
+			n.lose(l)
+		}
+		return
+	}
+	if l != nil && !l.gone {
+		l.base, l.floor, l.down, l.late = env.Base, max(l.floor, env.Floor), false, false
+	}
+	if env.Base != n.current.base {
+		n.enqueue(from, nil) // the envelope alone tells whoever is behind
+	}
+	if env.Base > n.current.base || env.Base < n.state.Config.Incarnation {
+		return
+	}
+	if env.Base == n.current.base {
+		n.learnEpoch(env.Epoch)
+	}
+	for _, m := range env.Messages {
+		n.dispatch(from, m)
+	}
+}
+
+// ask sends a request, whose reply will measure the round trip.
+func (n *Node) ask(to Addr, m *pb.Message) {
+	n.send(to, &pb.Message{Sent: n.clock(), Body: m.Body})
+}
+
+func (n *Node) askAll(members *membership, set quorum.Set, m *pb.Message) {
+	m.Sent = n.clock()
+	for i, addr := range members.addrs {
+		if set.Has(i) {
+			n.send(addr, m)
+		}
+	}
+}
+
+func (n *Node) reply(req request, m *pb.Message) {
+	m.Echo = req.sent
+	n.send(req.from, m)
+}
+
+// replyWhenSynced holds a reply until all that was written before it is durable.
+func (n *Node) replyWhenSynced(req request, m *pb.Message) {
+	n.journal.afterSync(func() { n.reply(req, m) })
+}
+
+func (n *Node) send(to Addr, m *pb.Message) {
+	if to == n.opts.Self {
+		n.toSelf = append(n.toSelf, m)
+	} else if l := n.links[to]; l == nil || !l.gone {
+		n.enqueue(to, m)
+	}
+}
+
+// enqueue adds m, which may be nil, to the open envelope for a member.
+func (n *Node) enqueue(to Addr, m *pb.Message) {
+	i := len(n.outbox) - 1
+	for i >= 0 && n.outbox[i].to != to {
+		i--
+	}
+	if i < 0 || n.outbox[i].bytes > envelopeBytes {
+		i, n.outbox = len(n.outbox), append(n.outbox, outgoing{to: to})
+	}
+	if m != nil {
+		n.outbox[i].messages = append(n.outbox[i].messages, m)
+		n.outbox[i].bytes += proto.Size(m)
+	}
+}
+
+func (n *Node) deliverToSelf() (delivered bool) {
+	messages := n.toSelf
+	n.toSelf = nil
+	for _, m := range messages {
+		n.dispatch(n.opts.Self, m)
+	}
+	return len(messages) > 0
+}
+
+func (n *Node) takeSends() []Send {
+	sends := make([]Send, len(n.outbox))
+	for i, out := range n.outbox {
+		env := &pb.Envelope{
+			From: n.opts.Self.Replica, To: out.to.Replica, Messages: out.messages,
+			Epoch: n.epoch(), Base: n.current.base, Floor: n.syncedFloor,
+		}
+		if l := n.links[out.to]; l == nil || l.base < n.current.base {
+			env.Config = n.state.Config
+		}
+		sends[i] = Send{out.to.Peer, env}
+	}
+	n.outbox = nil
+	return sends
+}

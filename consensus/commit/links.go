@@ -1,0 +1,200 @@
+package commit
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"example.com/kith/consensus/quorum"
+	pb "example.com/kith/internal/pb/commitpb"
+)
+
+// link is what is known of another member. It guides timing and choices, and
+// only floor and gone, which are facts, decide anything.
+type link struct {
+	addr  Addr
+	base  uint32 // the base that it last showed
+	floor uint32
+	rtt   time.Duration
+	down  bool // not heard from since the start, or since its connection broke
+	late  bool // not heard from since it kept somebody waiting
+	gone  bool // its data no longer exists
+}
+
+const probeEvery = 250 * time.Millisecond
+
+func (n *Node) resetLinks() {
+	old := n.links
+	n.links, n.linkOrder = map[Addr]*link{}, nil
+	for _, m := range []*membership{n.current, n.previous} {
+		if m == nil {
+			continue
+		}
+		for _, addr := range m.addrs {
+			if addr != n.opts.Self && n.links[addr] == nil {
+				n.links[addr] = cmp.Or(old[addr], &link{addr: addr, down: true})
+				n.linkOrder = append(n.linkOrder, n.links[addr])
+			}
+		}
+	}
+}
+
+// Unreachable says that the connection to a peer broke, or that it seems dead.
+// Any envelope from it overrides this.
+func (n *Node) Unreachable(peer string) {
+	for _, l := range n.linkOrder {
+		if l.addr.Peer == peer {
+			n.lose(l)
+		}
+	}
+}
+
+// Reachable says that a peer may have come back.
+func (n *Node) Reachable(peer string) {
+	n.ping(func(l *link) bool { return l.addr.Peer == peer })
+}
+
+// Probe looks for the members that are missing, for the sake of a job that was
+// not submitted because they are.
+func (n *Node) Probe() { n.probeWanted = true }
+
+func (n *Node) lose(l *link) {
+	if l.down {
+		return
+	}
+	l.down = true
+	n.recoverIntentsOf(l.addr)
+	for _, id := range sortedKeys(n.proposals) {
+		if p := n.proposals[id]; p != nil && p.phase == voting {
+			n.tally(p)
+		}
+	}
+	for _, token := range sortedKeys(n.rounds) {
+		n.widen(n.rounds[token])
+	}
+	n.failPullsFrom(l.addr)
+}
+
+// where returns the members of m that satisfy is. This replica counts if self is set.
+func (n *Node) where(m *membership, self bool, is func(*link) bool) quorum.Set {
+	var set quorum.Set
+	for i, addr := range m.addrs {
+		if l := n.links[addr]; addr == n.opts.Self && self || l != nil && is(l) {
+			set = set.With(i)
+		}
+	}
+	return set
+}
+
+func (n *Node) reachable(m *membership) quorum.Set {
+	return n.where(m, true, func(l *link) bool { return !l.down })
+}
+
+func (n *Node) responsive(m *membership) quorum.Set {
+	return n.where(m, true, func(l *link) bool { return !l.down && !l.late })
+}
+
+func (n *Node) markLate(m *membership, set quorum.Set) {
+	for i, addr := range m.addrs {
+		if l := n.links[addr]; l != nil && set.Has(i) {
+			l.late = true
+		}
+	}
+}
+
+func (n *Node) rtt(addr Addr) time.Duration {
+	if l := n.links[addr]; l != nil {
+		return l.rtt
+	}
+	return 0
+}
+
+// measure takes a round trip from a reply's echo. One pause must not make
+// this replica patient for long, so a sample counts only up to a multiple.
+func (n *Node) measure(from Addr, echo int64) {
+	l, sample := n.links[from], time.Duration(n.clock()-echo)
+	if l == nil || echo <= 0 || sample < 0 {
+		return
+	}
+	sample = min(sample, 4*l.rtt+2*n.opts.Tuning.MinPatience)
+	if l.rtt == 0 {
+		l.rtt = sample
+	}
+	l.rtt += (sample - l.rtt) / 4
+}
+
+// clock is this boot's monotonic time, and never 0.
+func (n *Node) clock() int64 { return int64(n.now.Sub(n.booted)) + 1 }
+
+// nearest picks a quorum from among, and returns its round trip. Members that
+// are about equally near are picked at random, which spreads the load.
+func (n *Node) nearest(m *membership, among quorum.Set, isQuorum func(quorum.Set) bool) (quorum.Set, time.Duration, bool) {
+	var order []int
+	var cost [quorum.MaxMembers]time.Duration
+	for i, addr := range m.addrs {
+		if !among.Has(i) {
+			continue
+		}
+		order = append(order, i)
+		if rtt := n.rtt(addr); addr != n.opts.Self {
+			cost[i] = rtt + n.jitter(rtt/2+time.Millisecond)
+		}
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(cost[a], cost[b]) })
+	set, ok := quorum.Pick(isQuorum, order)
+	var slowest time.Duration
+	for i, addr := range m.addrs {
+		if set.Has(i) {
+			slowest = max(slowest, n.rtt(addr))
+		}
+	}
+	return set, slowest, ok
+}
+
+// patience is how long a round with a write quorum of m may take.
+func (n *Node) patience(m *membership) time.Duration {
+	_, rtt, _ := n.nearest(m, n.reachable(m), m.IsWrite)
+	return min(max(4*rtt, n.opts.Tuning.MinPatience), maxPatience)
+}
+
+func (n *Node) ping(which func(*link) bool) {
+	for _, l := range n.linkOrder {
+		if !l.gone && which(l) {
+			n.ask(l.addr, &pb.Message{Body: &pb.Message_Ping{Ping: &pb.Ping{}}})
+		}
+	}
+}
+
+// tendLinks probes members only while there is a reason: an idle group is silent.
+func (n *Node) tendLinks() {
+	if n.probe.active() {
+		return
+	}
+	busy := n.probeWanted || n.jobs.Len() > 0 || len(n.proposals) > 0 || len(n.intents) > 0
+	n.probeWanted = false
+	unsettled := !n.settled()
+	wanted := func(l *link) bool {
+		relevant := n.current.index(l.addr) >= 0 || n.state.Floor < n.current.base-1
+		return !l.gone && relevant && (unsettled || busy && (l.down || l.late))
+	}
+	if slices.ContainsFunc(n.linkOrder, wanted) {
+		n.ping(wanted)
+		n.probe = n.after(probeEvery, func() {})
+	}
+}
+
+// settled reports whether a write quorum of the current members is known to
+// hold everything from before their time.
+func (n *Node) settled() bool {
+	need := n.current.base - 1
+	return n.current.IsWrite(n.where(n.current, n.syncedFloor >= need, func(l *link) bool { return l.floor >= need }))
+}
+
+func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K {
+	keys := make([]K, 0, len(m))
+	for key := range m {
+		keys = append(keys, key)
+	}
+	slices.Sort(keys)
+	return keys
+}

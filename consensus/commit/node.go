@@ -1,0 +1,194 @@
+// Package commit is the leaderless quorum commit of one replica group, as a
+// state machine without I/O. docs/protocol.md describes the protocol.
+//
+// A driver feeds a Node with the time, envelopes and jobs, and then calls
+// Flush, which returns what to send and to store. A Node is not safe for
+// concurrent use, and calls every callback from within its own methods.
+package commit
+
+import (
+	"math/rand/v2"
+	"time"
+
+	pb "example.com/kith/internal/pb/commitpb"
+)
+
+// Options are what a Node needs from its driver.
+type Options struct {
+	Self Addr
+	// Boot is a durable count that grows with every start.
+	Boot uint64
+	// Disk holds what Found or Enlist, and then Flush, said to write.
+	Disk Disk
+	Rand *rand.Rand
+	// Changed, if set, is told each key whose local copy has changed.
+	Changed func(key string)
+	// Tuning is for simulations. Its zero value gives the defaults.
+	Tuning Tuning
+}
+
+// Node is one replica of one group.
+type Node struct {
+	opts    Options
+	now     time.Time
+	booted  time.Time
+	timers  timers
+	journal journal
+	state   *pb.State
+	space   Space
+	// lazyWrite hands over the writes that nobody waits for.
+	lazyWrite *timer
+	serial    uint64 // numbers this boot's transactions and requests
+
+	current, previous *membership
+	superseded        bool   // another incarnation of the group exists
+	syncedFloor       uint32 // the floor that others may rely on
+
+	network
+	records
+	voter
+	proposer
+	executor
+	reader
+	collector
+	source
+	pulls  map[uint64]*pull
+	freeze *freeze
+}
+
+// Output is what a Node asks of its driver.
+type Output struct {
+	Sends []Send
+	// Writes are atomic batches, to be stored in order. The driver calls Synced
+	// once all are durable, and gets no more writes until then.
+	Writes [][]Write
+}
+
+// New loads a replica from its disk.
+func New(opts Options, now time.Time) (*Node, error) {
+	opts.Tuning = opts.Tuning.withDefaults()
+	n := &Node{opts: opts, now: now, booted: now, journal: newJournal(opts.Disk), pulls: map[uint64]*pull{}}
+	// Tokens differ between boots, so that an old reply answers no new request.
+	n.serial = opts.Boot << 40
+	n.links = map[Addr]*link{}
+	n.proposals, n.awaited = map[txnID]*proposal{}, map[txnID]*awaited{}
+	n.rounds, n.contended = map[uint64]*round{}, map[string]time.Time{}
+	if err := n.loadState(); err != nil {
+		return nil, err
+	}
+	n.loadRecords()
+	n.epochBegan = now
+	n.ping(func(*link) bool { return true })
+	n.prune()
+	return n, n.journal.err
+}
+
+// Advance sets the time, and runs the timers that are due.
+func (n *Node) Advance(now time.Time) {
+	n.now = now
+	n.timers.fire(now)
+}
+
+// NextWake returns when Advance and Flush are next needed, if ever.
+func (n *Node) NextWake() (time.Time, bool) { return n.timers.next() }
+
+// Synced reports that the writes of the last Output are durable.
+func (n *Node) Synced() { n.journal.synced() }
+
+// Backlog returns how many bytes wait to be stored.
+func (n *Node) Backlog() int { return n.journal.bytes }
+
+// Flush starts the work that the inputs since the last call made possible.
+// After an error, which comes from the Disk, the Node must be stopped.
+func (n *Node) Flush() (Output, error) {
+	for again := true; again && n.journal.err == nil; {
+		n.reconsiderParked()
+		n.answerQuietWaiters()
+		n.tendEpochs()
+		n.execute()
+		n.startRounds()
+		n.tendLinks()
+		again = n.deliverToSelf()
+	}
+	if n.journal.err != nil {
+		return Output{}, n.journal.err
+	}
+	if n.journal.lingering() && !n.lazyWrite.active() {
+		n.lazyWrite = n.after(n.opts.Tuning.LazyWriteDelay, func() { n.journal.afterSync(func() {}) })
+	}
+	out := Output{Sends: n.takeSends(), Writes: n.journal.take()}
+	if len(out.Writes) > 0 {
+		n.lazyWrite.stop()
+	}
+	return out, nil
+}
+
+// Stop ends every job. The Node must not be used afterwards.
+func (n *Node) Stop() {
+	for job := n.jobs.Front(); job != nil; job = n.jobs.Front() {
+		n.abandon(job.Value.(*Job), ErrNotMember)
+	}
+}
+
+func (n *Node) after(d time.Duration, fn func()) *timer { return n.timers.add(n.now.Add(d), fn) }
+
+// jitter returns a random duration in [0, d].
+func (n *Node) jitter(d time.Duration) time.Duration {
+	return time.Duration(n.opts.Rand.Int64N(int64(d) + 1))
+}
+
+func (n *Node) nextToken() uint64 {
+	n.serial++
+	return n.serial
+}
+
+// request is a message with the address to reply to.
+type request struct {
+	from Addr
+	sent int64
+}
+
+func (n *Node) dispatch(from Addr, m *pb.Message) {
+	req := request{from, m.GetSent()}
+	n.measure(from, m.GetEcho())
+	switch body := m.GetBody().(type) {
+	case *pb.Message_Prepare:
+		n.onPrepare(req, body.Prepare)
+	case *pb.Message_Vote:
+		n.onVote(from, body.Vote)
+	case *pb.Message_Recover:
+		n.onRecover(req, body.Recover)
+	case *pb.Message_Promise:
+		n.onPromise(from, body.Promise)
+	case *pb.Message_Accept:
+		n.onAccept(req, body.Accept)
+	case *pb.Message_Accepted:
+		n.onAccepted(from, body.Accepted)
+	case *pb.Message_Outcome:
+		n.onOutcome(body.Outcome)
+	case *pb.Message_Forgotten:
+		n.onForgotten(from, body.Forgotten)
+	case *pb.Message_Check:
+		n.onCheck(req, body.Check)
+	case *pb.Message_Checked:
+		n.onChecked(from, body.Checked)
+	case *pb.Message_Close:
+		n.onClose(req, body.Close)
+	case *pb.Message_Report:
+		n.onReport(from, body.Report)
+	case *pb.Message_List:
+		n.onList(req, body.List)
+	case *pb.Message_Scan:
+		n.onScan(req, body.Scan)
+	case *pb.Message_Fetch:
+		n.onFetch(req, body.Fetch)
+	case *pb.Message_Page:
+		n.onPage(body.Page)
+	case *pb.Message_Pause:
+		n.onPause(req, body.Pause)
+	case *pb.Message_Resume:
+		n.onResume(req, body.Resume)
+	case *pb.Message_Ping:
+		n.reply(req, &pb.Message{})
+	}
+}

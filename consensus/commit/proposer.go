@@ -1,0 +1,282 @@
+package commit
+
+import (
+	"bytes"
+	"encoding/binary"
+	"time"
+
+	"example.com/kith/consensus/quorum"
+	pb "example.com/kith/internal/pb/commitpb"
+)
+
+// proposer drives transactions to a decision: as their coordinator, or by
+// recovery.
+type proposer struct {
+	proposals map[txnID]*proposal
+	lastRound uint64 // the highest round of any ballot seen
+}
+
+type phase int
+
+const (
+	voting    phase = iota // the coordinator collects votes
+	promising              // a recovery collects promises
+	accepting              // a value is proposed
+	resting                // a recovery waits for its next try
+)
+
+type proposal struct {
+	id      txnID
+	members *membership
+	phase   phase
+	timer   *timer
+	tries   int
+
+	// Only the coordinator has these.
+	batch   *batch
+	began   time.Time
+	yes, no quorum.Set
+	graced  bool
+
+	ballot   []byte
+	value    pb.Decision
+	answered quorum.Set
+	// What the promises showed: the highest acceptance, and whether all voted yes.
+	highest *pb.Register
+	allYes  bool
+}
+
+const (
+	maxRecoveryWait = 2 * time.Second
+	// A recovery that only a reader needs ends after this many tries.
+	readerRecoveryTries = 4
+)
+
+func (n *Node) coordinate(b *batch) {
+	p := &proposal{id: txnID(b.prepare.Txn), members: n.current, batch: b, began: n.now}
+	n.proposals[p.id] = p
+	others := n.where(p.members, false, func(l *link) bool { return !l.down })
+	n.askAll(p.members, others, &pb.Message{Body: &pb.Message_Prepare{Prepare: b.prepare}})
+	// Voting at once takes the locks before the next batch looks at them.
+	n.onPrepare(request{from: n.opts.Self}, b.prepare)
+	n.retime(p, b.patience, func() {
+		n.markLate(p.members, p.members.all()&^p.yes&^p.no)
+		n.propose(p, pb.Decision_DECISION_ABORT)
+	})
+}
+
+func (n *Node) retime(p *proposal, wait time.Duration, fn func()) {
+	p.timer.stop()
+	p.timer = n.after(wait, fn)
+}
+
+func (n *Node) onVote(from Addr, v *pb.Vote) {
+	n.mergeAll(v.Newer)
+	p := n.proposals[txnID(v.Txn)]
+	if p == nil || p.batch == nil {
+		return
+	}
+	voter := p.members.index(from)
+	if v.Verdict == pb.Verdict_VERDICT_YES {
+		p.yes = p.yes.With(voter)
+	} else {
+		p.no = p.no.With(voter)
+		p.batch.noteRefusal(voter, v)
+	}
+	n.tally(p)
+}
+
+func (n *Node) tally(p *proposal) {
+	m := p.members
+	proposedCommit := p.phase == accepting && p.ballot == nil && p.value == pb.Decision_DECISION_COMMIT
+	silent := m.all() &^ p.yes &^ p.no
+	switch {
+	case p.yes == m.all() && (p.phase == voting || proposedCommit):
+		n.decide(p, true, nil)
+	case p.phase != voting:
+	case !m.IsWrite(p.yes):
+		if !m.IsWrite(p.yes | silent&n.reachable(m)) {
+			n.propose(p, pb.Decision_DECISION_ABORT)
+		} else if p.no != 0 && !m.IsWrite(p.yes|silent&n.responsive(m)) {
+			n.shortenVoting(p, pb.Decision_DECISION_ABORT)
+		}
+	case p.yes|silent&n.responsive(m) != m.all():
+		n.propose(p, pb.Decision_DECISION_COMMIT)
+	default:
+		n.shortenVoting(p, pb.Decision_DECISION_COMMIT)
+	}
+}
+
+// shortenVoting gives the silent members one more round time, and then
+// proposes the value.
+func (n *Node) shortenVoting(p *proposal, value pb.Decision) {
+	if p.graced && p.value == value {
+		return
+	}
+	p.graced, p.value = true, value
+	wait := max(n.now.Sub(p.began), time.Millisecond)
+	if value == pb.Decision_DECISION_ABORT {
+		wait = backoff(wait, p.batch.attempt, p.batch.patience)
+	}
+	n.retime(p, wait, func() {
+		n.markLate(p.members, p.members.all()&^p.yes&^p.no)
+		n.propose(p, value)
+	})
+}
+
+// propose asks the members to accept a value under the proposal's ballot.
+func (n *Node) propose(p *proposal, value pb.Decision) {
+	p.phase, p.value, p.answered = accepting, value, 0
+	accept := &pb.Accept{Txn: []byte(p.id), Ballot: p.ballot, Value: value}
+	n.askAll(p.members, n.reachable(p.members), &pb.Message{Body: &pb.Message_Accept{Accept: accept}})
+	n.retryLater(p)
+}
+
+func (n *Node) onAccepted(from Addr, m *pb.Accepted) {
+	p := n.proposals[txnID(m.Txn)]
+	if p == nil || p.phase != accepting || !bytes.Equal(m.Ballot, p.ballot) {
+		return
+	}
+	if !bytes.Equal(m.Promised, p.ballot) {
+		n.noteBallot(m.Promised)
+		return
+	}
+	if p.answered = p.answered.With(p.members.index(from)); p.members.IsWrite(p.answered) {
+		n.decide(p, p.value == pb.Decision_DECISION_COMMIT, nil)
+	}
+}
+
+func (n *Node) noteBallot(ballot []byte) {
+	if len(ballot) == ballotBytes {
+		n.lastRound = max(n.lastRound, binary.BigEndian.Uint64(ballot))
+	}
+}
+
+func (n *Node) retryLater(p *proposal) {
+	wait := backoff(n.patience(p.members), p.tries, maxRecoveryWait)
+	n.retime(p, wait+n.jitter(wait), func() { n.solicit(p) })
+}
+
+// recoverTxn finds a transaction's outcome, deciding it if need be. If nobody
+// remembers its members, catching up will pass it.
+func (n *Node) recoverTxn(id txnID) {
+	if members := n.membershipOf(id.epoch()); members != nil && n.proposals[id] == nil && !n.forgotten(id) {
+		n.proposals[id] = &proposal{id: id, members: members}
+		n.solicit(n.proposals[id])
+	}
+}
+
+// solicit starts a round of recovery under a new ballot.
+func (n *Node) solicit(p *proposal) {
+	p.phase = resting
+	if p.batch == nil && n.intents[p.id] == nil && (p.tries >= readerRecoveryTries || n.awaited[p.id] == nil) {
+		n.retire(p)
+		return
+	}
+	if !p.members.IsWrite(n.reachable(p.members)) {
+		// Any member that knows the outcome can still tell it.
+		n.retime(p, probeEvery, func() { n.solicit(p) })
+		if p.tries++; p.tries%8 != 1 {
+			return
+		}
+	} else {
+		n.retryLater(p)
+		p.tries++
+	}
+	n.noteBallot(n.registers[p.id].GetPromised())
+	n.lastRound++
+	p.phase, p.ballot = promising, uint64s(n.lastRound, n.opts.Self.Replica, n.opts.Boot)
+	p.answered, p.highest, p.allYes = 0, nil, true
+	recovery := &pb.Recover{Txn: []byte(p.id), Ballot: p.ballot}
+	n.askAll(p.members, p.members.all(), &pb.Message{Body: &pb.Message_Recover{Recover: recovery}})
+}
+
+func (n *Node) onPromise(from Addr, m *pb.Promise) {
+	p := n.proposals[txnID(m.Txn)]
+	if p == nil || p.phase != promising || !bytes.Equal(m.Ballot, p.ballot) {
+		return
+	}
+	if !bytes.Equal(m.Register.GetPromised(), p.ballot) {
+		n.noteBallot(m.Register.GetPromised())
+		return
+	}
+	p.allYes = p.allYes && m.VotedYes
+	if r := m.Register; r.Value != pb.Decision_DECISION_UNSPECIFIED && (p.highest == nil || bytes.Compare(r.Accepted, p.highest.Accepted) > 0) {
+		p.highest = r
+	}
+	switch p.answered = p.answered.With(p.members.index(from)); {
+	case !p.members.IsWrite(p.answered):
+	case p.highest != nil:
+		n.propose(p, p.highest.Value)
+	case p.allYes:
+		n.propose(p, pb.Decision_DECISION_COMMIT)
+	default:
+		n.propose(p, pb.Decision_DECISION_ABORT)
+	}
+}
+
+// onForgotten takes no decision: the envelope's floor starts a catch-up, which
+// brings the transaction's effects if it has any.
+func (n *Node) onForgotten(from Addr, m *pb.Forgotten) {
+	id := txnID(m.Txn)
+	if p := n.proposals[id]; p != nil && p.phase == voting {
+		p.no = p.no.With(p.members.index(from))
+		n.tally(p)
+	}
+	n.wakeAwaiting(id)
+}
+
+// decide spreads and applies an outcome. heard is the message that told it, if any.
+func (n *Node) decide(p *proposal, committed bool, heard *pb.Outcome) {
+	n.retire(p)
+	bare := &pb.Outcome{Txn: []byte(p.id), Committed: committed}
+	full := bare
+	switch in := n.intents[p.id]; {
+	case !committed:
+	case p.batch != nil:
+		full = &pb.Outcome{Txn: bare.Txn, Committed: true, WithWrites: true, Writes: p.batch.prepare.Writes}
+	case in != nil:
+		full = &pb.Outcome{Txn: bare.Txn, Committed: true, WithWrites: true, Writes: in.Writes}
+	case heard != nil:
+		full = heard
+	}
+	reachable := n.reachable(p.members)
+	for i, addr := range p.members.addrs {
+		switch {
+		case addr == n.opts.Self || !reachable.Has(i):
+		case p.yes.Has(i):
+			n.send(addr, outcomeMessage(bare))
+		default:
+			n.send(addr, outcomeMessage(full))
+		}
+	}
+	n.apply(p.id, full)
+	if p.batch != nil {
+		n.conclude(p.batch, p.members, committed)
+	}
+}
+
+func (n *Node) retire(p *proposal) {
+	p.timer.stop()
+	delete(n.proposals, p.id)
+}
+
+// retireForgotten ends the proposals that the floor has passed. A commit would
+// have come with the catch-up's lists, so without one it is an abort, unless
+// those lists have gaps.
+func (n *Node) retireForgotten() {
+	for _, id := range sortedKeys(n.proposals) {
+		p := n.proposals[id]
+		if !n.forgotten(id) {
+			continue
+		}
+		n.retire(p)
+		switch {
+		case p.batch == nil:
+		case id.epoch() > n.state.Listed:
+			n.conclude(p.batch, p.members, false)
+		default:
+			n.concludeUnknown(p.batch)
+		}
+	}
+}

@@ -1,0 +1,220 @@
+package commit
+
+import (
+	"slices"
+	"time"
+
+	"example.com/kith/consensus/quorum"
+	pb "example.com/kith/internal/pb/commitpb"
+)
+
+// reader validates runs that wrote nothing, against a read quorum.
+//
+// For one key, a round brings the local copy up to date, and the job then runs
+// on that. For several, the round must show that nothing has changed since the
+// run, or else the job runs and is checked again.
+type reader struct {
+	readQueue []*Job
+	singles   *round // gathers the one-key reads until the next Flush
+	rounds    map[uint64]*round
+	awaited   map[txnID]*awaited
+}
+
+type round struct {
+	check   *pb.Check
+	jobs    []*Job // for an exact check, one for each of its reads
+	members *membership
+	asked   quorum.Set
+	// answered have given a whole answer.
+	answered quorum.Set
+	pending  []*pb.Pending
+	timer    *timer
+	tries    int
+}
+
+// maxUnstoredBytes is how much a replica with a full disk keeps in memory.
+const maxUnstoredBytes = 64 << 20
+
+func (n *Node) executeReads() {
+	switch {
+	case !n.isMember():
+		n.abandonAll(&n.readQueue, ErrNotMember)
+	case n.space == Full && n.journal.bytes > maxUnstoredBytes:
+		n.abandonAll(&n.readQueue, ErrDiskFull)
+	}
+	jobs := slices.DeleteFunc(n.readQueue, (*Job).done)
+	if n.readQueue = jobs; !n.serving() {
+		return
+	}
+	n.readQueue = nil
+	for _, job := range jobs {
+		v := n.newView(nil)
+		job.Run(v)
+		n.validate(job, v)
+	}
+}
+
+func (n *Node) isFresh(job *Job, v *View) bool {
+	key, single := v.onlyKey()
+	return single && key == job.fresh
+}
+
+// validate takes over a job whose run wrote nothing.
+func (n *Node) validate(job *Job, v *View) {
+	_, single := v.onlyKey()
+	switch {
+	case n.isFresh(job, v):
+		n.finish(job, nil)
+	case !validStamps(v.txn.Reads):
+		n.abandon(job, ErrTooLarge)
+	case !single:
+		job.fresh = ""
+		n.startRound(&round{check: &pb.Check{Reads: v.txn.Reads, Spans: v.txn.Spans}, jobs: []*Job{job}})
+	default:
+		if n.singles == nil {
+			n.singles = &round{check: &pb.Check{Exact: true}}
+		}
+		n.singles.check.Reads, n.singles.jobs = append(n.singles.check.Reads, v.txn.Reads[0]), append(n.singles.jobs, job)
+		if len(n.singles.jobs) >= n.opts.Tuning.PageEntries {
+			n.startRounds()
+		}
+	}
+}
+
+func (n *Node) startRounds() {
+	if r := n.singles; r != nil {
+		n.singles = nil
+		n.startRound(r)
+	}
+}
+
+// startRound asks one read quorum, the nearest, and everyone if that is slow.
+func (n *Node) startRound(r *round) {
+	r.members = n.current
+	r.check.Token, r.check.Epoch, r.check.Base = n.nextToken(), n.epoch(), n.current.base
+	n.rounds[r.check.Token] = r
+	chosen, rtt, ok := n.nearest(r.members, n.responsive(r.members), r.members.IsRead)
+	if !ok {
+		chosen = n.reachable(r.members)
+	}
+	n.askToCheck(r, chosen)
+	r.timer = n.after(2*rtt+n.opts.Tuning.MinPatience/8, func() { n.roundIsSlow(r) })
+}
+
+func (n *Node) askToCheck(r *round, set quorum.Set) {
+	r.asked |= set
+	n.askAll(r.members, set, &pb.Message{Body: &pb.Message_Check{Check: r.check}})
+}
+
+func (n *Node) widen(r *round) { n.askToCheck(r, n.reachable(r.members)&^r.asked) }
+
+func (n *Node) roundIsSlow(r *round) {
+	if every(r.jobs, (*Job).done) || r.check.Epoch != n.epoch() {
+		n.repeatRound(r)
+		return
+	}
+	n.markLate(r.members, r.asked&^r.answered)
+	if r.tries > 0 {
+		r.asked = r.answered
+	}
+	n.widen(r)
+	r.timer = n.after(backoff(n.patience(r.members), r.tries, time.Second), func() { n.roundIsSlow(r) })
+	r.tries++
+}
+
+func (n *Node) endRound(r *round) {
+	r.timer.stop()
+	delete(n.rounds, r.check.Token)
+}
+
+func (n *Node) repeatRound(r *round) {
+	n.endRound(r)
+	for _, job := range r.jobs {
+		n.requeue(job)
+	}
+}
+
+func (n *Node) onCheck(req request, c *pb.Check) {
+	answer := &pb.Checked{Token: c.GetToken(), Refused: !n.serves(c.GetEpoch(), c.GetBase())}
+	if !answer.Refused {
+		answer.Newer, answer.Partial = n.newerThan(c.Reads, c.Spans, c.Exact)
+		answer.Pending = n.pendingOver(c.Reads, c.Spans)
+	}
+	n.reply(req, &pb.Message{Body: &pb.Message_Checked{Checked: answer}})
+}
+
+// pendingOver returns the intended writes that would supersede the reads.
+func (n *Node) pendingOver(reads []*pb.Stamp, spans []*pb.Span) (pending []*pb.Pending) {
+	add := func(key []byte, above uint64) {
+		if w, held := n.writers[string(key)]; held && w.version > above {
+			pending = append(pending, &pb.Pending{Txn: w.holder.Txn, Key: key, Version: w.version})
+		}
+	}
+	for _, read := range reads {
+		add(read.Key, read.Version)
+	}
+	if written := n.writtenIn(spans); len(written) > 0 {
+		stamped := stampsByKey(reads)
+		for _, key := range written {
+			if stamped[key] == nil {
+				add([]byte(key), 0)
+			}
+		}
+	}
+	return pending
+}
+
+func (n *Node) onChecked(from Addr, m *pb.Checked) {
+	n.mergeAll(m.GetNewer())
+	r := n.rounds[m.GetToken()]
+	switch {
+	case r == nil:
+	case m.Refused && r.check.Epoch != n.epoch():
+		n.repeatRound(r)
+	case m.Refused:
+		n.widen(r)
+	case !r.check.Exact && len(m.Newer) > 0:
+		r.jobs[0].attempts++
+		n.repeatRound(r)
+	case m.Partial:
+		n.repeatRound(r)
+	default:
+		r.pending = append(r.pending, m.Pending...)
+		if r.answered = r.answered.With(r.members.index(from)); r.members.IsRead(r.answered) {
+			n.endRound(r)
+			n.completeRound(r)
+		}
+	}
+}
+
+// completeRound resolves the intents that the round saw, and only those: any
+// other was decided after the jobs began.
+func (n *Node) completeRound(r *round) {
+	if !r.check.Exact {
+		job := r.jobs[0]
+		n.awaitAll(r.pending, func(worst resolution) {
+			if worst == aborted {
+				n.finish(job, nil)
+				return
+			}
+			job.attempts++
+			n.requeue(job)
+		})
+		return
+	}
+	byKey := map[string][]*pb.Pending{}
+	for _, p := range r.pending {
+		if key := string(p.Key); p.Version > n.object(key).Version {
+			byKey[key] = append(byKey[key], p)
+		}
+	}
+	for i, job := range r.jobs {
+		key := string(r.check.Reads[i].Key)
+		n.awaitAll(byKey[key], func(worst resolution) {
+			if worst != unresolved {
+				job.fresh = key
+			}
+			n.requeue(job)
+		})
+	}
+}

@@ -1,0 +1,50 @@
+package commit
+
+import (
+	"slices"
+
+	pb "example.com/kith/internal/pb/commitpb"
+)
+
+// Status is how a replica stands.
+type Status struct {
+	Config *pb.Config
+	// Floor is the epoch up to which this replica durably has every commit.
+	Floor uint32
+	// Readable and Writable say that it serves and can reach such a quorum.
+	Readable, Writable bool
+	// Settled says that the current members no longer need the previous ones.
+	Settled bool
+	// CaughtUp says that it has a whole copy, and knows of no higher floor.
+	CaughtUp bool
+	// Enlisted says that it has never been a member.
+	Enlisted bool
+	// Retired says that the group has no more use for this replica's data.
+	Retired bool
+	// Gone are the current members whose data is known not to exist any more.
+	Gone []Addr
+}
+
+// Status returns how the replica stands.
+func (n *Node) Status() Status {
+	_, behind := n.floorTarget()
+	s := Status{
+		Config: n.state.Config, Floor: n.syncedFloor,
+		Readable: n.serving() && n.current.IsRead(n.reachable(n.current)), Writable: n.canWrite(),
+		Settled: n.settled(), CaughtUp: n.syncedFloor > 0 && !behind, Enlisted: !n.state.WasMember,
+	}
+	s.Retired = n.superseded || n.state.WasMember && !n.isMember() && s.Settled
+	for _, l := range n.linkOrder {
+		if l.gone && n.current.index(l.addr) >= 0 {
+			s.Gone = append(s.Gone, l.addr)
+		}
+	}
+	return s
+}
+
+// Equal reports whether two statuses of one Node are the same.
+func (s Status) Equal(other Status) bool {
+	return s.Config == other.Config && s.Floor == other.Floor && s.Readable == other.Readable && s.Writable == other.Writable &&
+		s.Settled == other.Settled && s.CaughtUp == other.CaughtUp && s.Enlisted == other.Enlisted && s.Retired == other.Retired &&
+		slices.Equal(s.Gone, other.Gone)
+}

@@ -4,6 +4,10 @@ package ledger
 
 import "context"
 
+// InvitationPrefix begins the names of the records that a restore or a recovery
+// drops: an invitation may have been spent since.
+const InvitationPrefix = "invitation/"
+
 // Ledger runs strictly serializable transactions.
 type Ledger interface {
 	// Update runs fn and commits what it wrote. fn runs again after a

@@ -9,6 +9,7 @@ package kithv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -22,9 +23,15 @@ const (
 )
 
 type Group struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Members       []*GroupMember         `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Members []*GroupMember         `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
+	// The number of replicas that the group tries to keep.
+	Replicas uint32 `protobuf:"varint,3,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	// How long a replica may be dead before it is replaced; 0 means for ever.
+	ReplaceAfter *durationpb.Duration `protobuf:"bytes,4,opt,name=replace_after,json=replaceAfter,proto3" json:"replace_after,omitempty"`
+	// Whether a quorum confirmed this description.
+	Available     bool `protobuf:"varint,5,opt,name=available,proto3" json:"available,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -73,10 +80,34 @@ func (x *Group) GetMembers() []*GroupMember {
 	return nil
 }
 
+func (x *Group) GetReplicas() uint32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return 0
+}
+
+func (x *Group) GetReplaceAfter() *durationpb.Duration {
+	if x != nil {
+		return x.ReplaceAfter
+	}
+	return nil
+}
+
+func (x *Group) GetAvailable() bool {
+	if x != nil {
+		return x.Available
+	}
+	return false
+}
+
 type GroupMember struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// The peer's state, or "lost" if it no longer has the replica's data.
+	State         string `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
+	Zone          string `protobuf:"bytes,4,opt,name=zone,proto3" json:"zone,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -125,6 +156,99 @@ func (x *GroupMember) GetName() string {
 	return ""
 }
 
+func (x *GroupMember) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *GroupMember) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
+}
+
+// GroupSettings are the settings to change; the others stay as they are.
+type GroupSettings struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Replicas     *uint32                `protobuf:"varint,1,opt,name=replicas,proto3,oneof" json:"replicas,omitempty"`
+	ReplaceAfter *durationpb.Duration   `protobuf:"bytes,2,opt,name=replace_after,json=replaceAfter,proto3" json:"replace_after,omitempty"`
+	// Peers, by name or ID, to hold the replicas. This also sets their number.
+	Members []string `protobuf:"bytes,3,rep,name=members,proto3" json:"members,omitempty"`
+	// Peers to give a replica, and to take one from. Each changes the number.
+	Add           []string `protobuf:"bytes,4,rep,name=add,proto3" json:"add,omitempty"`
+	Remove        []string `protobuf:"bytes,5,rep,name=remove,proto3" json:"remove,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GroupSettings) Reset() {
+	*x = GroupSettings{}
+	mi := &file_kith_v1_group_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupSettings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupSettings) ProtoMessage() {}
+
+func (x *GroupSettings) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_group_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupSettings.ProtoReflect.Descriptor instead.
+func (*GroupSettings) Descriptor() ([]byte, []int) {
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *GroupSettings) GetReplicas() uint32 {
+	if x != nil && x.Replicas != nil {
+		return *x.Replicas
+	}
+	return 0
+}
+
+func (x *GroupSettings) GetReplaceAfter() *durationpb.Duration {
+	if x != nil {
+		return x.ReplaceAfter
+	}
+	return nil
+}
+
+func (x *GroupSettings) GetMembers() []string {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+func (x *GroupSettings) GetAdd() []string {
+	if x != nil {
+		return x.Add
+	}
+	return nil
+}
+
+func (x *GroupSettings) GetRemove() []string {
+	if x != nil {
+		return x.Remove
+	}
+	return nil
+}
+
 type ShowGroupRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -134,7 +258,7 @@ type ShowGroupRequest struct {
 
 func (x *ShowGroupRequest) Reset() {
 	*x = ShowGroupRequest{}
-	mi := &file_kith_v1_group_proto_msgTypes[2]
+	mi := &file_kith_v1_group_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -146,7 +270,7 @@ func (x *ShowGroupRequest) String() string {
 func (*ShowGroupRequest) ProtoMessage() {}
 
 func (x *ShowGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[2]
+	mi := &file_kith_v1_group_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -159,7 +283,7 @@ func (x *ShowGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShowGroupRequest.ProtoReflect.Descriptor instead.
 func (*ShowGroupRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{2}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ShowGroupRequest) GetName() string {
@@ -178,7 +302,7 @@ type ShowGroupResponse struct {
 
 func (x *ShowGroupResponse) Reset() {
 	*x = ShowGroupResponse{}
-	mi := &file_kith_v1_group_proto_msgTypes[3]
+	mi := &file_kith_v1_group_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -190,7 +314,7 @@ func (x *ShowGroupResponse) String() string {
 func (*ShowGroupResponse) ProtoMessage() {}
 
 func (x *ShowGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[3]
+	mi := &file_kith_v1_group_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -203,7 +327,7 @@ func (x *ShowGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShowGroupResponse.ProtoReflect.Descriptor instead.
 func (*ShowGroupResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{3}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ShowGroupResponse) GetGroup() *Group {
@@ -213,23 +337,795 @@ func (x *ShowGroupResponse) GetGroup() *Group {
 	return nil
 }
 
+type ListGroupsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListGroupsRequest) Reset() {
+	*x = ListGroupsRequest{}
+	mi := &file_kith_v1_group_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListGroupsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListGroupsRequest) ProtoMessage() {}
+
+func (x *ListGroupsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_group_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListGroupsRequest.ProtoReflect.Descriptor instead.
+func (*ListGroupsRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{5}
+}
+
+type ListGroupsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Groups        []*Group               `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListGroupsResponse) Reset() {
+	*x = ListGroupsResponse{}
+	mi := &file_kith_v1_group_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListGroupsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListGroupsResponse) ProtoMessage() {}
+
+func (x *ListGroupsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_group_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListGroupsResponse.ProtoReflect.Descriptor instead.
+func (*ListGroupsResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ListGroupsResponse) GetGroups() []*Group {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+type CreateGroupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Settings      *GroupSettings         `protobuf:"bytes,2,opt,name=settings,proto3" json:"settings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateGroupRequest) Reset() {
+	*x = CreateGroupRequest{}
+	mi := &file_kith_v1_group_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateGroupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateGroupRequest) ProtoMessage() {}
+
+func (x *CreateGroupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_group_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateGroupRequest.ProtoReflect.Descriptor instead.
+func (*CreateGroupRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *CreateGroupRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *CreateGroupRequest) GetSettings() *GroupSettings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+type CreateGroupResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         *Group                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateGroupResponse) Reset() {
+	*x = CreateGroupResponse{}
+	mi := &file_kith_v1_group_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateGroupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateGroupResponse) ProtoMessage() {}
+
+func (x *CreateGroupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_group_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateGroupResponse.ProtoReflect.Descriptor instead.
+func (*CreateGroupResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *CreateGroupResponse) GetGroup() *Group {
+	if x != nil {
+		return x.Group
+	}
+	return nil
+}
+
+type SetGroupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Settings      *GroupSettings         `protobuf:"bytes,2,opt,name=settings,proto3" json:"settings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetGroupRequest) Reset() {
+	*x = SetGroupRequest{}
+	mi := &file_kith_v1_group_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetGroupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetGroupRequest) ProtoMessage() {}
+
+func (x *SetGroupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_group_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetGroupRequest.ProtoReflect.Descriptor instead.
+func (*SetGroupRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *SetGroupRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SetGroupRequest) GetSettings() *GroupSettings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+type SetGroupResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         *Group                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetGroupResponse) Reset() {
+	*x = SetGroupResponse{}
+	mi := &file_kith_v1_group_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetGroupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetGroupResponse) ProtoMessage() {}
+
+func (x *SetGroupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_group_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetGroupResponse.ProtoReflect.Descriptor instead.
+func (*SetGroupResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *SetGroupResponse) GetGroup() *Group {
+	if x != nil {
+		return x.Group
+	}
+	return nil
+}
+
+type DeleteGroupRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Delete it even though it holds objects, or cannot be asked.
+	Force         bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteGroupRequest) Reset() {
+	*x = DeleteGroupRequest{}
+	mi := &file_kith_v1_group_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteGroupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteGroupRequest) ProtoMessage() {}
+
+func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_group_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteGroupRequest.ProtoReflect.Descriptor instead.
+func (*DeleteGroupRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *DeleteGroupRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *DeleteGroupRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+type DeleteGroupResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteGroupResponse) Reset() {
+	*x = DeleteGroupResponse{}
+	mi := &file_kith_v1_group_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteGroupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteGroupResponse) ProtoMessage() {}
+
+func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_group_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteGroupResponse.ProtoReflect.Descriptor instead.
+func (*DeleteGroupResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{12}
+}
+
+type BackupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupRequest) Reset() {
+	*x = BackupRequest{}
+	mi := &file_kith_v1_group_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupRequest) ProtoMessage() {}
+
+func (x *BackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_group_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
+func (*BackupRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *BackupRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+type BackupResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next bytes of the file.
+	Chunk []byte `protobuf:"bytes,1,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	// Set in the last message.
+	Summary       *BackupSummary `protobuf:"bytes,2,opt,name=summary,proto3" json:"summary,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupResponse) Reset() {
+	*x = BackupResponse{}
+	mi := &file_kith_v1_group_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupResponse) ProtoMessage() {}
+
+func (x *BackupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_group_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
+func (*BackupResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *BackupResponse) GetChunk() []byte {
+	if x != nil {
+		return x.Chunk
+	}
+	return nil
+}
+
+func (x *BackupResponse) GetSummary() *BackupSummary {
+	if x != nil {
+		return x.Summary
+	}
+	return nil
+}
+
+type BackupSummary struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Objects       uint64                 `protobuf:"varint,2,opt,name=objects,proto3" json:"objects,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupSummary) Reset() {
+	*x = BackupSummary{}
+	mi := &file_kith_v1_group_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupSummary) ProtoMessage() {}
+
+func (x *BackupSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_group_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupSummary.ProtoReflect.Descriptor instead.
+func (*BackupSummary) Descriptor() ([]byte, []int) {
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *BackupSummary) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *BackupSummary) GetObjects() uint64 {
+	if x != nil {
+		return x.Objects
+	}
+	return 0
+}
+
+type RestoreRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next bytes of the file.
+	Chunk []byte `protobuf:"bytes,1,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	// Read from the first message. An empty group means the one that was saved.
+	Group string `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	// Replace a group that has a quorum and holds objects.
+	Force         bool `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestoreRequest) Reset() {
+	*x = RestoreRequest{}
+	mi := &file_kith_v1_group_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestoreRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestoreRequest) ProtoMessage() {}
+
+func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_group_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
+func (*RestoreRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *RestoreRequest) GetChunk() []byte {
+	if x != nil {
+		return x.Chunk
+	}
+	return nil
+}
+
+func (x *RestoreRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *RestoreRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+type RestoreResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Summary       *BackupSummary         `protobuf:"bytes,1,opt,name=summary,proto3" json:"summary,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestoreResponse) Reset() {
+	*x = RestoreResponse{}
+	mi := &file_kith_v1_group_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestoreResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestoreResponse) ProtoMessage() {}
+
+func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_group_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
+func (*RestoreResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *RestoreResponse) GetSummary() *BackupSummary {
+	if x != nil {
+		return x.Summary
+	}
+	return nil
+}
+
+type RecoverGroupRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Accepts that writes which only the lost replicas had are gone. Without it
+	// the call only says what it would do, with FAILED_PRECONDITION.
+	Force         bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecoverGroupRequest) Reset() {
+	*x = RecoverGroupRequest{}
+	mi := &file_kith_v1_group_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecoverGroupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecoverGroupRequest) ProtoMessage() {}
+
+func (x *RecoverGroupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_group_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecoverGroupRequest.ProtoReflect.Descriptor instead.
+func (*RecoverGroupRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *RecoverGroupRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RecoverGroupRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+type RecoverGroupResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Summary       *BackupSummary         `protobuf:"bytes,1,opt,name=summary,proto3" json:"summary,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecoverGroupResponse) Reset() {
+	*x = RecoverGroupResponse{}
+	mi := &file_kith_v1_group_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecoverGroupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecoverGroupResponse) ProtoMessage() {}
+
+func (x *RecoverGroupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_group_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecoverGroupResponse.ProtoReflect.Descriptor instead.
+func (*RecoverGroupResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *RecoverGroupResponse) GetSummary() *BackupSummary {
+	if x != nil {
+		return x.Summary
+	}
+	return nil
+}
+
 var File_kith_v1_group_proto protoreflect.FileDescriptor
 
 const file_kith_v1_group_proto_rawDesc = "" +
 	"\n" +
-	"\x13kith/v1/group.proto\x12\akith.v1\"K\n" +
+	"\x13kith/v1/group.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\"\xc5\x01\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12.\n" +
-	"\amembers\x18\x02 \x03(\v2\x14.kith.v1.GroupMemberR\amembers\"1\n" +
+	"\amembers\x18\x02 \x03(\v2\x14.kith.v1.GroupMemberR\amembers\x12\x1a\n" +
+	"\breplicas\x18\x03 \x01(\rR\breplicas\x12>\n" +
+	"\rreplace_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\freplaceAfter\x12\x1c\n" +
+	"\tavailable\x18\x05 \x01(\bR\tavailable\"[\n" +
 	"\vGroupMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"&\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
+	"\x05state\x18\x03 \x01(\tR\x05state\x12\x12\n" +
+	"\x04zone\x18\x04 \x01(\tR\x04zone\"\xc1\x01\n" +
+	"\rGroupSettings\x12\x1f\n" +
+	"\breplicas\x18\x01 \x01(\rH\x00R\breplicas\x88\x01\x01\x12>\n" +
+	"\rreplace_after\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\freplaceAfter\x12\x18\n" +
+	"\amembers\x18\x03 \x03(\tR\amembers\x12\x10\n" +
+	"\x03add\x18\x04 \x03(\tR\x03add\x12\x16\n" +
+	"\x06remove\x18\x05 \x03(\tR\x06removeB\v\n" +
+	"\t_replicas\"&\n" +
 	"\x10ShowGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"9\n" +
 	"\x11ShowGroupResponse\x12$\n" +
-	"\x05group\x18\x01 \x01(\v2\x0e.kith.v1.GroupR\x05group2R\n" +
+	"\x05group\x18\x01 \x01(\v2\x0e.kith.v1.GroupR\x05group\"\x13\n" +
+	"\x11ListGroupsRequest\"<\n" +
+	"\x12ListGroupsResponse\x12&\n" +
+	"\x06groups\x18\x01 \x03(\v2\x0e.kith.v1.GroupR\x06groups\"\\\n" +
+	"\x12CreateGroupRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x122\n" +
+	"\bsettings\x18\x02 \x01(\v2\x16.kith.v1.GroupSettingsR\bsettings\";\n" +
+	"\x13CreateGroupResponse\x12$\n" +
+	"\x05group\x18\x01 \x01(\v2\x0e.kith.v1.GroupR\x05group\"Y\n" +
+	"\x0fSetGroupRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x122\n" +
+	"\bsettings\x18\x02 \x01(\v2\x16.kith.v1.GroupSettingsR\bsettings\"8\n" +
+	"\x10SetGroupResponse\x12$\n" +
+	"\x05group\x18\x01 \x01(\v2\x0e.kith.v1.GroupR\x05group\">\n" +
+	"\x12DeleteGroupRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\"\x15\n" +
+	"\x13DeleteGroupResponse\"%\n" +
+	"\rBackupRequest\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\"X\n" +
+	"\x0eBackupResponse\x12\x14\n" +
+	"\x05chunk\x18\x01 \x01(\fR\x05chunk\x120\n" +
+	"\asummary\x18\x02 \x01(\v2\x16.kith.v1.BackupSummaryR\asummary\"?\n" +
+	"\rBackupSummary\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
+	"\aobjects\x18\x02 \x01(\x04R\aobjects\"R\n" +
+	"\x0eRestoreRequest\x12\x14\n" +
+	"\x05chunk\x18\x01 \x01(\fR\x05chunk\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\x12\x14\n" +
+	"\x05force\x18\x03 \x01(\bR\x05force\"C\n" +
+	"\x0fRestoreResponse\x120\n" +
+	"\asummary\x18\x01 \x01(\v2\x16.kith.v1.BackupSummaryR\asummary\"?\n" +
+	"\x13RecoverGroupRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\"H\n" +
+	"\x14RecoverGroupResponse\x120\n" +
+	"\asummary\x18\x01 \x01(\v2\x16.kith.v1.BackupSummaryR\asummary2\xb8\x04\n" +
 	"\fGroupService\x12B\n" +
-	"\tShowGroup\x12\x19.kith.v1.ShowGroupRequest\x1a\x1a.kith.v1.ShowGroupResponseB%Z#example.com/kith/api/kith/v1;kithv1b\x06proto3"
+	"\tShowGroup\x12\x19.kith.v1.ShowGroupRequest\x1a\x1a.kith.v1.ShowGroupResponse\x12E\n" +
+	"\n" +
+	"ListGroups\x12\x1a.kith.v1.ListGroupsRequest\x1a\x1b.kith.v1.ListGroupsResponse\x12H\n" +
+	"\vCreateGroup\x12\x1b.kith.v1.CreateGroupRequest\x1a\x1c.kith.v1.CreateGroupResponse\x12?\n" +
+	"\bSetGroup\x12\x18.kith.v1.SetGroupRequest\x1a\x19.kith.v1.SetGroupResponse\x12H\n" +
+	"\vDeleteGroup\x12\x1b.kith.v1.DeleteGroupRequest\x1a\x1c.kith.v1.DeleteGroupResponse\x12;\n" +
+	"\x06Backup\x12\x16.kith.v1.BackupRequest\x1a\x17.kith.v1.BackupResponse0\x01\x12>\n" +
+	"\aRestore\x12\x17.kith.v1.RestoreRequest\x1a\x18.kith.v1.RestoreResponse(\x01\x12K\n" +
+	"\fRecoverGroup\x12\x1c.kith.v1.RecoverGroupRequest\x1a\x1d.kith.v1.RecoverGroupResponseB%Z#example.com/kith/api/kith/v1;kithv1b\x06proto3"
 
 var (
 	file_kith_v1_group_proto_rawDescOnce sync.Once
@@ -243,23 +1139,64 @@ func file_kith_v1_group_proto_rawDescGZIP() []byte {
 	return file_kith_v1_group_proto_rawDescData
 }
 
-var file_kith_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_kith_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_kith_v1_group_proto_goTypes = []any{
-	(*Group)(nil),             // 0: kith.v1.Group
-	(*GroupMember)(nil),       // 1: kith.v1.GroupMember
-	(*ShowGroupRequest)(nil),  // 2: kith.v1.ShowGroupRequest
-	(*ShowGroupResponse)(nil), // 3: kith.v1.ShowGroupResponse
+	(*Group)(nil),                // 0: kith.v1.Group
+	(*GroupMember)(nil),          // 1: kith.v1.GroupMember
+	(*GroupSettings)(nil),        // 2: kith.v1.GroupSettings
+	(*ShowGroupRequest)(nil),     // 3: kith.v1.ShowGroupRequest
+	(*ShowGroupResponse)(nil),    // 4: kith.v1.ShowGroupResponse
+	(*ListGroupsRequest)(nil),    // 5: kith.v1.ListGroupsRequest
+	(*ListGroupsResponse)(nil),   // 6: kith.v1.ListGroupsResponse
+	(*CreateGroupRequest)(nil),   // 7: kith.v1.CreateGroupRequest
+	(*CreateGroupResponse)(nil),  // 8: kith.v1.CreateGroupResponse
+	(*SetGroupRequest)(nil),      // 9: kith.v1.SetGroupRequest
+	(*SetGroupResponse)(nil),     // 10: kith.v1.SetGroupResponse
+	(*DeleteGroupRequest)(nil),   // 11: kith.v1.DeleteGroupRequest
+	(*DeleteGroupResponse)(nil),  // 12: kith.v1.DeleteGroupResponse
+	(*BackupRequest)(nil),        // 13: kith.v1.BackupRequest
+	(*BackupResponse)(nil),       // 14: kith.v1.BackupResponse
+	(*BackupSummary)(nil),        // 15: kith.v1.BackupSummary
+	(*RestoreRequest)(nil),       // 16: kith.v1.RestoreRequest
+	(*RestoreResponse)(nil),      // 17: kith.v1.RestoreResponse
+	(*RecoverGroupRequest)(nil),  // 18: kith.v1.RecoverGroupRequest
+	(*RecoverGroupResponse)(nil), // 19: kith.v1.RecoverGroupResponse
+	(*durationpb.Duration)(nil),  // 20: google.protobuf.Duration
 }
 var file_kith_v1_group_proto_depIdxs = []int32{
-	1, // 0: kith.v1.Group.members:type_name -> kith.v1.GroupMember
-	0, // 1: kith.v1.ShowGroupResponse.group:type_name -> kith.v1.Group
-	2, // 2: kith.v1.GroupService.ShowGroup:input_type -> kith.v1.ShowGroupRequest
-	3, // 3: kith.v1.GroupService.ShowGroup:output_type -> kith.v1.ShowGroupResponse
-	3, // [3:4] is the sub-list for method output_type
-	2, // [2:3] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	1,  // 0: kith.v1.Group.members:type_name -> kith.v1.GroupMember
+	20, // 1: kith.v1.Group.replace_after:type_name -> google.protobuf.Duration
+	20, // 2: kith.v1.GroupSettings.replace_after:type_name -> google.protobuf.Duration
+	0,  // 3: kith.v1.ShowGroupResponse.group:type_name -> kith.v1.Group
+	0,  // 4: kith.v1.ListGroupsResponse.groups:type_name -> kith.v1.Group
+	2,  // 5: kith.v1.CreateGroupRequest.settings:type_name -> kith.v1.GroupSettings
+	0,  // 6: kith.v1.CreateGroupResponse.group:type_name -> kith.v1.Group
+	2,  // 7: kith.v1.SetGroupRequest.settings:type_name -> kith.v1.GroupSettings
+	0,  // 8: kith.v1.SetGroupResponse.group:type_name -> kith.v1.Group
+	15, // 9: kith.v1.BackupResponse.summary:type_name -> kith.v1.BackupSummary
+	15, // 10: kith.v1.RestoreResponse.summary:type_name -> kith.v1.BackupSummary
+	15, // 11: kith.v1.RecoverGroupResponse.summary:type_name -> kith.v1.BackupSummary
+	3,  // 12: kith.v1.GroupService.ShowGroup:input_type -> kith.v1.ShowGroupRequest
+	5,  // 13: kith.v1.GroupService.ListGroups:input_type -> kith.v1.ListGroupsRequest
+	7,  // 14: kith.v1.GroupService.CreateGroup:input_type -> kith.v1.CreateGroupRequest
+	9,  // 15: kith.v1.GroupService.SetGroup:input_type -> kith.v1.SetGroupRequest
+	11, // 16: kith.v1.GroupService.DeleteGroup:input_type -> kith.v1.DeleteGroupRequest
+	13, // 17: kith.v1.GroupService.Backup:input_type -> kith.v1.BackupRequest
+	16, // 18: kith.v1.GroupService.Restore:input_type -> kith.v1.RestoreRequest
+	18, // 19: kith.v1.GroupService.RecoverGroup:input_type -> kith.v1.RecoverGroupRequest
+	4,  // 20: kith.v1.GroupService.ShowGroup:output_type -> kith.v1.ShowGroupResponse
+	6,  // 21: kith.v1.GroupService.ListGroups:output_type -> kith.v1.ListGroupsResponse
+	8,  // 22: kith.v1.GroupService.CreateGroup:output_type -> kith.v1.CreateGroupResponse
+	10, // 23: kith.v1.GroupService.SetGroup:output_type -> kith.v1.SetGroupResponse
+	12, // 24: kith.v1.GroupService.DeleteGroup:output_type -> kith.v1.DeleteGroupResponse
+	14, // 25: kith.v1.GroupService.Backup:output_type -> kith.v1.BackupResponse
+	17, // 26: kith.v1.GroupService.Restore:output_type -> kith.v1.RestoreResponse
+	19, // 27: kith.v1.GroupService.RecoverGroup:output_type -> kith.v1.RecoverGroupResponse
+	20, // [20:28] is the sub-list for method output_type
+	12, // [12:20] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_kith_v1_group_proto_init() }
@@ -267,13 +1204,14 @@ func file_kith_v1_group_proto_init() {
 	if File_kith_v1_group_proto != nil {
 		return
 	}
+	file_kith_v1_group_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kith_v1_group_proto_rawDesc), len(file_kith_v1_group_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -9,6 +9,8 @@ package kithv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -27,8 +29,10 @@ type PutRequest struct {
 	Value []byte                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
 	Group string                 `protobuf:"bytes,3,opt,name=group,proto3" json:"group,omitempty"`
 	// The version that the object must have; 0 means that it must not exist.
-	IfVersion     *uint64 `protobuf:"varint,4,opt,name=if_version,json=ifVersion,proto3,oneof" json:"if_version,omitempty"`
-	RequestId     string  `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	IfVersion *uint64 `protobuf:"varint,4,opt,name=if_version,json=ifVersion,proto3,oneof" json:"if_version,omitempty"`
+	RequestId string  `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Delete the object this long after the put. A put without one keeps it.
+	Ttl           *durationpb.Duration `protobuf:"bytes,6,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -96,6 +100,13 @@ func (x *PutRequest) GetRequestId() string {
 		return x.RequestId
 	}
 	return ""
+}
+
+func (x *PutRequest) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
 }
 
 type PutResponse struct {
@@ -198,6 +209,7 @@ type GetResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Value         []byte                 `protobuf:"bytes,1,opt,name=value,proto3" json:"value,omitempty"`
 	Version       uint64                 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	Expires       *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=expires,proto3" json:"expires,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -244,6 +256,13 @@ func (x *GetResponse) GetVersion() uint64 {
 		return x.Version
 	}
 	return 0
+}
+
+func (x *GetResponse) GetExpires() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Expires
+	}
+	return nil
 }
 
 type DeleteRequest struct {
@@ -359,7 +378,10 @@ type CallRequest struct {
 	Group     string `protobuf:"bytes,4,opt,name=group,proto3" json:"group,omitempty"`
 	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// The number of parallel threads; 0 lets the peer choose.
-	Threads       uint32 `protobuf:"varint,6,opt,name=threads,proto3" json:"threads,omitempty"`
+	Threads uint32 `protobuf:"varint,6,opt,name=threads,proto3" json:"threads,omitempty"`
+	// Let the threads' homes commit, so that the computation finishes, within
+	// the call's deadline, even if this peer dies.
+	Decentralised bool `protobuf:"varint,7,opt,name=decentralised,proto3" json:"decentralised,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -436,6 +458,13 @@ func (x *CallRequest) GetThreads() uint32 {
 	return 0
 }
 
+func (x *CallRequest) GetDecentralised() bool {
+	if x != nil {
+		return x.Decentralised
+	}
+	return false
+}
+
 type CallResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Result        []byte                 `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
@@ -480,11 +509,1083 @@ func (x *CallResponse) GetResult() []byte {
 	return nil
 }
 
+type TxnRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If one does not hold, the call fails with FAILED_PRECONDITION.
+	Conditions []*Condition `protobuf:"bytes,1,rep,name=conditions,proto3" json:"conditions,omitempty"`
+	// Each step sees the steps before it. If one fails, none is applied.
+	Steps []*Step `protobuf:"bytes,2,rep,name=steps,proto3" json:"steps,omitempty"`
+	// The group of conditions and steps that name none, and of the request id.
+	Group         string `protobuf:"bytes,3,opt,name=group,proto3" json:"group,omitempty"`
+	RequestId     string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TxnRequest) Reset() {
+	*x = TxnRequest{}
+	mi := &file_kith_v1_object_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TxnRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TxnRequest) ProtoMessage() {}
+
+func (x *TxnRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_object_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TxnRequest.ProtoReflect.Descriptor instead.
+func (*TxnRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_object_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *TxnRequest) GetConditions() []*Condition {
+	if x != nil {
+		return x.Conditions
+	}
+	return nil
+}
+
+func (x *TxnRequest) GetSteps() []*Step {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+func (x *TxnRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *TxnRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type Condition struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Group string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	// Types that are valid to be assigned to Test:
+	//
+	//	*Condition_Version
+	//	*Condition_Exists
+	//	*Condition_Value
+	Test          isCondition_Test `protobuf_oneof:"test"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Condition) Reset() {
+	*x = Condition{}
+	mi := &file_kith_v1_object_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Condition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Condition) ProtoMessage() {}
+
+func (x *Condition) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_object_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Condition.ProtoReflect.Descriptor instead.
+func (*Condition) Descriptor() ([]byte, []int) {
+	return file_kith_v1_object_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Condition) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Condition) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Condition) GetTest() isCondition_Test {
+	if x != nil {
+		return x.Test
+	}
+	return nil
+}
+
+func (x *Condition) GetVersion() uint64 {
+	if x != nil {
+		if x, ok := x.Test.(*Condition_Version); ok {
+			return x.Version
+		}
+	}
+	return 0
+}
+
+func (x *Condition) GetExists() bool {
+	if x != nil {
+		if x, ok := x.Test.(*Condition_Exists); ok {
+			return x.Exists
+		}
+	}
+	return false
+}
+
+func (x *Condition) GetValue() []byte {
+	if x != nil {
+		if x, ok := x.Test.(*Condition_Value); ok {
+			return x.Value
+		}
+	}
+	return nil
+}
+
+type isCondition_Test interface {
+	isCondition_Test()
+}
+
+type Condition_Version struct {
+	// 0 means that the object must not exist.
+	Version uint64 `protobuf:"varint,3,opt,name=version,proto3,oneof"`
+}
+
+type Condition_Exists struct {
+	Exists bool `protobuf:"varint,4,opt,name=exists,proto3,oneof"`
+}
+
+type Condition_Value struct {
+	Value []byte `protobuf:"bytes,5,opt,name=value,proto3,oneof"`
+}
+
+func (*Condition_Version) isCondition_Test() {}
+
+func (*Condition_Exists) isCondition_Test() {}
+
+func (*Condition_Value) isCondition_Test() {}
+
+type Step struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Group string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	// Types that are valid to be assigned to Action:
+	//
+	//	*Step_Get
+	//	*Step_Put
+	//	*Step_Delete
+	//	*Step_Call
+	Action        isStep_Action `protobuf_oneof:"action"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Step) Reset() {
+	*x = Step{}
+	mi := &file_kith_v1_object_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Step) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Step) ProtoMessage() {}
+
+func (x *Step) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_object_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Step.ProtoReflect.Descriptor instead.
+func (*Step) Descriptor() ([]byte, []int) {
+	return file_kith_v1_object_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Step) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Step) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Step) GetAction() isStep_Action {
+	if x != nil {
+		return x.Action
+	}
+	return nil
+}
+
+func (x *Step) GetGet() *GetStep {
+	if x != nil {
+		if x, ok := x.Action.(*Step_Get); ok {
+			return x.Get
+		}
+	}
+	return nil
+}
+
+func (x *Step) GetPut() *PutStep {
+	if x != nil {
+		if x, ok := x.Action.(*Step_Put); ok {
+			return x.Put
+		}
+	}
+	return nil
+}
+
+func (x *Step) GetDelete() *DeleteStep {
+	if x != nil {
+		if x, ok := x.Action.(*Step_Delete); ok {
+			return x.Delete
+		}
+	}
+	return nil
+}
+
+func (x *Step) GetCall() *CallStep {
+	if x != nil {
+		if x, ok := x.Action.(*Step_Call); ok {
+			return x.Call
+		}
+	}
+	return nil
+}
+
+type isStep_Action interface {
+	isStep_Action()
+}
+
+type Step_Get struct {
+	Get *GetStep `protobuf:"bytes,3,opt,name=get,proto3,oneof"`
+}
+
+type Step_Put struct {
+	Put *PutStep `protobuf:"bytes,4,opt,name=put,proto3,oneof"`
+}
+
+type Step_Delete struct {
+	Delete *DeleteStep `protobuf:"bytes,5,opt,name=delete,proto3,oneof"`
+}
+
+type Step_Call struct {
+	Call *CallStep `protobuf:"bytes,6,opt,name=call,proto3,oneof"`
+}
+
+func (*Step_Get) isStep_Action() {}
+
+func (*Step_Put) isStep_Action() {}
+
+func (*Step_Delete) isStep_Action() {}
+
+func (*Step_Call) isStep_Action() {}
+
+type GetStep struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetStep) Reset() {
+	*x = GetStep{}
+	mi := &file_kith_v1_object_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetStep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetStep) ProtoMessage() {}
+
+func (x *GetStep) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_object_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetStep.ProtoReflect.Descriptor instead.
+func (*GetStep) Descriptor() ([]byte, []int) {
+	return file_kith_v1_object_proto_rawDescGZIP(), []int{11}
+}
+
+type PutStep struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Value         []byte                 `protobuf:"bytes,1,opt,name=value,proto3" json:"value,omitempty"`
+	Ttl           *durationpb.Duration   `protobuf:"bytes,2,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PutStep) Reset() {
+	*x = PutStep{}
+	mi := &file_kith_v1_object_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PutStep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PutStep) ProtoMessage() {}
+
+func (x *PutStep) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_object_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PutStep.ProtoReflect.Descriptor instead.
+func (*PutStep) Descriptor() ([]byte, []int) {
+	return file_kith_v1_object_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *PutStep) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *PutStep) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+type DeleteStep struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteStep) Reset() {
+	*x = DeleteStep{}
+	mi := &file_kith_v1_object_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteStep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteStep) ProtoMessage() {}
+
+func (x *DeleteStep) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_object_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteStep.ProtoReflect.Descriptor instead.
+func (*DeleteStep) Descriptor() ([]byte, []int) {
+	return file_kith_v1_object_proto_rawDescGZIP(), []int{13}
+}
+
+type CallStep struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Op            string                 `protobuf:"bytes,1,opt,name=op,proto3" json:"op,omitempty"`
+	Args          []byte                 `protobuf:"bytes,2,opt,name=args,proto3" json:"args,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CallStep) Reset() {
+	*x = CallStep{}
+	mi := &file_kith_v1_object_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CallStep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CallStep) ProtoMessage() {}
+
+func (x *CallStep) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_object_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CallStep.ProtoReflect.Descriptor instead.
+func (*CallStep) Descriptor() ([]byte, []int) {
+	return file_kith_v1_object_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *CallStep) GetOp() string {
+	if x != nil {
+		return x.Op
+	}
+	return ""
+}
+
+func (x *CallStep) GetArgs() []byte {
+	if x != nil {
+		return x.Args
+	}
+	return nil
+}
+
+type TxnResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each step.
+	Results       []*StepResult `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TxnResponse) Reset() {
+	*x = TxnResponse{}
+	mi := &file_kith_v1_object_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TxnResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TxnResponse) ProtoMessage() {}
+
+func (x *TxnResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_object_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TxnResponse.ProtoReflect.Descriptor instead.
+func (*TxnResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_object_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *TxnResponse) GetResults() []*StepResult {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+type StepResult struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For get and delete: whether the object existed.
+	Found bool `protobuf:"varint,1,opt,name=found,proto3" json:"found,omitempty"`
+	// What get read, or call returned.
+	Value []byte `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	// For get, the version read. For put, and for a get of what the transaction
+	// wrote, the version that the transaction leaves.
+	Version       uint64                 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
+	Expires       *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expires,proto3" json:"expires,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StepResult) Reset() {
+	*x = StepResult{}
+	mi := &file_kith_v1_object_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StepResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StepResult) ProtoMessage() {}
+
+func (x *StepResult) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_object_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StepResult.ProtoReflect.Descriptor instead.
+func (*StepResult) Descriptor() ([]byte, []int) {
+	return file_kith_v1_object_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *StepResult) GetFound() bool {
+	if x != nil {
+		return x.Found
+	}
+	return false
+}
+
+func (x *StepResult) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *StepResult) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *StepResult) GetExpires() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Expires
+	}
+	return nil
+}
+
+type GetResultRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Group         string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetResultRequest) Reset() {
+	*x = GetResultRequest{}
+	mi := &file_kith_v1_object_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetResultRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetResultRequest) ProtoMessage() {}
+
+func (x *GetResultRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_object_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetResultRequest.ProtoReflect.Descriptor instead.
+func (*GetResultRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_object_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *GetResultRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *GetResultRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+type GetResultResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for a put, delete or call, or one for each step of a transaction.
+	Results       []*StepResult `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetResultResponse) Reset() {
+	*x = GetResultResponse{}
+	mi := &file_kith_v1_object_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetResultResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetResultResponse) ProtoMessage() {}
+
+func (x *GetResultResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_object_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetResultResponse.ProtoReflect.Descriptor instead.
+func (*GetResultResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_object_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *GetResultResponse) GetResults() []*StepResult {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+type ListRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Prefix string                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	Group  string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	// The most objects to return; 0 and anything above 1,000 mean 1,000. A page
+	// may be shorter, even empty, and still not be the last.
+	PageSize uint32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the page before.
+	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRequest) Reset() {
+	*x = ListRequest{}
+	mi := &file_kith_v1_object_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRequest) ProtoMessage() {}
+
+func (x *ListRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_object_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
+func (*ListRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_object_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *ListRequest) GetPrefix() string {
+	if x != nil {
+		return x.Prefix
+	}
+	return ""
+}
+
+func (x *ListRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *ListRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Objects []*ListedObject        `protobuf:"bytes,1,rep,name=objects,proto3" json:"objects,omitempty"`
+	// Empty after the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListResponse) Reset() {
+	*x = ListResponse{}
+	mi := &file_kith_v1_object_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListResponse) ProtoMessage() {}
+
+func (x *ListResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_object_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
+func (*ListResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_object_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ListResponse) GetObjects() []*ListedObject {
+	if x != nil {
+		return x.Objects
+	}
+	return nil
+}
+
+func (x *ListResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+type ListedObject struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Version       uint64                 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	Size          uint64                 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	Expires       *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expires,proto3" json:"expires,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListedObject) Reset() {
+	*x = ListedObject{}
+	mi := &file_kith_v1_object_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListedObject) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListedObject) ProtoMessage() {}
+
+func (x *ListedObject) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_object_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListedObject.ProtoReflect.Descriptor instead.
+func (*ListedObject) Descriptor() ([]byte, []int) {
+	return file_kith_v1_object_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *ListedObject) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ListedObject) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *ListedObject) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *ListedObject) GetExpires() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Expires
+	}
+	return nil
+}
+
+type WatchRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Prefix        string                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	Group         string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchRequest) Reset() {
+	*x = WatchRequest{}
+	mi := &file_kith_v1_object_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchRequest) ProtoMessage() {}
+
+func (x *WatchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_object_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
+func (*WatchRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_object_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *WatchRequest) GetPrefix() string {
+	if x != nil {
+		return x.Prefix
+	}
+	return ""
+}
+
+func (x *WatchRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+type WatchResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Events []*ObjectEvent         `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
+	// Set once: with these events, the objects that existed have all been sent.
+	Current       bool `protobuf:"varint,2,opt,name=current,proto3" json:"current,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchResponse) Reset() {
+	*x = WatchResponse{}
+	mi := &file_kith_v1_object_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchResponse) ProtoMessage() {}
+
+func (x *WatchResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_object_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
+func (*WatchResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_object_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *WatchResponse) GetEvents() []*ObjectEvent {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+func (x *WatchResponse) GetCurrent() bool {
+	if x != nil {
+		return x.Current
+	}
+	return false
+}
+
+type ObjectEvent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// A deletion has no version and no value.
+	Deleted       bool   `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	Version       uint64 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
+	Value         []byte `protobuf:"bytes,4,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ObjectEvent) Reset() {
+	*x = ObjectEvent{}
+	mi := &file_kith_v1_object_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ObjectEvent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ObjectEvent) ProtoMessage() {}
+
+func (x *ObjectEvent) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_object_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ObjectEvent.ProtoReflect.Descriptor instead.
+func (*ObjectEvent) Descriptor() ([]byte, []int) {
+	return file_kith_v1_object_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ObjectEvent) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ObjectEvent) GetDeleted() bool {
+	if x != nil {
+		return x.Deleted
+	}
+	return false
+}
+
+func (x *ObjectEvent) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *ObjectEvent) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
 var File_kith_v1_object_proto protoreflect.FileDescriptor
 
 const file_kith_v1_object_proto_rawDesc = "" +
 	"\n" +
-	"\x14kith/v1/object.proto\x12\akith.v1\"\x9e\x01\n" +
+	"\x14kith/v1/object.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcb\x01\n" +
 	"\n" +
 	"PutRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
@@ -493,17 +1594,19 @@ const file_kith_v1_object_proto_rawDesc = "" +
 	"\n" +
 	"if_version\x18\x04 \x01(\x04H\x00R\tifVersion\x88\x01\x01\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x05 \x01(\tR\trequestIdB\r\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\x12+\n" +
+	"\x03ttl\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x03ttlB\r\n" +
 	"\v_if_version\"'\n" +
 	"\vPutResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\"6\n" +
 	"\n" +
 	"GetRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05group\x18\x02 \x01(\tR\x05group\"=\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\"s\n" +
 	"\vGetResponse\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\fR\x05value\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\x04R\aversion\"\x8b\x01\n" +
+	"\aversion\x18\x02 \x01(\x04R\aversion\x124\n" +
+	"\aexpires\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\"\x8b\x01\n" +
 	"\rDeleteRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\"\n" +
@@ -512,7 +1615,7 @@ const file_kith_v1_object_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x04 \x01(\tR\trequestIdB\r\n" +
 	"\v_if_version\"\x10\n" +
-	"\x0eDeleteResponse\"\x94\x01\n" +
+	"\x0eDeleteResponse\"\xba\x01\n" +
 	"\vCallRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02op\x18\x02 \x01(\tR\x02op\x12\x12\n" +
@@ -520,14 +1623,91 @@ const file_kith_v1_object_proto_rawDesc = "" +
 	"\x05group\x18\x04 \x01(\tR\x05group\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x05 \x01(\tR\trequestId\x12\x18\n" +
-	"\athreads\x18\x06 \x01(\rR\athreads\"&\n" +
+	"\athreads\x18\x06 \x01(\rR\athreads\x12$\n" +
+	"\rdecentralised\x18\a \x01(\bR\rdecentralised\"&\n" +
 	"\fCallResponse\x12\x16\n" +
-	"\x06result\x18\x01 \x01(\fR\x06result2\xe3\x01\n" +
+	"\x06result\x18\x01 \x01(\fR\x06result\"\x9a\x01\n" +
+	"\n" +
+	"TxnRequest\x122\n" +
+	"\n" +
+	"conditions\x18\x01 \x03(\v2\x12.kith.v1.ConditionR\n" +
+	"conditions\x12#\n" +
+	"\x05steps\x18\x02 \x03(\v2\r.kith.v1.StepR\x05steps\x12\x14\n" +
+	"\x05group\x18\x03 \x01(\tR\x05group\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\"\x8b\x01\n" +
+	"\tCondition\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1a\n" +
+	"\aversion\x18\x03 \x01(\x04H\x00R\aversion\x12\x18\n" +
+	"\x06exists\x18\x04 \x01(\bH\x00R\x06exists\x12\x16\n" +
+	"\x05value\x18\x05 \x01(\fH\x00R\x05valueB\x06\n" +
+	"\x04test\"\xde\x01\n" +
+	"\x04Step\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\x12$\n" +
+	"\x03get\x18\x03 \x01(\v2\x10.kith.v1.GetStepH\x00R\x03get\x12$\n" +
+	"\x03put\x18\x04 \x01(\v2\x10.kith.v1.PutStepH\x00R\x03put\x12-\n" +
+	"\x06delete\x18\x05 \x01(\v2\x13.kith.v1.DeleteStepH\x00R\x06delete\x12'\n" +
+	"\x04call\x18\x06 \x01(\v2\x11.kith.v1.CallStepH\x00R\x04callB\b\n" +
+	"\x06action\"\t\n" +
+	"\aGetStep\"L\n" +
+	"\aPutStep\x12\x14\n" +
+	"\x05value\x18\x01 \x01(\fR\x05value\x12+\n" +
+	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"\f\n" +
+	"\n" +
+	"DeleteStep\".\n" +
+	"\bCallStep\x12\x0e\n" +
+	"\x02op\x18\x01 \x01(\tR\x02op\x12\x12\n" +
+	"\x04args\x18\x02 \x01(\fR\x04args\"<\n" +
+	"\vTxnResponse\x12-\n" +
+	"\aresults\x18\x01 \x03(\v2\x13.kith.v1.StepResultR\aresults\"\x88\x01\n" +
+	"\n" +
+	"StepResult\x12\x14\n" +
+	"\x05found\x18\x01 \x01(\bR\x05found\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\x04R\aversion\x124\n" +
+	"\aexpires\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\"G\n" +
+	"\x10GetResultRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\"B\n" +
+	"\x11GetResultResponse\x12-\n" +
+	"\aresults\x18\x01 \x03(\v2\x13.kith.v1.StepResultR\aresults\"w\n" +
+	"\vListRequest\x12\x16\n" +
+	"\x06prefix\x18\x01 \x01(\tR\x06prefix\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1b\n" +
+	"\tpage_size\x18\x03 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\"g\n" +
+	"\fListResponse\x12/\n" +
+	"\aobjects\x18\x01 \x03(\v2\x15.kith.v1.ListedObjectR\aobjects\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x86\x01\n" +
+	"\fListedObject\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x12\n" +
+	"\x04size\x18\x03 \x01(\x04R\x04size\x124\n" +
+	"\aexpires\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\"<\n" +
+	"\fWatchRequest\x12\x16\n" +
+	"\x06prefix\x18\x01 \x01(\tR\x06prefix\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\"W\n" +
+	"\rWatchResponse\x12,\n" +
+	"\x06events\x18\x01 \x03(\v2\x14.kith.v1.ObjectEventR\x06events\x12\x18\n" +
+	"\acurrent\x18\x02 \x01(\bR\acurrent\"k\n" +
+	"\vObjectEvent\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\adeleted\x18\x02 \x01(\bR\adeleted\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\x04R\aversion\x12\x14\n" +
+	"\x05value\x18\x04 \x01(\fR\x05value2\xc8\x03\n" +
 	"\rObjectService\x120\n" +
 	"\x03Put\x12\x13.kith.v1.PutRequest\x1a\x14.kith.v1.PutResponse\x120\n" +
 	"\x03Get\x12\x13.kith.v1.GetRequest\x1a\x14.kith.v1.GetResponse\x129\n" +
 	"\x06Delete\x12\x16.kith.v1.DeleteRequest\x1a\x17.kith.v1.DeleteResponse\x123\n" +
-	"\x04Call\x12\x14.kith.v1.CallRequest\x1a\x15.kith.v1.CallResponseB%Z#example.com/kith/api/kith/v1;kithv1b\x06proto3"
+	"\x04Call\x12\x14.kith.v1.CallRequest\x1a\x15.kith.v1.CallResponse\x120\n" +
+	"\x03Txn\x12\x13.kith.v1.TxnRequest\x1a\x14.kith.v1.TxnResponse\x12B\n" +
+	"\tGetResult\x12\x19.kith.v1.GetResultRequest\x1a\x1a.kith.v1.GetResultResponse\x123\n" +
+	"\x04List\x12\x14.kith.v1.ListRequest\x1a\x15.kith.v1.ListResponse\x128\n" +
+	"\x05Watch\x12\x15.kith.v1.WatchRequest\x1a\x16.kith.v1.WatchResponse0\x01B%Z#example.com/kith/api/kith/v1;kithv1b\x06proto3"
 
 var (
 	file_kith_v1_object_proto_rawDescOnce sync.Once
@@ -541,31 +1721,73 @@ func file_kith_v1_object_proto_rawDescGZIP() []byte {
 	return file_kith_v1_object_proto_rawDescData
 }
 
-var file_kith_v1_object_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_kith_v1_object_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_kith_v1_object_proto_goTypes = []any{
-	(*PutRequest)(nil),     // 0: kith.v1.PutRequest
-	(*PutResponse)(nil),    // 1: kith.v1.PutResponse
-	(*GetRequest)(nil),     // 2: kith.v1.GetRequest
-	(*GetResponse)(nil),    // 3: kith.v1.GetResponse
-	(*DeleteRequest)(nil),  // 4: kith.v1.DeleteRequest
-	(*DeleteResponse)(nil), // 5: kith.v1.DeleteResponse
-	(*CallRequest)(nil),    // 6: kith.v1.CallRequest
-	(*CallResponse)(nil),   // 7: kith.v1.CallResponse
+	(*PutRequest)(nil),            // 0: kith.v1.PutRequest
+	(*PutResponse)(nil),           // 1: kith.v1.PutResponse
+	(*GetRequest)(nil),            // 2: kith.v1.GetRequest
+	(*GetResponse)(nil),           // 3: kith.v1.GetResponse
+	(*DeleteRequest)(nil),         // 4: kith.v1.DeleteRequest
+	(*DeleteResponse)(nil),        // 5: kith.v1.DeleteResponse
+	(*CallRequest)(nil),           // 6: kith.v1.CallRequest
+	(*CallResponse)(nil),          // 7: kith.v1.CallResponse
+	(*TxnRequest)(nil),            // 8: kith.v1.TxnRequest
+	(*Condition)(nil),             // 9: kith.v1.Condition
+	(*Step)(nil),                  // 10: kith.v1.Step
+	(*GetStep)(nil),               // 11: kith.v1.GetStep
+	(*PutStep)(nil),               // 12: kith.v1.PutStep
+	(*DeleteStep)(nil),            // 13: kith.v1.DeleteStep
+	(*CallStep)(nil),              // 14: kith.v1.CallStep
+	(*TxnResponse)(nil),           // 15: kith.v1.TxnResponse
+	(*StepResult)(nil),            // 16: kith.v1.StepResult
+	(*GetResultRequest)(nil),      // 17: kith.v1.GetResultRequest
+	(*GetResultResponse)(nil),     // 18: kith.v1.GetResultResponse
+	(*ListRequest)(nil),           // 19: kith.v1.ListRequest
+	(*ListResponse)(nil),          // 20: kith.v1.ListResponse
+	(*ListedObject)(nil),          // 21: kith.v1.ListedObject
+	(*WatchRequest)(nil),          // 22: kith.v1.WatchRequest
+	(*WatchResponse)(nil),         // 23: kith.v1.WatchResponse
+	(*ObjectEvent)(nil),           // 24: kith.v1.ObjectEvent
+	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
 }
 var file_kith_v1_object_proto_depIdxs = []int32{
-	0, // 0: kith.v1.ObjectService.Put:input_type -> kith.v1.PutRequest
-	2, // 1: kith.v1.ObjectService.Get:input_type -> kith.v1.GetRequest
-	4, // 2: kith.v1.ObjectService.Delete:input_type -> kith.v1.DeleteRequest
-	6, // 3: kith.v1.ObjectService.Call:input_type -> kith.v1.CallRequest
-	1, // 4: kith.v1.ObjectService.Put:output_type -> kith.v1.PutResponse
-	3, // 5: kith.v1.ObjectService.Get:output_type -> kith.v1.GetResponse
-	5, // 6: kith.v1.ObjectService.Delete:output_type -> kith.v1.DeleteResponse
-	7, // 7: kith.v1.ObjectService.Call:output_type -> kith.v1.CallResponse
-	4, // [4:8] is the sub-list for method output_type
-	0, // [0:4] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	25, // 0: kith.v1.PutRequest.ttl:type_name -> google.protobuf.Duration
+	26, // 1: kith.v1.GetResponse.expires:type_name -> google.protobuf.Timestamp
+	9,  // 2: kith.v1.TxnRequest.conditions:type_name -> kith.v1.Condition
+	10, // 3: kith.v1.TxnRequest.steps:type_name -> kith.v1.Step
+	11, // 4: kith.v1.Step.get:type_name -> kith.v1.GetStep
+	12, // 5: kith.v1.Step.put:type_name -> kith.v1.PutStep
+	13, // 6: kith.v1.Step.delete:type_name -> kith.v1.DeleteStep
+	14, // 7: kith.v1.Step.call:type_name -> kith.v1.CallStep
+	25, // 8: kith.v1.PutStep.ttl:type_name -> google.protobuf.Duration
+	16, // 9: kith.v1.TxnResponse.results:type_name -> kith.v1.StepResult
+	26, // 10: kith.v1.StepResult.expires:type_name -> google.protobuf.Timestamp
+	16, // 11: kith.v1.GetResultResponse.results:type_name -> kith.v1.StepResult
+	21, // 12: kith.v1.ListResponse.objects:type_name -> kith.v1.ListedObject
+	26, // 13: kith.v1.ListedObject.expires:type_name -> google.protobuf.Timestamp
+	24, // 14: kith.v1.WatchResponse.events:type_name -> kith.v1.ObjectEvent
+	0,  // 15: kith.v1.ObjectService.Put:input_type -> kith.v1.PutRequest
+	2,  // 16: kith.v1.ObjectService.Get:input_type -> kith.v1.GetRequest
+	4,  // 17: kith.v1.ObjectService.Delete:input_type -> kith.v1.DeleteRequest
+	6,  // 18: kith.v1.ObjectService.Call:input_type -> kith.v1.CallRequest
+	8,  // 19: kith.v1.ObjectService.Txn:input_type -> kith.v1.TxnRequest
+	17, // 20: kith.v1.ObjectService.GetResult:input_type -> kith.v1.GetResultRequest
+	19, // 21: kith.v1.ObjectService.List:input_type -> kith.v1.ListRequest
+	22, // 22: kith.v1.ObjectService.Watch:input_type -> kith.v1.WatchRequest
+	1,  // 23: kith.v1.ObjectService.Put:output_type -> kith.v1.PutResponse
+	3,  // 24: kith.v1.ObjectService.Get:output_type -> kith.v1.GetResponse
+	5,  // 25: kith.v1.ObjectService.Delete:output_type -> kith.v1.DeleteResponse
+	7,  // 26: kith.v1.ObjectService.Call:output_type -> kith.v1.CallResponse
+	15, // 27: kith.v1.ObjectService.Txn:output_type -> kith.v1.TxnResponse
+	18, // 28: kith.v1.ObjectService.GetResult:output_type -> kith.v1.GetResultResponse
+	20, // 29: kith.v1.ObjectService.List:output_type -> kith.v1.ListResponse
+	23, // 30: kith.v1.ObjectService.Watch:output_type -> kith.v1.WatchResponse
+	23, // [23:31] is the sub-list for method output_type
+	15, // [15:23] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_kith_v1_object_proto_init() }
@@ -575,13 +1797,24 @@ func file_kith_v1_object_proto_init() {
 	}
 	file_kith_v1_object_proto_msgTypes[0].OneofWrappers = []any{}
 	file_kith_v1_object_proto_msgTypes[4].OneofWrappers = []any{}
+	file_kith_v1_object_proto_msgTypes[9].OneofWrappers = []any{
+		(*Condition_Version)(nil),
+		(*Condition_Exists)(nil),
+		(*Condition_Value)(nil),
+	}
+	file_kith_v1_object_proto_msgTypes[10].OneofWrappers = []any{
+		(*Step_Get)(nil),
+		(*Step_Put)(nil),
+		(*Step_Delete)(nil),
+		(*Step_Call)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kith_v1_object_proto_rawDesc), len(file_kith_v1_object_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

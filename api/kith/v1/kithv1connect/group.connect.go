@@ -26,6 +26,20 @@ const (
 const (
 	// GroupServiceShowGroupProcedure is the procedure name of the GroupService's ShowGroup RPC.
 	GroupServiceShowGroupProcedure = "/kith.v1.GroupService/ShowGroup"
+	// GroupServiceListGroupsProcedure is the procedure name of the GroupService's ListGroups RPC.
+	GroupServiceListGroupsProcedure = "/kith.v1.GroupService/ListGroups"
+	// GroupServiceCreateGroupProcedure is the procedure name of the GroupService's CreateGroup RPC.
+	GroupServiceCreateGroupProcedure = "/kith.v1.GroupService/CreateGroup"
+	// GroupServiceSetGroupProcedure is the procedure name of the GroupService's SetGroup RPC.
+	GroupServiceSetGroupProcedure = "/kith.v1.GroupService/SetGroup"
+	// GroupServiceDeleteGroupProcedure is the procedure name of the GroupService's DeleteGroup RPC.
+	GroupServiceDeleteGroupProcedure = "/kith.v1.GroupService/DeleteGroup"
+	// GroupServiceBackupProcedure is the procedure name of the GroupService's Backup RPC.
+	GroupServiceBackupProcedure = "/kith.v1.GroupService/Backup"
+	// GroupServiceRestoreProcedure is the procedure name of the GroupService's Restore RPC.
+	GroupServiceRestoreProcedure = "/kith.v1.GroupService/Restore"
+	// GroupServiceRecoverGroupProcedure is the procedure name of the GroupService's RecoverGroup RPC.
+	GroupServiceRecoverGroupProcedure = "/kith.v1.GroupService/RecoverGroup"
 )
 
 var (
@@ -36,11 +50,74 @@ var (
 			Procedure:  GroupServiceShowGroupProcedure,
 		}
 	})
+	groupServiceListGroupsSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_kith_v1_group_proto.Services().ByName("GroupService").Methods().ByName("ListGroups"),
+			Procedure:  GroupServiceListGroupsProcedure,
+		}
+	})
+	groupServiceCreateGroupSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_kith_v1_group_proto.Services().ByName("GroupService").Methods().ByName("CreateGroup"),
+			Procedure:  GroupServiceCreateGroupProcedure,
+		}
+	})
+	groupServiceSetGroupSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_kith_v1_group_proto.Services().ByName("GroupService").Methods().ByName("SetGroup"),
+			Procedure:  GroupServiceSetGroupProcedure,
+		}
+	})
+	groupServiceDeleteGroupSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_kith_v1_group_proto.Services().ByName("GroupService").Methods().ByName("DeleteGroup"),
+			Procedure:  GroupServiceDeleteGroupProcedure,
+		}
+	})
+	groupServiceBackupSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeServer,
+			Schema:     v1.File_kith_v1_group_proto.Services().ByName("GroupService").Methods().ByName("Backup"),
+			Procedure:  GroupServiceBackupProcedure,
+		}
+	})
+	groupServiceRestoreSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeClient,
+			Schema:     v1.File_kith_v1_group_proto.Services().ByName("GroupService").Methods().ByName("Restore"),
+			Procedure:  GroupServiceRestoreProcedure,
+		}
+	})
+	groupServiceRecoverGroupSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_kith_v1_group_proto.Services().ByName("GroupService").Methods().ByName("RecoverGroup"),
+			Procedure:  GroupServiceRecoverGroupProcedure,
+		}
+	})
 )
 
 // GroupServiceClient is a client for the kith.v1.GroupService service.
 type GroupServiceClient interface {
+	// ShowGroup answers without a quorum too, with what is last known.
 	ShowGroup(context.Context, *v1.ShowGroupRequest) (*v1.ShowGroupResponse, error)
+	ListGroups(context.Context, *v1.ListGroupsRequest) (*v1.ListGroupsResponse, error)
+	// CreateGroup and SetGroup return once the replicas are in place. If time
+	// runs out first, the group goes on working towards them.
+	CreateGroup(context.Context, *v1.CreateGroupRequest) (*v1.CreateGroupResponse, error)
+	SetGroup(context.Context, *v1.SetGroupRequest) (*v1.SetGroupResponse, error)
+	DeleteGroup(context.Context, *v1.DeleteGroupRequest) (*v1.DeleteGroupResponse, error)
+	// Backup sends a file that holds a consistent snapshot of a group.
+	Backup(context.Context, *v1.BackupRequest) (GroupServiceBackupClientStream, error)
+	// Restore starts a new incarnation of a group from such a file.
+	Restore(context.Context) (GroupServiceRestoreClientStream, error)
+	// RecoverGroup starts a new incarnation of a group that has lost its quorum
+	// for good, from this peer's replica and those that it can still reach.
+	RecoverGroup(context.Context, *v1.RecoverGroupRequest) (*v1.RecoverGroupResponse, error)
 }
 
 // NewGroupServiceClient constructs a client for the kith.v1.GroupService service. Multiple service
@@ -49,9 +126,72 @@ func NewGroupServiceClient(client *connect.Client) GroupServiceClient {
 	return &groupServiceClient{client: client}
 }
 
+// GroupServiceBackupClientStream is the client stream for the GroupService's Backup RPC.
+type GroupServiceBackupClientStream struct {
+	stream connect.ClientStream
+}
+
+// Receive returns the next response message from the server.
+func (s GroupServiceBackupClientStream) Receive() (*v1.BackupResponse, error) {
+	var res v1.BackupResponse
+	if err := s.stream.Receive(&res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+// Close releases the stream's resources. It is idempotent and is typically deferred to clean up a
+// stream abandoned before io.EOF.
+func (s GroupServiceBackupClientStream) Close() error {
+	return s.stream.Close()
+}
+
+// GroupServiceRestoreClientStream is the client stream for the GroupService's Restore RPC.
+type GroupServiceRestoreClientStream struct {
+	stream connect.ClientStream
+}
+
+// SendHeaders opens the stream and flushes the request headers without a message. The first Send or
+// Receive does this implicitly.
+func (s GroupServiceRestoreClientStream) SendHeaders() error {
+	return s.stream.SendHeaders()
+}
+
+// Send sends a request message to the server.
+func (s GroupServiceRestoreClientStream) Send(req *v1.RestoreRequest) error {
+	return s.stream.Send(req)
+}
+
+// CloseAndReceive closes the request side of the stream and returns the single response message. It
+// reads the stream to completion to release its resources.
+func (s GroupServiceRestoreClientStream) CloseAndReceive() (*v1.RestoreResponse, error) {
+	if err := s.stream.CloseSend(); err != nil {
+		return nil, err
+	}
+	var res v1.RestoreResponse
+	if err := s.stream.Receive(&res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
 // GroupServiceHandler is an implementation of the kith.v1.GroupService service.
 type GroupServiceHandler interface {
+	// ShowGroup answers without a quorum too, with what is last known.
 	ShowGroup(context.Context, *v1.ShowGroupRequest) (*v1.ShowGroupResponse, error)
+	ListGroups(context.Context, *v1.ListGroupsRequest) (*v1.ListGroupsResponse, error)
+	// CreateGroup and SetGroup return once the replicas are in place. If time
+	// runs out first, the group goes on working towards them.
+	CreateGroup(context.Context, *v1.CreateGroupRequest) (*v1.CreateGroupResponse, error)
+	SetGroup(context.Context, *v1.SetGroupRequest) (*v1.SetGroupResponse, error)
+	DeleteGroup(context.Context, *v1.DeleteGroupRequest) (*v1.DeleteGroupResponse, error)
+	// Backup sends a file that holds a consistent snapshot of a group.
+	Backup(context.Context, *v1.BackupRequest, GroupServiceBackupServerStream) error
+	// Restore starts a new incarnation of a group from such a file.
+	Restore(context.Context, GroupServiceRestoreServerStream) (*v1.RestoreResponse, error)
+	// RecoverGroup starts a new incarnation of a group that has lost its quorum
+	// for good, from this peer's replica and those that it can still reach.
+	RecoverGroup(context.Context, *v1.RecoverGroupRequest) (*v1.RecoverGroupResponse, error)
 }
 
 // RegisterGroupServiceHandler registers svc as the kith.v1.GroupService implementation on server.
@@ -59,7 +199,43 @@ func RegisterGroupServiceHandler(server *connect.Server, svc GroupServiceHandler
 	adapter := groupServiceHandler{svc: svc}
 	server.Register(
 		connect.Method{Spec: groupServiceShowGroupSpec(), Handler: adapter.showGroup},
+		connect.Method{Spec: groupServiceListGroupsSpec(), Handler: adapter.listGroups},
+		connect.Method{Spec: groupServiceCreateGroupSpec(), Handler: adapter.createGroup},
+		connect.Method{Spec: groupServiceSetGroupSpec(), Handler: adapter.setGroup},
+		connect.Method{Spec: groupServiceDeleteGroupSpec(), Handler: adapter.deleteGroup},
+		connect.Method{Spec: groupServiceBackupSpec(), Handler: adapter.backup},
+		connect.Method{Spec: groupServiceRestoreSpec(), Handler: adapter.restore},
+		connect.Method{Spec: groupServiceRecoverGroupSpec(), Handler: adapter.recoverGroup},
 	)
+}
+
+// GroupServiceBackupServerStream is the server stream for the GroupService's Backup RPC.
+type GroupServiceBackupServerStream struct {
+	stream connect.ServerStream
+}
+
+// SendHeaders flushes the response headers without a message. The first Send does this implicitly.
+func (s GroupServiceBackupServerStream) SendHeaders() error {
+	return s.stream.SendHeaders()
+}
+
+// Send sends a response message to the client.
+func (s GroupServiceBackupServerStream) Send(res *v1.BackupResponse) error {
+	return s.stream.Send(res)
+}
+
+// GroupServiceRestoreServerStream is the server stream for the GroupService's Restore RPC.
+type GroupServiceRestoreServerStream struct {
+	stream connect.ServerStream
+}
+
+// Receive returns the next request message from the client.
+func (s GroupServiceRestoreServerStream) Receive() (*v1.RestoreRequest, error) {
+	var req v1.RestoreRequest
+	if err := s.stream.Receive(&req); err != nil {
+		return nil, err
+	}
+	return &req, nil
 }
 
 // UnimplementedGroupServiceHandler returns CodeUnimplemented from all methods.
@@ -67,6 +243,34 @@ type UnimplementedGroupServiceHandler struct{}
 
 func (UnimplementedGroupServiceHandler) ShowGroup(context.Context, *v1.ShowGroupRequest) (*v1.ShowGroupResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.GroupService.ShowGroup is not implemented")
+}
+
+func (UnimplementedGroupServiceHandler) ListGroups(context.Context, *v1.ListGroupsRequest) (*v1.ListGroupsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.GroupService.ListGroups is not implemented")
+}
+
+func (UnimplementedGroupServiceHandler) CreateGroup(context.Context, *v1.CreateGroupRequest) (*v1.CreateGroupResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.GroupService.CreateGroup is not implemented")
+}
+
+func (UnimplementedGroupServiceHandler) SetGroup(context.Context, *v1.SetGroupRequest) (*v1.SetGroupResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.GroupService.SetGroup is not implemented")
+}
+
+func (UnimplementedGroupServiceHandler) DeleteGroup(context.Context, *v1.DeleteGroupRequest) (*v1.DeleteGroupResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.GroupService.DeleteGroup is not implemented")
+}
+
+func (UnimplementedGroupServiceHandler) Backup(context.Context, *v1.BackupRequest, GroupServiceBackupServerStream) error {
+	return connect.NewError(connect.CodeUnimplemented, "kith.v1.GroupService.Backup is not implemented")
+}
+
+func (UnimplementedGroupServiceHandler) Restore(context.Context, GroupServiceRestoreServerStream) (*v1.RestoreResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.GroupService.Restore is not implemented")
+}
+
+func (UnimplementedGroupServiceHandler) RecoverGroup(context.Context, *v1.RecoverGroupRequest) (*v1.RecoverGroupResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.GroupService.RecoverGroup is not implemented")
 }
 
 type groupServiceClient struct {
@@ -81,6 +285,62 @@ func (c *groupServiceClient) ShowGroup(ctx context.Context, req *v1.ShowGroupReq
 	return &res, nil
 }
 
+func (c *groupServiceClient) ListGroups(ctx context.Context, req *v1.ListGroupsRequest) (*v1.ListGroupsResponse, error) {
+	var res v1.ListGroupsResponse
+	if err := c.client.CallUnary(ctx, groupServiceListGroupsSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *groupServiceClient) CreateGroup(ctx context.Context, req *v1.CreateGroupRequest) (*v1.CreateGroupResponse, error) {
+	var res v1.CreateGroupResponse
+	if err := c.client.CallUnary(ctx, groupServiceCreateGroupSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *groupServiceClient) SetGroup(ctx context.Context, req *v1.SetGroupRequest) (*v1.SetGroupResponse, error) {
+	var res v1.SetGroupResponse
+	if err := c.client.CallUnary(ctx, groupServiceSetGroupSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *groupServiceClient) DeleteGroup(ctx context.Context, req *v1.DeleteGroupRequest) (*v1.DeleteGroupResponse, error) {
+	var res v1.DeleteGroupResponse
+	if err := c.client.CallUnary(ctx, groupServiceDeleteGroupSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *groupServiceClient) Backup(ctx context.Context, req *v1.BackupRequest) (GroupServiceBackupClientStream, error) {
+	stream, err := c.client.CallServerStream(ctx, groupServiceBackupSpec(), req)
+	if err != nil {
+		return GroupServiceBackupClientStream{}, err
+	}
+	return GroupServiceBackupClientStream{stream: stream}, nil
+}
+
+func (c *groupServiceClient) Restore(ctx context.Context) (GroupServiceRestoreClientStream, error) {
+	stream, err := c.client.CallClientStream(ctx, groupServiceRestoreSpec())
+	if err != nil {
+		return GroupServiceRestoreClientStream{}, err
+	}
+	return GroupServiceRestoreClientStream{stream: stream}, nil
+}
+
+func (c *groupServiceClient) RecoverGroup(ctx context.Context, req *v1.RecoverGroupRequest) (*v1.RecoverGroupResponse, error) {
+	var res v1.RecoverGroupResponse
+	if err := c.client.CallUnary(ctx, groupServiceRecoverGroupSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
 type groupServiceHandler struct{ svc GroupServiceHandler }
 
 func (h groupServiceHandler) showGroup(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
@@ -89,6 +349,82 @@ func (h groupServiceHandler) showGroup(ctx context.Context, _ connect.Spec, stre
 		return err
 	}
 	res, err := h.svc.ShowGroup(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h groupServiceHandler) listGroups(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ListGroupsRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ListGroups(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h groupServiceHandler) createGroup(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.CreateGroupRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.CreateGroup(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h groupServiceHandler) setGroup(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.SetGroupRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.SetGroup(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h groupServiceHandler) deleteGroup(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.DeleteGroupRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.DeleteGroup(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h groupServiceHandler) backup(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.BackupRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	return h.svc.Backup(ctx, &req, GroupServiceBackupServerStream{stream: stream})
+}
+
+func (h groupServiceHandler) restore(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	res, err := h.svc.Restore(ctx, GroupServiceRestoreServerStream{stream: stream})
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h groupServiceHandler) recoverGroup(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.RecoverGroupRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.RecoverGroup(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -32,6 +32,14 @@ const (
 	ObjectServiceDeleteProcedure = "/kith.v1.ObjectService/Delete"
 	// ObjectServiceCallProcedure is the procedure name of the ObjectService's Call RPC.
 	ObjectServiceCallProcedure = "/kith.v1.ObjectService/Call"
+	// ObjectServiceTxnProcedure is the procedure name of the ObjectService's Txn RPC.
+	ObjectServiceTxnProcedure = "/kith.v1.ObjectService/Txn"
+	// ObjectServiceGetResultProcedure is the procedure name of the ObjectService's GetResult RPC.
+	ObjectServiceGetResultProcedure = "/kith.v1.ObjectService/GetResult"
+	// ObjectServiceListProcedure is the procedure name of the ObjectService's List RPC.
+	ObjectServiceListProcedure = "/kith.v1.ObjectService/List"
+	// ObjectServiceWatchProcedure is the procedure name of the ObjectService's Watch RPC.
+	ObjectServiceWatchProcedure = "/kith.v1.ObjectService/Watch"
 )
 
 var (
@@ -63,6 +71,34 @@ var (
 			Procedure:  ObjectServiceCallProcedure,
 		}
 	})
+	objectServiceTxnSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_kith_v1_object_proto.Services().ByName("ObjectService").Methods().ByName("Txn"),
+			Procedure:  ObjectServiceTxnProcedure,
+		}
+	})
+	objectServiceGetResultSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_kith_v1_object_proto.Services().ByName("ObjectService").Methods().ByName("GetResult"),
+			Procedure:  ObjectServiceGetResultProcedure,
+		}
+	})
+	objectServiceListSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_kith_v1_object_proto.Services().ByName("ObjectService").Methods().ByName("List"),
+			Procedure:  ObjectServiceListProcedure,
+		}
+	})
+	objectServiceWatchSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeServer,
+			Schema:     v1.File_kith_v1_object_proto.Services().ByName("ObjectService").Methods().ByName("Watch"),
+			Procedure:  ObjectServiceWatchProcedure,
+		}
+	})
 )
 
 // ObjectServiceClient is a client for the kith.v1.ObjectService service.
@@ -72,12 +108,43 @@ type ObjectServiceClient interface {
 	Delete(context.Context, *v1.DeleteRequest) (*v1.DeleteResponse, error)
 	// Call runs an operation of an object type as a PET computation.
 	Call(context.Context, *v1.CallRequest) (*v1.CallResponse, error)
+	// Txn checks conditions and takes steps, in any groups, all or nothing.
+	Txn(context.Context, *v1.TxnRequest) (*v1.TxnResponse, error)
+	// GetResult returns what the write with a request id returned, or its error.
+	// It fails with NOT_FOUND while no such write has committed.
+	GetResult(context.Context, *v1.GetResultRequest) (*v1.GetResultResponse, error)
+	// List returns one page of names. Each page is a snapshot of its own.
+	List(context.Context, *v1.ListRequest) (*v1.ListResponse, error)
+	// Watch sends the objects under a prefix, and then their changes. It never
+	// goes backwards and reaches the latest state, but may skip states. It ends
+	// with UNAVAILABLE within 15 seconds of being cut off from a quorum.
+	Watch(context.Context, *v1.WatchRequest) (ObjectServiceWatchClientStream, error)
 }
 
 // NewObjectServiceClient constructs a client for the kith.v1.ObjectService service. Multiple
 // service clients may share a single connect.Client.
 func NewObjectServiceClient(client *connect.Client) ObjectServiceClient {
 	return &objectServiceClient{client: client}
+}
+
+// ObjectServiceWatchClientStream is the client stream for the ObjectService's Watch RPC.
+type ObjectServiceWatchClientStream struct {
+	stream connect.ClientStream
+}
+
+// Receive returns the next response message from the server.
+func (s ObjectServiceWatchClientStream) Receive() (*v1.WatchResponse, error) {
+	var res v1.WatchResponse
+	if err := s.stream.Receive(&res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+// Close releases the stream's resources. It is idempotent and is typically deferred to clean up a
+// stream abandoned before io.EOF.
+func (s ObjectServiceWatchClientStream) Close() error {
+	return s.stream.Close()
 }
 
 // ObjectServiceHandler is an implementation of the kith.v1.ObjectService service.
@@ -87,6 +154,17 @@ type ObjectServiceHandler interface {
 	Delete(context.Context, *v1.DeleteRequest) (*v1.DeleteResponse, error)
 	// Call runs an operation of an object type as a PET computation.
 	Call(context.Context, *v1.CallRequest) (*v1.CallResponse, error)
+	// Txn checks conditions and takes steps, in any groups, all or nothing.
+	Txn(context.Context, *v1.TxnRequest) (*v1.TxnResponse, error)
+	// GetResult returns what the write with a request id returned, or its error.
+	// It fails with NOT_FOUND while no such write has committed.
+	GetResult(context.Context, *v1.GetResultRequest) (*v1.GetResultResponse, error)
+	// List returns one page of names. Each page is a snapshot of its own.
+	List(context.Context, *v1.ListRequest) (*v1.ListResponse, error)
+	// Watch sends the objects under a prefix, and then their changes. It never
+	// goes backwards and reaches the latest state, but may skip states. It ends
+	// with UNAVAILABLE within 15 seconds of being cut off from a quorum.
+	Watch(context.Context, *v1.WatchRequest, ObjectServiceWatchServerStream) error
 }
 
 // RegisterObjectServiceHandler registers svc as the kith.v1.ObjectService implementation on server.
@@ -97,7 +175,26 @@ func RegisterObjectServiceHandler(server *connect.Server, svc ObjectServiceHandl
 		connect.Method{Spec: objectServiceGetSpec(), Handler: adapter.get},
 		connect.Method{Spec: objectServiceDeleteSpec(), Handler: adapter.delete},
 		connect.Method{Spec: objectServiceCallSpec(), Handler: adapter.call},
+		connect.Method{Spec: objectServiceTxnSpec(), Handler: adapter.txn},
+		connect.Method{Spec: objectServiceGetResultSpec(), Handler: adapter.getResult},
+		connect.Method{Spec: objectServiceListSpec(), Handler: adapter.list},
+		connect.Method{Spec: objectServiceWatchSpec(), Handler: adapter.watch},
 	)
+}
+
+// ObjectServiceWatchServerStream is the server stream for the ObjectService's Watch RPC.
+type ObjectServiceWatchServerStream struct {
+	stream connect.ServerStream
+}
+
+// SendHeaders flushes the response headers without a message. The first Send does this implicitly.
+func (s ObjectServiceWatchServerStream) SendHeaders() error {
+	return s.stream.SendHeaders()
+}
+
+// Send sends a response message to the client.
+func (s ObjectServiceWatchServerStream) Send(res *v1.WatchResponse) error {
+	return s.stream.Send(res)
 }
 
 // UnimplementedObjectServiceHandler returns CodeUnimplemented from all methods.
@@ -117,6 +214,22 @@ func (UnimplementedObjectServiceHandler) Delete(context.Context, *v1.DeleteReque
 
 func (UnimplementedObjectServiceHandler) Call(context.Context, *v1.CallRequest) (*v1.CallResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.ObjectService.Call is not implemented")
+}
+
+func (UnimplementedObjectServiceHandler) Txn(context.Context, *v1.TxnRequest) (*v1.TxnResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.ObjectService.Txn is not implemented")
+}
+
+func (UnimplementedObjectServiceHandler) GetResult(context.Context, *v1.GetResultRequest) (*v1.GetResultResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.ObjectService.GetResult is not implemented")
+}
+
+func (UnimplementedObjectServiceHandler) List(context.Context, *v1.ListRequest) (*v1.ListResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.ObjectService.List is not implemented")
+}
+
+func (UnimplementedObjectServiceHandler) Watch(context.Context, *v1.WatchRequest, ObjectServiceWatchServerStream) error {
+	return connect.NewError(connect.CodeUnimplemented, "kith.v1.ObjectService.Watch is not implemented")
 }
 
 type objectServiceClient struct {
@@ -153,6 +266,38 @@ func (c *objectServiceClient) Call(ctx context.Context, req *v1.CallRequest) (*v
 		return nil, err
 	}
 	return &res, nil
+}
+
+func (c *objectServiceClient) Txn(ctx context.Context, req *v1.TxnRequest) (*v1.TxnResponse, error) {
+	var res v1.TxnResponse
+	if err := c.client.CallUnary(ctx, objectServiceTxnSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *objectServiceClient) GetResult(ctx context.Context, req *v1.GetResultRequest) (*v1.GetResultResponse, error) {
+	var res v1.GetResultResponse
+	if err := c.client.CallUnary(ctx, objectServiceGetResultSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *objectServiceClient) List(ctx context.Context, req *v1.ListRequest) (*v1.ListResponse, error) {
+	var res v1.ListResponse
+	if err := c.client.CallUnary(ctx, objectServiceListSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *objectServiceClient) Watch(ctx context.Context, req *v1.WatchRequest) (ObjectServiceWatchClientStream, error) {
+	stream, err := c.client.CallServerStream(ctx, objectServiceWatchSpec(), req)
+	if err != nil {
+		return ObjectServiceWatchClientStream{}, err
+	}
+	return ObjectServiceWatchClientStream{stream: stream}, nil
 }
 
 type objectServiceHandler struct{ svc ObjectServiceHandler }
@@ -203,4 +348,48 @@ func (h objectServiceHandler) call(ctx context.Context, _ connect.Spec, stream c
 		return err
 	}
 	return stream.Send(res)
+}
+
+func (h objectServiceHandler) txn(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.TxnRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Txn(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h objectServiceHandler) getResult(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.GetResultRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.GetResult(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h objectServiceHandler) list(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ListRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.List(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h objectServiceHandler) watch(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.WatchRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	return h.svc.Watch(ctx, &req, ObjectServiceWatchServerStream{stream: stream})
 }

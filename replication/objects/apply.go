@@ -1,0 +1,235 @@
+package objects
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"example.com/kith/api"
+	"example.com/kith/consensus/commit"
+	pb "example.com/kith/internal/pb/objectpb"
+)
+
+const (
+	// ReceiptLife is how long the result of a request with a caller's id is kept.
+	ReceiptLife = 24 * time.Hour
+	// maxDeadlineEpochs is how far ahead an identity's deadline may be.
+	maxDeadlineEpochs = 10_000
+)
+
+// Job returns the job that runs a command at a replica. now gives the wall
+// time, which decides only when things expire.
+func (ops Operations) Job(cmd *pb.Command, now func() time.Time, done func(*pb.Result, error)) *commit.Job {
+	var result *pb.Result
+	return &commit.Job{
+		Run:        func(v *commit.View) { result = ops.Apply(v, cmd, now()) },
+		Done:       func(err error) { done(result, err) },
+		ReadOnly:   !ops.Writes(cmd),
+		Repeatable: hasReceipt(cmd.Identity),
+		Frees:      frees(cmd),
+	}
+}
+
+// Apply runs a command in a view, unless its identity has a receipt already.
+func (ops Operations) Apply(v *commit.View, cmd *pb.Command, now time.Time) *pb.Result {
+	c := &cells{view: v}
+	id := cmd.GetIdentity()
+	if !hasReceipt(id) || !ops.Writes(cmd) {
+		return c.conclude(ops.act(c, cmd, now))
+	}
+	key, receipt := receiptKey(id), &pb.Receipt{}
+	_, found := c.load(key, receipt)
+	switch {
+	case c.err != nil:
+		return c.conclude(nil)
+	case found && !bytes.Equal(receipt.Fingerprint, id.Fingerprint):
+		reused := api.Errorf(api.ErrInvalid, "the request id %q was used for a different request; choose a new id", id.Id)
+		return &pb.Result{Reply: failure(reused), Replayed: true}
+	case found:
+		return &pb.Result{Reply: receipt.Reply, Replayed: true}
+	// Past the deadline the receipt may have been dropped.
+	case id.Id == "" && (v.Epoch() > id.Deadline || id.Deadline-v.Epoch() > maxDeadlineEpochs):
+		return &pb.Result{Expired: true}
+	}
+	result := c.conclude(ops.act(c, cmd, now))
+	// A failure is kept too, or a delayed copy of the request could still apply.
+	if result.Reply != nil {
+		v.Put(key, encode(&pb.Receipt{Fingerprint: id.Fingerprint, Reply: result.Reply, Written: now.UnixMilli()}))
+	}
+	return result
+}
+
+func hasReceipt(id *pb.Identity) bool { return id.GetId() != "" || len(id.GetUnique()) > 0 }
+
+func receiptKey(id *pb.Identity) string {
+	if id.Id != "" {
+		return receiptPrefix + id.Id
+	}
+	return commit.EphemeralKey(id.Deadline, id.Unique)
+}
+
+// conclude undoes the writes of a command that did not succeed.
+func (c *cells) conclude(result *pb.Result) *pb.Result {
+	switch {
+	case errors.Is(c.err, errBlocked):
+		result = &pb.Result{BlockedBy: c.blocker}
+	case c.err != nil:
+		result = &pb.Result{Reply: failure(c.err)}
+	case !result.Conflict && result.Reply.GetError() == "":
+		return result
+	}
+	c.view.Rollback()
+	return result
+}
+
+func failure(err error) *pb.Reply {
+	text := strings.ToValidUTF8(err.Error(), "\uFFFD")
+	if text == "" {
+		text = "the operation failed"
+	}
+	return &pb.Reply{Code: api.Code(err), Error: text}
+}
+
+// ReplyError returns the failure that a reply holds, if any.
+func ReplyError(reply *pb.Reply) error {
+	if reply.GetError() == "" {
+		return nil
+	}
+	return api.FromCode(reply.Code, reply.Error)
+}
+
+func (ops Operations) act(c *cells, cmd *pb.Command, now time.Time) *pb.Result {
+	switch action := cmd.GetAction().(type) {
+	case *pb.Command_Run:
+		if !ops.Brief(action.Run) {
+			break
+		}
+		effects := ops.Evaluate(context.Background(), action.Run, now, func(_, key string) (*pb.Entry, error) { return c.read(key), c.err })
+		if c.err != nil {
+			return nil
+		}
+		return c.commit(&pb.Commit{Part: partOf(effects, action.Run.Group), Reply: effects.Reply, Blanks: effects.Blanks})
+	case *pb.Command_Read:
+		return c.readAll(action.Read.GetKeys())
+	case *pb.Command_List:
+		return c.list(action.List)
+	case *pb.Command_Commit:
+		return c.commit(action.Commit)
+	case *pb.Command_Begin:
+		return c.begin(action.Begin)
+	case *pb.Command_Hold:
+		return c.hold(action.Hold)
+	case *pb.Command_Decide:
+		return c.decide(action.Decide)
+	case *pb.Command_Resolve:
+		return c.resolve(action.Resolve)
+	case *pb.Command_Forget:
+		return c.forget(action.Forget)
+	case *pb.Command_Expire:
+		return c.expire(action.Expire, now)
+	case *pb.Command_Recall:
+		return c.recall(action.Recall.GetId())
+	}
+	c.fail(errors.New("the replica does not know this request; upgrade its peer"))
+	return nil
+}
+
+// Writes reports whether a command may change anything.
+func (ops Operations) Writes(cmd *pb.Command) bool {
+	switch action := cmd.GetAction().(type) {
+	case *pb.Command_Read, *pb.Command_List, *pb.Command_Recall:
+		return false
+	case *pb.Command_Decide:
+		return action.Decide.GetAbort()
+	case *pb.Command_Run:
+		return hasReceipt(cmd.Identity) || ops.MayWrite(action.Run)
+	case *pb.Command_Commit:
+		return hasReceipt(cmd.Identity) || len(action.Commit.GetAttempt()) > 0 || len(action.Commit.GetPart().GetChanges()) > 0
+	}
+	return true
+}
+
+// frees reports whether a command must get through on a disk that is low.
+func frees(cmd *pb.Command) bool {
+	switch action := cmd.GetAction().(type) {
+	case *pb.Command_Decide, *pb.Command_Resolve, *pb.Command_Forget, *pb.Command_Expire:
+		return true
+	case *pb.Command_Run:
+		for _, step := range action.Run.GetSteps() {
+			if step.GetDelete() == nil {
+				return false
+			}
+		}
+		return true
+	case *pb.Command_Commit: // the system's own records are small, and repair needs them
+		changes := action.Commit.GetPart().GetChanges()
+		return len(changes) > 0 && strings.HasPrefix(string(changes[0].GetKey()), SystemPrefix)
+	}
+	return false
+}
+
+// commit applies the part of a run that lies in this group.
+func (c *cells) commit(m *pb.Commit) *pb.Result {
+	if !c.holds(m.GetPart().GetExpects()) || len(m.GetAttempt()) > 0 && !c.commitRecord(m.Attempt) {
+		return &pb.Result{Conflict: true}
+	}
+	var written []*pb.Entry
+	for _, change := range m.GetPart().GetChanges() {
+		written = append(written, &pb.Entry{Key: change.GetKey(), Version: c.change(change)})
+	}
+	return &pb.Result{Reply: fillBlanks(m.GetReply(), m.GetBlanks(), m.GetPart().GetGroup(), written)}
+}
+
+const (
+	// MaxPage is the most objects in one page of a list.
+	MaxPage = 1000
+	// pageBytes ends a page, which reads its values even if it does not return them.
+	pageBytes = 8 << 20
+)
+
+func (c *cells) readAll(keys [][]byte) *pb.Result {
+	result, size := &pb.Result{Reply: &pb.Reply{}}, 0
+	for _, key := range keys {
+		entry := c.read(string(key))
+		if size += len(entry.Value); size > api.MaxTxnBytes {
+			c.fail(errReadTooMuch)
+			break
+		}
+		result.Entries = append(result.Entries, entry)
+	}
+	return result
+}
+
+func (c *cells) list(m *pb.List) *pb.Result {
+	result, size := &pb.Result{Reply: &pb.Reply{}}, 0
+	limit := int(min(m.GetLimit()-1, MaxPage-1) + 1) // 0 wraps to the most
+	next := c.view.Scan(string(m.GetStart()), string(m.GetEnd()), func(key string, o commit.Object) bool {
+		cell := &pb.Cell{}
+		c.decode(key, o.Value, cell)
+		if entry := entryOf(key, withVersion(cell, o.Version)); c.clear(cell, false) && !cell.Missing {
+			if entry.Size = uint64(len(entry.Value)); !m.Values {
+				entry.Value = nil
+			}
+			result.Entries = append(result.Entries, entry)
+		}
+		size += len(o.Value)
+		return c.err == nil && len(result.Entries) < limit && size < pageBytes
+	})
+	result.Next = []byte(next)
+	return result
+}
+
+// recall returns a request's receipt as Replayed, or an empty reply.
+func (c *cells) recall(id string) *pb.Result {
+	receipt := &pb.Receipt{Reply: &pb.Reply{}}
+	_, found := c.load(receiptPrefix+id, receipt)
+	return &pb.Result{Reply: receipt.Reply, Replayed: found}
+}
+
+// Visible returns objects as this replica has them, whatever their marks.
+func Visible(v *commit.View, key string) (*pb.Entry, error) {
+	c := &cells{view: v}
+	return entryOf(key, c.cell(key)), c.err
+}

@@ -1,0 +1,165 @@
+package objects
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"example.com/kith/consensus/commit"
+	pb "example.com/kith/internal/pb/objectpb"
+)
+
+// Janitor clears a group of what has expired, and of attempts that were left
+// unfinished. One replica of the group runs it; several would do no harm.
+type Janitor struct {
+	// seen says when each record and mark index was first noticed.
+	seen map[string]time.Time
+	// The pass over the receipts goes on at cursor, or begins again at nextPass.
+	cursor   string
+	nextPass time.Time
+}
+
+// Chores is what a Janitor found to do.
+type Chores struct {
+	due     [][]byte
+	records []leftRecord
+	marks   []*pb.Attempt
+	// More says that there is more to look at straight away.
+	More bool
+}
+
+type leftRecord struct {
+	attempt *pb.Attempt
+	groups  []string
+}
+
+const (
+	// abandonedAfter is when an attempt counts as left behind by its requester.
+	abandonedAfter    = 5 * time.Second
+	receiptPassEvery  = 10 * time.Minute
+	maxDue, maxLeft   = 400, 100
+	receiptsPerLook   = 1000
+	receiptBytesLimit = 4 << 20
+)
+
+// Look finds chores in a replica's local copy.
+func (j *Janitor) Look(v *commit.View, group string, now time.Time) Chores {
+	c, chores := &cells{view: v}, Chores{}
+	scanAll(v, expiryPrefix, expiryKey(now.UnixMilli()+1, ""), func(key string, _ commit.Object) bool {
+		chores.due = append(chores.due, []byte(key))
+		chores.More = len(chores.due) >= maxDue
+		return !chores.More
+	})
+	j.lookAtReceipts(c, &chores, now)
+
+	seen := map[string]time.Time{}
+	abandoned := func(key string) bool {
+		if seen[key] = now; !j.seen[key].IsZero() {
+			seen[key] = j.seen[key]
+		}
+		return now.Sub(seen[key]) >= abandonedAfter
+	}
+	scanAll(v, recordPrefix, commit.PrefixEnd(recordPrefix), func(key string, o commit.Object) bool {
+		if record := (&pb.Record{}); abandoned(key) {
+			c.decode(key, o.Value, record)
+			chores.records = append(chores.records, leftRecord{&pb.Attempt{Id: []byte(key[len(recordPrefix):]), Home: group}, record.Groups})
+		}
+		return len(chores.records) < maxLeft
+	})
+	scanAll(v, markPrefix, commit.PrefixEnd(markPrefix), func(key string, o commit.Object) bool {
+		if index := (&pb.MarkIndex{}); abandoned(key) {
+			c.decode(key, o.Value, index)
+			chores.marks = append(chores.marks, index.Attempt)
+		}
+		return len(chores.marks) < maxLeft
+	})
+	j.seen = seen
+	return chores
+}
+
+// scanAll scans past any number of tombstones.
+func scanAll(v *commit.View, start, end string, visit func(string, commit.Object) bool) {
+	for more := true; more && start != ""; {
+		start = v.Scan(start, end, func(key string, o commit.Object) bool {
+			more = visit(key, o)
+			return more
+		})
+	}
+}
+
+// lookAtReceipts reads a few more of them. An index by time would cost every
+// request a second write.
+func (j *Janitor) lookAtReceipts(c *cells, chores *Chores, now time.Time) {
+	if j.cursor == "" {
+		if now.Before(j.nextPass) {
+			return
+		}
+		j.cursor, j.nextPass = receiptPrefix, now.Add(receiptPassEvery)
+	}
+	looked, bytes := 0, 0
+	j.cursor = c.view.Scan(j.cursor, commit.PrefixEnd(receiptPrefix), func(key string, o commit.Object) bool {
+		receipt := &pb.Receipt{}
+		if c.decode(key, o.Value, receipt); outlived(receipt, now) {
+			chores.due = append(chores.due, []byte(key))
+		}
+		looked, bytes = looked+1, bytes+len(o.Value)
+		chores.More = len(chores.due) >= maxDue
+		return !chores.More && looked < receiptsPerLook && bytes < receiptBytesLimit
+	})
+}
+
+// outlived allows an hour for the difference between two replicas' clocks.
+func outlived(receipt *pb.Receipt, now time.Time) bool {
+	return now.Sub(time.UnixMilli(receipt.Written)) > ReceiptLife+time.Hour
+}
+
+// Expire deletes what is due. If that fails, the next Look finds it again.
+func (c *Client) Expire(ctx context.Context, group string, chores Chores) error {
+	if len(chores.due) == 0 {
+		return nil
+	}
+	_, err := c.Once(ctx, group, &pb.Command{Action: &pb.Command_Expire{Expire: &pb.Expire{Keys: chores.due}}})
+	return err
+}
+
+// TidyAttempts finishes the attempts among the chores. It needs other groups,
+// which may be away, so it is apart from Expire.
+func (c *Client) TidyAttempts(ctx context.Context, group string, chores Chores) {
+	c.Cluster.Parallel(len(chores.records)+len(chores.marks), func(i int) {
+		if i < len(chores.records) {
+			_ = c.Finish(ctx, chores.records[i].attempt, chores.records[i].groups)
+		} else {
+			_ = c.unblock(ctx, group, chores.marks[i-len(chores.records)], time.Time{})
+		}
+	})
+}
+
+// HasAttempts reports whether TidyAttempts has anything to do.
+func (chores Chores) HasAttempts() bool { return len(chores.records)+len(chores.marks) > 0 }
+
+// expire deletes by an ordinary transaction, so that clocks decide when an
+// object goes but never what a reader sees.
+func (c *cells) expire(m *pb.Expire, now time.Time) *pb.Result {
+	for _, raw := range m.GetKeys() {
+		entry, receipt := string(raw), &pb.Receipt{}
+		if strings.HasPrefix(entry, receiptPrefix) {
+			if _, found := c.load(entry, receipt); found && outlived(receipt, now) {
+				c.view.Delete(entry)
+			}
+			continue
+		}
+		at, key, ok := parseExpiryKey(entry)
+		if !ok || !strings.HasPrefix(entry, expiryPrefix) || at > now.UnixMilli() {
+			continue
+		}
+		cell := c.cell(key)
+		if cell.Expires == at && cell.Mark != nil {
+			continue // its turn comes when the mark has gone
+		}
+		if cell.Expires == at {
+			c.view.Delete(key)
+		}
+		c.view.Delete(entry)
+	}
+	return done()
+}

@@ -1,0 +1,100 @@
+package objects
+
+import (
+	"slices"
+
+	kithv1 "example.com/kith/api/kith/v1"
+	pb "example.com/kith/internal/pb/objectpb"
+)
+
+// The replicas' side of transactions across groups. crossgroup.go drives it.
+
+func done() *pb.Result { return &pb.Result{Reply: &pb.Reply{}} }
+
+func (c *cells) begin(m *pb.Begin) *pb.Result {
+	c.view.Put(recordPrefix+string(m.GetAttempt()), encode(&pb.Record{Groups: m.GetGroups()}))
+	return done()
+}
+
+// hold marks every object that the part read or changes. Its reply has, for
+// each change, the version that the object will get.
+func (c *cells) hold(m *pb.Hold) *pb.Result {
+	if m.GetAttempt() == nil || !c.holds(m.GetPart().GetExpects()) {
+		return &pb.Result{Conflict: true}
+	}
+	result, index := done(), &pb.MarkIndex{Attempt: m.Attempt}
+	marked := map[string]bool{}
+	mark := func(key []byte, change *pb.Change) (version uint64) {
+		if marked[string(key)] {
+			return 0
+		}
+		cell := c.cell(string(key))
+		if !c.clear(cell, true) || c.err != nil {
+			return 0
+		}
+		marked[string(key)], index.Keys = true, append(index.Keys, key)
+		cell.Missing, cell.Mark = cell.Version == 0, &pb.Mark{Attempt: m.Attempt, Change: change}
+		return c.view.Put(string(key), encode(cell))
+	}
+	for _, change := range m.GetPart().GetChanges() {
+		result.Reply.Results = append(result.Reply.Results, &kithv1.StepResult{Version: mark(change.GetKey(), change)})
+	}
+	for _, expect := range m.GetPart().GetExpects() {
+		mark(expect.GetKey(), nil)
+	}
+	c.view.Put(markPrefix+string(m.Attempt.Id), encode(index))
+	return result
+}
+
+// commitRecord turns a pending record into a committed one, if it still exists.
+func (c *cells) commitRecord(attempt []byte) bool {
+	key, record := recordPrefix+string(attempt), &pb.Record{}
+	if _, found := c.load(key, record); !found || record.Committed {
+		return false
+	}
+	record.Committed = true
+	c.view.Put(key, encode(record))
+	return true
+}
+
+func (c *cells) decide(m *pb.Decide) *pb.Result {
+	key, record, result := recordPrefix+string(m.GetAttempt()), &pb.Record{}, done()
+	switch _, found := c.load(key, record); {
+	case record.Committed:
+		result.Standing = pb.Standing_STANDING_COMMITTED
+	case found && !m.GetAbort():
+		result.Standing = pb.Standing_STANDING_PENDING
+	default:
+		c.view.Delete(key)
+		result.Standing = pb.Standing_STANDING_ABORTED
+	}
+	return result
+}
+
+// resolve touches only marks that are still this attempt's: a slow resolver
+// must not take away the next transaction's.
+func (c *cells) resolve(m *pb.Resolve) *pb.Result {
+	indexKey, index := markPrefix+string(m.GetAttempt()), &pb.MarkIndex{}
+	c.load(indexKey, index)
+	for _, key := range index.Keys {
+		cell := &pb.Cell{}
+		markVersion, _ := c.load(string(key), cell)
+		mark := cell.Mark
+		switch cell.Mark = nil; {
+		case !slices.Equal(mark.GetAttempt().GetId(), m.Attempt):
+		case m.Committed && mark.Change != nil:
+			c.install(cell, mark.Change, markVersion)
+		case cell.Missing:
+			c.view.Delete(string(key))
+		default:
+			c.view.Put(string(key), encode(cell))
+		}
+	}
+	c.view.Delete(indexKey)
+	return done()
+}
+
+func (c *cells) forget(m *pb.Forget) *pb.Result {
+	c.view.Delete(recordPrefix + string(m.GetAttempt()))
+	return done()
+}

@@ -1,0 +1,118 @@
+package objects
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"example.com/kith/api"
+	kithv1 "example.com/kith/api/kith/v1"
+	pb "example.com/kith/internal/pb/objectpb"
+	"example.com/kith/replication/types"
+)
+
+// Operations are the operations that a peer knows, by TYPE.OP.
+type Operations map[string]types.Builtin
+
+// NewOperations returns the built-in operations and the given ones.
+func NewOperations(custom map[string]types.Op) (Operations, error) {
+	ops := Operations(types.Builtins())
+	for name, op := range custom {
+		if kind, verb, _ := strings.Cut(name, "."); kind == "" || verb == "" || op == nil {
+			return nil, api.Errorf(api.ErrInvalid, "the operation %q needs a name of the form TYPE.OP, and a function", name)
+		}
+		if _, taken := ops[name]; taken {
+			return nil, api.Errorf(api.ErrInvalid, "the operation %q is built in", name)
+		}
+		ops[name] = types.Builtin{Op: op}
+	}
+	return ops, nil
+}
+
+// Check refuses an operation that this peer does not know.
+func (ops Operations) Check(op string) error {
+	if _, known := ops[op]; known {
+		return nil
+	}
+	names := slices.Sorted(maps.Keys(ops))
+	kind, _, _ := strings.Cut(op, ".")
+	if same := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !strings.HasPrefix(name, kind+".") }); len(same) > 0 {
+		names = same
+	}
+	return api.Errorf(api.ErrInvalid, "there is no operation %.80q; choose from %s", op, strings.Join(names, ", "))
+}
+
+// Brief reports whether a replica can run the transaction within a batch.
+func (ops Operations) Brief(txn *kithv1.TxnRequest) bool {
+	elsewhere := func(group string) bool { return group != "" && group != txn.GetGroup() }
+	return !slices.ContainsFunc(txn.GetConditions(), func(c *kithv1.Condition) bool { return elsewhere(c.GetGroup()) }) &&
+		!slices.ContainsFunc(txn.GetSteps(), func(s *kithv1.Step) bool {
+			return elsewhere(s.GetGroup()) || s.GetCall() != nil && !ops[s.GetCall().Op].Brief
+		})
+}
+
+// MayWrite reports whether the transaction can change anything.
+func (ops Operations) MayWrite(txn *kithv1.TxnRequest) bool {
+	return slices.ContainsFunc(txn.GetSteps(), func(s *kithv1.Step) bool {
+		return s.GetGet() == nil && !ops[s.GetCall().GetOp()].ReadOnly
+	})
+}
+
+const maxInvokeDepth = 32
+
+// invoke runs an operation. If it fails, what it changed is undone.
+func (e *evaluation) invoke(group, name, op string, args []byte, depth int) (result []byte, err error) {
+	if err := cmp.Or(e.ops.Check(op), api.CheckName("object", name), api.CheckName("group", group)); err != nil {
+		return nil, err
+	}
+	if depth > maxInvokeDepth {
+		return nil, api.Errorf(api.ErrInvalid, "operations are nested more than %d deep", maxInvokeDepth)
+	}
+	o := &invocation{evaluation: e, group: group, key: UserPrefix + name, depth: depth}
+	if _, err := e.copy.Get(group, o.key); err != nil {
+		return nil, err
+	}
+	before := len(e.copy.undo)
+	defer func() {
+		if r := recover(); r != nil {
+			err = fmt.Errorf("%s panicked: %v", op, r)
+		}
+		if err = cmp.Or(err, o.err); err != nil {
+			e.copy.rollBack(before)
+		}
+	}()
+	return e.ops[op].Op(o, args)
+}
+
+// invocation is the types.Object of one operation.
+type invocation struct {
+	*evaluation
+	group, key string
+	depth      int
+	err        error // from SetState
+}
+
+func (o *invocation) Context() context.Context { return o.ctx }
+
+// entry cannot fail on its own account: invoke has read the object.
+func (o *invocation) entry() *pb.Entry {
+	entry, _ := o.copy.Get(o.group, o.key)
+	return entry
+}
+
+func (o *invocation) State() ([]byte, bool) {
+	entry := o.entry()
+	return entry.GetValue(), entry.GetVersion() != 0
+}
+
+func (o *invocation) SetState(value []byte) {
+	change := &pb.Change{Key: []byte(o.key), Value: slices.Clone(value), Expires: o.entry().GetExpires()}
+	o.err = cmp.Or(o.err, o.copy.Change(o.group, change))
+}
+
+func (o *invocation) Invoke(group, name, op string, args []byte) ([]byte, error) {
+	return o.invoke(cmp.Or(group, o.group), name, op, args, o.depth+1)
+}

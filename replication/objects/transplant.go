@@ -1,0 +1,76 @@
+package objects
+
+import (
+	"context"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"example.com/kith/consensus/commit"
+	pb "example.com/kith/internal/pb/objectpb"
+)
+
+// Verdicts says which of the attempts that have marks in a snapshot committed.
+type Verdicts map[string]bool
+
+// Judge decides every attempt that has marks on a replica's disk. The group
+// must be frozen, or a committed attempt could be forgotten meanwhile.
+func (c *Client) Judge(ctx context.Context, disk commit.Disk) (Verdicts, error) {
+	var attempts []*pb.Attempt
+	err := commit.Export(disk, markPrefix, commit.PrefixEnd(markPrefix), func(_ string, o commit.Object) error {
+		index := &pb.MarkIndex{}
+		err := proto.Unmarshal(o.Value, index)
+		attempts = append(attempts, index.Attempt)
+		return err
+	})
+	verdicts := Verdicts{}
+	for _, attempt := range attempts {
+		var standing pb.Standing
+		if err == nil {
+			standing, err = c.Decide(ctx, attempt, true)
+		}
+		verdicts[string(attempt.GetId())] = standing == pb.Standing_STANDING_COMMITTED
+	}
+	return verdicts, err
+}
+
+// Settle returns a stored object as it stands without other groups: its mark
+// resolved, and whether it needs saving at all.
+func (verdicts Verdicts) Settle(key string, value []byte) ([]byte, bool, error) {
+	if !isCellKey(key) {
+		// Expiry entries are made again from the cells.
+		return value, strings.HasPrefix(key, receiptPrefix), nil
+	}
+	cell := &pb.Cell{}
+	if err := proto.Unmarshal(value, cell); err != nil {
+		return nil, false, err
+	}
+	if change := cell.Mark.GetChange(); change != nil && verdicts[string(cell.Mark.GetAttempt().GetId())] {
+		cell.Value, cell.Expires, cell.Missing = change.Value, change.Expires, change.Delete
+	}
+	return encode(&pb.Cell{Value: cell.Value, Expires: cell.Expires}), !cell.Missing, nil
+}
+
+// Transplant returns the writes that give a stored object to an incarnation
+// founded in the epoch, under a version of that incarnation.
+func Transplant(epoch uint32, key string, value []byte) ([]commit.Write, error) {
+	if !isCellKey(key) {
+		return []commit.Write{commit.Seed(epoch, key, value)}, nil
+	}
+	cell := &pb.Cell{}
+	if err := proto.Unmarshal(value, cell); err != nil {
+		return nil, err
+	}
+	// A mark's change gets the stored version, so the old value needs a lower one.
+	if cell.Version = 0; cell.Mark != nil {
+		cell.Version = commit.SeedVersion(epoch) - 1
+	}
+	writes := []commit.Write{commit.Seed(epoch, key, encode(cell))}
+	if cell.Expires != 0 {
+		writes = append(writes, commit.Seed(epoch, expiryKey(cell.Expires, key), nil))
+	}
+	return writes, nil
+}
+
+// NewCell returns the stored form of an object's value.
+func NewCell(value []byte) []byte { return encode(&pb.Cell{Value: value}) }

@@ -1,0 +1,60 @@
+// Package types defines the operations that `peer call` runs on objects, and
+// holds the built-in ones.
+package types
+
+import "context"
+
+// Op is an operation on an object. It runs on a private copy, on several peers
+// at once and more than once, and exactly one run commits. So it may use time
+// and randomness, but must have no effects except through its Object.
+//
+// If it fails, nothing that it did is applied. Give the error a kind with
+// api.Errorf to choose the caller's exit code.
+type Op func(o Object, args []byte) (result []byte, err error)
+
+// Object is what an operation sees. The copy may be stale, and inconsistent
+// between objects; a run that read such a copy is discarded.
+type Object interface {
+	// Context ends when the run is no longer wanted.
+	Context() context.Context
+	// State returns the object's value, which must not be modified.
+	State() (value []byte, exists bool)
+	// SetState replaces the value, and keeps any time to live.
+	SetState(value []byte)
+	// Invoke runs an operation on another object, as part of this computation.
+	// An empty group means this object's. If it fails, what it did is undone.
+	Invoke(group, name, op string, args []byte) ([]byte, error)
+}
+
+// Builtin is an operation that every peer has.
+type Builtin struct {
+	Op Op
+	// Brief says that it touches only its own object and takes no time to
+	// speak of, so that a replica may run it as part of a batch.
+	Brief bool
+	// ReadOnly says that it never changes anything.
+	ReadOnly bool
+}
+
+// Builtins returns the built-in operations by TYPE.OP.
+func Builtins() map[string]Builtin {
+	writes := func(op Op) Builtin { return Builtin{Op: op, Brief: true} }
+	reads := func(op Op) Builtin { return Builtin{Op: op, Brief: true, ReadOnly: true} }
+	return map[string]Builtin{
+		"counter.add":      writes(counterAdd),
+		"counter.get":      reads(counterGet),
+		"counter.transfer": {Op: counterTransfer},
+		"queue.push":       writes(queuePush),
+		"queue.pop":        writes(queuePop),
+		"queue.peek":       reads(queuePeek),
+		"queue.len":        reads(queueLen),
+		"set.add":          writes(setAdd),
+		"set.remove":       writes(setRemove),
+		"set.pop":          writes(setPop),
+		"set.has":          reads(setHas),
+		"set.list":         reads(setList),
+		"set.len":          reads(setLen),
+		"json.merge":       writes(jsonMerge),
+		"json.get":         reads(jsonGet),
+	}
+}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/dgraph-io/badger/v4"
@@ -52,15 +53,45 @@ func (s *Store) Snapshot() (*Snapshot, error) {
 	return snap, nil
 }
 
-// Scan is like Store.Scan.
+// Get is like Store.Get.
+func (s *Snapshot) Get(key []byte) (value []byte, found bool, err error) {
+	err = s.read(func(txn *badger.Txn) error {
+		value, found, err = get(txn, key)
+		return err
+	})
+	return value, found, err
+}
+
+// Scan is like Store.Scan, but visit may take as long as it likes.
 func (s *Snapshot) Scan(prefix, from []byte, visit func(key, value []byte) bool) error {
-	return s.store.read(func(*badger.Txn) error {
+	const pageBytes = 1 << 20
+	for more := true; more; {
+		var page []Op
+		size := 0
+		more = false
+		err := s.read(func(txn *badger.Txn) error {
+			return scan(txn, prefix, from, func(key, value []byte) bool {
+				if more = size >= pageBytes; more {
+					from = key
+				} else {
+					page, size = append(page, Op{Key: key, Value: value}), size+len(key)+len(value)
+				}
+				return !more
+			})
+		})
+		if err != nil || slices.ContainsFunc(page, func(op Op) bool { return !visit(op.Key, op.Value) }) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Snapshot) read(use func(*badger.Txn) error) error {
+	return s.store.readAt(s.at, func(txn *badger.Txn) error {
 		if s.store.db != s.db {
 			return ErrClosed
 		}
-		txn := s.db.NewTransactionAt(s.at, false)
-		defer txn.Discard()
-		return scan(txn, prefix, from, visit)
+		return use(txn)
 	})
 }
 

@@ -74,7 +74,7 @@ func (s *Store) Boots() uint64 { return s.boots }
 
 // Get returns the value of key.
 func (s *Store) Get(key []byte) (value []byte, found bool, err error) {
-	err = s.read(func(txn *badger.Txn) error {
+	err = s.readAt(math.MaxUint64, func(txn *badger.Txn) error {
 		value, found, err = get(txn, key)
 		return err
 	})
@@ -83,18 +83,18 @@ func (s *Store) Get(key []byte) (value []byte, found bool, err error) {
 
 // Scan visits the keys that begin with prefix in order, starting at from if
 // that is not nil, until visit returns false. visit may keep its arguments,
-// and must not wait for a write.
+// and must not use the store.
 func (s *Store) Scan(prefix, from []byte, visit func(key, value []byte) bool) error {
-	return s.read(func(txn *badger.Txn) error { return scan(txn, prefix, from, visit) })
+	return s.readAt(math.MaxUint64, func(txn *badger.Txn) error { return scan(txn, prefix, from, visit) })
 }
 
-func (s *Store) read(use func(*badger.Txn) error) error {
+func (s *Store) readAt(commit uint64, use func(*badger.Txn) error) error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if s.db == nil {
 		return ErrClosed
 	}
-	txn := s.db.NewTransactionAt(math.MaxUint64, false)
+	txn := s.db.NewTransactionAt(commit, false)
 	defer txn.Discard()
 	return s.noteDamage(use(txn))
 }

@@ -1,0 +1,227 @@
+package replication
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"example.com/kith/api"
+	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/consensus/pet"
+	"example.com/kith/internal/pb/objectpb"
+	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/monitor"
+	"example.com/kith/overlay"
+	"example.com/kith/replication/objects"
+)
+
+const (
+	maxThreads = 64
+	// Without a number from the caller, threads are added, up to autoThreads,
+	// until more could prevent no more than this share of failures.
+	autoThreads, tolerance = 5, 0.005
+	// bestReliability allows for the failure of a peer that has never failed.
+	bestReliability = 0.99
+)
+
+// computation is one PET computation, as its submitting peer sees it.
+type computation struct {
+	s       *Service
+	txn     *kithv1.TxnRequest
+	request *objects.Request
+	homes   []peer.ID
+	// stagger is how late a thread must be before the next one starts.
+	stagger time.Duration
+}
+
+// compute runs a transaction of one call as parallel threads, of which exactly
+// one commits. With threads 0 it chooses their number, and starts each only
+// when the one before is late.
+func (s *Service) compute(ctx context.Context, txn *kithv1.TxnRequest, threads int, decentralised bool) (*objectpb.Reply, error) {
+	if decentralised && txn.RequestId == "" {
+		txn.RequestId = rand.Text() // the homes exclude each other by it
+	}
+	c := &computation{s: s, txn: txn, request: s.client.RequestFor(txn)}
+	brief := s.client.Operations.Brief(txn)
+	if brief && threads == 0 && !decentralised {
+		// Its thread runs within a replica's batch, and at the next replica if late.
+		return s.client.Txn(ctx, c.request, txn)
+	}
+	if reply, err := c.earlierReply(ctx); reply != nil || err != nil {
+		return reply, err
+	}
+	if _, err := s.locate(ctx, txn.Group); err != nil {
+		return nil, err
+	}
+	if decentralised {
+		c.plan(threads, true)
+		return c.leaveToHomes(ctx)
+	}
+	for round := 0; ; round++ {
+		if brief && round == 2 { // on a busy object only the batch gets a turn
+			return s.client.Txn(ctx, c.request, txn)
+		}
+		began := time.Now()
+		c.plan(threads, false)
+		reply, again, err := c.commitInTurn(ctx, round > 0)
+		if !again {
+			return reply, err
+		}
+		if s.client.BackOff(ctx, time.Since(began), round+1) != nil {
+			return nil, c.request.Failed(err)
+		}
+	}
+}
+
+// earlierReply spares running a request whose id has a result already.
+func (c *computation) earlierReply(ctx context.Context) (*objectpb.Reply, error) {
+	if c.txn.RequestId == "" {
+		return nil, nil
+	}
+	if reply, err := c.s.client.Recall(ctx, c.txn.Group, c.txn.RequestId); reply == nil {
+		return nil, err
+	}
+	// Committing nothing returns the receipt, if it is of this same request.
+	expired := &objectpb.Reply{Code: api.Code(api.ErrUnknown), Error: "the result under this request id has just expired"}
+	return c.s.client.Commit(ctx, c.request, c.txn.Group, &objectpb.Effects{Reply: expired})
+}
+
+// plan chooses different homes: the live replicas, which can read their own
+// copy, and then the other peers by score.
+func (c *computation) plan(threads int, decentralised bool) {
+	replicas := c.s.candidates(c.txn.Group, "")
+	peers := slices.DeleteFunc(c.s.Monitor.Members(), func(m monitor.Member) bool { return m.State != monitor.Alive })
+	class := func(m monitor.Member) int {
+		switch {
+		case decentralised && m.ID == c.s.self: // it is to outlive this peer
+			return 2
+		case slices.Contains(replicas, m.ID):
+			return 0
+		}
+		return 1
+	}
+	slices.SortStableFunc(peers, func(a, b monitor.Member) int {
+		return cmp.Or(class(a)-class(b), cmp.Compare(b.ARP.Score, a.ARP.Score))
+	})
+	if c.stagger = 0; threads == 0 {
+		threads = pet.Threads(len(replicas), 1, min(c.s.reliability(replicas), bestReliability), tolerance, autoThreads)
+		c.stagger = max(minHedgeDelay, 6*c.s.rtt(replicas[0]), 2*c.s.threads.usualTime(opOf(c.txn)))
+	}
+	c.homes = nil
+	for _, member := range peers[:min(threads, len(peers))] {
+		c.homes = append(c.homes, member.ID)
+	}
+}
+
+func (s *Service) reliability(ids []peer.ID) (mean float64) {
+	for _, id := range ids {
+		member, _ := s.Monitor.Member(id)
+		mean += member.ARP.Reliability / float64(len(ids))
+	}
+	return mean
+}
+
+func opOf(txn *kithv1.TxnRequest) string {
+	if len(txn.GetSteps()) == 0 {
+		return ""
+	}
+	return txn.Steps[0].GetCall().GetOp()
+}
+
+// fanOut starts threads and collects their answers. Ending it cancels the rest.
+type fanOut struct {
+	c       *computation
+	ctx     context.Context
+	cancel  context.CancelFunc
+	answers chan answer
+	calls   sync.WaitGroup
+	started int
+}
+
+func (c *computation) fanOut(ctx context.Context) *fanOut {
+	f := &fanOut{c: c, answers: make(chan answer, len(c.homes))}
+	f.ctx, f.cancel = context.WithCancel(ctx)
+	return f
+}
+
+func (f *fanOut) startNext(thread *pb.Thread) {
+	c, home := f.c, f.c.homes[f.started]
+	thread.Txn, thread.Homes, thread.Rank = c.txn, fromPeers(c.homes), uint32(f.started)
+	f.started++
+	f.calls.Go(func() {
+		res, err := c.s.call(f.ctx, home, c.txn.Group, &pb.Request{Body: &pb.Request_Thread{Thread: thread}})
+		f.answers <- answer{home, res, err}
+	})
+}
+
+func (f *fanOut) end() {
+	f.cancel()
+	f.calls.Wait()
+}
+
+// commitInTurn runs one round of threads, and tries to commit each as it
+// completes. again says that none could, and that a new round might.
+func (c *computation) commitInTurn(ctx context.Context, fresh bool) (reply *objectpb.Reply, again bool, err error) {
+	f := c.fanOut(ctx)
+	defer f.end()
+	began, late := time.Now(), time.NewTimer(0)
+	defer late.Stop()
+	for answered := 0; answered < len(c.homes); {
+		select {
+		case <-late.C:
+			if f.started < len(c.homes) {
+				f.startNext(&pb.Thread{Fresh: fresh})
+				late.Reset(c.stagger)
+			}
+		case a := <-f.answers:
+			if answered++; a.res.GetEffects() == nil {
+				if err = c.threadFailure(a); errors.Is(err, api.ErrNotFound) {
+					return nil, false, c.request.Failed(err)
+				}
+				late.Reset(0)
+				continue
+			}
+			c.s.threads.noteTime(opOf(c.txn), time.Since(began))
+			if reply, err = c.s.client.Commit(ctx, c.request, c.txn.Group, a.res.Effects); !errors.Is(err, objects.ErrConflict) {
+				return reply, false, err
+			}
+			if answered == f.started && c.stagger > 0 {
+				return nil, true, err
+			}
+		}
+	}
+	return nil, true, err
+}
+
+func (c *computation) threadFailure(a answer) error {
+	if errors.Is(a.err, api.ErrNotFound) {
+		return a.err
+	}
+	return api.Errorf(api.ErrUnavailable, "no thread completed in time; the last failed at %s: %v", c.s.nameOf(a.from), a.err)
+}
+
+// leaveToHomes hands every thread to its home at once, and returns the first reply.
+func (c *computation) leaveToHomes(ctx context.Context) (reply *objectpb.Reply, err error) {
+	f := c.fanOut(ctx)
+	defer f.end()
+	for rank := range c.homes {
+		f.startNext(&pb.Thread{Decentralised: true, DelayMicros: (time.Duration(rank) * c.stagger).Microseconds()})
+	}
+	for range c.homes {
+		a := <-f.answers
+		if reply = a.res.GetResult().GetReply(); reply != nil {
+			return reply, nil
+		}
+		if errors.Is(a.err, overlay.ErrNoReply) || errors.Is(a.err, api.ErrUnknown) {
+			c.request.Doubt()
+		}
+		err = c.threadFailure(a)
+	}
+	return nil, c.request.Failed(err)
+}

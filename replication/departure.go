@@ -1,0 +1,75 @@
+package replication
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"example.com/kith/api"
+	"example.com/kith/consensus/commit"
+	"example.com/kith/consensus/quorum"
+	"example.com/kith/monitor"
+)
+
+// HandOver moves this peer's replicas to others, and takes no new ones. If it
+// fails, the peer goes on as before.
+func (s *Service) HandOver(ctx context.Context) error {
+	alone := !slices.ContainsFunc(s.Monitor.Members(), func(m monitor.Member) bool { return m.ID != s.self && m.State != monitor.Left })
+	if alone { // the last peer takes the network with it
+		return nil
+	}
+	s.leaving.Store(true)
+	for _, r := range s.allHeld() {
+		signal(r.nudge)
+	}
+	for {
+		needed := slices.DeleteFunc(s.allHeld(), func(r *replica) bool { return r.status().Enlisted || r.status().Retired })
+		if len(needed) == 0 {
+			return nil
+		}
+		if sleep(ctx, retryEvery) != nil {
+			s.leaving.Store(false)
+			return api.Errorf(api.ErrUnavailable, "this peer has not left, because its replica of the group %q could not be handed over: "+
+				"that needs the group's quorum, a live peer to take it, and time to copy; check `peer group show`, or raise --timeout", needed[0].group)
+		}
+	}
+}
+
+// QuorumsNeeding returns the groups that can write now, and could not without
+// the peer. It takes a few seconds at most, and may miss a group if the main
+// one has no quorum.
+func (s *Service) QuorumsNeeding(id peer.ID) []string {
+	ctx, cancel := context.WithTimeout(s.tasks.ctx, 3*time.Second)
+	defer cancel()
+	listing, cancelListing := context.WithTimeout(ctx, time.Second)
+	defer cancelListing()
+	groups, _ := s.groupNames(listing)
+	for _, r := range s.allHeld() {
+		groups = append(groups, r.group)
+	}
+	slices.Sort(groups)
+	groups = slices.Compact(groups)
+	needed := make([]bool, len(groups))
+	router{s}.Parallel(len(groups), func(i int) {
+		route, _, _ := s.confirm(ctx, groups[i])
+		var live, without quorum.Set
+		for j, member := range membersOf(route.config) {
+			if s.up(route, member) {
+				if live = live.With(j); member != id {
+					without = without.With(j)
+				}
+			}
+		}
+		quorums := commit.Quorums(route.config.GetCurrent())
+		needed[i] = route.config != nil && quorums.IsWrite(live) && !quorums.IsWrite(without)
+	})
+	var names []string
+	for i, group := range groups {
+		if needed[i] {
+			names = append(names, group)
+		}
+	}
+	return names
+}

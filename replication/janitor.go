@@ -1,0 +1,44 @@
+package replication
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"example.com/kith/consensus/commit"
+	"example.com/kith/replication/objects"
+)
+
+// janitorEvery is about how late an object's time to live can end.
+const janitorEvery = 250 * time.Millisecond
+
+// runJanitor does the group's chores while this is its first live member, and
+// rarely otherwise, in case that one cannot. It sends nothing unless there are any.
+func (r *replica) runJanitor(context.Context) {
+	const standInEvery = 20
+	var janitor objects.Janitor
+	var tidying atomic.Bool
+	for turn, wait := 1, janitorEvery; sleep(r.ctx, wait) == nil; turn++ {
+		wait = janitorEvery
+		if status := r.status(); !status.Writable || r.rank(status) > 0 && turn%standInEvery != 0 {
+			continue
+		}
+		var chores objects.Chores
+		if r.peek(func(v *commit.View) { chores = janitor.Look(v, r.group, time.Now()) }) != nil {
+			return
+		}
+		if chores.HasAttempts() && !tidying.Swap(true) {
+			r.s.tasks.start(func(context.Context) {
+				defer tidying.Store(false)
+				ctx, cancel := context.WithTimeout(r.ctx, cleanupTimeout)
+				defer cancel()
+				r.s.client.TidyAttempts(ctx, r.group, chores)
+			})
+		}
+		ctx, cancel := context.WithTimeout(r.ctx, stepTimeout)
+		if r.s.client.Expire(ctx, r.group, chores) == nil && chores.More {
+			wait = time.Millisecond
+		}
+		cancel()
+	}
+}

@@ -1,0 +1,95 @@
+package replication
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"example.com/kith/api"
+	"example.com/kith/internal/ledger"
+	"example.com/kith/internal/pb/objectpb"
+	"example.com/kith/replication/objects"
+)
+
+// Ledger returns the main group's system namespace.
+func (s *Service) Ledger() ledger.Ledger { return groupLedger{s, api.MainGroup} }
+
+// groupLedger is a group's system namespace.
+type groupLedger struct {
+	s     *Service
+	group string
+}
+
+// generationKey changes with every system write. A transaction that lists
+// reads it first, and so conflicts with whatever adds or removes a record.
+const generationKey = objects.SystemPrefix + "generation"
+
+// ledgerTimeout bounds an update whose context has no deadline.
+const ledgerTimeout = time.Minute
+
+func (l groupLedger) Update(ctx context.Context, fn func(ledger.Tx) error) error {
+	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
+	defer cancel()
+	var refused error
+	reply, err := l.s.client.Retry(ctx, l.s.client.NewRequest(), l.group, func() (*objectpb.Effects, error) {
+		tx := &ledgerTx{groupLedger: l, ctx: ctx, copy: objects.NewCopy(l.s.client.Reader(ctx)), written: map[string]bool{}}
+		refused = fn(tx)
+		return tx.copy.Effects(&objectpb.Reply{}, nil, refused), cmp.Or(tx.copy.Err, tx.listErr)
+	})
+	// A reply without an error can be the receipt of an earlier run that committed.
+	if err != nil || objects.ReplyError(reply) == nil {
+		return err
+	}
+	return cmp.Or(refused, objects.ReplyError(reply))
+}
+
+type ledgerTx struct {
+	groupLedger
+	ctx     context.Context
+	copy    *objects.Copy
+	written map[string]bool
+	listErr error
+}
+
+func (tx *ledgerTx) Get(name string) ([]byte, bool, error) {
+	entry, err := tx.copy.Get(tx.group, objects.SystemPrefix+name)
+	return entry.GetValue(), entry.GetVersion() != 0, err
+}
+
+func (tx *ledgerTx) List(prefix string) ([]ledger.Record, error) {
+	if _, err := tx.copy.Get(tx.group, generationKey); err != nil {
+		return nil, err
+	}
+	entries, err := tx.s.listAll(tx.ctx, tx.group, objects.SystemPrefix+prefix)
+	if tx.listErr = cmp.Or(tx.listErr, err); err != nil {
+		return nil, err
+	}
+	values := map[string][]byte{}
+	for _, entry := range entries {
+		values[nameOfKey(entry.Key)] = entry.Value
+	}
+	for name, exists := range tx.written {
+		if delete(values, name); exists && strings.HasPrefix(name, prefix) {
+			values[name], _, _ = tx.Get(name)
+		}
+	}
+	var records []ledger.Record
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		records = append(records, ledger.Record{Name: name, Value: values[name]})
+	}
+	return records, nil
+}
+
+func (tx *ledgerTx) Put(name string, value []byte) error {
+	return tx.change(name, &objectpb.Change{Value: value})
+}
+
+func (tx *ledgerTx) Delete(name string) error { return tx.change(name, &objectpb.Change{Delete: true}) }
+
+func (tx *ledgerTx) change(name string, change *objectpb.Change) error {
+	change.Key, tx.written[name] = []byte(objects.SystemPrefix+name), !change.Delete
+	return cmp.Or(tx.copy.Change(tx.group, change), tx.copy.Change(tx.group, &objectpb.Change{Key: []byte(generationKey)}))
+}

@@ -1,0 +1,74 @@
+package replication
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"example.com/kith/api"
+	"example.com/kith/internal/ledger"
+	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/replication/objects"
+)
+
+// registryPrefix begins the names of the main group's records of the other groups.
+const registryPrefix = "groups/"
+
+// registration returns a group's record, which may say that it was deleted.
+func (s *Service) registration(ctx context.Context, group string) (*pb.Registration, error) {
+	entry, err := s.client.Reader(ctx)(api.MainGroup, objects.SystemPrefix+registryPrefix+group)
+	if err != nil {
+		return nil, err
+	}
+	if entry.Version == 0 {
+		return nil, errNoGroup(group)
+	}
+	registration := &pb.Registration{}
+	return registration, proto.Unmarshal(entry.Value, registration)
+}
+
+// register changes a group's record. One that never existed counts as deleted.
+func (s *Service) register(ctx context.Context, group string, change func(*pb.Registration) error) error {
+	return s.Ledger().Update(ctx, func(tx ledger.Tx) error {
+		raw, found, err := tx.Get(registryPrefix + group)
+		registration := &pb.Registration{}
+		if err == nil {
+			err = proto.Unmarshal(raw, registration)
+		}
+		if registration.Deleted = registration.Deleted || !found; err == nil {
+			err = change(registration)
+		}
+		if err != nil {
+			return err
+		}
+		return tx.Put(registryPrefix+group, encode(registration))
+	})
+}
+
+// groupNames returns the main group and the registered ones.
+func (s *Service) groupNames(ctx context.Context) ([]string, error) {
+	prefix := objects.SystemPrefix + registryPrefix
+	entries, err := s.listAll(ctx, api.MainGroup, prefix)
+	names := []string{api.MainGroup}
+	for _, entry := range entries {
+		if registration := (&pb.Registration{}); proto.Unmarshal(entry.Value, registration) == nil && !registration.Deleted {
+			names = append(names, string(entry.Key[min(len(prefix), len(entry.Key)):]))
+		}
+	}
+	return names, err
+}
+
+// epochZero is the moment from which incarnations are numbered, one a second.
+var epochZero = time.Date(2025, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// newIncarnation returns the epoch in which to found a group anew. Nobody may
+// be left who knows how far the old one got, but epochs pass at a tenth of the
+// rate of seconds, so the wall clock is ahead of it. Versions jump with it.
+func newIncarnation(now time.Time, lastKnown uint32) (uint32, error) {
+	const margin, lastYear = 64, 2150
+	if now.Before(epochZero) || now.Year() > lastYear {
+		return 0, api.Errorf(api.ErrInvalid, "this machine's clock says %s; set it first, since new versions are counted from it", now.Format(time.DateOnly))
+	}
+	return max(uint32(now.Sub(epochZero)/time.Second), lastKnown+margin), nil
+}

@@ -1,0 +1,297 @@
+package replication
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"example.com/kith/consensus/commit"
+	"example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/internal/store"
+)
+
+// replica drives one commit.Node: one goroutine owns the node, and another
+// stores what it writes.
+type replica struct {
+	s     *Service
+	group string
+	id    uint64
+
+	node    *commit.Node // only the loop may touch node and changes
+	changes changeLog
+	calls   chan func(*commit.Node)
+	inbox   chan received
+
+	standing   atomic.Pointer[standing]
+	lastWanted atomic.Pointer[time.Time] // when it was last asked to enlist
+	// nudge wakes the steward, and recheck has it look at the registration.
+	nudge, recheck chan struct{}
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	stopped chan struct{} // closed when the loop has ended and nothing is being stored
+}
+
+type received struct {
+	from     peer.ID
+	envelope *commitpb.Envelope
+}
+
+// standing is a status, with a channel that is closed when the next replaces it.
+type standing struct {
+	commit.Status
+	replaced chan struct{}
+}
+
+const (
+	queueLength = 1024
+	// maxBacklog is how far the disk may lag before the senders have to wait.
+	maxBacklog = 64 << 20
+)
+
+// startReplica loads a replica and runs it. The caller holds changing.
+func (s *Service) startReplica(group string, id uint64) error {
+	r := &replica{
+		s: s, group: group, id: id, changes: newChangeLog(),
+		calls: make(chan func(*commit.Node), queueLength), inbox: make(chan received, queueLength),
+		nudge: make(chan struct{}, 1), recheck: make(chan struct{}, 1), stopped: make(chan struct{}),
+	}
+	now := time.Now()
+	node, err := commit.New(commit.Options{
+		Self: r.addr(), Boot: s.Store.Boots(), Disk: disk{id, s.Store},
+		Rand: rand.New(rand.NewPCG(rand.Uint64(), id)), Changed: r.noteChange,
+	}, now)
+	if err != nil {
+		return err
+	}
+	r.node = node
+	r.lastWanted.Store(&now)
+	r.ctx, r.cancel = context.WithCancel(s.tasks.ctx)
+	r.publish()
+	s.mu.Lock()
+	s.replicas[group] = r
+	s.mu.Unlock()
+	if s.silenced.Load() {
+		r.cancel()
+	}
+	if !s.tasks.start(r.run) {
+		close(r.stopped)
+	}
+	s.tasks.start(r.runSteward)
+	s.tasks.start(r.runJanitor)
+	return nil
+}
+
+func (r *replica) addr() commit.Addr { return commit.Addr{Peer: string(r.s.self), Replica: r.id} }
+
+func (r *replica) status() commit.Status { return r.standing.Load().Status }
+
+func (r *replica) isMember(status commit.Status) bool {
+	return slices.Contains(commit.Members(status.Config.Current), r.addr())
+}
+
+// halt stops the replica, and waits until it has.
+func (r *replica) halt() {
+	r.cancel()
+	<-r.stopped
+}
+
+func (r *replica) run(context.Context) {
+	writes, stored := make(chan [][]commit.Write, 1), make(chan error, 1)
+	go func() {
+		defer close(r.stopped)
+		for batches := range writes {
+			stored <- r.store(batches)
+		}
+	}()
+	err := r.loop(writes, stored)
+	if err != nil && r.ctx.Err() == nil && !errors.Is(err, store.ErrDamaged) {
+		r.s.Logger.Error("a replica has stopped; restart this peer", "group", r.group, "error", err)
+	}
+	r.cancel()
+	r.node.Stop()
+	r.replaceStanding(commit.Status{Config: r.status().Config})
+	r.protect(r.status().Config, nil)
+	close(writes)
+}
+
+func (r *replica) store(batches [][]commit.Write) error {
+	ops := make([][]store.Op, len(batches))
+	for i, writes := range batches {
+		ops[i] = storeOps(r.id, writes)
+	}
+	return writeWhenRoom(r.ctx, r.s.Store, ops)
+}
+
+func (r *replica) loop(writes chan<- [][]commit.Write, stored <-chan error) error {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for r.ctx.Err() == nil {
+		inbox := r.inbox
+		if r.node.Backlog() > maxBacklog && r.s.Store.Space() != store.Full {
+			inbox = nil
+		}
+		select {
+		case in := <-inbox:
+			r.tick()
+			r.node.Receive(string(in.from), in.envelope)
+		case call := <-r.calls:
+			r.tick()
+			call(r.node)
+		case err := <-stored:
+			if err != nil {
+				return err
+			}
+			r.tick()
+			r.node.Synced()
+		case <-timer.C:
+			// Replies that are already here must not lose a race with their timeouts.
+			r.drain(inbox)
+			r.tick()
+		case <-r.ctx.Done():
+			return nil
+		}
+		r.drain(inbox)
+		if err := r.flush(writes); err != nil {
+			return err
+		}
+		if wake, ok := r.node.NextWake(); ok {
+			timer.Reset(time.Until(wake))
+		}
+	}
+	return nil
+}
+
+func (r *replica) tick() {
+	r.node.SetSpace(commit.Space(r.s.Store.Space()))
+	r.node.Advance(time.Now())
+}
+
+// drain takes whatever else is waiting, so that it shares batches and envelopes.
+func (r *replica) drain(inbox <-chan received) {
+	for range len(inbox) {
+		in := <-inbox
+		r.node.Receive(string(in.from), in.envelope)
+	}
+	for range len(r.calls) {
+		(<-r.calls)(r.node)
+	}
+}
+
+func (r *replica) flush(writes chan<- [][]commit.Write) error {
+	out, err := r.node.Flush()
+	if err != nil {
+		return err
+	}
+	for _, send := range out.Sends {
+		r.s.channel.Send(peer.ID(send.Peer), encode(&pb.Frame{Group: r.group, Envelope: send.Envelope}))
+	}
+	if len(out.Writes) > 0 {
+		writes <- out.Writes
+	}
+	r.publish()
+	return nil
+}
+
+func (r *replica) publish() {
+	status, old := r.node.Status(), r.standing.Load()
+	if old != nil && status.Equal(old.Status) {
+		return
+	}
+	var before *commitpb.Config
+	if old != nil {
+		before = old.Config
+	}
+	r.replaceStanding(status)
+	r.s.routes.learn(r.group, status.Config, peersOf(status.Gone))
+	if before.GetCurrent().GetBase() != status.Config.Current.Base {
+		r.protect(before, status.Config)
+		if r.isMember(status) {
+			r.s.Directory.Announce(announcement(r.group))
+		}
+	}
+	signal(r.nudge)
+}
+
+func (r *replica) replaceStanding(status commit.Status) {
+	if old := r.standing.Swap(&standing{status, make(chan struct{})}); old != nil {
+		close(old.replaced)
+	}
+}
+
+// protect keeps the links between replicas open, however large the network is.
+func (r *replica) protect(before, now *commitpb.Config) {
+	for _, id := range membersOf(before) {
+		r.s.Network.Unprotect(id, announcement(r.group))
+	}
+	for _, id := range membersOf(now) {
+		r.s.Network.Protect(id, announcement(r.group))
+	}
+}
+
+// do queues a call for the loop, and reports false if the replica has stopped.
+func (r *replica) do(call func(*commit.Node)) bool {
+	select {
+	case r.calls <- call:
+		return r.ctx.Err() == nil
+	case <-r.ctx.Done():
+		return false
+	}
+}
+
+// ask runs a call in the loop, and returns the status after it.
+func (r *replica) ask(call func(*commit.Node)) (commit.Status, bool) {
+	answer := make(chan commit.Status, 1)
+	r.do(func(n *commit.Node) {
+		call(n)
+		answer <- n.Status()
+	})
+	select {
+	case status := <-answer:
+		return status, true
+	case <-r.stopped:
+		return commit.Status{}, false
+	}
+}
+
+// await waits for a status, and reports whether it came before ctx or the replica ended.
+func (r *replica) await(ctx context.Context, wanted func(commit.Status) bool) bool {
+	for {
+		now := r.standing.Load()
+		if wanted(now.Status) {
+			return true
+		}
+		select {
+		case <-now.replaced:
+		case <-ctx.Done():
+			return false
+		case <-r.ctx.Done():
+			return false
+		}
+	}
+}
+
+func signal(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}
+
+func membersOf(config *commitpb.Config) []peer.ID {
+	return peersOf(commit.Members(config.GetCurrent()))
+}
+
+func peersOf(addrs []commit.Addr) []peer.ID {
+	ids := make([]peer.ID, len(addrs))
+	for i, addr := range addrs {
+		ids[i] = peer.ID(addr.Peer)
+	}
+	return ids
+}

@@ -1,0 +1,256 @@
+package replication
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
+
+	"example.com/kith/api"
+	"example.com/kith/consensus/commit"
+	"example.com/kith/internal/pb/objectpb"
+	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/overlay"
+	"example.com/kith/replication/objects"
+)
+
+// router is the objects.Cluster of a real peer. Routing affects only speed.
+type router struct{ s *Service }
+
+const (
+	retryEvery     = 40 * time.Millisecond
+	minHedgeDelay  = 200 * time.Millisecond
+	maxCleanups    = 1024
+	cleanupTimeout = 10 * time.Second
+)
+
+// RunHere coordinates a command at this peer's replica, which takes one round,
+// unless others are using its key: one replica then does better by batching all.
+func (rt router) RunHere(ctx context.Context, group string, cmd *objectpb.Command) (*objectpb.Result, error) {
+	r := rt.s.held(group)
+	if r == nil {
+		return nil, objects.ErrElsewhere
+	}
+	var passOn func(*commit.Node) bool
+	if key := keyOf(cmd); key != "" && rt.s.client.Operations.Writes(cmd) {
+		passOn = func(n *commit.Node) bool { return n.Contended(key) && rt.s.candidates(group, key)[0] != rt.s.self }
+	}
+	result, err := r.execute(ctx, cmd, passOn)
+	if _, refused := errors.AsType[refusal](err); refused {
+		return nil, objects.ErrElsewhere
+	}
+	return result, err
+}
+
+// keyOf returns the key by which a command is routed, if it has one.
+func keyOf(cmd *objectpb.Command) string {
+	if steps := cmd.GetRun().GetSteps(); len(steps) > 0 {
+		return objects.UserPrefix + steps[0].GetName()
+	}
+	return ""
+}
+
+// candidates orders a group's members: the live ones first, and those by
+// rendezvous hash of the key, or without one by distance.
+func (s *Service) candidates(group, key string) []peer.ID {
+	route := s.routes.get(group)
+	members := membersOf(route.config)
+	if len(members) == 0 {
+		return []peer.ID{s.self}
+	}
+	costs := make(map[peer.ID]uint64, len(members))
+	for _, id := range members {
+		if key == "" {
+			costs[id] = uint64(s.rtt(id))
+		} else {
+			hash := fnv.New64a()
+			hash.Write([]byte(key + string(id)))
+			costs[id] = hash.Sum64() * 0x9e3779b97f4a7c15 >> 1
+		}
+		if !s.up(route, id) {
+			costs[id] |= 1 << 63
+		}
+	}
+	slices.SortFunc(members, func(a, b peer.ID) int { return cmp.Compare(costs[a], costs[b]) })
+	return members
+}
+
+// Forward asks one member, and the next when that one refuses, fails or is late.
+func (rt router) Forward(ctx context.Context, group string, cmd *objectpb.Command) (*objectpb.Result, bool, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	f := &forwarding{s: rt.s, group: group, cmd: cmd, answers: make(chan answer), waitingFor: map[peer.ID]bool{}}
+	result, err := f.run(ctx)
+	cancel()
+	f.calls.Wait()
+	return result, f.doubt || len(f.waitingFor) > 0, err
+}
+
+type forwarding struct {
+	s     *Service
+	group string
+	cmd   *objectpb.Command
+
+	untried    []peer.ID
+	waitingFor map[peer.ID]bool
+	answers    chan answer
+	calls      sync.WaitGroup
+	doubt      bool
+	full       bool
+}
+
+type answer struct {
+	from peer.ID
+	res  *pb.Response
+	err  error
+}
+
+func (f *forwarding) run(ctx context.Context) (*objectpb.Result, error) {
+	next := time.NewTimer(0)
+	defer next.Stop()
+	for passes := 0; ; {
+		select {
+		case <-ctx.Done():
+			return nil, f.s.errNoQuorum(f.group)
+		case <-next.C:
+			if len(f.untried) == 0 {
+				if err := f.beginPass(ctx, passes); err != nil {
+					return nil, err
+				}
+				passes++
+			}
+			next.Reset(f.askNext(ctx))
+		case a := <-f.answers:
+			delete(f.waitingFor, a.from)
+			if a.err == nil && a.res.Result != nil {
+				return a.res.Result, nil
+			}
+			if !f.tolerates(a.err) {
+				return nil, a.err
+			}
+			if next.Reset(0); len(f.untried) == 0 {
+				next.Reset(min(time.Millisecond<<min(2*passes, 10), retryEvery))
+			}
+		}
+	}
+}
+
+// beginPass lines up the members. After a pass in vain the route may be stale.
+func (f *forwarding) beginPass(ctx context.Context, passes int) error {
+	if f.full {
+		return api.Errorf(api.ErrUnavailable, "the disks of too many replicas of the group %q are nearly full, so writes are refused; free some space and they resume", f.group)
+	}
+	if passes > 0 {
+		f.s.search(f.group)
+	}
+	if _, err := f.s.locate(ctx, f.group); err != nil {
+		return err
+	}
+	key := ""
+	if f.s.client.Operations.Writes(f.cmd) {
+		key = keyOf(f.cmd)
+	}
+	f.untried = f.s.candidates(f.group, key)
+	return nil
+}
+
+// askNext sends the command to the next member, and returns how long to give it.
+func (f *forwarding) askNext(ctx context.Context) time.Duration {
+	to := f.untried[0]
+	if f.untried = f.untried[1:]; f.waitingFor[to] {
+		return retryEvery
+	}
+	f.waitingFor[to] = true
+	f.calls.Go(func() {
+		res, err := f.s.call(ctx, to, f.group, &pb.Request{Body: &pb.Request_Run{Run: f.cmd}})
+		select {
+		case f.answers <- answer{to, res, err}:
+		case <-ctx.Done():
+		}
+	})
+	const slowBytesPerSecond = 1 << 20
+	return max(minHedgeDelay, 6*f.s.rtt(to)) + time.Duration(proto.Size(f.cmd))*time.Second/slowBytesPerSecond
+}
+
+// tolerates notes a member's failure, and reports whether to try another.
+func (f *forwarding) tolerates(err error) bool {
+	refused, isRefusal := errors.AsType[refusal](err)
+	switch {
+	case isRefusal:
+		f.full = f.full || refused == diskFull
+	case errors.Is(err, overlay.ErrNotSent):
+	case err == nil, errors.Is(err, overlay.ErrNoReply), errors.Is(err, api.ErrUnknown):
+		f.doubt = true
+	case !errors.Is(err, api.ErrUnavailable):
+		return false
+	}
+	return true
+}
+
+// up reports whether a member of a group is alive and has its data.
+func (s *Service) up(route route, id peer.ID) bool {
+	return s.alive(id) && !slices.Contains(route.lost, id)
+}
+
+// missing names the members that are not up.
+func (s *Service) missing(route route) (names []string) {
+	for _, id := range membersOf(route.config) {
+		if !s.up(route, id) {
+			names = append(names, s.nameOf(id))
+		}
+	}
+	return names
+}
+
+func (s *Service) errNoQuorum(group string) error {
+	route := s.routes.get(group)
+	members, missing := membersOf(route.config), s.missing(route)
+	advice := "its replicas may be overloaded or cut off from each other; try again, or raise --timeout"
+	if len(missing) > 0 {
+		advice = fmt.Sprintf("%d of its %d replicas are down (%s); bring them back, or see `peer group recover` if they are lost for good",
+			len(missing), len(members), strings.Join(missing, ", "))
+	}
+	return api.Errorf(api.ErrUnavailable, "no quorum of the group %q answered in time: %s", group, advice)
+}
+
+func (rt router) Epoch(ctx context.Context, group string) (uint32, error) {
+	config, err := rt.s.locate(ctx, group)
+	return config.GetEpoch(), err
+}
+
+func (router) Now() time.Time { return time.Now() }
+
+func (router) Random() uint64 { return rand.Uint64() }
+
+func (router) Sleep(ctx context.Context, d time.Duration) error { return sleep(ctx, d) }
+
+func (router) Parallel(n int, fn func(int)) {
+	var running sync.WaitGroup
+	for i := range n {
+		running.Go(func() { fn(i) })
+	}
+	running.Wait()
+}
+
+// Background may drop a clean-up, since the groups' janitors get to it later.
+func (rt router) Background(fn func(context.Context)) {
+	select {
+	case rt.s.cleanups <- struct{}{}:
+	default:
+		return
+	}
+	rt.s.tasks.start(func(ctx context.Context) {
+		defer func() { <-rt.s.cleanups }()
+		ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
+		defer cancel()
+		fn(ctx)
+	})
+}

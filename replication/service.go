@@ -1,0 +1,143 @@
+// Package replication keeps objects in groups of replicas. It drives the commit
+// protocol over the overlay and the store, routes requests to replicas, runs
+// PET computations, and repairs groups.
+package replication
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"example.com/kith/api"
+	"example.com/kith/consensus/commit"
+	"example.com/kith/discovery"
+	"example.com/kith/internal/store"
+	"example.com/kith/monitor"
+	"example.com/kith/overlay"
+	"example.com/kith/replication/objects"
+	"example.com/kith/replication/types"
+)
+
+// Config names what a Service is built on.
+type Config struct {
+	Network   *overlay.Network
+	Store     *store.Store
+	Monitor   *monitor.Monitor
+	Directory *discovery.Directory
+	Logger    *slog.Logger
+	// Operations are offered beside the built-in ones, by TYPE.OP.
+	Operations map[string]types.Op
+}
+
+// Service is a peer's part in replication, whether or not it holds replicas. It
+// implements kith.v1.ObjectService and kith.v1.GroupService; unary calls need a
+// deadline.
+type Service struct {
+	Config
+	self    peer.ID
+	client  *objects.Client
+	channel *overlay.Channel
+	rpc     *overlay.Service
+
+	holdings
+	routes  routes
+	threads threads
+	backups backups
+
+	tasks    tasks
+	unwatch  []func()
+	cleanups chan struct{} // bounds the background clean-ups of transactions
+}
+
+// Found creates the main group in a new network's first store.
+func Found(st *store.Store, founder peer.ID) error {
+	id := newReplicaID()
+	_, writes := commit.Found(commit.Addr{Peer: string(founder), Replica: id}, commit.FirstEpoch, 0)
+	return st.Write(append(storeOps(id, writes), holdingOp(api.MainGroup, id))...)
+}
+
+// Start starts the replicas that the store holds. Call it before the network joins.
+func Start(cfg Config) (*Service, error) {
+	ops, err := objects.NewOperations(cfg.Operations)
+	if err != nil {
+		return nil, err
+	}
+	if cfg.Logger == nil {
+		cfg.Logger = slog.New(slog.DiscardHandler)
+	}
+	s := &Service{Config: cfg, self: cfg.Network.ID(), cleanups: make(chan struct{}, maxCleanups)}
+	s.client = &objects.Client{Cluster: router{s}, Operations: ops}
+	s.tasks.ctx, s.tasks.cancel = context.WithCancel(context.Background())
+	s.replicas = map[string]*replica{}
+	// Until the replicas are loaded, nothing may be answered with "gone".
+	s.changing.Lock()
+	s.loading.Store(true)
+	s.listen()
+	err = s.loadHoldings()
+	s.loading.Store(false)
+	s.changing.Unlock()
+	if err != nil {
+		_ = s.Close()
+		return nil, fmt.Errorf("loading the replicas: %w", err)
+	}
+	s.tasks.start(s.replaceDamagedStore)
+	return s, nil
+}
+
+// Close stops the replicas. Writes in flight end with an unknown outcome.
+func (s *Service) Close() error {
+	for _, stop := range s.unwatch {
+		stop()
+	}
+	s.tasks.stop()
+	return nil
+}
+
+// tasks owns the goroutines of a Service.
+type tasks struct {
+	ctx     context.Context
+	cancel  context.CancelFunc
+	mu      sync.Mutex
+	running sync.WaitGroup
+}
+
+// start runs fn until its context ends, unless the service is closing.
+func (t *tasks) start(fn func(context.Context)) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ctx.Err() != nil {
+		return false
+	}
+	t.running.Go(func() { fn(t.ctx) })
+	return true
+}
+
+func (t *tasks) stop() {
+	t.mu.Lock()
+	t.cancel()
+	t.mu.Unlock()
+	t.running.Wait()
+}
+
+func (s *Service) requireAdmin(id peer.ID, what string) error {
+	if !s.Network.IsAdmin(id) {
+		return api.Errorf(api.ErrDenied, "only an admin may %s; run this on a peer that was invited with --role admin, or on the founder", what)
+	}
+	return nil
+}
+
+// nameOf returns a peer's name if it is known, and otherwise its ID.
+func (s *Service) nameOf(id peer.ID) string {
+	if member, known := s.Monitor.Member(id); known && member.Name != "" {
+		return member.Name
+	}
+	return id.String()
+}
+
+func (s *Service) alive(id peer.ID) bool {
+	member, known := s.Monitor.Member(id)
+	return id == s.self || known && member.State == monitor.Alive
+}

@@ -1,0 +1,163 @@
+package replication
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"example.com/kith/api"
+	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/internal/pb/objectpb"
+	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/replication/objects"
+)
+
+const (
+	// cutOffAfter is how long a watcher goes without an answer before it fails.
+	cutOffAfter = 11 * time.Second
+	// answerTimeout is how long one replica has, before the next is tried.
+	answerTimeout = 2 * idleWait
+)
+
+// watch sends the objects under a prefix, and then their changes, until
+// ctx ends or send fails.
+//
+// It lists through one replica, which brings that replica's copy up to date,
+// and then follows that copy, which only moves forward.
+func (s *Service) watch(ctx context.Context, req *kithv1.WatchRequest, send func(*kithv1.WatchResponse) error) error {
+	group, err := groupName(req.Group)
+	if err = cmp.Or(err, checkPrefix(req.Prefix)); err != nil {
+		return err
+	}
+	w := &watcher{s: s, group: group, prefix: objects.UserPrefix + req.Prefix, send: send, versions: map[string]uint64{}, heard: time.Now()}
+	for turn := 0; ; turn++ {
+		err := w.follow(ctx, turn)
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case w.sendErr != nil:
+			return w.sendErr
+		case errors.Is(err, api.ErrNotFound):
+			return err
+		case time.Since(w.heard) >= cutOffAfter:
+			return api.Errorf(api.ErrUnavailable, "the watch is cut off: %v", s.errNoQuorum(group))
+		}
+		s.search(group)
+		_ = sleep(ctx, retryEvery)
+	}
+}
+
+type watcher struct {
+	s             *Service
+	group, prefix string
+	send          func(*kithv1.WatchResponse) error
+	sendErr       error
+	versions      map[string]uint64 // of the objects that the receiver knows to exist
+	current       bool
+	heard         time.Time
+}
+
+// step bounds one exchange.
+func (w *watcher) step(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, min(answerTimeout, cutOffAfter-time.Since(w.heard)))
+}
+
+// follow uses one replica until it fails.
+func (w *watcher) follow(ctx context.Context, turn int) error {
+	limited, cancel := w.step(ctx)
+	_, err := w.s.locate(limited, w.group)
+	cancel()
+	candidates := w.s.candidates(w.group, "")
+	at := candidates[turn%len(candidates)]
+	for cursor := (*pb.Cursor)(nil); err == nil; {
+		var res *pb.Response
+		limited, cancel := w.step(ctx)
+		res, err = w.s.call(limited, at, w.group, &pb.Request{Body: &pb.Request_Changes{Changes: &pb.Changes{Prefix: []byte(w.prefix), After: cursor}}})
+		cancel()
+		switch cursor = res.GetChanged().GetCursor(); {
+		case err != nil:
+		case res.GetChanged().GetRelist():
+			err = w.relist(ctx, at)
+		default:
+			err = w.emit(res.GetChanged().GetEntries(), false)
+		}
+	}
+	return err
+}
+
+func (w *watcher) relist(ctx context.Context, at peer.ID) error {
+	client := &objects.Client{Cluster: pinned{router{w.s}, w.group, at}, Operations: w.s.client.Operations}
+	unseen := maps.Clone(w.versions)
+	for from := w.prefix; from != ""; {
+		limited, cancel := w.step(ctx)
+		result, err := client.Once(limited, w.group, listCommand(w.prefix, from, 0, true))
+		cancel()
+		if err != nil {
+			return err
+		}
+		for _, entry := range result.Entries {
+			delete(unseen, string(entry.Key))
+		}
+		if from = string(result.Next); w.emit(result.Entries, false) != nil {
+			return w.sendErr
+		}
+	}
+	for keys := range slices.Chunk(slices.Sorted(maps.Keys(unseen)), objects.MaxPage) {
+		deleted := make([]*objectpb.Entry, len(keys))
+		for i, key := range keys {
+			deleted[i] = &objectpb.Entry{Key: []byte(key)}
+		}
+		if err := w.emit(deleted, false); err != nil {
+			return err
+		}
+	}
+	first := !w.current
+	w.current = true
+	return w.emit(nil, first)
+}
+
+// emit sends those of the entries that are news.
+func (w *watcher) emit(entries []*objectpb.Entry, current bool) error {
+	res := &kithv1.WatchResponse{Current: current}
+	for _, entry := range entries {
+		key := string(entry.Key)
+		known, exists := w.versions[key]
+		switch {
+		case entry.Version > known:
+			w.versions[key] = entry.Version
+		case entry.Version == 0 && exists:
+			delete(w.versions, key)
+		default:
+			continue
+		}
+		res.Events = append(res.Events, &kithv1.ObjectEvent{Name: nameOfKey(entry.Key), Deleted: entry.Version == 0, Version: entry.Version, Value: entry.Value})
+	}
+	if len(res.Events) > 0 || current {
+		w.sendErr = w.send(res)
+	}
+	w.heard = time.Now() // after sending: a slow receiver is not cut off
+	return w.sendErr
+}
+
+// pinned is a router that reads one group at one replica.
+type pinned struct {
+	router
+	group string
+	at    peer.ID
+}
+
+func (p pinned) RunHere(ctx context.Context, group string, cmd *objectpb.Command) (*objectpb.Result, error) {
+	if group != p.group || cmd.GetList() == nil {
+		return p.router.RunHere(ctx, group, cmd)
+	}
+	res, err := p.s.call(ctx, p.at, group, &pb.Request{Body: &pb.Request_Run{Run: cmd}})
+	if err == nil && res.Result == nil {
+		err = noReplica
+	}
+	return res.GetResult(), err
+}

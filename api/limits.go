@@ -11,6 +11,9 @@ const (
 	MaxTxnBytes   = 16 << 20 // the values that one transaction writes
 )
 
+// MaxLargeValueBytes bounds a value that is streamed, and stored in fragments.
+const MaxLargeValueBytes = 1 << 30
+
 // MainGroup is the replica group that every network has.
 const MainGroup = "main"
 

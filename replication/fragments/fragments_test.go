@@ -1,0 +1,319 @@
+package fragments
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"sync"
+	"testing"
+	"testing/iotest"
+	"testing/synctest"
+	"time"
+
+	"example.com/kith/api"
+	"example.com/kith/consensus/quorum"
+	pb "example.com/kith/internal/pb/fragmentpb"
+)
+
+// world is one group with one upload, on peers "0", "1" and so on, in virtual time.
+type world struct {
+	t       *testing.T
+	keepers map[string]*Keeper
+	upload  *pb.Upload
+	value   []byte
+	hashes  [][]byte
+
+	mu       sync.Mutex
+	layout   Layout
+	standing Standing
+	health   map[string]Health
+	frozen   map[string]bool
+	full     map[string]bool
+}
+
+type seat struct {
+	*world
+	self string
+}
+
+func (w *world) change(do func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	do()
+}
+
+func (s seat) Call(ctx context.Context, peer string, request []byte) ([]byte, error) {
+	var frozen bool
+	if s.change(func() { frozen = s.frozen[peer] }); frozen {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
+	if s.Health(peer) != Up || s.Health(s.self) != Up {
+		return nil, errors.New("no connection")
+	}
+	return s.keepers[peer].Handle(ctx, request)
+}
+
+func (w *world) Health(peer string) (h Health) {
+	w.change(func() { h = w.health[peer] })
+	return h
+}
+
+func (w *world) Layout(context.Context, string) (l Layout, err error) {
+	w.change(func() { l = w.layout })
+	return l, nil
+}
+
+func (w *world) Standings(context.Context, string, []*pb.Upload) (s []Standing, err error) {
+	w.change(func() { s = []Standing{w.standing} })
+	return s, nil
+}
+
+func (w *world) Announce(string, bool) {}
+
+func (w *world) Holders(context.Context, string) []string {
+	return slices.Collect(maps.Keys(w.keepers))
+}
+
+func (s seat) HasRoom() (room bool) {
+	s.change(func() { room = !s.full[s.self] })
+	return room
+}
+
+func inWorld(t *testing.T, peers, members int, test func(*world)) {
+	synctest.Test(t, func(t *testing.T) {
+		w := &world{
+			t: t, keepers: map[string]*Keeper{}, upload: &pb.Upload{Id: make([]byte, IDBytes), Group: "g", Name: "big"},
+			value: make([]byte, 7*Size+5), health: map[string]Health{}, frozen: map[string]bool{}, full: map[string]bool{},
+		}
+		_, _ = rand.NewChaCha8([32]byte{}).Read(w.value)
+		for i := range peers {
+			name := fmt.Sprint(i)
+			k, err := Open(t.TempDir(), name, seat{w, name}, slog.New(slog.DiscardHandler))
+			if err != nil {
+				t.Fatal(err)
+			}
+			w.keepers[name] = k
+		}
+		w.reconfigure(0, members)
+		var running sync.WaitGroup
+		t.Cleanup(running.Wait)
+		for _, k := range w.keepers {
+			running.Go(func() { k.Run(t.Context()) })
+		}
+		test(w)
+	})
+}
+
+func (w *world) reconfigure(first, count int) {
+	w.change(func() {
+		w.layout = Layout{Base: w.layout.Base + 1, Quorums: quorum.Majority(count)}
+		for i := range count {
+			w.layout.Peers = append(w.layout.Peers, fmt.Sprint(first+i))
+		}
+	})
+}
+
+func (w *world) write(value io.Reader) error {
+	manifest, err := w.keepers["0"].Write(w.t.Context(), w.upload, value, 5*time.Second)
+	if err == nil {
+		w.hashes = manifest.Hashes
+		w.change(func() { w.standing = Named })
+	}
+	return err
+}
+
+func (w *world) put() {
+	w.t.Helper()
+	if err := w.write(bytes.NewReader(w.value)); err != nil {
+		w.t.Fatal(err)
+	}
+}
+
+// get requires the value, read at a peer that calls between after each fragment.
+func (w *world) get(peer string, between func()) {
+	w.t.Helper()
+	var got []byte
+	err := w.keepers[peer].Read(w.t.Context(), w.upload, w.hashes, 5*time.Second, func(data []byte) error {
+		got = append(got, data...)
+		between()
+		return nil
+	})
+	if err != nil || !bytes.Equal(got, w.value) {
+		w.t.Fatalf("read %d of %d bytes at %s: %v", len(got), len(w.value), peer, err)
+	}
+}
+
+// wantCopies requires so many intact copies of each fragment on the peers that are up.
+func (w *world) wantCopies(want int) {
+	w.t.Helper()
+	synctest.Wait()
+	for i, hash := range w.hashes {
+		copies := 0
+		for peer, k := range w.keepers {
+			if data, _ := os.ReadFile(k.shelf.path(w.upload.Id, hash)); w.Health(peer) == Up && bytes.Equal(hashOf(data), hash) {
+				copies++
+			}
+		}
+		if copies != want {
+			w.t.Fatalf("fragment %d has %d copies, want %d", i, copies, want)
+		}
+	}
+}
+
+func TestAnyReadQuorumHoldsTheWholeValue(t *testing.T) {
+	for _, plan := range []quorum.Plan{quorum.Equal(5), quorum.Grid(3, 3), quorum.Hierarchy(3, 3), quorum.Weighted([]int{1, 0, 0}, 1, 1)} {
+		system, _ := quorum.New(plan)
+		layout := Layout{Quorums: system}
+		for i := range plan.Members() {
+			layout.Peers = append(layout.Peers, fmt.Sprint(i))
+		}
+		var used quorum.Set
+		for i := range 200 {
+			home := layout.home([]byte{byte(i)})
+			if used |= home; system.IsRead(layout.all()&^home) || home == layout.all() || home.Len() < 2 {
+				t.Fatalf("%v: a fragment is at %b", plan, home)
+			}
+		}
+		if used != layout.all() {
+			t.Errorf("%v: only %b hold fragments", plan, used)
+		}
+	}
+}
+
+func TestLostHoldersAreStoodInForUntilTheyReturn(t *testing.T) {
+	inWorld(t, 5, 5, func(w *world) {
+		w.put()
+		w.wantCopies(3)
+		w.change(func() { w.health["1"], w.health["2"] = Lost, Lost })
+		w.get("0", func() {})
+		time.Sleep(2 * tendEvery)
+		w.wantCopies(3)
+		w.change(func() { clear(w.health) })
+		time.Sleep(3 * tendEvery)
+		w.wantCopies(3)
+	})
+}
+
+func TestWriteGoesAroundFrozenAndFullMembers(t *testing.T) {
+	inWorld(t, 5, 5, func(w *world) {
+		t := w.t
+		w.change(func() { w.frozen["1"], w.full["2"] = true, true })
+		time.AfterFunc(2*time.Second, func() { w.change(func() { w.health["1"] = Down }) })
+		w.put()
+		w.wantCopies(3)
+		w.change(func() { w.full["3"] = true })
+		if err := w.write(bytes.NewReader(w.value)); !errors.Is(err, api.ErrUnavailable) {
+			t.Errorf("with two of five: %v", err)
+		}
+	})
+}
+
+func TestAValueThatIsCutShortHasNoManifest(t *testing.T) {
+	inWorld(t, 1, 1, func(w *world) {
+		t := w.t
+		if err := w.write(io.MultiReader(bytes.NewReader(w.value), iotest.ErrReader(io.ErrUnexpectedEOF))); !errors.Is(err, io.ErrUnexpectedEOF) {
+			t.Error(err)
+		}
+	})
+}
+
+func TestFragmentsFollowTheMembers(t *testing.T) {
+	inWorld(t, 6, 3, func(w *world) {
+		t := w.t
+		w.put()
+		w.change(func() { w.full["3"], w.full["4"], w.full["5"] = true, true, true })
+		w.reconfigure(3, 3)
+		time.Sleep(time.Minute)
+		w.wantCopies(2)
+		w.get("4", func() {})
+		w.change(func() { clear(w.full) })
+		if err := w.keepers["4"].SettleAt(t.Context(), "g", []string{"0", "1", "2"}); err != nil {
+			t.Fatal(err)
+		}
+		w.wantCopies(2)
+		w.change(func() { w.health["0"], w.health["1"], w.health["2"] = Lost, Lost, Lost })
+		w.wantCopies(2)
+	})
+}
+
+func TestPeersThatDisagreeOnTheMembersKeepACopy(t *testing.T) {
+	inWorld(t, 2, 1, func(w *world) {
+		t := w.t
+		for _, k := range w.keepers {
+			hash, err := k.Import(w.upload, w.value[:Size])
+			if w.hashes = [][]byte{hash}; err != nil {
+				t.Fatal(err)
+			}
+		}
+		old := w.layout
+		w.reconfigure(1, 1)
+		// Peer 1 has asked under the old members, but is slow to act on the answer.
+		if have, _ := w.keepers["1"].whoHas(t.Context(), old, 1, w.upload, &pb.Survey{Hashes: w.hashes, DropAt: old.Base}); have[0] != 1 {
+			t.Fatal("peer 0 did not vouch for its copy")
+		}
+		if !w.keepers["0"].shed(t.Context(), w.layout, w.upload, w.hashes) {
+			t.Fatal("peer 0 kept its copy")
+		}
+		w.keepers["1"].atBase("g", old.Base, func() { t.Error("peer 1 dropped the last copy") })
+		w.wantCopies(1)
+	})
+}
+
+func TestDamageIsNeverServedAndIsMended(t *testing.T) {
+	inWorld(t, 3, 3, func(w *world) {
+		t := w.t
+		w.put()
+		own, _ := w.keepers["1"].shelf.hashes(w.upload.Id)
+		for _, hash := range own {
+			if err := os.WriteFile(w.keepers["1"].shelf.path(w.upload.Id, hash), []byte("rot"), 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+		w.get("1", func() {})
+		w.wantCopies(2)
+		time.Sleep(2 * tendEvery)
+		if err := w.keepers["1"].shelf.drop(w.upload.Id, own[0]); err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(recheckAfter + 2*tendEvery)
+		w.wantCopies(2)
+	})
+}
+
+func TestFragmentsOutliveTheirManifestOnlyWhileRead(t *testing.T) {
+	inWorld(t, 3, 3, func(w *world) {
+		t := w.t
+		w.put()
+		w.change(func() { w.standing = Pending })
+		time.Sleep(3 * collectAfter)
+		w.wantCopies(2)
+		w.change(func() { w.standing = Unnamed })
+		w.get("2", func() { time.Sleep(2 * collectAfter) })
+		time.Sleep(collectAfter + 2*tendEvery)
+		w.wantCopies(0)
+		for peer, k := range w.keepers {
+			if left, _ := os.ReadDir(string(k.shelf)); len(left) > 0 {
+				t.Errorf("%s still has %v", peer, left)
+			}
+		}
+	})
+}
+
+func TestFragmentsAreFoundAgainAfterARestart(t *testing.T) {
+	inWorld(t, 1, 1, func(w *world) {
+		t := w.t
+		w.put()
+		again, err := Open(string(w.keepers["0"].shelf), "0", seat{w, "0"}, slog.New(slog.DiscardHandler))
+		if err != nil || len(again.byGroup()["g"]) != 1 || again.byGroup()["g"][0].Name != "big" {
+			t.Fatal(again.byGroup(), err)
+		}
+	})
+}

@@ -1,0 +1,156 @@
+package fragments
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"example.com/kith/api"
+	"example.com/kith/consensus/quorum"
+	pb "example.com/kith/internal/pb/fragmentpb"
+)
+
+// keepEvery is how often a reader tells the holders that it is still there.
+const keepEvery = collectAfter / 4
+
+// Read calls emit with the fragments of a manifest in order, each checked against
+// its hash. They stay readable until it returns, even if the object is replaced
+// meanwhile. It gives up on a fragment that nobody has offered for patience.
+func (k *Keeper) Read(ctx context.Context, upload *pb.Upload, hashes [][]byte, patience time.Duration, emit func([]byte) error) error {
+	asking, stop := context.WithTimeout(ctx, patience)
+	layout, err := k.cluster.Layout(asking, upload.Group)
+	if stop(); err != nil {
+		return err
+	}
+	r := &reader{Keeper: k, upload: upload, layout: layout, patience: patience}
+	ctx, cancel := context.WithCancel(ctx)
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	defer cancel()
+	workers.Go(func() { r.keepAlive(ctx) })
+
+	type fetched struct {
+		data []byte
+		err  error
+	}
+	var ahead []chan fetched
+	for len(hashes)+len(ahead) > 0 {
+		for ; len(hashes) > 0 && len(ahead) < window; hashes = hashes[1:] {
+			hash, result := hashes[0], make(chan fetched, 1)
+			ahead = append(ahead, result)
+			workers.Go(func() {
+				data, err := r.fetch(ctx, hash)
+				result <- fetched{data, err}
+			})
+		}
+		next := <-ahead[0]
+		if ahead = ahead[1:]; next.err != nil {
+			return next.err
+		}
+		if err := emit(next.data); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// reader is one Read.
+type reader struct {
+	*Keeper
+	upload   *pb.Upload
+	layout   Layout
+	patience time.Duration
+
+	mu sync.Mutex
+	// others hold fragments of the group without being members in layout: they
+	// have yet to hand them over, or have joined since.
+	others []string
+}
+
+func (r *reader) otherHolders() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.others)
+}
+
+func (r *reader) findOthers(ctx context.Context) {
+	found := r.cluster.Holders(ctx, r.upload.Group)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, peer := range found {
+		if !slices.Contains(r.layout.Peers, peer) && !slices.Contains(r.others, peer) {
+			r.others = append(r.others, peer)
+		}
+	}
+}
+
+func (r *reader) keepAlive(ctx context.Context) {
+	keep := &pb.Request{Upload: r.upload, Action: &pb.Request_Keep{Keep: true}}
+	for sleep(ctx, keepEvery) {
+		round, cancel := context.WithTimeout(ctx, keepEvery)
+		var calls sync.WaitGroup
+		for _, peer := range slices.Concat(r.layout.Peers, r.otherHolders()) {
+			calls.Go(func() { _, _ = r.call(round, peer, keep) }) // fetch reports what matters
+		}
+		calls.Wait()
+		cancel()
+	}
+}
+
+// sources returns the peers to ask: this one, then those that are up, among
+// them first the fragment's home.
+func (r *reader) sources(hash []byte) []string {
+	home := r.layout.home(hash)
+	var near, far []string
+	for _, member := range r.layout.ranked(hash) {
+		if home.Has(member) {
+			near = append(near, r.layout.Peers[member])
+		} else {
+			far = append(far, r.layout.Peers[member])
+		}
+	}
+	peers := slices.DeleteFunc(slices.Concat(near, far, r.otherHolders()), func(peer string) bool { return peer == r.self })
+	health := map[string]Health{}
+	for _, peer := range peers {
+		health[peer] = r.cluster.Health(peer)
+	}
+	slices.SortStableFunc(peers, func(a, b string) int { return cmp.Compare(health[a], health[b]) })
+	return slices.Insert(peers, 0, r.self)
+}
+
+func (r *reader) fetch(ctx context.Context, hash []byte) ([]byte, error) {
+	if err := acquire(ctx, r.transfers); err != nil {
+		return nil, err
+	}
+	defer func() { <-r.transfers }()
+	ctx, cancel := context.WithTimeout(ctx, window*r.patience)
+	defer cancel()
+	for began, wait := time.Now(), time.Duration(0); time.Since(began)+wait < r.patience && sleep(ctx, wait); wait = retryAfter {
+		if data := r.askAround(ctx, hash); data != nil {
+			return data, nil
+		}
+		r.findOthers(ctx)
+	}
+	return nil, api.Errorf(api.ErrUnavailable, "no peer that can be reached has a part of %q; bring back the replicas of group %q that are down, and try again",
+		r.upload.Name, r.upload.Group)
+}
+
+// askAround also gives the fragment back to those of its home that lack it.
+func (r *reader) askAround(ctx context.Context, hash []byte) []byte {
+	var lacking quorum.Set
+	for _, peer := range r.sources(hash) {
+		data, err := r.call(ctx, peer, &pb.Request{Upload: r.upload, Action: &pb.Request_Fetch{Fetch: hash}})
+		if err == nil && len(data) > 0 && (peer == r.self || bytes.Equal(hashOf(data), hash)) {
+			_, _ = r.storeAt(ctx, r.layout, lacking&r.layout.home(hash), r.upload, data) // upkeep tries again
+			return data
+		}
+		if errors.Is(err, api.ErrNotFound) {
+			lacking = lacking.With(slices.Index(r.layout.Peers, peer))
+		}
+	}
+	return nil
+}

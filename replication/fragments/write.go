@@ -1,0 +1,163 @@
+package fragments
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"example.com/kith/api"
+	"example.com/kith/consensus/quorum"
+	pb "example.com/kith/internal/pb/fragmentpb"
+)
+
+// window is how many fragments of one value are under way at once.
+const window = 4
+
+// ErrTooLarge refuses a value past api.MaxLargeValueBytes.
+var ErrTooLarge = api.Errorf(api.ErrInvalid, "the value is larger than the limit of 1 GiB")
+
+// Write cuts a value into fragments, and returns their manifest once each is
+// synced on a write quorum. The upload must be Pending. It gives up when no
+// fragment has been placed for as long as patience, not counting waits for value.
+func (k *Keeper) Write(ctx context.Context, upload *pb.Upload, value io.Reader, patience time.Duration) (*pb.Manifest, error) {
+	w := &writer{Keeper: k, upload: upload, patience: patience}
+	manifest := &pb.Manifest{Upload: upload.Id}
+	placing, ctx := errgroup.WithContext(ctx)
+	placing.SetLimit(window)
+	var err error
+	for err == nil && ctx.Err() == nil {
+		var data []byte
+		if data, err = readFragment(value); len(data) == 0 {
+			continue
+		}
+		if manifest.Size += uint64(len(data)); manifest.Size > api.MaxLargeValueBytes {
+			err = ErrTooLarge
+			break
+		}
+		hash := hashOf(data)
+		manifest.Hashes = append(manifest.Hashes, hash)
+		placing.Go(func() error { return w.place(ctx, hash, data) })
+	}
+	if failed := placing.Wait(); failed != nil {
+		return nil, failed
+	}
+	if err == nil {
+		err = api.Errorf(api.ErrUnavailable, "the put was interrupted")
+	}
+	if err != io.EOF { //nolint:errorlint // an error that wraps EOF is a value that was cut short
+		return nil, err
+	}
+	return manifest, nil
+}
+
+// readFragment returns io.EOF with the last one, which may be empty. Unlike
+// io.ReadFull it keeps the end of a value apart from a reader's unexpected EOF.
+func readFragment(value io.Reader) (data []byte, err error) {
+	data = make([]byte, 0, Size)
+	for len(data) < Size && err == nil {
+		var n int
+		n, err = value.Read(data[len(data):Size])
+		data = data[:len(data)+n]
+	}
+	return data, err
+}
+
+// writer is one Write.
+type writer struct {
+	*Keeper
+	upload   *pb.Upload
+	patience time.Duration
+
+	mu     sync.Mutex
+	layout Layout
+	asOf   time.Time
+}
+
+const (
+	layoutLife = 2 * time.Second
+	retryAfter = 250 * time.Millisecond
+)
+
+func (w *writer) currentLayout(ctx context.Context) (Layout, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if time.Since(w.asOf) > layoutLife {
+		layout, err := w.cluster.Layout(ctx, w.upload.Group)
+		if err != nil {
+			return layout, err
+		}
+		w.layout, w.asOf = layout, time.Now()
+	}
+	return w.layout, nil
+}
+
+func (w *writer) place(ctx context.Context, hash, data []byte) error {
+	if err := acquire(ctx, w.transfers); err != nil {
+		return err
+	}
+	defer func() { <-w.transfers }()
+	// The fragments of a window share the link, so one may take as long as all.
+	ctx, cancel := context.WithTimeout(ctx, window*w.patience)
+	defer cancel()
+	began := time.Now()
+	for {
+		asking, stop := context.WithTimeout(ctx, w.patience)
+		layout, err := w.currentLayout(asking)
+		if stop(); err != nil {
+			return err
+		}
+		if err = w.placeIn(ctx, layout, hash, data); err == nil {
+			return nil
+		}
+		if time.Since(began)+retryAfter > w.patience || !sleep(ctx, retryAfter) {
+			return api.Errorf(api.ErrUnavailable, "too few replicas of group %q can store the value (%v); `peer group show` says which are down", w.upload.Group, err)
+		}
+	}
+}
+
+// placeIn turns to the next members in line when some fail.
+func (w *writer) placeIn(ctx context.Context, layout Layout, hash, data []byte) error {
+	var have quorum.Set
+	usable, failure := w.membersAt(layout, Up), errors.New("they do not answer")
+	for {
+		holders, possible := layout.holders(hash, usable, have)
+		if !possible {
+			return failure
+		}
+		if holders&^have == 0 {
+			return nil
+		}
+		stored, err := w.storeAt(ctx, layout, holders&^have, w.upload, data)
+		if have |= stored; err != nil {
+			usable, failure = usable&^(holders&^have), err
+		}
+	}
+}
+
+// storeAt returns the members that synced the fragment, and why one did not.
+func (k *Keeper) storeAt(ctx context.Context, layout Layout, members quorum.Set, upload *pb.Upload, data []byte) (stored quorum.Set, err error) {
+	_, stored, err = k.callAll(ctx, layout, members, &pb.Request{Upload: upload, Action: &pb.Request_Store{Store: data}})
+	return stored, err
+}
+
+// callAll sends a request to members at once. replies is indexed by member.
+func (k *Keeper) callAll(ctx context.Context, layout Layout, members quorum.Set, req *pb.Request) (replies [][]byte, answered quorum.Set, failure error) {
+	replies, failures := make([][]byte, len(layout.Peers)), make([]error, len(layout.Peers))
+	var calls sync.WaitGroup
+	for _, member := range members.Members() {
+		calls.Go(func() { replies[member], failures[member] = k.call(ctx, layout.Peers[member], req) })
+	}
+	calls.Wait()
+	for _, member := range members.Members() {
+		if failures[member] == nil {
+			answered = answered.With(member)
+		} else {
+			failure = failures[member]
+		}
+	}
+	return replies, answered, failure
+}

@@ -169,6 +169,7 @@ func (r *replica) snapshot(ctx context.Context) (*store.Snapshot, objects.Verdic
 }
 
 func (r *replica) writeBackup(out io.Writer, from disk, verdicts objects.Verdicts, count *uint64) error {
+	defer r.preserveFragments()()
 	file := newBackupWriter(out, &pb.BackupHeader{Network: r.s.Network.NetworkID(), Group: r.group, Epoch: r.status().Config.Epoch, Made: time.Now().Unix()})
 	err := commit.Export(from, "", commit.PrefixEnd(""), func(key string, o commit.Object) error {
 		value, keep, err := verdicts.Settle(key, o.Value)
@@ -178,7 +179,7 @@ func (r *replica) writeBackup(out io.Writer, from disk, verdicts objects.Verdict
 		if strings.HasPrefix(key, objects.UserPrefix) {
 			*count++
 		}
-		return file.add(key, value)
+		return cmp.Or(file.add(key, value), r.addFragments(file, key, value))
 	})
 	if err != nil {
 		return err

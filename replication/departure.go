@@ -27,7 +27,7 @@ func (s *Service) HandOver(ctx context.Context) error {
 	for {
 		needed := slices.DeleteFunc(s.allHeld(), func(r *replica) bool { return r.status().Enlisted || r.status().Retired })
 		if len(needed) == 0 {
-			return nil
+			return s.handOverFragments(ctx)
 		}
 		if sleep(ctx, retryEvery) != nil {
 			s.leaving.Store(false)

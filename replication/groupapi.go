@@ -58,13 +58,13 @@ func (s *Service) confirm(ctx context.Context, group string) (route, *pb.Policy,
 }
 
 func (s *Service) describe(name string, route route, policy *pb.Policy) *kithv1.Group {
-	group := &kithv1.Group{Name: name, Available: policy != nil}
+	group := &kithv1.Group{Name: name, Available: policy != nil, Quorum: describeQuorums(route.config.GetCurrent())}
 	if policy != nil {
 		group.Replicas, group.ReplaceAfter = policy.Replicas, durationpb.New(replaceAfter(policy))
 	}
-	for _, id := range membersOf(route.config) {
+	for i, id := range membersOf(route.config) {
 		m, known := s.Monitor.Member(id)
-		member := &kithv1.GroupMember{Id: id.String(), Name: m.Name, State: m.State.String(), Zone: m.Labels[zoneLabel]}
+		member := &kithv1.GroupMember{Id: id.String(), Name: m.Name, State: m.State.String(), Zone: m.Labels[zoneLabel], Seat: uint32(i + 1)}
 		if slices.Contains(route.lost, id) {
 			member.State = "lost"
 		} else if !known {
@@ -98,7 +98,7 @@ func (s *Service) ListGroups(ctx context.Context, _ *kithv1.ListGroupsRequest) (
 func (s *Service) CreateGroup(ctx context.Context, req *kithv1.CreateGroupRequest) (*kithv1.CreateGroupResponse, error) {
 	name, err := groupName(req.Name)
 	policy := decodePolicy(nil)
-	if err = cmp.Or(err, s.requireAdmin(s.self, "create a group"), s.amend(policy, nil, req.Settings)); err != nil {
+	if err = cmp.Or(err, s.requireAdmin(s.self, "create a group"), s.amendWithQuorums(policy, route{}, req.Settings)); err != nil {
 		return nil, err
 	}
 	exists := api.Errorf(api.ErrCondition, "the group %q exists already; change it with `peer group set`", name)
@@ -134,10 +134,12 @@ func (s *Service) SetGroup(ctx context.Context, req *kithv1.SetGroupRequest) (*k
 	if err = cmp.Or(err, s.requireAdmin(s.self, "change a group")); err != nil {
 		return nil, err
 	}
+	var before []peer.ID
 	err = groupLedger{s, name}.Update(ctx, func(tx ledger.Tx) error {
 		raw, _, err := tx.Get(policyName)
+		before = append(before, membersOf(s.routes.config(name))...)
 		policy := decodePolicy(raw)
-		if err = cmp.Or(err, s.amend(policy, membersOf(s.routes.config(name)), req.Settings)); err != nil {
+		if err = cmp.Or(err, s.amendWithQuorums(policy, s.routes.get(name), req.Settings)); err != nil {
 			return err
 		}
 		return tx.Put(policyName, encode(policy))
@@ -146,6 +148,9 @@ func (s *Service) SetGroup(ctx context.Context, req *kithv1.SetGroupRequest) (*k
 		return nil, err
 	}
 	group, err := s.awaitArranged(ctx, name)
+	if err == nil {
+		err = s.awaitFragments(ctx, name, before)
+	}
 	return &kithv1.SetGroupResponse{Group: group}, err
 }
 
@@ -153,7 +158,7 @@ func (s *Service) SetGroup(ctx context.Context, req *kithv1.SetGroupRequest) (*k
 func (s *Service) awaitArranged(ctx context.Context, name string) (*kithv1.Group, error) {
 	for {
 		route, policy, err := s.confirm(ctx, name)
-		if err == nil && arranged(route, place(s.prospects(route, policy, func(peer.ID) time.Duration { return 0 }), int(policy.Replicas))) {
+		if err == nil && s.arranged(route, s.wanted(route, policy)) {
 			return s.describe(name, route, policy), nil
 		}
 		if sleep(ctx, retryEvery) != nil {

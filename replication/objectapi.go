@@ -36,6 +36,9 @@ func (s *Service) Get(ctx context.Context, req *kithv1.GetRequest) (*kithv1.GetR
 	if entry.Version == 0 {
 		return nil, errNoObject(group, req.Name)
 	}
+	if err := objects.RefuseLarge(req.Name, entry); err != nil {
+		return nil, err
+	}
 	return &kithv1.GetResponse{Value: entry.Value, Version: entry.Version, Expires: objects.Expiry(entry)}, nil
 }
 

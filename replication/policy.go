@@ -145,11 +145,3 @@ func (s *Service) prospects(route route, policy *pb.Policy, downFor func(peer.ID
 	}
 	return prospects
 }
-
-// arranged reports whether the group is held by just these peers, none of which
-// has lost its data.
-func arranged(route route, peers []peer.ID) bool {
-	members := membersOf(route.config)
-	return len(route.lost) == 0 && len(members) == len(peers) &&
-		!slices.ContainsFunc(peers, func(id peer.ID) bool { return !slices.Contains(members, id) })
-}

@@ -41,16 +41,19 @@ func (s *Service) restore(ctx context.Context, name string, force bool, file io.
 	}
 	// Another network's or another group's own records mean nothing here.
 	same := backup.header.Network == s.Network.NetworkID() && backup.header.Group == group
+	large := &unpacker{s: s, group: group, plant: seed.plant}
 	err = backup.each(func(key string, value []byte) error {
 		if strings.HasPrefix(key, objects.SystemPrefix) && !same {
 			return nil
 		}
-		return seed.plant(key, value)
+		return large.take(key, value)
 	})
 	if err == nil {
 		err = s.keepSystemRecords(ctx, seed, noQuorum == nil)
 	}
-	return seed.finish(ctx, err)
+	summary, err := seed.finish(ctx, err)
+	large.finish(ctx, err == nil)
+	return summary, err
 }
 
 // keepSystemRecords lets the roster, the list of groups and the policy stay as

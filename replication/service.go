@@ -17,6 +17,7 @@ import (
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
+	"example.com/kith/replication/fragments"
 	"example.com/kith/replication/objects"
 	"example.com/kith/replication/types"
 )
@@ -46,6 +47,8 @@ type Service struct {
 	routes  routes
 	threads threads
 	backups backups
+
+	fragments *fragments.Keeper
 
 	tasks    tasks
 	unwatch  []func()
@@ -82,6 +85,10 @@ func Start(cfg Config) (*Service, error) {
 	if err != nil {
 		_ = s.Close()
 		return nil, fmt.Errorf("loading the replicas: %w", err)
+	}
+	if err := s.keepFragments(); err != nil {
+		_ = s.Close()
+		return nil, err
 	}
 	s.tasks.start(s.replaceDamagedStore)
 	return s, nil

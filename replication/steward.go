@@ -26,6 +26,7 @@ type steward struct {
 	shunned     map[peer.ID]time.Time
 	neededSince time.Time
 	nextRecheck time.Time
+	advice      advice
 }
 
 const (
@@ -101,9 +102,12 @@ func (st *steward) arrange() error {
 		entry, _ := objects.Visible(v, policyKey)
 		policy = decodePolicy(entry.Value)
 	})
-	if err != nil || arranged(route, st.plan(route, policy)) {
-		st.neededSince = time.Time{}
+	if err != nil {
 		return err
+	}
+	if st.s.arranged(route, st.plan(route, policy)) {
+		st.neededSince = time.Time{}
+		return st.followAdvice(status)
 	}
 	if st.neededSince.IsZero() {
 		st.neededSince = time.Now()
@@ -116,8 +120,8 @@ func (st *steward) arrange() error {
 	if policy, err = st.s.policy(ctx, st.group); err != nil { // the local copy may be stale
 		return err
 	}
-	if peers := st.plan(route, policy); len(peers) > 0 && !arranged(route, peers) {
-		return st.move(status, peers)
+	if wanted := st.plan(route, policy); len(wanted.peers) > 0 && !st.s.arranged(route, wanted) {
+		return st.move(status, wanted)
 	}
 	return nil
 }
@@ -135,7 +139,7 @@ func (r *replica) rank(status commit.Status) (ahead int) {
 	return ahead
 }
 
-func (st *steward) plan(route route, policy *pb.Policy) []peer.ID {
+func (st *steward) plan(route route, policy *pb.Policy) seating {
 	now, downSince := time.Now(), map[peer.ID]time.Time{}
 	for _, id := range membersOf(route.config) {
 		if since, was := st.downSince[id]; was && !st.s.alive(id) {
@@ -158,16 +162,17 @@ func (st *steward) plan(route route, policy *pb.Policy) []peer.ID {
 			prospects[i].fitness = unfit
 		}
 	}
-	return place(prospects, int(policy.Replicas))
+	return seat(route.config.Current, policy, prospects)
 }
 
 // move has the newcomers copy the group, and then makes the peers its members.
-func (st *steward) move(status commit.Status, peers []peer.ID) error {
+func (st *steward) move(status commit.Status, wanted seating) error {
+	peers := wanted.peers
 	next, errs := make([]commit.Addr, len(peers)), make([]error, len(peers))
 	current := commit.Members(status.Config.Current)
 	router{st.s}.Parallel(len(peers), func(i int) {
 		kept := slices.IndexFunc(current, func(addr commit.Addr) bool {
-			return addr.Peer == string(peers[i]) && !slices.Contains(status.Gone, addr)
+			return addr.Peer == string(peers[i]) && (!slices.Contains(status.Gone, addr) || !st.s.alive(peers[i]))
 		})
 		if kept >= 0 {
 			next[i] = current[kept]
@@ -188,7 +193,7 @@ func (st *steward) move(status commit.Status, peers []peer.ID) error {
 		signal(st.nudge)
 		return err
 	}
-	membership := commit.NewMembership(next)
+	membership := wanted.membership(next)
 	if !commit.Quorums(membership).IsWrite(live) {
 		return errors.New("too few of the new members are alive")
 	}
@@ -223,6 +228,6 @@ func (r *replica) reconfigure(base uint32, next *commitpb.Membership) error {
 	for _, id := range peersOf(commit.Members(next)) {
 		names = append(names, r.s.nameOf(id))
 	}
-	r.s.Logger.Info("changed a group's replicas", "group", r.group, "members", names)
+	r.s.Logger.Info("changed a group's replicas", "group", r.group, "members", names, "quorum", describeQuorums(next).Form)
 	return nil
 }

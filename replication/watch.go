@@ -135,7 +135,7 @@ func (w *watcher) emit(entries []*objectpb.Entry, current bool) error {
 		default:
 			continue
 		}
-		res.Events = append(res.Events, &kithv1.ObjectEvent{Name: nameOfKey(entry.Key), Deleted: entry.Version == 0, Version: entry.Version, Value: entry.Value})
+		res.Events = append(res.Events, &kithv1.ObjectEvent{Name: nameOfKey(entry.Key), Deleted: entry.Version == 0, Version: entry.Version, Value: entry.Value, Size: objects.Size(entry)})
 	}
 	if len(res.Events) > 0 || current {
 		w.sendErr = w.send(res)

@@ -33,9 +33,6 @@ func NewMembership(addrs []Addr) *pb.Membership {
 	return m
 }
 
-// Quorums returns the quorum system of a membership.
-func Quorums(m *pb.Membership) quorum.System { return quorum.Majority(len(m.GetMembers())) }
-
 // Newer reports whether config a supersedes b, which may be nil.
 func Newer(a, b *pb.Config) bool {
 	if a.GetIncarnation() != b.GetIncarnation() {
@@ -60,7 +57,8 @@ func validMembership(m *pb.Membership) bool {
 	for _, addr := range Members(m) {
 		peers[addr.Peer] = true
 	}
-	return 0 < len(peers) && len(peers) <= quorum.MaxMembers && len(peers) == len(m.GetMembers())
+	return 0 < len(peers) && len(peers) <= quorum.MaxMembers && len(peers) == len(m.GetMembers()) &&
+		Quorums(m).IsWrite(quorum.All(len(peers)))
 }
 
 // membership is a pb.Membership made ready for use.

@@ -127,7 +127,8 @@ func (n *Node) measure(from Addr, echo int64) {
 func (n *Node) clock() int64 { return int64(n.now.Sub(n.booted)) + 1 }
 
 // nearest picks a quorum from among, and returns its round trip. Members that
-// are about equally near are picked at random, which spreads the load.
+// have questions to answer count as further away, and those that are about equally
+// near are picked at random, which spreads the load.
 func (n *Node) nearest(m *membership, among quorum.Set, isQuorum func(quorum.Set) bool) (quorum.Set, time.Duration, bool) {
 	var order []int
 	var cost [quorum.MaxMembers]time.Duration
@@ -137,7 +138,7 @@ func (n *Node) nearest(m *membership, among quorum.Set, isQuorum func(quorum.Set
 		}
 		order = append(order, i)
 		if rtt := n.rtt(addr); addr != n.opts.Self {
-			cost[i] = rtt + n.jitter(rtt/2+time.Millisecond)
+			cost[i] = rtt + rtt/4*time.Duration(n.unanswered(m, i)) + n.jitter(rtt/2+time.Millisecond)
 		}
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(cost[a], cost[b]) })

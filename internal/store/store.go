@@ -69,6 +69,9 @@ func Open(dir string, log *slog.Logger) (*Store, error) {
 	return s, nil
 }
 
+// Dir returns the directory that Open was given.
+func (s *Store) Dir() string { return s.dir }
+
 // Boots returns how often the store has been opened, from 1.
 func (s *Store) Boots() uint64 { return s.boots }
 

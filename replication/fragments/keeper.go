@@ -129,10 +129,15 @@ func (k *Keeper) Handle(ctx context.Context, raw []byte) ([]byte, error) {
 }
 
 func (k *Keeper) handle(ctx context.Context, req *pb.Request) ([]byte, error) {
-	if req.GetSettle() {
+	switch {
+	case req.GetSettle():
 		return nil, k.Settle(ctx, req.GetUpload().GetGroup())
-	}
-	if len(req.GetUpload().GetId()) != IDBytes {
+	case req.GetKeep() && len(req.GetUpload().GetId()) == 0:
+		for _, upload := range k.byGroup()[req.GetUpload().GetGroup()] {
+			k.touch(upload)
+		}
+		return nil, nil
+	case len(req.GetUpload().GetId()) != IDBytes:
 		return nil, api.Errorf(api.ErrInvalid, "the request names no upload")
 	}
 	k.touch(req.Upload)

@@ -58,6 +58,13 @@ func (k *Keeper) Read(ctx context.Context, upload *pb.Upload, hashes [][]byte, p
 	return nil
 }
 
+// Preserve keeps all of a group's fragments from being collected until ctx ends.
+func (k *Keeper) Preserve(ctx context.Context, group string, members []string) {
+	r := &reader{Keeper: k, upload: &pb.Upload{Group: group}, layout: Layout{Peers: members}}
+	r.findOthers(ctx)
+	r.keepAlive(ctx)
+}
+
 // reader is one Read.
 type reader struct {
 	*Keeper

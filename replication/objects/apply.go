@@ -209,8 +209,8 @@ func (c *cells) list(m *pb.List) *pb.Result {
 		cell := &pb.Cell{}
 		c.decode(key, o.Value, cell)
 		if entry := entryOf(key, withVersion(cell, o.Version)); c.clear(cell, false) && !cell.Missing {
-			if entry.Size = uint64(len(entry.Value)); !m.Values {
-				entry.Value = nil
+			if entry.Size = Size(entry); !m.Values {
+				entry.Value, entry.Manifest = nil, nil
 			}
 			result.Entries = append(result.Entries, entry)
 		}

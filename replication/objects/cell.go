@@ -77,7 +77,7 @@ func (c *cells) read(key string) *pb.Entry {
 }
 
 func entryOf(key string, cell *pb.Cell) *pb.Entry {
-	return &pb.Entry{Key: []byte(key), Version: cell.Version, Value: cell.Value, Expires: cell.Expires}
+	return &pb.Entry{Key: []byte(key), Version: cell.Version, Value: cell.Value, Expires: cell.Expires, Manifest: cell.Manifest}
 }
 
 // change applies a change to an unmarked object, and returns its new version.
@@ -101,7 +101,7 @@ func (c *cells) install(old *pb.Cell, change *pb.Change, version uint64) uint64 
 	if change.Expires != 0 && change.Expires != old.Expires {
 		c.view.Put(expiryKey(change.Expires, key), nil)
 	}
-	stored := c.view.Put(key, encode(&pb.Cell{Value: change.Value, Version: version, Expires: change.Expires}))
+	stored := c.view.Put(key, encode(&pb.Cell{Value: change.Value, Version: version, Expires: change.Expires, Manifest: change.Manifest}))
 	return cmp.Or(version, stored)
 }
 

@@ -73,6 +73,9 @@ func (e *evaluation) check(c *kithv1.Condition) error {
 			mismatch = fmt.Sprintf("has version %d, not %d", entry.Version, test.Version)
 		}
 	case *kithv1.Condition_Value:
+		if err := RefuseLarge(c.GetName(), entry); err != nil {
+			return err
+		}
 		if !bytes.Equal(entry.Value, test.Value) {
 			mismatch = "has another value"
 		}
@@ -116,7 +119,7 @@ func (e *evaluation) take(step *kithv1.Step) (*kithv1.StepResult, error) {
 	if entry.Version == uncommitted {
 		blank()
 	}
-	return &kithv1.StepResult{Found: true, Value: entry.Value, Version: entry.Version, Expires: Expiry(entry)}, nil
+	return &kithv1.StepResult{Found: true, Value: entry.Value, Version: entry.Version, Expires: Expiry(entry)}, RefuseLarge(step.Name, entry)
 }
 
 // Expiry returns when an object expires, or nil.

@@ -17,6 +17,7 @@ import (
 const (
 	UserPrefix    = "u" // + name: a Cell
 	SystemPrefix  = "s" // + name: a Cell that users' requests cannot reach
+	UploadPrefix  = "p" // + upload id: an empty Cell, while a large object is being put
 	receiptPrefix = "r" // + request id: a Receipt
 	recordPrefix  = "t" // + attempt: a Record
 	markPrefix    = "m" // + attempt: a MarkIndex
@@ -36,7 +37,7 @@ func parseExpiryKey(entry string) (at int64, key string, ok bool) {
 }
 
 func isCellKey(key string) bool {
-	return len(key) > 1 && (key[:1] == UserPrefix || key[:1] == SystemPrefix)
+	return len(key) > 1 && (key[:1] == UserPrefix || key[:1] == SystemPrefix || key[:1] == UploadPrefix)
 }
 
 func encode(m proto.Message) []byte {

@@ -72,7 +72,8 @@ func (e *evaluation) invoke(group, name, op string, args []byte, depth int) (res
 		return nil, api.Errorf(api.ErrInvalid, "operations are nested more than %d deep", maxInvokeDepth)
 	}
 	o := &invocation{evaluation: e, group: group, key: UserPrefix + name, depth: depth}
-	if _, err := e.copy.Get(group, o.key); err != nil {
+	entry, err := e.copy.Get(group, o.key)
+	if err = cmp.Or(err, RefuseLarge(name, entry)); err != nil {
 		return nil, err
 	}
 	before := len(e.copy.undo)

@@ -46,9 +46,9 @@ func (verdicts Verdicts) Settle(key string, value []byte) ([]byte, bool, error) 
 		return nil, false, err
 	}
 	if change := cell.Mark.GetChange(); change != nil && verdicts[string(cell.Mark.GetAttempt().GetId())] {
-		cell.Value, cell.Expires, cell.Missing = change.Value, change.Expires, change.Delete
+		cell.Value, cell.Manifest, cell.Expires, cell.Missing = change.Value, change.Manifest, change.Expires, change.Delete
 	}
-	return encode(&pb.Cell{Value: cell.Value, Expires: cell.Expires}), !cell.Missing, nil
+	return encode(&pb.Cell{Value: cell.Value, Manifest: cell.Manifest, Expires: cell.Expires}), !cell.Missing && key[:1] != UploadPrefix, nil
 }
 
 // Transplant returns the writes that give a stored object to an incarnation

@@ -31,7 +31,8 @@ type Group struct {
 	// How long a replica may be dead before it is replaced; 0 means for ever.
 	ReplaceAfter *durationpb.Duration `protobuf:"bytes,4,opt,name=replace_after,json=replaceAfter,proto3" json:"replace_after,omitempty"`
 	// Whether a quorum confirmed this description.
-	Available     bool `protobuf:"varint,5,opt,name=available,proto3" json:"available,omitempty"`
+	Available     bool          `protobuf:"varint,5,opt,name=available,proto3" json:"available,omitempty"`
+	Quorum        *QuorumSystem `protobuf:"bytes,6,opt,name=quorum,proto3" json:"quorum,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -101,13 +102,22 @@ func (x *Group) GetAvailable() bool {
 	return false
 }
 
+func (x *Group) GetQuorum() *QuorumSystem {
+	if x != nil {
+		return x.Quorum
+	}
+	return nil
+}
+
 type GroupMember struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// The peer's state, or "lost" if it no longer has the replica's data.
-	State         string `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
-	Zone          string `protobuf:"bytes,4,opt,name=zone,proto3" json:"zone,omitempty"`
+	State string `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
+	Zone  string `protobuf:"bytes,4,opt,name=zone,proto3" json:"zone,omitempty"`
+	// Its place among the voters of the group's quorum system, from 1.
+	Seat          uint32 `protobuf:"varint,5,opt,name=seat,proto3" json:"seat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -170,6 +180,13 @@ func (x *GroupMember) GetZone() string {
 	return ""
 }
 
+func (x *GroupMember) GetSeat() uint32 {
+	if x != nil {
+		return x.Seat
+	}
+	return 0
+}
+
 // GroupSettings are the settings to change; the others stay as they are.
 type GroupSettings struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
@@ -178,8 +195,11 @@ type GroupSettings struct {
 	// Peers, by name or ID, to hold the replicas. This also sets their number.
 	Members []string `protobuf:"bytes,3,rep,name=members,proto3" json:"members,omitempty"`
 	// Peers to give a replica, and to take one from. Each changes the number.
-	Add           []string `protobuf:"bytes,4,rep,name=add,proto3" json:"add,omitempty"`
-	Remove        []string `protobuf:"bytes,5,rep,name=remove,proto3" json:"remove,omitempty"`
+	Add    []string `protobuf:"bytes,4,rep,name=add,proto3" json:"add,omitempty"`
+	Remove []string `protobuf:"bytes,5,rep,name=remove,proto3" json:"remove,omitempty"`
+	// A system for a fixed number of replicas sets that number, and members fills
+	// its seats in order.
+	Quorum        *QuorumSystem `protobuf:"bytes,6,opt,name=quorum,proto3" json:"quorum,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -245,6 +265,13 @@ func (x *GroupSettings) GetAdd() []string {
 func (x *GroupSettings) GetRemove() []string {
 	if x != nil {
 		return x.Remove
+	}
+	return nil
+}
+
+func (x *GroupSettings) GetQuorum() *QuorumSystem {
+	if x != nil {
+		return x.Quorum
 	}
 	return nil
 }
@@ -1057,24 +1084,27 @@ var File_kith_v1_group_proto protoreflect.FileDescriptor
 
 const file_kith_v1_group_proto_rawDesc = "" +
 	"\n" +
-	"\x13kith/v1/group.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\"\xc5\x01\n" +
+	"\x13kith/v1/group.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14kith/v1/quorum.proto\"\xf4\x01\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12.\n" +
 	"\amembers\x18\x02 \x03(\v2\x14.kith.v1.GroupMemberR\amembers\x12\x1a\n" +
 	"\breplicas\x18\x03 \x01(\rR\breplicas\x12>\n" +
 	"\rreplace_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\freplaceAfter\x12\x1c\n" +
-	"\tavailable\x18\x05 \x01(\bR\tavailable\"[\n" +
+	"\tavailable\x18\x05 \x01(\bR\tavailable\x12-\n" +
+	"\x06quorum\x18\x06 \x01(\v2\x15.kith.v1.QuorumSystemR\x06quorum\"o\n" +
 	"\vGroupMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x03 \x01(\tR\x05state\x12\x12\n" +
-	"\x04zone\x18\x04 \x01(\tR\x04zone\"\xc1\x01\n" +
+	"\x04zone\x18\x04 \x01(\tR\x04zone\x12\x12\n" +
+	"\x04seat\x18\x05 \x01(\rR\x04seat\"\xf0\x01\n" +
 	"\rGroupSettings\x12\x1f\n" +
 	"\breplicas\x18\x01 \x01(\rH\x00R\breplicas\x88\x01\x01\x12>\n" +
 	"\rreplace_after\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\freplaceAfter\x12\x18\n" +
 	"\amembers\x18\x03 \x03(\tR\amembers\x12\x10\n" +
 	"\x03add\x18\x04 \x03(\tR\x03add\x12\x16\n" +
-	"\x06remove\x18\x05 \x03(\tR\x06removeB\v\n" +
+	"\x06remove\x18\x05 \x03(\tR\x06remove\x12-\n" +
+	"\x06quorum\x18\x06 \x01(\v2\x15.kith.v1.QuorumSystemR\x06quorumB\v\n" +
 	"\t_replicas\"&\n" +
 	"\x10ShowGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"9\n" +
@@ -1162,41 +1192,44 @@ var file_kith_v1_group_proto_goTypes = []any{
 	(*RecoverGroupRequest)(nil),  // 18: kith.v1.RecoverGroupRequest
 	(*RecoverGroupResponse)(nil), // 19: kith.v1.RecoverGroupResponse
 	(*durationpb.Duration)(nil),  // 20: google.protobuf.Duration
+	(*QuorumSystem)(nil),         // 21: kith.v1.QuorumSystem
 }
 var file_kith_v1_group_proto_depIdxs = []int32{
 	1,  // 0: kith.v1.Group.members:type_name -> kith.v1.GroupMember
 	20, // 1: kith.v1.Group.replace_after:type_name -> google.protobuf.Duration
-	20, // 2: kith.v1.GroupSettings.replace_after:type_name -> google.protobuf.Duration
-	0,  // 3: kith.v1.ShowGroupResponse.group:type_name -> kith.v1.Group
-	0,  // 4: kith.v1.ListGroupsResponse.groups:type_name -> kith.v1.Group
-	2,  // 5: kith.v1.CreateGroupRequest.settings:type_name -> kith.v1.GroupSettings
-	0,  // 6: kith.v1.CreateGroupResponse.group:type_name -> kith.v1.Group
-	2,  // 7: kith.v1.SetGroupRequest.settings:type_name -> kith.v1.GroupSettings
-	0,  // 8: kith.v1.SetGroupResponse.group:type_name -> kith.v1.Group
-	15, // 9: kith.v1.BackupResponse.summary:type_name -> kith.v1.BackupSummary
-	15, // 10: kith.v1.RestoreResponse.summary:type_name -> kith.v1.BackupSummary
-	15, // 11: kith.v1.RecoverGroupResponse.summary:type_name -> kith.v1.BackupSummary
-	3,  // 12: kith.v1.GroupService.ShowGroup:input_type -> kith.v1.ShowGroupRequest
-	5,  // 13: kith.v1.GroupService.ListGroups:input_type -> kith.v1.ListGroupsRequest
-	7,  // 14: kith.v1.GroupService.CreateGroup:input_type -> kith.v1.CreateGroupRequest
-	9,  // 15: kith.v1.GroupService.SetGroup:input_type -> kith.v1.SetGroupRequest
-	11, // 16: kith.v1.GroupService.DeleteGroup:input_type -> kith.v1.DeleteGroupRequest
-	13, // 17: kith.v1.GroupService.Backup:input_type -> kith.v1.BackupRequest
-	16, // 18: kith.v1.GroupService.Restore:input_type -> kith.v1.RestoreRequest
-	18, // 19: kith.v1.GroupService.RecoverGroup:input_type -> kith.v1.RecoverGroupRequest
-	4,  // 20: kith.v1.GroupService.ShowGroup:output_type -> kith.v1.ShowGroupResponse
-	6,  // 21: kith.v1.GroupService.ListGroups:output_type -> kith.v1.ListGroupsResponse
-	8,  // 22: kith.v1.GroupService.CreateGroup:output_type -> kith.v1.CreateGroupResponse
-	10, // 23: kith.v1.GroupService.SetGroup:output_type -> kith.v1.SetGroupResponse
-	12, // 24: kith.v1.GroupService.DeleteGroup:output_type -> kith.v1.DeleteGroupResponse
-	14, // 25: kith.v1.GroupService.Backup:output_type -> kith.v1.BackupResponse
-	17, // 26: kith.v1.GroupService.Restore:output_type -> kith.v1.RestoreResponse
-	19, // 27: kith.v1.GroupService.RecoverGroup:output_type -> kith.v1.RecoverGroupResponse
-	20, // [20:28] is the sub-list for method output_type
-	12, // [12:20] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	21, // 2: kith.v1.Group.quorum:type_name -> kith.v1.QuorumSystem
+	20, // 3: kith.v1.GroupSettings.replace_after:type_name -> google.protobuf.Duration
+	21, // 4: kith.v1.GroupSettings.quorum:type_name -> kith.v1.QuorumSystem
+	0,  // 5: kith.v1.ShowGroupResponse.group:type_name -> kith.v1.Group
+	0,  // 6: kith.v1.ListGroupsResponse.groups:type_name -> kith.v1.Group
+	2,  // 7: kith.v1.CreateGroupRequest.settings:type_name -> kith.v1.GroupSettings
+	0,  // 8: kith.v1.CreateGroupResponse.group:type_name -> kith.v1.Group
+	2,  // 9: kith.v1.SetGroupRequest.settings:type_name -> kith.v1.GroupSettings
+	0,  // 10: kith.v1.SetGroupResponse.group:type_name -> kith.v1.Group
+	15, // 11: kith.v1.BackupResponse.summary:type_name -> kith.v1.BackupSummary
+	15, // 12: kith.v1.RestoreResponse.summary:type_name -> kith.v1.BackupSummary
+	15, // 13: kith.v1.RecoverGroupResponse.summary:type_name -> kith.v1.BackupSummary
+	3,  // 14: kith.v1.GroupService.ShowGroup:input_type -> kith.v1.ShowGroupRequest
+	5,  // 15: kith.v1.GroupService.ListGroups:input_type -> kith.v1.ListGroupsRequest
+	7,  // 16: kith.v1.GroupService.CreateGroup:input_type -> kith.v1.CreateGroupRequest
+	9,  // 17: kith.v1.GroupService.SetGroup:input_type -> kith.v1.SetGroupRequest
+	11, // 18: kith.v1.GroupService.DeleteGroup:input_type -> kith.v1.DeleteGroupRequest
+	13, // 19: kith.v1.GroupService.Backup:input_type -> kith.v1.BackupRequest
+	16, // 20: kith.v1.GroupService.Restore:input_type -> kith.v1.RestoreRequest
+	18, // 21: kith.v1.GroupService.RecoverGroup:input_type -> kith.v1.RecoverGroupRequest
+	4,  // 22: kith.v1.GroupService.ShowGroup:output_type -> kith.v1.ShowGroupResponse
+	6,  // 23: kith.v1.GroupService.ListGroups:output_type -> kith.v1.ListGroupsResponse
+	8,  // 24: kith.v1.GroupService.CreateGroup:output_type -> kith.v1.CreateGroupResponse
+	10, // 25: kith.v1.GroupService.SetGroup:output_type -> kith.v1.SetGroupResponse
+	12, // 26: kith.v1.GroupService.DeleteGroup:output_type -> kith.v1.DeleteGroupResponse
+	14, // 27: kith.v1.GroupService.Backup:output_type -> kith.v1.BackupResponse
+	17, // 28: kith.v1.GroupService.Restore:output_type -> kith.v1.RestoreResponse
+	19, // 29: kith.v1.GroupService.RecoverGroup:output_type -> kith.v1.RecoverGroupResponse
+	22, // [22:30] is the sub-list for method output_type
+	14, // [14:22] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_kith_v1_group_proto_init() }
@@ -1204,6 +1237,7 @@ func file_kith_v1_group_proto_init() {
 	if File_kith_v1_group_proto != nil {
 		return
 	}
+	file_kith_v1_quorum_proto_init()
 	file_kith_v1_group_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -1516,9 +1516,11 @@ type ObjectEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// A deletion has no version and no value.
-	Deleted       bool   `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
-	Version       uint64 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
+	Deleted bool   `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	Version uint64 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
+	// Left out for a large object, whose size is more than 4 MiB.
 	Value         []byte `protobuf:"bytes,4,opt,name=value,proto3" json:"value,omitempty"`
+	Size          uint64 `protobuf:"varint,5,opt,name=size,proto3" json:"size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1579,6 +1581,13 @@ func (x *ObjectEvent) GetValue() []byte {
 		return x.Value
 	}
 	return nil
+}
+
+func (x *ObjectEvent) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
 }
 
 var File_kith_v1_object_proto protoreflect.FileDescriptor
@@ -1693,12 +1702,13 @@ const file_kith_v1_object_proto_rawDesc = "" +
 	"\x05group\x18\x02 \x01(\tR\x05group\"W\n" +
 	"\rWatchResponse\x12,\n" +
 	"\x06events\x18\x01 \x03(\v2\x14.kith.v1.ObjectEventR\x06events\x12\x18\n" +
-	"\acurrent\x18\x02 \x01(\bR\acurrent\"k\n" +
+	"\acurrent\x18\x02 \x01(\bR\acurrent\"\x7f\n" +
 	"\vObjectEvent\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\adeleted\x18\x02 \x01(\bR\adeleted\x12\x18\n" +
 	"\aversion\x18\x03 \x01(\x04R\aversion\x12\x14\n" +
-	"\x05value\x18\x04 \x01(\fR\x05value2\xc8\x03\n" +
+	"\x05value\x18\x04 \x01(\fR\x05value\x12\x12\n" +
+	"\x04size\x18\x05 \x01(\x04R\x04size2\xc8\x03\n" +
 	"\rObjectService\x120\n" +
 	"\x03Put\x12\x13.kith.v1.PutRequest\x1a\x14.kith.v1.PutResponse\x120\n" +
 	"\x03Get\x12\x13.kith.v1.GetRequest\x1a\x14.kith.v1.GetResponse\x129\n" +

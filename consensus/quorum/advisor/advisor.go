@@ -24,8 +24,10 @@ type Goal struct {
 	// ReadShare is the share of operations that are reads, from 0 to 1.
 	ReadShare float64
 	// Tolerate is how many members, whichever they are, may fail without
-	// stopping writes. It must be less than half of them.
+	// stopping writes, up to MostTolerated.
 	Tolerate int
+	// Down are members that are to get no vote.
+	Down quorum.Set
 }
 
 // Choice is a weighted voting system, with the chances that it fails.
@@ -54,6 +56,9 @@ func (g Goal) Judge(votes []int, read, write int) Choice {
 // Best returns the best system that it finds, with small votes among equals.
 // proven says that none is better.
 func (g Goal) Best() (best Choice, proven bool) {
+	if live := quorum.All(len(g.Availability)) &^ g.Down; g.Down != 0 && live != 0 {
+		return g.bestOfLive(live.Members())
+	}
 	s := &search{Goal: g, best: g.Majority(), ranked: quorum.All(len(g.Availability)).Members()}
 	slices.SortStableFunc(s.ranked, func(a, b int) int { return cmp.Compare(g.Availability[b], g.Availability[a]) })
 	if n := len(s.ranked); n < len(largestVote) {

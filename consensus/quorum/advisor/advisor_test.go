@@ -57,7 +57,7 @@ func TestNoSystemOfFourBeatsTheAdvice(t *testing.T) {
 	}
 	r := rand.New(rand.NewPCG(13, 14))
 	for range 200 {
-		g := Goal{naive.RandomChances(r, 4, r.Float64()), r.Float64(), r.IntN(2)}
+		g := Goal{naive.RandomChances(r, 4, r.Float64()), r.Float64(), r.IntN(2), 0}
 		least := 1.0
 		for _, system := range systems {
 			if tolerates(system, 4, g.Tolerate) {
@@ -95,6 +95,26 @@ func TestEqualMembersGetEqualVotes(t *testing.T) {
 		got, _ := best(t, Goal{Availability: slices.Repeat([]float64{c.up}, c.n), ReadShare: c.readShare})
 		if got.Read != c.read || !slices.Equal(got.Votes, slices.Repeat([]int{1}, c.n)) {
 			t.Errorf("%+v: %+v", c, got)
+		}
+	}
+}
+
+func TestMonitoredGroupsChangeOnlyForAClearGain(t *testing.T) {
+	equal, three := []int{1, 1, 1, 1, 1}, []int{1, 1, 1, 0, 0}
+	for _, c := range []struct {
+		reliability []float64
+		votes, want []int
+	}{
+		{[]float64{1, 1, 1, 1, 1}, equal, nil},
+		{[]float64{1, 0.998, 1, 0.997, 1}, equal, nil},
+		{[]float64{1, 1, 1, 0, 0}, equal, three},
+		{[]float64{1, 1, 0, 0, 0}, three, nil},
+		{[]float64{1, 1, 1, 1, 1}, three, equal},
+	} {
+		most := quorum.Weighted(c.votes, 0, 0).Levels[0].Totals()[0]/2 + 1
+		got, change := Monitored(c.reliability, 0.5).Improve(c.votes, most, most)
+		if change != (c.want != nil) || change && !slices.Equal(got.Votes, c.want) {
+			t.Errorf("%+v: %v, %+v", c, change, got)
 		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // Examples shows one of each short form.
-const Examples = "majority, read-one-write-all, zones, grid:3x3, tree:2x3, hierarchy:3x3 or weighted:2,1,1,1"
+const Examples = "majority, read-one-write-all, zones, auto, grid:3x3, tree:2x3, hierarchy:3x3 or weighted:2,1,1,1"
 
 // shapes maps a short form's name to the reader of what follows the colon.
 var shapes = map[string]func(args string) (quorum.Plan, error){
@@ -35,7 +35,7 @@ func splitForm(text string) (name, args string) {
 // IsShort reports whether text begins like a short form.
 func IsShort(text string) bool {
 	name, _ := splitForm(text)
-	return shapes[name] != nil || name == weightedForm
+	return shapes[name] != nil || name == weightedForm || name == Auto
 }
 
 // Parse reads a short form.
@@ -43,6 +43,12 @@ func Parse(text string) (s Spec, err error) {
 	switch name, args := splitForm(text); {
 	case name == weightedForm:
 		s, err = weighted(args)
+	case name == Auto && args == "":
+		s.Form = Auto
+	case name == Auto:
+		var share float64
+		share, err = Chance(args)
+		s.Form = fmt.Sprintf("%s:%v", Auto, share)
 	case shapes[name] == nil:
 		return s, invalid("%.80q is not a quorum system; use %s", text, Examples)
 	case args == "" && (name == Majority || name == ReadOneWriteAll || name == Zones):
@@ -56,6 +62,18 @@ func Parse(text string) (s Spec, err error) {
 		return Spec{}, invalid("%.80s: %w", text, err)
 	}
 	return s, nil
+}
+
+// DefaultReadShare is the share of reads that advice assumes.
+const DefaultReadShare = 0.5
+
+// ReadShare reports whether a form is auto[:SHARE], and returns the share.
+func ReadShare(form string) (share float64, auto bool) {
+	name, args := splitForm(form)
+	if share, err := Chance(args); err == nil {
+		return share, name == Auto
+	}
+	return DefaultReadShare, name == Auto
 }
 
 var errTooMany = fmt.Errorf("that is more than the limit of %d nodes", quorum.MaxMembers)

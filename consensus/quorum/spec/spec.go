@@ -16,6 +16,9 @@ const (
 	Majority        = "majority"
 	ReadOneWriteAll = "read-one-write-all"
 	Zones           = "zones"
+	// Auto begins the form of a group that follows the advisor. It starts out as
+	// a majority.
+	Auto = "auto"
 )
 
 // Custom is the Form of a system that a file spells out.
@@ -38,6 +41,7 @@ func (s Spec) Size() int { return max(s.Plan.Members(), len(s.Peers)) }
 // form Zones looks at.
 func (s Spec) Build(zones []string) (*quorum.Voting, error) {
 	plan := s.Plan
+	_, auto := ReadShare(s.Form)
 	switch {
 	case plan.Members() > 0:
 		if plan.Members() != len(zones) {
@@ -45,7 +49,7 @@ func (s Spec) Build(zones []string) (*quorum.Voting, error) {
 		}
 	case len(zones) < 1 || len(zones) > quorum.MaxMembers:
 		return nil, invalid("there are %d nodes; there must be from 1 to %d", len(zones), quorum.MaxMembers)
-	case s.Form == Majority:
+	case s.Form == Majority, auto:
 		plan = quorum.Equal(len(zones))
 	case s.Form == ReadOneWriteAll:
 		plan = quorum.ReadOneWriteAll(len(zones))

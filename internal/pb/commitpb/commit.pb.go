@@ -7,6 +7,7 @@
 package commitpb
 
 import (
+	v1 "example.com/kith/api/kith/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -130,9 +131,11 @@ func (Decision) EnumDescriptor() ([]byte, []int) {
 
 // Member is one replica. A peer that loses its data comes back as another.
 type Member struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Peer          []byte                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
-	Replica       uint64                 `protobuf:"fixed64,2,opt,name=replica,proto3" json:"replica,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Peer    []byte                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
+	Replica uint64                 `protobuf:"fixed64,2,opt,name=replica,proto3" json:"replica,omitempty"`
+	// The peer's zone when it was last seated, for choosing its replacement.
+	Zone          string `protobuf:"bytes,3,opt,name=zone,proto3" json:"zone,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -181,11 +184,20 @@ func (x *Member) GetReplica() uint64 {
 	return 0
 }
 
-// Membership is who decides the epochs from base on. Its quorums are majorities.
+func (x *Member) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
+}
+
+// Membership is who decides the epochs from base on.
 type Membership struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Base          uint32                 `protobuf:"varint,1,opt,name=base,proto3" json:"base,omitempty"`
-	Members       []*Member              `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Base    uint32                 `protobuf:"varint,1,opt,name=base,proto3" json:"base,omitempty"`
+	Members []*Member              `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
+	// Its voters are the members, in order. Without levels: majorities.
+	Quorums       *v1.QuorumSystem `protobuf:"bytes,3,opt,name=quorums,proto3" json:"quorums,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -230,6 +242,13 @@ func (x *Membership) GetBase() uint32 {
 func (x *Membership) GetMembers() []*Member {
 	if x != nil {
 		return x.Members
+	}
+	return nil
+}
+
+func (x *Membership) GetQuorums() *v1.QuorumSystem {
+	if x != nil {
+		return x.Quorums
 	}
 	return nil
 }
@@ -2649,14 +2668,16 @@ var File_commitpb_commit_proto protoreflect.FileDescriptor
 
 const file_commitpb_commit_proto_rawDesc = "" +
 	"\n" +
-	"\x15commitpb/commit.proto\x12\vkith.commit\"6\n" +
+	"\x15commitpb/commit.proto\x12\vkith.commit\x1a\x14kith/v1/quorum.proto\"J\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x18\n" +
-	"\areplica\x18\x02 \x01(\x06R\areplica\"O\n" +
+	"\areplica\x18\x02 \x01(\x06R\areplica\x12\x12\n" +
+	"\x04zone\x18\x03 \x01(\tR\x04zone\"\x80\x01\n" +
 	"\n" +
 	"Membership\x12\x12\n" +
 	"\x04base\x18\x01 \x01(\rR\x04base\x12-\n" +
-	"\amembers\x18\x02 \x03(\v2\x13.kith.commit.MemberR\amembers\"\xa8\x01\n" +
+	"\amembers\x18\x02 \x03(\v2\x13.kith.commit.MemberR\amembers\x12/\n" +
+	"\aquorums\x18\x03 \x01(\v2\x15.kith.v1.QuorumSystemR\aquorums\"\xa8\x01\n" +
 	"\x06Config\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\rR\x05epoch\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\rR\vincarnation\x121\n" +
@@ -2854,92 +2875,94 @@ func file_commitpb_commit_proto_rawDescGZIP() []byte {
 var file_commitpb_commit_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_commitpb_commit_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_commitpb_commit_proto_goTypes = []any{
-	(Verdict)(0),       // 0: kith.commit.Verdict
-	(Decision)(0),      // 1: kith.commit.Decision
-	(*Member)(nil),     // 2: kith.commit.Member
-	(*Membership)(nil), // 3: kith.commit.Membership
-	(*Config)(nil),     // 4: kith.commit.Config
-	(*Object)(nil),     // 5: kith.commit.Object
-	(*Stamp)(nil),      // 6: kith.commit.Stamp
-	(*Span)(nil),       // 7: kith.commit.Span
-	(*Envelope)(nil),   // 8: kith.commit.Envelope
-	(*Message)(nil),    // 9: kith.commit.Message
-	(*Prepare)(nil),    // 10: kith.commit.Prepare
-	(*Vote)(nil),       // 11: kith.commit.Vote
-	(*Register)(nil),   // 12: kith.commit.Register
-	(*Recover)(nil),    // 13: kith.commit.Recover
-	(*Promise)(nil),    // 14: kith.commit.Promise
-	(*Accept)(nil),     // 15: kith.commit.Accept
-	(*Accepted)(nil),   // 16: kith.commit.Accepted
-	(*Outcome)(nil),    // 17: kith.commit.Outcome
-	(*Forgotten)(nil),  // 18: kith.commit.Forgotten
-	(*Check)(nil),      // 19: kith.commit.Check
-	(*Checked)(nil),    // 20: kith.commit.Checked
-	(*Pending)(nil),    // 21: kith.commit.Pending
-	(*Close)(nil),      // 22: kith.commit.Close
-	(*Report)(nil),     // 23: kith.commit.Report
-	(*Digest)(nil),     // 24: kith.commit.Digest
-	(*Record)(nil),     // 25: kith.commit.Record
-	(*List)(nil),       // 26: kith.commit.List
-	(*Scan)(nil),       // 27: kith.commit.Scan
-	(*Fetch)(nil),      // 28: kith.commit.Fetch
-	(*Page)(nil),       // 29: kith.commit.Page
-	(*Pause)(nil),      // 30: kith.commit.Pause
-	(*Resume)(nil),     // 31: kith.commit.Resume
-	(*Ping)(nil),       // 32: kith.commit.Ping
-	(*State)(nil),      // 33: kith.commit.State
-	(*KeptList)(nil),   // 34: kith.commit.KeptList
+	(Verdict)(0),            // 0: kith.commit.Verdict
+	(Decision)(0),           // 1: kith.commit.Decision
+	(*Member)(nil),          // 2: kith.commit.Member
+	(*Membership)(nil),      // 3: kith.commit.Membership
+	(*Config)(nil),          // 4: kith.commit.Config
+	(*Object)(nil),          // 5: kith.commit.Object
+	(*Stamp)(nil),           // 6: kith.commit.Stamp
+	(*Span)(nil),            // 7: kith.commit.Span
+	(*Envelope)(nil),        // 8: kith.commit.Envelope
+	(*Message)(nil),         // 9: kith.commit.Message
+	(*Prepare)(nil),         // 10: kith.commit.Prepare
+	(*Vote)(nil),            // 11: kith.commit.Vote
+	(*Register)(nil),        // 12: kith.commit.Register
+	(*Recover)(nil),         // 13: kith.commit.Recover
+	(*Promise)(nil),         // 14: kith.commit.Promise
+	(*Accept)(nil),          // 15: kith.commit.Accept
+	(*Accepted)(nil),        // 16: kith.commit.Accepted
+	(*Outcome)(nil),         // 17: kith.commit.Outcome
+	(*Forgotten)(nil),       // 18: kith.commit.Forgotten
+	(*Check)(nil),           // 19: kith.commit.Check
+	(*Checked)(nil),         // 20: kith.commit.Checked
+	(*Pending)(nil),         // 21: kith.commit.Pending
+	(*Close)(nil),           // 22: kith.commit.Close
+	(*Report)(nil),          // 23: kith.commit.Report
+	(*Digest)(nil),          // 24: kith.commit.Digest
+	(*Record)(nil),          // 25: kith.commit.Record
+	(*List)(nil),            // 26: kith.commit.List
+	(*Scan)(nil),            // 27: kith.commit.Scan
+	(*Fetch)(nil),           // 28: kith.commit.Fetch
+	(*Page)(nil),            // 29: kith.commit.Page
+	(*Pause)(nil),           // 30: kith.commit.Pause
+	(*Resume)(nil),          // 31: kith.commit.Resume
+	(*Ping)(nil),            // 32: kith.commit.Ping
+	(*State)(nil),           // 33: kith.commit.State
+	(*KeptList)(nil),        // 34: kith.commit.KeptList
+	(*v1.QuorumSystem)(nil), // 35: kith.v1.QuorumSystem
 }
 var file_commitpb_commit_proto_depIdxs = []int32{
 	2,  // 0: kith.commit.Membership.members:type_name -> kith.commit.Member
-	3,  // 1: kith.commit.Config.current:type_name -> kith.commit.Membership
-	3,  // 2: kith.commit.Config.previous:type_name -> kith.commit.Membership
-	4,  // 3: kith.commit.Envelope.config:type_name -> kith.commit.Config
-	9,  // 4: kith.commit.Envelope.messages:type_name -> kith.commit.Message
-	10, // 5: kith.commit.Message.prepare:type_name -> kith.commit.Prepare
-	11, // 6: kith.commit.Message.vote:type_name -> kith.commit.Vote
-	13, // 7: kith.commit.Message.recover:type_name -> kith.commit.Recover
-	14, // 8: kith.commit.Message.promise:type_name -> kith.commit.Promise
-	15, // 9: kith.commit.Message.accept:type_name -> kith.commit.Accept
-	16, // 10: kith.commit.Message.accepted:type_name -> kith.commit.Accepted
-	17, // 11: kith.commit.Message.outcome:type_name -> kith.commit.Outcome
-	18, // 12: kith.commit.Message.forgotten:type_name -> kith.commit.Forgotten
-	19, // 13: kith.commit.Message.check:type_name -> kith.commit.Check
-	20, // 14: kith.commit.Message.checked:type_name -> kith.commit.Checked
-	22, // 15: kith.commit.Message.close:type_name -> kith.commit.Close
-	23, // 16: kith.commit.Message.report:type_name -> kith.commit.Report
-	26, // 17: kith.commit.Message.list:type_name -> kith.commit.List
-	27, // 18: kith.commit.Message.scan:type_name -> kith.commit.Scan
-	28, // 19: kith.commit.Message.fetch:type_name -> kith.commit.Fetch
-	29, // 20: kith.commit.Message.page:type_name -> kith.commit.Page
-	30, // 21: kith.commit.Message.pause:type_name -> kith.commit.Pause
-	31, // 22: kith.commit.Message.resume:type_name -> kith.commit.Resume
-	32, // 23: kith.commit.Message.ping:type_name -> kith.commit.Ping
-	6,  // 24: kith.commit.Prepare.reads:type_name -> kith.commit.Stamp
-	7,  // 25: kith.commit.Prepare.spans:type_name -> kith.commit.Span
-	5,  // 26: kith.commit.Prepare.writes:type_name -> kith.commit.Object
-	0,  // 27: kith.commit.Vote.verdict:type_name -> kith.commit.Verdict
-	5,  // 28: kith.commit.Vote.newer:type_name -> kith.commit.Object
-	1,  // 29: kith.commit.Register.value:type_name -> kith.commit.Decision
-	12, // 30: kith.commit.Promise.register:type_name -> kith.commit.Register
-	1,  // 31: kith.commit.Accept.value:type_name -> kith.commit.Decision
-	5,  // 32: kith.commit.Outcome.writes:type_name -> kith.commit.Object
-	6,  // 33: kith.commit.Check.reads:type_name -> kith.commit.Stamp
-	7,  // 34: kith.commit.Check.spans:type_name -> kith.commit.Span
-	5,  // 35: kith.commit.Checked.newer:type_name -> kith.commit.Object
-	21, // 36: kith.commit.Checked.pending:type_name -> kith.commit.Pending
-	24, // 37: kith.commit.Report.digests:type_name -> kith.commit.Digest
-	6,  // 38: kith.commit.Record.writes:type_name -> kith.commit.Stamp
-	25, // 39: kith.commit.Page.commits:type_name -> kith.commit.Record
-	6,  // 40: kith.commit.Page.stamps:type_name -> kith.commit.Stamp
-	5,  // 41: kith.commit.Page.objects:type_name -> kith.commit.Object
-	4,  // 42: kith.commit.State.config:type_name -> kith.commit.Config
-	34, // 43: kith.commit.State.kept:type_name -> kith.commit.KeptList
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	35, // 1: kith.commit.Membership.quorums:type_name -> kith.v1.QuorumSystem
+	3,  // 2: kith.commit.Config.current:type_name -> kith.commit.Membership
+	3,  // 3: kith.commit.Config.previous:type_name -> kith.commit.Membership
+	4,  // 4: kith.commit.Envelope.config:type_name -> kith.commit.Config
+	9,  // 5: kith.commit.Envelope.messages:type_name -> kith.commit.Message
+	10, // 6: kith.commit.Message.prepare:type_name -> kith.commit.Prepare
+	11, // 7: kith.commit.Message.vote:type_name -> kith.commit.Vote
+	13, // 8: kith.commit.Message.recover:type_name -> kith.commit.Recover
+	14, // 9: kith.commit.Message.promise:type_name -> kith.commit.Promise
+	15, // 10: kith.commit.Message.accept:type_name -> kith.commit.Accept
+	16, // 11: kith.commit.Message.accepted:type_name -> kith.commit.Accepted
+	17, // 12: kith.commit.Message.outcome:type_name -> kith.commit.Outcome
+	18, // 13: kith.commit.Message.forgotten:type_name -> kith.commit.Forgotten
+	19, // 14: kith.commit.Message.check:type_name -> kith.commit.Check
+	20, // 15: kith.commit.Message.checked:type_name -> kith.commit.Checked
+	22, // 16: kith.commit.Message.close:type_name -> kith.commit.Close
+	23, // 17: kith.commit.Message.report:type_name -> kith.commit.Report
+	26, // 18: kith.commit.Message.list:type_name -> kith.commit.List
+	27, // 19: kith.commit.Message.scan:type_name -> kith.commit.Scan
+	28, // 20: kith.commit.Message.fetch:type_name -> kith.commit.Fetch
+	29, // 21: kith.commit.Message.page:type_name -> kith.commit.Page
+	30, // 22: kith.commit.Message.pause:type_name -> kith.commit.Pause
+	31, // 23: kith.commit.Message.resume:type_name -> kith.commit.Resume
+	32, // 24: kith.commit.Message.ping:type_name -> kith.commit.Ping
+	6,  // 25: kith.commit.Prepare.reads:type_name -> kith.commit.Stamp
+	7,  // 26: kith.commit.Prepare.spans:type_name -> kith.commit.Span
+	5,  // 27: kith.commit.Prepare.writes:type_name -> kith.commit.Object
+	0,  // 28: kith.commit.Vote.verdict:type_name -> kith.commit.Verdict
+	5,  // 29: kith.commit.Vote.newer:type_name -> kith.commit.Object
+	1,  // 30: kith.commit.Register.value:type_name -> kith.commit.Decision
+	12, // 31: kith.commit.Promise.register:type_name -> kith.commit.Register
+	1,  // 32: kith.commit.Accept.value:type_name -> kith.commit.Decision
+	5,  // 33: kith.commit.Outcome.writes:type_name -> kith.commit.Object
+	6,  // 34: kith.commit.Check.reads:type_name -> kith.commit.Stamp
+	7,  // 35: kith.commit.Check.spans:type_name -> kith.commit.Span
+	5,  // 36: kith.commit.Checked.newer:type_name -> kith.commit.Object
+	21, // 37: kith.commit.Checked.pending:type_name -> kith.commit.Pending
+	24, // 38: kith.commit.Report.digests:type_name -> kith.commit.Digest
+	6,  // 39: kith.commit.Record.writes:type_name -> kith.commit.Stamp
+	25, // 40: kith.commit.Page.commits:type_name -> kith.commit.Record
+	6,  // 41: kith.commit.Page.stamps:type_name -> kith.commit.Stamp
+	5,  // 42: kith.commit.Page.objects:type_name -> kith.commit.Object
+	4,  // 43: kith.commit.State.config:type_name -> kith.commit.Config
+	34, // 44: kith.commit.State.kept:type_name -> kith.commit.KeptList
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_commitpb_commit_proto_init() }

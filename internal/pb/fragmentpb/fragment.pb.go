@@ -269,7 +269,7 @@ type Request_Survey struct {
 }
 
 type Request_Keep struct {
-	// A reader still needs the upload's fragments.
+	// A reader still needs the upload's fragments, or without an id, the group's.
 	Keep bool `protobuf:"varint,5,opt,name=keep,proto3,oneof"`
 }
 

@@ -8,6 +8,7 @@ package objectpb
 
 import (
 	v1 "example.com/kith/api/kith/v1"
+	fragmentpb "example.com/kith/internal/pb/fragmentpb"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -84,7 +85,9 @@ type Cell struct {
 	Expires int64 `protobuf:"varint,3,opt,name=expires,proto3" json:"expires,omitempty"`
 	Mark    *Mark `protobuf:"bytes,4,opt,name=mark,proto3" json:"mark,omitempty"`
 	// The object does not exist; the cell is there only to carry the mark.
-	Missing       bool `protobuf:"varint,5,opt,name=missing,proto3" json:"missing,omitempty"`
+	Missing bool `protobuf:"varint,5,opt,name=missing,proto3" json:"missing,omitempty"`
+	// Set for a large object, whose value is empty here.
+	Manifest      *fragmentpb.Manifest `protobuf:"bytes,6,opt,name=manifest,proto3" json:"manifest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -152,6 +155,13 @@ func (x *Cell) GetMissing() bool {
 		return x.Missing
 	}
 	return false
+}
+
+func (x *Cell) GetManifest() *fragmentpb.Manifest {
+	if x != nil {
+		return x.Manifest
+	}
+	return nil
 }
 
 // Attempt names one try of a transaction across groups.
@@ -276,6 +286,7 @@ type Change struct {
 	Delete        bool                   `protobuf:"varint,2,opt,name=delete,proto3" json:"delete,omitempty"`
 	Value         []byte                 `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
 	Expires       int64                  `protobuf:"varint,4,opt,name=expires,proto3" json:"expires,omitempty"`
+	Manifest      *fragmentpb.Manifest   `protobuf:"bytes,5,opt,name=manifest,proto3" json:"manifest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -336,6 +347,13 @@ func (x *Change) GetExpires() int64 {
 		return x.Expires
 	}
 	return 0
+}
+
+func (x *Change) GetManifest() *fragmentpb.Manifest {
+	if x != nil {
+		return x.Manifest
+	}
+	return nil
 }
 
 // Record decides an attempt. Its absence means that the attempt was aborted,
@@ -1754,6 +1772,7 @@ type Entry struct {
 	Value         []byte                 `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
 	Size          uint64                 `protobuf:"varint,4,opt,name=size,proto3" json:"size,omitempty"`
 	Expires       int64                  `protobuf:"varint,5,opt,name=expires,proto3" json:"expires,omitempty"`
+	Manifest      *fragmentpb.Manifest   `protobuf:"bytes,6,opt,name=manifest,proto3" json:"manifest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1823,29 +1842,38 @@ func (x *Entry) GetExpires() int64 {
 	return 0
 }
 
+func (x *Entry) GetManifest() *fragmentpb.Manifest {
+	if x != nil {
+		return x.Manifest
+	}
+	return nil
+}
+
 var File_objectpb_object_proto protoreflect.FileDescriptor
 
 const file_objectpb_object_proto_rawDesc = "" +
 	"\n" +
-	"\x15objectpb/object.proto\x12\vkith.object\x1a\x14kith/v1/object.proto\"\x91\x01\n" +
+	"\x15objectpb/object.proto\x12\vkith.object\x1a\x19fragmentpb/fragment.proto\x1a\x14kith/v1/object.proto\"\xc6\x01\n" +
 	"\x04Cell\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\fR\x05value\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x18\n" +
 	"\aexpires\x18\x03 \x01(\x03R\aexpires\x12%\n" +
 	"\x04mark\x18\x04 \x01(\v2\x11.kith.object.MarkR\x04mark\x12\x18\n" +
-	"\amissing\x18\x05 \x01(\bR\amissing\"G\n" +
+	"\amissing\x18\x05 \x01(\bR\amissing\x123\n" +
+	"\bmanifest\x18\x06 \x01(\v2\x17.kith.fragment.ManifestR\bmanifest\"G\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x12\n" +
 	"\x04home\x18\x02 \x01(\tR\x04home\x12\x18\n" +
 	"\astarted\x18\x03 \x01(\x03R\astarted\"c\n" +
 	"\x04Mark\x12.\n" +
 	"\aattempt\x18\x01 \x01(\v2\x14.kith.object.AttemptR\aattempt\x12+\n" +
-	"\x06change\x18\x02 \x01(\v2\x13.kith.object.ChangeR\x06change\"b\n" +
+	"\x06change\x18\x02 \x01(\v2\x13.kith.object.ChangeR\x06change\"\x97\x01\n" +
 	"\x06Change\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x16\n" +
 	"\x06delete\x18\x02 \x01(\bR\x06delete\x12\x14\n" +
 	"\x05value\x18\x03 \x01(\fR\x05value\x12\x18\n" +
-	"\aexpires\x18\x04 \x01(\x03R\aexpires\">\n" +
+	"\aexpires\x18\x04 \x01(\x03R\aexpires\x123\n" +
+	"\bmanifest\x18\x05 \x01(\v2\x17.kith.fragment.ManifestR\bmanifest\">\n" +
 	"\x06Record\x12\x1c\n" +
 	"\tcommitted\x18\x01 \x01(\bR\tcommitted\x12\x16\n" +
 	"\x06groups\x18\x02 \x03(\tR\x06groups\"O\n" +
@@ -1934,13 +1962,14 @@ const file_objectpb_object_proto_rawDesc = "" +
 	"\aexpired\x18\x05 \x01(\bR\aexpired\x12,\n" +
 	"\aentries\x18\x06 \x03(\v2\x12.kith.object.EntryR\aentries\x12\x12\n" +
 	"\x04next\x18\a \x01(\fR\x04next\x121\n" +
-	"\bstanding\x18\b \x01(\x0e2\x15.kith.object.StandingR\bstanding\"w\n" +
+	"\bstanding\x18\b \x01(\x0e2\x15.kith.object.StandingR\bstanding\"\xac\x01\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x14\n" +
 	"\x05value\x18\x03 \x01(\fR\x05value\x12\x12\n" +
 	"\x04size\x18\x04 \x01(\x04R\x04size\x12\x18\n" +
-	"\aexpires\x18\x05 \x01(\x03R\aexpires*h\n" +
+	"\aexpires\x18\x05 \x01(\x03R\aexpires\x123\n" +
+	"\bmanifest\x18\x06 \x01(\v2\x17.kith.fragment.ManifestR\bmanifest*h\n" +
 	"\bStanding\x12\x18\n" +
 	"\x14STANDING_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10STANDING_PENDING\x10\x01\x12\x16\n" +
@@ -1962,74 +1991,78 @@ func file_objectpb_object_proto_rawDescGZIP() []byte {
 var file_objectpb_object_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_objectpb_object_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_objectpb_object_proto_goTypes = []any{
-	(Standing)(0),         // 0: kith.object.Standing
-	(*Cell)(nil),          // 1: kith.object.Cell
-	(*Attempt)(nil),       // 2: kith.object.Attempt
-	(*Mark)(nil),          // 3: kith.object.Mark
-	(*Change)(nil),        // 4: kith.object.Change
-	(*Record)(nil),        // 5: kith.object.Record
-	(*MarkIndex)(nil),     // 6: kith.object.MarkIndex
-	(*Receipt)(nil),       // 7: kith.object.Receipt
-	(*Reply)(nil),         // 8: kith.object.Reply
-	(*Identity)(nil),      // 9: kith.object.Identity
-	(*Command)(nil),       // 10: kith.object.Command
-	(*Read)(nil),          // 11: kith.object.Read
-	(*List)(nil),          // 12: kith.object.List
-	(*Part)(nil),          // 13: kith.object.Part
-	(*Expectation)(nil),   // 14: kith.object.Expectation
-	(*Effects)(nil),       // 15: kith.object.Effects
-	(*Blank)(nil),         // 16: kith.object.Blank
-	(*Commit)(nil),        // 17: kith.object.Commit
-	(*Begin)(nil),         // 18: kith.object.Begin
-	(*Hold)(nil),          // 19: kith.object.Hold
-	(*Decide)(nil),        // 20: kith.object.Decide
-	(*Resolve)(nil),       // 21: kith.object.Resolve
-	(*Forget)(nil),        // 22: kith.object.Forget
-	(*Expire)(nil),        // 23: kith.object.Expire
-	(*Recall)(nil),        // 24: kith.object.Recall
-	(*Result)(nil),        // 25: kith.object.Result
-	(*Entry)(nil),         // 26: kith.object.Entry
-	(*v1.StepResult)(nil), // 27: kith.v1.StepResult
-	(*v1.TxnRequest)(nil), // 28: kith.v1.TxnRequest
+	(Standing)(0),               // 0: kith.object.Standing
+	(*Cell)(nil),                // 1: kith.object.Cell
+	(*Attempt)(nil),             // 2: kith.object.Attempt
+	(*Mark)(nil),                // 3: kith.object.Mark
+	(*Change)(nil),              // 4: kith.object.Change
+	(*Record)(nil),              // 5: kith.object.Record
+	(*MarkIndex)(nil),           // 6: kith.object.MarkIndex
+	(*Receipt)(nil),             // 7: kith.object.Receipt
+	(*Reply)(nil),               // 8: kith.object.Reply
+	(*Identity)(nil),            // 9: kith.object.Identity
+	(*Command)(nil),             // 10: kith.object.Command
+	(*Read)(nil),                // 11: kith.object.Read
+	(*List)(nil),                // 12: kith.object.List
+	(*Part)(nil),                // 13: kith.object.Part
+	(*Expectation)(nil),         // 14: kith.object.Expectation
+	(*Effects)(nil),             // 15: kith.object.Effects
+	(*Blank)(nil),               // 16: kith.object.Blank
+	(*Commit)(nil),              // 17: kith.object.Commit
+	(*Begin)(nil),               // 18: kith.object.Begin
+	(*Hold)(nil),                // 19: kith.object.Hold
+	(*Decide)(nil),              // 20: kith.object.Decide
+	(*Resolve)(nil),             // 21: kith.object.Resolve
+	(*Forget)(nil),              // 22: kith.object.Forget
+	(*Expire)(nil),              // 23: kith.object.Expire
+	(*Recall)(nil),              // 24: kith.object.Recall
+	(*Result)(nil),              // 25: kith.object.Result
+	(*Entry)(nil),               // 26: kith.object.Entry
+	(*fragmentpb.Manifest)(nil), // 27: kith.fragment.Manifest
+	(*v1.StepResult)(nil),       // 28: kith.v1.StepResult
+	(*v1.TxnRequest)(nil),       // 29: kith.v1.TxnRequest
 }
 var file_objectpb_object_proto_depIdxs = []int32{
 	3,  // 0: kith.object.Cell.mark:type_name -> kith.object.Mark
-	2,  // 1: kith.object.Mark.attempt:type_name -> kith.object.Attempt
-	4,  // 2: kith.object.Mark.change:type_name -> kith.object.Change
-	2,  // 3: kith.object.MarkIndex.attempt:type_name -> kith.object.Attempt
-	8,  // 4: kith.object.Receipt.reply:type_name -> kith.object.Reply
-	27, // 5: kith.object.Reply.results:type_name -> kith.v1.StepResult
-	9,  // 6: kith.object.Command.identity:type_name -> kith.object.Identity
-	28, // 7: kith.object.Command.run:type_name -> kith.v1.TxnRequest
-	11, // 8: kith.object.Command.read:type_name -> kith.object.Read
-	12, // 9: kith.object.Command.list:type_name -> kith.object.List
-	17, // 10: kith.object.Command.commit:type_name -> kith.object.Commit
-	18, // 11: kith.object.Command.begin:type_name -> kith.object.Begin
-	19, // 12: kith.object.Command.hold:type_name -> kith.object.Hold
-	20, // 13: kith.object.Command.decide:type_name -> kith.object.Decide
-	21, // 14: kith.object.Command.resolve:type_name -> kith.object.Resolve
-	22, // 15: kith.object.Command.forget:type_name -> kith.object.Forget
-	23, // 16: kith.object.Command.expire:type_name -> kith.object.Expire
-	24, // 17: kith.object.Command.recall:type_name -> kith.object.Recall
-	14, // 18: kith.object.Part.expects:type_name -> kith.object.Expectation
-	4,  // 19: kith.object.Part.changes:type_name -> kith.object.Change
-	13, // 20: kith.object.Effects.parts:type_name -> kith.object.Part
-	8,  // 21: kith.object.Effects.reply:type_name -> kith.object.Reply
-	16, // 22: kith.object.Effects.blanks:type_name -> kith.object.Blank
-	13, // 23: kith.object.Commit.part:type_name -> kith.object.Part
-	8,  // 24: kith.object.Commit.reply:type_name -> kith.object.Reply
-	16, // 25: kith.object.Commit.blanks:type_name -> kith.object.Blank
-	2,  // 26: kith.object.Hold.attempt:type_name -> kith.object.Attempt
-	13, // 27: kith.object.Hold.part:type_name -> kith.object.Part
-	8,  // 28: kith.object.Result.reply:type_name -> kith.object.Reply
-	2,  // 29: kith.object.Result.blocked_by:type_name -> kith.object.Attempt
-	26, // 30: kith.object.Result.entries:type_name -> kith.object.Entry
-	0,  // 31: kith.object.Result.standing:type_name -> kith.object.Standing
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	27, // 1: kith.object.Cell.manifest:type_name -> kith.fragment.Manifest
+	2,  // 2: kith.object.Mark.attempt:type_name -> kith.object.Attempt
+	4,  // 3: kith.object.Mark.change:type_name -> kith.object.Change
+	27, // 4: kith.object.Change.manifest:type_name -> kith.fragment.Manifest
+	2,  // 5: kith.object.MarkIndex.attempt:type_name -> kith.object.Attempt
+	8,  // 6: kith.object.Receipt.reply:type_name -> kith.object.Reply
+	28, // 7: kith.object.Reply.results:type_name -> kith.v1.StepResult
+	9,  // 8: kith.object.Command.identity:type_name -> kith.object.Identity
+	29, // 9: kith.object.Command.run:type_name -> kith.v1.TxnRequest
+	11, // 10: kith.object.Command.read:type_name -> kith.object.Read
+	12, // 11: kith.object.Command.list:type_name -> kith.object.List
+	17, // 12: kith.object.Command.commit:type_name -> kith.object.Commit
+	18, // 13: kith.object.Command.begin:type_name -> kith.object.Begin
+	19, // 14: kith.object.Command.hold:type_name -> kith.object.Hold
+	20, // 15: kith.object.Command.decide:type_name -> kith.object.Decide
+	21, // 16: kith.object.Command.resolve:type_name -> kith.object.Resolve
+	22, // 17: kith.object.Command.forget:type_name -> kith.object.Forget
+	23, // 18: kith.object.Command.expire:type_name -> kith.object.Expire
+	24, // 19: kith.object.Command.recall:type_name -> kith.object.Recall
+	14, // 20: kith.object.Part.expects:type_name -> kith.object.Expectation
+	4,  // 21: kith.object.Part.changes:type_name -> kith.object.Change
+	13, // 22: kith.object.Effects.parts:type_name -> kith.object.Part
+	8,  // 23: kith.object.Effects.reply:type_name -> kith.object.Reply
+	16, // 24: kith.object.Effects.blanks:type_name -> kith.object.Blank
+	13, // 25: kith.object.Commit.part:type_name -> kith.object.Part
+	8,  // 26: kith.object.Commit.reply:type_name -> kith.object.Reply
+	16, // 27: kith.object.Commit.blanks:type_name -> kith.object.Blank
+	2,  // 28: kith.object.Hold.attempt:type_name -> kith.object.Attempt
+	13, // 29: kith.object.Hold.part:type_name -> kith.object.Part
+	8,  // 30: kith.object.Result.reply:type_name -> kith.object.Reply
+	2,  // 31: kith.object.Result.blocked_by:type_name -> kith.object.Attempt
+	26, // 32: kith.object.Result.entries:type_name -> kith.object.Entry
+	0,  // 33: kith.object.Result.standing:type_name -> kith.object.Standing
+	27, // 34: kith.object.Entry.manifest:type_name -> kith.fragment.Manifest
+	35, // [35:35] is the sub-list for method output_type
+	35, // [35:35] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_objectpb_object_proto_init() }

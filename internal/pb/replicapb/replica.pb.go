@@ -132,7 +132,10 @@ type Policy struct {
 	// 0 for never.
 	ReplaceAfterMillis int64 `protobuf:"varint,2,opt,name=replace_after_millis,json=replaceAfterMillis,proto3" json:"replace_after_millis,omitempty"`
 	// Peers that an admin has named. They are chosen before all others.
-	Preferred     [][]byte `protobuf:"bytes,3,rep,name=preferred,proto3" json:"preferred,omitempty"`
+	Preferred [][]byte `protobuf:"bytes,3,rep,name=preferred,proto3" json:"preferred,omitempty"`
+	// Absent for majorities. With levels it fixes the number of replicas, and
+	// preferred is in the order of its seats; without, its form fits any number.
+	Quorums       *v1.QuorumSystem `protobuf:"bytes,4,opt,name=quorums,proto3" json:"quorums,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -184,6 +187,13 @@ func (x *Policy) GetReplaceAfterMillis() int64 {
 func (x *Policy) GetPreferred() [][]byte {
 	if x != nil {
 		return x.Preferred
+	}
+	return nil
+}
+
+func (x *Policy) GetQuorums() *v1.QuorumSystem {
+	if x != nil {
+		return x.Quorums
 	}
 	return nil
 }
@@ -1285,13 +1295,14 @@ var File_replicapb_replica_proto protoreflect.FileDescriptor
 
 const file_replicapb_replica_proto_rawDesc = "" +
 	"\n" +
-	"\x17replicapb/replica.proto\x12\fkith.replica\x1a\x15commitpb/commit.proto\x1a\x14kith/v1/object.proto\x1a\x15objectpb/object.proto\"#\n" +
+	"\x17replicapb/replica.proto\x12\fkith.replica\x1a\x15commitpb/commit.proto\x1a\x14kith/v1/object.proto\x1a\x14kith/v1/quorum.proto\x1a\x15objectpb/object.proto\"#\n" +
 	"\aHolding\x12\x18\n" +
-	"\areplica\x18\x01 \x01(\x06R\areplica\"t\n" +
+	"\areplica\x18\x01 \x01(\x06R\areplica\"\xa5\x01\n" +
 	"\x06Policy\x12\x1a\n" +
 	"\breplicas\x18\x01 \x01(\rR\breplicas\x120\n" +
 	"\x14replace_after_millis\x18\x02 \x01(\x03R\x12replaceAfterMillis\x12\x1c\n" +
-	"\tpreferred\x18\x03 \x03(\fR\tpreferred\"d\n" +
+	"\tpreferred\x18\x03 \x03(\fR\tpreferred\x12/\n" +
+	"\aquorums\x18\x04 \x01(\v2\x15.kith.v1.QuorumSystemR\aquorums\"d\n" +
 	"\fRegistration\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\rR\vincarnation\x12\x18\n" +
 	"\adeleted\x18\x02 \x01(\bR\adeleted\x12\x18\n" +
@@ -1405,41 +1416,43 @@ var file_replicapb_replica_proto_goTypes = []any{
 	(*BackupChunk)(nil),       // 15: kith.replica.BackupChunk
 	(*BackupHeader)(nil),      // 16: kith.replica.BackupHeader
 	(*BackupItem)(nil),        // 17: kith.replica.BackupItem
-	(*commitpb.Envelope)(nil), // 18: kith.commit.Envelope
-	(*commitpb.Config)(nil),   // 19: kith.commit.Config
-	(*objectpb.Command)(nil),  // 20: kith.object.Command
-	(*objectpb.Result)(nil),   // 21: kith.object.Result
-	(*objectpb.Effects)(nil),  // 22: kith.object.Effects
-	(*v1.TxnRequest)(nil),     // 23: kith.v1.TxnRequest
-	(*objectpb.Entry)(nil),    // 24: kith.object.Entry
+	(*v1.QuorumSystem)(nil),   // 18: kith.v1.QuorumSystem
+	(*commitpb.Envelope)(nil), // 19: kith.commit.Envelope
+	(*commitpb.Config)(nil),   // 20: kith.commit.Config
+	(*objectpb.Command)(nil),  // 21: kith.object.Command
+	(*objectpb.Result)(nil),   // 22: kith.object.Result
+	(*objectpb.Effects)(nil),  // 23: kith.object.Effects
+	(*v1.TxnRequest)(nil),     // 24: kith.v1.TxnRequest
+	(*objectpb.Entry)(nil),    // 25: kith.object.Entry
 }
 var file_replicapb_replica_proto_depIdxs = []int32{
-	18, // 0: kith.replica.Frame.envelope:type_name -> kith.commit.Envelope
-	19, // 1: kith.replica.Frame.notice:type_name -> kith.commit.Config
-	6,  // 2: kith.replica.Request.locate:type_name -> kith.replica.Locate
-	20, // 3: kith.replica.Request.run:type_name -> kith.object.Command
-	20, // 4: kith.replica.Request.peek:type_name -> kith.object.Command
-	19, // 5: kith.replica.Request.enlist:type_name -> kith.commit.Config
-	7,  // 6: kith.replica.Request.recheck:type_name -> kith.replica.Recheck
-	10, // 7: kith.replica.Request.thread:type_name -> kith.replica.Thread
-	11, // 8: kith.replica.Request.changes:type_name -> kith.replica.Changes
-	14, // 9: kith.replica.Request.backup:type_name -> kith.replica.Backup
-	19, // 10: kith.replica.Response.config:type_name -> kith.commit.Config
-	0,  // 11: kith.replica.Response.refusal:type_name -> kith.replica.Refusal
-	21, // 12: kith.replica.Response.result:type_name -> kith.object.Result
-	9,  // 13: kith.replica.Response.enlisted:type_name -> kith.replica.Enlisted
-	22, // 14: kith.replica.Response.effects:type_name -> kith.object.Effects
-	13, // 15: kith.replica.Response.changed:type_name -> kith.replica.Changed
-	15, // 16: kith.replica.Response.chunk:type_name -> kith.replica.BackupChunk
-	23, // 17: kith.replica.Thread.txn:type_name -> kith.v1.TxnRequest
-	12, // 18: kith.replica.Changes.after:type_name -> kith.replica.Cursor
-	12, // 19: kith.replica.Changed.cursor:type_name -> kith.replica.Cursor
-	24, // 20: kith.replica.Changed.entries:type_name -> kith.object.Entry
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	18, // 0: kith.replica.Policy.quorums:type_name -> kith.v1.QuorumSystem
+	19, // 1: kith.replica.Frame.envelope:type_name -> kith.commit.Envelope
+	20, // 2: kith.replica.Frame.notice:type_name -> kith.commit.Config
+	6,  // 3: kith.replica.Request.locate:type_name -> kith.replica.Locate
+	21, // 4: kith.replica.Request.run:type_name -> kith.object.Command
+	21, // 5: kith.replica.Request.peek:type_name -> kith.object.Command
+	20, // 6: kith.replica.Request.enlist:type_name -> kith.commit.Config
+	7,  // 7: kith.replica.Request.recheck:type_name -> kith.replica.Recheck
+	10, // 8: kith.replica.Request.thread:type_name -> kith.replica.Thread
+	11, // 9: kith.replica.Request.changes:type_name -> kith.replica.Changes
+	14, // 10: kith.replica.Request.backup:type_name -> kith.replica.Backup
+	20, // 11: kith.replica.Response.config:type_name -> kith.commit.Config
+	0,  // 12: kith.replica.Response.refusal:type_name -> kith.replica.Refusal
+	22, // 13: kith.replica.Response.result:type_name -> kith.object.Result
+	9,  // 14: kith.replica.Response.enlisted:type_name -> kith.replica.Enlisted
+	23, // 15: kith.replica.Response.effects:type_name -> kith.object.Effects
+	13, // 16: kith.replica.Response.changed:type_name -> kith.replica.Changed
+	15, // 17: kith.replica.Response.chunk:type_name -> kith.replica.BackupChunk
+	24, // 18: kith.replica.Thread.txn:type_name -> kith.v1.TxnRequest
+	12, // 19: kith.replica.Changes.after:type_name -> kith.replica.Cursor
+	12, // 20: kith.replica.Changed.cursor:type_name -> kith.replica.Cursor
+	25, // 21: kith.replica.Changed.entries:type_name -> kith.object.Entry
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_replicapb_replica_proto_init() }

@@ -104,6 +104,7 @@ var (
 // ObjectServiceClient is a client for the kith.v1.ObjectService service.
 type ObjectServiceClient interface {
 	Put(context.Context, *v1.PutRequest) (*v1.PutResponse, error)
+	// Get refuses a large object; see TransferService.
 	Get(context.Context, *v1.GetRequest) (*v1.GetResponse, error)
 	Delete(context.Context, *v1.DeleteRequest) (*v1.DeleteResponse, error)
 	// Call runs an operation of an object type as a PET computation.
@@ -150,6 +151,7 @@ func (s ObjectServiceWatchClientStream) Close() error {
 // ObjectServiceHandler is an implementation of the kith.v1.ObjectService service.
 type ObjectServiceHandler interface {
 	Put(context.Context, *v1.PutRequest) (*v1.PutResponse, error)
+	// Get refuses a large object; see TransferService.
 	Get(context.Context, *v1.GetRequest) (*v1.GetResponse, error)
 	Delete(context.Context, *v1.DeleteRequest) (*v1.DeleteResponse, error)
 	// Call runs an operation of an object type as a PET computation.

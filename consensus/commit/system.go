@@ -1,0 +1,34 @@
+package commit
+
+import (
+	"example.com/kith/consensus/quorum"
+	pb "example.com/kith/internal/pb/commitpb"
+)
+
+// Quorums returns the quorum system of a membership. If that is not valid,
+// nothing is a quorum.
+func Quorums(m *pb.Membership) quorum.System {
+	if len(m.GetQuorums().GetLevels()) == 0 {
+		return quorum.Majority(len(m.GetMembers()))
+	}
+	system, err := quorum.Load(m.Quorums)
+	if err != nil || system.Plan().Members() != len(m.Members) {
+		return noQuorums{}
+	}
+	return system
+}
+
+type noQuorums struct{}
+
+func (noQuorums) IsRead(quorum.Set) bool  { return false }
+func (noQuorums) IsWrite(quorum.Set) bool { return false }
+
+// unanswered counts the reads that are waiting for a member.
+func (n *Node) unanswered(m *membership, member int) (count int) {
+	for _, r := range n.rounds {
+		if r.members == m && (r.asked &^ r.answered).Has(member) {
+			count++
+		}
+	}
+	return count
+}

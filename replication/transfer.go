@@ -1,0 +1,158 @@
+package replication
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"example.com/kith/api"
+	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/internal/pb/fragmentpb"
+	"example.com/kith/internal/pb/objectpb"
+	"example.com/kith/replication/fragments"
+	"example.com/kith/replication/objects"
+)
+
+// An upload is pending while its record exists. The record is written before
+// the first fragment, and deleted by the transaction that commits the manifest, or
+// else by its time to live. That transaction needs the record, so a holder that
+// finds neither record nor manifest may drop the fragments, whatever the clocks say.
+const (
+	uploadLife  = 2 * time.Minute
+	renewUpload = uploadLife / 6
+)
+
+func uploadKey(upload *fragmentpb.Upload) string { return objects.UploadPrefix + string(upload.Id) }
+
+func newUpload(group, name string) *fragmentpb.Upload {
+	id := make([]byte, fragments.IDBytes)
+	_, _ = rand.Read(id) // it cannot fail
+	return &fragmentpb.Upload{Id: id, Group: group, Name: name}
+}
+
+var errUploadExpired = api.Errorf(api.ErrUnavailable, "the group was out of reach for so long that it gave up on the value; put it again")
+
+// Upload is Put for a value of up to api.MaxLargeValueBytes. It gives up after
+// patience without progress.
+func (s *Service) Upload(ctx context.Context, req *kithv1.PutRequest, value io.Reader, patience time.Duration) (version uint64, err error) {
+	put := &kithv1.PutStep{Ttl: req.GetTtl()}
+	step := &kithv1.Step{Name: req.GetName(), Action: &kithv1.Step_Put{Put: put}}
+	txn, err := s.checked(oneStep(req.GetGroup(), req.GetRequestId(), step, req.IfVersion))
+	if err != nil {
+		return 0, err
+	}
+	if put.Value, err = io.ReadAll(io.LimitReader(value, api.MaxValueBytes+1)); err != nil {
+		return 0, err
+	}
+	if len(put.Value) <= api.MaxValueBytes {
+		ctx, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		result, err := only(s.Txn(ctx, txn))
+		return result.GetVersion(), err
+	}
+	upload := newUpload(txn.Group, step.Name)
+	defer router{s}.Background(func(ctx context.Context) { _ = s.changeUpload(ctx, upload, false, 0) }) // or it expires
+	value, put.Value = io.MultiReader(bytes.NewReader(put.Value), value), nil
+	manifest, err := s.writeFragments(ctx, upload, value, patience)
+	if err != nil {
+		return 0, err
+	}
+	// The hashes stand in for the value, so that a repeat is known as one.
+	put.Value = slices.Concat(manifest.Hashes...)
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	result, err := only(response(s.client.Retry(ctx, s.client.RequestFor(txn), txn.Group, func() (*objectpb.Effects, error) {
+		return s.manifestEffects(ctx, txn, upload, manifest)
+	})))
+	return result.GetVersion(), err
+}
+
+func (s *Service) writeFragments(ctx context.Context, upload *fragmentpb.Upload, value io.Reader, patience time.Duration) (*fragmentpb.Manifest, error) {
+	extend := func(ctx context.Context, mustExist bool) error {
+		ctx, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		return s.changeUpload(ctx, upload, mustExist, uploadLife)
+	}
+	if err := extend(ctx, false); api.Code(err) == api.Code(api.ErrUnknown) { // only the record is in doubt
+		return nil, s.errNoQuorum(upload.Group)
+	} else if err != nil {
+		return nil, err
+	}
+	renewing, stop := context.WithCancel(ctx)
+	var renewer sync.WaitGroup
+	defer renewer.Wait()
+	defer stop()
+	renewer.Go(func() {
+		for sleep(renewing, renewUpload) == nil {
+			_ = extend(renewing, true) // the commit finds out if the record has expired
+		}
+	})
+	return s.fragments.Write(ctx, upload, value, patience)
+}
+
+// changeUpload gives an upload's record a time to live, or with 0 deletes it.
+func (s *Service) changeUpload(ctx context.Context, upload *fragmentpb.Upload, mustExist bool, life time.Duration) error {
+	_, err := response(s.client.Retry(ctx, s.client.NewRequest(), upload.Group, func() (*objectpb.Effects, error) {
+		run := objects.NewCopy(s.client.Reader(ctx))
+		record, err := run.Get(upload.Group, uploadKey(upload))
+		if err == nil && record.Version == 0 && (mustExist || life == 0) {
+			err = errUploadExpired
+		}
+		change := &objectpb.Change{Key: []byte(uploadKey(upload)), Delete: life == 0, Expires: time.Now().Add(life).UnixMilli()}
+		err = cmp.Or(err, run.Change(upload.Group, change))
+		return run.Effects(&objectpb.Reply{}, nil, nil), err
+	}))
+	return err
+}
+
+// manifestEffects runs a put, with a manifest for its value and the end of the upload.
+func (s *Service) manifestEffects(ctx context.Context, txn *kithv1.TxnRequest, upload *fragmentpb.Upload, manifest *fragmentpb.Manifest) (*objectpb.Effects, error) {
+	read, key := s.client.Reader(ctx), uploadKey(upload)
+	record, err := read(txn.Group, key)
+	if err != nil {
+		return nil, err
+	}
+	if record.Version == 0 {
+		return nil, errUploadExpired
+	}
+	effects, err := s.client.Evaluate(ctx, txn, read)
+	for _, part := range effects.GetParts() {
+		for _, change := range part.Changes {
+			change.Value, change.Manifest = nil, manifest
+		}
+		part.Expects = append(part.Expects, &objectpb.Expectation{Key: []byte(key), Version: record.Version})
+		part.Changes = append(part.Changes, &objectpb.Change{Key: []byte(key), Delete: true})
+	}
+	return effects, err
+}
+
+// Download is Get for a value of any size. It gives up after patience without
+// progress.
+func (s *Service) Download(ctx context.Context, req *kithv1.GetRequest, patience time.Duration, send func(*kithv1.DownloadResponse) error) error {
+	group, err := groupName(req.GetGroup())
+	if err = cmp.Or(err, api.CheckName("object", req.GetName())); err != nil {
+		return err
+	}
+	reading, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	entry, err := s.client.Reader(reading)(group, objects.UserPrefix+req.Name)
+	if err != nil {
+		return err
+	}
+	if entry.Version == 0 {
+		return errNoObject(group, req.Name)
+	}
+	err = send(&kithv1.DownloadResponse{Chunk: entry.Value, Version: entry.Version, Size: objects.Size(entry), Expires: objects.Expiry(entry)})
+	if err != nil || entry.Manifest == nil {
+		return err
+	}
+	upload := &fragmentpb.Upload{Id: entry.Manifest.Upload, Group: group, Name: req.Name}
+	return s.fragments.Read(ctx, upload, entry.Manifest.Hashes, patience, func(data []byte) error {
+		return send(&kithv1.DownloadResponse{Chunk: data})
+	})
+}

@@ -2,7 +2,12 @@ package client
 
 import (
 	"context"
+	"math"
+	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
 )
@@ -11,26 +16,109 @@ import (
 type Group struct {
 	Name    string        `json:"name"`
 	Members []GroupMember `json:"members"`
+	// Available is whether a quorum confirmed this description. If not, Members
+	// are the last known ones, and the settings are zero.
+	Available bool `json:"available"`
+	// Replicas is how many members the group tries to keep.
+	Replicas int `json:"replicas"`
+	// ReplaceAfter is how long a member may be dead before it is replaced;
+	// 0 means for ever.
+	ReplaceAfter time.Duration `json:"replace_after_ns"`
 }
 
 // GroupMember is a peer that holds one of a group's replicas.
 type GroupMember struct {
 	ID   string `json:"id"`
 	Name string `json:"name"`
+	// State is that of the Member, or "lost" if it no longer has the data.
+	State string `json:"state"`
+	// Zone is the peer's "zone" label.
+	Zone string `json:"zone"`
+}
+
+// GroupSettings are the settings to change. Those left nil stay as they are,
+// or take their defaults in a new group. Peers are given by name or ID.
+type GroupSettings struct {
+	// Replicas is how many members to keep. The default is 3.
+	Replicas *int
+	// ReplaceAfter is how long a member may be dead before it is replaced;
+	// 0 means for ever. The default is five minutes.
+	ReplaceAfter *time.Duration
+	// Members are the peers to hold the replicas. This also sets their number.
+	Members []string
+	// Add and Remove give peers a replica and take theirs, which changes the
+	// number of replicas.
+	Add, Remove []string
+}
+
+func (s GroupSettings) message() (*kithv1.GroupSettings, error) {
+	settings := &kithv1.GroupSettings{Members: s.Members, Add: s.Add, Remove: s.Remove}
+	if s.Replicas != nil {
+		if *s.Replicas < 0 || *s.Replicas > math.MaxInt32 {
+			return nil, api.Errorf(api.ErrInvalid, "a group cannot have %d replicas", *s.Replicas)
+		}
+		settings.Replicas = new(uint32(*s.Replicas))
+	}
+	if s.ReplaceAfter != nil {
+		settings.ReplaceAfter = durationpb.New(*s.ReplaceAfter)
+	}
+	return settings, nil
 }
 
 func (c *Client) groups() kithv1connect.GroupServiceClient {
 	return kithv1connect.NewGroupServiceClient(c.rpc)
 }
 
-// Group describes a replica group. An empty name means api.MainGroup.
+// Group describes a replica group, also one that has no quorum. An empty name
+// means api.MainGroup.
 func (c *Client) Group(ctx context.Context, name string) (Group, error) {
 	res, err := read(ctx, c.groups().ShowGroup, &kithv1.ShowGroupRequest{Name: name})
+	return toGroup(res.GetGroup()), err
+}
+
+// Groups describes every replica group.
+func (c *Client) Groups(ctx context.Context) ([]Group, error) {
+	res, err := read(ctx, c.groups().ListGroups, &kithv1.ListGroupsRequest{})
+	return convertAll(res.GetGroups(), toGroup), err
+}
+
+// CreateGroup makes a replica group, and returns once its replicas are in
+// place. It needs an admin, and fails with api.ErrCondition if the group exists.
+func (c *Client) CreateGroup(ctx context.Context, name string, settings GroupSettings) (Group, error) {
+	message, err := settings.message()
 	if err != nil {
 		return Group{}, err
 	}
-	members := convertAll(res.GetGroup().GetMembers(), func(m *kithv1.GroupMember) GroupMember {
-		return GroupMember{ID: m.GetId(), Name: m.GetName()}
-	})
-	return Group{Name: res.GetGroup().GetName(), Members: members}, nil
+	res, err := write(ctx, c.groups().CreateGroup, &kithv1.CreateGroupRequest{Name: name, Settings: message})
+	return toGroup(res.GetGroup()), err
+}
+
+// SetGroup changes a group's settings, and returns once its replicas follow
+// them. If ctx ends first, they go on moving. It needs an admin.
+func (c *Client) SetGroup(ctx context.Context, name string, settings GroupSettings) (Group, error) {
+	message, err := settings.message()
+	if err != nil {
+		return Group{}, err
+	}
+	res, err := write(ctx, c.groups().SetGroup, &kithv1.SetGroupRequest{Name: name, Settings: message})
+	return toGroup(res.GetGroup()), err
+}
+
+// DeleteGroup deletes a group. Unless forced, it fails with api.ErrCondition if
+// the group holds objects. It needs an admin.
+func (c *Client) DeleteGroup(ctx context.Context, name string, force bool) error {
+	_, err := write(ctx, c.groups().DeleteGroup, &kithv1.DeleteGroupRequest{Name: name, Force: force})
+	return err
+}
+
+func toGroup(g *kithv1.Group) Group {
+	return Group{
+		Name: g.GetName(),
+		Members: convertAll(g.GetMembers(), func(m *kithv1.GroupMember) GroupMember {
+			return GroupMember{ID: m.GetId(), Name: m.GetName(), State: m.GetState(), Zone: m.GetZone()}
+		}),
+		Available:    g.GetAvailable(),
+		Replicas:     int(g.GetReplicas()),
+		ReplaceAfter: g.GetReplaceAfter().AsDuration(),
+	}
 }

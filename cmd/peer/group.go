@@ -2,6 +2,9 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -11,12 +14,17 @@ import (
 
 func groupCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "group",
-		Short:   "Look at replica groups",
-		Example: "  peer group show",
+		Use:   "group",
+		Short: "Look at and manage replica groups",
+		Example: `  peer group show
+  peer group create orders --replicas 5`,
 	}
 	cmd.AddCommand(
 		groupShowCommand(a),
+		groupListCommand(a),
+		groupCreateCommand(a),
+		groupSetCommand(a),
+		groupDeleteCommand(a),
 	)
 	return cmd
 }
@@ -25,7 +33,7 @@ func groupShowCommand(a *app) *cobra.Command {
 	var flags objectFlags
 	cmd := &cobra.Command{
 		Use:   "show [GROUP]",
-		Short: "List the peers that hold a group's replicas",
+		Short: "Show a group's replicas and settings",
 		Example: `  peer group show
   peer group show main --json`,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -49,9 +57,84 @@ func groupShowCommand(a *app) *cobra.Command {
 }
 
 func groupTable(group client.Group) string {
-	rows := [][]string{{"GROUP", "REPLICA", "ID"}}
+	rows := [][]string{{"GROUP", "REPLICA", "ID", "STATE", "ZONE"}}
 	for _, m := range group.Members {
-		rows = append(rows, []string{group.Name, m.Name, shortID(m.ID)})
+		rows = append(rows, []string{group.Name, m.Name, shortID(m.ID), m.State, m.Zone})
 	}
-	return table(rows...)
+	return table(rows...) + "\n" + groupSummary(group)
+}
+
+func groupSummary(group client.Group) string {
+	if !group.Available {
+		return "No quorum answers; these are the last known replicas.\n"
+	}
+	replaced := "A dead one is never replaced."
+	if group.ReplaceAfter > 0 {
+		replaced = fmt.Sprintf("A dead one is replaced after %s.", group.ReplaceAfter)
+	}
+	return fmt.Sprintf("Replicas: %d of %d wanted. %s\n", len(group.Members), group.Replicas, replaced)
+}
+
+func groupListCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:        "list",
+		SuggestFor: []string{"ls"},
+		Short:      "List the groups",
+		Example:    "  peer group list",
+		RunE: func(*cobra.Command, []string) error {
+			return a.call(func(ctx context.Context, peer *client.Client) error {
+				groups, err := peer.Groups(ctx)
+				if err != nil {
+					return err
+				}
+				rows := [][]string{{"GROUP", "STATE", "WANTED", "REPLICAS"}}
+				for _, group := range groups {
+					rows = append(rows, groupRow(group))
+				}
+				return a.print(groups, table(rows...))
+			})
+		},
+	}
+}
+
+func groupRow(group client.Group) []string {
+	var members []string
+	for _, m := range group.Members {
+		name := m.Name
+		if name == "" {
+			name = shortID(m.ID)
+		}
+		if m.State != "alive" {
+			name += " (" + m.State + ")"
+		}
+		members = append(members, name)
+	}
+	if !group.Available {
+		return []string{group.Name, "no quorum", "", strings.Join(members, ", ")}
+	}
+	return []string{group.Name, "available", strconv.Itoa(group.Replicas), strings.Join(members, ", ")}
+}
+
+func groupDeleteCommand(a *app) *cobra.Command {
+	var force bool
+	cmd := &cobra.Command{
+		Use:        "delete GROUP",
+		SuggestFor: []string{"rm", "remove"},
+		Short:      "Delete a group",
+		Long:       "Delete a group. If it holds objects, the exit code is 4 unless --force is given.",
+		Example:    "  peer group delete scratch --force",
+		RunE: func(_ *cobra.Command, args []string) error {
+			if err := api.CheckName("group", args[0]); err != nil {
+				return err
+			}
+			return a.call(func(ctx context.Context, peer *client.Client) error {
+				if err := peer.DeleteGroup(ctx, args[0], force); err != nil {
+					return ifUnknown(err, "It is safe to run the same command again.")
+				}
+				return a.print(map[string]string{"name": args[0]}, fmt.Sprintf("Deleted the group %s.\n", plain(args[0])))
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&force, "force", false, "delete its objects too, and even if it has no quorum")
+	return cmd
 }

@@ -1,0 +1,105 @@
+package main
+
+import (
+	"context"
+	"reflect"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"example.com/kith/api"
+	"example.com/kith/api/client"
+)
+
+func groupCreateCommand(a *app) *cobra.Command {
+	var flags groupFlags
+	cmd := &cobra.Command{
+		Use:   "create GROUP",
+		Short: "Create a group",
+		Long: `Create a replica group, and wait until its replicas are in place. Unless --members
+names them, they go to reliable peers, spread over the label "zone", and not to
+peers labelled often-away=true. Needs an admin.`,
+		Example: `  peer group create orders
+  peer group create archive --replicas 5 --replace-after 1h
+  peer group create lab --members ada,bob,cy`,
+		RunE: func(_ *cobra.Command, args []string) error {
+			return a.arrangeGroup((*client.Client).CreateGroup, args[0], &flags)
+		},
+	}
+	flags.add(cmd)
+	return cmd
+}
+
+func groupSetCommand(a *app) *cobra.Command {
+	var flags groupFlags
+	cmd := &cobra.Command{
+		Use:   "set GROUP",
+		Short: "Change a group's replicas or settings",
+		Long: `Change a group while it serves, and wait until its replicas are in place. If
+--timeout passes first, they go on moving. Needs an admin and the group's quorum.`,
+		Example: `  peer group set main --replicas 5
+  peer group set orders --add dee --remove bob
+  peer group set orders --replace-after 0`,
+		RunE: func(_ *cobra.Command, args []string) error {
+			if settings, err := flags.settings(); err == nil && reflect.ValueOf(settings).IsZero() {
+				return api.Errorf(api.ErrInvalid, "nothing is to be changed; `peer group set --help` lists the settings")
+			}
+			return a.arrangeGroup((*client.Client).SetGroup, args[0], &flags)
+		},
+	}
+	flags.add(cmd)
+	cmd.Flags().StringSliceVar(&flags.given.Add, "add", nil, "give these `PEERS` a replica each, in addition")
+	cmd.Flags().StringSliceVar(&flags.given.Remove, "remove", nil, "take the replicas of these `PEERS` away, without replacing them")
+	return cmd
+}
+
+// groupFlags are the settings of a group, as flags.
+type groupFlags struct {
+	cmd          *cobra.Command
+	given        client.GroupSettings
+	replicas     int
+	replaceAfter time.Duration
+}
+
+func (f *groupFlags) add(cmd *cobra.Command) {
+	f.cmd = cmd
+	cmd.Flags().IntVar(&f.replicas, "replicas", 0, "keep `N` replicas (in a new group: 3)")
+	cmd.Flags().StringSliceVar(&f.given.Members, "members", nil, "keep the replicas on these `PEERS`, separated by commas")
+	cmd.Flags().DurationVar(&f.replaceAfter, "replace-after", 0, "replace a replica that has been dead this long; 0: never (in a new group: 5m)")
+}
+
+// settings returns those that the user gave.
+func (f *groupFlags) settings() (client.GroupSettings, error) {
+	settings, flags := f.given, f.cmd.Flags()
+	for _, name := range []string{"members", "add", "remove"} {
+		if peers, _ := flags.GetStringSlice(name); flags.Changed(name) && len(peers) == 0 {
+			return settings, api.Errorf(api.ErrInvalid, "--%s is empty; name peers, or leave the flag out", name)
+		}
+	}
+	if flags.Changed("replicas") {
+		settings.Replicas = &f.replicas
+	}
+	if flags.Changed("replace-after") {
+		settings.ReplaceAfter = &f.replaceAfter
+	}
+	return settings, nil
+}
+
+type arrangeFunc func(*client.Client, context.Context, string, client.GroupSettings) (client.Group, error)
+
+func (a *app) arrangeGroup(arrange arrangeFunc, name string, flags *groupFlags) error {
+	if err := api.CheckName("group", name); err != nil { // a script's unset variable must not mean main
+		return err
+	}
+	settings, err := flags.settings()
+	if err != nil {
+		return err
+	}
+	return a.call(func(ctx context.Context, peer *client.Client) error {
+		group, err := arrange(peer, ctx, name, settings)
+		if err != nil {
+			return ifUnknown(err, "`peer group show "+shellWord(name)+"` tells which.")
+		}
+		return a.print(group, groupTable(group))
+	})
+}

@@ -3,9 +3,11 @@ package kith
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 
 	"example.com/kith/overlay"
+	"example.com/kith/replication"
 )
 
 // Init founds a new network in dataDir, whose peer is the first admin, and
@@ -19,6 +21,9 @@ func Init(dataDir string) (id string, err error) {
 	founder, err := overlay.Found(dataDir)
 	if err != nil {
 		return "", err
+	}
+	if err := replication.Found(st, founder); err != nil {
+		return "", fmt.Errorf("cannot create the main group: %w; remove %s and try again", err, dataDir)
 	}
 	return founder.String(), nil
 }

@@ -17,18 +17,20 @@ import (
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
+	"example.com/kith/replication"
 )
 
 // Node is a running peer.
 type Node struct {
 	cfg Config
 
-	store     *store.Store
-	network   *overlay.Network
-	monitor   *monitor.Monitor
-	directory *discovery.Directory
-	api       *server.Server
-	client    *client.Client
+	store       *store.Store
+	network     *overlay.Network
+	monitor     *monitor.Monitor
+	directory   *discovery.Directory
+	replication *replication.Service
+	api         *server.Server
+	client      *client.Client
 
 	services []server.Service // what the parts add to the control API
 	closers  []func() error
@@ -46,6 +48,7 @@ var parts = []func(*Node, context.Context) error{
 	(*Node).openOverlay,
 	(*Node).startMonitor,
 	(*Node).startDiscovery,
+	(*Node).startReplication,
 	(*Node).startAccess,
 	(*Node).startAPI,
 	(*Node).join,

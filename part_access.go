@@ -3,8 +3,6 @@ package kith
 import (
 	"context"
 
-	"github.com/libp2p/go-libp2p/core/peer"
-
 	"example.com/kith/api"
 	"example.com/kith/api/server"
 	"example.com/kith/overlay"
@@ -13,9 +11,8 @@ import (
 // startAccess serves revocation and diagnosis, and acts on what the network
 // says of this peer's own identity.
 func (n *Node) startAccess(context.Context) error {
-	needing := func(peer.ID) []string { return nil } // there are no groups without replication
-	n.serve(server.Access(n.network, n.monitor, needing))
-	n.serve(server.Links(n.network, n.monitor, needing))
+	n.serve(server.Access(n.network, n.monitor, n.replication.QuorumsNeeding))
+	n.serve(server.Links(n.network, n.monitor, n.replication.QuorumsNeeding))
 	stop := n.network.Watch(func(e overlay.Event) {
 		if e.Kind == overlay.Revoked || e.Kind == overlay.Duplicated {
 			n.checkStanding()

@@ -27,6 +27,9 @@ func (n *Node) startAccess(context.Context) error {
 }
 
 func (n *Node) checkStanding() {
+	if twins, ok := n.network.Duplicated(); ok {
+		n.replication.StopVoting(twins)
+	}
 	if n.Err() != nil {
 		n.markDone()
 	}

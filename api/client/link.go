@@ -54,10 +54,9 @@ type Link struct {
 	// ClockSkew is how far the member's clock is ahead.
 	ClockSkew time.Duration `json:"clock_skew_ns"`
 	// The rest is as in Diagnosis, for the member.
-	Version      string   `json:"version"`
-	Reachability string   `json:"reachability"`
-	UDP          string   `json:"udp"`
-	NeededBy     []string `json:"needed_by"`
+	Version      string `json:"version"`
+	Reachability string `json:"reachability"`
+	UDP          string `json:"udp"`
 }
 
 // Finding is something wrong, and what to do about it.
@@ -95,7 +94,7 @@ func toLink(l *kithv1.Link) Link {
 	link := Link{
 		PeerRef: toPeerRef(l.GetPeer()), Error: l.GetError(), Path: Path(l.GetPath()), Relay: toPeerRef(l.GetRelay()),
 		Transport: l.GetTransport(), Address: l.GetAddress(), RTT: l.GetRtt().AsDuration(), ClockSkew: l.GetClockSkew().AsDuration(),
-		Version: l.GetVersion(), Reachability: l.GetReachability(), UDP: l.GetUdp(), NeededBy: append([]string{}, l.GetNeededBy()...),
+		Version: l.GetVersion(), Reachability: l.GetReachability(), UDP: l.GetUdp(),
 	}
 	if l.GetSince() != nil {
 		link.Since = l.GetSince().AsTime()

@@ -61,9 +61,11 @@ func (s accessService) Revoke(ctx context.Context, req *kithv1.RevokeRequest) (*
 	res := &kithv1.RevokeResponse{Peer: peerRef(s.monitor, id)}
 	// Where the overlay will refuse anyway, --force is the wrong advice.
 	allowed := s.network.IsAdmin(s.network.ID()) && id != s.network.ID()
-	if groups := s.needing(id); allowed && len(groups) > 0 && !req.GetForce() && !s.network.IsRevoked(id) {
-		return nil, api.Errorf(api.ErrCondition, "without %s there would be no quorum in: %s. "+
-			"Bring the other replicas back, or add peers, first; or revoke it anyway with --force", req.GetPeer(), strings.Join(groups, ", "))
+	if allowed && !req.GetForce() && !s.network.IsRevoked(id) {
+		if groups := s.needing(id); len(groups) > 0 {
+			return nil, api.Errorf(api.ErrCondition, "without %s there would be no quorum in: %s. "+
+				"Bring the other replicas back, or add peers, first; or revoke it anyway with --force", req.GetPeer(), strings.Join(groups, ", "))
+		}
 	}
 	out, err := s.network.Revoke(ctx, id)
 	res.Kept, res.CancelledInvitations = peerRefs(s.monitor, out.Kept), out.Cancelled

@@ -55,13 +55,15 @@ func (s linkService) Diagnose(ctx context.Context, req *kithv1.DiagnoseRequest) 
 	for i := range links {
 		examining.Go(func() { links[i] = s.examine(ctx, subjects[i]) })
 	}
+	var neededBy []string
+	examining.Go(func() { neededBy = s.needing(s.network.ID()) })
 	self := s.network.Examine(ctx)
 	examining.Wait()
 	slices.SortFunc(links, func(a, b *kithv1.Link) int { return strings.Compare(a.GetPeer().GetName(), b.GetPeer().GetName()) })
 
 	res := &kithv1.DiagnoseResponse{
 		Peer: peerRef(s.monitor, s.network.ID()), Version: self.Version, Reachability: self.Reachability, Udp: self.UDP,
-		Relays: peerRefs(s.monitor, self.Relays), NeededBy: s.needing(s.network.ID()),
+		Relays: peerRefs(s.monitor, self.Relays), NeededBy: neededBy,
 		Links: links, LinksOmitted: uint32(len(subjects) - len(links)),
 	}
 	for _, ip := range self.Outside {
@@ -108,6 +110,6 @@ func (s linkService) examine(ctx context.Context, id peer.ID) *kithv1.Link {
 	}
 	link.Rtt, link.ClockSkew = durationpb.New(r.RTT), durationpb.New(r.Skew)
 	link.Version, link.Reachability, link.Udp = r.Version, r.Position.Reachability, r.Position.UDP
-	link.NeededBy, link.Since = s.needing(id), timestamppb.New(r.Since)
+	link.Since = timestamppb.New(r.Since)
 	return link
 }

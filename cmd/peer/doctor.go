@@ -65,15 +65,15 @@ func describeLinks(d client.Diagnosis) string {
 	if len(d.Links) == 0 {
 		return ""
 	}
-	rows := [][]string{{"PEER", "PATH", "OVER", "RTT", "CLOCK SKEW", "VERSION", "QUORUMS THAT NEED IT"}}
+	rows := [][]string{{"PEER", "PATH", "OVER", "RTT", "CLOCK SKEW", "VERSION"}}
 	for _, l := range d.Links {
 		if l.Error != "" {
-			rows = append(rows, []string{peerNames(l.PeerRef), "none", "-", "-", "-", "-", ""})
+			rows = append(rows, []string{peerNames(l.PeerRef), "none", "-", "-", "-", "-"})
 			continue
 		}
 		rows = append(rows, []string{
 			peerNames(l.PeerRef), describePath(l.Path, l.Relay), l.Transport, describeRTT(l.RTT),
-			fmt.Sprintf("%+.1fs", l.ClockSkew.Round(100*time.Millisecond).Seconds()), l.Version, strings.Join(l.NeededBy, ", "),
+			fmt.Sprintf("%+.1fs", l.ClockSkew.Round(100*time.Millisecond).Seconds()), l.Version,
 		})
 	}
 	text := "\n" + table(rows...)

@@ -211,10 +211,8 @@ type Link struct {
 	// As in DiagnoseResponse, for the member.
 	Reachability string `protobuf:"bytes,11,opt,name=reachability,proto3" json:"reachability,omitempty"`
 	Udp          string `protobuf:"bytes,12,opt,name=udp,proto3" json:"udp,omitempty"`
-	// The groups that have no quorum if the member is turned off now.
-	NeededBy []string `protobuf:"bytes,13,rep,name=needed_by,json=neededBy,proto3" json:"needed_by,omitempty"`
 	// When the connection opened.
-	Since         *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=since,proto3" json:"since,omitempty"`
+	Since         *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=since,proto3" json:"since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -331,13 +329,6 @@ func (x *Link) GetUdp() string {
 		return x.Udp
 	}
 	return ""
-}
-
-func (x *Link) GetNeededBy() []string {
-	if x != nil {
-		return x.NeededBy
-	}
-	return nil
 }
 
 func (x *Link) GetSince() *timestamppb.Timestamp {
@@ -516,7 +507,7 @@ const file_kith_v1_link_proto_rawDesc = "" +
 	"\x05links\x18\b \x03(\v2\r.kith.v1.LinkR\x05links\x12#\n" +
 	"\rlinks_omitted\x18\t \x01(\rR\flinksOmitted\x12,\n" +
 	"\bfindings\x18\n" +
-	" \x03(\v2\x10.kith.v1.FindingR\bfindings\"\xd6\x03\n" +
+	" \x03(\v2\x10.kith.v1.FindingR\bfindings\"\xb9\x03\n" +
 	"\x04Link\x12$\n" +
 	"\x04peer\x18\x01 \x01(\v2\x10.kith.v1.PeerRefR\x04peer\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12\x18\n" +
@@ -531,9 +522,8 @@ const file_kith_v1_link_proto_rawDesc = "" +
 	"\aversion\x18\n" +
 	" \x01(\tR\aversion\x12\"\n" +
 	"\freachability\x18\v \x01(\tR\freachability\x12\x10\n" +
-	"\x03udp\x18\f \x01(\tR\x03udp\x12\x1b\n" +
-	"\tneeded_by\x18\r \x03(\tR\bneededBy\x120\n" +
-	"\x05since\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"Q\n" +
+	"\x03udp\x18\f \x01(\tR\x03udp\x120\n" +
+	"\x05since\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"Q\n" +
 	"\aFinding\x12\x1a\n" +
 	"\bseverity\x18\x01 \x01(\tR\bseverity\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x16\n" +

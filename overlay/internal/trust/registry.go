@@ -19,9 +19,8 @@ import (
 )
 
 const (
-	invitationPrefix = "invitation/"
-	rosterPrefix     = "roster/"
-	revocationsName  = "revocations"
+	rosterPrefix    = "roster/"
+	revocationsName = "revocations"
 
 	// maxInvitations keeps a revocation, which reads them all, within one transaction.
 	maxInvitations = 500
@@ -92,7 +91,7 @@ func (r *Registry) Invite(key ed25519.PublicKey, admin bool, uses uint32, ttl ti
 	for _, old := range all {
 		// A closed invitation stays for a while, so that its refusal has a reason.
 		if r.now.Sub(old.Expires) > 7*24*time.Hour || (count >= maxInvitations && !old.Open(r.now)) {
-			if err := r.tx.Delete(invitationPrefix + old.ID); err != nil {
+			if err := r.tx.Delete(ledger.InvitationPrefix + old.ID); err != nil {
 				return err
 			}
 			count--
@@ -105,12 +104,12 @@ func (r *Registry) Invite(key ed25519.PublicKey, admin bool, uses uint32, ttl ti
 	if err != nil {
 		return err
 	}
-	return r.put(invitationPrefix+InvitationID(key), &pb.InvitationState{Invitation: decree})
+	return r.put(ledger.InvitationPrefix+InvitationID(key), &pb.InvitationState{Invitation: decree})
 }
 
 // Invitations lists the invitations in the ledger, soonest to expire first.
 func (r *Registry) Invitations() ([]Invitation, error) {
-	records, err := r.tx.List(invitationPrefix)
+	records, err := r.tx.List(ledger.InvitationPrefix)
 	if err != nil {
 		return nil, err
 	}
@@ -120,7 +119,7 @@ func (r *Registry) Invitations() ([]Invitation, error) {
 		if err := proto.Unmarshal(record.Value, state); err != nil {
 			return nil, fmt.Errorf("ledger record %s: %w", record.Name, err)
 		}
-		all[i] = r.judge(strings.TrimPrefix(record.Name, invitationPrefix), state)
+		all[i] = r.judge(strings.TrimPrefix(record.Name, ledger.InvitationPrefix), state)
 	}
 	slices.SortStableFunc(all, func(a, b Invitation) int { return a.Expires.Compare(b.Expires) })
 	return all, nil
@@ -159,7 +158,7 @@ func (r *Registry) Cancel(prefix string) (string, error) {
 		return "", api.Errorf(api.ErrInvalid, "%q does not pick out one invitation; give more of its ID", prefix)
 	}
 	all[0].state.Cancelled = true
-	return all[0].ID, r.put(invitationPrefix+all[0].ID, all[0].state)
+	return all[0].ID, r.put(ledger.InvitationPrefix+all[0].ID, all[0].state)
 }
 
 // Redeem spends one use of an invitation and returns the newcomer's chain. A
@@ -170,7 +169,7 @@ func (r *Registry) Redeem(claim *pb.Claim) (Chain, error) {
 		return nil, err
 	}
 	id, state := InvitationID(claim.Key), new(pb.InvitationState)
-	found, err := r.get(invitationPrefix+id, state)
+	found, err := r.get(ledger.InvitationPrefix+id, state)
 	if err != nil {
 		return nil, err
 	}
@@ -188,7 +187,7 @@ func (r *Registry) Redeem(claim *pb.Claim) (Chain, error) {
 	}
 	if !again {
 		state.UsedBy = append(state.UsedBy, []byte(subject))
-		if err := r.put(invitationPrefix+id, state); err != nil {
+		if err := r.put(ledger.InvitationPrefix+id, state); err != nil {
 			return nil, err
 		}
 	}

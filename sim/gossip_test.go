@@ -112,6 +112,18 @@ func TestSilentPeerIsDeadQuicklyOnALAN(t *testing.T) {
 	}
 }
 
+func TestSlowDialsDoNotSlowDetection(t *testing.T) {
+	c := newCluster(network(10, time.Millisecond), gossip.Defaults(), false)
+	c.acquaint()
+	prompt := c.topo.base
+	c.topo.base = 300 * time.Millisecond
+	c.run(time.Second)
+	c.topo.base = prompt
+	c.run(4 * time.Second)
+	c.kill(c.sites[0])
+	c.await(t, 2500*time.Millisecond, "it is dead", func() bool { return c.allSee(c.sites[0], dead) })
+}
+
 func TestFreezingAPeerAgainIsNoSlowerToDetect(t *testing.T) {
 	c := settled(network(10, time.Millisecond), gossip.Defaults())
 	m := c.sites[0]

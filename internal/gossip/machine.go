@@ -117,7 +117,7 @@ func New(cfg Config, self Self, rng *rand.Rand, now time.Duration) *Machine {
 		cfg: cfg, rng: rng, contact: self.Contact, now: now, arp: self.ARP,
 		links:     map[uint64]*link{},
 		reach:     cfg.Weights.Score(self.ARP),
-		health:    health{lastTick: now, pace: unmeasuredPace},
+		health:    health{lastTick: now},
 		nextRound: now + time.Duration(rng.Int64N(int64(cfg.Round))),
 		nextProbe: now + time.Duration(rng.Int64N(int64(cfg.Probe))),
 	}

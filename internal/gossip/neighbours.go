@@ -14,6 +14,10 @@ const (
 	// A dead peer is tried every so many rounds, which heals partitions.
 	reviveRounds = 3
 
+	// The first round trips may include a dial, or the rush of a start. So a
+	// link begins with the least of several, and a round pings a few such links.
+	warmUpSamples, warmUpPings = 3, 8
+
 	// confidenceFloor is added to each confidence, so the least trusted
 	// neighbour is chosen at least a fifth as often as the most trusted.
 	confidenceFloor = 0.25
@@ -44,8 +48,9 @@ func (m *Machine) link(r *row) *link {
 func (l *link) measure(rtt time.Duration) {
 	l.samples++
 	switch {
-	case l.samples == 1, l.samples == 2 && rtt < l.rtt: // the first may include a dial
+	case l.samples == 1, l.samples <= warmUpSamples && rtt < l.rtt:
 		l.rtt, l.jitter = rtt, rtt/4
+	case l.samples <= warmUpSamples:
 	case rtt < l.rtt:
 		l.jitter += (l.rtt - rtt - l.jitter) / 4
 		l.rtt -= (l.rtt - rtt) / 2
@@ -89,27 +94,37 @@ func (m *Machine) tendNeighbours() {
 		}
 		m.neighbours = append(m.neighbours, r)
 	}
-	m.reach = m.cfg.Weights.Score(m.arp)
+	m.weighNeighbours()
+	if m.rounds%reviveRounds == 0 {
+		if r := m.randomRow(func(r *row) bool { return r.status == dead }); r != nil {
+			m.accuse(r)
+		}
+	}
+}
+
+// weighNeighbours updates the reach and the pace.
+func (m *Machine) weighNeighbours() {
 	var confidence float64
 	var rtts []time.Duration
+	pings := 0
 	for _, r := range m.neighbours {
 		l := m.link(r)
 		confidence += l.confidence
-		if l.samples > 0 {
+		if l.samples > 1 {
 			rtts = append(rtts, l.rtt)
 		}
+		if l.samples < warmUpSamples && pings < warmUpPings {
+			pings++
+			m.startCheck(r)
+		}
 	}
+	m.reach = m.cfg.Weights.Score(m.arp)
 	if len(m.neighbours) > 0 {
 		m.reach += farShare * (confidence/float64(len(m.neighbours)) - m.reach)
 	}
 	if len(rtts) > 0 {
 		slices.Sort(rtts)
 		m.health.pace = rtts[len(rtts)/2]
-	}
-	if m.rounds%reviveRounds == 0 {
-		if r := m.randomRow(func(r *row) bool { return r.status == dead }); r != nil {
-			m.accuse(r)
-		}
 	}
 }
 

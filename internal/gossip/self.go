@@ -96,10 +96,10 @@ func (m *Machine) assessSelf() {
 	told, toldGrace, grace := arpOf(m.self.vitals), graceOf(m.self), m.grace()
 	drifted := math.Abs(told.Availability-m.arp.Availability) >= notable ||
 		math.Abs(told.Reliability-m.arp.Reliability) >= notable ||
-		math.Abs(told.Performance-m.arp.Performance) >= notable ||
-		grace < toldGrace*2/3-TickInterval
+		math.Abs(told.Performance-m.arp.Performance) >= notable
 	switch {
 	case grace > toldGrace*3/2+m.cfg.Suspicion/4,
+		grace < toldGrace*2/3-TickInterval && age >= size*publishGapPerPeer,
 		drifted && age >= max(minPublishGap, size*publishGapPerPeer),
 		age >= min(max(minRefresh, size*refreshPerPeer), m.cfg.Forget/8):
 		m.publish()

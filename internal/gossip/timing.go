@@ -12,8 +12,6 @@ const (
 	dialTime      = time.Second
 	// A longer round trip is a pause of the other peer.
 	maxRoundTrip = 5 * time.Second
-	// unmeasuredPace stands in for the typical round trip until one is known.
-	unmeasuredPace = 100 * time.Millisecond
 
 	// A tick later than this means that the process was not running.
 	pauseLateness = 150 * time.Millisecond
@@ -21,6 +19,8 @@ const (
 	maxLag        = 3 * time.Second
 	// lagDecay is what each round leaves of the lag: half after 14 rounds.
 	lagDecay = 0.95
+	// The minimum suspicion has room for this much without any grace.
+	covered  = 300 * time.Millisecond
 	maxGrace = 30 * time.Second
 
 	maxDoubt = 3
@@ -103,7 +103,8 @@ func (m *Machine) answerTime(r *row) time.Duration {
 // for a few stalls of its own.
 func (m *Machine) grace() time.Duration {
 	hops := 1 + math.Log2(float64(len(m.table.rows)))
-	return min(time.Duration(2*hops*float64(m.health.pace))+4*m.health.lag, maxGrace)
+	needed := time.Duration(2*hops*float64(m.health.pace)) + 4*m.health.lag
+	return min(max(needed-covered, 0), maxGrace)
 }
 
 func graceOf(r *row) time.Duration {

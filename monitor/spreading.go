@@ -15,8 +15,12 @@ import (
 	"example.com/kith/overlay"
 )
 
-// notable is the least change of availability that is disseminated.
-const notable = 0.05
+// A large change of availability is disseminated at once. The change that it
+// takes then shrinks, so that noise costs little and a drift is still told.
+const (
+	largeChange, smallChange = 0.25, 0.05
+	shrinkTime               = 10 * time.Second
+)
 
 // spreader drives dissemination. Monitor.mu guards it.
 type spreader struct {
@@ -75,7 +79,9 @@ func (m *Monitor) chooseLinks(now time.Duration) {
 }
 
 func (m *Monitor) spreadAvailability(now time.Duration, availability float64) {
-	if told, ok := m.spreader.Get(keyOf(m.net.ID()), ""); !ok || math.Abs(told.Value-availability) >= notable {
+	told, ok := m.spreader.Get(keyOf(m.net.ID()), "")
+	waited := min(1, float64(now-told.Published)/float64(shrinkTime))
+	if !ok || math.Abs(told.Value-availability) >= largeChange-waited*(largeChange-smallChange) {
 		m.spreader.SetMetric(now, availability, spreadpb.Class_CLASS_NORMAL)
 	}
 }

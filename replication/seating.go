@@ -96,7 +96,8 @@ func fillSeats(n int, chosen, preferred, sitting []peer.ID, zoneOf map[peer.ID]s
 	offer := func(suits func(seat int, id peer.ID) bool) {
 		for i := range seated {
 			if at := slices.IndexFunc(standing, func(id peer.ID) bool { return suits(i, id) }); seated[i] == "" && at >= 0 {
-				seated[i], standing = standing[at], slices.Delete(standing, at, at+1)
+				seated[i] = standing[at]
+				standing = slices.Delete(standing, at, at+1)
 			}
 		}
 	}

@@ -24,6 +24,10 @@ type Group struct {
 	// ReplaceAfter is how long a member may be dead before it is replaced;
 	// 0 means for ever.
 	ReplaceAfter time.Duration `json:"replace_after_ns"`
+	// Quorum is the short form of the quorum system in force, or "custom".
+	Quorum string `json:"quorum"`
+	// Voting spells that system out, unless it is "majority".
+	Voting *Voting `json:"voting,omitempty"`
 }
 
 // GroupMember is a peer that holds one of a group's replicas.
@@ -34,6 +38,8 @@ type GroupMember struct {
 	State string `json:"state"`
 	// Zone is the peer's "zone" label.
 	Zone string `json:"zone"`
+	// Seat is its place among the voters of the quorum system, from 1.
+	Seat int `json:"seat"`
 }
 
 // GroupSettings are the settings to change. Those left nil stay as they are,
@@ -49,10 +55,15 @@ type GroupSettings struct {
 	// Add and Remove give peers a replica and take theirs, which changes the
 	// number of replicas.
 	Add, Remove []string
+	// Quorum is a quorum system's short form, such as "zones" or "grid:3x3". The
+	// default is "majority". Members fills the system's seats in order.
+	Quorum string
+	// Voting takes the place of Quorum for a system that has no short form.
+	Voting *Voting
 }
 
 func (s GroupSettings) message() (*kithv1.GroupSettings, error) {
-	settings := &kithv1.GroupSettings{Members: s.Members, Add: s.Add, Remove: s.Remove}
+	settings := &kithv1.GroupSettings{Members: s.Members, Add: s.Add, Remove: s.Remove, Quorum: quorumMessage(s.Quorum, s.Voting)}
 	if s.Replicas != nil {
 		if *s.Replicas < 0 || *s.Replicas > math.MaxInt32 {
 			return nil, api.Errorf(api.ErrInvalid, "a group cannot have %d replicas", *s.Replicas)
@@ -115,10 +126,12 @@ func toGroup(g *kithv1.Group) Group {
 	return Group{
 		Name: g.GetName(),
 		Members: convertAll(g.GetMembers(), func(m *kithv1.GroupMember) GroupMember {
-			return GroupMember{ID: m.GetId(), Name: m.GetName(), State: m.GetState(), Zone: m.GetZone()}
+			return GroupMember{ID: m.GetId(), Name: m.GetName(), State: m.GetState(), Zone: m.GetZone(), Seat: int(m.GetSeat())}
 		}),
 		Available:    g.GetAvailable(),
 		Replicas:     int(g.GetReplicas()),
 		ReplaceAfter: g.GetReplaceAfter().AsDuration(),
+		Quorum:       g.GetQuorum().GetForm(),
+		Voting:       toVoting(g.GetQuorum()),
 	}
 }

@@ -61,7 +61,8 @@ func groupTable(group client.Group) string {
 	for _, m := range group.Members {
 		rows = append(rows, []string{group.Name, m.Name, shortID(m.ID), m.State, m.Zone})
 	}
-	return table(rows...) + "\n" + groupSummary(group)
+	addSeats(rows, group)
+	return table(rows...) + "\n" + groupSummary(group) + quorumSummary(group)
 }
 
 func groupSummary(group client.Group) string {

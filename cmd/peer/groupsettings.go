@@ -9,6 +9,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/consensus/quorum/spec"
 )
 
 func groupCreateCommand(a *app) *cobra.Command {
@@ -21,7 +22,8 @@ names them, they go to reliable peers, spread over the label "zone", and not to
 peers labelled often-away=true. Needs an admin.`,
 		Example: `  peer group create orders
   peer group create archive --replicas 5 --replace-after 1h
-  peer group create lab --members ada,bob,cy`,
+  peer group create lab --members ada,bob,cy
+  peer group create wide --replicas 9 --quorum zones`,
 		RunE: func(_ *cobra.Command, args []string) error {
 			return a.arrangeGroup((*client.Client).CreateGroup, args[0], &flags)
 		},
@@ -39,11 +41,10 @@ func groupSetCommand(a *app) *cobra.Command {
 --timeout passes first, they go on moving. Needs an admin and the group's quorum.`,
 		Example: `  peer group set main --replicas 5
   peer group set orders --add dee --remove bob
+  peer group set orders --quorum grid:3x3
   peer group set orders --replace-after 0`,
 		RunE: func(_ *cobra.Command, args []string) error {
-			if settings, err := flags.settings(); err == nil && reflect.ValueOf(settings).IsZero() {
-				return api.Errorf(api.ErrInvalid, "nothing is to be changed; `peer group set --help` lists the settings")
-			}
+			flags.needed = true
 			return a.arrangeGroup((*client.Client).SetGroup, args[0], &flags)
 		},
 	}
@@ -59,6 +60,8 @@ type groupFlags struct {
 	given        client.GroupSettings
 	replicas     int
 	replaceAfter time.Duration
+	quorum       string
+	needed       bool // giving none is a mistake
 }
 
 func (f *groupFlags) add(cmd *cobra.Command) {
@@ -66,6 +69,7 @@ func (f *groupFlags) add(cmd *cobra.Command) {
 	cmd.Flags().IntVar(&f.replicas, "replicas", 0, "keep `N` replicas (in a new group: 3)")
 	cmd.Flags().StringSliceVar(&f.given.Members, "members", nil, "keep the replicas on these `PEERS`, separated by commas")
 	cmd.Flags().DurationVar(&f.replaceAfter, "replace-after", 0, "replace a replica that has been dead this long; 0: never (in a new group: 5m)")
+	cmd.Flags().StringVar(&f.quorum, "quorum", "", "the quorum `SYSTEM`: a file, or one of "+spec.Examples+" (in a new group: majority)")
 }
 
 // settings returns those that the user gave.
@@ -82,6 +86,10 @@ func (f *groupFlags) settings() (client.GroupSettings, error) {
 	if flags.Changed("replace-after") {
 		settings.ReplaceAfter = &f.replaceAfter
 	}
+	if flags.Changed("quorum") {
+		err := setQuorum(&settings, f.quorum)
+		return settings, inQuorumFile(f.quorum, err)
+	}
 	return settings, nil
 }
 
@@ -94,6 +102,9 @@ func (a *app) arrangeGroup(arrange arrangeFunc, name string, flags *groupFlags) 
 	settings, err := flags.settings()
 	if err != nil {
 		return err
+	}
+	if flags.needed && reflect.ValueOf(settings).IsZero() {
+		return api.Errorf(api.ErrInvalid, "nothing is to be changed; `peer group set --help` lists the settings")
 	}
 	return a.call(func(ctx context.Context, peer *client.Client) error {
 		group, err := arrange(peer, ctx, name, settings)

@@ -171,6 +171,7 @@ func TestBadQuorumInputExitsWith2(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		"":                                    "no quorum system",
+		"votes: [1, null]":                    "item 2 is empty",
 		"vote: [1]":                           `did you mean "votes"`,
 		"votes: [1, 1.5]":                     "line 1",
 		"votes: [[1,1],[1]]\ndims: 1":         "row 2",

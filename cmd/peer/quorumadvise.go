@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -22,6 +23,8 @@ type adviceDoc struct {
 	Optimal          bool      `json:"optimal"`
 	Quorum           string    `json:"quorum"`
 	Command          string    `json:"command,omitempty"`
+
+	fragile bool // one failure can stop writes, and need not
 }
 
 type choiceDoc struct {
@@ -34,9 +37,9 @@ type choiceDoc struct {
 }
 
 type adviseFlags struct {
-	availability    []string
-	readShare       string
-	nodes, tolerate int
+	availability     []string
+	readShare, group string
+	nodes, tolerate  int
 }
 
 func adviseCommand(a *app) *cobra.Command {
@@ -45,10 +48,15 @@ func adviseCommand(a *app) *cobra.Command {
 		Use:   "advise",
 		Short: "Find the votes under which the most operations succeed",
 		Long: `Find the votes and quorums under which the most operations succeed, and show them
-beside plain majority.`,
+beside plain majority. With --group, the nodes are that group's replicas, with their
+monitored reliabilities, and the command that applies the advice is printed.`,
 		Example: `  peer quorum advise --node-availability 0.99,0.99,0.9,0.9,0.6 --read-share 0.9
-  peer quorum advise --nodes 5 --node-availability 0.9 --read-share 0.99 --tolerate 1`,
-		RunE: func(*cobra.Command, []string) error {
+  peer quorum advise --nodes 5 --node-availability 0.9 --read-share 0.99 --tolerate 1
+  peer quorum advise --group main`,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("group") {
+				return a.adviseGroup(&flags, cmd.Flags().Changed("tolerate"))
+			}
 			goal, err := flags.goal()
 			if err != nil {
 				return err
@@ -59,16 +67,17 @@ beside plain majority.`,
 	}
 	cmd.Flags().StringSliceVar(&flags.availability, "node-availability", nil, "the chance `P` that each node is up, as a list")
 	cmd.Flags().IntVar(&flags.nodes, "nodes", 0, "there are `N` nodes, all with the one --node-availability")
-	cmd.Flags().StringVar(&flags.readShare, "read-share", "0.5", "the `SHARE` of operations that are reads")
-	cmd.Flags().IntVar(&flags.tolerate, "tolerate", 0, "writes must survive the failure of any `N` nodes")
+	cmd.Flags().StringVar(&flags.readShare, "read-share", fmt.Sprint(spec.DefaultReadShare), "the `SHARE` of operations that are reads")
+	cmd.Flags().IntVar(&flags.tolerate, "tolerate", 0, "writes must survive the failure of any `N` nodes (with --group: 1)")
+	cmd.Flags().StringVar(&flags.group, "group", "", "advise on this running `GROUP`")
 	return cmd
 }
 
 func (f *adviseFlags) goal() (goal advisor.Goal, err error) {
 	if len(f.availability) == 0 || len(f.availability) == 1 && f.nodes == 0 {
-		return goal, api.Errorf(api.ErrInvalid, "list each node's availability, as in --node-availability 0.99,0.9,0.9, or give one and --nodes")
+		return goal, api.Errorf(api.ErrInvalid, "list each node's availability, as in --node-availability 0.99,0.9,0.9, or give one and --nodes, or name a --group")
 	}
-	if err := checkCount("nodes", max(f.nodes, len(f.availability)), 1, quorum.MaxMembers); err != nil || f.nodes < 0 {
+	if f.nodes < 0 || max(f.nodes, len(f.availability)) > quorum.MaxMembers {
 		return goal, api.Errorf(api.ErrInvalid, "there must be from 1 to %d nodes", quorum.MaxMembers)
 	}
 	if goal.Availability, err = spec.Chances(f.availability, f.nodes); err != nil {
@@ -78,7 +87,7 @@ func (f *adviseFlags) goal() (goal advisor.Goal, err error) {
 		return goal, inFlag("read-share", err)
 	}
 	goal.Tolerate = f.tolerate
-	return goal, checkCount("tolerate", f.tolerate, 0, (len(goal.Availability)-1)/2)
+	return goal, checkCount("tolerate", f.tolerate, 0, goal.MostTolerated())
 }
 
 func advise(goal advisor.Goal) adviceDoc {
@@ -86,7 +95,9 @@ func advise(goal advisor.Goal) adviceDoc {
 		return choiceDoc{c.Votes, c.Read, c.Write, 1 - c.Failure, 1 - c.ReadFailure, 1 - c.WriteFailure}
 	}
 	best, proven := goal.Best()
+	total := best.Read + best.Write - 1
 	return adviceDoc{
+		fragile:          total-slices.Max(best.Votes) < best.Write && goal.MostTolerated() > 0,
 		NodeAvailability: goal.Availability, ReadShare: goal.ReadShare, Tolerate: goal.Tolerate,
 		Best: describe(best), Majority: describe(goal.Majority()), Optimal: proven,
 		Quorum: spec.Weighted(nil, best.Votes, best.Read, best.Write),
@@ -113,11 +124,7 @@ func adviceText(doc adviceDoc) string {
 	if !doc.Optimal {
 		out.WriteString("This is the best that a limited search found; a slightly better one may exist.\n")
 	}
-	total, largest := 0, 0
-	for _, vote := range doc.Best.Votes {
-		total, largest = total+vote, max(largest, vote)
-	}
-	if total-largest < doc.Best.Write && len(doc.Best.Votes) > 2 {
+	if doc.fragile {
 		out.WriteString("One failure can stop writes under this advice; --tolerate 1 rules that out.\n")
 	}
 	if doc.Command != "" {

@@ -85,6 +85,9 @@ func analyze(arg string, availability []string) (doc analysisDoc, r analysis.Rep
 	if err != nil {
 		return doc, r, err
 	}
+	if _, auto := spec.ReadShare(s.Form); auto {
+		return doc, r, api.Errorf(api.ErrInvalid, "auto has no fixed votes; `peer quorum advise` shows those that it would choose")
+	}
 	if s.Size() == 0 && len(availability) == 1 && s.Form != spec.Zones {
 		return doc, r, api.Errorf(api.ErrInvalid, "say how many nodes there are, as in %s:5", s.Form)
 	}

@@ -111,6 +111,9 @@ func (d *decoder) decodeList(node *yaml.Node, into reflect.Value, path string) e
 	}
 	into.Set(reflect.MakeSlice(into.Type(), len(items), len(items)))
 	for i, item := range items {
+		if isNull(item) {
+			return d.errorAt(item, "%s: item %d is empty", path, i+1)
+		}
 		if err := d.decode(item, into.Index(i), join(path, strconv.Itoa(i))); err != nil {
 			return err
 		}

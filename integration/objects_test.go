@@ -47,7 +47,7 @@ func TestObjectCommands(t *testing.T) {
 	b.cli("put", "empty", "").ok()
 	a.cli("get", "empty").prints("")
 	a.cli("get", "k", "--group", "nowhere").fails(3, "nowhere")
-	b.pipe(make([]byte, 4<<20+1), "put", "big", "-").fails(2, "4 MiB")
+	b.pipe(make([]byte, 4<<20+1), "call", "big", "queue.push", "-").fails(2, "4 MiB")
 
 	b.cli("call", "hits", "counter.add", "5").prints("5\n")
 	a.cli("call", "hits", "counter.add", "-1", "--threads", "2").prints("4\n")

@@ -19,7 +19,7 @@ func (c *Client) objects() kithv1connect.ObjectServiceClient {
 }
 
 // Put stores a value on a quorum of replicas and returns its version. It takes
-// InGroup, RequestID and IfVersion.
+// InGroup, RequestID and IfVersion. A value of more than 4 MiB needs Upload.
 func (c *Client) Put(ctx context.Context, name string, value []byte, opts ...Option) (version uint64, err error) {
 	o, err := gather("Put", opts, optInGroup, optRequestID, optIfVersion)
 	if err != nil {
@@ -28,14 +28,16 @@ func (c *Client) Put(ctx context.Context, name string, value []byte, opts ...Opt
 	if err := checkSize(value); err != nil {
 		return 0, err
 	}
-	res, err := write(ctx, c.objects().Put, &kithv1.PutRequest{
-		Name: name, Value: value, Group: o.group, RequestId: o.requestID, IfVersion: o.ifVersion,
-	})
+	res, err := write(ctx, c.objects().Put, o.putRequest(name, value))
 	return res.GetVersion(), err
 }
 
+func (o options) putRequest(name string, value []byte) *kithv1.PutRequest {
+	return &kithv1.PutRequest{Name: name, Value: value, Group: o.group, RequestId: o.requestID, IfVersion: o.ifVersion}
+}
+
 // Get returns the latest committed state of an object, or fails with
-// api.ErrNotFound. It takes InGroup.
+// api.ErrNotFound. It takes InGroup. A value of more than 4 MiB needs Download.
 func (c *Client) Get(ctx context.Context, name string, opts ...Option) (Object, error) {
 	o, err := gather("Get", opts, optInGroup)
 	if err != nil {

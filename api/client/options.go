@@ -3,6 +3,7 @@ package client
 import (
 	"math"
 	"slices"
+	"time"
 
 	"example.com/kith/api"
 )
@@ -19,6 +20,7 @@ type options struct {
 	requestID string
 	ifVersion *uint64
 	threads   int
+	patience  time.Duration
 }
 
 const (

@@ -114,6 +114,15 @@ func (a *app) config() (cfg kith.Config, err error) {
 // call gives fn a client of the running peer, and a context that ends with
 // --timeout or a signal.
 func (a *app) call(fn func(context.Context, *client.Client) error) error {
+	return a.transfer(func(ctx context.Context, peer *client.Client) error {
+		ctx, cancel := context.WithTimeout(ctx, a.timeout)
+		defer cancel()
+		return fn(ctx, peer)
+	})
+}
+
+// transfer is like call, but leaves it to fn to apply --timeout.
+func (a *app) transfer(fn func(context.Context, *client.Client) error) error {
 	if a.timeout <= 0 {
 		return api.Errorf(api.ErrInvalid, "--timeout is %s; it must be positive, such as 30s", a.timeout)
 	}
@@ -125,8 +134,6 @@ func (a *app) call(fn func(context.Context, *client.Client) error) error {
 	defer peer.Close()
 	ctx, stop := untilSignal()
 	defer stop()
-	ctx, cancel := context.WithTimeout(ctx, a.timeout)
-	defer cancel()
 	return fn(ctx, peer)
 }
 

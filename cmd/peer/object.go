@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"example.com/kith/api"
 	"example.com/kith/api/client"
 )
 
@@ -16,7 +17,7 @@ func putCommand(a *app) *cobra.Command {
 		Use:        "put NAME VALUE|-",
 		SuggestFor: []string{"set", "write"},
 		Short:      "Store a value",
-		Long:       "Store a value of up to 4 MiB on a quorum of replicas. With -, it is standard input.",
+		Long:       "Store a value on a quorum of replicas. With -, it is standard input, up to 1 GiB.\nA value of more than 4 MiB is streamed, and stored in fragments.",
 		Example: `  peer put motd "back at noon"
   peer put logo.png - < logo.png
   peer put owner ada --if-version 0`,
@@ -25,8 +26,9 @@ func putCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			flags.streamed = len(value) > api.MaxValueBytes
 			return a.write(&flags, func(ctx context.Context, peer *client.Client, opts []client.Option) error {
-				version, err := peer.Put(ctx, args[0], value, opts...)
+				version, err := a.put(ctx, peer, args[0], value, opts)
 				if err != nil {
 					return err
 				}
@@ -50,12 +52,13 @@ func getCommand(a *app) *cobra.Command {
   peer get logo.png > logo.png
   peer get motd --json | jq -r .version`,
 		RunE: func(_ *cobra.Command, args []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
-				object, err := peer.Get(ctx, args[0], client.InGroup(flags.group))
+			return a.transfer(func(ctx context.Context, peer *client.Client) error {
+				object, err := peer.Download(ctx, args[0], client.InGroup(flags.group), client.Patience(a.timeout))
 				if err != nil {
 					return err
 				}
-				return a.printBytes(object, object.Value)
+				defer object.Close()
+				return a.printDownload(object)
 			})
 		},
 	}

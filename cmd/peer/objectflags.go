@@ -22,6 +22,7 @@ type objectFlags struct {
 	group     string
 	id        string
 	ifVersion uint64
+	streamed  bool // --timeout bounds only a stretch without progress
 }
 
 func (f *objectFlags) addGroup(cmd *cobra.Command) {
@@ -52,7 +53,11 @@ func (a *app) write(f *objectFlags, fn func(context.Context, *client.Client, []c
 	if f.cmd.Flags().Changed("if-version") {
 		opts = append(opts, client.IfVersion(f.ifVersion))
 	}
-	err := a.call(func(ctx context.Context, peer *client.Client) error { return fn(ctx, peer, opts) })
+	call := a.call
+	if f.streamed {
+		call = a.transfer
+	}
+	err := call(func(ctx context.Context, peer *client.Client) error { return fn(ctx, peer, opts) })
 	return ifUnknown(err, "It is safe to run the command again, through any peer, with --id "+shellWord(f.id))
 }
 
@@ -75,7 +80,7 @@ func shellWord(text string) string {
 }
 
 // input returns an argument's bytes, or standard input if it is "-". It reads
-// just enough past the limit for the value to be refused.
+// just enough past the limit to tell that the value is larger.
 func (a *app) input(arg string) ([]byte, error) {
 	if arg != "-" {
 		return []byte(arg), nil

@@ -13,6 +13,8 @@ import (
 	"text/tabwriter"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/mattn/go-isatty"
 )
 
 // print writes doc under --json, and otherwise text, whose parts that came from
@@ -36,11 +38,7 @@ func (a *app) printBytes(doc any, data []byte) error {
 
 func isTerminal(w io.Writer) bool {
 	file, ok := w.(*os.File)
-	if !ok {
-		return false
-	}
-	info, err := file.Stat()
-	return err == nil && info.Mode()&os.ModeCharDevice != 0
+	return ok && isatty.IsTerminal(file.Fd())
 }
 
 func writeJSON(w io.Writer, doc any) error {

@@ -1,0 +1,124 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode/utf8"
+
+	"example.com/kith/api"
+	"example.com/kith/api/client"
+)
+
+// put stores head. If that is too large for one message, it is only the start of
+// the value, whose rest is on standard input.
+func (a *app) put(ctx context.Context, peer *client.Client, name string, head []byte, opts []client.Option) (uint64, error) {
+	if len(head) <= api.MaxValueBytes {
+		return peer.Put(ctx, name, head, opts...)
+	}
+	size := a.inputLeft()
+	if size > 0 {
+		size += int64(len(head))
+	}
+	if size > api.MaxLargeValueBytes {
+		return 0, api.Errorf(api.ErrInvalid, "the value has %d bytes; the limit is 1 GiB", size)
+	}
+	// Through a pipe, a signal ends the command even while its input is silent.
+	rest, feed := io.Pipe()
+	defer rest.Close()
+	defer context.AfterFunc(ctx, func() { feed.CloseWithError(api.Errorf(api.ErrUnavailable, "interrupted; nothing is stored")) })()
+	go func() {
+		_, err := io.Copy(feed, a.stdin)
+		feed.CloseWithError(err)
+	}()
+	value, erase := a.withProgress(io.MultiReader(bytes.NewReader(head), rest), size)
+	defer erase()
+	return peer.Upload(ctx, name, value, append(opts, client.Patience(a.timeout))...)
+}
+
+// inputLeft returns how much of standard input is unread, or 0 unless it is a file.
+func (a *app) inputLeft() int64 {
+	file, ok := a.stdin.(*os.File)
+	if !ok {
+		return 0
+	}
+	info, statErr := file.Stat()
+	at, seekErr := file.Seek(0, io.SeekCurrent)
+	if statErr != nil || seekErr != nil || !info.Mode().IsRegular() {
+		return 0
+	}
+	return info.Size() - at
+}
+
+// printDownload prints an object as printBytes does, in bounded memory.
+func (a *app) printDownload(d *client.Download) (err error) {
+	object := client.Object{Version: d.Version, Value: []byte{}}
+	if d.Size <= api.MaxValueBytes {
+		if object.Value, err = io.ReadAll(d); err != nil {
+			return err
+		}
+		return a.printBytes(object, object.Value)
+	}
+	value := io.Reader(d)
+	if !isTerminal(a.stdout) {
+		var erase func()
+		value, erase = a.withProgress(value, d.Size)
+		defer erase()
+	}
+	out := bufio.NewWriterSize(a.stdout, 1<<20)
+	switch {
+	case a.json:
+		err = copyAsJSON(out, object, value)
+	case isTerminal(a.stdout):
+		err = copyPlain(out, value)
+	default:
+		_, err = io.Copy(out, value)
+	}
+	if err != nil {
+		return errors.Join(err, errors.New("The output is not the whole value."))
+	}
+	return out.Flush()
+}
+
+// copyAsJSON writes an object whose own value is empty, with value in its place.
+func copyAsJSON(out io.Writer, object client.Object, value io.Reader) error {
+	const key = `"value":"`
+	var doc strings.Builder
+	if err := writeJSON(&doc, object); err != nil {
+		return err
+	}
+	before, after, _ := strings.Cut(doc.String(), key)
+	fmt.Fprint(out, before, key)
+	encoder := base64.NewEncoder(base64.StdEncoding, out)
+	if _, err := io.Copy(encoder, value); err != nil {
+		return err
+	}
+	err := encoder.Close()
+	fmt.Fprint(out, after)
+	return err
+}
+
+// copyPlain passes value through plainLines, a whole character at a time.
+func copyPlain(out io.Writer, value io.Reader) error {
+	chars := bufio.NewReader(value)
+	for {
+		next, err := chars.Peek(utf8.UTFMax)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+		_, size := utf8.DecodeRune(next)
+		if size == 0 {
+			return nil
+		}
+		if _, err := io.WriteString(out, plainLines(string(next[:size]))); err != nil {
+			return err
+		}
+		_, _ = chars.Discard(size) // it has been peeked at
+	}
+}

@@ -114,7 +114,8 @@ func (n *Node) enqueue(to Addr, m *pb.Message) {
 		i--
 	}
 	if i < 0 || n.outbox[i].bytes > envelopeBytes {
-		i, n.outbox = len(n.outbox), append(n.outbox, outgoing{to: to})
+		i = len(n.outbox)
+		n.outbox = append(n.outbox, outgoing{to: to})
 	}
 	if m != nil {
 		n.outbox[i].messages = append(n.outbox[i].messages, m)

@@ -168,14 +168,16 @@ func (b *batch) add(job *Job, v *View) {
 	job.inDoubt = true
 	for _, r := range v.txn.Reads {
 		if _, dup := b.read[string(r.Key)]; !dup {
-			b.read[string(r.Key)], p.Reads = len(p.Reads), append(p.Reads, r)
+			b.read[string(r.Key)] = len(p.Reads)
+			p.Reads = append(p.Reads, r)
 		}
 	}
 	for _, w := range v.txn.Writes {
 		if i, dup := b.written[string(w.Key)]; dup {
 			p.Writes[i] = w
 		} else {
-			b.written[string(w.Key)], p.Writes = len(p.Writes), append(p.Writes, w)
+			b.written[string(w.Key)] = len(p.Writes)
+			p.Writes = append(p.Writes, w)
 		}
 	}
 	p.Spans = append(p.Spans, v.txn.Spans...)
@@ -219,7 +221,7 @@ func (n *Node) conclude(b *batch, members *membership, committed bool) {
 		n.after(wait, func() {})
 	}
 	for i, job := range b.jobs {
-		job.inDoubt = job.doubted
+		job.inDoubt = job.doubted || committed
 		switch {
 		case committed:
 			n.finish(job, nil)

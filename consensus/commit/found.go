@@ -2,6 +2,9 @@ package commit
 
 import (
 	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
 
 	pb "example.com/kith/internal/pb/commitpb"
 )
@@ -41,7 +44,7 @@ func Export(disk Disk, start, end string, visit func(key string, o Object) error
 
 // Salvage is Export of all objects, for a group that can no longer decide its
 // transactions. An intent may have been acknowledged, so it counts as committed
-// unless this replica has accepted its abort.
+// unless this replica has accepted its abort, or holds a rival's write.
 func Salvage(disk Disk, visit func(key string, o Object) error) error {
 	j := newJournal(disk)
 	intended := map[string]*pb.Object{}
@@ -49,7 +52,7 @@ func Salvage(disk Disk, visit func(key string, o Object) error) error {
 		prepare, register := &pb.Prepare{}, &pb.Register{}
 		j.decode(raw, prepare)
 		raw, _ = j.get(registerPrefix + string(prepare.Txn))
-		if j.decode(raw, register); register.Value != pb.Decision_DECISION_ABORT {
+		if j.decode(raw, register); register.Value != pb.Decision_DECISION_ABORT && !outrun(&j, prepare) {
 			for _, w := range prepare.Writes {
 				intended[string(w.Key)] = w
 			}
@@ -61,6 +64,17 @@ func Salvage(disk Disk, visit func(key string, o Object) error) error {
 	}
 	maps.DeleteFunc(intended, func(key string, _ *pb.Object) bool { return internalKey(key) })
 	return export(disk, "", endOfKeys, intended, visit)
+}
+
+// outrun reports whether a key that p read has since got a value that is not p's own.
+func outrun(j *journal, p *pb.Prepare) bool {
+	return slices.ContainsFunc(p.Reads, func(read *pb.Stamp) bool {
+		raw, _ := j.get(objectPrefix + string(read.Key))
+		stored := &pb.Object{}
+		j.decode(raw, stored)
+		stored.Key = read.Key
+		return stored.Version > read.Version && !slices.ContainsFunc(p.Writes, func(w *pb.Object) bool { return proto.Equal(w, stored) })
+	})
 }
 
 // export lets the intended objects replace older stored ones, and visits them last.

@@ -23,6 +23,9 @@ type Options struct {
 	Rand *rand.Rand
 	// Changed, if set, is told each key whose local copy has changed.
 	Changed func(key string)
+	// Decided, if set, is told each outcome that this replica reaches or hears
+	// of as a proposer.
+	Decided func(txn []byte, committed bool)
 	// Tuning is for simulations. Its zero value gives the defaults.
 	Tuning Tuning
 }

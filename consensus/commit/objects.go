@@ -50,7 +50,9 @@ func (n *Node) scanObjects(start, end string, visit func(*pb.Object) bool) {
 func (n *Node) merge(o *pb.Object) {
 	key := string(o.Key)
 	local, stored := n.lookup(key)
-	if o.Version <= local.Version {
+	// This replica reflects every deletion below its floor, so one that would
+	// change anything there comes from a damaged copy.
+	if o.Version <= local.Version || n.isAbsent(o) {
 		return
 	}
 	if !stored {

@@ -229,6 +229,9 @@ func (n *Node) onForgotten(from Addr, m *pb.Forgotten) {
 // decide spreads and applies an outcome. heard is the message that told it, if any.
 func (n *Node) decide(p *proposal, committed bool, heard *pb.Outcome) {
 	n.retire(p)
+	if n.opts.Decided != nil {
+		n.opts.Decided([]byte(p.id), committed)
+	}
 	bare := &pb.Outcome{Txn: []byte(p.id), Committed: committed}
 	full := bare
 	switch in := n.intents[p.id]; {

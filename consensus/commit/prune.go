@@ -39,7 +39,8 @@ func (n *Node) trimLists() {
 	}
 	for total > n.keptLimit() {
 		total -= n.state.Kept[0].Entries
-		n.state.Listed, n.state.Kept = n.state.Kept[0].Through, slices.Delete(n.state.Kept, 0, 1)
+		n.state.Listed = n.state.Kept[0].Through
+		n.state.Kept = slices.Delete(n.state.Kept, 0, 1)
 		n.saveState()
 	}
 	n.talliedAbove = max(n.talliedAbove, n.state.Listed, max(n.state.Floor, talliedEpochs)-talliedEpochs)

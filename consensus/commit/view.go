@@ -90,7 +90,8 @@ func (v *View) write(key string, o *pb.Object) uint64 {
 	if v.written == nil {
 		v.written = map[string]int{}
 	}
-	v.written[key], v.txn.Writes = len(v.txn.Writes), append(v.txn.Writes, o)
+	v.written[key] = len(v.txn.Writes)
+	v.txn.Writes = append(v.txn.Writes, o)
 	return o.Version
 }
 

@@ -16,9 +16,11 @@ type link struct {
 	base  uint32 // the base that it last showed
 	floor uint32
 	rtt   time.Duration
-	down  bool // not heard from since the start, or since its connection broke
-	late  bool // not heard from since it kept somebody waiting
-	gone  bool // its data no longer exists
+	// echoed is when the latest request that it has answered was sent.
+	echoed int64
+	down   bool // not heard from since the start, or since its connection broke
+	late   bool // not heard from since it kept somebody waiting
+	gone   bool // its data no longer exists
 }
 
 const probeEvery = 250 * time.Millisecond
@@ -116,6 +118,7 @@ func (n *Node) measure(from Addr, echo int64) {
 	if l == nil || echo <= 0 || sample < 0 {
 		return
 	}
+	l.echoed = max(l.echoed, echo)
 	sample = min(sample, 4*l.rtt+2*n.opts.Tuning.MinPatience)
 	if l.rtt == 0 {
 		l.rtt = sample

@@ -34,7 +34,8 @@ const (
 	pullFailed
 )
 
-const maxPullTries = 6
+// pullTimeout is how long a page may take, which allows for a slow link.
+const pullTimeout = 30 * time.Second
 
 // pullAll pulls from the sources in turn, and gives done the worst result.
 func (n *Node) pullAll(sources []report, through uint32, done func(pullResult)) {
@@ -104,16 +105,27 @@ func (n *Node) continuePull(p *pull) {
 		m.Body = &pb.Message_List{List: &pb.List{Token: p.token, From: p.cursor, Through: p.through}}
 	}
 	n.pulls[p.token] = p
-	n.askSource(p, &m, 0)
+	n.askSource(p, &m, n.now.Add(pullTimeout))
 }
 
-func (n *Node) askSource(p *pull, m *pb.Message, tries int) {
-	if tries == maxPullTries {
-		n.failPull(p)
-		return
-	}
+// askSource repeats a request only once a later ping has been answered. Until
+// then the page may still be on its way, and a second would slow it further.
+func (n *Node) askSource(p *pull, m *pb.Message, deadline time.Time) {
 	n.send(p.source, m)
-	p.timer = n.after(backoff(4*n.patience(n.current), tries, 30*time.Second), func() { n.askSource(p, m, tries+1) })
+	asked := n.clock()
+	var look func()
+	look = func() {
+		switch l := n.links[p.source]; {
+		case l == nil || l.gone || n.now.After(deadline):
+			n.failPull(p)
+		case l.echoed > asked:
+			n.askSource(p, m, deadline)
+		default:
+			n.ping(func(other *link) bool { return other == l })
+			p.timer = n.after(min(n.patience(n.current), probeEvery), look)
+		}
+	}
+	p.timer = n.after(min(2*n.patience(n.current), probeEvery), look)
 }
 
 func (n *Node) failPull(p *pull) {

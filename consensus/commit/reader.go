@@ -18,6 +18,8 @@ type reader struct {
 	singles   *round // gathers the one-key reads until the next Flush
 	rounds    map[uint64]*round
 	awaited   map[txnID]*awaited
+	// floorHeard is the highest floor that an answer has shown.
+	floorHeard uint32
 }
 
 type round struct {
@@ -30,6 +32,8 @@ type round struct {
 	pending  []*pb.Pending
 	timer    *timer
 	tries    int
+	// decidedThrough is an epoch that had no undecided commit when the round began.
+	decidedThrough uint32
 }
 
 // maxUnstoredBytes is how much a replica with a full disk keeps in memory.
@@ -90,7 +94,7 @@ func (n *Node) startRounds() {
 
 // startRound asks one read quorum, the nearest, and everyone if that is slow.
 func (n *Node) startRound(r *round) {
-	r.members = n.current
+	r.members, r.decidedThrough = n.current, max(n.state.Floor, n.floorHeard)
 	r.check.Token, r.check.Epoch, r.check.Base = n.nextToken(), n.epoch(), n.current.base
 	n.rounds[r.check.Token] = r
 	chosen, rtt, ok := n.nearest(r.members, n.responsive(r.members), r.members.IsRead)
@@ -135,7 +139,7 @@ func (n *Node) repeatRound(r *round) {
 }
 
 func (n *Node) onCheck(req request, c *pb.Check) {
-	answer := &pb.Checked{Token: c.GetToken(), Refused: !n.serves(c.GetEpoch(), c.GetBase())}
+	answer := &pb.Checked{Token: c.GetToken(), Floor: n.state.Floor, Refused: !n.serves(c.GetEpoch(), c.GetBase())}
 	if !answer.Refused {
 		answer.Newer, answer.Partial = n.newerThan(c.Reads, c.Spans, c.Exact)
 		answer.Pending = n.pendingOver(c.Reads, c.Spans)
@@ -166,6 +170,7 @@ func (n *Node) pendingOver(reads []*pb.Stamp, spans []*pb.Span) (pending []*pb.P
 
 func (n *Node) onChecked(from Addr, m *pb.Checked) {
 	n.mergeAll(m.GetNewer())
+	n.floorHeard = max(n.floorHeard, m.GetFloor())
 	r := n.rounds[m.GetToken()]
 	switch {
 	case r == nil:
@@ -176,7 +181,9 @@ func (n *Node) onChecked(from Addr, m *pb.Checked) {
 	case !r.check.Exact && len(m.Newer) > 0:
 		r.jobs[0].attempts++
 		n.repeatRound(r)
-	case m.Partial:
+	// With a later floor, it may have forgotten a key that existed when the round
+	// began, and would wrongly confirm that there was none.
+	case m.Partial, !r.check.Exact && m.Floor > r.decidedThrough:
 		n.repeatRound(r)
 	default:
 		r.pending = append(r.pending, m.Pending...)

@@ -42,7 +42,7 @@ func wellFormedMessage(m *pb.Message, epoch uint32) bool {
 	case *pb.Message_Check:
 		return validStamps(body.Check.GetReads())
 	case *pb.Message_Checked:
-		return objects(body.Checked.GetNewer()) &&
+		return body.Checked.GetFloor() < epoch && objects(body.Checked.GetNewer()) &&
 			every(body.Checked.GetPending(), func(p *pb.Pending) bool { return txn(p.GetTxn()) && validKey(p.GetKey()) })
 	case *pb.Message_Close:
 		return body.Close.GetEpoch() < epoch

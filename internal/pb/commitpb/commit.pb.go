@@ -1683,8 +1683,10 @@ type Checked struct {
 	Refused bool                   `protobuf:"varint,2,opt,name=refused,proto3" json:"refused,omitempty"`
 	Newer   []*Object              `protobuf:"bytes,3,rep,name=newer,proto3" json:"newer,omitempty"`
 	// More is newer than fits in one reply.
-	Partial       bool       `protobuf:"varint,4,opt,name=partial,proto3" json:"partial,omitempty"`
-	Pending       []*Pending `protobuf:"bytes,5,rep,name=pending,proto3" json:"pending,omitempty"`
+	Partial bool       `protobuf:"varint,4,opt,name=partial,proto3" json:"partial,omitempty"`
+	Pending []*Pending `protobuf:"bytes,5,rep,name=pending,proto3" json:"pending,omitempty"`
+	// The floor up to which the member has forgotten deletions.
+	Floor         uint32 `protobuf:"varint,6,opt,name=floor,proto3" json:"floor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1752,6 +1754,13 @@ func (x *Checked) GetPending() []*Pending {
 		return x.Pending
 	}
 	return nil
+}
+
+func (x *Checked) GetFloor() uint32 {
+	if x != nil {
+		return x.Floor
+	}
+	return 0
 }
 
 // Pending is a write that an undecided transaction intends.
@@ -2778,13 +2787,14 @@ const file_commitpb_commit_proto_rawDesc = "" +
 	"\x04base\x18\x03 \x01(\rR\x04base\x12(\n" +
 	"\x05reads\x18\x04 \x03(\v2\x12.kith.commit.StampR\x05reads\x12'\n" +
 	"\x05spans\x18\x05 \x03(\v2\x11.kith.commit.SpanR\x05spans\x12\x14\n" +
-	"\x05exact\x18\x06 \x01(\bR\x05exact\"\xae\x01\n" +
+	"\x05exact\x18\x06 \x01(\bR\x05exact\"\xc4\x01\n" +
 	"\aChecked\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\x04R\x05token\x12\x18\n" +
 	"\arefused\x18\x02 \x01(\bR\arefused\x12)\n" +
 	"\x05newer\x18\x03 \x03(\v2\x13.kith.commit.ObjectR\x05newer\x12\x18\n" +
 	"\apartial\x18\x04 \x01(\bR\apartial\x12.\n" +
-	"\apending\x18\x05 \x03(\v2\x14.kith.commit.PendingR\apending\"G\n" +
+	"\apending\x18\x05 \x03(\v2\x14.kith.commit.PendingR\apending\x12\x14\n" +
+	"\x05floor\x18\x06 \x01(\rR\x05floor\"G\n" +
 	"\aPending\x12\x10\n" +
 	"\x03txn\x18\x01 \x01(\fR\x03txn\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12\x18\n" +

@@ -1,0 +1,44 @@
+package commit
+
+import (
+	"testing"
+
+	pb "example.com/kith/internal/pb/commitpb"
+)
+
+func TestAReadWaitsForTheIntentsThatItSees(t *testing.T) {
+	for committed, want := range map[bool]string{true: "new", false: "old"} {
+		s, p := newStage(t), prepareOfA(stageEpoch, 1, "x")
+		values, end := s.read("x")
+		pending := &pb.Pending{Txn: p.Txn, Key: []byte("x"), Version: newVersion}
+		if s.hear("A", &pb.Checked{Token: expect[*pb.Check](s, "A").Token, Pending: []*pb.Pending{pending}}); end.done {
+			t.Fatal("the read ignores a write that may have been acknowledged")
+		}
+		if s.hear("A", &pb.Outcome{Txn: p.Txn, Committed: committed, WithWrites: true, Writes: p.Writes}); !end.done || values["x"] != want {
+			t.Fatalf("committed %v: the read is %+v with %v", committed, end, values)
+		}
+	}
+}
+
+func TestASnapshotEndsOnlyWithARoundThatFindsNothingNew(t *testing.T) {
+	s := newStage(t)
+	values, end := s.read("x", "y")
+	if s.hear("A", &pb.Checked{Token: expect[*pb.Check](s, "A").Token, Newer: []*pb.Object{object("y", newVersion, "new")}}); end.done {
+		t.Fatalf("the snapshot is %v, though x may have changed before y", values)
+	}
+	s.hear("A", &pb.Checked{Token: expect[*pb.Check](s, "A").Token, Newer: []*pb.Object{object("x", newVersion, "new")}})
+	if s.hear("A", &pb.Checked{Token: expect[*pb.Check](s, "A").Token}); !end.done || values["x"] != "new" || values["y"] != "new" {
+		t.Fatalf("the snapshot is %+v with %v", end, values)
+	}
+}
+
+func TestASnapshotDistrustsAFloorThatRoseDuringItsRound(t *testing.T) {
+	s := newStage(t)
+	_, end := s.read("x", "absent")
+	if s.hear("A", &pb.Checked{Token: expect[*pb.Check](s, "A").Token, Floor: stageFloor + 1}); end.done {
+		t.Fatal("the key may have existed when the round began, and been deleted and forgotten since")
+	}
+	if s.hear("A", &pb.Checked{Token: expect[*pb.Check](s, "A").Token, Floor: stageFloor + 1}); !end.done {
+		t.Fatal("the second round does not end the read")
+	}
+}

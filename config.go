@@ -16,6 +16,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/api/client"
 	"example.com/kith/internal/settings"
+	"example.com/kith/replication/types"
 )
 
 // Config describes one peer. Every field is optional. The tags give each
@@ -50,6 +51,9 @@ type Config struct {
 
 	// Logger replaces the default log, which is standard error at LogLevel.
 	Logger *slog.Logger `yaml:"-"`
+	// Operations are offered to Call beside the built-in ones, by TYPE.OP. Their
+	// threads may run on any peer, so give every peer the same ones.
+	Operations map[string]types.Op `yaml:"-"`
 }
 
 // LoadConfig reads a YAML file. A relative data_dir starts from the file's

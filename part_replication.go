@@ -10,6 +10,7 @@ import (
 func (n *Node) startReplication(context.Context) (err error) {
 	n.replication, err = replication.Start(replication.Config{
 		Network: n.network, Store: n.store, Monitor: n.monitor, Directory: n.directory, Logger: n.cfg.Logger,
+		Operations: n.cfg.Operations,
 	})
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/base64"
 	"errors"
+	"time"
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
@@ -88,6 +89,11 @@ func (s *Service) GetResult(ctx context.Context, req *kithv1.GetResultRequest) (
 		return nil, err
 	}
 	reply, err := s.client.Recall(ctx, group, req.RequestId)
+	for pause := retryEvery; req.Wait && reply == nil && err == nil && sleep(ctx, pause) == nil; pause = min(2*pause, recallEvery/2) {
+		if reply, err = s.client.Recall(ctx, group, req.RequestId); errors.Is(err, api.ErrUnavailable) && nearlyOver(ctx) {
+			err = nil // the wait ran out, not the quorum
+		}
+	}
 	if reply == nil && err == nil {
 		err = api.Errorf(api.ErrNotFound, "no request with the id %q has committed in the group %q in the last 24 hours; it may still be running", req.RequestId, group)
 	}
@@ -98,15 +104,24 @@ func (s *Service) GetResult(ctx context.Context, req *kithv1.GetResultRequest) (
 	return &kithv1.GetResultResponse{Results: res.Results}, nil
 }
 
+// nearlyOver reports whether too little time is left to ask a replica anything.
+func nearlyOver(ctx context.Context) bool {
+	deadline, _ := ctx.Deadline()
+	return time.Until(deadline) < minHedgeDelay
+}
+
 // List returns one page of the objects under a prefix.
 func (s *Service) List(ctx context.Context, req *kithv1.ListRequest) (*kithv1.ListResponse, error) {
 	group, err := groupName(req.Group)
-	if err = cmp.Or(err, checkPrefix(req.Prefix)); err != nil {
+	if err = cmp.Or(err, checkPrefix(req.Prefix), checkPrefix(req.After)); err != nil {
 		return nil, err
 	}
 	from, err := base64.RawURLEncoding.DecodeString(req.PageToken)
-	if err != nil || len(from) > api.MaxNameBytes {
+	if err != nil || len(from) > api.MaxNameBytes+1 { // a page may begin just after the longest name
 		return nil, api.Errorf(api.ErrInvalid, "the page token is not one that a list returned")
+	}
+	if req.After != "" {
+		from = []byte(max(string(from), req.After+"\x00"))
 	}
 	result, err := s.client.Once(ctx, group, listCommand(objects.UserPrefix+req.Prefix, objects.UserPrefix+string(from), req.PageSize, false))
 	if err != nil {

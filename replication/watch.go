@@ -121,7 +121,7 @@ func (w *watcher) relist(ctx context.Context, at peer.ID) error {
 	return w.emit(nil, first)
 }
 
-// emit sends those of the entries that are news.
+// emit sends those of the entries that are news, or else a sign of life.
 func (w *watcher) emit(entries []*objectpb.Entry, current bool) error {
 	res := &kithv1.WatchResponse{Current: current}
 	for _, entry := range entries {
@@ -137,9 +137,7 @@ func (w *watcher) emit(entries []*objectpb.Entry, current bool) error {
 		}
 		res.Events = append(res.Events, &kithv1.ObjectEvent{Name: nameOfKey(entry.Key), Deleted: entry.Version == 0, Version: entry.Version, Value: entry.Value, Size: objects.Size(entry)})
 	}
-	if len(res.Events) > 0 || current {
-		w.sendErr = w.send(res)
-	}
+	w.sendErr = w.send(res)
 	w.heard = time.Now() // after sending: a slow receiver is not cut off
 	return w.sendErr
 }

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"time"
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
@@ -12,6 +13,8 @@ import (
 type Object struct {
 	Version uint64 `json:"version,string"`
 	Value   []byte `json:"value"`
+	// Expires is when it is to be deleted, if it was put with a TTL.
+	Expires time.Time `json:"expires,omitzero"`
 }
 
 func (c *Client) objects() kithv1connect.ObjectServiceClient {
@@ -19,9 +22,9 @@ func (c *Client) objects() kithv1connect.ObjectServiceClient {
 }
 
 // Put stores a value on a quorum of replicas and returns its version. It takes
-// InGroup, RequestID and IfVersion. A value of more than 4 MiB needs Upload.
+// InGroup, RequestID, IfVersion and TTL. A value of more than 4 MiB needs Upload.
 func (c *Client) Put(ctx context.Context, name string, value []byte, opts ...Option) (version uint64, err error) {
-	o, err := gather("Put", opts, optInGroup, optRequestID, optIfVersion)
+	o, err := gather("Put", opts, optInGroup, optRequestID, optIfVersion, optTTL)
 	if err != nil {
 		return 0, err
 	}
@@ -33,7 +36,7 @@ func (c *Client) Put(ctx context.Context, name string, value []byte, opts ...Opt
 }
 
 func (o options) putRequest(name string, value []byte) *kithv1.PutRequest {
-	return &kithv1.PutRequest{Name: name, Value: value, Group: o.group, RequestId: o.requestID, IfVersion: o.ifVersion}
+	return &kithv1.PutRequest{Name: name, Value: value, Group: o.group, RequestId: o.requestID, IfVersion: o.ifVersion, Ttl: o.ttl}
 }
 
 // Get returns the latest committed state of an object, or fails with
@@ -47,11 +50,7 @@ func (c *Client) Get(ctx context.Context, name string, opts ...Option) (Object, 
 	if err != nil {
 		return Object{}, err
 	}
-	object := Object{Version: res.GetVersion(), Value: res.GetValue()}
-	if object.Value == nil {
-		object.Value = []byte{}
-	}
-	return object, nil
+	return Object{Version: res.GetVersion(), Value: nonNilBytes(res.GetValue()), Expires: timeOrZero(res.GetExpires())}, nil
 }
 
 // Delete removes an object, or fails with api.ErrNotFound. It takes InGroup,
@@ -68,9 +67,9 @@ func (c *Client) Delete(ctx context.Context, name string, opts ...Option) error 
 }
 
 // Call runs an operation such as "counter.add" on an object, atomically, and
-// returns its result. It takes InGroup, RequestID and Threads.
+// returns its result. It takes InGroup, RequestID, Threads and Decentralised.
 func (c *Client) Call(ctx context.Context, name, op string, args []byte, opts ...Option) (result []byte, err error) {
-	o, err := gather("Call", opts, optInGroup, optRequestID, optThreads)
+	o, err := gather("Call", opts, optInGroup, optRequestID, optThreads, optDecentralised)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +77,7 @@ func (c *Client) Call(ctx context.Context, name, op string, args []byte, opts ..
 		return nil, err
 	}
 	res, err := write(ctx, c.objects().Call, &kithv1.CallRequest{
-		Name: name, Op: op, Args: args, Group: o.group, RequestId: o.requestID, Threads: uint32(o.threads),
+		Name: name, Op: op, Args: args, Group: o.group, RequestId: o.requestID, Threads: uint32(o.threads), Decentralised: o.decentralised,
 	})
 	return res.GetResult(), err
 }

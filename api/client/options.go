@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	"example.com/kith/api"
 )
 
@@ -16,18 +18,28 @@ type Option struct {
 }
 
 type options struct {
-	group     string
-	requestID string
-	ifVersion *uint64
-	threads   int
-	patience  time.Duration
+	group         string
+	requestID     string
+	ifVersion     *uint64
+	threads       int
+	decentralised bool
+	ttl           *durationpb.Duration
+	after         string
+	limit         int
+	wait          bool
+	patience      time.Duration
 }
 
 const (
-	optInGroup   = "InGroup"
-	optRequestID = "RequestID"
-	optIfVersion = "IfVersion"
-	optThreads   = "Threads"
+	optInGroup       = "InGroup"
+	optRequestID     = "RequestID"
+	optIfVersion     = "IfVersion"
+	optThreads       = "Threads"
+	optDecentralised = "Decentralised"
+	optTTL           = "TTL"
+	optAfter         = "After"
+	optLimit         = "Limit"
+	optWait          = "Wait"
 )
 
 // InGroup addresses a replica group other than api.MainGroup.
@@ -53,6 +65,33 @@ func Threads(n int) Option {
 	return Option{optThreads, func(o *options) { o.threads = n }}
 }
 
+// Decentralised leaves the commit of a Call to the peers that run its threads, so
+// that it finishes, within the context's deadline, even if the client's peer
+// dies. Give it a RequestID too, with which Result fetches it from any peer.
+func Decentralised() Option {
+	return Option{optDecentralised, func(o *options) { o.decentralised = true }}
+}
+
+// TTL has an object deleted this long after it is put, unless it is put again.
+func TTL(d time.Duration) Option {
+	return Option{optTTL, func(o *options) { o.ttl = durationpb.New(d) }}
+}
+
+// After makes List leave out the names up to and including this one.
+func After(name string) Option {
+	return Option{optAfter, func(o *options) { o.after = name }}
+}
+
+// Limit ends List after n objects. With 0 there is no limit.
+func Limit(n int) Option {
+	return Option{optLimit, func(o *options) { o.limit = n }}
+}
+
+// Wait makes Result wait for the write to commit, until the context's deadline.
+func Wait() Option {
+	return Option{optWait, func(o *options) { o.wait = true }}
+}
+
 // gather applies the options given to a method, which takes the allowed ones.
 func gather(method string, given []Option, allowed ...string) (options, error) {
 	var o options
@@ -62,8 +101,13 @@ func gather(method string, given []Option, allowed ...string) (options, error) {
 		}
 		option.apply(&o)
 	}
-	if o.threads < 0 || o.threads > math.MaxInt32 {
+	switch {
+	case o.threads < 0 || o.threads > math.MaxInt32:
 		return o, api.Errorf(api.ErrInvalid, "a call cannot have %d threads", o.threads)
+	case o.limit < 0:
+		return o, api.Errorf(api.ErrInvalid, "a list cannot have a limit of %d", o.limit)
+	case o.ttl != nil && o.ttl.AsDuration() <= 0:
+		return o, api.Errorf(api.ErrInvalid, "the time to live is %s; it must be positive, or left out to keep the object", o.ttl.AsDuration())
 	}
 	return o, nil
 }

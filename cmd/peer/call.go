@@ -12,19 +12,21 @@ import (
 func callCommand(a *app) *cobra.Command {
 	var flags objectFlags
 	var threads int
+	var decentralised bool
 	cmd := &cobra.Command{
 		Use:   "call NAME TYPE.OP [ARGS]",
 		Short: "Run an operation on an object, exactly once",
 		Long: `Run an operation on an object, atomically and exactly once, and print its result.
 With - as ARGS, they are standard input. The built-in operations are:
 
-  counter.add N    counter.get
+  counter.add N    counter.get       counter.transfer '{"to": NAME, "amount": N}'
   queue.push ITEM  queue.pop         queue.peek    queue.len
-  set.add ITEM     set.remove ITEM   set.has ITEM  set.list   set.len
+  set.add ITEM     set.remove ITEM   set.has ITEM  set.list   set.len   set.pop
   json.merge PATCH json.get`,
 		Example: `  peer call hits counter.add 1
   peer call stock counter.add -1 --id order-1042
   peer call jobs queue.push "resize 7.png" --threads 3
+  peer call jobs queue.pop --decentralised --id pop-17
   peer call settings json.merge '{"theme": "dark"}'`,
 		RunE: func(_ *cobra.Command, args []string) (err error) {
 			var opArgs []byte
@@ -34,6 +36,9 @@ With - as ARGS, they are standard input. The built-in operations are:
 				}
 			}
 			return a.write(&flags, func(ctx context.Context, peer *client.Client, opts []client.Option) error {
+				if decentralised {
+					opts = append(opts, client.Decentralised())
+				}
 				result, err := peer.Call(ctx, args[0], args[1], opArgs, append(opts, client.Threads(threads))...)
 				if err != nil {
 					return err
@@ -44,6 +49,7 @@ With - as ARGS, they are standard input. The built-in operations are:
 	}
 	flags.addWrite(cmd)
 	cmd.Flags().IntVar(&threads, "threads", 0, "run `M` copies on different peers, of which one commits (default: the peer chooses)")
+	cmd.Flags().BoolVar(&decentralised, "decentralised", false, "finish even if this peer dies; 'peer result' then fetches the result from any other")
 	return cmd
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -13,6 +14,7 @@ import (
 
 func putCommand(a *app) *cobra.Command {
 	var flags objectFlags
+	var ttl time.Duration
 	cmd := &cobra.Command{
 		Use:        "put NAME VALUE|-",
 		SuggestFor: []string{"set", "write"},
@@ -20,14 +22,18 @@ func putCommand(a *app) *cobra.Command {
 		Long:       "Store a value on a quorum of replicas. With -, it is standard input, up to 1 GiB.\nA value of more than 4 MiB is streamed, and stored in fragments.",
 		Example: `  peer put motd "back at noon"
   peer put logo.png - < logo.png
-  peer put owner ada --if-version 0`,
-		RunE: func(_ *cobra.Command, args []string) error {
+  peer put owner ada --if-version 0
+  peer put session/42 ada --ttl 30m`,
+		RunE: func(cmd *cobra.Command, args []string) error {
 			value, err := a.input(args[1])
 			if err != nil {
 				return err
 			}
 			flags.streamed = len(value) > api.MaxValueBytes
 			return a.write(&flags, func(ctx context.Context, peer *client.Client, opts []client.Option) error {
+				if cmd.Flags().Changed("ttl") {
+					opts = append(opts, client.TTL(ttl))
+				}
 				version, err := a.put(ctx, peer, args[0], value, opts)
 				if err != nil {
 					return err
@@ -39,6 +45,7 @@ func putCommand(a *app) *cobra.Command {
 	}
 	flags.addWrite(cmd)
 	flags.addIfVersion(cmd)
+	cmd.Flags().DurationVar(&ttl, "ttl", 0, "delete the object after this long, unless it is put again")
 	return cmd
 }
 

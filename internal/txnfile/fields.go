@@ -1,0 +1,114 @@
+package txnfile
+
+import (
+	"encoding/base64"
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+func errorAt(node *yaml.Node, format string, args ...any) error {
+	return fmt.Errorf("line %d: %s", node.Line, fmt.Sprintf(format, args...))
+}
+
+// fields are the keys and values of one mapping. The first error sticks.
+type fields struct {
+	node         *yaml.Node
+	what         string
+	keys, values map[string]*yaml.Node
+	err          error
+}
+
+func resolve(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
+
+// fieldsOf reads a mapping, which may have only the known keys.
+func fieldsOf(node *yaml.Node, what string, known ...string) *fields {
+	f := &fields{node: node, what: what, keys: map[string]*yaml.Node{}, values: map[string]*yaml.Node{}}
+	if node = resolve(node); node.Kind != yaml.MappingNode {
+		f.fail(f.node, "%s must have keys and values; the keys are %s", what, strings.Join(known, ", "))
+		return f
+	}
+	for pair := range slices.Chunk(node.Content, 2) {
+		switch key := resolve(pair[0]); {
+		case !slices.Contains(known, key.Value):
+			f.fail(key, "%s has no key %.80q; the keys are %s", what, key.Value, strings.Join(known, ", "))
+		case f.has(key.Value):
+			f.fail(key, "%q is already given on line %d; is a - missing before it?", key.Value, f.keys[key.Value].Line)
+		default:
+			f.keys[key.Value], f.values[key.Value] = key, resolve(pair[1])
+		}
+	}
+	return f
+}
+
+func (f *fields) fail(at *yaml.Node, format string, args ...any) {
+	if f.err == nil {
+		f.err = errorAt(at, format, args...)
+	}
+}
+
+func (f *fields) has(key string) bool { return f.keys[key] != nil }
+
+// oneOf returns which of the keys is given. Exactly one must be.
+func (f *fields) oneOf(keys ...string) string {
+	given := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !f.has(key) })
+	switch len(given) {
+	case 1:
+		return given[0]
+	case 0:
+		f.fail(f.node, "%s needs %s", f.what, strings.Join(keys, " or "))
+	default:
+		f.fail(f.keys[given[1]], "%s has both %s and %s; it takes one", f.what, given[0], given[1])
+	}
+	return ""
+}
+
+// text returns a value as it is written, so that 010 and 1.50 stay as they are.
+// It is empty if the key is not given.
+func (f *fields) text(key string) string {
+	switch value := f.values[key]; {
+	case value == nil:
+	case value.Kind != yaml.ScalarNode:
+		f.fail(f.keys[key], "%s must be text; put it in quotes", key)
+	case isNull(value):
+		f.fail(f.keys[key], "%s has no value; put it in quotes, or write \"\" for an empty one", key)
+	case value.ShortTag() == "!!binary" || !strings.HasPrefix(value.ShortTag(), "!!"):
+		f.fail(f.keys[key], "%s begins with the YAML tag %.80s; put it in quotes, or give it in base64", key, value.ShortTag())
+	default:
+		return value.Value
+	}
+	return ""
+}
+
+// bytes returns the value of key, or of key_base64.
+func (f *fields) bytes(key string) []byte {
+	encoded := key + "_base64"
+	if !f.has(encoded) {
+		return []byte(f.text(key))
+	}
+	f.oneOf(key, encoded)
+	value, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(f.text(encoded)), ""))
+	if err != nil {
+		f.fail(f.keys[encoded], "%s: %v", encoded, err)
+	}
+	return value
+}
+
+// list returns the items under a key, which may be left out or empty.
+func (f *fields) list(key string) []*yaml.Node {
+	switch value := f.values[key]; {
+	case value == nil || isNull(value):
+	case value.Kind != yaml.SequenceNode:
+		f.fail(f.keys[key], "%s must be a list; begin each item with -", key)
+	default:
+		return value.Content
+	}
+	return nil
+}

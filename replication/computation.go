@@ -38,6 +38,9 @@ type computation struct {
 	homes   []peer.ID
 	// stagger is how late a thread must be before the next one starts.
 	stagger time.Duration
+	// letDown are the homes whose thread has failed, or was overtaken. Later
+	// rounds prefer others.
+	letDown map[peer.ID]bool
 }
 
 // compute runs a transaction of one call as parallel threads, of which exactly
@@ -47,7 +50,7 @@ func (s *Service) compute(ctx context.Context, txn *kithv1.TxnRequest, threads i
 	if decentralised && txn.RequestId == "" {
 		txn.RequestId = rand.Text() // the homes exclude each other by it
 	}
-	c := &computation{s: s, txn: txn, request: s.client.RequestFor(txn)}
+	c := &computation{s: s, txn: txn, request: s.client.RequestFor(txn), letDown: map[peer.ID]bool{}}
 	brief := s.client.Operations.Brief(txn)
 	if brief && threads == 0 && !decentralised {
 		// Its thread runs within a replica's batch, and at the next replica if late.
@@ -59,21 +62,21 @@ func (s *Service) compute(ctx context.Context, txn *kithv1.TxnRequest, threads i
 	if _, err := s.locate(ctx, txn.Group); err != nil {
 		return nil, err
 	}
-	if decentralised {
-		c.plan(threads, true)
-		return c.leaveToHomes(ctx)
-	}
 	for round := 0; ; round++ {
-		if brief && round == 2 { // on a busy object only the batch gets a turn
+		if brief && round == 2 && !decentralised { // on a busy object only the batch gets a turn
 			return s.client.Txn(ctx, c.request, txn)
 		}
 		began := time.Now()
-		c.plan(threads, false)
-		reply, again, err := c.commitInTurn(ctx, round > 0)
+		c.plan(threads, decentralised)
+		run := c.commitInTurn
+		if decentralised {
+			run = c.leaveToHomes
+		}
+		reply, again, err := run(ctx, round > 0)
 		if !again {
 			return reply, err
 		}
-		if s.client.BackOff(ctx, time.Since(began), round+1) != nil {
+		if s.client.BackOff(ctx, time.Since(began), round+1) != nil || nearlyOver(ctx) {
 			return nil, c.request.Failed(err)
 		}
 	}
@@ -99,8 +102,12 @@ func (c *computation) plan(threads int, decentralised bool) {
 	peers := slices.DeleteFunc(c.s.Monitor.Members(), func(m monitor.Member) bool { return m.State != monitor.Alive })
 	class := func(m monitor.Member) int {
 		switch {
+		case c.letDown[m.ID]:
+			return 3
 		case decentralised && m.ID == c.s.self: // it is to outlive this peer
 			return 2
+		case len(c.letDown) > 0 && m.ID == c.s.self: // it is up, and knows the operation
+			return -1
 		case slices.Contains(replicas, m.ID):
 			return 0
 		}
@@ -172,10 +179,14 @@ func (c *computation) commitInTurn(ctx context.Context, fresh bool) (reply *obje
 	defer f.end()
 	began, late := time.Now(), time.NewTimer(0)
 	defer late.Stop()
+	var stale <-chan time.Time
 	for answered := 0; answered < len(c.homes); {
 		select {
+		case <-stale:
+			return nil, true, objects.ErrConflict
 		case <-late.C:
 			if f.started < len(c.homes) {
+				c.letDown[c.homes[f.started]] = true // until it completes
 				f.startNext(&pb.Thread{Fresh: fresh})
 				late.Reset(c.stagger)
 			}
@@ -187,12 +198,17 @@ func (c *computation) commitInTurn(ctx context.Context, fresh bool) (reply *obje
 				late.Reset(0)
 				continue
 			}
+			delete(c.letDown, a.from)
 			c.s.threads.noteTime(opOf(c.txn), time.Since(began))
 			if reply, err = c.s.client.Commit(ctx, c.request, c.txn.Group, a.res.Effects); !errors.Is(err, objects.ErrConflict) {
 				return reply, false, err
 			}
 			if answered == f.started && c.stagger > 0 {
 				return nil, true, err
+			}
+			// The others may have read newer copies, but may also never answer.
+			if stale == nil {
+				stale = time.After(time.Since(began))
 			}
 		}
 	}
@@ -206,22 +222,25 @@ func (c *computation) threadFailure(a answer) error {
 	return api.Errorf(api.ErrUnavailable, "no thread completed in time; the last failed at %s: %v", c.s.nameOf(a.from), a.err)
 }
 
-// leaveToHomes hands every thread to its home at once, and returns the first reply.
-func (c *computation) leaveToHomes(ctx context.Context) (reply *objectpb.Reply, err error) {
+// leaveToHomes hands every thread to its home at once, and returns the first
+// reply. again says that all have failed, and that other homes might not.
+func (c *computation) leaveToHomes(ctx context.Context, _ bool) (reply *objectpb.Reply, again bool, err error) {
 	f := c.fanOut(ctx)
 	defer f.end()
+	began := time.Now()
 	for rank := range c.homes {
 		f.startNext(&pb.Thread{Decentralised: true, DelayMicros: (time.Duration(rank) * c.stagger).Microseconds()})
 	}
 	for range c.homes {
 		a := <-f.answers
 		if reply = a.res.GetResult().GetReply(); reply != nil {
-			return reply, nil
+			c.s.threads.noteTime(opOf(c.txn), time.Since(began))
+			return reply, false, nil
 		}
 		if errors.Is(a.err, overlay.ErrNoReply) || errors.Is(a.err, api.ErrUnknown) {
 			c.request.Doubt()
 		}
-		err = c.threadFailure(a)
+		c.letDown[a.from], err = true, c.threadFailure(a)
 	}
-	return nil, c.request.Failed(err)
+	return nil, !errors.Is(err, api.ErrNotFound), c.request.Failed(err)
 }

@@ -17,6 +17,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
+	"example.com/kith/consensus/quorum"
 	"example.com/kith/internal/pb/objectpb"
 	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/overlay"
@@ -87,7 +88,7 @@ func (s *Service) candidates(group, key string) []peer.ID {
 // Forward asks one member, and the next when that one refuses, fails or is late.
 func (rt router) Forward(ctx context.Context, group string, cmd *objectpb.Command) (*objectpb.Result, bool, error) {
 	ctx, cancel := context.WithCancel(ctx)
-	f := &forwarding{s: rt.s, group: group, cmd: cmd, answers: make(chan answer), waitingFor: map[peer.ID]bool{}}
+	f := &forwarding{s: rt.s, group: group, cmd: cmd, answers: make(chan answer), waitingFor: map[peer.ID]bool{}, full: map[peer.ID]bool{}}
 	result, err := f.run(ctx)
 	cancel()
 	f.calls.Wait()
@@ -104,7 +105,8 @@ type forwarding struct {
 	answers    chan answer
 	calls      sync.WaitGroup
 	doubt      bool
-	full       bool
+	// full are the members whose last answer was that a disk is nearly full.
+	full map[peer.ID]bool
 }
 
 type answer struct {
@@ -119,7 +121,7 @@ func (f *forwarding) run(ctx context.Context) (*objectpb.Result, error) {
 	for passes := 0; ; {
 		select {
 		case <-ctx.Done():
-			return nil, f.s.errNoQuorum(f.group)
+			return nil, cmp.Or(f.errFull(), f.s.errNoQuorum(f.group))
 		case <-next.C:
 			if len(f.untried) == 0 {
 				if err := f.beginPass(ctx, passes); err != nil {
@@ -133,8 +135,11 @@ func (f *forwarding) run(ctx context.Context) (*objectpb.Result, error) {
 			if a.err == nil && a.res.Result != nil {
 				return a.res.Result, nil
 			}
-			if !f.tolerates(a.err) {
+			if !f.tolerates(a) {
 				return nil, a.err
+			}
+			if err := f.errFull(); err != nil && len(f.waitingFor) == 0 {
+				return nil, err
 			}
 			if next.Reset(0); len(f.untried) == 0 {
 				next.Reset(min(time.Millisecond<<min(2*passes, 10), retryEvery))
@@ -143,11 +148,27 @@ func (f *forwarding) run(ctx context.Context) (*objectpb.Result, error) {
 	}
 }
 
+// errFull fails if the members that have not refused for want of space are too
+// few to write.
+func (f *forwarding) errFull() error {
+	config := f.s.routes.config(f.group)
+	if len(f.full) == 0 || config == nil {
+		return nil
+	}
+	var rest quorum.Set
+	for i, id := range membersOf(config) {
+		if !f.full[id] {
+			rest = rest.With(i)
+		}
+	}
+	if commit.Quorums(config.Current).IsWrite(rest) {
+		return nil
+	}
+	return api.Errorf(api.ErrUnavailable, "the disks of too many replicas of the group %q are nearly full, so writes are refused; free some space and they resume", f.group)
+}
+
 // beginPass lines up the members. After a pass in vain the route may be stale.
 func (f *forwarding) beginPass(ctx context.Context, passes int) error {
-	if f.full {
-		return api.Errorf(api.ErrUnavailable, "the disks of too many replicas of the group %q are nearly full, so writes are refused; free some space and they resume", f.group)
-	}
 	if passes > 0 {
 		f.s.search(f.group)
 	}
@@ -181,12 +202,13 @@ func (f *forwarding) askNext(ctx context.Context) time.Duration {
 }
 
 // tolerates notes a member's failure, and reports whether to try another.
-func (f *forwarding) tolerates(err error) bool {
-	refused, isRefusal := errors.AsType[refusal](err)
-	switch {
-	case isRefusal:
-		f.full = f.full || refused == diskFull
-	case errors.Is(err, overlay.ErrNotSent):
+func (f *forwarding) tolerates(a answer) bool {
+	delete(f.full, a.from)
+	refused, isRefusal := errors.AsType[refusal](a.err)
+	switch err := a.err; {
+	case isRefusal && refused == diskFull:
+		f.full[a.from] = true
+	case isRefusal, errors.Is(err, overlay.ErrNotSent):
 	case err == nil, errors.Is(err, overlay.ErrNoReply), errors.Is(err, api.ErrUnknown):
 		f.doubt = true
 	case !errors.Is(err, api.ErrUnavailable):

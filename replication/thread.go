@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -34,6 +35,8 @@ const (
 	// commitStagger keeps threads that complete together from colliding.
 	commitStagger = 20 * time.Millisecond
 	recallEvery   = time.Second
+	// peekTimeout is how long a thread waits for its replica, beside the round trips.
+	peekTimeout = time.Second
 )
 
 var errLostRace = api.Errorf(api.ErrUnknown, "another thread has committed")
@@ -78,6 +81,7 @@ func (t *threads) noteTime(op string, took time.Duration) {
 	if t.usual == nil {
 		t.usual = map[string]time.Duration{}
 	}
+	t.usual[op] = cmp.Or(t.usual[op], took)
 	t.usual[op] += (took - t.usual[op]) / 4
 }
 
@@ -195,7 +199,9 @@ func (s *Service) oneReplicaReader(ctx context.Context, t *pb.Thread) objects.Re
 			return nil, err
 		}
 		at := route.Choose(group, asStrings(membersOf(config)), func(id string) bool { return s.alive(peer.ID(id)) })
-		res, err := s.call(ctx, peer.ID(at), group, &pb.Request{Body: &pb.Request_Peek{Peek: objects.ReadCommand(key)}})
+		limited, cancel := context.WithTimeout(ctx, peekTimeout+6*s.rtt(peer.ID(at)))
+		defer cancel()
+		res, err := s.call(limited, peer.ID(at), group, &pb.Request{Body: &pb.Request_Peek{Peek: objects.ReadCommand(key)}})
 		if entries := res.GetResult().GetEntries(); err == nil && len(entries) == 1 {
 			return entries[0], nil
 		}

@@ -39,7 +39,7 @@ func (s *Service) watch(ctx context.Context, req *kithv1.WatchRequest, send func
 		err := w.follow(ctx, turn)
 		switch {
 		case ctx.Err() != nil:
-			return ctx.Err()
+			return api.Errorf(api.ErrUnavailable, "the watch has ended: the peer is shutting down, or the call's time is up")
 		case w.sendErr != nil:
 			return w.sendErr
 		case errors.Is(err, api.ErrNotFound):

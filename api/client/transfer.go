@@ -98,6 +98,8 @@ func (c *Client) Upload(ctx context.Context, name string, value io.Reader, opts 
 type Download struct {
 	Version uint64
 	Size    int64
+	// Expires is when it is to be deleted, if it was put with a TTL.
+	Expires time.Time
 
 	transfer *transfer
 	stream   kithv1connect.TransferServiceDownloadClientStream
@@ -130,6 +132,7 @@ func (c *Client) Download(ctx context.Context, name string, opts ...Option) (*Do
 		return nil, err
 	}
 	d.Version, d.Size, d.chunk = first.Version, int64(first.Size), first.Chunk
+	d.Expires = timeOrZero(first.Expires)
 	d.left = d.Size - int64(len(d.chunk))
 	return d, nil
 }

@@ -23,9 +23,20 @@ const (
 // time, which decides only when things expire.
 func (ops Operations) Job(cmd *pb.Command, now func() time.Time, done func(*pb.Result, error)) *commit.Job {
 	var result *pb.Result
+	mayHaveApplied := false
 	return &commit.Job{
-		Run:        func(v *commit.View) { result = ops.Apply(v, cmd, now()) },
-		Done:       func(err error) { done(result, err) },
+		Run: func(v *commit.View) {
+			result = ops.Apply(v, cmd, now())
+			mayHaveApplied = mayHaveApplied || result.Reply != nil
+		},
+		Done: func(err error) {
+			// The replica runs a job again when it has lost track of an attempt. If
+			// that one committed, its receipt may since have gone with the deadline.
+			if err == nil && result.Expired && mayHaveApplied {
+				result, err = nil, commit.ErrUnknown
+			}
+			done(result, err)
+		},
 		ReadOnly:   !ops.Writes(cmd),
 		Repeatable: hasReceipt(cmd.Identity),
 		Frees:      frees(cmd),

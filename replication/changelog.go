@@ -48,7 +48,7 @@ func (r *replica) noteChange(key string) {
 		signal(r.nudge)
 	}
 	l := &r.changes
-	if !strings.HasPrefix(key, objects.UserPrefix) {
+	if !strings.HasPrefix(key, objects.UserPrefix) && !strings.HasPrefix(key, objects.SpacePrefix) {
 		return
 	}
 	if l.unread++; l.unread > maxLoggedKeys { // nobody is watching: keep nothing

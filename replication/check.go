@@ -2,6 +2,7 @@ package replication
 
 import (
 	"cmp"
+	"context"
 	"time"
 	"unicode/utf8"
 
@@ -38,7 +39,7 @@ func checkPrefix(prefix string) error {
 }
 
 // checked returns the transaction with its group filled in, or refuses it.
-func (s *Service) checked(txn *kithv1.TxnRequest) (*kithv1.TxnRequest, error) {
+func (s *Service) checked(ctx context.Context, txn *kithv1.TxnRequest) (*kithv1.TxnRequest, error) {
 	group, err := groupName(txn.GetGroup())
 	if err = cmp.Or(err, checkRequestID(txn.GetRequestId())); err != nil {
 		return nil, err
@@ -56,7 +57,9 @@ func (s *Service) checked(txn *kithv1.TxnRequest) (*kithv1.TxnRequest, error) {
 	}
 	for _, step := range txn.GetSteps() {
 		size += len(step.GetPut().GetValue()) + len(step.GetCall().GetArgs())
-		err = cmp.Or(err, s.checkStep(step))
+		if err == nil {
+			err = s.checkStep(ctx, step)
+		}
 	}
 	if err == nil && size > api.MaxTxnBytes {
 		err = api.Errorf(api.ErrInvalid, "the transaction has %d bytes of values; the limit is 16 MiB", size)
@@ -64,12 +67,12 @@ func (s *Service) checked(txn *kithv1.TxnRequest) (*kithv1.TxnRequest, error) {
 	return &kithv1.TxnRequest{Group: group, RequestId: txn.GetRequestId(), Conditions: txn.GetConditions(), Steps: txn.GetSteps()}, err
 }
 
-func (s *Service) checkStep(step *kithv1.Step) error {
+func (s *Service) checkStep(ctx context.Context, step *kithv1.Step) error {
 	switch action := step.GetAction().(type) {
 	case nil:
 		return api.Errorf(api.ErrInvalid, "the step on %q does nothing; give get, put, delete or call", step.GetName())
 	case *kithv1.Step_Call:
-		return cmp.Or(checkObject(step.Group, step.Name, action.Call.GetArgs()), s.client.Operations.Check(action.Call.GetOp()))
+		return cmp.Or(checkObject(step.Group, step.Name, action.Call.GetArgs()), s.client.Operations.Check(ctx, action.Call.GetOp()))
 	case *kithv1.Step_Put:
 		if ttl := action.Put.GetTtl().AsDuration(); ttl < 0 || ttl > maxTTL {
 			return api.Errorf(api.ErrInvalid, "a time to live must be positive, and at most 100 years")

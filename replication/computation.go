@@ -162,7 +162,15 @@ func (f *fanOut) startNext(thread *pb.Thread) {
 	thread.Txn, thread.Homes, thread.Rank = c.txn, fromPeers(c.homes), uint32(f.started)
 	f.started++
 	f.calls.Go(func() {
-		res, err := c.s.call(f.ctx, home, c.txn.Group, &pb.Request{Body: &pb.Request_Thread{Thread: thread}})
+		// A home that hangs keeps its connection, so only the monitor can tell.
+		ctx, giveUp := context.WithCancel(f.ctx)
+		defer giveUp()
+		defer c.s.Monitor.Watch(func(m monitor.Member) {
+			if m.ID == home && m.State == monitor.Dead {
+				giveUp()
+			}
+		})()
+		res, err := c.s.call(ctx, home, c.txn.Group, &pb.Request{Body: &pb.Request_Thread{Thread: thread}})
 		f.answers <- answer{home, res, err}
 	})
 }

@@ -3,6 +3,7 @@ package replication
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 )
@@ -12,6 +13,12 @@ const (
 	zoneLabel = "zone"
 	awayLabel = "often-away"
 )
+
+// isOftenAway takes any value of the label but a plain no for a yes.
+func isOftenAway(labels map[string]string) bool {
+	value, labelled := labels[awayLabel]
+	return labelled && !slices.Contains([]string{"false", "no", "off", "0"}, strings.ToLower(value))
+}
 
 // fitness is how well a peer suits a group, from best to worst.
 type fitness int

@@ -3,7 +3,6 @@ package replication
 import (
 	"context"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -121,7 +120,7 @@ func (s *Service) prospects(route route, policy *pb.Policy, downFor func(peer.ID
 	for i, id := range ids {
 		m, known := s.Monitor.Member(id)
 		p := prospect{id: id, member: i < len(members), zone: m.Labels[zoneLabel], reliability: m.ARP.Reliability}
-		oftenAway, _ := strconv.ParseBool(m.Labels[awayLabel])
+		oftenAway := isOftenAway(m.Labels)
 		lost := slices.Contains(route.lost, id)
 		switch {
 		case known && m.State == monitor.Left, s.Network.IsRevoked(id), id == s.self && s.leaving.Load(), lost && !s.alive(id):

@@ -32,6 +32,8 @@ const (
 	minHedgeDelay  = 200 * time.Millisecond
 	maxCleanups    = 1024
 	cleanupTimeout = 10 * time.Second
+	// epochKeeps is well within the epochs by which a request's deadline is padded.
+	epochKeeps = 30 * time.Second
 )
 
 // RunHere coordinates a command at this peer's replica, which takes one round,
@@ -92,6 +94,9 @@ func (rt router) Forward(ctx context.Context, group string, cmd *objectpb.Comman
 	result, err := f.run(ctx)
 	cancel()
 	f.calls.Wait()
+	if err == nil {
+		rt.s.routes.noteServed(group)
+	}
 	return result, f.doubt || len(f.waitingFor) > 0, err
 }
 
@@ -243,7 +248,15 @@ func (s *Service) errNoQuorum(group string) error {
 	return api.Errorf(api.ErrUnavailable, "no quorum of the group %q answered in time: %s", group, advice)
 }
 
+// Epoch first reads from a group that this peer has not used lately. A deadline
+// counted from an old epoch has passed already, and a hedged write that is
+// told so can no longer find out whether its other copy was applied.
 func (rt router) Epoch(ctx context.Context, group string) (uint32, error) {
+	if time.Since(rt.s.routes.get(group).served).Abs() > epochKeeps {
+		if _, _, err := rt.Forward(ctx, group, objects.ReadCommand(policyKey)); err != nil {
+			return 0, err
+		}
+	}
 	config, err := rt.s.locate(ctx, group)
 	return config.GetEpoch(), err
 }

@@ -28,6 +28,9 @@ type routes struct {
 type route struct {
 	config *commitpb.Config
 	lost   []peer.ID // members whose data is gone
+	// served is when a replica last ran a command for this peer, by the wall
+	// clock, which also counts the time for which the machine slept.
+	served time.Time
 }
 
 type search struct {
@@ -65,6 +68,15 @@ func (t *routes) learn(group string, config *commitpb.Config, lost []peer.ID) {
 		t.groups = map[string]route{}
 	}
 	t.groups[group] = known
+}
+
+func (t *routes) noteServed(group string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if known, ok := t.groups[group]; ok {
+		known.served = time.Now().Round(0)
+		t.groups[group] = known
+	}
 }
 
 // forget drops a group's route unless it is of a later incarnation.

@@ -94,6 +94,10 @@ func Start(cfg Config) (*Service, error) {
 	return s, nil
 }
 
+// SetResolver names what finds the operations that are neither built in nor in
+// the Config.
+func (s *Service) SetResolver(resolve types.Resolver) { s.client.Operations.SetResolver(resolve) }
+
 // Close stops the replicas. Writes in flight end with an unknown outcome.
 func (s *Service) Close() error {
 	for _, stop := range s.unwatch {

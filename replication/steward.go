@@ -96,7 +96,7 @@ func (st *steward) isVoid() bool {
 
 func (st *steward) arrange() error {
 	status := st.status()
-	route := route{status.Config, peersOf(status.Gone)}
+	route := route{config: status.Config, lost: peersOf(status.Gone)}
 	var policy *pb.Policy
 	err := st.peek(func(v *commit.View) {
 		entry, _ := objects.Visible(v, policyKey)

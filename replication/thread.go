@@ -88,7 +88,7 @@ func (t *threads) noteTime(op string, took time.Duration) {
 // onThread runs a thread at its home. The caller's going away cancels it, unless
 // it is decentralised.
 func (s *Service) onThread(ctx context.Context, t *pb.Thread) (*pb.Response, error) {
-	txn, err := s.checked(t.GetTxn())
+	txn, err := s.checked(ctx, t.GetTxn())
 	if err != nil {
 		return nil, err
 	}

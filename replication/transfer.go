@@ -42,7 +42,7 @@ var errUploadExpired = api.Errorf(api.ErrUnavailable, "the group was out of reac
 func (s *Service) Upload(ctx context.Context, req *kithv1.PutRequest, value io.Reader, patience time.Duration) (version uint64, err error) {
 	put := &kithv1.PutStep{Ttl: req.GetTtl()}
 	step := &kithv1.Step{Name: req.GetName(), Action: &kithv1.Step_Put{Put: put}}
-	txn, err := s.checked(oneStep(req.GetGroup(), req.GetRequestId(), step, req.IfVersion))
+	txn, err := s.checked(ctx, oneStep(req.GetGroup(), req.GetRequestId(), step, req.IfVersion))
 	if err != nil {
 		return 0, err
 	}

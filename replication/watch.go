@@ -34,7 +34,11 @@ func (s *Service) watch(ctx context.Context, req *kithv1.WatchRequest, send func
 	if err = cmp.Or(err, checkPrefix(req.Prefix)); err != nil {
 		return err
 	}
-	w := &watcher{s: s, group: group, prefix: objects.UserPrefix + req.Prefix, send: send, versions: map[string]uint64{}, heard: time.Now()}
+	return s.watchKeys(ctx, group, objects.UserPrefix+req.Prefix, send)
+}
+
+func (s *Service) watchKeys(ctx context.Context, group, prefix string, send func(*kithv1.WatchResponse) error) error {
+	w := &watcher{s: s, group: group, prefix: prefix, send: send, versions: map[string]uint64{}, heard: time.Now()}
 	for turn := 0; ; turn++ {
 		err := w.follow(ctx, turn)
 		switch {

@@ -100,7 +100,12 @@ func failure(err error) *pb.Reply {
 	if text == "" {
 		text = "the operation failed"
 	}
-	return &pb.Reply{Code: api.Code(err), Error: text}
+	// A reply is final, so its kind must not tell the caller to repeat the request.
+	code := api.Code(err)
+	if code == api.Code(api.ErrUnavailable) || code == api.Code(api.ErrUnknown) {
+		code = 0
+	}
+	return &pb.Reply{Code: code, Error: text}
 }
 
 // ReplyError returns the failure that a reply holds, if any.
@@ -117,8 +122,8 @@ func (ops Operations) act(c *cells, cmd *pb.Command, now time.Time) *pb.Result {
 		if !ops.Brief(action.Run) {
 			break
 		}
-		effects := ops.Evaluate(context.Background(), action.Run, now, func(_, key string) (*pb.Entry, error) { return c.read(key), c.err })
-		if c.err != nil {
+		effects, err := ops.evaluate(context.Background(), action.Run, now, func(_, key string) (*pb.Entry, error) { return c.read(key), c.err })
+		if err != nil { // and so is c.err
 			return nil
 		}
 		return c.commit(&pb.Commit{Part: partOf(effects, action.Run.Group), Reply: effects.Reply, Blanks: effects.Blanks})

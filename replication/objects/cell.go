@@ -89,10 +89,18 @@ func (c *cells) change(change *pb.Change) uint64 {
 	return c.install(old, change, 0)
 }
 
+// maxEagerKey is the longest key whose outdated expiry entry is dropped at once.
+// With longer ones, the largest transaction would not fit one atomic write.
+const maxEagerKey = 256
+
 // install replaces a cell. version is the one that clients see, or 0 for the
 // stored one.
 func (c *cells) install(old *pb.Cell, change *pb.Change, version uint64) uint64 {
 	key := string(change.Key)
+	// Or renewing a long time to live would fill the disk.
+	if old.Expires != 0 && old.Expires != change.Expires && len(key) <= maxEagerKey {
+		c.view.Delete(expiryKey(old.Expires, key))
+	}
 	if change.Delete {
 		c.view.Delete(key)
 		return 0

@@ -22,7 +22,7 @@ type Cluster interface {
 	// Forward sends a command to the group's replicas until one answers. doubt
 	// says that a copy of it is unaccounted for, and may yet apply.
 	Forward(ctx context.Context, group string, cmd *pb.Command) (result *pb.Result, doubt bool, err error)
-	// Epoch returns the latest epoch of the group that this peer has heard of.
+	// Epoch returns a recent epoch of the group.
 	Epoch(ctx context.Context, group string) (uint32, error)
 
 	Now() time.Time
@@ -194,11 +194,7 @@ func (c *Client) Txn(ctx context.Context, r *Request, txn *kithv1.TxnRequest) (*
 
 // Evaluate runs a transaction on a private copy, and fails if that could not be read.
 func (c *Client) Evaluate(ctx context.Context, txn *kithv1.TxnRequest, read Reader) (*pb.Effects, error) {
-	var failed error
-	effects := c.Operations.Evaluate(ctx, txn, c.Cluster.Now(), func(group, key string) (entry *pb.Entry, err error) {
-		entry, failed = read(group, key)
-		return entry, failed
-	})
+	effects, failed := c.Operations.evaluate(ctx, txn, c.Cluster.Now(), read)
 	// An operation that was cut short has no result, not even its error.
 	if failed == nil && ctx.Err() != nil {
 		failed = api.Errorf(api.ErrUnavailable, "the operation did not finish in time; raise --timeout")

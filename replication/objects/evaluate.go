@@ -16,13 +16,13 @@ import (
 
 var errReadTooMuch = api.Errorf(api.ErrInvalid, "the transaction returns more than the limit of 16 MiB")
 
-// Evaluate runs a transaction on a private copy. The reply is its failure, if
-// it has one, and then there are no changes. Whether the copy was current is
-// for the commit to find out.
-func (ops Operations) Evaluate(ctx context.Context, txn *kithv1.TxnRequest, now time.Time, read Reader) *pb.Effects {
+// evaluate runs a transaction on a private copy, and fails if that could not be
+// read. The reply is the transaction's own failure, if it has one, and then there
+// are no changes. Whether the copy was current is for the commit to find out.
+func (ops Operations) evaluate(ctx context.Context, txn *kithv1.TxnRequest, now time.Time, read Reader) (*pb.Effects, error) {
 	e := &evaluation{ctx: ctx, ops: ops, txn: txn, now: now, copy: NewCopy(read)}
 	err := e.run()
-	return e.copy.Effects(&pb.Reply{Results: e.results}, e.blanks, err)
+	return e.copy.Effects(&pb.Reply{Results: e.results}, e.blanks, err), e.copy.Err
 }
 
 type evaluation struct {
@@ -98,10 +98,7 @@ func (e *evaluation) take(step *kithv1.Step) (*kithv1.StepResult, error) {
 		e.blanks = append(e.blanks, &pb.Blank{Result: uint32(len(e.results)), Group: group, Key: []byte(key)})
 	}
 	if put := step.GetPut(); put != nil {
-		change := &pb.Change{Key: []byte(key), Value: put.Value}
-		if ttl := put.Ttl.AsDuration(); ttl > 0 {
-			change.Expires = e.now.Add(ttl + time.Millisecond).UnixMilli()
-		}
+		change := &pb.Change{Key: []byte(key), Value: put.Value, Expires: ExpiresAfter(e.now, put.Ttl.AsDuration())}
 		blank()
 		return &kithv1.StepResult{}, e.copy.Change(group, change)
 	}
@@ -120,6 +117,14 @@ func (e *evaluation) take(step *kithv1.Step) (*kithv1.StepResult, error) {
 		blank()
 	}
 	return &kithv1.StepResult{Found: true, Value: entry.Value, Version: entry.Version, Expires: Expiry(entry)}, RefuseLarge(step.Name, entry)
+}
+
+// ExpiresAfter returns a change's Expires for a time to live, which is 0 for none.
+func ExpiresAfter(now time.Time, ttl time.Duration) int64 {
+	if ttl <= 0 {
+		return 0
+	}
+	return now.Add(ttl + time.Millisecond).UnixMilli() // rounded up
 }
 
 // Expiry returns when an object expires, or nil.

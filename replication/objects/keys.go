@@ -17,6 +17,7 @@ import (
 const (
 	UserPrefix    = "u" // + name: a Cell
 	SystemPrefix  = "s" // + name: a Cell that users' requests cannot reach
+	SpacePrefix   = "k" // + space + "/" + name: a Cell that one of Kith's own features keeps
 	UploadPrefix  = "p" // + upload id: an empty Cell, while a large object is being put
 	receiptPrefix = "r" // + request id: a Receipt
 	recordPrefix  = "t" // + attempt: a Record
@@ -37,7 +38,7 @@ func parseExpiryKey(entry string) (at int64, key string, ok bool) {
 }
 
 func isCellKey(key string) bool {
-	return len(key) > 1 && (key[:1] == UserPrefix || key[:1] == SystemPrefix || key[:1] == UploadPrefix)
+	return len(key) > 1 && (key[:1] == UserPrefix || key[:1] == SystemPrefix || key[:1] == SpacePrefix || key[:1] == UploadPrefix)
 }
 
 func encode(m proto.Message) []byte {

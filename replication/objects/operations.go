@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
@@ -15,29 +16,49 @@ import (
 )
 
 // Operations are the operations that a peer knows, by TYPE.OP.
-type Operations map[string]types.Builtin
+type Operations struct {
+	known    map[string]types.Builtin
+	resolver *atomic.Pointer[types.Resolver]
+}
 
 // NewOperations returns the built-in operations and the given ones.
 func NewOperations(custom map[string]types.Op) (Operations, error) {
-	ops := Operations(types.Builtins())
+	ops := Operations{types.Builtins(), new(atomic.Pointer[types.Resolver])}
 	for name, op := range custom {
 		if kind, verb, _ := strings.Cut(name, "."); kind == "" || verb == "" || op == nil {
-			return nil, api.Errorf(api.ErrInvalid, "the operation %q needs a name of the form TYPE.OP, and a function", name)
+			return ops, api.Errorf(api.ErrInvalid, "the operation %q needs a name of the form TYPE.OP, and a function", name)
 		}
-		if _, taken := ops[name]; taken {
-			return nil, api.Errorf(api.ErrInvalid, "the operation %q is built in", name)
+		if _, taken := ops.known[name]; taken {
+			return ops, api.Errorf(api.ErrInvalid, "the operation %q is built in", name)
 		}
-		ops[name] = types.Builtin{Op: op}
+		ops.known[name] = types.Builtin{Op: op}
 	}
 	return ops, nil
 }
 
-// Check refuses an operation that this peer does not know.
-func (ops Operations) Check(op string) error {
-	if _, known := ops[op]; known {
-		return nil
+// SetResolver names what finds any other operations.
+func (ops Operations) SetResolver(resolve types.Resolver) { ops.resolver.Store(&resolve) }
+
+// Check refuses an operation that this peer cannot find.
+func (ops Operations) Check(ctx context.Context, op string) error {
+	run, err := ops.find(ctx, op)
+	if run == nil && err == nil {
+		return ops.errUnknown(op)
 	}
-	names := slices.Sorted(maps.Keys(ops))
+	return err
+}
+
+// find returns nil and no error if there is no such operation.
+func (ops Operations) find(ctx context.Context, op string) (types.Op, error) {
+	resolve := ops.resolver.Load()
+	if builtin, known := ops.known[op]; known || resolve == nil {
+		return builtin.Op, nil
+	}
+	return (*resolve)(ctx, op)
+}
+
+func (ops Operations) errUnknown(op string) error {
+	names := slices.Sorted(maps.Keys(ops.known))
 	kind, _, _ := strings.Cut(op, ".")
 	if same := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !strings.HasPrefix(name, kind+".") }); len(same) > 0 {
 		names = same
@@ -50,14 +71,14 @@ func (ops Operations) Brief(txn *kithv1.TxnRequest) bool {
 	elsewhere := func(group string) bool { return group != "" && group != txn.GetGroup() }
 	return !slices.ContainsFunc(txn.GetConditions(), func(c *kithv1.Condition) bool { return elsewhere(c.GetGroup()) }) &&
 		!slices.ContainsFunc(txn.GetSteps(), func(s *kithv1.Step) bool {
-			return elsewhere(s.GetGroup()) || s.GetCall() != nil && !ops[s.GetCall().Op].Brief
+			return elsewhere(s.GetGroup()) || s.GetCall() != nil && !ops.known[s.GetCall().Op].Brief
 		})
 }
 
 // MayWrite reports whether the transaction can change anything.
 func (ops Operations) MayWrite(txn *kithv1.TxnRequest) bool {
 	return slices.ContainsFunc(txn.GetSteps(), func(s *kithv1.Step) bool {
-		return s.GetGet() == nil && !ops[s.GetCall().GetOp()].ReadOnly
+		return s.GetGet() == nil && !ops.known[s.GetCall().GetOp()].ReadOnly
 	})
 }
 
@@ -65,11 +86,15 @@ const maxInvokeDepth = 32
 
 // invoke runs an operation. If it fails, what it changed is undone.
 func (e *evaluation) invoke(group, name, op string, args []byte, depth int) (result []byte, err error) {
-	if err := cmp.Or(e.ops.Check(op), api.CheckName("object", name), api.CheckName("group", group)); err != nil {
+	if err := cmp.Or(api.CheckName("object", name), api.CheckName("group", group)); err != nil {
 		return nil, err
 	}
 	if depth > maxInvokeDepth {
 		return nil, api.Errorf(api.ErrInvalid, "operations are nested more than %d deep", maxInvokeDepth)
+	}
+	run, err := e.ops.find(e.ctx, op)
+	if e.copy.Err = cmp.Or(e.copy.Err, err); run == nil || err != nil {
+		return nil, cmp.Or(err, e.ops.errUnknown(op))
 	}
 	o := &invocation{evaluation: e, group: group, key: UserPrefix + name, depth: depth}
 	entry, err := e.copy.Get(group, o.key)
@@ -85,7 +110,7 @@ func (e *evaluation) invoke(group, name, op string, args []byte, depth int) (res
 			e.copy.rollBack(before)
 		}
 	}()
-	return e.ops[op].Op(o, args)
+	return run(o, args)
 }
 
 // invocation is the types.Object of one operation.
@@ -93,8 +118,10 @@ type invocation struct {
 	*evaluation
 	group, key string
 	depth      int
-	err        error // from SetState
+	err        error // from SetState or Delete
 }
+
+func (o *invocation) Name() string { return o.key[len(UserPrefix):] }
 
 func (o *invocation) Context() context.Context { return o.ctx }
 
@@ -112,6 +139,10 @@ func (o *invocation) State() ([]byte, bool) {
 func (o *invocation) SetState(value []byte) {
 	change := &pb.Change{Key: []byte(o.key), Value: slices.Clone(value), Expires: o.entry().GetExpires()}
 	o.err = cmp.Or(o.err, o.copy.Change(o.group, change))
+}
+
+func (o *invocation) Delete() {
+	o.err = cmp.Or(o.err, o.copy.Change(o.group, &pb.Change{Key: []byte(o.key), Delete: true}))
 }
 
 func (o *invocation) Invoke(group, name, op string, args []byte) ([]byte, error) {

@@ -9,18 +9,29 @@ import "context"
 // and randomness, but must have no effects except through its Object.
 //
 // If it fails, nothing that it did is applied. Give the error a kind with
-// api.Errorf to choose the caller's exit code.
+// api.Errorf to choose the caller's exit code: api.ErrInvalid, api.ErrNotFound
+// or api.ErrCondition. One that takes long must return when its Context ends.
 type Op func(o Object, args []byte) (result []byte, err error)
 
+// Resolver finds an operation, by TYPE.OP, that was not known when the peer
+// started. It returns nil and no error if there is none. An error is never the
+// call's result: another thread may still succeed.
+type Resolver func(ctx context.Context, op string) (Op, error)
+
 // Object is what an operation sees. The copy may be stale, and inconsistent
-// between objects; a run that read such a copy is discarded.
+// between objects; a run that read such a copy is discarded. It is not safe for
+// concurrent use.
 type Object interface {
+	// Name returns the object's name.
+	Name() string
 	// Context ends when the run is no longer wanted.
 	Context() context.Context
 	// State returns the object's value, which must not be modified.
 	State() (value []byte, exists bool)
 	// SetState replaces the value, and keeps any time to live.
 	SetState(value []byte)
+	// Delete removes the object, if it exists.
+	Delete()
 	// Invoke runs an operation on another object, as part of this computation.
 	// An empty group means this object's. If it fails, what it did is undone.
 	Invoke(group, name, op string, args []byte) ([]byte, error)

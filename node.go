@@ -17,6 +17,7 @@ import (
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
+	"example.com/kith/overlay/fleet"
 	"example.com/kith/replication"
 )
 
@@ -31,6 +32,8 @@ type Node struct {
 	replication *replication.Service
 	api         *server.Server
 	client      *client.Client
+
+	responders fleet.Responders // any part may add to them
 
 	services []server.Service // what the parts add to the control API
 	closers  []func() error

@@ -59,6 +59,7 @@ func (s *Service) confirm(ctx context.Context, group string) (route, *pb.Policy,
 
 func (s *Service) describe(name string, route route, policy *pb.Policy) *kithv1.Group {
 	group := &kithv1.Group{Name: name, Available: policy != nil, Quorum: describeQuorums(route.config.GetCurrent())}
+	group.ReadsHandled = s.readsHandled(name)
 	if policy != nil {
 		group.Replicas, group.ReplaceAfter = policy.Replicas, durationpb.New(replaceAfter(policy))
 	}

@@ -125,6 +125,14 @@ func describeQuorums(m *commitpb.Membership) *kithv1.QuorumSystem {
 	return cmp.Or(m.GetQuorums(), &kithv1.QuorumSystem{Form: spec.Majority})
 }
 
+// readsHandled returns the read load of this peer's replica of a group, if it has one.
+func (s *Service) readsHandled(group string) (count uint64) {
+	if r := s.held(group); r != nil {
+		r.ask(func(n *commit.Node) { count = n.ReadsHandled() })
+	}
+	return count
+}
+
 const (
 	adviseEvery = 5 * time.Second
 	// adviceStep is by what share a member's chance of failing must change

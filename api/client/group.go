@@ -28,6 +28,9 @@ type Group struct {
 	Quorum string `json:"quorum"`
 	// Voting spells that system out, unless it is "majority".
 	Voting *Voting `json:"voting,omitempty"`
+	// ReadsHandled counts the reads that the answering peer's own replica has
+	// handled since it started; 0 if it has none.
+	ReadsHandled uint64 `json:"reads_handled"`
 }
 
 // GroupMember is a peer that holds one of a group's replicas.
@@ -133,5 +136,6 @@ func toGroup(g *kithv1.Group) Group {
 		ReplaceAfter: g.GetReplaceAfter().AsDuration(),
 		Quorum:       g.GetQuorum().GetForm(),
 		Voting:       toVoting(g.GetQuorum()),
+		ReadsHandled: g.GetReadsHandled(),
 	}
 }

@@ -20,6 +20,8 @@ type reader struct {
 	awaited   map[txnID]*awaited
 	// floorHeard is the highest floor that an answer has shown.
 	floorHeard uint32
+	// handled counts the keys and ranges checked for readers.
+	handled uint64
 }
 
 type round struct {
@@ -141,6 +143,7 @@ func (n *Node) repeatRound(r *round) {
 func (n *Node) onCheck(req request, c *pb.Check) {
 	answer := &pb.Checked{Token: c.GetToken(), Floor: n.state.Floor, Refused: !n.serves(c.GetEpoch(), c.GetBase())}
 	if !answer.Refused {
+		n.handled += uint64(len(c.Reads) + len(c.Spans))
 		answer.Newer, answer.Partial = n.newerThan(c.Reads, c.Spans, c.Exact)
 		answer.Pending = n.pendingOver(c.Reads, c.Spans)
 	}

@@ -32,3 +32,7 @@ func (n *Node) unanswered(m *membership, member int) (count int) {
 	}
 	return count
 }
+
+// ReadsHandled counts the keys and ranges that this replica has checked as a
+// member of a read quorum since it started.
+func (n *Node) ReadsHandled() uint64 { return n.handled }

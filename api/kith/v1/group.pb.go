@@ -31,8 +31,10 @@ type Group struct {
 	// How long a replica may be dead before it is replaced; 0 means for ever.
 	ReplaceAfter *durationpb.Duration `protobuf:"bytes,4,opt,name=replace_after,json=replaceAfter,proto3" json:"replace_after,omitempty"`
 	// Whether a quorum confirmed this description.
-	Available     bool          `protobuf:"varint,5,opt,name=available,proto3" json:"available,omitempty"`
-	Quorum        *QuorumSystem `protobuf:"bytes,6,opt,name=quorum,proto3" json:"quorum,omitempty"`
+	Available bool          `protobuf:"varint,5,opt,name=available,proto3" json:"available,omitempty"`
+	Quorum    *QuorumSystem `protobuf:"bytes,6,opt,name=quorum,proto3" json:"quorum,omitempty"`
+	// The reads that the answering peer's own replica has handled since it started.
+	ReadsHandled  uint64 `protobuf:"varint,7,opt,name=reads_handled,json=readsHandled,proto3" json:"reads_handled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -107,6 +109,13 @@ func (x *Group) GetQuorum() *QuorumSystem {
 		return x.Quorum
 	}
 	return nil
+}
+
+func (x *Group) GetReadsHandled() uint64 {
+	if x != nil {
+		return x.ReadsHandled
+	}
+	return 0
 }
 
 type GroupMember struct {
@@ -1084,14 +1093,15 @@ var File_kith_v1_group_proto protoreflect.FileDescriptor
 
 const file_kith_v1_group_proto_rawDesc = "" +
 	"\n" +
-	"\x13kith/v1/group.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14kith/v1/quorum.proto\"\xf4\x01\n" +
+	"\x13kith/v1/group.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14kith/v1/quorum.proto\"\x99\x02\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12.\n" +
 	"\amembers\x18\x02 \x03(\v2\x14.kith.v1.GroupMemberR\amembers\x12\x1a\n" +
 	"\breplicas\x18\x03 \x01(\rR\breplicas\x12>\n" +
 	"\rreplace_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\freplaceAfter\x12\x1c\n" +
 	"\tavailable\x18\x05 \x01(\bR\tavailable\x12-\n" +
-	"\x06quorum\x18\x06 \x01(\v2\x15.kith.v1.QuorumSystemR\x06quorum\"o\n" +
+	"\x06quorum\x18\x06 \x01(\v2\x15.kith.v1.QuorumSystemR\x06quorum\x12#\n" +
+	"\rreads_handled\x18\a \x01(\x04R\freadsHandled\"o\n" +
 	"\vGroupMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +

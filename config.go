@@ -48,6 +48,8 @@ type Config struct {
 	LogLevel string `yaml:"log_level" flag:"log-level" arg:"LEVEL" help:"the least level to log: debug, info, warn or error (default info)"`
 	// Monitor tunes failure detection, scores and dissemination.
 	Monitor MonitorConfig `yaml:"monitor"`
+	// Resources are held, by name, while they are listed here. See Node.Reload.
+	Resources map[string]ResourceConfig `yaml:"resources"`
 
 	// Logger replaces the default log, which is standard error at LogLevel.
 	Logger *slog.Logger `yaml:"-"`
@@ -84,6 +86,7 @@ var configChecks = []func(Config) error{
 	Config.checkLabels,
 	Config.checkLogLevel,
 	Config.checkMonitor,
+	Config.checkDiscovery,
 }
 
 // Validate reports the first bad value, as api.ErrInvalid.

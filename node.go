@@ -37,6 +37,7 @@ type Node struct {
 
 	services []server.Service // what the parts add to the control API
 	closers  []func() error
+	reloads  reloads
 
 	done      chan struct{}
 	markDone  func()

@@ -16,5 +16,7 @@ func (n *Node) startDiscovery(context.Context) (err error) {
 	}
 	n.onClose(n.directory.Close)
 	n.serve(server.Resources(n.directory))
-	return nil
+	declare := func(cfg Config) error { return n.directory.Publish("configuration", cfg.resourceSpecs()) }
+	n.onReload("resources", declare)
+	return declare(n.cfg)
 }

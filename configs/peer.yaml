@@ -41,6 +41,15 @@ port_mapping: false
 # debug, info, warn or error.
 log_level: info
 
+# What this peer holds, beside the names of `peer resource add`. SIGHUP reloads it.
+# docs/discovery.md explains ports and checks.
+resources:
+  printer:
+    attrs: {floor: 2}
+  # wiki:
+  #   port: 8080
+  #   check: {http: /health, interval: 2s, timeout: 2s}
+
 # Monitoring; docs/monitoring.md explains each. These are the defaults.
 monitor:
   # The shares of the three figures in a peer's score. Only their ratios matter.

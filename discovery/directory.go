@@ -10,12 +10,10 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
 	"example.com/kith/internal/locate"
@@ -24,8 +22,6 @@ import (
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 )
-
-const storePrefix = "resource/"
 
 // Config holds what Start needs.
 type Config struct {
@@ -41,6 +37,8 @@ type Resource struct {
 	Peer     peer.ID
 	PeerName string
 	Attrs    map[string]string
+	// Port is 0 unless the resource is a service.
+	Port int
 }
 
 // Directory holds the local peer's resources, and looks up those of others.
@@ -53,11 +51,17 @@ type Directory struct {
 	started time.Time
 	channel *overlay.Channel
 	unwatch func()
-	closed  chan struct{}
+
+	ctx      context.Context
+	stop     context.CancelFunc
+	workers  sync.WaitGroup
+	checking chan struct{}
 
 	// editing orders changes, so that disk, table and subscriptions agree.
 	editing       sync.Mutex
 	subscriptions map[int]func()
+	claims        map[string]map[string]Spec // by source and name
+	held          map[string]*holding
 
 	mu      sync.Mutex
 	table   *locate.Directory
@@ -70,9 +74,11 @@ func Start(cfg Config) (*Directory, error) {
 	self, _ := cfg.Monitor.Member(cfg.Network.ID())
 	d := &Directory{
 		net: cfg.Network, store: cfg.Store, monitor: cfg.Monitor, name: self.Name,
-		log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), started: time.Now(), closed: make(chan struct{}),
+		log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), started: time.Now(),
+		checking: make(chan struct{}, maxChecks), claims: map[string]map[string]Spec{stored: {}}, held: map[string]*holding{},
 		subscriptions: map[int]func(){}, table: locate.NewDirectory(), lookups: map[uint64]*lookup{},
 	}
+	d.ctx, d.stop = context.WithCancel(context.Background())
 	d.channel = d.net.Channel("locate", overlay.ChannelConfig{
 		MaxMessage: maxMessage, QueueBytes: 4 * maxMessage, Receive: d.receive, Lost: d.monitor.Check,
 	})
@@ -81,100 +87,28 @@ func Start(cfg Config) (*Directory, error) {
 		defer d.mu.Unlock()
 		d.table.NoteNewcomer(d.now(), locate.ID(id))
 	})
-	if err := d.load(); err != nil {
+	if err := d.edit(d.load); err != nil {
 		return nil, errors.Join(fmt.Errorf("load the stored resources: %w", err), d.Close())
 	}
 	return d, nil
 }
 
-func (d *Directory) load() error {
-	d.editing.Lock()
-	defer d.editing.Unlock()
-	var failed error
-	err := d.store.Scan([]byte(storePrefix), nil, func(_, value []byte) bool {
-		stored := &locatepb.Resource{}
-		if failed = proto.Unmarshal(value, stored); failed == nil {
-			_, failed = d.put(userKey(stored.GetName()), stored.GetAttrs())
-		}
-		return failed == nil
-	})
-	return errors.Join(err, failed)
-}
-
-// Close stops answering, and ends the lookups under way.
+// Close stops answering, and ends the lookups and checks under way.
 func (d *Directory) Close() error {
 	d.editing.Lock()
-	defer d.editing.Unlock()
-	if d.checkOpen() != nil {
-		return nil
-	}
-	close(d.closed)
+	d.stop()
 	d.unwatch()
 	for _, cancel := range d.subscriptions {
 		cancel()
 	}
+	d.editing.Unlock()
+	d.workers.Wait()
 	return nil
 }
 
-// Add makes this peer a holder of name, or replaces the attributes. When it
-// returns, the resource is on disk and other peers can locate it.
-func (d *Directory) Add(ctx context.Context, name string, attrs map[string]string) error {
-	if err := cmp.Or(api.CheckName("resource", name), checkAttrs(attrs)); err != nil {
-		return err
-	}
-	joined, err := d.add(name, maps.Clone(attrs))
-	if joined {
-		d.monitor.IntroduceTo(ctx, userKey(name).Group())
-	}
-	return err
-}
-
-func (d *Directory) add(name string, attrs map[string]string) (joined bool, err error) {
-	d.editing.Lock()
-	defer d.editing.Unlock()
-	if err := d.checkOpen(); err != nil {
-		return false, err
-	}
-	record := encode(&locatepb.Resource{Name: name, Attrs: attrs})
-	if err := d.store.Write(store.Op{Key: []byte(storePrefix + name), Value: record}); err != nil {
-		return false, fmt.Errorf("store the resource: %w", err)
-	}
-	return d.put(userKey(name), attrs)
-}
-
-// Remove ends this peer's holding of name.
-func (d *Directory) Remove(_ context.Context, name string) error {
-	if err := api.CheckName("resource", name); err != nil {
-		return err
-	}
-	d.editing.Lock()
-	defer d.editing.Unlock()
-	if err := d.checkOpen(); err != nil {
-		return err
-	}
-	if d.own(userKey(name)) == nil {
-		return api.Errorf(api.ErrNotFound, "this peer holds no resource %q; `peer locate` shows which peer does", name)
-	}
-	if err := d.store.Write(store.Op{Key: []byte(storePrefix + name), Delete: true}); err != nil {
-		return fmt.Errorf("remove the resource: %w", err)
-	}
-	d.delete(userKey(name))
-	d.monitor.Retract(name)
-	return nil
-}
-
-// Local lists this peer's resources by name.
-func (d *Directory) Local() []Resource {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	var local []Resource
-	for key, at := range d.table.All() {
-		if key.Space == locatepb.Space_SPACE_USER {
-			local = append(local, resourceAt(key.Name, at))
-		}
-	}
-	slices.SortFunc(local, func(a, b Resource) int { return cmp.Compare(a.Name, b.Name) })
-	return local
+// awaitKnown waits, briefly, until a lookup would see the last change of key.
+func (d *Directory) awaitKnown(ctx context.Context, key locate.Key) {
+	d.monitor.IntroduceTo(ctx, key.Group())
 }
 
 // Announce makes this peer a holder of name in a namespace that users do not
@@ -185,9 +119,7 @@ func (d *Directory) Announce(name string) {
 	if d.checkOpen() != nil {
 		return
 	}
-	if _, err := d.put(systemKey(name), nil); err != nil {
-		d.log.Warn("cannot announce", "name", name, "error", err)
-	}
+	d.put(&locatepb.Location{Space: locatepb.Space_SPACE_SYSTEM, Name: name, Holder: []byte(d.net.ID())})
 }
 
 // Withdraw undoes Announce.
@@ -195,34 +127,30 @@ func (d *Directory) Withdraw(name string) {
 	d.editing.Lock()
 	defer d.editing.Unlock()
 	if d.checkOpen() == nil {
-		d.delete(systemKey(name))
+		d.delete(systemKey(name), "")
 	}
 }
 
 // put enters a name, and joins its group if it is the first there.
-func (d *Directory) put(key locate.Key, attrs map[string]string) (joined bool, err error) {
+func (d *Directory) put(at *locatepb.Location) {
+	key := locate.Key{Space: at.GetSpace(), Name: at.GetName()}
 	group := key.Group()
-	if joined = d.subscriptions[group] == nil; joined {
+	d.mu.Lock()
+	d.table.Put(key, at)
+	d.mu.Unlock()
+	if d.subscriptions[group] == nil {
 		cancel, err := d.net.Subscribe(topic(group), d.receive)
 		if err != nil {
-			return false, fmt.Errorf("join the location group: %w", err)
+			d.log.Warn("cannot subscribe to a location group; its lookups will come directly", "error", err)
+			cancel = func() {}
 		}
 		d.subscriptions[group] = cancel
-	}
-	d.mu.Lock()
-	d.table.Put(key, &locatepb.Location{Holder: []byte(d.net.ID()), HolderName: d.name, Attrs: attrs})
-	d.mu.Unlock()
-	if key.Space == locatepb.Space_SPACE_USER {
-		d.monitor.Publish(key.Name, attrs)
-	}
-	if joined {
 		d.monitor.SetGroup(group, true)
 	}
-	return joined, nil
 }
 
 // delete removes a name, and leaves its group if it was the last there.
-func (d *Directory) delete(key locate.Key) {
+func (d *Directory) delete(key locate.Key, _ peer.ID) {
 	group := key.Group()
 	d.mu.Lock()
 	d.table.Delete(key)
@@ -235,19 +163,11 @@ func (d *Directory) delete(key locate.Key) {
 	}
 }
 
-func (d *Directory) own(key locate.Key) *locatepb.Location {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.table.Get(key)
-}
-
 func (d *Directory) checkOpen() error {
-	select {
-	case <-d.closed:
+	if d.ctx.Err() != nil {
 		return api.Errorf(api.ErrUnavailable, "the peer is shutting down")
-	default:
-		return nil
 	}
+	return nil
 }
 
 func (d *Directory) now() time.Duration { return time.Since(d.started) }
@@ -258,6 +178,6 @@ func systemKey(name string) locate.Key {
 }
 func topic(group int) string { return fmt.Sprintf("locate/%d", group) }
 
-func resourceAt(name string, at *locatepb.Location) Resource {
-	return Resource{Name: name, Peer: peer.ID(at.GetHolder()), PeerName: at.GetHolderName(), Attrs: maps.Clone(at.GetAttrs())}
+func resourceAt(at *locatepb.Location) Resource {
+	return Resource{Name: at.GetName(), Port: int(at.GetPort()), Peer: peer.ID(at.GetHolder()), PeerName: at.GetHolderName(), Attrs: maps.Clone(at.GetAttrs())}
 }

@@ -85,7 +85,7 @@ func await(t *testing.T, what string, holds func() bool) {
 
 func (p *testPeer) mustAdd(t *testing.T, name string, attrs map[string]string) {
 	t.Helper()
-	if err := p.Add(t.Context(), name, attrs); err != nil {
+	if _, err := p.Add(t.Context(), Spec{Name: name, Attrs: attrs}); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -180,12 +180,16 @@ func TestBadInput(t *testing.T) {
 	t.Parallel()
 	p := startPeers(t, 1)[0]
 	ctx := t.Context()
+	add := func(name string, attrs map[string]string) error {
+		_, err := p.Add(ctx, Spec{Name: name, Attrs: attrs})
+		return err
+	}
 	for what, err := range map[string]error{
-		"empty name":       p.Add(ctx, "", nil),
-		"long name":        p.Add(ctx, strings.Repeat("n", api.MaxNameBytes+1), nil),
-		"large attributes": p.Add(ctx, "n", map[string]string{"k": strings.Repeat("v", api.MaxAttrsBytes)}),
-		"unnamed":          p.Add(ctx, "n", map[string]string{"": "v"}),
-		"not UTF-8":        p.Add(ctx, "n", map[string]string{"k": "\xff"}),
+		"empty name":       add("", nil),
+		"long name":        add(strings.Repeat("n", api.MaxNameBytes+1), nil),
+		"large attributes": add("n", map[string]string{"k": strings.Repeat("v", api.MaxAttrsBytes)}),
+		"unnamed":          add("n", map[string]string{"": "v"}),
+		"not UTF-8":        add("n", map[string]string{"k": "\xff"}),
 	} {
 		if !errors.Is(err, api.ErrInvalid) {
 			t.Errorf("%s: %v", what, err)

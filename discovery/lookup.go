@@ -41,7 +41,7 @@ func (d *Directory) Locate(ctx context.Context, name string) ([]Resource, error)
 	found, err := d.find(ctx, userKey(name))
 	var resources []Resource
 	for _, at := range found {
-		resources = append(resources, resourceAt(name, at))
+		resources = append(resources, resourceAt(at))
 		d.monitor.NoteLocated(peer.ID(at.GetHolder()), name)
 	}
 	slices.SortStableFunc(resources, func(a, b Resource) int { return cmp.Compare(a.PeerName, b.PeerName) })

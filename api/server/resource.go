@@ -18,7 +18,8 @@ func Resources(directory *discovery.Directory) Service {
 type resourceService struct{ directory *discovery.Directory }
 
 func (s resourceService) AddResource(ctx context.Context, req *kithv1.AddResourceRequest) (*kithv1.AddResourceResponse, error) {
-	return &kithv1.AddResourceResponse{}, s.directory.Add(ctx, req.GetName(), req.GetAttrs())
+	_, err := s.directory.Add(ctx, discovery.Spec{Name: req.GetName(), Attrs: req.GetAttrs()})
+	return &kithv1.AddResourceResponse{}, err
 }
 
 func (s resourceService) RemoveResource(ctx context.Context, req *kithv1.RemoveResourceRequest) (*kithv1.RemoveResourceResponse, error) {
@@ -26,7 +27,11 @@ func (s resourceService) RemoveResource(ctx context.Context, req *kithv1.RemoveR
 }
 
 func (s resourceService) ListResources(context.Context, *kithv1.ListResourcesRequest) (*kithv1.ListResourcesResponse, error) {
-	return &kithv1.ListResourcesResponse{Resources: resourceMessages(s.directory.Local())}, nil
+	var held []discovery.Resource
+	for _, h := range s.directory.Local() {
+		held = append(held, h.Resource)
+	}
+	return &kithv1.ListResourcesResponse{Resources: resourceMessages(held)}, nil
 }
 
 func (s resourceService) Locate(ctx context.Context, req *kithv1.LocateRequest) (*kithv1.LocateResponse, error) {

@@ -3,6 +3,10 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -17,7 +21,8 @@ func runCommand(a *app) *cobra.Command {
 		Long: `Run this machine's peer until SIGINT or SIGTERM. The first start needs either
 'peer init' or a token; later ones need neither.
 
-Flags override PEER_* variables, such as PEER_NAME, which override --config.`,
+Flags override PEER_* variables, such as PEER_NAME, which override --config.
+SIGHUP reloads that file.`,
 		Example: `  peer run --name ada
   peer run --name ben --token TOKEN --label zone=attic
   peer run --listen /ip4/0.0.0.0/tcp/5000 --listen /ip4/0.0.0.0/udp/5000/quic-v1
@@ -29,13 +34,13 @@ Flags override PEER_* variables, such as PEER_NAME, which override --config.`,
 }
 
 func (a *app) runPeer() error {
-	cfg, err := a.config()
+	cfg, err := a.runConfig()
 	if err != nil {
 		return err
 	}
-	if err := settings.FromFlags(&cfg, a.running.LocalFlags()); err != nil {
-		return err
-	}
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
 	ctx, stop := untilSignal()
 	defer stop()
 	node, err := a.start(ctx, cfg)
@@ -45,11 +50,29 @@ func (a *app) runPeer() error {
 		}
 		return err
 	}
-	select {
-	case <-ctx.Done():
-	case <-node.Done():
+	for {
+		select {
+		case <-hangups:
+			if cfg, err = a.runConfig(); err == nil {
+				err = node.Reload(cfg)
+			}
+			if err != nil {
+				fmt.Fprintln(a.stderr, "peer: cannot reload:", plainLines(err.Error()))
+			}
+			continue
+		case <-ctx.Done():
+		case <-node.Done():
+		}
+		return errors.Join(node.Err(), node.Close())
 	}
-	return errors.Join(node.Err(), node.Close())
+}
+
+func (a *app) runConfig() (kith.Config, error) {
+	cfg, err := a.config()
+	if err == nil {
+		err = settings.FromFlags(&cfg, a.running.LocalFlags())
+	}
+	return cfg, err
 }
 
 // start waits to be admitted for as long as it takes, unless --timeout is given.

@@ -68,13 +68,69 @@ func (Space) EnumDescriptor() ([]byte, []int) {
 	return file_locatepb_locate_proto_rawDescGZIP(), []int{0}
 }
 
-// Message travels on a group's topic (a Find) or directly (either).
+type Kept_Verdict int32
+
+const (
+	Kept_VERDICT_KEPT    Kept_Verdict = 0
+	Kept_VERDICT_REFUSED Kept_Verdict = 1
+	// The keeper does not have the base version.
+	Kept_VERDICT_LOST Kept_Verdict = 2
+)
+
+// Enum value maps for Kept_Verdict.
+var (
+	Kept_Verdict_name = map[int32]string{
+		0: "VERDICT_KEPT",
+		1: "VERDICT_REFUSED",
+		2: "VERDICT_LOST",
+	}
+	Kept_Verdict_value = map[string]int32{
+		"VERDICT_KEPT":    0,
+		"VERDICT_REFUSED": 1,
+		"VERDICT_LOST":    2,
+	}
+)
+
+func (x Kept_Verdict) Enum() *Kept_Verdict {
+	p := new(Kept_Verdict)
+	*p = x
+	return p
+}
+
+func (x Kept_Verdict) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Kept_Verdict) Descriptor() protoreflect.EnumDescriptor {
+	return file_locatepb_locate_proto_enumTypes[1].Descriptor()
+}
+
+func (Kept_Verdict) Type() protoreflect.EnumType {
+	return &file_locatepb_locate_proto_enumTypes[1]
+}
+
+func (x Kept_Verdict) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Kept_Verdict.Descriptor instead.
+func (Kept_Verdict) EnumDescriptor() ([]byte, []int) {
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{7, 0}
+}
+
+// Message travels on a group's topic (a Find) or directly (any).
 type Message struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Body:
 	//
 	//	*Message_Find
 	//	*Message_Answer
+	//	*Message_Keep
+	//	*Message_Kept
+	//	*Message_Refresh
+	//	*Message_Refreshed
+	//	*Message_Remind
+	//	*Message_Refer
 	Body          isMessage_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -135,6 +191,60 @@ func (x *Message) GetAnswer() *Answer {
 	return nil
 }
 
+func (x *Message) GetKeep() *Keep {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Keep); ok {
+			return x.Keep
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetKept() *Kept {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Kept); ok {
+			return x.Kept
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetRefresh() *Refresh {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Refresh); ok {
+			return x.Refresh
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetRefreshed() *Refreshed {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Refreshed); ok {
+			return x.Refreshed
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetRemind() *Remind {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Remind); ok {
+			return x.Remind
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetRefer() *Refer {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Refer); ok {
+			return x.Refer
+		}
+	}
+	return nil
+}
+
 type isMessage_Body interface {
 	isMessage_Body()
 }
@@ -147,9 +257,45 @@ type Message_Answer struct {
 	Answer *Answer `protobuf:"bytes,2,opt,name=answer,proto3,oneof"`
 }
 
+type Message_Keep struct {
+	Keep *Keep `protobuf:"bytes,3,opt,name=keep,proto3,oneof"`
+}
+
+type Message_Kept struct {
+	Kept *Kept `protobuf:"bytes,4,opt,name=kept,proto3,oneof"`
+}
+
+type Message_Refresh struct {
+	Refresh *Refresh `protobuf:"bytes,5,opt,name=refresh,proto3,oneof"`
+}
+
+type Message_Refreshed struct {
+	Refreshed *Refreshed `protobuf:"bytes,6,opt,name=refreshed,proto3,oneof"`
+}
+
+type Message_Remind struct {
+	Remind *Remind `protobuf:"bytes,7,opt,name=remind,proto3,oneof"`
+}
+
+type Message_Refer struct {
+	Refer *Refer `protobuf:"bytes,8,opt,name=refer,proto3,oneof"`
+}
+
 func (*Message_Find) isMessage_Body() {}
 
 func (*Message_Answer) isMessage_Body() {}
+
+func (*Message_Keep) isMessage_Body() {}
+
+func (*Message_Kept) isMessage_Body() {}
+
+func (*Message_Refresh) isMessage_Body() {}
+
+func (*Message_Refreshed) isMessage_Body() {}
+
+func (*Message_Remind) isMessage_Body() {}
+
+func (*Message_Refer) isMessage_Body() {}
 
 type Find struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -158,7 +304,17 @@ type Find struct {
 	Space  Space  `protobuf:"varint,2,opt,name=space,proto3,enum=kith.locate.Space" json:"space,omitempty"`
 	Name   string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	// The peer to answer.
-	Asker         []byte `protobuf:"bytes,4,opt,name=asker,proto3" json:"asker,omitempty"`
+	Asker []byte `protobuf:"bytes,4,opt,name=asker,proto3" json:"asker,omitempty"`
+	// Match the name whatever the case of its ASCII letters.
+	AnyCase bool `protobuf:"varint,5,opt,name=any_case,json=anyCase,proto3" json:"any_case,omitempty"`
+	// Do not answer without a location or a lead.
+	Quiet bool `protobuf:"varint,6,opt,name=quiet,proto3" json:"quiet,omitempty"`
+	// The request is part of a search, not of a multicast.
+	Search bool `protobuf:"varint,7,opt,name=search,proto3" json:"search,omitempty"`
+	// Counts the times that the asker has needed a new answer from the receiver.
+	Turn uint32 `protobuf:"varint,8,opt,name=turn,proto3" json:"turn,omitempty"`
+	// The peers to pass the request on to, one after another, until one knows something.
+	Route         [][]byte `protobuf:"bytes,9,rep,name=route,proto3" json:"route,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -221,14 +377,54 @@ func (x *Find) GetAsker() []byte {
 	return nil
 }
 
-// Answer is sent by every member of the group, with or without locations, so
-// that the asker knows when it has heard them all.
+func (x *Find) GetAnyCase() bool {
+	if x != nil {
+		return x.AnyCase
+	}
+	return false
+}
+
+func (x *Find) GetQuiet() bool {
+	if x != nil {
+		return x.Quiet
+	}
+	return false
+}
+
+func (x *Find) GetSearch() bool {
+	if x != nil {
+		return x.Search
+	}
+	return false
+}
+
+func (x *Find) GetTurn() uint32 {
+	if x != nil {
+		return x.Turn
+	}
+	return 0
+}
+
+func (x *Find) GetRoute() [][]byte {
+	if x != nil {
+		return x.Route
+	}
+	return nil
+}
+
+// Answer is sent with or without locations, so that the asker knows when it
+// has heard everybody.
 type Answer struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Lookup    uint64                 `protobuf:"fixed64,1,opt,name=lookup,proto3" json:"lookup,omitempty"`
 	Locations []*Location            `protobuf:"bytes,2,rep,name=locations,proto3" json:"locations,omitempty"`
 	// Members that joined the group lately, whom the asker may not know of yet.
-	Newcomers     [][]byte `protobuf:"bytes,3,rep,name=newcomers,proto3" json:"newcomers,omitempty"`
+	Newcomers [][]byte `protobuf:"bytes,3,rep,name=newcomers,proto3" json:"newcomers,omitempty"`
+	// Peers that may hold the name, and must be asked whether they do.
+	Leads [][]byte `protobuf:"bytes,4,rep,name=leads,proto3" json:"leads,omitempty"`
+	Turn  uint32   `protobuf:"varint,5,opt,name=turn,proto3" json:"turn,omitempty"`
+	// In a search, the sender's shortest links.
+	Links         []*Link `protobuf:"bytes,6,rep,name=links,proto3" json:"links,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -284,18 +480,94 @@ func (x *Answer) GetNewcomers() [][]byte {
 	return nil
 }
 
+func (x *Answer) GetLeads() [][]byte {
+	if x != nil {
+		return x.Leads
+	}
+	return nil
+}
+
+func (x *Answer) GetTurn() uint32 {
+	if x != nil {
+		return x.Turn
+	}
+	return 0
+}
+
+func (x *Answer) GetLinks() []*Link {
+	if x != nil {
+		return x.Links
+	}
+	return nil
+}
+
+type Link struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Peer          []byte                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
+	RttUs         uint32                 `protobuf:"varint,2,opt,name=rtt_us,json=rttUs,proto3" json:"rtt_us,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Link) Reset() {
+	*x = Link{}
+	mi := &file_locatepb_locate_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Link) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Link) ProtoMessage() {}
+
+func (x *Link) ProtoReflect() protoreflect.Message {
+	mi := &file_locatepb_locate_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Link.ProtoReflect.Descriptor instead.
+func (*Link) Descriptor() ([]byte, []int) {
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Link) GetPeer() []byte {
+	if x != nil {
+		return x.Peer
+	}
+	return nil
+}
+
+func (x *Link) GetRttUs() uint32 {
+	if x != nil {
+		return x.RttUs
+	}
+	return 0
+}
+
 type Location struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Holder        []byte                 `protobuf:"bytes,1,opt,name=holder,proto3" json:"holder,omitempty"`
 	HolderName    string                 `protobuf:"bytes,2,opt,name=holder_name,json=holderName,proto3" json:"holder_name,omitempty"`
 	Attrs         map[string]string      `protobuf:"bytes,3,rep,name=attrs,proto3" json:"attrs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Name          string                 `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
+	Space         Space                  `protobuf:"varint,5,opt,name=space,proto3,enum=kith.locate.Space" json:"space,omitempty"`
+	Port          uint32                 `protobuf:"varint,6,opt,name=port,proto3" json:"port,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Location) Reset() {
 	*x = Location{}
-	mi := &file_locatepb_locate_proto_msgTypes[3]
+	mi := &file_locatepb_locate_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -307,7 +579,7 @@ func (x *Location) String() string {
 func (*Location) ProtoMessage() {}
 
 func (x *Location) ProtoReflect() protoreflect.Message {
-	mi := &file_locatepb_locate_proto_msgTypes[3]
+	mi := &file_locatepb_locate_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -320,7 +592,7 @@ func (x *Location) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Location.ProtoReflect.Descriptor instead.
 func (*Location) Descriptor() ([]byte, []int) {
-	return file_locatepb_locate_proto_rawDescGZIP(), []int{3}
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Location) GetHolder() []byte {
@@ -344,18 +616,463 @@ func (x *Location) GetAttrs() map[string]string {
 	return nil
 }
 
+func (x *Location) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Location) GetSpace() Space {
+	if x != nil {
+		return x.Space
+	}
+	return Space_SPACE_USER
+}
+
+func (x *Location) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+// Keep changes the entries of one group that the receiver keeps for the sender.
+type Keep struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Group   uint32                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
+	Version uint64                 `protobuf:"fixed64,2,opt,name=version,proto3" json:"version,omitempty"`
+	// The version that this one changes, or 0 to start afresh.
+	Base   uint64      `protobuf:"fixed64,3,opt,name=base,proto3" json:"base,omitempty"`
+	Put    []*Location `protobuf:"bytes,4,rep,name=put,proto3" json:"put,omitempty"`
+	Remove []*Removal  `protobuf:"bytes,5,rep,name=remove,proto3" json:"remove,omitempty"`
+	// If the table is full, hand another group over instead of refusing.
+	MakeRoom      bool `protobuf:"varint,6,opt,name=make_room,json=makeRoom,proto3" json:"make_room,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Keep) Reset() {
+	*x = Keep{}
+	mi := &file_locatepb_locate_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Keep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Keep) ProtoMessage() {}
+
+func (x *Keep) ProtoReflect() protoreflect.Message {
+	mi := &file_locatepb_locate_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Keep.ProtoReflect.Descriptor instead.
+func (*Keep) Descriptor() ([]byte, []int) {
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Keep) GetGroup() uint32 {
+	if x != nil {
+		return x.Group
+	}
+	return 0
+}
+
+func (x *Keep) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Keep) GetBase() uint64 {
+	if x != nil {
+		return x.Base
+	}
+	return 0
+}
+
+func (x *Keep) GetPut() []*Location {
+	if x != nil {
+		return x.Put
+	}
+	return nil
+}
+
+func (x *Keep) GetRemove() []*Removal {
+	if x != nil {
+		return x.Remove
+	}
+	return nil
+}
+
+func (x *Keep) GetMakeRoom() bool {
+	if x != nil {
+		return x.MakeRoom
+	}
+	return false
+}
+
+type Removal struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Space Space                  `protobuf:"varint,1,opt,name=space,proto3,enum=kith.locate.Space" json:"space,omitempty"`
+	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// The forwarding address, if the resource has moved.
+	MovedTo       []byte `protobuf:"bytes,3,opt,name=moved_to,json=movedTo,proto3" json:"moved_to,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Removal) Reset() {
+	*x = Removal{}
+	mi := &file_locatepb_locate_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Removal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Removal) ProtoMessage() {}
+
+func (x *Removal) ProtoReflect() protoreflect.Message {
+	mi := &file_locatepb_locate_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Removal.ProtoReflect.Descriptor instead.
+func (*Removal) Descriptor() ([]byte, []int) {
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Removal) GetSpace() Space {
+	if x != nil {
+		return x.Space
+	}
+	return Space_SPACE_USER
+}
+
+func (x *Removal) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Removal) GetMovedTo() []byte {
+	if x != nil {
+		return x.MovedTo
+	}
+	return nil
+}
+
+type Kept struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         uint32                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
+	Version       uint64                 `protobuf:"fixed64,2,opt,name=version,proto3" json:"version,omitempty"`
+	Verdict       Kept_Verdict           `protobuf:"varint,3,opt,name=verdict,proto3,enum=kith.locate.Kept_Verdict" json:"verdict,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Kept) Reset() {
+	*x = Kept{}
+	mi := &file_locatepb_locate_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Kept) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Kept) ProtoMessage() {}
+
+func (x *Kept) ProtoReflect() protoreflect.Message {
+	mi := &file_locatepb_locate_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Kept.ProtoReflect.Descriptor instead.
+func (*Kept) Descriptor() ([]byte, []int) {
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Kept) GetGroup() uint32 {
+	if x != nil {
+		return x.Group
+	}
+	return 0
+}
+
+func (x *Kept) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Kept) GetVerdict() Kept_Verdict {
+	if x != nil {
+		return x.Verdict
+	}
+	return Kept_VERDICT_KEPT
+}
+
+// Refresh lists all that the receiver should be keeping for the sender.
+type Refresh struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Versions by group; 0 for one that is changing.
+	Versions      map[uint32]uint64 `protobuf:"bytes,2,rep,name=versions,proto3" json:"versions,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Refresh) Reset() {
+	*x = Refresh{}
+	mi := &file_locatepb_locate_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Refresh) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Refresh) ProtoMessage() {}
+
+func (x *Refresh) ProtoReflect() protoreflect.Message {
+	mi := &file_locatepb_locate_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Refresh.ProtoReflect.Descriptor instead.
+func (*Refresh) Descriptor() ([]byte, []int) {
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Refresh) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Refresh) GetVersions() map[uint32]uint64 {
+	if x != nil {
+		return x.Versions
+	}
+	return nil
+}
+
+type Refreshed struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The versions of the request that the keeper does not have.
+	Lost          map[uint32]uint64 `protobuf:"bytes,2,rep,name=lost,proto3" json:"lost,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Refreshed) Reset() {
+	*x = Refreshed{}
+	mi := &file_locatepb_locate_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Refreshed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Refreshed) ProtoMessage() {}
+
+func (x *Refreshed) ProtoReflect() protoreflect.Message {
+	mi := &file_locatepb_locate_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Refreshed.ProtoReflect.Descriptor instead.
+func (*Refreshed) Descriptor() ([]byte, []int) {
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Refreshed) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Refreshed) GetLost() map[uint32]uint64 {
+	if x != nil {
+		return x.Lost
+	}
+	return nil
+}
+
+// Remind asks an owner for a Refresh.
+type Remind struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Groups that the keeper wants to leave.
+	Evicted       []uint32 `protobuf:"varint,1,rep,packed,name=evicted,proto3" json:"evicted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Remind) Reset() {
+	*x = Remind{}
+	mi := &file_locatepb_locate_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Remind) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Remind) ProtoMessage() {}
+
+func (x *Remind) ProtoReflect() protoreflect.Message {
+	mi := &file_locatepb_locate_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Remind.ProtoReflect.Descriptor instead.
+func (*Remind) Descriptor() ([]byte, []int) {
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Remind) GetEvicted() []uint32 {
+	if x != nil {
+		return x.Evicted
+	}
+	return nil
+}
+
+// Refer tells the receiver where a name was last seen.
+type Refer struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Space         Space                  `protobuf:"varint,1,opt,name=space,proto3,enum=kith.locate.Space" json:"space,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Holder        []byte                 `protobuf:"bytes,3,opt,name=holder,proto3" json:"holder,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Refer) Reset() {
+	*x = Refer{}
+	mi := &file_locatepb_locate_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Refer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Refer) ProtoMessage() {}
+
+func (x *Refer) ProtoReflect() protoreflect.Message {
+	mi := &file_locatepb_locate_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Refer.ProtoReflect.Descriptor instead.
+func (*Refer) Descriptor() ([]byte, []int) {
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Refer) GetSpace() Space {
+	if x != nil {
+		return x.Space
+	}
+	return Space_SPACE_USER
+}
+
+func (x *Refer) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Refer) GetHolder() []byte {
+	if x != nil {
+		return x.Holder
+	}
+	return nil
+}
+
 // Resource is the stored form of a local resource.
 type Resource struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Attrs         map[string]string      `protobuf:"bytes,2,rep,name=attrs,proto3" json:"attrs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Port          uint32                 `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
+	Check         *Check                 `protobuf:"bytes,4,opt,name=check,proto3" json:"check,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Resource) Reset() {
 	*x = Resource{}
-	mi := &file_locatepb_locate_proto_msgTypes[4]
+	mi := &file_locatepb_locate_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -367,7 +1084,7 @@ func (x *Resource) String() string {
 func (*Resource) ProtoMessage() {}
 
 func (x *Resource) ProtoReflect() protoreflect.Message {
-	mi := &file_locatepb_locate_proto_msgTypes[4]
+	mi := &file_locatepb_locate_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -380,7 +1097,7 @@ func (x *Resource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resource.ProtoReflect.Descriptor instead.
 func (*Resource) Descriptor() ([]byte, []int) {
-	return file_locatepb_locate_proto_rawDescGZIP(), []int{4}
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Resource) GetName() string {
@@ -397,40 +1114,528 @@ func (x *Resource) GetAttrs() map[string]string {
 	return nil
 }
 
+func (x *Resource) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *Resource) GetCheck() *Check {
+	if x != nil {
+		return x.Check
+	}
+	return nil
+}
+
+type Check struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tcp           bool                   `protobuf:"varint,1,opt,name=tcp,proto3" json:"tcp,omitempty"`
+	Http          string                 `protobuf:"bytes,2,opt,name=http,proto3" json:"http,omitempty"`
+	IntervalNs    int64                  `protobuf:"varint,3,opt,name=interval_ns,json=intervalNs,proto3" json:"interval_ns,omitempty"`
+	TimeoutNs     int64                  `protobuf:"varint,4,opt,name=timeout_ns,json=timeoutNs,proto3" json:"timeout_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Check) Reset() {
+	*x = Check{}
+	mi := &file_locatepb_locate_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Check) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Check) ProtoMessage() {}
+
+func (x *Check) ProtoReflect() protoreflect.Message {
+	mi := &file_locatepb_locate_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Check.ProtoReflect.Descriptor instead.
+func (*Check) Descriptor() ([]byte, []int) {
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Check) GetTcp() bool {
+	if x != nil {
+		return x.Tcp
+	}
+	return false
+}
+
+func (x *Check) GetHttp() string {
+	if x != nil {
+		return x.Http
+	}
+	return ""
+}
+
+func (x *Check) GetIntervalNs() int64 {
+	if x != nil {
+		return x.IntervalNs
+	}
+	return 0
+}
+
+func (x *Check) GetTimeoutNs() int64 {
+	if x != nil {
+		return x.TimeoutNs
+	}
+	return 0
+}
+
+// Request is a call of one peer to another.
+type Request struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Body:
+	//
+	//	*Request_Query
+	//	*Request_Adopt
+	//	*Request_Move
+	Body          isRequest_Body `protobuf_oneof:"body"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Request) Reset() {
+	*x = Request{}
+	mi := &file_locatepb_locate_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Request) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Request) ProtoMessage() {}
+
+func (x *Request) ProtoReflect() protoreflect.Message {
+	mi := &file_locatepb_locate_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Request.ProtoReflect.Descriptor instead.
+func (*Request) Descriptor() ([]byte, []int) {
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Request) GetBody() isRequest_Body {
+	if x != nil {
+		return x.Body
+	}
+	return nil
+}
+
+func (x *Request) GetQuery() *Query {
+	if x != nil {
+		if x, ok := x.Body.(*Request_Query); ok {
+			return x.Query
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetAdopt() *Adopt {
+	if x != nil {
+		if x, ok := x.Body.(*Request_Adopt); ok {
+			return x.Adopt
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetMove() *Move {
+	if x != nil {
+		if x, ok := x.Body.(*Request_Move); ok {
+			return x.Move
+		}
+	}
+	return nil
+}
+
+type isRequest_Body interface {
+	isRequest_Body()
+}
+
+type Request_Query struct {
+	Query *Query `protobuf:"bytes,1,opt,name=query,proto3,oneof"`
+}
+
+type Request_Adopt struct {
+	Adopt *Adopt `protobuf:"bytes,2,opt,name=adopt,proto3,oneof"`
+}
+
+type Request_Move struct {
+	Move *Move `protobuf:"bytes,3,opt,name=move,proto3,oneof"`
+}
+
+func (*Request_Query) isRequest_Body() {}
+
+func (*Request_Adopt) isRequest_Body() {}
+
+func (*Request_Move) isRequest_Body() {}
+
+// Query asks for the receiver's resources that match an expression.
+type Query struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Expression string                 `protobuf:"bytes,1,opt,name=expression,proto3" json:"expression,omitempty"`
+	// With 0, the call only measures the round trip.
+	Limit uint32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
+	// The asker's round trip to the receiver; negative if unknown.
+	RttNs         int64 `protobuf:"varint,3,opt,name=rtt_ns,json=rttNs,proto3" json:"rtt_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Query) Reset() {
+	*x = Query{}
+	mi := &file_locatepb_locate_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Query) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Query) ProtoMessage() {}
+
+func (x *Query) ProtoReflect() protoreflect.Message {
+	mi := &file_locatepb_locate_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Query.ProtoReflect.Descriptor instead.
+func (*Query) Descriptor() ([]byte, []int) {
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Query) GetExpression() string {
+	if x != nil {
+		return x.Expression
+	}
+	return ""
+}
+
+func (x *Query) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *Query) GetRttNs() int64 {
+	if x != nil {
+		return x.RttNs
+	}
+	return 0
+}
+
+type Matches struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Locations     []*Location            `protobuf:"bytes,1,rep,name=locations,proto3" json:"locations,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Matches) Reset() {
+	*x = Matches{}
+	mi := &file_locatepb_locate_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Matches) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Matches) ProtoMessage() {}
+
+func (x *Matches) ProtoReflect() protoreflect.Message {
+	mi := &file_locatepb_locate_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Matches.ProtoReflect.Descriptor instead.
+func (*Matches) Descriptor() ([]byte, []int) {
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Matches) GetLocations() []*Location {
+	if x != nil {
+		return x.Locations
+	}
+	return nil
+}
+
+// Adopt makes the receiver a holder of a resource that is leaving the sender.
+type Adopt struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resource      *Location              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	Searches      uint32                 `protobuf:"varint,2,opt,name=searches,proto3" json:"searches,omitempty"`
+	Moves         uint32                 `protobuf:"varint,3,opt,name=moves,proto3" json:"moves,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Adopt) Reset() {
+	*x = Adopt{}
+	mi := &file_locatepb_locate_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Adopt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Adopt) ProtoMessage() {}
+
+func (x *Adopt) ProtoReflect() protoreflect.Message {
+	mi := &file_locatepb_locate_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Adopt.ProtoReflect.Descriptor instead.
+func (*Adopt) Descriptor() ([]byte, []int) {
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Adopt) GetResource() *Location {
+	if x != nil {
+		return x.Resource
+	}
+	return nil
+}
+
+func (x *Adopt) GetSearches() uint32 {
+	if x != nil {
+		return x.Searches
+	}
+	return 0
+}
+
+func (x *Adopt) GetMoves() uint32 {
+	if x != nil {
+		return x.Moves
+	}
+	return 0
+}
+
+// Move asks a holder to move its resource.
+type Move struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	To            []byte                 `protobuf:"bytes,2,opt,name=to,proto3" json:"to,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Move) Reset() {
+	*x = Move{}
+	mi := &file_locatepb_locate_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Move) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Move) ProtoMessage() {}
+
+func (x *Move) ProtoReflect() protoreflect.Message {
+	mi := &file_locatepb_locate_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Move.ProtoReflect.Descriptor instead.
+func (*Move) Descriptor() ([]byte, []int) {
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Move) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Move) GetTo() []byte {
+	if x != nil {
+		return x.To
+	}
+	return nil
+}
+
 var File_locatepb_locate_proto protoreflect.FileDescriptor
 
 const file_locatepb_locate_proto_rawDesc = "" +
 	"\n" +
-	"\x15locatepb/locate.proto\x12\vkith.locate\"i\n" +
+	"\x15locatepb/locate.proto\x12\vkith.locate\"\x80\x03\n" +
 	"\aMessage\x12'\n" +
 	"\x04find\x18\x01 \x01(\v2\x11.kith.locate.FindH\x00R\x04find\x12-\n" +
-	"\x06answer\x18\x02 \x01(\v2\x13.kith.locate.AnswerH\x00R\x06answerB\x06\n" +
-	"\x04body\"r\n" +
+	"\x06answer\x18\x02 \x01(\v2\x13.kith.locate.AnswerH\x00R\x06answer\x12'\n" +
+	"\x04keep\x18\x03 \x01(\v2\x11.kith.locate.KeepH\x00R\x04keep\x12'\n" +
+	"\x04kept\x18\x04 \x01(\v2\x11.kith.locate.KeptH\x00R\x04kept\x120\n" +
+	"\arefresh\x18\x05 \x01(\v2\x14.kith.locate.RefreshH\x00R\arefresh\x126\n" +
+	"\trefreshed\x18\x06 \x01(\v2\x16.kith.locate.RefreshedH\x00R\trefreshed\x12-\n" +
+	"\x06remind\x18\a \x01(\v2\x13.kith.locate.RemindH\x00R\x06remind\x12*\n" +
+	"\x05refer\x18\b \x01(\v2\x12.kith.locate.ReferH\x00R\x05referB\x06\n" +
+	"\x04body\"\xe5\x01\n" +
 	"\x04Find\x12\x16\n" +
 	"\x06lookup\x18\x01 \x01(\x06R\x06lookup\x12(\n" +
 	"\x05space\x18\x02 \x01(\x0e2\x12.kith.locate.SpaceR\x05space\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x14\n" +
-	"\x05asker\x18\x04 \x01(\fR\x05asker\"s\n" +
+	"\x05asker\x18\x04 \x01(\fR\x05asker\x12\x19\n" +
+	"\bany_case\x18\x05 \x01(\bR\aanyCase\x12\x14\n" +
+	"\x05quiet\x18\x06 \x01(\bR\x05quiet\x12\x16\n" +
+	"\x06search\x18\a \x01(\bR\x06search\x12\x12\n" +
+	"\x04turn\x18\b \x01(\rR\x04turn\x12\x14\n" +
+	"\x05route\x18\t \x03(\fR\x05route\"\xc6\x01\n" +
 	"\x06Answer\x12\x16\n" +
 	"\x06lookup\x18\x01 \x01(\x06R\x06lookup\x123\n" +
 	"\tlocations\x18\x02 \x03(\v2\x15.kith.locate.LocationR\tlocations\x12\x1c\n" +
-	"\tnewcomers\x18\x03 \x03(\fR\tnewcomers\"\xb5\x01\n" +
+	"\tnewcomers\x18\x03 \x03(\fR\tnewcomers\x12\x14\n" +
+	"\x05leads\x18\x04 \x03(\fR\x05leads\x12\x12\n" +
+	"\x04turn\x18\x05 \x01(\rR\x04turn\x12'\n" +
+	"\x05links\x18\x06 \x03(\v2\x11.kith.locate.LinkR\x05links\"1\n" +
+	"\x04Link\x12\x12\n" +
+	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x15\n" +
+	"\x06rtt_us\x18\x02 \x01(\rR\x05rttUs\"\x87\x02\n" +
 	"\bLocation\x12\x16\n" +
 	"\x06holder\x18\x01 \x01(\fR\x06holder\x12\x1f\n" +
 	"\vholder_name\x18\x02 \x01(\tR\n" +
 	"holderName\x126\n" +
-	"\x05attrs\x18\x03 \x03(\v2 .kith.locate.Location.AttrsEntryR\x05attrs\x1a8\n" +
+	"\x05attrs\x18\x03 \x03(\v2 .kith.locate.Location.AttrsEntryR\x05attrs\x12\x12\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\x12(\n" +
+	"\x05space\x18\x05 \x01(\x0e2\x12.kith.locate.SpaceR\x05space\x12\x12\n" +
+	"\x04port\x18\x06 \x01(\rR\x04port\x1a8\n" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x90\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbe\x01\n" +
+	"\x04Keep\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\rR\x05group\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x12\n" +
+	"\x04base\x18\x03 \x01(\x06R\x04base\x12'\n" +
+	"\x03put\x18\x04 \x03(\v2\x15.kith.locate.LocationR\x03put\x12,\n" +
+	"\x06remove\x18\x05 \x03(\v2\x14.kith.locate.RemovalR\x06remove\x12\x1b\n" +
+	"\tmake_room\x18\x06 \x01(\bR\bmakeRoom\"b\n" +
+	"\aRemoval\x12(\n" +
+	"\x05space\x18\x01 \x01(\x0e2\x12.kith.locate.SpaceR\x05space\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x19\n" +
+	"\bmoved_to\x18\x03 \x01(\fR\amovedTo\"\xaf\x01\n" +
+	"\x04Kept\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\rR\x05group\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x06R\aversion\x123\n" +
+	"\averdict\x18\x03 \x01(\x0e2\x19.kith.locate.Kept.VerdictR\averdict\"B\n" +
+	"\aVerdict\x12\x10\n" +
+	"\fVERDICT_KEPT\x10\x00\x12\x13\n" +
+	"\x0fVERDICT_REFUSED\x10\x01\x12\x10\n" +
+	"\fVERDICT_LOST\x10\x02\"\x96\x01\n" +
+	"\aRefresh\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x06R\x02id\x12>\n" +
+	"\bversions\x18\x02 \x03(\v2\".kith.locate.Refresh.VersionsEntryR\bversions\x1a;\n" +
+	"\rVersionsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x06R\x05value:\x028\x01\"\x8a\x01\n" +
+	"\tRefreshed\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x06R\x02id\x124\n" +
+	"\x04lost\x18\x02 \x03(\v2 .kith.locate.Refreshed.LostEntryR\x04lost\x1a7\n" +
+	"\tLostEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x06R\x05value:\x028\x01\"\"\n" +
+	"\x06Remind\x12\x18\n" +
+	"\aevicted\x18\x01 \x03(\rR\aevicted\"]\n" +
+	"\x05Refer\x12(\n" +
+	"\x05space\x18\x01 \x01(\x0e2\x12.kith.locate.SpaceR\x05space\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
+	"\x06holder\x18\x03 \x01(\fR\x06holder\"\xce\x01\n" +
 	"\bResource\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x126\n" +
-	"\x05attrs\x18\x02 \x03(\v2 .kith.locate.Resource.AttrsEntryR\x05attrs\x1a8\n" +
+	"\x05attrs\x18\x02 \x03(\v2 .kith.locate.Resource.AttrsEntryR\x05attrs\x12\x12\n" +
+	"\x04port\x18\x03 \x01(\rR\x04port\x12(\n" +
+	"\x05check\x18\x04 \x01(\v2\x12.kith.locate.CheckR\x05check\x1a8\n" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01*)\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"m\n" +
+	"\x05Check\x12\x10\n" +
+	"\x03tcp\x18\x01 \x01(\bR\x03tcp\x12\x12\n" +
+	"\x04http\x18\x02 \x01(\tR\x04http\x12\x1f\n" +
+	"\vinterval_ns\x18\x03 \x01(\x03R\n" +
+	"intervalNs\x12\x1d\n" +
+	"\n" +
+	"timeout_ns\x18\x04 \x01(\x03R\ttimeoutNs\"\x92\x01\n" +
+	"\aRequest\x12*\n" +
+	"\x05query\x18\x01 \x01(\v2\x12.kith.locate.QueryH\x00R\x05query\x12*\n" +
+	"\x05adopt\x18\x02 \x01(\v2\x12.kith.locate.AdoptH\x00R\x05adopt\x12'\n" +
+	"\x04move\x18\x03 \x01(\v2\x11.kith.locate.MoveH\x00R\x04moveB\x06\n" +
+	"\x04body\"T\n" +
+	"\x05Query\x12\x1e\n" +
+	"\n" +
+	"expression\x18\x01 \x01(\tR\n" +
+	"expression\x12\x14\n" +
+	"\x05limit\x18\x02 \x01(\rR\x05limit\x12\x15\n" +
+	"\x06rtt_ns\x18\x03 \x01(\x03R\x05rttNs\">\n" +
+	"\aMatches\x123\n" +
+	"\tlocations\x18\x01 \x03(\v2\x15.kith.locate.LocationR\tlocations\"l\n" +
+	"\x05Adopt\x121\n" +
+	"\bresource\x18\x01 \x01(\v2\x15.kith.locate.LocationR\bresource\x12\x1a\n" +
+	"\bsearches\x18\x02 \x01(\rR\bsearches\x12\x14\n" +
+	"\x05moves\x18\x03 \x01(\rR\x05moves\"*\n" +
+	"\x04Move\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
+	"\x02to\x18\x02 \x01(\fR\x02to*)\n" +
 	"\x05Space\x12\x0e\n" +
 	"\n" +
 	"SPACE_USER\x10\x00\x12\x10\n" +
@@ -448,30 +1653,68 @@ func file_locatepb_locate_proto_rawDescGZIP() []byte {
 	return file_locatepb_locate_proto_rawDescData
 }
 
-var file_locatepb_locate_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_locatepb_locate_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_locatepb_locate_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_locatepb_locate_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_locatepb_locate_proto_goTypes = []any{
-	(Space)(0),       // 0: kith.locate.Space
-	(*Message)(nil),  // 1: kith.locate.Message
-	(*Find)(nil),     // 2: kith.locate.Find
-	(*Answer)(nil),   // 3: kith.locate.Answer
-	(*Location)(nil), // 4: kith.locate.Location
-	(*Resource)(nil), // 5: kith.locate.Resource
-	nil,              // 6: kith.locate.Location.AttrsEntry
-	nil,              // 7: kith.locate.Resource.AttrsEntry
+	(Space)(0),        // 0: kith.locate.Space
+	(Kept_Verdict)(0), // 1: kith.locate.Kept.Verdict
+	(*Message)(nil),   // 2: kith.locate.Message
+	(*Find)(nil),      // 3: kith.locate.Find
+	(*Answer)(nil),    // 4: kith.locate.Answer
+	(*Link)(nil),      // 5: kith.locate.Link
+	(*Location)(nil),  // 6: kith.locate.Location
+	(*Keep)(nil),      // 7: kith.locate.Keep
+	(*Removal)(nil),   // 8: kith.locate.Removal
+	(*Kept)(nil),      // 9: kith.locate.Kept
+	(*Refresh)(nil),   // 10: kith.locate.Refresh
+	(*Refreshed)(nil), // 11: kith.locate.Refreshed
+	(*Remind)(nil),    // 12: kith.locate.Remind
+	(*Refer)(nil),     // 13: kith.locate.Refer
+	(*Resource)(nil),  // 14: kith.locate.Resource
+	(*Check)(nil),     // 15: kith.locate.Check
+	(*Request)(nil),   // 16: kith.locate.Request
+	(*Query)(nil),     // 17: kith.locate.Query
+	(*Matches)(nil),   // 18: kith.locate.Matches
+	(*Adopt)(nil),     // 19: kith.locate.Adopt
+	(*Move)(nil),      // 20: kith.locate.Move
+	nil,               // 21: kith.locate.Location.AttrsEntry
+	nil,               // 22: kith.locate.Refresh.VersionsEntry
+	nil,               // 23: kith.locate.Refreshed.LostEntry
+	nil,               // 24: kith.locate.Resource.AttrsEntry
 }
 var file_locatepb_locate_proto_depIdxs = []int32{
-	2, // 0: kith.locate.Message.find:type_name -> kith.locate.Find
-	3, // 1: kith.locate.Message.answer:type_name -> kith.locate.Answer
-	0, // 2: kith.locate.Find.space:type_name -> kith.locate.Space
-	4, // 3: kith.locate.Answer.locations:type_name -> kith.locate.Location
-	6, // 4: kith.locate.Location.attrs:type_name -> kith.locate.Location.AttrsEntry
-	7, // 5: kith.locate.Resource.attrs:type_name -> kith.locate.Resource.AttrsEntry
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	3,  // 0: kith.locate.Message.find:type_name -> kith.locate.Find
+	4,  // 1: kith.locate.Message.answer:type_name -> kith.locate.Answer
+	7,  // 2: kith.locate.Message.keep:type_name -> kith.locate.Keep
+	9,  // 3: kith.locate.Message.kept:type_name -> kith.locate.Kept
+	10, // 4: kith.locate.Message.refresh:type_name -> kith.locate.Refresh
+	11, // 5: kith.locate.Message.refreshed:type_name -> kith.locate.Refreshed
+	12, // 6: kith.locate.Message.remind:type_name -> kith.locate.Remind
+	13, // 7: kith.locate.Message.refer:type_name -> kith.locate.Refer
+	0,  // 8: kith.locate.Find.space:type_name -> kith.locate.Space
+	6,  // 9: kith.locate.Answer.locations:type_name -> kith.locate.Location
+	5,  // 10: kith.locate.Answer.links:type_name -> kith.locate.Link
+	21, // 11: kith.locate.Location.attrs:type_name -> kith.locate.Location.AttrsEntry
+	0,  // 12: kith.locate.Location.space:type_name -> kith.locate.Space
+	6,  // 13: kith.locate.Keep.put:type_name -> kith.locate.Location
+	8,  // 14: kith.locate.Keep.remove:type_name -> kith.locate.Removal
+	0,  // 15: kith.locate.Removal.space:type_name -> kith.locate.Space
+	1,  // 16: kith.locate.Kept.verdict:type_name -> kith.locate.Kept.Verdict
+	22, // 17: kith.locate.Refresh.versions:type_name -> kith.locate.Refresh.VersionsEntry
+	23, // 18: kith.locate.Refreshed.lost:type_name -> kith.locate.Refreshed.LostEntry
+	0,  // 19: kith.locate.Refer.space:type_name -> kith.locate.Space
+	24, // 20: kith.locate.Resource.attrs:type_name -> kith.locate.Resource.AttrsEntry
+	15, // 21: kith.locate.Resource.check:type_name -> kith.locate.Check
+	17, // 22: kith.locate.Request.query:type_name -> kith.locate.Query
+	19, // 23: kith.locate.Request.adopt:type_name -> kith.locate.Adopt
+	20, // 24: kith.locate.Request.move:type_name -> kith.locate.Move
+	6,  // 25: kith.locate.Matches.locations:type_name -> kith.locate.Location
+	6,  // 26: kith.locate.Adopt.resource:type_name -> kith.locate.Location
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_locatepb_locate_proto_init() }
@@ -482,14 +1725,25 @@ func file_locatepb_locate_proto_init() {
 	file_locatepb_locate_proto_msgTypes[0].OneofWrappers = []any{
 		(*Message_Find)(nil),
 		(*Message_Answer)(nil),
+		(*Message_Keep)(nil),
+		(*Message_Kept)(nil),
+		(*Message_Refresh)(nil),
+		(*Message_Refreshed)(nil),
+		(*Message_Remind)(nil),
+		(*Message_Refer)(nil),
+	}
+	file_locatepb_locate_proto_msgTypes[14].OneofWrappers = []any{
+		(*Request_Query)(nil),
+		(*Request_Adopt)(nil),
+		(*Request_Move)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_locatepb_locate_proto_rawDesc), len(file_locatepb_locate_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   7,
+			NumEnums:      2,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

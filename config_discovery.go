@@ -1,0 +1,36 @@
+package kith
+
+import (
+	"maps"
+	"slices"
+
+	"example.com/kith/discovery"
+	"example.com/kith/internal/settings"
+)
+
+// ResourceConfig declares a resource. Every field is optional.
+type ResourceConfig struct {
+	Attrs map[string]string `yaml:"attrs"`
+	// Port is a TCP port on this machine's loopback interface, which every
+	// member may then reach with `peer forward`.
+	Port int `yaml:"port"`
+	// Check must pass for the resource to be found.
+	Check discovery.Check `yaml:"check"`
+}
+
+func (c Config) resourceSpecs() (specs []discovery.Spec) {
+	for _, name := range slices.Sorted(maps.Keys(c.Resources)) {
+		r := c.Resources[name]
+		specs = append(specs, discovery.Spec{Name: name, Attrs: r.Attrs, Port: r.Port, Check: r.Check})
+	}
+	return specs
+}
+
+func (c Config) checkDiscovery() error {
+	for _, spec := range c.resourceSpecs() {
+		if err := spec.Validate(); err != nil {
+			return settings.Bad("resources."+spec.Name, "%.64q: %v", spec.Name, err)
+		}
+	}
+	return nil
+}

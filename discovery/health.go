@@ -1,0 +1,137 @@
+package discovery
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os/exec"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+const (
+	defaultCheckInterval, defaultCheckTimeout = 2 * time.Second, 2 * time.Second
+	// maxChecks bounds the checks that run at one moment.
+	maxChecks = 64
+)
+
+var errUnchecked = errors.New("not checked yet")
+
+// health follows one resource's check. Directory.editing guards problem.
+type health struct {
+	problem error
+	checked chan struct{} // closed after the first verdict
+	stop    context.CancelFunc
+}
+
+// watchHealth checks a resource until stop, and lists it while it passes.
+func (d *Directory) watchHealth(spec Spec) *health {
+	ctx, stop := context.WithCancel(d.ctx)
+	h := &health{problem: errUnchecked, checked: make(chan struct{}), stop: stop}
+	d.workers.Go(func() {
+		d.checkOnce(ctx, spec, h)
+		close(h.checked)
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(cmp.Or(spec.Check.Interval, defaultCheckInterval)):
+				d.checkOnce(ctx, spec, h)
+			}
+		}
+	})
+	return h
+}
+
+func (d *Directory) checkOnce(ctx context.Context, spec Spec, h *health) {
+	select {
+	case d.checking <- struct{}{}:
+	case <-ctx.Done():
+		return
+	}
+	problem := spec.Check.run(ctx, spec.Port)
+	<-d.checking
+
+	d.editing.Lock()
+	defer d.editing.Unlock()
+	if ctx.Err() != nil {
+		return // the resource was replaced or removed
+	}
+	was := h.problem
+	h.problem = problem
+	switch {
+	case problem == nil && was != nil:
+		d.log.Info("resource is healthy", "name", spec.Name)
+		d.list(d.held[spec.Name].Spec)
+	case problem != nil && (was == nil || errors.Is(was, errUnchecked)):
+		d.log.Warn("resource is unhealthy", "name", spec.Name, "error", problem)
+		d.unlist(spec.Name, "")
+	}
+}
+
+func (c Check) run(ctx context.Context, port int) (err error) {
+	timeout := cmp.Or(c.Timeout, defaultCheckTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	switch {
+	case c.TCP:
+		var conn net.Conn
+		if conn, err = dialLoopback(ctx, port); err == nil {
+			_ = conn.Close() // it has passed
+		}
+	case c.HTTP != "":
+		err = checkHTTP(ctx, port, c.HTTP)
+	default:
+		err = checkCommand(ctx, c.Command)
+	}
+	if err != nil && ctx.Err() != nil {
+		return fmt.Errorf("no verdict within %v", timeout)
+	}
+	return err
+}
+
+// checkHTTP follows no redirect and uses no proxy, so it stays on the port.
+func checkHTTP(ctx context.Context, port int, path string) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://localhost:"+strconv.Itoa(port)+path, nil)
+	if err != nil {
+		return err
+	}
+	transport := &http.Transport{
+		DisableKeepAlives: true,
+		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dialLoopback(ctx, port) },
+	}
+	res, err := transport.RoundTrip(req)
+	if err != nil {
+		return err
+	}
+	defer res.Body.Close()
+	if res.StatusCode < http.StatusOK || res.StatusCode >= http.StatusBadRequest {
+		return fmt.Errorf("GET %s gave status %d", path, res.StatusCode)
+	}
+	return nil
+}
+
+func checkCommand(ctx context.Context, command []string) error {
+	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	// A script that hangs takes its children with it.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	return cmd.Run()
+}
+
+// dialLoopback reaches a local port over IPv4 or IPv6.
+func dialLoopback(ctx context.Context, port int) (net.Conn, error) {
+	var dialer net.Dialer
+	conn, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port)))
+	if err == nil {
+		return conn, nil
+	}
+	if conn, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort("::1", strconv.Itoa(port))); err == nil {
+		return conn, nil
+	}
+	return nil, err
+}

@@ -1,0 +1,264 @@
+package discovery
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
+
+	"example.com/kith/api"
+	"example.com/kith/internal/pb/locatepb"
+	"example.com/kith/internal/store"
+)
+
+const (
+	storePrefix = "resource/"
+	// stored stands for the source of the resources that Add keeps on disk.
+	stored = ""
+	// firstCheckWait is how long Add waits for a verdict on a new resource.
+	firstCheckWait = 3 * time.Second
+)
+
+// holding is the resource in effect under one name.
+type holding struct {
+	Spec
+	source string
+	health *health // nil without a check
+}
+
+func (h *holding) problem() error {
+	if h.health == nil {
+		return nil
+	}
+	return h.health.problem
+}
+
+// Held is a resource of the local peer.
+type Held struct {
+	Resource
+	// Source is what published it, or empty if it was added and is stored.
+	Source string
+	// Problem is why its check fails. Nobody finds it until that is nil.
+	Problem error
+}
+
+// Publish makes specs the resources of a source, such as the configuration or
+// a probe, in place of those that it had. They are not stored. If one is
+// invalid, nothing changes. It does not wait for the network.
+//
+// Of the sources that have one name, the first in alphabetical order counts,
+// and any source counts before Add.
+func (d *Directory) Publish(source string, specs []Spec) error {
+	if err := api.CheckName("source", source); err != nil {
+		return err
+	}
+	claims := make(map[string]Spec, len(specs))
+	for _, spec := range specs {
+		if err := spec.Validate(); err != nil {
+			return fmt.Errorf("resource %.64q: %w", spec.Name, err)
+		}
+		if _, twice := claims[spec.Name]; twice {
+			return api.Errorf(api.ErrInvalid, "the resource %q is given twice", spec.Name)
+		}
+		claims[spec.Name] = spec.clone()
+	}
+	return d.edit(func() error {
+		before := d.claims[source]
+		if d.claims[source] = claims; len(claims) == 0 {
+			delete(d.claims, source)
+		}
+		for name := range claims {
+			d.reconcile(name, "")
+		}
+		for name := range before {
+			d.reconcile(name, "")
+		}
+		return nil
+	})
+}
+
+// Add makes this peer a holder of a name, or replaces what it said of it. When
+// it returns, the resource is on disk, and if it is healthy others can locate it.
+func (d *Directory) Add(ctx context.Context, spec Spec) (Held, error) {
+	if err := spec.Validate(); err != nil {
+		return Held{}, err
+	}
+	if len(spec.Check.Command) > 0 {
+		return Held{}, api.Errorf(api.ErrInvalid, "only the configuration may give a command as a check")
+	}
+	var h *holding
+	err := d.edit(func() error {
+		err := d.keep(spec.clone())
+		h = d.held[spec.Name]
+		return err
+	})
+	if err != nil {
+		return Held{}, err
+	}
+	if h.health != nil {
+		select {
+		case <-h.health.checked:
+		case <-time.After(firstCheckWait):
+		case <-ctx.Done():
+		}
+	}
+	d.awaitKnown(ctx, userKey(spec.Name))
+	d.editing.Lock()
+	defer d.editing.Unlock()
+	return d.describe(h), nil
+}
+
+// Remove ends a holding that Add began.
+func (d *Directory) Remove(ctx context.Context, name string) error {
+	if err := api.CheckName("resource", name); err != nil {
+		return err
+	}
+	if err := d.edit(func() error { return d.discard(name, "") }); err != nil {
+		return err
+	}
+	d.awaitKnown(ctx, userKey(name))
+	return nil
+}
+
+// Local lists this peer's resources by name, healthy or not.
+func (d *Directory) Local() []Held {
+	d.editing.Lock()
+	defer d.editing.Unlock()
+	local := make([]Held, 0, len(d.held))
+	for _, h := range d.held {
+		local = append(local, d.describe(h))
+	}
+	slices.SortFunc(local, func(a, b Held) int { return cmp.Compare(a.Name, b.Name) })
+	return local
+}
+
+func (d *Directory) describe(h *holding) Held {
+	return Held{resourceAt(d.location(h.Spec)), h.source, h.problem()}
+}
+
+// edit runs change with d.editing held, as the functions below need.
+func (d *Directory) edit(change func() error) error {
+	d.editing.Lock()
+	defer d.editing.Unlock()
+	if err := d.checkOpen(); err != nil {
+		return err
+	}
+	return change()
+}
+
+func (d *Directory) load() error {
+	var failed error
+	err := d.store.Scan([]byte(storePrefix), nil, func(_, value []byte) bool {
+		r := &locatepb.Resource{}
+		if failed = proto.Unmarshal(value, r); failed == nil {
+			c := r.GetCheck()
+			d.claims[stored][r.GetName()] = Spec{r.GetName(), r.GetAttrs(), int(r.GetPort()), Check{
+				TCP: c.GetTcp(), HTTP: c.GetHttp(), Interval: time.Duration(c.GetIntervalNs()), Timeout: time.Duration(c.GetTimeoutNs()),
+			}}
+			d.reconcile(r.GetName(), "")
+		}
+		return failed == nil
+	})
+	return errors.Join(err, failed)
+}
+
+func (d *Directory) keep(spec Spec) error {
+	if err := d.checkSourceless(spec.Name); err != nil {
+		return err
+	}
+	c := spec.Check
+	record := encode(&locatepb.Resource{Name: spec.Name, Attrs: spec.Attrs, Port: uint32(spec.Port), Check: &locatepb.Check{
+		Tcp: c.TCP, Http: c.HTTP, IntervalNs: int64(c.Interval), TimeoutNs: int64(c.Timeout),
+	}})
+	if err := d.store.Write(store.Op{Key: []byte(storePrefix + spec.Name), Value: record}); err != nil {
+		return fmt.Errorf("store the resource: %w", err)
+	}
+	d.claims[stored][spec.Name] = spec
+	d.reconcile(spec.Name, "")
+	return nil
+}
+
+// discard deletes a stored resource. movedTo, unless empty, is its forwarding address.
+func (d *Directory) discard(name string, movedTo peer.ID) error {
+	if d.held[name] == nil {
+		return api.Errorf(api.ErrNotFound, "this peer holds no resource %q; `peer locate` shows which peer does", name)
+	}
+	if err := d.checkSourceless(name); err != nil {
+		return err
+	}
+	if err := d.store.Write(store.Op{Key: []byte(storePrefix + name), Delete: true}); err != nil {
+		return fmt.Errorf("remove the resource: %w", err)
+	}
+	delete(d.claims[stored], name)
+	d.reconcile(name, movedTo)
+	return nil
+}
+
+func (d *Directory) checkSourceless(name string) error {
+	if h := d.held[name]; h != nil && h.source != stored {
+		return api.Errorf(api.ErrCondition, "the resource %q of %s comes from its %s; change it there", name, d.name, h.source)
+	}
+	return nil
+}
+
+// claim returns what should be in effect under a name, or nil.
+func (d *Directory) claim(name string) (best *holding) {
+	for source, specs := range d.claims {
+		if spec, ok := specs[name]; ok && (best == nil || best.source == stored || source != stored && source < best.source) {
+			best = &holding{Spec: spec, source: source}
+		}
+	}
+	return best
+}
+
+// reconcile brings a name's check and listing in line with the claims on it.
+func (d *Directory) reconcile(name string, movedTo peer.ID) {
+	was, h := d.held[name], d.claim(name)
+	switch {
+	case was != nil && h != nil && h.checkedLike(was.Spec):
+		h.health = was.health
+	case was != nil && was.health != nil:
+		was.health.stop()
+	}
+	if h == nil {
+		delete(d.held, name)
+		d.unlist(name, movedTo)
+		return
+	}
+	if h.health == nil && h.Check.kinds() > 0 {
+		h.health = d.watchHealth(h.Spec)
+	}
+	d.held[name] = h
+	if h.problem() != nil {
+		d.unlist(name, "")
+	} else if was == nil || !h.equal(was.Spec) {
+		d.list(h.Spec)
+	}
+}
+
+// list lets others find a resource, by name and by attributes.
+func (d *Directory) list(spec Spec) {
+	d.put(d.location(spec))
+	attrs := spec.Attrs
+	if spec.Port != 0 {
+		attrs = map[string]string{portAttr: strconv.Itoa(spec.Port)}
+		maps.Copy(attrs, spec.Attrs)
+	}
+	d.monitor.Publish(spec.Name, attrs)
+}
+
+func (d *Directory) unlist(name string, movedTo peer.ID) {
+	d.delete(userKey(name), movedTo)
+	d.monitor.Retract(name)
+}
+
+func (d *Directory) location(spec Spec) *locatepb.Location {
+	return &locatepb.Location{Name: spec.Name, Holder: []byte(d.net.ID()), HolderName: d.name, Attrs: spec.Attrs, Port: uint32(spec.Port)}
+}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
@@ -31,24 +33,30 @@ func checksum(key, value []byte) uint32 {
 	return crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, value)
 }
 
-func unseal(item *badger.Item) ([]byte, error) {
+// unseal returns an item's value, or false for a grave.
+func unseal(item *badger.Item) ([]byte, bool, error) {
 	var sealed []byte
 	err := guarded(func() (err error) {
 		sealed, err = item.ValueCopy(nil)
 		return err
 	})
 	end := len(sealed) - crc32.Size
-	if err != nil || end < 0 || binary.BigEndian.Uint32(sealed[end:]) != checksum(item.Key(), sealed[:end]) {
-		return nil, fmt.Errorf("%w: a value fails its checksum", ErrDamaged)
+	if end == 0 && bytes.Equal(sealed, grave(item.Key())) {
+		return nil, false, nil
 	}
-	return sealed[:end:end], nil
+	if err != nil || end < 0 || binary.BigEndian.Uint32(sealed[end:]) != checksum(item.Key(), sealed[:end]) {
+		return nil, false, fmt.Errorf("%w: a value fails its checksum", ErrDamaged)
+	}
+	return sealed[:end:end], true, nil
 }
 
-// guarded turns the panics of Badger's parsers on damaged bytes into errors.
+// guarded turns the panics of Badger's parsers on damaged bytes into errors,
+// and the faults of reading a mapped file that is cut short or unreadable.
 func guarded(parse func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if r := recover(); r != nil {
-			err = errors.New("a table or log cannot be parsed")
+			err = fmt.Errorf("%w: a table or log cannot be parsed", ErrDamaged)
 		}
 	}()
 	return parse()
@@ -96,8 +104,11 @@ func verifyTable(path string) error {
 // receiver must stop relying on the contents, and call Replace.
 func (s *Store) Damaged() <-chan error { return s.damaged }
 
+// noteDamage returns err. The caller holds mu.
 func (s *Store) noteDamage(err error) error {
 	if errors.Is(err, ErrDamaged) {
+		cause := err
+		s.db.damage.CompareAndSwap(nil, &cause)
 		select {
 		case s.damaged <- err:
 		default:
@@ -113,7 +124,7 @@ func (s *Store) Replace(cause error) error {
 	if s.db == nil {
 		return ErrClosed
 	}
-	_ = s.db.close() // the files are being given up
+	_ = guarded(s.db.close) // the files are being given up
 	select {
 	case <-s.damaged:
 	default:
@@ -148,7 +159,7 @@ func (s *Store) replaceDamaged(cause error) (*database, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(mark.record(0, old.boots), mark.close()); err != nil {
+	if err := errors.Join(mark.record(0, old.boots, 0), mark.close()); err != nil {
 		return nil, err
 	}
 	return openDatabase(s.dir, s.log)

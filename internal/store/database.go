@@ -3,11 +3,15 @@ package store
 import (
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"log/slog"
 	"math"
 	"os"
+	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/dgraph-io/badger/v4"
@@ -17,8 +21,8 @@ import (
 	"example.com/kith/internal/pb/storepb"
 )
 
-// format is the version of everything that Kith keeps in the store.
-const format = 1
+// MaxValueBytes bounds one value. It is the size of a file of the value log.
+const MaxValueBytes = 64 << 20
 
 const (
 	// Badger limits a transaction to 15% of the memtable. This size takes the
@@ -34,9 +38,14 @@ var headerKey = []byte("store/header")
 // the commits, because otherwise every read waits for the sync in flight.
 type database struct {
 	*badger.DB
-	boots uint64
-	mark  *watermark
-	clock clock
+	boots  uint64
+	mark   *watermark
+	clock  clock
+	census census
+	// damage is the first that has shown. Nothing is read after it.
+	damage atomic.Pointer[error]
+	// committing is held while Badger and the census may differ.
+	committing sync.Mutex
 	// padding is how many filler bytes the next commits owe; see pad.
 	padding int
 }
@@ -52,13 +61,16 @@ func badgerOptions(dir string, log *slog.Logger) badger.Options {
 		WithNumCompactors(2).
 		WithNumLevelZeroTables(2).
 		WithValueThreshold(valueThreshold).
-		WithValueLogFileSize(32 << 20).
+		WithValueLogFileSize(MaxValueBytes + crc32.Size).
 		WithCompression(options.None).
 		WithBlockCacheSize(0)
 }
 
 func openDatabase(dir string, log *slog.Logger) (*database, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	if err := checkFormat(readFormatFile(dir)); err != nil {
 		return nil, err
 	}
 	opts := badgerOptions(dir, log)
@@ -73,7 +85,10 @@ func openDatabase(dir string, log *slog.Logger) (*database, error) {
 	if err != nil {
 		return nil, errors.Join(classify(err), mark.close())
 	}
-	if err := db.boot(); err != nil {
+	if err = db.boot(); err == nil {
+		err = writeFormatFile(dir)
+	}
+	if err != nil {
 		return nil, errors.Join(err, db.close())
 	}
 	return db, nil
@@ -107,16 +122,23 @@ func (db *database) boot() error {
 	}
 	txn := db.NewTransactionAt(math.MaxUint64, false)
 	defer txn.Discard()
-	raw, found, err := get(txn, headerKey)
+	var raw []byte
+	item, _, err := find(txn, headerKey)
+	if item != nil {
+		raw, _, err = unseal(item)
+	}
 	if err != nil {
 		return err
 	}
 	header := &storepb.Header{}
-	if proto.Unmarshal(raw, header) != nil || !found && db.clock.last > 0 {
+	if proto.Unmarshal(raw, header) != nil || item == nil && db.clock.last > 0 {
 		return fmt.Errorf("%w: its header is unreadable", ErrDamaged)
 	}
-	if header.Format > format {
-		return fmt.Errorf("it has format %d, and this release reads up to %d; run a newer peer", header.Format, format)
+	if err := checkFormat(header.Format); err != nil {
+		return err
+	}
+	if err := db.takeCensus(); err != nil {
+		return err
 	}
 	db.boots = max(header.Boots, db.mark.boots) + 1
 	raw, err = proto.Marshal(&storepb.Header{Format: format, Boots: db.boots})
@@ -128,33 +150,50 @@ func (db *database) boot() error {
 
 // commit writes the batches as one synced Badger transaction.
 func (db *database) commit(batches ...[]Op) error {
+	db.committing.Lock()
+	defer db.committing.Unlock()
+	return db.commitLocked(batches...)
+}
+
+func (db *database) commitLocked(batches ...[]Op) error {
 	txn := db.NewTransactionAt(math.MaxUint64, true)
 	defer txn.Discard()
-	empty := true
-	for _, ops := range append(batches, db.pad(batches)) {
-		for _, op := range ops {
-			if err := stage(txn, op); err != nil {
-				return err
-			}
-			empty = false
+	at := db.clock.last + 1
+	ops := slices.Concat(append(batches, db.pad(batches))...)
+	entries := make([]entry, len(ops))
+	for i, op := range ops {
+		var err error
+		if entries[i], err = db.stage(txn, op, at); err != nil {
+			return err
 		}
 	}
-	if empty {
+	if len(ops) == 0 {
 		return nil
 	}
-	at := db.clock.last + 1
 	if err := txn.CommitAt(at, nil); err != nil {
 		return err
 	}
-	db.SetDiscardTs(db.clock.advance(at))
-	return db.mark.record(at, db.boots)
+	for i, op := range ops {
+		db.census.set(op.Key, entries[i])
+	}
+	db.SetDiscardTs(db.clock.advance(at, db.census.digest))
+	return db.mark.record(at, db.boots, db.census.digest)
 }
 
-func stage(txn *badger.Txn, op Op) error {
-	if op.Delete {
-		return txn.Delete(op.Key)
+// stage adds op to the commit numbered at, and returns the key's entry after it.
+func (db *database) stage(txn *badger.Txn, op Op, at uint64) (entry, error) {
+	e := entryAt(at) | db.census.get(op.Key)&logged
+	switch {
+	case op.Delete && e&logged == 0:
+		return 0, txn.Delete(op.Key)
+	case op.Delete:
+		return e, txn.Set(op.Key, grave(op.Key))
+	case len(op.Value) > MaxValueBytes: // Badger's own error would quote the value
+		return 0, fmt.Errorf("a value has %d bytes; the store's limit is %d", len(op.Value), MaxValueBytes)
+	case mayBeLogged(int64(len(op.Value))):
+		e |= logged
 	}
-	return txn.Set(op.Key, seal(op.Key, op.Value))
+	return e, txn.Set(op.Key, seal(op.Key, op.Value))
 }
 
 // pad returns filler in proportion to the bytes that go to the value log.

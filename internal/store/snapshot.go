@@ -11,15 +11,22 @@ import (
 type clock struct {
 	mu     sync.Mutex
 	last   uint64 // written by the writer alone, which may read it without mu
+	digest uint64 // of the census at last
 	pinned map[*Snapshot]uint64
+}
+
+func (c *clock) now() uint64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.last
 }
 
 // advance records a commit, and returns the newest one whose predecessors may
 // be discarded. It spares the last, by which the next opening finds its number.
-func (c *clock) advance(at uint64) uint64 {
+func (c *clock) advance(at, digest uint64) uint64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.last = at
+	c.last, c.digest = at, digest
 	discard := at - 1
 	for _, pinned := range c.pinned {
 		discard = min(discard, pinned)
@@ -29,9 +36,10 @@ func (c *clock) advance(at uint64) uint64 {
 
 // Snapshot is the store as it was at one moment.
 type Snapshot struct {
-	store *Store
-	db    *database
-	at    uint64
+	store  *Store
+	db     *database
+	at     uint64
+	digest uint64
 }
 
 // Snapshot captures every write that has been reported done. Until its Close,
@@ -45,7 +53,7 @@ func (s *Store) Snapshot() (*Snapshot, error) {
 	c := &s.db.clock
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	snap := &Snapshot{store: s, db: s.db, at: c.last}
+	snap := &Snapshot{store: s, db: s.db, at: c.last, digest: c.digest}
 	if c.pinned == nil {
 		c.pinned = map[*Snapshot]uint64{}
 	}
@@ -55,8 +63,8 @@ func (s *Store) Snapshot() (*Snapshot, error) {
 
 // Get is like Store.Get.
 func (s *Snapshot) Get(key []byte) (value []byte, found bool, err error) {
-	err = s.read(func(txn *badger.Txn) error {
-		value, found, err = get(txn, key)
+	err = s.read(func(r reading) error {
+		value, found, err = r.get(key)
 		return err
 	})
 	return value, found, err
@@ -69,8 +77,8 @@ func (s *Snapshot) Scan(prefix, from []byte, visit func(key, value []byte) bool)
 		var page []Op
 		size := 0
 		more = false
-		err := s.read(func(txn *badger.Txn) error {
-			return scan(txn, prefix, from, func(key, value []byte) bool {
+		err := s.read(func(r reading) error {
+			return r.scan(prefix, from, func(key, value []byte) bool {
 				if more = size >= pageBytes; more {
 					from = key
 				} else {
@@ -86,12 +94,35 @@ func (s *Snapshot) Scan(prefix, from []byte, visit func(key, value []byte) bool)
 	return nil
 }
 
-func (s *Snapshot) read(use func(*badger.Txn) error) error {
-	return s.store.readAt(s.at, func(txn *badger.Txn) error {
-		if s.store.db != s.db {
+// Verify fails with ErrDamaged unless the snapshot has every key that it should.
+// A scan alone cannot tell that damage has hidden one. It reads the whole store's keys.
+func (s *Snapshot) Verify() error { return s.verify(nil, func([]byte, entry) {}) }
+
+func (s *Snapshot) verify(check func(*badger.Item) error, onGrave func(key []byte, e entry)) error {
+	return s.read(func(r reading) error {
+		var digest uint64
+		err := r.db.walk(s.at, check, func(key []byte, e entry, isGrave bool) error {
+			if digest += digestOf(key, e); isGrave {
+				onGrave(key, e)
+			}
+			if s.store.isClosing() {
+				return ErrClosed
+			}
+			return nil
+		})
+		if err == nil && digest != s.digest {
+			return errMiscount
+		}
+		return err
+	})
+}
+
+func (s *Snapshot) read(use func(reading) error) error {
+	return s.store.readAt(s.at, func(r reading) error {
+		if r.db != s.db {
 			return ErrClosed
 		}
-		return use(txn)
+		return use(r)
 	})
 }
 

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"math"
+	"path/filepath"
 	"time"
 
 	"github.com/shirou/gopsutil/v4/disk"
@@ -23,6 +25,8 @@ const (
 var ErrFull = api.Errorf(api.ErrUnavailable, "the disk is nearly full, so writes are refused; free some space and they resume")
 
 const (
+	// flushReserve is what opening and closing need, to turn a log into a table.
+	flushReserve = 32 << 20
 	// baseReserve covers a memtable's log and its flush. Compaction needs more
 	// as the tables grow, up to maxCompactionReserve.
 	baseReserve          = 64 << 20
@@ -46,32 +50,52 @@ func spaceLevel(free, tables uint64) Space {
 	return Roomy
 }
 
-// measureSpace updates the level, and returns when to measure again.
-func (s *Store) measureSpace() time.Duration {
-	usage, err := disk.Usage(s.dir)
+// freeBytes takes a file system that reports no size to be boundless.
+func freeBytes(dir string) uint64 {
+	if !exists(dir) {
+		dir = filepath.Dir(dir)
+	}
+	usage, err := disk.Usage(dir)
 	if err != nil || usage.Total == 0 {
-		return time.Second // a file system that reports no size
+		return math.MaxUint64
 	}
-	var tables int64
-	s.mu.RLock()
-	if s.db != nil {
-		tables, _ = s.db.Size()
-	}
-	s.mu.RUnlock()
-	level := spaceLevel(usage.Free, uint64(tables))
+	return usage.Free
+}
+
+// measureSpace updates the level, and returns the free bytes.
+func (s *Store) measureSpace() uint64 {
+	s.measuring.Lock()
+	defer s.measuring.Unlock()
+	free := s.free()
+	level := spaceLevel(free, s.tables.Load())
 	if before := Space(s.space.Swap(int32(level))); before == Roomy && level != Roomy {
-		s.log.Warn("the disk is nearly full; writes are refused until space returns", "dir", s.dir, "free_mib", usage.Free>>20)
+		s.log.Warn("the disk is nearly full; writes are refused until space returns", "dir", s.dir, "free_mib", free>>20)
 	} else if before != Roomy && level == Roomy {
 		s.log.Info("the disk has room again", "dir", s.dir)
 	}
-	untilFull := time.Duration(float64(usage.Free) / fillBytesPerSecond * float64(time.Second))
-	return min(max(untilFull/4, 20*time.Millisecond), time.Second)
+	return free
+}
+
+// measureTables sums the levels, since Badger's Size is 0 without its metrics.
+func (s *Store) measureTables() {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if s.db == nil {
+		return
+	}
+	var size int64
+	for _, level := range s.db.Levels() {
+		size += level.Size
+	}
+	s.tables.Store(uint64(size))
 }
 
 func (s *Store) runSpaceMeter() {
 	for {
+		s.measureTables()
+		untilFull := time.Duration(float64(min(s.measureSpace(), 1<<40)) / fillBytesPerSecond * float64(time.Second))
 		select {
-		case <-time.After(s.measureSpace()):
+		case <-time.After(min(max(untilFull/4, 20*time.Millisecond), time.Second)):
 		case <-s.closing:
 			return
 		}

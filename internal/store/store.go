@@ -4,7 +4,6 @@
 package store
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -12,8 +11,6 @@ import (
 	"math"
 	"sync"
 	"sync/atomic"
-
-	"github.com/dgraph-io/badger/v4"
 )
 
 // ErrClosed is the result of using a store after Close.
@@ -34,8 +31,12 @@ type Store struct {
 	mu sync.RWMutex // held exclusively only to replace or close db
 	db *database
 
+	measuring sync.Mutex
+	space     atomic.Int32
+	tables    atomic.Uint64 // their bytes
+	free      func() uint64 // the bytes left on the disk
+
 	boots   uint64
-	space   atomic.Int32
 	damaged chan error
 	writes  chan write
 
@@ -47,10 +48,17 @@ type Store struct {
 // Open opens the store in dir, creating it if need be. A damaged store is set
 // aside, and an empty one takes its place.
 func Open(dir string, log *slog.Logger) (*Store, error) {
+	return openOn(dir, log, func() uint64 { return freeBytes(dir) })
+}
+
+func openOn(dir string, log *slog.Logger, free func() uint64) (*Store, error) {
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
-	s := &Store{dir: dir, log: log, damaged: make(chan error, 1), writes: make(chan write, maxQueuedWrites)}
+	s := &Store{dir: dir, log: log, free: free, damaged: make(chan error, 1), writes: make(chan write, maxQueuedWrites)}
+	if left := free(); left < flushReserve {
+		return nil, fmt.Errorf("the disk of %s has %d MiB free, and the store needs %d to open; free some space", dir, left>>20, flushReserve>>20)
+	}
 	db, err := openDatabase(dir, log)
 	if errors.Is(err, ErrDamaged) {
 		db, err = s.replaceDamaged(err)
@@ -77,8 +85,8 @@ func (s *Store) Boots() uint64 { return s.boots }
 
 // Get returns the value of key.
 func (s *Store) Get(key []byte) (value []byte, found bool, err error) {
-	err = s.readAt(math.MaxUint64, func(txn *badger.Txn) error {
-		value, found, err = get(txn, key)
+	err = s.readAt(math.MaxUint64, func(r reading) error {
+		value, found, err = r.get(key)
 		return err
 	})
 	return value, found, err
@@ -88,48 +96,19 @@ func (s *Store) Get(key []byte) (value []byte, found bool, err error) {
 // that is not nil, until visit returns false. visit may keep its arguments,
 // and must not use the store.
 func (s *Store) Scan(prefix, from []byte, visit func(key, value []byte) bool) error {
-	return s.readAt(math.MaxUint64, func(txn *badger.Txn) error { return scan(txn, prefix, from, visit) })
+	return s.readAt(math.MaxUint64, func(r reading) error { return r.scan(prefix, from, visit) })
 }
 
-func (s *Store) readAt(commit uint64, use func(*badger.Txn) error) error {
+func (s *Store) readAt(commit uint64, use func(reading) error) error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if s.db == nil {
 		return ErrClosed
 	}
-	txn := s.db.NewTransactionAt(commit, false)
-	defer txn.Discard()
-	return s.noteDamage(use(txn))
-}
-
-func get(txn *badger.Txn, key []byte) ([]byte, bool, error) {
-	item, err := txn.Get(key)
-	if errors.Is(err, badger.ErrKeyNotFound) {
-		return nil, false, nil
+	if cause := s.db.damage.Load(); cause != nil {
+		return *cause
 	}
-	if err != nil {
-		return nil, false, err
-	}
-	value, err := unseal(item)
-	return value, err == nil, err
-}
-
-func scan(txn *badger.Txn, prefix, from []byte, visit func(key, value []byte) bool) error {
-	it := txn.NewIterator(badger.IteratorOptions{Prefix: prefix})
-	defer it.Close()
-	if bytes.Compare(from, prefix) < 0 {
-		from = prefix
-	}
-	for it.Seek(from); it.Valid(); it.Next() {
-		value, err := unseal(it.Item())
-		if err != nil {
-			return err
-		}
-		if !visit(it.Item().KeyCopy(nil), value) {
-			break
-		}
-	}
-	return nil
+	return s.noteDamage(s.db.readAt(commit, use))
 }
 
 // Close closes the database. Writes that are still queued fail with ErrClosed.
@@ -143,5 +122,9 @@ func (s *Store) Close() error {
 	}
 	db := s.db
 	s.db = nil
+	if s.free() < flushReserve {
+		// Badger would write a table, and die of it. Its log has everything.
+		return errors.New("the disk is too full to close the store, which stays locked until this process ends; nothing is lost")
+	}
 	return db.close()
 }

@@ -81,7 +81,11 @@ func TestLargestTransactionFits(t *testing.T) {
 		ops = append(ops, put("o"+name, strings.Repeat("v", valueThreshold-5)), put("x"+name, ""))
 	}
 	s := open(t, t.TempDir())
-	must(t, s.WriteAll([][]Op{{put("large", strings.Repeat("v", 8<<20))}, ops, ops}))
+	intent := put("intent", strings.Repeat("v", MaxValueBytes))
+	must(t, s.WriteAll([][]Op{{intent}, ops, ops}))
+	if got, _, err := s.Get(intent.Key); err != nil || !bytes.Equal(got, intent.Value) {
+		t.Errorf("the largest value reads as %d bytes, %v", len(got), err)
+	}
 }
 
 func TestNewerFormatIsRefused(t *testing.T) {

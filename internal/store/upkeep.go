@@ -1,52 +1,110 @@
 package store
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"time"
+
+	"github.com/dgraph-io/badger/v4"
 )
 
 const (
 	collectEvery = 5 * time.Second
-	scrubEvery   = 10 * time.Minute
+	// An audit reads every key, and a scrub every byte. On a large store they
+	// rest for longer, so that each takes one part in restFactor of the time.
+	auditEvery = 30 * time.Second
+	scrubEvery = 10 * time.Minute
+	restFactor = 100
+	// maxGravesRemoved bounds the memory of one audit.
+	maxGravesRemoved = 1 << 18
 )
 
-// runUpkeep reclaims the value log and looks for damage in the tables.
+// runUpkeep reclaims space and looks for damage.
 func (s *Store) runUpkeep() {
-	collect, scrub := time.NewTicker(collectEvery), time.NewTicker(scrubEvery)
+	collect, audit, scrub := time.NewTicker(collectEvery), time.NewTicker(auditEvery), time.NewTicker(scrubEvery)
 	defer collect.Stop()
+	defer audit.Stop()
 	defer scrub.Stop()
 	for {
 		select {
 		case <-collect.C:
 			for s.collectValueLog() {
 			}
+		case <-audit.C:
+			audit.Reset(max(auditEvery, restFactor*timed(s.audit)))
 		case <-scrub.C:
-			s.scrub()
+			scrub.Reset(max(scrubEvery, restFactor*timed(s.scrub)))
 		case <-s.closing:
 			return
 		}
 	}
 }
 
-// collectValueLog rewrites one file that is half garbage, if there is one.
-func (s *Store) collectValueLog() bool {
-	select {
-	case <-s.closing:
-		return false
-	default:
-	}
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.db != nil && s.Space() != Full && s.db.RunValueLogGC(0.5) == nil
+// timed drops the error, since damage is delivered by Damaged.
+func timed(check func() error) time.Duration {
+	began := time.Now()
+	_ = check()
+	return time.Since(began)
 }
 
-func (s *Store) scrub() {
+func (s *Store) isClosing() bool {
+	select {
+	case <-s.closing:
+		return true
+	default:
+		return false
+	}
+}
+
+// collectValueLog rewrites one file that is half garbage, if there is one.
+func (s *Store) collectValueLog() bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if s.db == nil {
-		return
+	if s.isClosing() || s.db == nil || s.Space() == Full {
+		return false
 	}
-	if err := guarded(s.db.VerifyChecksum); err != nil {
-		_ = s.noteDamage(fmt.Errorf("%w: %w", ErrDamaged, err))
+	return s.noteDamage(guarded(func() error { return s.db.RunValueLogGC(0.5) })) == nil
+}
+
+// audit compares the keys with the census, and removes the empty graves.
+func (s *Store) audit() error {
+	snap, err := s.Snapshot()
+	if err != nil {
+		return err
 	}
+	defer snap.Close()
+	var graves []emptyGrave
+	err = snap.verify(nil, func(key []byte, e entry) {
+		if e&logged == 0 && len(graves) < maxGravesRemoved {
+			graves = append(graves, emptyGrave{bytes.Clone(key), e})
+		}
+	})
+	if err != nil || s.Space() == Full {
+		return err
+	}
+	return snap.read(func(r reading) error { return r.db.removeGraves(graves) })
+}
+
+// scrub verifies the checksums of all tables and values.
+func (s *Store) scrub() error {
+	snap, err := s.Snapshot()
+	if err != nil {
+		return err
+	}
+	defer snap.Close()
+	err = snap.read(func(r reading) error {
+		err := guarded(r.db.VerifyChecksum)
+		if err != nil && !errors.Is(err, ErrDamaged) {
+			err = fmt.Errorf("%w: %w", ErrDamaged, err)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return snap.verify(func(item *badger.Item) error {
+		_, _, err := unseal(item)
+		return err
+	}, func([]byte, entry) {})
 }

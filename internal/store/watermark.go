@@ -11,11 +11,12 @@ import (
 // takes damage in its log for the end of the log, and silently drops the rest;
 // the mark shows that. It needs no sync, since a stale mark is only too low.
 type watermark struct {
-	file          *os.File
-	commit, boots uint64 // as found on opening
+	file *os.File
+	// These are as found on opening. digest is that of the census at the commit.
+	commit, boots, digest uint64
 }
 
-const watermarkBytes = 16 + crc32.Size
+const watermarkBytes = 24 + crc32.Size
 
 func openWatermark(dir string) (*watermark, error) {
 	file, err := os.OpenFile(filepath.Join(dir, "WATERMARK"), os.O_RDWR|os.O_CREATE, 0o600)
@@ -24,15 +25,17 @@ func openWatermark(dir string) (*watermark, error) {
 	}
 	w := &watermark{file: file}
 	var raw [watermarkBytes]byte
-	if n, _ := file.ReadAt(raw[:], 0); n == len(raw) && binary.BigEndian.Uint32(raw[16:]) == checksum(nil, raw[:16]) {
+	if n, _ := file.ReadAt(raw[:], 0); n == len(raw) && binary.BigEndian.Uint32(raw[24:]) == checksum(nil, raw[:24]) {
 		w.commit, w.boots = binary.BigEndian.Uint64(raw[:]), binary.BigEndian.Uint64(raw[8:])
+		w.digest = binary.BigEndian.Uint64(raw[16:])
 	}
 	return w, nil
 }
 
-func (w *watermark) record(commit, boots uint64) error {
+func (w *watermark) record(commit, boots, digest uint64) error {
 	raw := binary.BigEndian.AppendUint64(make([]byte, 0, watermarkBytes), commit)
 	raw = binary.BigEndian.AppendUint64(raw, boots)
+	raw = binary.BigEndian.AppendUint64(raw, digest)
 	_, err := w.file.WriteAt(binary.BigEndian.AppendUint32(raw, checksum(nil, raw)), 0)
 	return err
 }

@@ -70,6 +70,10 @@ func (s *Store) commitAll(batches [][]Op) error {
 	if s.db == nil {
 		return ErrClosed
 	}
+	// Another program can fill the disk between two looks of the meter.
+	if s.measureSpace(); s.Space() == Full {
+		return ErrFull
+	}
 	for len(batches) > 0 {
 		n := fitting(batches)
 		if err := s.db.commit(batches[:n:n]...); err != nil {

@@ -1,0 +1,154 @@
+package store
+
+import (
+	"bytes"
+	"fmt"
+	"hash/maphash"
+	"math"
+	"sync"
+
+	"github.com/dgraph-io/badger/v4"
+)
+
+// census knows, in memory, which commit last wrote each key. Badger reads past
+// a damaged block without a word, so that a key seems absent or has an older
+// value, and a compaction makes that permanent under fresh checksums.
+type census struct {
+	mu   sync.RWMutex
+	seed maphash.Seed
+	keys map[fingerprint]entry
+	// digest sums up every key with its commit, in a way that outlives the process.
+	digest uint64
+}
+
+// fingerprint is in halves so that a slot of the map takes 12 bytes, not 16.
+type fingerprint [2]uint32
+
+// entry is 0 for an absent key. Otherwise it has the low bits of a commit's
+// number, the present flag, and perhaps the logged one.
+type entry uint32
+
+const (
+	present entry = 1 << 31
+	// logged says that the value log may hold some version of the key; see grave.
+	logged entry = 1 << 30
+)
+
+// entryAt returns the entry for a key that a commit wrote. No commit is number 0.
+func entryAt(commit uint64) entry {
+	if commit == 0 {
+		return 0
+	}
+	return entry(commit)&(logged-1) | present
+}
+
+// mayBeLogged errs towards yes, since Badger only estimates a logged value's size.
+func mayBeLogged(size int64) bool { return size >= valueThreshold-64 }
+
+func (c *census) fingerprint(key []byte) fingerprint {
+	hash := maphash.Bytes(c.seed, key)
+	return fingerprint{uint32(hash), uint32(hash >> 32)}
+}
+
+func (c *census) get(key []byte) entry {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.keys[c.fingerprint(key)]
+}
+
+func (c *census) agrees(key []byte, commit uint64) bool { return c.get(key)&^logged == entryAt(commit) }
+
+// set is for the writer alone.
+func (c *census) set(key []byte, e entry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	id := c.fingerprint(key)
+	c.digest += digestOf(key, e) - digestOf(key, c.keys[id])
+	if e == 0 {
+		delete(c.keys, id)
+	} else {
+		c.keys[id] = e
+	}
+}
+
+func digestOf(key []byte, e entry) uint64 {
+	if e == 0 {
+		return 0
+	}
+	mixed := (uint64(checksum(key, nil))<<32 | uint64(e&^logged)) * 0x9e3779b97f4a7c15
+	return (mixed ^ mixed>>32) * 0x9e3779b97f4a7c15
+}
+
+// takeCensus fills the census when the database has been opened.
+func (db *database) takeCensus() error {
+	db.census.seed, db.census.keys = maphash.MakeSeed(), map[fingerprint]entry{}
+	err := db.walk(math.MaxUint64, nil, func(key []byte, e entry, _ bool) error {
+		db.census.set(key, e)
+		return nil
+	})
+	db.clock.digest = db.census.digest
+	if err == nil && db.mark.commit == db.clock.last && db.mark.digest != db.census.digest {
+		return errMiscount
+	}
+	return err
+}
+
+var errMiscount = fmt.Errorf("%w: its keys are not those that were written", ErrDamaged)
+
+// walk visits every key that exists at a commit, graves too. It first calls
+// check, unless that is nil, with the key's newest version.
+func (db *database) walk(at uint64, check func(*badger.Item) error, visit func(key []byte, e entry, isGrave bool) error) error {
+	txn := db.NewTransactionAt(at, false)
+	defer txn.Discard()
+	return guarded(func() (err error) {
+		it := txn.NewIterator(badger.IteratorOptions{AllVersions: true})
+		defer it.Close()
+		var key []byte
+		for it.Rewind(); it.Valid() && err == nil; {
+			newest := it.Item()
+			key = newest.KeyCopy(key)
+			e, exists := entryAt(newest.Version()), !newest.IsDeletedOrExpired()
+			buried := exists && isGrave(newest)
+			if exists && check != nil {
+				err = check(newest)
+			}
+			for ; it.Valid() && bytes.Equal(it.Item().Key(), key); it.Next() {
+				if mayBeLogged(it.Item().ValueSize()) {
+					e |= logged
+				}
+			}
+			if exists && err == nil {
+				err = visit(key, e, buried)
+			}
+		}
+		return err
+	})
+}
+
+// vouch checks that a read was right to find the version of key that the commit
+// seen wrote, or none if that is 0. The read covered the commits up to asOf.
+func (db *database) vouch(key []byte, seen, asOf uint64) error {
+	if seen > asOf || db.census.agrees(key, seen) {
+		return nil
+	}
+	// Most likely the key has been written since, or is being written.
+	latest, err := db.latestVersion(key)
+	if err == nil && latest <= asOf && !db.census.agrees(key, latest) {
+		db.committing.Lock()
+		defer db.committing.Unlock()
+		if latest, err = db.latestVersion(key); err == nil && !db.census.agrees(key, latest) {
+			return errMiscount
+		}
+	}
+	if err == nil && seen < latest && latest <= asOf {
+		return errMiscount
+	}
+	return err
+}
+
+func (db *database) latestVersion(key []byte) (uint64, error) {
+	txn := db.NewTransactionAt(math.MaxUint64, false)
+	defer txn.Discard()
+	_, version, err := find(txn, key)
+	return version, err
+}

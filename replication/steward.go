@@ -27,6 +27,7 @@ type steward struct {
 	neededSince time.Time
 	nextRecheck time.Time
 	advice      advice
+	passedOver  passedOver
 }
 
 const (
@@ -63,7 +64,7 @@ func (st *steward) tend() error {
 	switch status := st.status(); {
 	case status.Retired:
 		return st.s.drop(st.replica, "other peers hold the group now")
-	case status.Enlisted && time.Since(*st.lastWanted.Load()) > unwantedAfter:
+	case status.Enlisted && st.isUnwanted():
 		return st.s.drop(st.replica, "it was not made a member")
 	case st.isVoid():
 		return st.s.drop(st.replica, "the group was deleted or restored")

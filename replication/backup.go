@@ -130,7 +130,7 @@ func (s *Service) openBackup(ctx context.Context, r *replica) (uint64, error) {
 	started := len(s.backups.sessions) < maxBackups && s.tasks.start(func(ctx context.Context) {
 		defer snapshot.Close()
 		defer context.AfterFunc(ctx, func() { _ = file.Close() })()
-		out.CloseWithError(r.writeBackup(out, disk{r.id, snapshot}, verdicts, &session.objects))
+		out.CloseWithError(r.writeBackup(out, snapshot, verdicts, &session.objects))
 	})
 	if !started {
 		snapshot.Close()
@@ -168,10 +168,10 @@ func (r *replica) snapshot(ctx context.Context) (*store.Snapshot, objects.Verdic
 	return snapshot, verdicts, err
 }
 
-func (r *replica) writeBackup(out io.Writer, from disk, verdicts objects.Verdicts, count *uint64) error {
+func (r *replica) writeBackup(out io.Writer, snapshot *store.Snapshot, verdicts objects.Verdicts, count *uint64) error {
 	defer r.preserveFragments()()
-	file := newBackupWriter(out, &pb.BackupHeader{Network: r.s.Network.NetworkID(), Group: r.group, Epoch: r.status().Config.Epoch, Made: time.Now().Unix()})
-	err := commit.Export(from, "", commit.PrefixEnd(""), func(key string, o commit.Object) error {
+	file := newBackupWriter(out, r.backupHeader())
+	err := commit.Export(disk{r.id, snapshot}, "", commit.PrefixEnd(""), func(key string, o commit.Object) error {
 		value, keep, err := verdicts.Settle(key, o.Value)
 		if !keep {
 			return err
@@ -179,10 +179,21 @@ func (r *replica) writeBackup(out io.Writer, from disk, verdicts objects.Verdict
 		if strings.HasPrefix(key, objects.UserPrefix) {
 			*count++
 		}
-		return cmp.Or(file.add(key, value), r.addFragments(file, key, value))
+		item := &pb.BackupItem{Key: []byte(key), Value: value}
+		if strings.HasPrefix(key, objects.SystemPrefix) {
+			item.Version = o.Version
+		}
+		return cmp.Or(file.write(item), r.addFragments(file, key, value))
 	})
+	if err == nil {
+		err = snapshot.Verify()
+	}
 	if err != nil {
 		return err
 	}
 	return file.finish()
+}
+
+func (r *replica) backupHeader() *pb.BackupHeader {
+	return &pb.BackupHeader{Network: r.s.Network.NetworkID(), Group: r.group, Epoch: r.status().Config.Epoch, Made: time.Now().Unix()}
 }

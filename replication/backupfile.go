@@ -99,17 +99,18 @@ func (b *backupReader) read(m proto.Message) error {
 }
 
 // each visits the items. They can be trusted only if it returns nil.
-func (b *backupReader) each(visit func(key string, value []byte) error) error {
+func (b *backupReader) each(visit func(*pb.BackupItem) error) error {
 	for {
 		sum, item := b.sum.Sum(nil), &pb.BackupItem{}
 		if err := b.read(item); err != nil {
 			return err
 		}
-		if len(item.Key) > commit.MaxKeyBytes {
+		// The commit protocol keeps the keys that begin with these bytes to itself.
+		if len(item.Key) > commit.MaxKeyBytes || len(item.Key) > 0 && (item.Key[0] == 0 || item.Key[0] == 0xff) {
 			return errBadBackup("it cannot be parsed")
 		}
 		if len(item.Key) > 0 {
-			if err := visit(string(item.Key), item.Value); err != nil {
+			if err := visit(item); err != nil {
 				return err
 			}
 			continue

@@ -19,6 +19,9 @@ const (
 	holdingPrefix = "group/"
 )
 
+// This fails to compile unless the store takes the intent of the largest transaction.
+const _ = uint(store.MaxValueBytes - commit.MaxEnvelopeBytes)
+
 func newReplicaID() uint64 { return rand.Uint64() | 1 }
 
 func replicaKey(id uint64, key string) []byte {

@@ -89,7 +89,7 @@ func (s *Service) install(group string, id uint64, writes []commit.Write) error 
 	}
 	if old != nil {
 		s.unlist(old)
-		s.wipe(old.id)
+		s.discard(old, true)
 	}
 	return s.startReplica(group, id)
 }
@@ -106,8 +106,9 @@ func (s *Service) drop(r *replica, reason string) error {
 	if err := s.Store.Write(store.Op{Key: []byte(holdingPrefix + r.group), Delete: true}); err != nil {
 		return err
 	}
+	superseded := r.isSuperseded()
 	s.unlist(r)
-	s.wipe(r.id)
+	s.discard(r, superseded)
 	s.Logger.Info("dropped a replica", "group", r.group, "reason", reason)
 	return nil
 }

@@ -22,6 +22,8 @@ type replica struct {
 	s     *Service
 	group string
 	id    uint64
+	// returning says that it was on the disk when the peer started.
+	returning bool
 
 	node    *commit.Node // only the loop may touch node and changes
 	changes changeLog
@@ -80,6 +82,7 @@ func (s *Service) startReplica(group string, id uint64) error {
 	if s.silenced.Load() {
 		r.cancel()
 	}
+	r.returning = s.loading.Load()
 	if !s.tasks.start(r.run) {
 		close(r.stopped)
 	}
@@ -110,6 +113,9 @@ func (r *replica) run(context.Context) {
 			stored <- r.store(batches)
 		}
 	}()
+	if r.returning {
+		r.callRoll()
+	}
 	err := r.loop(writes, stored)
 	if err != nil && r.ctx.Err() == nil && !errors.Is(err, store.ErrDamaged) {
 		r.s.Logger.Error("a replica has stopped; restart this peer", "group", r.group, "error", err)

@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
@@ -31,9 +34,9 @@ func (s *Service) restore(ctx context.Context, name string, force bool, file io.
 	if err != nil {
 		return nil, err
 	}
-	inUse, noQuorum := s.holdsObjects(ctx, group)
-	if inUse && !force {
-		return nil, api.Errorf(api.ErrCondition, "the group %q has a quorum and holds objects; --force replaces them all with the backup's", group)
+	hasQuorum, err := s.mayReplace(ctx, group, force)
+	if err != nil {
+		return nil, err
 	}
 	seed, err := s.newSeedbed(ctx, group, backup.header.Epoch)
 	if err != nil {
@@ -41,15 +44,20 @@ func (s *Service) restore(ctx context.Context, name string, force bool, file io.
 	}
 	// Another network's or another group's own records mean nothing here.
 	same := backup.header.Network == s.Network.NetworkID() && backup.header.Group == group
+	saved := map[string]uint64{}
 	large := &unpacker{s: s, group: group, plant: seed.plant}
-	err = backup.each(func(key string, value []byte) error {
-		if strings.HasPrefix(key, objects.SystemPrefix) && !same {
-			return nil
+	err = backup.each(func(item *pb.BackupItem) error {
+		key := string(item.Key)
+		if strings.HasPrefix(key, objects.SystemPrefix) {
+			if !same {
+				return nil
+			}
+			saved[key] = item.Version
 		}
-		return large.take(key, value)
+		return large.take(key, item.Value)
 	})
 	if err == nil {
-		err = s.keepSystemRecords(ctx, seed, noQuorum == nil)
+		err = s.keepSystemRecords(ctx, seed, hasQuorum, saved)
 	}
 	summary, err := seed.finish(ctx, err)
 	large.finish(ctx, err == nil)
@@ -57,8 +65,9 @@ func (s *Service) restore(ctx context.Context, name string, force bool, file io.
 }
 
 // keepSystemRecords lets the roster, the list of groups and the policy stay as
-// they are now, as far as that is known: the backup's are older.
-func (s *Service) keepSystemRecords(ctx context.Context, seed *seedbed, hasQuorum bool) error {
+// they are now, as far as that is known. saved has the versions of the backup's,
+// which can be newer than those of a replica that was away.
+func (s *Service) keepSystemRecords(ctx context.Context, seed *seedbed, hasQuorum bool, saved map[string]uint64) error {
 	if hasQuorum {
 		ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
 		defer cancel()
@@ -73,7 +82,12 @@ func (s *Service) keepSystemRecords(ctx context.Context, seed *seedbed, hasQuoru
 		return nil
 	}
 	return s.withSnapshot(r, func(from disk) error {
-		return commit.Export(from, objects.SystemPrefix, commit.PrefixEnd(objects.SystemPrefix), seed.plantObject)
+		return commit.Export(from, objects.SystemPrefix, commit.PrefixEnd(objects.SystemPrefix), func(key string, o commit.Object) error {
+			if o.Version <= saved[key] {
+				return nil
+			}
+			return seed.plantObject(key, o)
+		})
 	})
 }
 
@@ -83,7 +97,10 @@ func (s *Service) withSnapshot(r *replica, use func(disk) error) error {
 		return err
 	}
 	defer snapshot.Close()
-	return use(disk{r.id, snapshot})
+	if err := use(disk{r.id, snapshot}); err != nil {
+		return err
+	}
+	return snapshot.Verify()
 }
 
 // RecoverGroup starts a new incarnation of a group from its surviving replicas.
@@ -108,7 +125,13 @@ func (s *Service) RecoverGroup(ctx context.Context, req *kithv1.RecoverGroupRequ
 		return nil, api.Errorf(api.ErrCondition, "the group %q has a quorum, and needs no recovery; to replace a replica, use `peer group set`", group)
 	case r == nil || r.status().Floor == 0:
 		return nil, api.Errorf(api.ErrInvalid, "this peer has no copy of the group %q; run this on a surviving replica's peer, or use `peer restore`", group)
-	case !req.Force:
+	}
+	if noQuorum != nil {
+		if err := s.refuseIfCutOff(ctx, group, "it needs no recovery"); err != nil {
+			return nil, err
+		}
+	}
+	if !req.Force {
 		return nil, api.Errorf(api.ErrCondition, "recovery would abandon the replicas that are down (%s), and any write that only they have; "+
 			"make sure that they are off for good, then repeat this with --force", strings.Join(s.missing(route), ", "))
 	}
@@ -170,6 +193,9 @@ func (b *seedbed) plant(key string, value []byte) error {
 }
 
 func (b *seedbed) flush() error {
+	if b.s.Store.Space() != store.Roomy {
+		return api.Errorf(api.ErrUnavailable, "this peer's disk is too full for a new copy of the group, so nothing was changed; free some space")
+	}
 	batches := b.batches
 	b.batches, b.bytes = nil, 0
 	return b.s.Store.WriteAll(batches)
@@ -179,6 +205,10 @@ func (b *seedbed) flush() error {
 func (b *seedbed) finish(ctx context.Context, err error) (*kithv1.BackupSummary, error) {
 	if err = cmp.Or(err, ctx.Err()); err == nil {
 		err = b.flush()
+	}
+	old := b.s.routes.config(b.group)
+	if err == nil && old.GetEpoch()+1 >= b.epoch { // versions would not jump ahead
+		err = api.Errorf(api.ErrUnavailable, "the group %q moved on, or was started anew, meanwhile, so nothing was changed; stop its writers and try again", b.group)
 	}
 	ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
 	defer cancel()
@@ -196,7 +226,13 @@ func (b *seedbed) finish(ctx context.Context, err error) (*kithv1.BackupSummary,
 		return nil, err
 	}
 	b.s.Logger.Warn("started a new incarnation of a group", "group", b.group, "objects", b.objects)
+	// Old replicas that are up must have stopped before anyone is told of success.
+	told := slices.DeleteFunc(membersOf(old), func(id peer.ID) bool { return !b.s.alive(id) })
+	b.s.exchangeConfigs(ctx, b.group, b.s.routes.config(b.group), told)
 	_, _ = b.s.awaitArranged(ctx, b.group) // it works already; this only waits for its other replicas
+	if b.group == api.MainGroup {
+		_, _ = b.s.Network.Invitations(ctx) // an admin that reads the ledger spreads the revocations in it
+	}
 	return &kithv1.BackupSummary{Group: b.group, Objects: b.objects}, nil
 }
 

@@ -85,6 +85,12 @@ func (s *Service) onRequest(ctx context.Context, from peer.ID, raw []byte) ([]by
 func (s *Service) serve(ctx context.Context, from peer.ID, req *pb.Request) (*pb.Response, error) {
 	switch body := req.Body.(type) {
 	case *pb.Request_Locate:
+		s.learn(req.Group, body.Locate.GetKnown(), nil)
+		if body.Locate.GetConfirm() {
+			if _, _, err := s.confirm(ctx, req.Group); err != nil {
+				return nil, noQuorum
+			}
+		}
 		return &pb.Response{}, nil
 	case *pb.Request_Enlist:
 		return s.onEnlist(ctx, req.Group, body.Enlist)

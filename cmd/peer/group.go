@@ -25,6 +25,7 @@ func groupCommand(a *app) *cobra.Command {
 		groupCreateCommand(a),
 		groupSetCommand(a),
 		groupDeleteCommand(a),
+		groupRecoverCommand(a),
 	)
 	return cmd
 }

@@ -39,6 +39,8 @@ var sections = []section{
 		txnCommand,
 		resultCommand,
 		groupCommand,
+		backupCommand,
+		restoreCommand,
 		quorumCommand,
 	}},
 	{"Simulation", []command{

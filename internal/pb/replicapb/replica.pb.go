@@ -557,7 +557,11 @@ func (*Request_Changes) isRequest_Body() {}
 func (*Request_Backup) isRequest_Body() {}
 
 type Locate struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The sender's config, if the receiver is to have learned it by its answer.
+	Known *commitpb.Config `protobuf:"bytes,1,opt,name=known,proto3" json:"known,omitempty"`
+	// The receiver is to refuse unless it reaches a quorum of the group.
+	Confirm       bool `protobuf:"varint,2,opt,name=confirm,proto3" json:"confirm,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -590,6 +594,20 @@ func (x *Locate) ProtoReflect() protoreflect.Message {
 // Deprecated: Use Locate.ProtoReflect.Descriptor instead.
 func (*Locate) Descriptor() ([]byte, []int) {
 	return file_replicapb_replica_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Locate) GetKnown() *commitpb.Config {
+	if x != nil {
+		return x.Known
+	}
+	return nil
+}
+
+func (x *Locate) GetConfirm() bool {
+	if x != nil {
+		return x.Confirm
+	}
+	return false
 }
 
 type Recheck struct {
@@ -1235,7 +1253,9 @@ type BackupItem struct {
 	Key   []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	Value []byte                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
 	// Of every byte of the file before this item.
-	Sha256        []byte `protobuf:"bytes,3,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	Sha256 []byte `protobuf:"bytes,3,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	// Set for system records, to tell whether a survivor has a newer one.
+	Version       uint64 `protobuf:"varint,4,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1291,6 +1311,13 @@ func (x *BackupItem) GetSha256() []byte {
 	return nil
 }
 
+func (x *BackupItem) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
 var File_replicapb_replica_proto protoreflect.FileDescriptor
 
 const file_replicapb_replica_proto_rawDesc = "" +
@@ -1326,8 +1353,10 @@ const file_replicapb_replica_proto_rawDesc = "" +
 	"\x06cancel\x18\v \x01(\tH\x00R\x06cancel\x121\n" +
 	"\achanges\x18\f \x01(\v2\x15.kith.replica.ChangesH\x00R\achanges\x12.\n" +
 	"\x06backup\x18\r \x01(\v2\x14.kith.replica.BackupH\x00R\x06backupB\x06\n" +
-	"\x04body\"\b\n" +
-	"\x06Locate\"\t\n" +
+	"\x04body\"M\n" +
+	"\x06Locate\x12)\n" +
+	"\x05known\x18\x01 \x01(\v2\x13.kith.commit.ConfigR\x05known\x12\x18\n" +
+	"\aconfirm\x18\x02 \x01(\bR\aconfirm\"\t\n" +
 	"\aRecheck\"\xef\x02\n" +
 	"\bResponse\x12+\n" +
 	"\x06config\x18\x01 \x01(\v2\x13.kith.commit.ConfigR\x06config\x12\x12\n" +
@@ -1370,12 +1399,13 @@ const file_replicapb_replica_proto_rawDesc = "" +
 	"\anetwork\x18\x02 \x01(\tR\anetwork\x12\x14\n" +
 	"\x05group\x18\x03 \x01(\tR\x05group\x12\x14\n" +
 	"\x05epoch\x18\x04 \x01(\rR\x05epoch\x12\x12\n" +
-	"\x04made\x18\x05 \x01(\x03R\x04made\"L\n" +
+	"\x04made\x18\x05 \x01(\x03R\x04made\"f\n" +
 	"\n" +
 	"BackupItem\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\x12\x16\n" +
-	"\x06sha256\x18\x03 \x01(\fR\x06sha256*z\n" +
+	"\x06sha256\x18\x03 \x01(\fR\x06sha256\x12\x18\n" +
+	"\aversion\x18\x04 \x01(\x04R\aversion*z\n" +
 	"\aRefusal\x12\x17\n" +
 	"\x13REFUSAL_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12REFUSAL_NO_REPLICA\x10\x01\x12\x15\n" +
@@ -1437,22 +1467,23 @@ var file_replicapb_replica_proto_depIdxs = []int32{
 	10, // 8: kith.replica.Request.thread:type_name -> kith.replica.Thread
 	11, // 9: kith.replica.Request.changes:type_name -> kith.replica.Changes
 	14, // 10: kith.replica.Request.backup:type_name -> kith.replica.Backup
-	20, // 11: kith.replica.Response.config:type_name -> kith.commit.Config
-	0,  // 12: kith.replica.Response.refusal:type_name -> kith.replica.Refusal
-	22, // 13: kith.replica.Response.result:type_name -> kith.object.Result
-	9,  // 14: kith.replica.Response.enlisted:type_name -> kith.replica.Enlisted
-	23, // 15: kith.replica.Response.effects:type_name -> kith.object.Effects
-	13, // 16: kith.replica.Response.changed:type_name -> kith.replica.Changed
-	15, // 17: kith.replica.Response.chunk:type_name -> kith.replica.BackupChunk
-	24, // 18: kith.replica.Thread.txn:type_name -> kith.v1.TxnRequest
-	12, // 19: kith.replica.Changes.after:type_name -> kith.replica.Cursor
-	12, // 20: kith.replica.Changed.cursor:type_name -> kith.replica.Cursor
-	25, // 21: kith.replica.Changed.entries:type_name -> kith.object.Entry
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	20, // 11: kith.replica.Locate.known:type_name -> kith.commit.Config
+	20, // 12: kith.replica.Response.config:type_name -> kith.commit.Config
+	0,  // 13: kith.replica.Response.refusal:type_name -> kith.replica.Refusal
+	22, // 14: kith.replica.Response.result:type_name -> kith.object.Result
+	9,  // 15: kith.replica.Response.enlisted:type_name -> kith.replica.Enlisted
+	23, // 16: kith.replica.Response.effects:type_name -> kith.object.Effects
+	13, // 17: kith.replica.Response.changed:type_name -> kith.replica.Changed
+	15, // 18: kith.replica.Response.chunk:type_name -> kith.replica.BackupChunk
+	24, // 19: kith.replica.Thread.txn:type_name -> kith.v1.TxnRequest
+	12, // 20: kith.replica.Changes.after:type_name -> kith.replica.Cursor
+	12, // 21: kith.replica.Changed.cursor:type_name -> kith.replica.Cursor
+	25, // 22: kith.replica.Changed.entries:type_name -> kith.object.Entry
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_replicapb_replica_proto_init() }

@@ -1,0 +1,151 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"example.com/kith/api"
+	"example.com/kith/api/client"
+)
+
+func backupCommand(a *app) *cobra.Command {
+	var flags objectFlags
+	cmd := &cobra.Command{
+		Use:   "backup FILE|-",
+		Short: "Save a consistent snapshot of a group",
+		Long: `Save a consistent, checksummed snapshot of a group while it goes on working. It
+needs an admin and a quorum. FILE is private to this user, and appears, or replaces
+an older one, only when it is whole. With -, the backup goes to standard output.
+There is no time limit while data flows, unless --timeout is given.`,
+		Example: `  peer backup main.kith
+  peer backup --group ledger - | gzip > ledger.kith.gz`,
+		RunE: func(_ *cobra.Command, args []string) error {
+			var summary client.BackupSummary
+			save := func(w io.Writer) error {
+				return a.whileFlowing(func(ctx context.Context, peer *client.Client, stall *stallTimer) (err error) {
+					summary, err = peer.Backup(ctx, flags.group, stall.writer(w))
+					return err
+				})
+			}
+			if args[0] == "-" {
+				if a.json || isInteractive(a.stdout) {
+					return api.Errorf(api.ErrInvalid, "with -, standard output gets the backup's bytes; redirect it, and leave out --json")
+				}
+				return save(a.stdout)
+			}
+			if err := writeWhole(args[0], save); err != nil {
+				return err
+			}
+			return a.print(summary, fmt.Sprintf("Saved %s to %s.\n", describeSummary(summary), plain(args[0])))
+		},
+	}
+	flags.addGroup(cmd)
+	return cmd
+}
+
+// isInteractive is isTerminal, but for the null device.
+func isInteractive(w io.Writer) bool {
+	if !isTerminal(w) {
+		return false
+	}
+	info, _ := w.(*os.File).Stat()
+	null, err := os.Stat(os.DevNull)
+	return err != nil || !os.SameFile(info, null)
+}
+
+func restoreCommand(a *app) *cobra.Command {
+	var opts client.RestoreOptions
+	cmd := &cobra.Command{
+		Use:   "restore FILE|-",
+		Short: "Start a group anew from a backup",
+		Long: `Start a new incarnation of a group that holds exactly the backup's objects. Run it
+on one admin. It works when the quorum is lost, and in another network than the
+backup's. A group that works and holds objects is replaced only with --force.
+The old replicas are given up, and versions jump ahead by this machine's clock.
+Restoring main cancels the open invitations. A damaged backup changes nothing.
+There is no time limit while data flows, unless --timeout is given.`,
+		Example: `  peer restore main.kith
+  peer restore main.kith --group yesterday
+  gunzip < ledger.kith.gz | peer restore - --force`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if opts.Group == "" && cmd.Flags().Changed("group") { // a script's unset variable must not replace another group
+				return api.Errorf(api.ErrInvalid, "--group is empty; name a group, or leave the flag out")
+			}
+			in := a.stdin
+			if args[0] != "-" {
+				file, err := os.Open(args[0])
+				if err != nil {
+					return api.Errorf(api.ErrInvalid, "cannot read the backup: %w", err)
+				}
+				defer file.Close()
+				in = file
+			}
+			return a.whileFlowing(func(ctx context.Context, peer *client.Client, stall *stallTimer) error {
+				summary, err := peer.Restore(ctx, stall.reader(ctx, in), opts)
+				if err != nil {
+					return ifUnknown(err, "Look at the group's objects, or restore again with --force.")
+				}
+				return a.print(summary, fmt.Sprintf("Restored %s.\n", describeSummary(summary)))
+			})
+		},
+	}
+	cmd.Flags().StringVar(&opts.Group, "group", "", "replace or create this `GROUP` (default: the one that was saved)")
+	cmd.Flags().BoolVar(&opts.Force, "force", false, "replace a group that holds objects and has a quorum, or may only be cut off")
+	return cmd
+}
+
+// recoverTimeout is the default for a recovery, which copies the whole group.
+const recoverTimeout = time.Hour
+
+func groupRecoverCommand(a *app) *cobra.Command {
+	var flags objectFlags
+	var force bool
+	cmd := &cobra.Command{
+		Use:   "recover [GROUP]",
+		Short: "Start a group anew from the replicas that survive",
+		Long: `Start a new incarnation of a group whose quorum is lost for good, from this peer's
+replica and those that it still reaches. Run it on one survivor. Writes that only
+the lost replicas had are gone, and versions jump ahead by this machine's clock.
+Recovering main cancels the open invitations. Without --force it only says which
+replicas it would abandon. The default --timeout is an hour.`,
+		Example: `  peer group recover
+  peer group recover ledger --force`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				if cmd.Flags().Changed("group") && flags.group != args[0] {
+					return api.Errorf(api.ErrInvalid, "both %q and --group %q are given; name one group", args[0], flags.group)
+				}
+				flags.group = args[0]
+			}
+			if flags.group == "" { // a script's unset variable must not mean main
+				return api.Errorf(api.ErrInvalid, "the group's name is empty; give one, or none for main")
+			}
+			if !cmd.Flags().Changed("timeout") {
+				a.timeout = recoverTimeout
+			}
+			return a.call(func(ctx context.Context, peer *client.Client) error {
+				summary, err := peer.RecoverGroup(ctx, flags.group, force)
+				if err != nil {
+					return ifUnknown(err, "`peer group show` tells which.")
+				}
+				return a.print(summary, fmt.Sprintf("Recovered %s.\n", describeSummary(summary)))
+			})
+		},
+	}
+	flags.addGroup(cmd)
+	cmd.Flags().BoolVar(&force, "force", false, "accept that the replicas that are down, and writes that only they have, are lost")
+	return cmd
+}
+
+func describeSummary(s client.BackupSummary) string {
+	noun := "objects"
+	if s.Objects == 1 {
+		noun = "object"
+	}
+	return fmt.Sprintf("the group %s (%d %s)", plain(s.Group), s.Objects, noun)
+}

@@ -1,0 +1,90 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+)
+
+// smallDisk gives a peer that has not run yet a file system of its own. leave
+// fills or empties it, until so many bytes are free.
+func (p *node) smallDisk() (leave func(free int64)) {
+	err := errors.Join(os.Mkdir(p.Dir, 0o700), syscall.Mount("tmpfs", p.Dir, "tmpfs", 0, "size=160m,mode=700"))
+	if err != nil {
+		p.t.Skipf("mounting a tmpfs needs root: %v", err)
+	}
+	p.t.Cleanup(func() { _ = syscall.Unmount(p.Dir, syscall.MNT_DETACH) })
+	ballast, err := os.Create(filepath.Join(p.Dir, "ballast"))
+	if err != nil {
+		p.t.Fatal(err)
+	}
+	p.t.Cleanup(func() { _ = ballast.Close() })
+	var size int64
+	return func(free int64) {
+		var disk syscall.Statfs_t
+		err := syscall.Statfs(p.Dir, &disk)
+		size = max(size+int64(disk.Bavail)*4096-free, 1)
+		if err = errors.Join(err, ballast.Truncate(size), syscall.Fallocate(int(ballast.Fd()), 0, 0, size)); err != nil {
+			p.t.Fatal(err)
+		}
+	}
+}
+
+func TestFullDiskRefusesWritesAndRecovers(t *testing.T) {
+	t.Parallel()
+	p := newNetwork(t).add()
+	leave := p.smallDisk()
+	p.cli("init").ok()
+	p.start()
+	p.cli("put", "k", "before").ok()
+
+	// The peer's own writes use up the room.
+	value, written := largeValue(5)[:2<<20], 0
+	for ; ; written++ {
+		if r := p.pipe(value, "put", fmt.Sprint("fill/", written), "-"); r.code != 0 || written == 80 {
+			r.fails(5, "disk", "full")
+			break
+		}
+	}
+	p.cli("delete", "fill/0").ok()
+
+	// Another program takes the rest.
+	leave(0)
+	p.cli("put", "k", "refused").fails(5, "disk", "full")
+	p.holds("k", "before")
+	p.Kill()
+	p.tryRun().fails(1, "free some space")
+
+	leave(100 << 20)
+	p.start()
+	p.cli("put", "k", "refused").fails(5, "disk", "full")
+	p.hasLarge(value, fmt.Sprint("fill/", written-1))
+	if err := syscall.Mount("", p.Dir, "", syscall.MS_REMOUNT, "size=400m"); err != nil {
+		t.Fatal(err)
+	}
+	eventually(t, func(context.Context) error { return p.cli("put", "k", "after").err() })
+	p.holds("k", "after")
+}
+
+func TestGroupOutlivesOneFullDisk(t *testing.T) {
+	t.Parallel()
+	n := startNetwork(t, 2)
+	full := n.add()
+	leave := full.smallDisk()
+	full.start("--token", n.peers[0].invite())
+	n.awaitReplicas(3)
+
+	leave(8 << 20)
+	for _, p := range n.peers {
+		p.cli("put", "k", p.Name, "--timeout=50s").ok()
+		full.holds("k", p.Name)
+	}
+	leave(150 << 20)
+	n.peers[0].Kill()
+	eventually(t, func(context.Context) error { return full.cli("put", "other", "after").err() })
+	full.holds("k", full.Name)
+}

@@ -213,6 +213,10 @@ func (r *replica) publish() {
 	var before *commitpb.Config
 	if old != nil {
 		before = old.Config
+		// A replica that keeps up raises its floor by one epoch at a time.
+		if old.Floor > 0 && status.Floor > old.Floor+1 {
+			r.s.Logger.Info("a replica has caught up", "group", r.group)
+		}
 	}
 	r.replaceStanding(status)
 	r.s.routes.learn(r.group, status.Config, peersOf(status.Gone))

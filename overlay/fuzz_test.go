@@ -3,8 +3,10 @@ package overlay
 import (
 	"bytes"
 	"context"
+	"strings"
 	"testing"
 	"time"
+	"unicode"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
@@ -79,7 +81,9 @@ func FuzzMember(f *testing.F) {
 		&pb.News{Revocations: []*pb.Decree{{}}, RevocationsDigest: []byte{1}},
 		&pb.Envelope{Kind: pb.Envelope_KIND_REQUEST, TimeoutNs: -1, Body: []byte("x")},
 		&pb.Envelope{Kind: pb.Envelope_KIND_REPLY, Failure: &pb.Failure{Code: 99}},
-		&pb.Punch{Addrs: [][]byte{{}}, Start: true}, &pb.Claim{Key: []byte{1}}, &pb.Probe{Twins: []string{"one"}})
+		&pb.Punch{Addrs: [][]byte{{}}, Start: true}, &pb.Claim{Key: []byte{1}}, &pb.Probe{Twins: []string{"one"}},
+		&pb.Probe{Twins: []string{"one", "\x1b[2J"}}, &pb.Position{Inbound: 9, Udp: pb.Position_UDP_OPEN},
+		&pb.DialBack{Addrs: [][]byte{onTCP.Bytes()}})
 	over, cancel := context.WithDeadline(context.Background(), time.Time{})
 	defer cancel()
 	f.Fuzz(func(t *testing.T, msg []byte) {
@@ -87,6 +91,19 @@ func FuzzMember(f *testing.F) {
 		echo.receive(admin.ID(), msg)
 		_, _ = member.paths.answerPunch(over, admin.ID(), msg)
 		_, _ = member.answerDialBack(over, admin.ID(), msg)
+		var probe pb.Probe
+		if proto.Unmarshal(msg, &probe) == nil {
+			member.heardOfTwin(probe.Twins)
+		}
+		if detail, _ := member.Duplicated(); strings.ContainsFunc(detail, unicode.IsControl) {
+			t.Fatalf("%q would reach a terminal", detail)
+		}
+		var position pb.Position
+		if proto.Unmarshal(msg, &position) == nil {
+			if p := decodePosition(&position); p.Reachability == "" || p.UDP == "" {
+				t.Fatalf("the position %v is misread", p)
+			}
+		}
 		if _, err := admin.answerRedeem(over, member.ID(), msg); err == nil {
 			t.Fatal("a peer joined with no invitation")
 		}

@@ -200,6 +200,7 @@ func TestPartitionHealsWithoutDeathsWithinASide(t *testing.T) {
 			}
 			return true
 		})
+		c.run(5 * time.Minute)
 		c.cut = nil
 		c.await(t, 15*time.Second, "all are alive", c.whole)
 		c.run(time.Minute)

@@ -14,7 +14,8 @@ import (
 
 func loadItems(o Object, kind string) ([]string, error) {
 	items := []string{}
-	if state, exists := o.State(); exists && (json.Unmarshal(state, &items) != nil || items == nil) {
+	// The decoder would replace what is not UTF-8, and the next write keep that.
+	if state, exists := o.State(); exists && (!utf8.Valid(state) || json.Unmarshal(withoutBOM(state), &items) != nil || items == nil) {
 		return nil, notA(kind, "a JSON array of strings")
 	}
 	return items, nil

@@ -23,7 +23,7 @@ func counterValue(o Object) (int64, error) {
 }
 
 func parseInteger(text []byte) (int64, error) {
-	return strconv.ParseInt(string(bytes.TrimSpace(text)), 10, 64)
+	return strconv.ParseInt(string(bytes.TrimSpace(withoutBOM(text))), 10, 64)
 }
 
 func decimal[N int | int64](n N) []byte { return strconv.AppendInt(nil, int64(n), 10) }
@@ -64,9 +64,10 @@ func counterTransfer(o Object, args []byte) ([]byte, error) {
 		To, Group string
 		Amount    int64
 	}
+	args = withoutBOM(args)
 	decoder := json.NewDecoder(bytes.NewReader(args))
 	decoder.DisallowUnknownFields()
-	if decoder.Decode(&transfer) != nil || transfer.To == "" || transfer.Amount <= 0 {
+	if !json.Valid(args) || decoder.Decode(&transfer) != nil || transfer.To == "" || transfer.Amount <= 0 {
 		return nil, api.Errorf(api.ErrInvalid, `counter.transfer takes {"to": NAME, "amount": N} with N above 0, and optionally "group"`)
 	}
 	value, err := counterValue(o)

@@ -64,12 +64,14 @@ func mergePatch(target, patch any) any {
 	return fields
 }
 
+func withoutBOM(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\uFEFF")) }
+
 // unmarshal keeps numbers as they were written, however long.
 func unmarshal(text []byte) (value any, err error) {
 	if !utf8.Valid(text) {
 		return nil, errors.New("it is not UTF-8")
 	}
-	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, []byte("\uFEFF"))))
+	decoder := json.NewDecoder(bytes.NewReader(withoutBOM(text)))
 	decoder.UseNumber()
 	if err := decoder.Decode(&value); err != nil {
 		return nil, err

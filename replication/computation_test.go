@@ -1,0 +1,154 @@
+package replication
+
+import (
+	"crypto/rand"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/replication/types"
+)
+
+// gatedRun is a run of "test.gated", which waits until it is let go or cancelled.
+type gatedRun struct {
+	home      string
+	proceed   chan struct{}
+	cancelled <-chan struct{}
+}
+
+// draw is not deterministic, and counts its commits in another object.
+func draw(o types.Object, _ []byte) ([]byte, error) {
+	value := []byte(rand.Text())
+	o.SetState(value)
+	_, err := o.Invoke("", o.Name()+"/commits", "counter.add", []byte("1"))
+	return value, err
+}
+
+func receive[T any](t *testing.T, from <-chan T, what string) (value T) {
+	t.Helper()
+	select {
+	case value = <-from:
+	case <-patiently(t).Done():
+		t.Fatal("waited in vain for ", what)
+	}
+	return value
+}
+
+func TestComputations(t *testing.T) {
+	t.Parallel()
+	runs := make(chan gatedRun, 100)
+	var draws atomic.Int64
+	peers := startPeers(t, 5, func(home string) map[string]types.Op {
+		ops := map[string]types.Op{
+			"test.draw": func(o types.Object, args []byte) ([]byte, error) { draws.Add(1); return draw(o, args) },
+			"test.gated": func(o types.Object, args []byte) ([]byte, error) {
+				run := gatedRun{home, make(chan struct{}), o.Context().Done()}
+				runs <- run
+				select {
+				case <-run.proceed:
+					return draw(o, args)
+				case <-run.cancelled:
+					return nil, o.Context().Err()
+				}
+			},
+		}
+		if home == "p3" {
+			ops["test.rare"] = draw
+		}
+		return ops
+	})
+	submitter := peers[3]
+	committedOnce := func(t *testing.T, name, result string) {
+		t.Helper()
+		stored := orFatal(peers[0].Read(patiently(t), Key{Name: name}))(t)
+		commits := orFatal(peers[0].Read(patiently(t), Key{Name: name + "/commits"}))(t)
+		if string(stored.Value) != result || string(commits.Value) != "1" {
+			t.Errorf("the call returned %s, and left %q after %q commits", result, stored.Value, commits.Value)
+		}
+	}
+	// begin returns once this many threads of a gated call are running.
+	begin := func(t *testing.T, through *testPeer, req *kithv1.CallRequest, threads int) (started []gatedRun, result chan string) {
+		req.Name, req.Op, result = t.Name(), "test.gated", make(chan string, 1)
+		ctx := patiently(t)
+		go func() { result <- through.calls(ctx, req) }()
+		for range threads {
+			started = append(started, receive(t, runs, "a thread"))
+		}
+		return started, result
+	}
+
+	for mode, decentralised := range map[string]bool{"coordinated": false, "decentralised": true} {
+		t.Run(mode+": one thread wins and the others are cancelled", func(t *testing.T) {
+			threads, result := begin(t, submitter, &kithv1.CallRequest{Threads: 3, Decentralised: decentralised}, 3)
+			homes := []string{threads[0].home, threads[1].home, threads[2].home}
+			if slices.Sort(homes); !slices.Equal(homes, []string{"p0", "p1", "p2"}) {
+				t.Errorf("the threads run at %v, not at the replicas", homes)
+			}
+			close(threads[2].proceed)
+			committedOnce(t, t.Name(), receive(t, result, "the result"))
+			receive(t, threads[0].cancelled, "a loser's end")
+			receive(t, threads[1].cancelled, "a loser's end")
+		})
+		t.Run(mode+": threads that complete together commit once", func(t *testing.T) {
+			committedOnce(t, t.Name(), submitter.calls(patiently(t), &kithv1.CallRequest{Name: t.Name(), Op: "test.draw", Threads: 5, Decentralised: decentralised}))
+		})
+		t.Run(mode+": a late thread gets a second", func(t *testing.T) {
+			threads, result := begin(t, submitter, &kithv1.CallRequest{Decentralised: decentralised}, 2)
+			close(threads[1].proceed)
+			committedOnce(t, t.Name(), receive(t, result, "the result"))
+			receive(t, threads[0].cancelled, "the late thread's end")
+			waitUntil(t, "no thread is left", func() bool { return !slices.ContainsFunc(peers, (*testPeer).hasThreads) })
+			for len(runs) > 0 { // a slow machine may have had a third
+				<-runs
+			}
+		})
+		t.Run(mode+": a thread on time is the only one", func(t *testing.T) {
+			waitUntil(t, "no thread is left", func() bool { return !slices.ContainsFunc(peers, (*testPeer).hasThreads) })
+			submitter.threads.noteTime("test.draw", time.Minute) // so that none is late on a busy machine
+			before := draws.Load()
+			committedOnce(t, t.Name(), submitter.calls(patiently(t), &kithv1.CallRequest{Name: t.Name(), Op: "test.draw", Decentralised: decentralised}))
+			waitUntil(t, "no thread is left", func() bool { return !slices.ContainsFunc(peers, (*testPeer).hasThreads) })
+			if ran := draws.Load() - before; ran != 1 {
+				t.Errorf("%d threads ran", ran)
+			}
+		})
+		t.Run(mode+": an operation that only the submitter has", func(t *testing.T) {
+			committedOnce(t, t.Name(), submitter.calls(patiently(t), &kithv1.CallRequest{Name: t.Name(), Op: "test.rare", Decentralised: decentralised}))
+		})
+	}
+
+	t.Run("rivals for one object all get their turn", func(t *testing.T) {
+		var calls sync.WaitGroup
+		for i, p := range slices.Concat(peers, peers) {
+			req := &kithv1.CallRequest{Name: "busy", Op: "test.draw", Threads: uint32(i % 3), Decentralised: i%2 == 0}
+			calls.Go(func() {
+				if _, err := p.Call(patiently(t), req); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		calls.Wait()
+		if got := submitter.calls(patiently(t), &kithv1.CallRequest{Name: "busy/commits", Op: "counter.get"}); got != "10" {
+			t.Errorf("10 calls made %s commits", got)
+		}
+	})
+	t.Run("a decentralised call outlives its submitter and a home", func(t *testing.T) {
+		threads, _ := begin(t, peers[4], &kithv1.CallRequest{Threads: 2, Decentralised: true, RequestId: "orphan"}, 2)
+		peers[4].stop()
+		doomed := peers[slices.IndexFunc(peers, func(p *testPeer) bool { return p.name == threads[0].home })]
+		doomed.stop()
+		close(threads[1].proceed)
+		res := orFatal(submitter.GetResult(patiently(t), &kithv1.GetResultRequest{RequestId: "orphan", Wait: true}))(t)
+		peers[0] = submitter
+		committedOnce(t, t.Name(), string(res.Results[0].Value))
+	})
+}
+
+func (p *testPeer) hasThreads() bool {
+	p.threads.mu.Lock()
+	defer p.threads.mu.Unlock()
+	return len(p.threads.running) > 0
+}

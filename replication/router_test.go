@@ -1,0 +1,35 @@
+package replication
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"example.com/kith/api"
+	"example.com/kith/consensus/commit"
+	"example.com/kith/internal/pb/commitpb"
+	"example.com/kith/overlay"
+)
+
+func TestFullDisksRefuseAWriteOnlyWhenNoQuorumHasRoom(t *testing.T) {
+	s := &Service{}
+	members := []commit.Addr{{Peer: "a", Replica: 1}, {Peer: "b", Replica: 2}, {Peer: "c", Replica: 3}}
+	s.routes.learn("g", &commitpb.Config{Epoch: 2, Incarnation: 2, Current: commit.NewMembership(members)}, nil)
+	f := &forwarding{s: s, group: "g", full: map[peer.ID]bool{}}
+	for i, step := range []struct {
+		from    peer.ID
+		err     error
+		refused bool
+	}{
+		{"a", diskFull, false},
+		{"a", diskFull, false},
+		{"b", overlay.ErrNotSent, false},
+		{"c", diskFull, true},
+		{"a", busy, false}, // it has room again
+	} {
+		if !f.tolerates(answer{from: step.from, err: step.err}) || errors.Is(f.errFull(), api.ErrUnavailable) != step.refused || f.doubt {
+			t.Errorf("after answer %d the refusal is %v, and doubt %v", i, f.errFull(), f.doubt)
+		}
+	}
+}

@@ -48,6 +48,8 @@ type Config struct {
 	LogLevel string `yaml:"log_level" flag:"log-level" arg:"LEVEL" help:"the least level to log: debug, info, warn or error (default info)"`
 	// Monitor tunes failure detection, scores and dissemination.
 	Monitor MonitorConfig `yaml:"monitor"`
+	// Topics tunes the delivery and retention of published messages.
+	Topics TopicsConfig `yaml:"topics"`
 	// Resources are held, by name, while they are listed here. See Node.Reload.
 	Resources map[string]ResourceConfig `yaml:"resources"`
 
@@ -86,6 +88,7 @@ var configChecks = []func(Config) error{
 	Config.checkLabels,
 	Config.checkLogLevel,
 	Config.checkMonitor,
+	Config.checkTopics,
 	Config.checkDiscovery,
 }
 

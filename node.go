@@ -53,6 +53,7 @@ var parts = []func(*Node, context.Context) error{
 	(*Node).startMonitor,
 	(*Node).startDiscovery,
 	(*Node).startReplication,
+	(*Node).startTopics,
 	(*Node).startAccess,
 	(*Node).startAPI,
 	(*Node).join,

@@ -50,6 +50,13 @@ resources:
   #   port: 8080
   #   check: {http: /health, interval: 2s, timeout: 2s}
 
+# Ordered topics; docs/coordination.md explains both. These are the defaults.
+topics:
+  # How the peer joins a multicast tree: nearest or pruned.
+  tree: nearest
+  # How long a message is kept. Use one value on every peer.
+  retention: 24h
+
 # Monitoring; docs/monitoring.md explains each. These are the defaults.
 monitor:
   # The shares of the three figures in a peer's score. Only their ratios matter.

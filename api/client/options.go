@@ -26,6 +26,8 @@ type options struct {
 	ttl           *durationpb.Duration
 	after         string
 	limit         int
+	afterPosition *uint64
+	fromOldest    bool
 	wait          bool
 	patience      time.Duration
 }

@@ -43,6 +43,10 @@ var sections = []section{
 		restoreCommand,
 		quorumCommand,
 	}},
+	{"Coordination", []command{
+		publishCommand,
+		subscribeCommand,
+	}},
 	{"Simulation", []command{
 		simCommand,
 	}},

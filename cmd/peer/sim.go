@@ -27,6 +27,7 @@ running peer, and one seed always gives one result.`,
 	cmd.AddCommand(
 		simGossipCommand(a),
 		simDisseminationCommand(a),
+		simMulticastCommand(a),
 	)
 	return cmd
 }

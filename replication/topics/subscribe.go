@@ -1,0 +1,163 @@
+package topics
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"example.com/kith/api"
+	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/api/kith/v1/kithv1connect"
+	pb "example.com/kith/internal/pb/topicpb"
+)
+
+const (
+	maxTopics = 1000
+	// signOfLife is the longest that a subscriber waits for a response.
+	signOfLife = 3 * time.Second
+	// cutOffAfter allows for a silent parent, and for finding another.
+	cutOffAfter = 2 * silence
+)
+
+// Subscribe sends messages until ctx ends. It outlasts the loss of the quorum.
+func (s *Service) Subscribe(ctx context.Context, req *kithv1.SubscribeRequest, stream kithv1connect.TopicServiceSubscribeServerStream) error {
+	return s.subscribe(ctx, req, stream.Send)
+}
+
+// subscription is one reader's place in a log.
+type subscription struct {
+	relay    *relay
+	topics   map[string]bool
+	position uint64
+	// skipping is set until a reader that asked for the oldest message has been
+	// given one, which may expire at any moment.
+	skipping bool
+	send     func(*kithv1.SubscribeResponse) error
+	sent     time.Time
+	path     []peer.ID // as last sent
+}
+
+func (s *Service) subscribe(ctx context.Context, req *kithv1.SubscribeRequest, send func(*kithv1.SubscribeResponse) error) error {
+	sub := &subscription{topics: map[string]bool{}, skipping: req.GetOldest(), send: send}
+	if len(req.GetTopics()) == 0 || len(req.GetTopics()) > maxTopics {
+		return api.Errorf(api.ErrInvalid, "a subscription takes 1 to 1,000 topics, not %d", len(req.GetTopics()))
+	}
+	for _, topic := range req.GetTopics() {
+		if err := api.CheckName("topic", topic); err != nil {
+			return err
+		}
+		sub.topics[topic] = true
+	}
+	group := cmp.Or(req.GetGroup(), api.MainGroup)
+	head, err := s.log(group).head(ctx)
+	if err != nil {
+		return err
+	}
+	if _, resumes := req.GetStart().(*kithv1.SubscribeRequest_After); resumes || sub.skipping {
+		sub.position = req.GetAfter()
+	} else {
+		sub.position = head
+	}
+	if sub.position > head {
+		return api.Errorf(api.ErrInvalid, "the topics of the group %q have only reached position %d, not %d", group, head, sub.position)
+	}
+	if err := s.withRelay(group, head, func(r *relay) { sub.relay, r.subscribers = r, r.subscribers+1 }); err != nil {
+		return err
+	}
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		sub.relay.subscribers--
+		sub.relay.endIfUnused()
+	}()
+	for err == nil {
+		err = sub.step(ctx)
+	}
+	return err
+}
+
+// step sends the next page of messages, or waits for one.
+func (sub *subscription) step(ctx context.Context) (err error) {
+	r := sub.relay
+	r.s.mu.Lock()
+	entries, reached, changed, path := r.after(sub.position), r.position, r.changed, r.path
+	res := &kithv1.SubscribeResponse{CutOff: time.Since(r.heard) > cutOffAfter}
+	r.s.mu.Unlock()
+
+	if len(entries) == 0 && sub.position < reached && !sub.sent.IsZero() {
+		if entries, err = sub.readLog(ctx, reached); errors.Is(err, api.ErrUnavailable) {
+			res.CutOff = true
+			pause(ctx, retryEvery)
+		} else if err != nil {
+			return err
+		}
+	}
+	if !sub.sent.IsZero() { // the first response gives the starting position
+		res.Messages = sub.take(entries)
+	}
+	if res.Position = sub.position; len(res.Messages) > 0 || time.Since(sub.sent) >= signOfLife || !slices.Equal(path, sub.path) {
+		for _, id := range path {
+			m, _ := r.s.cfg.Monitor.Member(id)
+			res.Path = append(res.Path, cmp.Or(m.Name, id.String()))
+		}
+		if err := sub.send(res); err != nil {
+			return err
+		}
+		sub.sent, sub.path = time.Now(), path
+	}
+	if sub.position >= reached {
+		select {
+		case <-changed:
+		case <-time.After(signOfLife - time.Since(sub.sent)):
+		case <-r.ctx.Done():
+		case <-ctx.Done():
+		}
+	}
+	if ctx.Err() != nil || r.s.ctx.Err() != nil {
+		return api.Errorf(api.ErrUnavailable, "the subscription has ended: the peer is shutting down, or the call's time is up")
+	}
+	return context.Cause(r.ctx)
+}
+
+// readLog serves a reader that is behind the relay's window.
+func (sub *subscription) readLog(ctx context.Context, reached uint64) ([]*pb.Entry, error) {
+	entries, err := sub.relay.log.read(ctx, sub.position)
+	if err != nil {
+		return nil, err
+	}
+	expired := reached
+	if len(entries) > 0 {
+		expired = before(entries[0])
+	}
+	if expired > sub.position && !sub.skipping {
+		return nil, api.Errorf(api.ErrNotFound, "the messages from position %d to %d are past their retention; to go on without them, start after %d",
+			sub.position+1, expired, expired)
+	}
+	sub.position = max(sub.position, expired)
+	return entries, nil
+}
+
+// take moves past entries up to the first gap, and returns the messages wanted.
+// A response stays small even if a long topic name is repeated in each.
+func (sub *subscription) take(entries []*pb.Entry) (messages []*kithv1.TopicMessage) {
+	size := 0
+	for _, e := range entries {
+		if before(e) > sub.position || size >= pageBytes {
+			break
+		}
+		for i, data := range e.Messages {
+			if position := before(e) + uint64(i) + 1; position > sub.position && sub.topics[e.Topic] {
+				messages = append(messages, &kithv1.TopicMessage{Position: position, Topic: e.Topic, Data: data, Time: timestamppb.New(time.UnixMilli(e.UnixMs))})
+				size += len(data) + len(e.Topic) + messageOverhead
+			}
+		}
+		sub.position = max(sub.position, e.Last)
+	}
+	sub.skipping = sub.skipping && len(messages) == 0
+	return messages
+}

@@ -1,0 +1,190 @@
+package topics
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"example.com/kith/api"
+	"example.com/kith/internal/multicast"
+	pb "example.com/kith/internal/pb/topicpb"
+	"example.com/kith/monitor"
+	"example.com/kith/replication"
+)
+
+// probeTime leaves out the candidates that are far away, or frozen.
+const probeTime = time.Second
+
+var errMoved = errors.New("the tree has changed")
+
+// run keeps the relay fed: by a parent, or by the log if this peer is the root
+// or cannot reach it.
+func (r *relay) run() {
+	s := r.s
+	var joined peer.ID
+	for r.ctx.Err() == nil {
+		began := time.Now()
+		root, err := r.repair()
+		if err == nil && root != s.self {
+			joined, err = root, r.followTree(root)
+		} else if err == nil {
+			err = r.followLog()
+		}
+		s.cfg.Logger.Debug("a topic relay has lost its source", "group", r.log.group, "error", err)
+		s.mu.Lock()
+		if r.path = nil; errors.Is(err, api.ErrNotFound) || errors.Is(err, api.ErrCondition) {
+			r.end(err)
+		}
+		r.endIfUnused()
+		s.mu.Unlock()
+		pause(r.ctx, retryEvery-time.Since(began))
+	}
+	if joined != "" {
+		_, _ = s.call(s.ctx, joined, callTimeout, &pb.Request{Group: r.log.group, Body: &pb.Request_Leave{}}) // or a probe finds out
+	}
+}
+
+// repair reads what the relay has missed from the log, and returns the root.
+func (r *relay) repair() (root peer.ID, err error) {
+	head, err := r.log.head(r.ctx)
+	if err != nil {
+		return "", err
+	}
+	if head < r.position {
+		return "", api.Errorf(api.ErrCondition, "the group %q was restored or made anew: its topics went back from position %d to %d", r.log.group, r.position, head)
+	}
+	if err := r.catchUp(head); err != nil {
+		return "", err
+	}
+	return r.s.root(r.ctx, r.log.group)
+}
+
+// catchUp fills the window from the log. Only run's goroutine moves the position,
+// so it reads that without the lock.
+func (r *relay) catchUp(head uint64) error {
+	for r.position < head {
+		entries, err := r.log.read(r.ctx, r.position)
+		if err != nil {
+			return err
+		}
+		if len(entries) == 0 || before(entries[0]) != r.position {
+			// Some have expired. Each subscriber that needs them finds that out itself.
+			r.s.mu.Lock()
+			if r.window = (window{position: head}); len(entries) > 0 {
+				r.position = before(entries[0])
+			}
+			r.s.mu.Unlock()
+		}
+		r.advance(entries, head)
+	}
+	r.advance(nil, head)
+	return nil
+}
+
+func (r *relay) setPath(path []peer.ID) {
+	r.s.mu.Lock()
+	defer r.s.mu.Unlock()
+	r.path = append(path, r.s.self)
+}
+
+// followLog makes this peer a root. If it should not be one, it returns after a while.
+func (r *relay) followLog() error {
+	r.setPath(nil)
+	began, seen := time.Now(), uint64(0)
+	return r.s.cfg.Groups.Follow(r.ctx, r.log.key(headName), func(changed []replication.Object, _ bool) error {
+		for _, object := range changed {
+			head, err := positionOf(object, nil)
+			if err != nil || head < seen {
+				return errMoved
+			}
+			seen = head
+		}
+		if err := r.catchUp(seen); err != nil {
+			return err
+		}
+		if root, _ := r.s.root(r.ctx, r.log.group); root != r.s.self && time.Since(began) > silence {
+			return errMoved
+		}
+		return nil
+	})
+}
+
+// followTree finds a parent, and pulls from it for as long as it serves.
+func (r *relay) followTree(root peer.ID) error {
+	parent, err := r.chooseParent(root)
+	if err != nil {
+		return r.followLog()
+	}
+	var top peer.ID
+	for pulse := uint64(0); ; {
+		pull := &pb.Request_Pull{Pull: &pb.Pull{After: r.position, Pulse: pulse}}
+		res, err := r.s.call(r.ctx, parent, silence, &pb.Request{Group: r.log.group, Body: pull})
+		if err != nil {
+			return err
+		}
+		// Two orphans may have adopted each other. A new root has to be told of this peer.
+		path := fromWire[peer.ID](res.Path)
+		if len(path) == 0 || slices.Contains(path, r.s.self) || top != "" && path[0] != top {
+			return errMoved
+		}
+		top, pulse = path[0], res.Pulse
+		r.setPath(path)
+		if was := r.position; r.advance(res.Entries, res.Head) == was && res.Head > was {
+			if err := r.catchUp(res.Head); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (r *relay) chooseParent(root peer.ID) (peer.ID, error) {
+	s := r.s
+	res, err := s.call(r.ctx, root, callTimeout, &pb.Request{Group: r.log.group, Body: &pb.Request_Join{}})
+	if err != nil {
+		return "", err
+	}
+	var members []multicast.Member
+	for _, id := range fromWire[peer.ID](res.Members) {
+		if m, alive := s.describe(id); alive {
+			members = append(members, m)
+		}
+	}
+	self, _ := s.describe(s.self)
+	candidates := s.cfg.Tree.Candidates(self, members, rand.New(rand.NewPCG(rand.Uint64(), 0)))
+	offers := make([]multicast.Offer, len(candidates))
+	var probes sync.WaitGroup
+	for i, id := range candidates {
+		probes.Go(func() { offers[i] = r.probe(peer.ID(id)) })
+	}
+	probes.Wait()
+	if parent, ok := s.cfg.Tree.Choose(self.ID, offers); ok {
+		return peer.ID(parent), nil
+	}
+	return root, nil
+}
+
+func (s *Service) describe(id peer.ID) (member multicast.Member, alive bool) {
+	m, _ := s.cfg.Monitor.Member(id)
+	return multicast.Member{ID: multicast.ID(id), Zone: m.Labels["zone"], RTT: m.RTT}, m.State == monitor.Alive
+}
+
+// probe returns an empty offer if it fails. It times a second request, because
+// the first may have had to dial.
+func (r *relay) probe(id peer.ID) (offer multicast.Offer) {
+	ctx, cancel := context.WithTimeout(r.ctx, probeTime)
+	defer cancel()
+	for range 2 {
+		sent := time.Now()
+		res, err := r.s.call(ctx, id, probeTime, &pb.Request{Group: r.log.group, Body: &pb.Request_Probe{}})
+		if err != nil {
+			break
+		}
+		offer = multicast.Offer{Path: fromWire[multicast.ID](res.Path), Children: int(res.Children), RTT: time.Since(sent)}
+	}
+	return offer
+}

@@ -88,6 +88,7 @@ func (c cluster) Forward(ctx context.Context, name string, cmd *objectpb.Command
 		members := commit.Members(g.config.Current)
 		to, limit := w.hostNamed(members[w.rand.IntN(len(members))].Peer), c.timeLeft(ctx)
 		unaccounted++
+		refused := false
 		c.transmit(to, func() {
 			to.submit(g, cmd, limit, func(answer call) {
 				to.transmit(c.host, func() {
@@ -96,12 +97,15 @@ func (c cluster) Forward(ctx context.Context, name string, cmd *objectpb.Command
 					}
 					if answer.err == nil && result == nil {
 						result = answer.result
+					}
+					// Like the real router, it moves on after a refusal. Under faults it dawdles.
+					if refused = errors.Is(answer.err, commit.ErrNotMember) && !w.faulty; refused || answer.err == nil {
 						w.wake(p)
 					}
 				})
 			})
 		})
-		w.wait(w.now.Add(min(limit, 20*w.plan.latency+w.upTo(200*time.Millisecond))), func() bool { return result != nil })
+		w.wait(w.now.Add(min(limit, 20*w.plan.latency+w.upTo(200*time.Millisecond))), func() bool { return result != nil || refused })
 	}
 	if result == nil {
 		return nil, unaccounted > 0, api.ErrUnavailable

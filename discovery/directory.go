@@ -50,6 +50,8 @@ type Directory struct {
 	name    string
 	started time.Time
 	channel *overlay.Channel
+	service *overlay.Service
+	tunnel  *overlay.Tunnel
 	unwatch func()
 
 	ctx      context.Context
@@ -82,6 +84,8 @@ func Start(cfg Config) (*Directory, error) {
 	d.channel = d.net.Channel("locate", overlay.ChannelConfig{
 		MaxMessage: maxMessage, QueueBytes: 4 * maxMessage, Receive: d.receive, Lost: d.monitor.Check,
 	})
+	d.service = d.net.Service("resources", maxReply, d.handle)
+	d.tunnel = d.net.Tunnel("forward", d.serveTunnel)
 	d.unwatch = d.monitor.WatchIntroductions(func(id peer.ID) {
 		d.mu.Lock()
 		defer d.mu.Unlock()

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"os/exec"
 	"strconv"
-	"syscall"
 	"time"
+
+	"example.com/kith/internal/child"
 )
 
 const (
@@ -86,7 +86,7 @@ func (c Check) run(ctx context.Context, port int) (err error) {
 	case c.HTTP != "":
 		err = checkHTTP(ctx, port, c.HTTP)
 	default:
-		err = checkCommand(ctx, c.Command)
+		err = child.Run(ctx, child.Spec{Command: c.Command})
 	}
 	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("no verdict within %v", timeout)
@@ -113,14 +113,6 @@ func checkHTTP(ctx context.Context, port int, path string) error {
 		return fmt.Errorf("GET %s gave status %d", path, res.StatusCode)
 	}
 	return nil
-}
-
-func checkCommand(ctx context.Context, command []string) error {
-	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
-	// A script that hangs takes its children with it.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	return cmd.Run()
 }
 
 // dialLoopback reaches a local port over IPv4 or IPv6.

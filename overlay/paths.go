@@ -114,10 +114,11 @@ func (p *paths) retireCircuits(direct *link) {
 		if !l.relayed() || age < circuitGrace {
 			continue
 		}
-		busy := slices.ContainsFunc(l.conn.GetStreams(), func(s network.Stream) bool {
-			return strings.HasPrefix(string(s.Protocol()), channelPrefix)
-		})
-		if !busy || age > circuitLimit {
+		carries := func(prefix string) bool {
+			return slices.ContainsFunc(l.conn.GetStreams(), func(s network.Stream) bool { return strings.HasPrefix(string(s.Protocol()), prefix) })
+		}
+		// A channel can move to another connection; a tunnel cannot.
+		if !carries(tunnelPrefix) && (!carries(channelPrefix) || age > circuitLimit) {
 			p.net.spawnClose(l.conn)
 		}
 	}

@@ -2,8 +2,10 @@ package server
 
 import (
 	"context"
+	"strings"
 
 	"connectrpc.com/connect/v2"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
@@ -18,8 +20,11 @@ func Resources(directory *discovery.Directory) Service {
 type resourceService struct{ directory *discovery.Directory }
 
 func (s resourceService) AddResource(ctx context.Context, req *kithv1.AddResourceRequest) (*kithv1.AddResourceResponse, error) {
-	_, err := s.directory.Add(ctx, discovery.Spec{Name: req.GetName(), Attrs: req.GetAttrs()})
-	return &kithv1.AddResourceResponse{}, err
+	c := req.GetCheck()
+	held, err := s.directory.Add(ctx, discovery.Spec{Name: req.GetName(), Attrs: req.GetAttrs(), Port: int(req.GetPort()), Check: discovery.Check{
+		TCP: c.GetTcp(), HTTP: c.GetHttp(), Interval: c.GetInterval().AsDuration(), Timeout: c.GetTimeout().AsDuration(),
+	}})
+	return &kithv1.AddResourceResponse{Resource: heldMessage(held)}, err
 }
 
 func (s resourceService) RemoveResource(ctx context.Context, req *kithv1.RemoveResourceRequest) (*kithv1.RemoveResourceResponse, error) {
@@ -27,11 +32,11 @@ func (s resourceService) RemoveResource(ctx context.Context, req *kithv1.RemoveR
 }
 
 func (s resourceService) ListResources(context.Context, *kithv1.ListResourcesRequest) (*kithv1.ListResourcesResponse, error) {
-	var held []discovery.Resource
-	for _, h := range s.directory.Local() {
-		held = append(held, h.Resource)
+	res := &kithv1.ListResourcesResponse{}
+	for _, held := range s.directory.Local() {
+		res.Resources = append(res.Resources, heldMessage(held))
 	}
-	return &kithv1.ListResourcesResponse{Resources: resourceMessages(held)}, nil
+	return res, nil
 }
 
 func (s resourceService) Locate(ctx context.Context, req *kithv1.LocateRequest) (*kithv1.LocateResponse, error) {
@@ -39,10 +44,54 @@ func (s resourceService) Locate(ctx context.Context, req *kithv1.LocateRequest) 
 	return &kithv1.LocateResponse{Resources: resourceMessages(found)}, err
 }
 
+func (s resourceService) Find(ctx context.Context, req *kithv1.FindRequest) (*kithv1.FindResponse, error) {
+	matches, unheard, err := s.directory.Find(ctx, req.GetExpression(), int(req.GetLimit()))
+	res := &kithv1.FindResponse{Unheard: unheard}
+	for _, m := range matches {
+		match := &kithv1.ResourceMatch{Resource: resourceMessage(m.Resource), Availability: m.Availability, Age: durationpb.New(m.Age)}
+		if m.RTT >= 0 {
+			match.Rtt = durationpb.New(m.RTT)
+		}
+		res.Matches = append(res.Matches, match)
+	}
+	return res, err
+}
+
+func (s resourceService) Forward(ctx context.Context, req *kithv1.ForwardRequest, stream kithv1connect.ResourceServiceForwardServerStream) error {
+	err := s.directory.Forward(ctx, req.GetName(), req.GetListen(), req.GetWait(), func(e discovery.ForwardEvent) error {
+		res := &kithv1.ForwardResponse{Listen: e.Listen, Problem: problemText(e.Problem)}
+		if e.Holder != nil {
+			res.Holder = resourceMessage(*e.Holder)
+		}
+		return stream.Send(res)
+	})
+	if ctx.Err() != nil {
+		return errStopping
+	}
+	return err
+}
+
+func resourceMessage(r discovery.Resource) *kithv1.Resource {
+	return &kithv1.Resource{Name: r.Name, PeerId: r.Peer.String(), PeerName: r.PeerName, Attrs: r.Attrs, Port: int32(r.Port)}
+}
+
+func heldMessage(h discovery.Held) *kithv1.Resource {
+	r := resourceMessage(h.Resource)
+	r.Source, r.Problem = h.Source, problemText(h.Problem)
+	return r
+}
+
+func problemText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return strings.ToValidUTF8(err.Error(), "\uFFFD")
+}
+
 func resourceMessages(resources []discovery.Resource) []*kithv1.Resource {
 	messages := make([]*kithv1.Resource, len(resources))
 	for i, r := range resources {
-		messages[i] = &kithv1.Resource{Name: r.Name, PeerId: r.Peer.String(), PeerName: r.PeerName, Attrs: r.Attrs}
+		messages[i] = resourceMessage(r)
 	}
 	return messages
 }

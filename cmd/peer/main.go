@@ -27,6 +27,8 @@ var sections = []section{
 	{"Resources", []command{
 		resourceCommand,
 		locateCommand,
+		findCommand,
+		forwardCommand,
 		nearbyCommand,
 	}},
 	{"Objects", []command{

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -27,26 +28,41 @@ func resourceCommand(a *app) *cobra.Command {
 
 func resourceAddCommand(a *app) *cobra.Command {
 	var attrTexts []string
+	var service client.Service
 	cmd := &cobra.Command{
 		Use:   "add NAME",
 		Short: "Hold a name, so that others can locate it",
 		Long: `Hold a name, so that others can locate it, until 'peer resource rm'. Several peers
-may hold one name. Adding it again replaces its attributes.`,
-		Example: "  peer resource add gpu-1 --attr kind=gpu --attr vram_gb=24",
+may hold one name. Adding it again replaces what was said of it.
+
+With --port, every member can reach that port on this machine's loopback interface
+through 'peer forward'. With a check, the resource is found only while that passes.`,
+		Example: `  peer resource add gpu-1 --attr kind=gpu --attr vram_gb=24
+  peer resource add wiki --port 8080 --check-http /health`,
 		RunE: func(_ *cobra.Command, args []string) error {
 			attrs, err := settings.Pairs(attrTexts)
 			if err != nil {
 				return api.Errorf(api.ErrInvalid, "--attr: %w", err)
 			}
 			return a.call(func(ctx context.Context, peer *client.Client) error {
-				if err := peer.AddResource(ctx, args[0], attrs); err != nil {
+				service.Name, service.Attrs = args[0], attrs
+				held, err := peer.AddService(ctx, service)
+				if err != nil {
 					return ifUnknown(err, "It is safe to run the command again.")
 				}
-				return a.print(map[string]string{"name": args[0]}, fmt.Sprintf("This peer holds %s.\n", plain(args[0])))
+				if !held.Healthy {
+					fmt.Fprintln(a.stderr, "peer: warning: nobody will find it until its check passes:", plain(held.Problem))
+				}
+				return a.print(held, fmt.Sprintf("This peer holds %s.\n", plain(args[0])))
 			})
 		},
 	}
 	cmd.Flags().StringArrayVar(&attrTexts, "attr", nil, "an attribute, as `KEY=VALUE`; repeatable")
+	cmd.Flags().IntVar(&service.Port, "port", 0, "the TCP `PORT` on which it is served")
+	cmd.Flags().BoolVar(&service.CheckTCP, "check-tcp", false, "it is healthy while the port accepts connections")
+	cmd.Flags().StringVar(&service.CheckHTTP, "check-http", "", "it is healthy while this `PATH` gives a status of 2xx or 3xx")
+	cmd.Flags().DurationVar(&service.CheckInterval, "check-interval", 0, "the time between checks (default 2s)")
+	cmd.Flags().DurationVar(&service.CheckTimeout, "check-timeout", 0, "the time that one check may take (default 2s)")
 	return cmd
 }
 
@@ -78,7 +94,7 @@ func resourceListCommand(a *app) *cobra.Command {
 				if err != nil {
 					return err
 				}
-				return a.print(held, resourcesTable(held))
+				return a.print(held, heldTable(held))
 			})
 		},
 	}
@@ -104,9 +120,24 @@ func locateCommand(a *app) *cobra.Command {
 }
 
 func resourcesTable(resources []client.Resource) string {
-	rows := [][]string{{"NAME", "PEER", "ID", "ATTRIBUTES"}}
+	rows := [][]string{{"NAME", "PEER", "ID", "PORT", "ATTRIBUTES"}}
 	for _, r := range resources {
-		rows = append(rows, []string{r.Name, r.PeerName, shortID(r.PeerID), pairs(r.Attrs)})
+		rows = append(rows, []string{r.Name, r.PeerName, shortID(r.PeerID), portText(r.Port), pairs(r.Attrs)})
 	}
 	return table(rows...)
+}
+
+func heldTable(resources []client.HeldResource) string {
+	rows := [][]string{{"NAME", "PORT", "SOURCE", "HEALTH", "ATTRIBUTES"}}
+	for _, r := range resources {
+		rows = append(rows, []string{r.Name, portText(r.Port), cmp.Or(r.Source, "added"), cmp.Or(r.Problem, "ok"), pairs(r.Attrs)})
+	}
+	return table(rows...)
+}
+
+func portText(port int) string {
+	if port == 0 {
+		return "-"
+	}
+	return fmt.Sprint(port)
 }

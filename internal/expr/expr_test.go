@@ -43,6 +43,15 @@ func TestMatch(t *testing.T) {
 	}
 }
 
+func TestUnknownRoundTripMatchesNoCondition(t *testing.T) {
+	for _, text := range []string{`rtt_ms < 5`, `rtt_ms >= 5`} {
+		f, _ := Compile(text)
+		if got, err := f.Match(Subject{RTT: -1}); got || err != nil {
+			t.Errorf("%s = %v, %v", text, got, err)
+		}
+	}
+}
+
 func TestBrokenExpressions(t *testing.T) {
 	for text, want := range map[string]string{
 		`attrs.kind = "gpu"`:          "at 1:12",

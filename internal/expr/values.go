@@ -42,7 +42,7 @@ func (v variables) ResolveName(name string) (any, bool) {
 	case "arp.score":
 		return v.ARP.Score, true
 	case "rtt_ms":
-		return float64(v.RTT) / float64(time.Millisecond), true
+		return float64(v.RTT) / float64(time.Millisecond), v.RTT >= 0
 	}
 	return nil, false
 }

@@ -9,6 +9,7 @@ package kithv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -22,11 +23,17 @@ const (
 )
 
 type Resource struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	PeerId        string                 `protobuf:"bytes,2,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
-	PeerName      string                 `protobuf:"bytes,3,opt,name=peer_name,json=peerName,proto3" json:"peer_name,omitempty"`
-	Attrs         map[string]string      `protobuf:"bytes,4,rep,name=attrs,proto3" json:"attrs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	PeerId   string                 `protobuf:"bytes,2,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
+	PeerName string                 `protobuf:"bytes,3,opt,name=peer_name,json=peerName,proto3" json:"peer_name,omitempty"`
+	Attrs    map[string]string      `protobuf:"bytes,4,rep,name=attrs,proto3" json:"attrs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// 0 unless the resource is a service.
+	Port int32 `protobuf:"varint,5,opt,name=port,proto3" json:"port,omitempty"`
+	// In a list of the peer's own: what published it, unless it was added.
+	Source string `protobuf:"bytes,6,opt,name=source,proto3" json:"source,omitempty"`
+	// In a list of the peer's own: why its check fails, if it does.
+	Problem       string `protobuf:"bytes,7,opt,name=problem,proto3" json:"problem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -89,17 +96,111 @@ func (x *Resource) GetAttrs() map[string]string {
 	return nil
 }
 
+func (x *Resource) GetPort() int32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *Resource) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *Resource) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+// HealthCheck tests a resource's port. At most one of tcp and http is set.
+type HealthCheck struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Tcp   bool                   `protobuf:"varint,1,opt,name=tcp,proto3" json:"tcp,omitempty"`
+	// A path, which must give a status of 2xx or 3xx.
+	Http          string               `protobuf:"bytes,2,opt,name=http,proto3" json:"http,omitempty"`
+	Interval      *durationpb.Duration `protobuf:"bytes,3,opt,name=interval,proto3" json:"interval,omitempty"`
+	Timeout       *durationpb.Duration `protobuf:"bytes,4,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HealthCheck) Reset() {
+	*x = HealthCheck{}
+	mi := &file_kith_v1_resource_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HealthCheck) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HealthCheck) ProtoMessage() {}
+
+func (x *HealthCheck) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_resource_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HealthCheck.ProtoReflect.Descriptor instead.
+func (*HealthCheck) Descriptor() ([]byte, []int) {
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *HealthCheck) GetTcp() bool {
+	if x != nil {
+		return x.Tcp
+	}
+	return false
+}
+
+func (x *HealthCheck) GetHttp() string {
+	if x != nil {
+		return x.Http
+	}
+	return ""
+}
+
+func (x *HealthCheck) GetInterval() *durationpb.Duration {
+	if x != nil {
+		return x.Interval
+	}
+	return nil
+}
+
+func (x *HealthCheck) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
 type AddResourceRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Attrs         map[string]string      `protobuf:"bytes,2,rep,name=attrs,proto3" json:"attrs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Attrs map[string]string      `protobuf:"bytes,2,rep,name=attrs,proto3" json:"attrs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// A TCP port on the peer's loopback interface, which every member may then reach.
+	Port          int32        `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
+	Check         *HealthCheck `protobuf:"bytes,4,opt,name=check,proto3" json:"check,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AddResourceRequest) Reset() {
 	*x = AddResourceRequest{}
-	mi := &file_kith_v1_resource_proto_msgTypes[1]
+	mi := &file_kith_v1_resource_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -111,7 +212,7 @@ func (x *AddResourceRequest) String() string {
 func (*AddResourceRequest) ProtoMessage() {}
 
 func (x *AddResourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[1]
+	mi := &file_kith_v1_resource_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -124,7 +225,7 @@ func (x *AddResourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddResourceRequest.ProtoReflect.Descriptor instead.
 func (*AddResourceRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{1}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *AddResourceRequest) GetName() string {
@@ -141,15 +242,30 @@ func (x *AddResourceRequest) GetAttrs() map[string]string {
 	return nil
 }
 
+func (x *AddResourceRequest) GetPort() int32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *AddResourceRequest) GetCheck() *HealthCheck {
+	if x != nil {
+		return x.Check
+	}
+	return nil
+}
+
 type AddResourceResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resource      *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AddResourceResponse) Reset() {
 	*x = AddResourceResponse{}
-	mi := &file_kith_v1_resource_proto_msgTypes[2]
+	mi := &file_kith_v1_resource_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -161,7 +277,7 @@ func (x *AddResourceResponse) String() string {
 func (*AddResourceResponse) ProtoMessage() {}
 
 func (x *AddResourceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[2]
+	mi := &file_kith_v1_resource_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -174,7 +290,14 @@ func (x *AddResourceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddResourceResponse.ProtoReflect.Descriptor instead.
 func (*AddResourceResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{2}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *AddResourceResponse) GetResource() *Resource {
+	if x != nil {
+		return x.Resource
+	}
+	return nil
 }
 
 type RemoveResourceRequest struct {
@@ -186,7 +309,7 @@ type RemoveResourceRequest struct {
 
 func (x *RemoveResourceRequest) Reset() {
 	*x = RemoveResourceRequest{}
-	mi := &file_kith_v1_resource_proto_msgTypes[3]
+	mi := &file_kith_v1_resource_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -198,7 +321,7 @@ func (x *RemoveResourceRequest) String() string {
 func (*RemoveResourceRequest) ProtoMessage() {}
 
 func (x *RemoveResourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[3]
+	mi := &file_kith_v1_resource_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -211,7 +334,7 @@ func (x *RemoveResourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveResourceRequest.ProtoReflect.Descriptor instead.
 func (*RemoveResourceRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{3}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *RemoveResourceRequest) GetName() string {
@@ -229,7 +352,7 @@ type RemoveResourceResponse struct {
 
 func (x *RemoveResourceResponse) Reset() {
 	*x = RemoveResourceResponse{}
-	mi := &file_kith_v1_resource_proto_msgTypes[4]
+	mi := &file_kith_v1_resource_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -241,7 +364,7 @@ func (x *RemoveResourceResponse) String() string {
 func (*RemoveResourceResponse) ProtoMessage() {}
 
 func (x *RemoveResourceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[4]
+	mi := &file_kith_v1_resource_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -254,7 +377,7 @@ func (x *RemoveResourceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveResourceResponse.ProtoReflect.Descriptor instead.
 func (*RemoveResourceResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{4}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{5}
 }
 
 type ListResourcesRequest struct {
@@ -265,7 +388,7 @@ type ListResourcesRequest struct {
 
 func (x *ListResourcesRequest) Reset() {
 	*x = ListResourcesRequest{}
-	mi := &file_kith_v1_resource_proto_msgTypes[5]
+	mi := &file_kith_v1_resource_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -277,7 +400,7 @@ func (x *ListResourcesRequest) String() string {
 func (*ListResourcesRequest) ProtoMessage() {}
 
 func (x *ListResourcesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[5]
+	mi := &file_kith_v1_resource_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -290,7 +413,7 @@ func (x *ListResourcesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResourcesRequest.ProtoReflect.Descriptor instead.
 func (*ListResourcesRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{5}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{6}
 }
 
 type ListResourcesResponse struct {
@@ -302,7 +425,7 @@ type ListResourcesResponse struct {
 
 func (x *ListResourcesResponse) Reset() {
 	*x = ListResourcesResponse{}
-	mi := &file_kith_v1_resource_proto_msgTypes[6]
+	mi := &file_kith_v1_resource_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -314,7 +437,7 @@ func (x *ListResourcesResponse) String() string {
 func (*ListResourcesResponse) ProtoMessage() {}
 
 func (x *ListResourcesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[6]
+	mi := &file_kith_v1_resource_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -327,7 +450,7 @@ func (x *ListResourcesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResourcesResponse.ProtoReflect.Descriptor instead.
 func (*ListResourcesResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{6}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListResourcesResponse) GetResources() []*Resource {
@@ -346,7 +469,7 @@ type LocateRequest struct {
 
 func (x *LocateRequest) Reset() {
 	*x = LocateRequest{}
-	mi := &file_kith_v1_resource_proto_msgTypes[7]
+	mi := &file_kith_v1_resource_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -358,7 +481,7 @@ func (x *LocateRequest) String() string {
 func (*LocateRequest) ProtoMessage() {}
 
 func (x *LocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[7]
+	mi := &file_kith_v1_resource_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -371,7 +494,7 @@ func (x *LocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateRequest.ProtoReflect.Descriptor instead.
 func (*LocateRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{7}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *LocateRequest) GetName() string {
@@ -390,7 +513,7 @@ type LocateResponse struct {
 
 func (x *LocateResponse) Reset() {
 	*x = LocateResponse{}
-	mi := &file_kith_v1_resource_proto_msgTypes[8]
+	mi := &file_kith_v1_resource_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -402,7 +525,7 @@ func (x *LocateResponse) String() string {
 func (*LocateResponse) ProtoMessage() {}
 
 func (x *LocateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[8]
+	mi := &file_kith_v1_resource_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -415,7 +538,7 @@ func (x *LocateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateResponse.ProtoReflect.Descriptor instead.
 func (*LocateResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{8}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *LocateResponse) GetResources() []*Resource {
@@ -425,28 +548,340 @@ func (x *LocateResponse) GetResources() []*Resource {
 	return nil
 }
 
+type FindRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// CEL. A blank one matches everything.
+	Expression string `protobuf:"bytes,1,opt,name=expression,proto3" json:"expression,omitempty"`
+	// 0 means 20.
+	Limit         int32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindRequest) Reset() {
+	*x = FindRequest{}
+	mi := &file_kith_v1_resource_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindRequest) ProtoMessage() {}
+
+func (x *FindRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_resource_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindRequest.ProtoReflect.Descriptor instead.
+func (*FindRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *FindRequest) GetExpression() string {
+	if x != nil {
+		return x.Expression
+	}
+	return ""
+}
+
+func (x *FindRequest) GetLimit() int32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+type FindResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Matches []*ResourceMatch       `protobuf:"bytes,1,rep,name=matches,proto3" json:"matches,omitempty"`
+	// The names of the peers that were asked and gave no answer, or only a part.
+	Unheard       []string `protobuf:"bytes,2,rep,name=unheard,proto3" json:"unheard,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindResponse) Reset() {
+	*x = FindResponse{}
+	mi := &file_kith_v1_resource_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindResponse) ProtoMessage() {}
+
+func (x *FindResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_resource_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindResponse.ProtoReflect.Descriptor instead.
+func (*FindResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *FindResponse) GetMatches() []*ResourceMatch {
+	if x != nil {
+		return x.Matches
+	}
+	return nil
+}
+
+func (x *FindResponse) GetUnheard() []string {
+	if x != nil {
+		return x.Unheard
+	}
+	return nil
+}
+
+type ResourceMatch struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Resource     *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	Availability float64                `protobuf:"fixed64,2,opt,name=availability,proto3" json:"availability,omitempty"`
+	// Absent if it was never measured.
+	Rtt *durationpb.Duration `protobuf:"bytes,3,opt,name=rtt,proto3" json:"rtt,omitempty"`
+	// The time since the holder last told of the resource.
+	Age           *durationpb.Duration `protobuf:"bytes,4,opt,name=age,proto3" json:"age,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResourceMatch) Reset() {
+	*x = ResourceMatch{}
+	mi := &file_kith_v1_resource_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResourceMatch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResourceMatch) ProtoMessage() {}
+
+func (x *ResourceMatch) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_resource_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResourceMatch.ProtoReflect.Descriptor instead.
+func (*ResourceMatch) Descriptor() ([]byte, []int) {
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ResourceMatch) GetResource() *Resource {
+	if x != nil {
+		return x.Resource
+	}
+	return nil
+}
+
+func (x *ResourceMatch) GetAvailability() float64 {
+	if x != nil {
+		return x.Availability
+	}
+	return 0
+}
+
+func (x *ResourceMatch) GetRtt() *durationpb.Duration {
+	if x != nil {
+		return x.Rtt
+	}
+	return nil
+}
+
+func (x *ResourceMatch) GetAge() *durationpb.Duration {
+	if x != nil {
+		return x.Age
+	}
+	return nil
+}
+
+type ForwardRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// HOST:PORT
+	Listen string `protobuf:"bytes,2,opt,name=listen,proto3" json:"listen,omitempty"`
+	// Listen even if nobody offers the service yet.
+	Wait          bool `protobuf:"varint,3,opt,name=wait,proto3" json:"wait,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForwardRequest) Reset() {
+	*x = ForwardRequest{}
+	mi := &file_kith_v1_resource_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForwardRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForwardRequest) ProtoMessage() {}
+
+func (x *ForwardRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_resource_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForwardRequest.ProtoReflect.Descriptor instead.
+func (*ForwardRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ForwardRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ForwardRequest) GetListen() string {
+	if x != nil {
+		return x.Listen
+	}
+	return ""
+}
+
+func (x *ForwardRequest) GetWait() bool {
+	if x != nil {
+		return x.Wait
+	}
+	return false
+}
+
+// ForwardResponse is sent first when the peer listens, and then whenever the
+// holder changes or a connection finds none.
+type ForwardResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Listen        string                 `protobuf:"bytes,1,opt,name=listen,proto3" json:"listen,omitempty"`
+	Holder        *Resource              `protobuf:"bytes,2,opt,name=holder,proto3" json:"holder,omitempty"`
+	Problem       string                 `protobuf:"bytes,3,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForwardResponse) Reset() {
+	*x = ForwardResponse{}
+	mi := &file_kith_v1_resource_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForwardResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForwardResponse) ProtoMessage() {}
+
+func (x *ForwardResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_resource_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForwardResponse.ProtoReflect.Descriptor instead.
+func (*ForwardResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ForwardResponse) GetListen() string {
+	if x != nil {
+		return x.Listen
+	}
+	return ""
+}
+
+func (x *ForwardResponse) GetHolder() *Resource {
+	if x != nil {
+		return x.Holder
+	}
+	return nil
+}
+
+func (x *ForwardResponse) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
 var File_kith_v1_resource_proto protoreflect.FileDescriptor
 
 const file_kith_v1_resource_proto_rawDesc = "" +
 	"\n" +
-	"\x16kith/v1/resource.proto\x12\akith.v1\"\xc2\x01\n" +
+	"\x16kith/v1/resource.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\"\x88\x02\n" +
 	"\bResource\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x17\n" +
 	"\apeer_id\x18\x02 \x01(\tR\x06peerId\x12\x1b\n" +
 	"\tpeer_name\x18\x03 \x01(\tR\bpeerName\x122\n" +
-	"\x05attrs\x18\x04 \x03(\v2\x1c.kith.v1.Resource.AttrsEntryR\x05attrs\x1a8\n" +
+	"\x05attrs\x18\x04 \x03(\v2\x1c.kith.v1.Resource.AttrsEntryR\x05attrs\x12\x12\n" +
+	"\x04port\x18\x05 \x01(\x05R\x04port\x12\x16\n" +
+	"\x06source\x18\x06 \x01(\tR\x06source\x12\x18\n" +
+	"\aproblem\x18\a \x01(\tR\aproblem\x1a8\n" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa0\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9f\x01\n" +
+	"\vHealthCheck\x12\x10\n" +
+	"\x03tcp\x18\x01 \x01(\bR\x03tcp\x12\x12\n" +
+	"\x04http\x18\x02 \x01(\tR\x04http\x125\n" +
+	"\binterval\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\binterval\x123\n" +
+	"\atimeout\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\xe0\x01\n" +
 	"\x12AddResourceRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12<\n" +
-	"\x05attrs\x18\x02 \x03(\v2&.kith.v1.AddResourceRequest.AttrsEntryR\x05attrs\x1a8\n" +
+	"\x05attrs\x18\x02 \x03(\v2&.kith.v1.AddResourceRequest.AttrsEntryR\x05attrs\x12\x12\n" +
+	"\x04port\x18\x03 \x01(\x05R\x04port\x12*\n" +
+	"\x05check\x18\x04 \x01(\v2\x14.kith.v1.HealthCheckR\x05check\x1a8\n" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x15\n" +
-	"\x13AddResourceResponse\"+\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"D\n" +
+	"\x13AddResourceResponse\x12-\n" +
+	"\bresource\x18\x01 \x01(\v2\x11.kith.v1.ResourceR\bresource\"+\n" +
 	"\x15RemoveResourceRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x18\n" +
 	"\x16RemoveResourceResponse\"\x16\n" +
@@ -456,12 +891,35 @@ const file_kith_v1_resource_proto_rawDesc = "" +
 	"\rLocateRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"A\n" +
 	"\x0eLocateResponse\x12/\n" +
-	"\tresources\x18\x01 \x03(\v2\x11.kith.v1.ResourceR\tresources2\xb9\x02\n" +
+	"\tresources\x18\x01 \x03(\v2\x11.kith.v1.ResourceR\tresources\"C\n" +
+	"\vFindRequest\x12\x1e\n" +
+	"\n" +
+	"expression\x18\x01 \x01(\tR\n" +
+	"expression\x12\x14\n" +
+	"\x05limit\x18\x02 \x01(\x05R\x05limit\"Z\n" +
+	"\fFindResponse\x120\n" +
+	"\amatches\x18\x01 \x03(\v2\x16.kith.v1.ResourceMatchR\amatches\x12\x18\n" +
+	"\aunheard\x18\x02 \x03(\tR\aunheard\"\xbc\x01\n" +
+	"\rResourceMatch\x12-\n" +
+	"\bresource\x18\x01 \x01(\v2\x11.kith.v1.ResourceR\bresource\x12\"\n" +
+	"\favailability\x18\x02 \x01(\x01R\favailability\x12+\n" +
+	"\x03rtt\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03rtt\x12+\n" +
+	"\x03age\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03age\"P\n" +
+	"\x0eForwardRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06listen\x18\x02 \x01(\tR\x06listen\x12\x12\n" +
+	"\x04wait\x18\x03 \x01(\bR\x04wait\"n\n" +
+	"\x0fForwardResponse\x12\x16\n" +
+	"\x06listen\x18\x01 \x01(\tR\x06listen\x12)\n" +
+	"\x06holder\x18\x02 \x01(\v2\x11.kith.v1.ResourceR\x06holder\x12\x18\n" +
+	"\aproblem\x18\x03 \x01(\tR\aproblem2\xae\x03\n" +
 	"\x0fResourceService\x12H\n" +
 	"\vAddResource\x12\x1b.kith.v1.AddResourceRequest\x1a\x1c.kith.v1.AddResourceResponse\x12Q\n" +
 	"\x0eRemoveResource\x12\x1e.kith.v1.RemoveResourceRequest\x1a\x1f.kith.v1.RemoveResourceResponse\x12N\n" +
 	"\rListResources\x12\x1d.kith.v1.ListResourcesRequest\x1a\x1e.kith.v1.ListResourcesResponse\x129\n" +
-	"\x06Locate\x12\x16.kith.v1.LocateRequest\x1a\x17.kith.v1.LocateResponseB%Z#example.com/kith/api/kith/v1;kithv1b\x06proto3"
+	"\x06Locate\x12\x16.kith.v1.LocateRequest\x1a\x17.kith.v1.LocateResponse\x123\n" +
+	"\x04Find\x12\x14.kith.v1.FindRequest\x1a\x15.kith.v1.FindResponse\x12>\n" +
+	"\aForward\x12\x17.kith.v1.ForwardRequest\x1a\x18.kith.v1.ForwardResponse0\x01B%Z#example.com/kith/api/kith/v1;kithv1b\x06proto3"
 
 var (
 	file_kith_v1_resource_proto_rawDescOnce sync.Once
@@ -475,38 +933,58 @@ func file_kith_v1_resource_proto_rawDescGZIP() []byte {
 	return file_kith_v1_resource_proto_rawDescData
 }
 
-var file_kith_v1_resource_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_kith_v1_resource_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_kith_v1_resource_proto_goTypes = []any{
 	(*Resource)(nil),               // 0: kith.v1.Resource
-	(*AddResourceRequest)(nil),     // 1: kith.v1.AddResourceRequest
-	(*AddResourceResponse)(nil),    // 2: kith.v1.AddResourceResponse
-	(*RemoveResourceRequest)(nil),  // 3: kith.v1.RemoveResourceRequest
-	(*RemoveResourceResponse)(nil), // 4: kith.v1.RemoveResourceResponse
-	(*ListResourcesRequest)(nil),   // 5: kith.v1.ListResourcesRequest
-	(*ListResourcesResponse)(nil),  // 6: kith.v1.ListResourcesResponse
-	(*LocateRequest)(nil),          // 7: kith.v1.LocateRequest
-	(*LocateResponse)(nil),         // 8: kith.v1.LocateResponse
-	nil,                            // 9: kith.v1.Resource.AttrsEntry
-	nil,                            // 10: kith.v1.AddResourceRequest.AttrsEntry
+	(*HealthCheck)(nil),            // 1: kith.v1.HealthCheck
+	(*AddResourceRequest)(nil),     // 2: kith.v1.AddResourceRequest
+	(*AddResourceResponse)(nil),    // 3: kith.v1.AddResourceResponse
+	(*RemoveResourceRequest)(nil),  // 4: kith.v1.RemoveResourceRequest
+	(*RemoveResourceResponse)(nil), // 5: kith.v1.RemoveResourceResponse
+	(*ListResourcesRequest)(nil),   // 6: kith.v1.ListResourcesRequest
+	(*ListResourcesResponse)(nil),  // 7: kith.v1.ListResourcesResponse
+	(*LocateRequest)(nil),          // 8: kith.v1.LocateRequest
+	(*LocateResponse)(nil),         // 9: kith.v1.LocateResponse
+	(*FindRequest)(nil),            // 10: kith.v1.FindRequest
+	(*FindResponse)(nil),           // 11: kith.v1.FindResponse
+	(*ResourceMatch)(nil),          // 12: kith.v1.ResourceMatch
+	(*ForwardRequest)(nil),         // 13: kith.v1.ForwardRequest
+	(*ForwardResponse)(nil),        // 14: kith.v1.ForwardResponse
+	nil,                            // 15: kith.v1.Resource.AttrsEntry
+	nil,                            // 16: kith.v1.AddResourceRequest.AttrsEntry
+	(*durationpb.Duration)(nil),    // 17: google.protobuf.Duration
 }
 var file_kith_v1_resource_proto_depIdxs = []int32{
-	9,  // 0: kith.v1.Resource.attrs:type_name -> kith.v1.Resource.AttrsEntry
-	10, // 1: kith.v1.AddResourceRequest.attrs:type_name -> kith.v1.AddResourceRequest.AttrsEntry
-	0,  // 2: kith.v1.ListResourcesResponse.resources:type_name -> kith.v1.Resource
-	0,  // 3: kith.v1.LocateResponse.resources:type_name -> kith.v1.Resource
-	1,  // 4: kith.v1.ResourceService.AddResource:input_type -> kith.v1.AddResourceRequest
-	3,  // 5: kith.v1.ResourceService.RemoveResource:input_type -> kith.v1.RemoveResourceRequest
-	5,  // 6: kith.v1.ResourceService.ListResources:input_type -> kith.v1.ListResourcesRequest
-	7,  // 7: kith.v1.ResourceService.Locate:input_type -> kith.v1.LocateRequest
-	2,  // 8: kith.v1.ResourceService.AddResource:output_type -> kith.v1.AddResourceResponse
-	4,  // 9: kith.v1.ResourceService.RemoveResource:output_type -> kith.v1.RemoveResourceResponse
-	6,  // 10: kith.v1.ResourceService.ListResources:output_type -> kith.v1.ListResourcesResponse
-	8,  // 11: kith.v1.ResourceService.Locate:output_type -> kith.v1.LocateResponse
-	8,  // [8:12] is the sub-list for method output_type
-	4,  // [4:8] is the sub-list for method input_type
-	4,  // [4:4] is the sub-list for extension type_name
-	4,  // [4:4] is the sub-list for extension extendee
-	0,  // [0:4] is the sub-list for field type_name
+	15, // 0: kith.v1.Resource.attrs:type_name -> kith.v1.Resource.AttrsEntry
+	17, // 1: kith.v1.HealthCheck.interval:type_name -> google.protobuf.Duration
+	17, // 2: kith.v1.HealthCheck.timeout:type_name -> google.protobuf.Duration
+	16, // 3: kith.v1.AddResourceRequest.attrs:type_name -> kith.v1.AddResourceRequest.AttrsEntry
+	1,  // 4: kith.v1.AddResourceRequest.check:type_name -> kith.v1.HealthCheck
+	0,  // 5: kith.v1.AddResourceResponse.resource:type_name -> kith.v1.Resource
+	0,  // 6: kith.v1.ListResourcesResponse.resources:type_name -> kith.v1.Resource
+	0,  // 7: kith.v1.LocateResponse.resources:type_name -> kith.v1.Resource
+	12, // 8: kith.v1.FindResponse.matches:type_name -> kith.v1.ResourceMatch
+	0,  // 9: kith.v1.ResourceMatch.resource:type_name -> kith.v1.Resource
+	17, // 10: kith.v1.ResourceMatch.rtt:type_name -> google.protobuf.Duration
+	17, // 11: kith.v1.ResourceMatch.age:type_name -> google.protobuf.Duration
+	0,  // 12: kith.v1.ForwardResponse.holder:type_name -> kith.v1.Resource
+	2,  // 13: kith.v1.ResourceService.AddResource:input_type -> kith.v1.AddResourceRequest
+	4,  // 14: kith.v1.ResourceService.RemoveResource:input_type -> kith.v1.RemoveResourceRequest
+	6,  // 15: kith.v1.ResourceService.ListResources:input_type -> kith.v1.ListResourcesRequest
+	8,  // 16: kith.v1.ResourceService.Locate:input_type -> kith.v1.LocateRequest
+	10, // 17: kith.v1.ResourceService.Find:input_type -> kith.v1.FindRequest
+	13, // 18: kith.v1.ResourceService.Forward:input_type -> kith.v1.ForwardRequest
+	3,  // 19: kith.v1.ResourceService.AddResource:output_type -> kith.v1.AddResourceResponse
+	5,  // 20: kith.v1.ResourceService.RemoveResource:output_type -> kith.v1.RemoveResourceResponse
+	7,  // 21: kith.v1.ResourceService.ListResources:output_type -> kith.v1.ListResourcesResponse
+	9,  // 22: kith.v1.ResourceService.Locate:output_type -> kith.v1.LocateResponse
+	11, // 23: kith.v1.ResourceService.Find:output_type -> kith.v1.FindResponse
+	14, // 24: kith.v1.ResourceService.Forward:output_type -> kith.v1.ForwardResponse
+	19, // [19:25] is the sub-list for method output_type
+	13, // [13:19] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_kith_v1_resource_proto_init() }
@@ -520,7 +998,7 @@ func file_kith_v1_resource_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kith_v1_resource_proto_rawDesc), len(file_kith_v1_resource_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

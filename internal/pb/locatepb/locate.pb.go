@@ -1359,8 +1359,10 @@ func (x *Query) GetRttNs() int64 {
 }
 
 type Matches struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Locations     []*Location            `protobuf:"bytes,1,rep,name=locations,proto3" json:"locations,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Locations []*Location            `protobuf:"bytes,1,rep,name=locations,proto3" json:"locations,omitempty"`
+	// More matched than one reply holds.
+	Cut           bool `protobuf:"varint,2,opt,name=cut,proto3" json:"cut,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1402,6 +1404,103 @@ func (x *Matches) GetLocations() []*Location {
 	return nil
 }
 
+func (x *Matches) GetCut() bool {
+	if x != nil {
+		return x.Cut
+	}
+	return false
+}
+
+// Dial opens a tunnel to the port of a resource.
+type Dial struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Dial) Reset() {
+	*x = Dial{}
+	mi := &file_locatepb_locate_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Dial) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Dial) ProtoMessage() {}
+
+func (x *Dial) ProtoReflect() protoreflect.Message {
+	mi := &file_locatepb_locate_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Dial.ProtoReflect.Descriptor instead.
+func (*Dial) Descriptor() ([]byte, []int) {
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Dial) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type Dialled struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Why there is no connection, or empty if there is one.
+	Refusal       string `protobuf:"bytes,1,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Dialled) Reset() {
+	*x = Dialled{}
+	mi := &file_locatepb_locate_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Dialled) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Dialled) ProtoMessage() {}
+
+func (x *Dialled) ProtoReflect() protoreflect.Message {
+	mi := &file_locatepb_locate_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Dialled.ProtoReflect.Descriptor instead.
+func (*Dialled) Descriptor() ([]byte, []int) {
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Dialled) GetRefusal() string {
+	if x != nil {
+		return x.Refusal
+	}
+	return ""
+}
+
 // Adopt makes the receiver a holder of a resource that is leaving the sender.
 type Adopt struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1414,7 +1513,7 @@ type Adopt struct {
 
 func (x *Adopt) Reset() {
 	*x = Adopt{}
-	mi := &file_locatepb_locate_proto_msgTypes[17]
+	mi := &file_locatepb_locate_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1426,7 +1525,7 @@ func (x *Adopt) String() string {
 func (*Adopt) ProtoMessage() {}
 
 func (x *Adopt) ProtoReflect() protoreflect.Message {
-	mi := &file_locatepb_locate_proto_msgTypes[17]
+	mi := &file_locatepb_locate_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1439,7 +1538,7 @@ func (x *Adopt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Adopt.ProtoReflect.Descriptor instead.
 func (*Adopt) Descriptor() ([]byte, []int) {
-	return file_locatepb_locate_proto_rawDescGZIP(), []int{17}
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Adopt) GetResource() *Location {
@@ -1474,7 +1573,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_locatepb_locate_proto_msgTypes[18]
+	mi := &file_locatepb_locate_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1486,7 +1585,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_locatepb_locate_proto_msgTypes[18]
+	mi := &file_locatepb_locate_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1499,7 +1598,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_locatepb_locate_proto_rawDescGZIP(), []int{18}
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Move) GetName() string {
@@ -1626,9 +1725,14 @@ const file_locatepb_locate_proto_rawDesc = "" +
 	"expression\x18\x01 \x01(\tR\n" +
 	"expression\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\rR\x05limit\x12\x15\n" +
-	"\x06rtt_ns\x18\x03 \x01(\x03R\x05rttNs\">\n" +
+	"\x06rtt_ns\x18\x03 \x01(\x03R\x05rttNs\"P\n" +
 	"\aMatches\x123\n" +
-	"\tlocations\x18\x01 \x03(\v2\x15.kith.locate.LocationR\tlocations\"l\n" +
+	"\tlocations\x18\x01 \x03(\v2\x15.kith.locate.LocationR\tlocations\x12\x10\n" +
+	"\x03cut\x18\x02 \x01(\bR\x03cut\"\x1a\n" +
+	"\x04Dial\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"#\n" +
+	"\aDialled\x12\x18\n" +
+	"\arefusal\x18\x01 \x01(\tR\arefusal\"l\n" +
 	"\x05Adopt\x121\n" +
 	"\bresource\x18\x01 \x01(\v2\x15.kith.locate.LocationR\bresource\x12\x1a\n" +
 	"\bsearches\x18\x02 \x01(\rR\bsearches\x12\x14\n" +
@@ -1654,7 +1758,7 @@ func file_locatepb_locate_proto_rawDescGZIP() []byte {
 }
 
 var file_locatepb_locate_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_locatepb_locate_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_locatepb_locate_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_locatepb_locate_proto_goTypes = []any{
 	(Space)(0),        // 0: kith.locate.Space
 	(Kept_Verdict)(0), // 1: kith.locate.Kept.Verdict
@@ -1675,12 +1779,14 @@ var file_locatepb_locate_proto_goTypes = []any{
 	(*Request)(nil),   // 16: kith.locate.Request
 	(*Query)(nil),     // 17: kith.locate.Query
 	(*Matches)(nil),   // 18: kith.locate.Matches
-	(*Adopt)(nil),     // 19: kith.locate.Adopt
-	(*Move)(nil),      // 20: kith.locate.Move
-	nil,               // 21: kith.locate.Location.AttrsEntry
-	nil,               // 22: kith.locate.Refresh.VersionsEntry
-	nil,               // 23: kith.locate.Refreshed.LostEntry
-	nil,               // 24: kith.locate.Resource.AttrsEntry
+	(*Dial)(nil),      // 19: kith.locate.Dial
+	(*Dialled)(nil),   // 20: kith.locate.Dialled
+	(*Adopt)(nil),     // 21: kith.locate.Adopt
+	(*Move)(nil),      // 22: kith.locate.Move
+	nil,               // 23: kith.locate.Location.AttrsEntry
+	nil,               // 24: kith.locate.Refresh.VersionsEntry
+	nil,               // 25: kith.locate.Refreshed.LostEntry
+	nil,               // 26: kith.locate.Resource.AttrsEntry
 }
 var file_locatepb_locate_proto_depIdxs = []int32{
 	3,  // 0: kith.locate.Message.find:type_name -> kith.locate.Find
@@ -1694,20 +1800,20 @@ var file_locatepb_locate_proto_depIdxs = []int32{
 	0,  // 8: kith.locate.Find.space:type_name -> kith.locate.Space
 	6,  // 9: kith.locate.Answer.locations:type_name -> kith.locate.Location
 	5,  // 10: kith.locate.Answer.links:type_name -> kith.locate.Link
-	21, // 11: kith.locate.Location.attrs:type_name -> kith.locate.Location.AttrsEntry
+	23, // 11: kith.locate.Location.attrs:type_name -> kith.locate.Location.AttrsEntry
 	0,  // 12: kith.locate.Location.space:type_name -> kith.locate.Space
 	6,  // 13: kith.locate.Keep.put:type_name -> kith.locate.Location
 	8,  // 14: kith.locate.Keep.remove:type_name -> kith.locate.Removal
 	0,  // 15: kith.locate.Removal.space:type_name -> kith.locate.Space
 	1,  // 16: kith.locate.Kept.verdict:type_name -> kith.locate.Kept.Verdict
-	22, // 17: kith.locate.Refresh.versions:type_name -> kith.locate.Refresh.VersionsEntry
-	23, // 18: kith.locate.Refreshed.lost:type_name -> kith.locate.Refreshed.LostEntry
+	24, // 17: kith.locate.Refresh.versions:type_name -> kith.locate.Refresh.VersionsEntry
+	25, // 18: kith.locate.Refreshed.lost:type_name -> kith.locate.Refreshed.LostEntry
 	0,  // 19: kith.locate.Refer.space:type_name -> kith.locate.Space
-	24, // 20: kith.locate.Resource.attrs:type_name -> kith.locate.Resource.AttrsEntry
+	26, // 20: kith.locate.Resource.attrs:type_name -> kith.locate.Resource.AttrsEntry
 	15, // 21: kith.locate.Resource.check:type_name -> kith.locate.Check
 	17, // 22: kith.locate.Request.query:type_name -> kith.locate.Query
-	19, // 23: kith.locate.Request.adopt:type_name -> kith.locate.Adopt
-	20, // 24: kith.locate.Request.move:type_name -> kith.locate.Move
+	21, // 23: kith.locate.Request.adopt:type_name -> kith.locate.Adopt
+	22, // 24: kith.locate.Request.move:type_name -> kith.locate.Move
 	6,  // 25: kith.locate.Matches.locations:type_name -> kith.locate.Location
 	6,  // 26: kith.locate.Adopt.resource:type_name -> kith.locate.Location
 	27, // [27:27] is the sub-list for method output_type
@@ -1743,7 +1849,7 @@ func file_locatepb_locate_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_locatepb_locate_proto_rawDesc), len(file_locatepb_locate_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   23,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -35,6 +35,10 @@ const (
 	ResourceServiceListResourcesProcedure = "/kith.v1.ResourceService/ListResources"
 	// ResourceServiceLocateProcedure is the procedure name of the ResourceService's Locate RPC.
 	ResourceServiceLocateProcedure = "/kith.v1.ResourceService/Locate"
+	// ResourceServiceFindProcedure is the procedure name of the ResourceService's Find RPC.
+	ResourceServiceFindProcedure = "/kith.v1.ResourceService/Find"
+	// ResourceServiceForwardProcedure is the procedure name of the ResourceService's Forward RPC.
+	ResourceServiceForwardProcedure = "/kith.v1.ResourceService/Forward"
 )
 
 var (
@@ -66,6 +70,20 @@ var (
 			Procedure:  ResourceServiceLocateProcedure,
 		}
 	})
+	resourceServiceFindSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_kith_v1_resource_proto.Services().ByName("ResourceService").Methods().ByName("Find"),
+			Procedure:  ResourceServiceFindProcedure,
+		}
+	})
+	resourceServiceForwardSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeServer,
+			Schema:     v1.File_kith_v1_resource_proto.Services().ByName("ResourceService").Methods().ByName("Forward"),
+			Procedure:  ResourceServiceForwardProcedure,
+		}
+	})
 )
 
 // ResourceServiceClient is a client for the kith.v1.ResourceService service.
@@ -78,12 +96,37 @@ type ResourceServiceClient interface {
 	// Locate returns the live holders of a name, and fails with not_found if
 	// there are none.
 	Locate(context.Context, *v1.LocateRequest) (*v1.LocateResponse, error)
+	// Find returns the live resources that match an expression, best first.
+	Find(context.Context, *v1.FindRequest) (*v1.FindResponse, error)
+	// Forward makes the peer listen on a TCP address for as long as the call
+	// lasts, and carry each connection to a holder of a service.
+	Forward(context.Context, *v1.ForwardRequest) (ResourceServiceForwardClientStream, error)
 }
 
 // NewResourceServiceClient constructs a client for the kith.v1.ResourceService service. Multiple
 // service clients may share a single connect.Client.
 func NewResourceServiceClient(client *connect.Client) ResourceServiceClient {
 	return &resourceServiceClient{client: client}
+}
+
+// ResourceServiceForwardClientStream is the client stream for the ResourceService's Forward RPC.
+type ResourceServiceForwardClientStream struct {
+	stream connect.ClientStream
+}
+
+// Receive returns the next response message from the server.
+func (s ResourceServiceForwardClientStream) Receive() (*v1.ForwardResponse, error) {
+	var res v1.ForwardResponse
+	if err := s.stream.Receive(&res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+// Close releases the stream's resources. It is idempotent and is typically deferred to clean up a
+// stream abandoned before io.EOF.
+func (s ResourceServiceForwardClientStream) Close() error {
+	return s.stream.Close()
 }
 
 // ResourceServiceHandler is an implementation of the kith.v1.ResourceService service.
@@ -96,6 +139,11 @@ type ResourceServiceHandler interface {
 	// Locate returns the live holders of a name, and fails with not_found if
 	// there are none.
 	Locate(context.Context, *v1.LocateRequest) (*v1.LocateResponse, error)
+	// Find returns the live resources that match an expression, best first.
+	Find(context.Context, *v1.FindRequest) (*v1.FindResponse, error)
+	// Forward makes the peer listen on a TCP address for as long as the call
+	// lasts, and carry each connection to a holder of a service.
+	Forward(context.Context, *v1.ForwardRequest, ResourceServiceForwardServerStream) error
 }
 
 // RegisterResourceServiceHandler registers svc as the kith.v1.ResourceService implementation on
@@ -107,7 +155,24 @@ func RegisterResourceServiceHandler(server *connect.Server, svc ResourceServiceH
 		connect.Method{Spec: resourceServiceRemoveResourceSpec(), Handler: adapter.removeResource},
 		connect.Method{Spec: resourceServiceListResourcesSpec(), Handler: adapter.listResources},
 		connect.Method{Spec: resourceServiceLocateSpec(), Handler: adapter.locate},
+		connect.Method{Spec: resourceServiceFindSpec(), Handler: adapter.find},
+		connect.Method{Spec: resourceServiceForwardSpec(), Handler: adapter.forward},
 	)
+}
+
+// ResourceServiceForwardServerStream is the server stream for the ResourceService's Forward RPC.
+type ResourceServiceForwardServerStream struct {
+	stream connect.ServerStream
+}
+
+// SendHeaders flushes the response headers without a message. The first Send does this implicitly.
+func (s ResourceServiceForwardServerStream) SendHeaders() error {
+	return s.stream.SendHeaders()
+}
+
+// Send sends a response message to the client.
+func (s ResourceServiceForwardServerStream) Send(res *v1.ForwardResponse) error {
+	return s.stream.Send(res)
 }
 
 // UnimplementedResourceServiceHandler returns CodeUnimplemented from all methods.
@@ -127,6 +192,14 @@ func (UnimplementedResourceServiceHandler) ListResources(context.Context, *v1.Li
 
 func (UnimplementedResourceServiceHandler) Locate(context.Context, *v1.LocateRequest) (*v1.LocateResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.ResourceService.Locate is not implemented")
+}
+
+func (UnimplementedResourceServiceHandler) Find(context.Context, *v1.FindRequest) (*v1.FindResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.ResourceService.Find is not implemented")
+}
+
+func (UnimplementedResourceServiceHandler) Forward(context.Context, *v1.ForwardRequest, ResourceServiceForwardServerStream) error {
+	return connect.NewError(connect.CodeUnimplemented, "kith.v1.ResourceService.Forward is not implemented")
 }
 
 type resourceServiceClient struct {
@@ -163,6 +236,22 @@ func (c *resourceServiceClient) Locate(ctx context.Context, req *v1.LocateReques
 		return nil, err
 	}
 	return &res, nil
+}
+
+func (c *resourceServiceClient) Find(ctx context.Context, req *v1.FindRequest) (*v1.FindResponse, error) {
+	var res v1.FindResponse
+	if err := c.client.CallUnary(ctx, resourceServiceFindSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *resourceServiceClient) Forward(ctx context.Context, req *v1.ForwardRequest) (ResourceServiceForwardClientStream, error) {
+	stream, err := c.client.CallServerStream(ctx, resourceServiceForwardSpec(), req)
+	if err != nil {
+		return ResourceServiceForwardClientStream{}, err
+	}
+	return ResourceServiceForwardClientStream{stream: stream}, nil
 }
 
 type resourceServiceHandler struct{ svc ResourceServiceHandler }
@@ -213,4 +302,24 @@ func (h resourceServiceHandler) locate(ctx context.Context, _ connect.Spec, stre
 		return err
 	}
 	return stream.Send(res)
+}
+
+func (h resourceServiceHandler) find(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.FindRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Find(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h resourceServiceHandler) forward(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ForwardRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	return h.svc.Forward(ctx, &req, ResourceServiceForwardServerStream{stream: stream})
 }

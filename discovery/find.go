@@ -1,0 +1,242 @@
+package discovery
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
+
+	"example.com/kith/api"
+	"example.com/kith/internal/expr"
+	"example.com/kith/internal/pb/locatepb"
+	"example.com/kith/monitor"
+	"example.com/kith/overlay"
+)
+
+const (
+	defaultLimit, maxLimit = 20, 100_000
+	// Find asks the nearest firstRing peers, then twice as many, up to maxRing at a time.
+	firstRing, maxRing = 8, 128
+	// How long one peer has to answer, beside its round trips.
+	pullWait, suspectPullWait = 3 * time.Second, 300 * time.Millisecond
+	maxReply                  = 4 << 20
+)
+
+// finding is one call of Find.
+type finding struct {
+	*Directory
+	text    string
+	filter  *expr.Filter
+	limit   int
+	matches map[peer.ID][]Match
+	unheard []string
+}
+
+// Find returns up to limit live resources that match a CEL expression, best
+// first, and the names of the peers that it asked in vain. It begins with what
+// dissemination has brought, and asks ever further peers while it has too few.
+func (d *Directory) Find(ctx context.Context, expression string, limit int) (matches []Match, unheard []string, err error) {
+	if limit < 0 || limit > maxLimit {
+		return nil, nil, api.Errorf(api.ErrInvalid, "the limit is %d; give 1 to %d", limit, maxLimit)
+	}
+	f := &finding{Directory: d, text: expression, limit: cmp.Or(limit, defaultLimit), matches: map[peer.ID][]Match{}}
+	if f.filter, err = expr.Compile(expression); err != nil {
+		return nil, nil, err
+	}
+	leads, err := f.recall(ctx)
+	if err == nil && f.short() {
+		err = f.pull(ctx, leads)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	matches = slices.Concat(slices.Collect(maps.Values(f.matches))...)
+	rank(matches, byLoadAndDistance, rand.Float64)
+	slices.Sort(f.unheard)
+	return matches[:min(len(matches), f.limit)], f.unheard, nil
+}
+
+func (f *finding) short() bool {
+	count := 0
+	for _, matches := range f.matches {
+		count += len(matches)
+	}
+	return count < f.limit
+}
+
+// recall searches the local repository, and returns the peers behind which its
+// summaries suggest more.
+func (f *finding) recall(ctx context.Context) (leads []peer.ID, err error) {
+	sightings, further := f.monitor.Nearby(f.filter.Required())
+	for _, s := range sightings {
+		if ctx.Err() != nil {
+			return nil, errTooSlow
+		}
+		if s.Holder.State != monitor.Alive {
+			continue // it counts only if it answers
+		}
+		port, _ := strconv.Atoi(s.Attrs[portAttr])
+		delete(s.Attrs, portAttr)
+		m := f.match(Resource{s.Name, s.Holder.ID, s.Holder.Name, s.Attrs, port}, s.Holder)
+		if s.Holder.ID != f.net.ID() {
+			m.Age = max(0, time.Since(s.Updated))
+		}
+		subject := subjectOf(s.Holder, m.RTT)
+		subject.Name, subject.Attrs = s.Name, s.Attrs
+		if ok, err := f.filter.Match(subject); err != nil {
+			return nil, err
+		} else if ok {
+			f.matches[m.Peer] = append(f.matches[m.Peer], m)
+		}
+	}
+	for _, direction := range further {
+		leads = append(leads, direction.Via.ID)
+	}
+	return leads, nil
+}
+
+var errTooSlow = api.Errorf(api.ErrUnavailable, "the time ran out while the expression was being evaluated; simplify it, or allow more time")
+
+func subjectOf(m monitor.Member, rtt time.Duration) expr.Subject {
+	return expr.Subject{PeerName: m.Name, PeerID: m.ID.String(), Labels: m.Labels, ARP: expr.ARP(m.ARP), RTT: rtt}
+}
+
+// pull asks other peers in widening rings. An answer replaces what the
+// repository said of that peer.
+func (f *finding) pull(ctx context.Context, leads []peer.ID) error {
+	f.awaitInformed(ctx)
+	peers := slices.DeleteFunc(f.monitor.Members(), func(m monitor.Member) bool { return m.State >= monitor.Dead || m.ID == f.net.ID() })
+	rand.Shuffle(len(peers), func(i, j int) { peers[i], peers[j] = peers[j], peers[i] })
+	distance := func(m monitor.Member) time.Duration {
+		if slices.Contains(leads, m.ID) {
+			return 0
+		}
+		return cmp.Or(m.RTT, time.Hour)
+	}
+	slices.SortStableFunc(peers, func(a, b monitor.Member) int { return cmp.Compare(distance(a), distance(b)) })
+	for size := firstRing; len(peers) > 0 && f.short(); size = min(2*size, maxRing) {
+		ring := peers[:min(size, len(peers))]
+		peers = peers[len(ring):]
+		replies := make([]*reply, len(ring))
+		var calls sync.WaitGroup
+		for i, m := range ring {
+			calls.Go(func() { replies[i] = f.ask(ctx, m) })
+		}
+		calls.Wait()
+		for i, r := range replies {
+			if err := f.take(ring[i], r); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// awaitInformed waits, just after a start, until the list of members is worth reading.
+func (d *Directory) awaitInformed(ctx context.Context) {
+	for ; ctx.Err() == nil; time.Sleep(stepInterval) {
+		if _, informed := d.monitor.Group(0); informed {
+			return
+		}
+	}
+}
+
+type reply struct {
+	locatepb.Matches
+	rtt time.Duration
+	err error
+}
+
+func (f *finding) take(from monitor.Member, r *reply) error {
+	switch {
+	case errors.Is(r.err, api.ErrInvalid):
+		return r.err
+	case r.err == nil:
+		from.State, from.RTT = monitor.Alive, max(r.rtt, 0)
+		f.matches[from.ID] = nil
+		for _, at := range r.GetLocations() {
+			f.matches[from.ID] = append(f.matches[from.ID], f.match(resourceAt(at), from))
+		}
+	case errors.Is(r.err, overlay.ErrNotSent) && !errors.Is(r.err, context.DeadlineExceeded):
+		delete(f.matches, from.ID) // nobody could reach them
+	}
+	if r.err != nil || r.GetCut() {
+		f.unheard = append(f.unheard, from.Name)
+	}
+	return nil
+}
+
+func (f *finding) ask(ctx context.Context, m monitor.Member) *reply {
+	wait := pullWait
+	if m.State != monitor.Alive {
+		wait = suspectPullWait
+	}
+	ctx, cancel := context.WithTimeout(ctx, wait+4*m.RTT)
+	defer cancel()
+	r := &reply{rtt: f.rttTo(m)}
+	query := func(q *locatepb.Query) error {
+		return f.call(ctx, m.ID, &locatepb.Request{Body: &locatepb.Request_Query{Query: q}}, &r.Matches)
+	}
+	// The first call may include a dial, so the second is timed.
+	if r.rtt < 0 && strings.Contains(f.text, "rtt_ms") && query(&locatepb.Query{}) == nil {
+		if began := time.Now(); query(&locatepb.Query{}) == nil {
+			r.rtt = time.Since(began)
+		}
+	}
+	if r.err = query(&locatepb.Query{Expression: f.text, Limit: uint32(f.limit), RttNs: int64(r.rtt)}); r.err != nil {
+		f.monitor.Check(m.ID)
+	}
+	return r
+}
+
+// answerQuery matches this peer's healthy resources for another's Find.
+func (d *Directory) answerQuery(ctx context.Context, q *locatepb.Query) (*locatepb.Matches, error) {
+	matches, size := &locatepb.Matches{}, 0
+	filter, err := expr.Compile(q.GetExpression())
+	if err != nil || q.GetLimit() == 0 {
+		return matches, err
+	}
+	self, _ := d.monitor.Member(d.net.ID())
+	subject := subjectOf(self, time.Duration(q.GetRttNs()))
+	for _, spec := range d.healthy() {
+		if ctx.Err() != nil {
+			return nil, errTooSlow
+		}
+		subject.Name, subject.Attrs = spec.Name, spec.Attrs
+		if ok, err := filter.Match(subject); err != nil {
+			return nil, err
+		} else if !ok {
+			continue
+		}
+		at := d.location(spec)
+		size += proto.Size(at) + 8
+		if matches.Cut = size > maxReply-8; matches.Cut {
+			break
+		}
+		if matches.Locations = append(matches.Locations, at); len(matches.Locations) == int(q.GetLimit()) {
+			break
+		}
+	}
+	return matches, nil
+}
+
+// healthy lists the resources that others may find, in no order.
+func (d *Directory) healthy() (specs []Spec) {
+	d.editing.Lock()
+	defer d.editing.Unlock()
+	for _, h := range d.held {
+		if h.problem() == nil {
+			specs = append(specs, h.Spec)
+		}
+	}
+	return specs
+}

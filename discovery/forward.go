@@ -1,0 +1,191 @@
+package discovery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"example.com/kith/api"
+	"example.com/kith/monitor"
+)
+
+const (
+	// maxForwarded bounds the open connections of one Forward. More wait to be accepted.
+	maxForwarded = 1024
+	// chooseTime bounds the lookup of a service's holders.
+	chooseTime = 5 * time.Second
+)
+
+// ForwardEvent tells how a forwarding stands.
+type ForwardEvent struct {
+	// Listen is the address that was bound.
+	Listen string
+	// Holder takes new connections. If it is nil, Problem says why nobody does.
+	Holder  *Resource
+	Problem error
+}
+
+// CheckListen refuses, as api.ErrInvalid, an address that is not HOST:PORT.
+func CheckListen(addr string) error {
+	_, port, err := net.SplitHostPort(addr)
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	if err != nil {
+		return api.Errorf(api.ErrInvalid, "%.100q is no address to listen on; write it like 127.0.0.1:8600", addr)
+	}
+	return nil
+}
+
+// forwarder stays with one holder for as long as that takes connections.
+type forwarder struct {
+	*Directory
+	service string
+	changed chan struct{}
+
+	mu     sync.Mutex
+	status ForwardEvent
+}
+
+// Forward listens on a TCP address and carries each connection to a holder of
+// a service, until ctx ends or report fails. Unless wait is set, it fails at
+// once if nobody offers the service.
+func (d *Directory) Forward(ctx context.Context, name, listen string, wait bool, report func(ForwardEvent) error) error {
+	if err := errors.Join(api.CheckName("resource", name), CheckListen(listen)); err != nil {
+		return err
+	}
+	f := &forwarder{Directory: d, service: name, changed: make(chan struct{}, 1)}
+	holders, err := f.holders(ctx)
+	if err == nil {
+		f.note(&holders[0].Resource, nil)
+	} else if f.note(nil, err); !wait {
+		return err
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", listen)
+	if err != nil {
+		return fmt.Errorf("%w; choose another address with --listen", err)
+	}
+	f.status.Listen = listener.Addr().String()
+	ctx, stop := context.WithCancel(ctx)
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	defer listener.Close()
+	defer stop()
+	workers.Go(func() { f.accept(ctx, listener.(*net.TCPListener), &workers) })
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-f.changed:
+			if err := report(f.current()); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (f *forwarder) accept(ctx context.Context, listener *net.TCPListener, workers *sync.WaitGroup) {
+	open := make(chan struct{}, maxForwarded)
+	for ctx.Err() == nil {
+		open <- struct{}{} // the end of ctx ends every connection, so this returns
+		conn, err := listener.AcceptTCP()
+		if err != nil {
+			<-open
+			time.Sleep(stepInterval) // out of descriptors, or closed
+			continue
+		}
+		workers.Go(func() {
+			defer func() { <-open }()
+			defer conn.Close()
+			if err := f.carry(ctx, conn); err != nil {
+				abort(conn)
+				f.note(nil, err)
+			}
+		})
+	}
+}
+
+// carry fails only if no holder took the connection.
+func (f *forwarder) carry(ctx context.Context, conn *net.TCPConn) error {
+	var failure error
+	try := func(holder Resource) bool {
+		err := f.connect(ctx, holder, conn, func() { f.note(&holder, nil) })
+		if err != nil {
+			failure = fmt.Errorf("%s did not take a connection: %w", holder.PeerName, err)
+		}
+		return err == nil
+	}
+	last := f.current().Holder
+	if last != nil {
+		if m, _ := f.monitor.Member(last.Peer); m.State != monitor.Alive {
+			last = nil
+		} else if try(*last) {
+			return nil
+		}
+	}
+	holders, err := f.holders(ctx)
+	if err != nil {
+		return err
+	}
+	// Another connection may have chosen meanwhile, and the holder that has just failed goes last.
+	chosen := f.current().Holder
+	preference := func(m Match) int {
+		switch {
+		case last != nil && m.Peer == last.Peer:
+			return 1
+		case chosen != nil && m.Peer == chosen.Peer && !m.suspect:
+			return -1
+		}
+		return 0
+	}
+	slices.SortStableFunc(holders, func(a, b Match) int { return preference(a) - preference(b) })
+	if slices.ContainsFunc(holders, func(m Match) bool { return try(m.Resource) }) {
+		return nil
+	}
+	return failure
+}
+
+// holders returns those that publish a port, best first.
+func (f *forwarder) holders(ctx context.Context) ([]Match, error) {
+	ctx, cancel := context.WithTimeout(ctx, chooseTime)
+	defer cancel()
+	found, err := f.Locate(ctx, f.service)
+	if err != nil {
+		return nil, err
+	}
+	if found = slices.DeleteFunc(found, func(r Resource) bool { return r.Port == 0 }); len(found) == 0 {
+		return nil, api.Errorf(api.ErrNotFound, "no holder of %q publishes a port; add it there with --port", f.service)
+	}
+	return f.ranked(found, byLoadAndDistance), nil
+}
+
+func (f *forwarder) current() ForwardEvent {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.status
+}
+
+// note records the holder in use, or why there is none.
+func (f *forwarder) note(holder *Resource, problem error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	was := f.status
+	if holder != nil && was.Holder != nil && holder.Peer == was.Holder.Peer ||
+		problem != nil && was.Problem != nil && problem.Error() == was.Problem.Error() {
+		return
+	}
+	f.status.Holder, f.status.Problem = holder, problem
+	wake(f.changed)
+}
+
+func wake(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

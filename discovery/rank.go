@@ -1,0 +1,82 @@
+package discovery
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"example.com/kith/monitor"
+)
+
+const (
+	// Distance costs a holder up to this much availability, and half of it at midRTT.
+	distanceWeight, midRTT = 0.5, 100 * time.Millisecond
+	// tieWidth is the difference in cost within which the order is left to
+	// chance, so that askers do not all pick one holder.
+	tieWidth = 0.1
+	// unknownRTT stands for a round trip that was never measured.
+	unknownRTT time.Duration = -1
+)
+
+// Match is a resource, with what is known of its holder.
+type Match struct {
+	Resource
+	Availability float64
+	// RTT is negative if it was never measured.
+	RTT time.Duration
+	// Age is the time since the holder last told of the resource.
+	Age time.Duration
+
+	suspect bool
+}
+
+func (d *Directory) match(r Resource, holder monitor.Member) Match {
+	return Match{Resource: r, Availability: holder.ARP.Availability, RTT: d.rttTo(holder), suspect: holder.State != monitor.Alive}
+}
+
+func (d *Directory) rttTo(m monitor.Member) time.Duration {
+	if m.ID == d.net.ID() {
+		return 0
+	}
+	return cmp.Or(m.RTT, unknownRTT)
+}
+
+// ranked orders the holders that a lookup found.
+func (d *Directory) ranked(resources []Resource, cost func(Match) float64) []Match {
+	matches := make([]Match, len(resources))
+	for i, r := range resources {
+		holder, _ := d.monitor.Member(r.Peer)
+		matches[i] = d.match(r, holder)
+	}
+	rank(matches, cost, rand.Float64)
+	return matches
+}
+
+func byLoad(m Match) float64 { return 1 - m.Availability }
+
+func byLoadAndDistance(m Match) float64 {
+	rtt := m.RTT
+	if rtt < 0 {
+		rtt = midRTT
+	}
+	return byLoad(m) + distanceWeight*float64(rtt)/float64(rtt+midRTT)
+}
+
+// rank puts the least costly first, and holders that may be dead last.
+func rank(matches []Match, cost func(Match) float64, random func() float64) {
+	costs := map[peer.ID]float64{}
+	for i, m := range matches {
+		if _, drawn := costs[m.Peer]; !drawn {
+			costs[m.Peer] = cost(m) + tieWidth*random()
+			if m.suspect {
+				costs[m.Peer] += 2
+			}
+		}
+		j := int(random() * float64(i+1)) // shuffles the resources of one holder
+		matches[i], matches[j] = matches[j], m
+	}
+	slices.SortStableFunc(matches, func(a, b Match) int { return cmp.Compare(costs[a.Peer], costs[b.Peer]) })
+}

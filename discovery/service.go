@@ -1,0 +1,34 @@
+package discovery
+
+import (
+	"context"
+	"errors"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
+
+	"example.com/kith/api"
+	"example.com/kith/internal/pb/locatepb"
+)
+
+// call makes a request of another peer's directory. reply may be nil.
+func (d *Directory) call(ctx context.Context, to peer.ID, request *locatepb.Request, reply proto.Message) error {
+	data, err := d.service.Call(ctx, to, encode(request))
+	if err != nil || reply == nil {
+		return err
+	}
+	return proto.Unmarshal(data, reply)
+}
+
+func (d *Directory) handle(ctx context.Context, _ peer.ID, data []byte) ([]byte, error) {
+	request := &locatepb.Request{}
+	if err := proto.Unmarshal(data, request); err != nil {
+		return nil, api.Errorf(api.ErrInvalid, "malformed request: %w", err)
+	}
+	switch body := request.GetBody().(type) {
+	case *locatepb.Request_Query:
+		matches, err := d.answerQuery(ctx, body.Query)
+		return encode(matches), err
+	}
+	return nil, errors.New("the peer does not know this request; restart it with a newer version")
+}

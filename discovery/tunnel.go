@@ -1,0 +1,150 @@
+package discovery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/encoding/protodelim"
+	"google.golang.org/protobuf/proto"
+
+	"example.com/kith/api"
+	"example.com/kith/internal/pb/locatepb"
+	"example.com/kith/overlay"
+)
+
+// handshakeTime bounds each step of reaching a holder's port.
+const handshakeTime = 3 * time.Second
+
+// connect joins conn to a holder's port, and returns when both directions have
+// ended. It fails only before taken, with nothing read from conn.
+func (d *Directory) connect(ctx context.Context, holder Resource, conn *net.TCPConn, taken func()) error {
+	if holder.Peer == d.net.ID() {
+		local, err := d.dialService(ctx, holder.Name)
+		if err != nil {
+			return err
+		}
+		defer local.Close()
+		taken()
+		splice(ctx, conn, local)
+		return nil
+	}
+	opening, cancel := context.WithTimeout(ctx, handshakeTime)
+	defer cancel()
+	err := d.tunnel.Open(opening, holder.Peer, func(s overlay.Stream) error {
+		_ = s.SetDeadline(time.Now().Add(2 * handshakeTime)) // a broken stream fails below
+		if _, err := protodelim.MarshalTo(s, &locatepb.Dial{Name: holder.Name}); err != nil {
+			return err
+		}
+		reply := &locatepb.Dialled{}
+		if err := readHandshake(s, reply); err != nil {
+			return err
+		}
+		if reply.GetRefusal() != "" {
+			return errors.New(reply.GetRefusal())
+		}
+		_ = s.SetDeadline(time.Time{})
+		taken()
+		splice(ctx, conn, s)
+		return nil
+	})
+	if err != nil {
+		d.monitor.Check(holder.Peer)
+	}
+	return err
+}
+
+// serveTunnel takes a name, never a port, so only what was published can be reached.
+func (d *Directory) serveTunnel(_ peer.ID, s overlay.Stream) error {
+	_ = s.SetDeadline(time.Now().Add(3 * handshakeTime)) // a broken stream fails below
+	request := &locatepb.Dial{}
+	if err := readHandshake(s, request); err != nil {
+		return err
+	}
+	local, err := d.dialService(d.ctx, request.GetName())
+	if err != nil {
+		_, err = protodelim.MarshalTo(s, &locatepb.Dialled{Refusal: err.Error()})
+		return err
+	}
+	defer local.Close()
+	if _, err := protodelim.MarshalTo(s, &locatepb.Dialled{}); err != nil {
+		return err
+	}
+	_ = s.SetDeadline(time.Time{})
+	splice(d.ctx, local, s)
+	return nil
+}
+
+func (d *Directory) dialService(ctx context.Context, name string) (*net.TCPConn, error) {
+	port := 0
+	d.editing.Lock()
+	if h := d.held[name]; h != nil && h.problem() == nil {
+		port = h.Port
+	}
+	d.editing.Unlock()
+	if port == 0 {
+		return nil, fmt.Errorf("it has no healthy service %.64q", name)
+	}
+	ctx, cancel := context.WithTimeout(ctx, handshakeTime)
+	defer cancel()
+	conn, err := dialLoopback(ctx, port)
+	if err != nil {
+		return nil, err
+	}
+	return conn.(*net.TCPConn), nil
+}
+
+// readHandshake reads one message and not a byte more.
+func readHandshake(r io.Reader, msg proto.Message) error {
+	return protodelim.UnmarshalOptions{MaxSize: 2 * api.MaxNameBytes}.UnmarshalFrom(unbuffered{r}, msg)
+}
+
+type unbuffered struct{ io.Reader }
+
+func (r unbuffered) ReadByte() (byte, error) {
+	var b [1]byte
+	_, err := io.ReadFull(r.Reader, b[:])
+	return b[0], err
+}
+
+// duplex is a TCP connection or a stream of the overlay.
+type duplex interface {
+	io.ReadWriter
+	CloseWrite() error
+}
+
+// splice copies both ways, and passes on the end of each. A failure resets
+// both sides, so that neither takes a cut transfer for a whole one.
+func splice(ctx context.Context, a, b duplex) {
+	cut := func() {
+		abort(a)
+		abort(b)
+	}
+	defer context.AfterFunc(ctx, cut)()
+	flow := func(to, from duplex) {
+		if _, err := io.Copy(to, from); err != nil {
+			cut()
+		}
+		_ = to.CloseWrite() // the other direction will find it broken
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		flow(a, b)
+	}()
+	flow(b, a)
+	<-done
+}
+
+func abort(side duplex) {
+	switch side := side.(type) {
+	case *net.TCPConn:
+		_, _ = side.SetLinger(0), side.Close()
+	case overlay.Stream:
+		_ = side.Reset()
+	}
+}

@@ -125,6 +125,7 @@ func (s *Service) onThread(ctx context.Context, t *pb.Thread) (*pb.Response, err
 func (s *Service) runThread(ctx context.Context, thread *runningThread, txn *kithv1.TxnRequest, t *pb.Thread) (*pb.Response, error) {
 	evaluate := func(fresh bool) (*objectpb.Effects, error) {
 		defer s.Monitor.BeginTask()()
+		s.Logger.Debug("running a thread", "group", txn.Group, "operation", opOf(txn), "rank", t.Rank, "decentralised", t.Decentralised)
 		if fresh {
 			return s.client.Evaluate(ctx, txn, s.client.Reader(ctx))
 		}

@@ -19,7 +19,7 @@ import (
 
 const (
 	// cutOffAfter is how long a watcher goes without an answer before it fails.
-	cutOffAfter = 11 * time.Second
+	cutOffAfter = 10 * time.Second
 	// answerTimeout is how long one replica has, before the next is tried.
 	answerTimeout = 2 * idleWait
 )

@@ -30,7 +30,7 @@ type Change struct {
 }
 
 // maxSilence is longer than a peer takes to say that it is cut off.
-const maxSilence = 14 * time.Second
+const maxSilence = 12 * time.Second
 
 var errSilent = api.Errorf(api.ErrUnavailable, "the watch is cut off: the peer has gone silent; check that its process is not stopped or overloaded")
 

@@ -40,7 +40,7 @@ const (
 	MaxEnvelopeBytes = MaxWriteBytes + 16<<20
 
 	// maxWeight bounds one transaction's weight, so that it is one atomic write.
-	maxWeight = 3200 << 10
+	maxWeight = 3250 << 10
 	// A batch takes further jobs only while it is below these.
 	batchWeight = 256 << 10
 	batchBytes  = 1 << 20

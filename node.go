@@ -18,6 +18,7 @@ import (
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 	"example.com/kith/overlay/fleet"
+	"example.com/kith/plugins"
 	"example.com/kith/replication"
 )
 
@@ -30,6 +31,7 @@ type Node struct {
 	monitor     *monitor.Monitor
 	directory   *discovery.Directory
 	replication *replication.Service
+	library     *plugins.Library
 	api         *server.Server
 	client      *client.Client
 
@@ -53,6 +55,7 @@ var parts = []func(*Node, context.Context) error{
 	(*Node).startMonitor,
 	(*Node).startDiscovery,
 	(*Node).startReplication,
+	(*Node).startPlugins,
 	(*Node).startTopics,
 	(*Node).startAccess,
 	(*Node).startAPI,

@@ -14,6 +14,9 @@ const (
 // MaxLargeValueBytes bounds a value that is streamed, and stored in fragments.
 const MaxLargeValueBytes = 1 << 30
 
+// MaxPluginBytes bounds a WebAssembly module.
+const MaxPluginBytes = 32 << 20
+
 // MaxExprBytes bounds an expression, such as that of `peer find`.
 const MaxExprBytes = 4 << 10
 

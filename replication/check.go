@@ -72,7 +72,8 @@ func (s *Service) checkStep(ctx context.Context, step *kithv1.Step) error {
 	case nil:
 		return api.Errorf(api.ErrInvalid, "the step on %q does nothing; give get, put, delete or call", step.GetName())
 	case *kithv1.Step_Call:
-		return cmp.Or(checkObject(step.Group, step.Name, action.Call.GetArgs()), s.client.Operations.Check(ctx, action.Call.GetOp()))
+		_, err := s.client.Operations.Find(ctx, action.Call.GetOp())
+		return cmp.Or(checkObject(step.Group, step.Name, action.Call.GetArgs()), err)
 	case *kithv1.Step_Put:
 		if ttl := action.Put.GetTtl().AsDuration(); ttl < 0 || ttl > maxTTL {
 			return api.Errorf(api.ErrInvalid, "a time to live must be positive, and at most 100 years")

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -62,6 +63,13 @@ func (s *Service) compute(ctx context.Context, txn *kithv1.TxnRequest, threads i
 	if _, err := s.locate(ctx, txn.Group); err != nil {
 		return nil, err
 	}
+	if ctx = objects.WithComputation(ctx, nil); txn.RequestId == "" {
+		objects.ComputationOf(ctx).Id = rand.Text()
+	}
+	found, _ := s.client.Operations.Find(ctx, opOf(txn)) // it has been checked
+	if found.Job && threads == 0 && !decentralised {
+		threads = 1 // its checkpoints insure it, for less
+	}
 	for round := 0; ; round++ {
 		if brief && round == 2 && !decentralised { // on a busy object only the batch gets a turn
 			return s.client.Txn(ctx, c.request, txn)
@@ -77,6 +85,9 @@ func (s *Service) compute(ctx context.Context, txn *kithv1.TxnRequest, threads i
 			return reply, err
 		}
 		if s.client.BackOff(ctx, time.Since(began), round+1) != nil || nearlyOver(ctx) {
+			if found.Job && txn.RequestId != "" {
+				err = fmt.Errorf("%w; with --id %q the same call goes on from its last checkpoint", err, txn.RequestId)
+			}
 			return nil, c.request.Failed(err)
 		}
 	}
@@ -160,6 +171,7 @@ func (c *computation) fanOut(ctx context.Context) *fanOut {
 func (f *fanOut) startNext(thread *pb.Thread) {
 	c, home := f.c, f.c.homes[f.started]
 	thread.Txn, thread.Homes, thread.Rank = c.txn, fromPeers(c.homes), uint32(f.started)
+	thread.Computation = objects.ComputationOf(f.ctx)
 	f.started++
 	f.calls.Go(func() {
 		// A home that hangs keeps its connection, so only the monitor can tell.

@@ -17,6 +17,13 @@ import (
 // Ledger returns the main group's system namespace.
 func (s *Service) Ledger() ledger.Ledger { return groupLedger{s, api.MainGroup} }
 
+// ReadLedger returns one record of the Ledger, or nil, in fewer rounds than a
+// transaction takes. ctx needs a deadline.
+func (s *Service) ReadLedger(ctx context.Context, name string) ([]byte, error) {
+	entry, err := s.client.Reader(ctx)(api.MainGroup, objects.SystemPrefix+name)
+	return entry.GetValue(), err
+}
+
 // groupLedger is a group's system namespace.
 type groupLedger struct {
 	s     *Service

@@ -59,6 +59,7 @@ func (s *Service) Delete(ctx context.Context, req *kithv1.DeleteRequest) (*kithv
 // Call runs an operation as a PET computation.
 func (s *Service) Call(ctx context.Context, req *kithv1.CallRequest) (*kithv1.CallResponse, error) {
 	step := &kithv1.Step{Name: req.Name, Action: &kithv1.Step_Call{Call: &kithv1.CallStep{Op: req.Op, Args: req.Args}}}
+	ctx = objects.WithComputation(ctx, nil)
 	txn, err := s.checked(ctx, oneStep(req.Group, req.RequestId, step, nil))
 	if err != nil {
 		return nil, err
@@ -75,6 +76,7 @@ func (s *Service) Call(ctx context.Context, req *kithv1.CallRequest) (*kithv1.Ca
 
 // Txn checks conditions and takes steps, all or nothing.
 func (s *Service) Txn(ctx context.Context, req *kithv1.TxnRequest) (*kithv1.TxnResponse, error) {
+	ctx = objects.WithComputation(ctx, nil)
 	txn, err := s.checked(ctx, req)
 	if err != nil {
 		return nil, err

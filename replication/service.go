@@ -94,9 +94,9 @@ func Start(cfg Config) (*Service, error) {
 	return s, nil
 }
 
-// SetResolver names what finds the operations that are neither built in nor in
+// SetLibrary names what finds the operations that are neither built in nor in
 // the Config.
-func (s *Service) SetResolver(resolve types.Resolver) { s.client.Operations.SetResolver(resolve) }
+func (s *Service) SetLibrary(library objects.Library) { s.client.Operations.SetLibrary(library) }
 
 // Close stops the replicas. Writes in flight end with an unknown outcome.
 func (s *Service) Close() error {

@@ -88,6 +88,7 @@ func (t *threads) noteTime(op string, took time.Duration) {
 // onThread runs a thread at its home. The caller's going away cancels it, unless
 // it is decentralised.
 func (s *Service) onThread(ctx context.Context, t *pb.Thread) (*pb.Response, error) {
+	ctx = objects.WithComputation(ctx, t.GetComputation())
 	txn, err := s.checked(ctx, t.GetTxn())
 	if err != nil {
 		return nil, err
@@ -97,7 +98,7 @@ func (s *Service) onThread(ctx context.Context, t *pb.Thread) (*pb.Response, err
 	}
 	deadline, _ := ctx.Deadline()
 	limited, release := context.WithDeadline(s.tasks.ctx, deadline)
-	threadCtx, stop := context.WithCancelCause(limited)
+	threadCtx, stop := context.WithCancelCause(objects.WithComputation(limited, objects.ComputationOf(ctx)))
 	thread := &runningThread{txn.Group, txn.RequestId, stop}
 	if !t.Decentralised {
 		defer stop(nil)

@@ -49,6 +49,9 @@ var sections = []section{
 		publishCommand,
 		subscribeCommand,
 	}},
+	{"Plugins", []command{
+		pluginCommand,
+	}},
 	{"Simulation", []command{
 		simCommand,
 	}},

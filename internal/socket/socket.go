@@ -21,9 +21,9 @@ const (
 	maxPath = 103
 )
 
-// MaxMessageBytes bounds one message. It leaves room for the largest
-// transaction in JSON, where bytes are base64.
-const MaxMessageBytes = 2 * api.MaxTxnBytes
+// MaxMessageBytes bounds one message. It leaves room for the largest plugin,
+// and for the largest transaction in JSON, where bytes are base64.
+const MaxMessageBytes = api.MaxPluginBytes + 1<<10
 
 // Path returns the socket of the peer whose state is in dataDir.
 func Path(dataDir string) string { return filepath.Join(dataDir, name) }

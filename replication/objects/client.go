@@ -63,11 +63,15 @@ func (c *Client) NewRequest() *Request { return &Request{started: c.Cluster.Now(
 func (c *Client) RequestFor(txn *kithv1.TxnRequest) *Request {
 	r := c.NewRequest()
 	if txn.RequestId != "" {
-		raw, _ := proto.MarshalOptions{Deterministic: true}.Marshal(&kithv1.TxnRequest{Conditions: txn.Conditions, Steps: txn.Steps})
-		hash := sha256.Sum256(raw)
-		r.identity = &pb.Identity{Id: txn.RequestId, Fingerprint: hash[:12]}
+		r.identity = &pb.Identity{Id: txn.RequestId, Fingerprint: fingerprint(txn)}
 	}
 	return r
+}
+
+func fingerprint(txn *kithv1.TxnRequest) []byte {
+	raw, _ := proto.MarshalOptions{Deterministic: true}.Marshal(&kithv1.TxnRequest{Conditions: txn.Conditions, Steps: txn.Steps})
+	hash := sha256.Sum256(raw)
+	return hash[:12]
 }
 
 // Doubt notes that somebody else may commit the request.
@@ -194,7 +198,10 @@ func (c *Client) Txn(ctx context.Context, r *Request, txn *kithv1.TxnRequest) (*
 
 // Evaluate runs a transaction on a private copy, and fails if that could not be read.
 func (c *Client) Evaluate(ctx context.Context, txn *kithv1.TxnRequest, read Reader) (*pb.Effects, error) {
-	effects, failed := c.Operations.evaluate(ctx, txn, c.Cluster.Now(), read)
+	ctx = WithComputation(ctx, nil)
+	e := &evaluation{ctx: ctx, ops: c.Operations, txn: txn, now: c.Cluster.Now(), copy: NewCopy(read), checkpoints: checkpoints{client: c}}
+	effects, failed := e.effects()
+	e.dropCheckpoint(effects)
 	// An operation that was cut short has no result, not even its error.
 	if failed == nil && ctx.Err() != nil {
 		failed = api.Errorf(api.ErrUnavailable, "the operation did not finish in time; raise --timeout")
@@ -206,13 +213,12 @@ func (c *Client) Evaluate(ctx context.Context, txn *kithv1.TxnRequest, read Read
 func (c *Client) Retry(ctx context.Context, r *Request, home string, run func() (*pb.Effects, error)) (*pb.Reply, error) {
 	for tries := 0; ; tries++ {
 		began := c.Cluster.Now()
-		effects, err := run()
-		if err != nil {
+		if effects, err := run(); err == nil {
+			if reply, err := c.Commit(ctx, r, home, effects); !errors.Is(err, ErrConflict) {
+				return reply, err
+			}
+		} else if !errors.Is(err, ErrConflict) { // a checkpoint finds a conflict early
 			return nil, r.Failed(notApplied(err))
-		}
-		reply, err := c.Commit(ctx, r, home, effects)
-		if !errors.Is(err, ErrConflict) {
-			return reply, err
 		}
 		if c.BackOff(ctx, c.Cluster.Now().Sub(began), tries) != nil {
 			return nil, r.Failed(ErrConflict)

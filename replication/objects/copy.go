@@ -16,8 +16,10 @@ type Copy struct {
 	read  Reader
 	slots map[place]*slot
 	order []*slot
-	// undo holds each change's predecessor, so that a failed operation can be undone.
+	// undo holds, for each operation under way, what the objects were before it
+	// first changed them. The innermost one's entries begin at frame.
 	undo  []undone
+	frame int
 	bytes int
 	// Err is the first failure to read. The run has then to be discarded.
 	Err error
@@ -29,11 +31,13 @@ type slot struct {
 	place
 	read   *pb.Entry
 	change *pb.Change
+	noted  int // the length of undo up to this slot's last entry
 }
 
 type undone struct {
 	slot   *slot
 	change *pb.Change
+	noted  int
 }
 
 // uncommitted is the version of an object that the run itself has written.
@@ -84,9 +88,37 @@ func (c *Copy) Change(group string, change *pb.Change) error {
 	case c.bytes+len(change.Value)-len(s.change.GetValue()) > api.MaxTxnBytes:
 		return api.Errorf(api.ErrInvalid, "the transaction writes more than the limit of 16 MiB")
 	}
-	c.undo = append(c.undo, undone{s, s.change})
+	c.note(s, s.change)
 	c.set(s, change)
 	return nil
+}
+
+// note keeps one entry for each object and operation, so that an operation that
+// writes in a loop takes no more memory than one that writes once.
+func (c *Copy) note(s *slot, before *pb.Change) {
+	if s.noted <= c.frame {
+		c.undo = append(c.undo, undone{s, before, s.noted})
+		s.noted = len(c.undo)
+	}
+}
+
+// begin starts an operation, and returns what end needs.
+func (c *Copy) begin() (outer int) {
+	outer, c.frame = c.frame, len(c.undo)
+	return outer
+}
+
+// end undoes the innermost operation's changes, or makes them its caller's.
+func (c *Copy) end(outer int, failed bool) {
+	if failed {
+		c.rollBack(c.frame)
+	}
+	inner := c.undo[c.frame:]
+	c.undo, c.frame = c.undo[:c.frame], outer
+	for _, u := range inner {
+		u.slot.noted = u.noted
+		c.note(u.slot, u.change)
+	}
 }
 
 func (c *Copy) set(s *slot, change *pb.Change) {
@@ -98,6 +130,7 @@ func (c *Copy) set(s *slot, change *pb.Change) {
 func (c *Copy) rollBack(keep int) {
 	for _, u := range slices.Backward(c.undo[keep:]) {
 		c.set(u.slot, u.change)
+		u.slot.noted = u.noted
 	}
 	c.undo = c.undo[:keep]
 }

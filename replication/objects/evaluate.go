@@ -20,7 +20,10 @@ var errReadTooMuch = api.Errorf(api.ErrInvalid, "the transaction returns more th
 // read. The reply is the transaction's own failure, if it has one, and then there
 // are no changes. Whether the copy was current is for the commit to find out.
 func (ops Operations) evaluate(ctx context.Context, txn *kithv1.TxnRequest, now time.Time, read Reader) (*pb.Effects, error) {
-	e := &evaluation{ctx: ctx, ops: ops, txn: txn, now: now, copy: NewCopy(read)}
+	return (&evaluation{ctx: ctx, ops: ops, txn: txn, now: now, copy: NewCopy(read)}).effects()
+}
+
+func (e *evaluation) effects() (*pb.Effects, error) {
 	err := e.run()
 	return e.copy.Effects(&pb.Reply{Results: e.results}, e.blanks, err), e.copy.Err
 }
@@ -33,6 +36,9 @@ type evaluation struct {
 	copy    *Copy
 	results []*kithv1.StepResult
 	blanks  []*pb.Blank
+	// versions are those of the library's operations that have run.
+	versions    map[string]string
+	checkpoints checkpoints
 }
 
 func (e *evaluation) run() error {

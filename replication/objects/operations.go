@@ -3,8 +3,8 @@ package objects
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -17,13 +17,13 @@ import (
 
 // Operations are the operations that a peer knows, by TYPE.OP.
 type Operations struct {
-	known    map[string]types.Builtin
-	resolver *atomic.Pointer[types.Resolver]
+	known   map[string]types.Builtin
+	library *atomic.Pointer[Library]
 }
 
 // NewOperations returns the built-in operations and the given ones.
 func NewOperations(custom map[string]types.Op) (Operations, error) {
-	ops := Operations{types.Builtins(), new(atomic.Pointer[types.Resolver])}
+	ops := Operations{types.Builtins(), new(atomic.Pointer[Library])}
 	for name, op := range custom {
 		if kind, verb, _ := strings.Cut(name, "."); kind == "" || verb == "" || op == nil {
 			return ops, api.Errorf(api.ErrInvalid, "the operation %q needs a name of the form TYPE.OP, and a function", name)
@@ -34,36 +34,6 @@ func NewOperations(custom map[string]types.Op) (Operations, error) {
 		ops.known[name] = types.Builtin{Op: op}
 	}
 	return ops, nil
-}
-
-// SetResolver names what finds any other operations.
-func (ops Operations) SetResolver(resolve types.Resolver) { ops.resolver.Store(&resolve) }
-
-// Check refuses an operation that this peer cannot find.
-func (ops Operations) Check(ctx context.Context, op string) error {
-	run, err := ops.find(ctx, op)
-	if run == nil && err == nil {
-		return ops.errUnknown(op)
-	}
-	return err
-}
-
-// find returns nil and no error if there is no such operation.
-func (ops Operations) find(ctx context.Context, op string) (types.Op, error) {
-	resolve := ops.resolver.Load()
-	if builtin, known := ops.known[op]; known || resolve == nil {
-		return builtin.Op, nil
-	}
-	return (*resolve)(ctx, op)
-}
-
-func (ops Operations) errUnknown(op string) error {
-	names := slices.Sorted(maps.Keys(ops.known))
-	kind, _, _ := strings.Cut(op, ".")
-	if same := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !strings.HasPrefix(name, kind+".") }); len(same) > 0 {
-		names = same
-	}
-	return api.Errorf(api.ErrInvalid, "there is no operation %.80q; choose from %s", op, strings.Join(names, ", "))
 }
 
 // Brief reports whether a replica can run the transaction within a batch.
@@ -92,25 +62,27 @@ func (e *evaluation) invoke(group, name, op string, args []byte, depth int) (res
 	if depth > maxInvokeDepth {
 		return nil, api.Errorf(api.ErrInvalid, "operations are nested more than %d deep", maxInvokeDepth)
 	}
-	run, err := e.ops.find(e.ctx, op)
-	if e.copy.Err = cmp.Or(e.copy.Err, err); run == nil || err != nil {
-		return nil, cmp.Or(err, e.ops.errUnknown(op))
+	found, err := e.find(op)
+	if err != nil {
+		return nil, err
 	}
 	o := &invocation{evaluation: e, group: group, key: UserPrefix + name, depth: depth}
 	entry, err := e.copy.Get(group, o.key)
 	if err = cmp.Or(err, RefuseLarge(name, entry)); err != nil {
 		return nil, err
 	}
-	before := len(e.copy.undo)
+	outer := e.copy.begin()
 	defer func() {
 		if r := recover(); r != nil {
 			err = fmt.Errorf("%s panicked: %v", op, r)
 		}
-		if err = cmp.Or(err, o.err); err != nil {
-			e.copy.rollBack(before)
+		if errors.Is(err, types.ErrAbandoned) {
+			e.copy.Err = cmp.Or(e.copy.Err, api.Errorf(api.ErrUnavailable, "%v", err))
 		}
+		err = cmp.Or(err, o.err)
+		e.copy.end(outer, err != nil)
 	}()
-	return run(o, args)
+	return found.Op(o, args)
 }
 
 // invocation is the types.Object of one operation.

@@ -2,7 +2,10 @@
 // holds the built-in ones.
 package types
 
-import "context"
+import (
+	"context"
+	"errors"
+)
 
 // Op is an operation on an object. It runs on a private copy, on several peers
 // at once and more than once, and exactly one run commits. So it may use time
@@ -13,10 +16,10 @@ import "context"
 // or api.ErrCondition. One that takes long must return when its Context ends.
 type Op func(o Object, args []byte) (result []byte, err error)
 
-// Resolver finds an operation, by TYPE.OP, that was not known when the peer
-// started. It returns nil and no error if there is none. An error is never the
-// call's result: another thread may still succeed.
-type Resolver func(ctx context.Context, op string) (Op, error)
+// ErrAbandoned, from an Op, says that the fault lies with the peer that runs it.
+// The run is discarded, and the error is not the call's result: another thread
+// may still succeed.
+var ErrAbandoned = errors.New("the peer gave up")
 
 // Object is what an operation sees. The copy may be stale, and inconsistent
 // between objects; a run that read such a copy is discarded. It is not safe for
@@ -35,6 +38,16 @@ type Object interface {
 	// Invoke runs an operation on another object, as part of this computation.
 	// An empty group means this object's. If it fails, what it did is undone.
 	Invoke(group, name, op string, args []byte) ([]byte, error)
+
+	// Resume is the first thing that a long operation does. If an earlier run of
+	// this computation saved a checkpoint, and what it had read is still current,
+	// Resume restores its changes and returns its progress.
+	Resume() (progress []byte, resumed bool)
+	// Checkpoint saves progress and the changes so far, at most 4 MiB together, in
+	// a replicated object. Nobody else sees the changes before the commit. Return
+	// its error, if any. It saves nothing in a nested operation, in a transaction
+	// of several steps, or while the group has no quorum.
+	Checkpoint(progress []byte) error
 }
 
 // Builtin is an operation that every peer has.

@@ -17,6 +17,8 @@ type memoryObject struct {
 func (o memoryObject) Name() string             { return o.name }
 func (o memoryObject) Context() context.Context { return context.Background() }
 func (o memoryObject) SetState(value []byte)    { o.all[o.name] = value }
+func (o memoryObject) Resume() ([]byte, bool)   { return nil, false }
+func (o memoryObject) Checkpoint([]byte) error  { return nil }
 func (o memoryObject) Delete()                  { delete(o.all, o.name) }
 
 func (o memoryObject) State() ([]byte, bool) {

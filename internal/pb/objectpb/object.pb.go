@@ -1182,6 +1182,132 @@ func (x *Effects) GetBlanks() []*Blank {
 	return nil
 }
 
+// Computation is what the threads of one computation share beside the request.
+type Computation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Fixes the version of every plugin. Empty until one is needed.
+	Pin []byte `protobuf:"bytes,1,opt,name=pin,proto3" json:"pin,omitempty"`
+	// Names the checkpoint, if the request has no id.
+	Id            string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Computation) Reset() {
+	*x = Computation{}
+	mi := &file_objectpb_object_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Computation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Computation) ProtoMessage() {}
+
+func (x *Computation) ProtoReflect() protoreflect.Message {
+	mi := &file_objectpb_object_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Computation.ProtoReflect.Descriptor instead.
+func (*Computation) Descriptor() ([]byte, []int) {
+	return file_objectpb_object_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Computation) GetPin() []byte {
+	if x != nil {
+		return x.Pin
+	}
+	return nil
+}
+
+func (x *Computation) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+// Checkpoint is an unfinished run, from which another can go on.
+type Checkpoint struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many checkpoints the run had taken, this one included.
+	Sequence uint64  `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Progress []byte  `protobuf:"bytes,2,opt,name=progress,proto3" json:"progress,omitempty"`
+	Parts    []*Part `protobuf:"bytes,3,rep,name=parts,proto3" json:"parts,omitempty"`
+	// The version of each operation of a plugin that has run.
+	Versions      map[string]string `protobuf:"bytes,4,rep,name=versions,proto3" json:"versions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Checkpoint) Reset() {
+	*x = Checkpoint{}
+	mi := &file_objectpb_object_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Checkpoint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Checkpoint) ProtoMessage() {}
+
+func (x *Checkpoint) ProtoReflect() protoreflect.Message {
+	mi := &file_objectpb_object_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
+func (*Checkpoint) Descriptor() ([]byte, []int) {
+	return file_objectpb_object_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Checkpoint) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *Checkpoint) GetProgress() []byte {
+	if x != nil {
+		return x.Progress
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetParts() []*Part {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetVersions() map[string]string {
+	if x != nil {
+		return x.Versions
+	}
+	return nil
+}
+
 // Blank is a result whose version is known only once a key has been written.
 type Blank struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1194,7 +1320,7 @@ type Blank struct {
 
 func (x *Blank) Reset() {
 	*x = Blank{}
-	mi := &file_objectpb_object_proto_msgTypes[15]
+	mi := &file_objectpb_object_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1206,7 +1332,7 @@ func (x *Blank) String() string {
 func (*Blank) ProtoMessage() {}
 
 func (x *Blank) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[15]
+	mi := &file_objectpb_object_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1219,7 +1345,7 @@ func (x *Blank) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blank.ProtoReflect.Descriptor instead.
 func (*Blank) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{15}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Blank) GetResult() uint32 {
@@ -1256,7 +1382,7 @@ type Commit struct {
 
 func (x *Commit) Reset() {
 	*x = Commit{}
-	mi := &file_objectpb_object_proto_msgTypes[16]
+	mi := &file_objectpb_object_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1268,7 +1394,7 @@ func (x *Commit) String() string {
 func (*Commit) ProtoMessage() {}
 
 func (x *Commit) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[16]
+	mi := &file_objectpb_object_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1281,7 +1407,7 @@ func (x *Commit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Commit.ProtoReflect.Descriptor instead.
 func (*Commit) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{16}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Commit) GetPart() *Part {
@@ -1323,7 +1449,7 @@ type Begin struct {
 
 func (x *Begin) Reset() {
 	*x = Begin{}
-	mi := &file_objectpb_object_proto_msgTypes[17]
+	mi := &file_objectpb_object_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1335,7 +1461,7 @@ func (x *Begin) String() string {
 func (*Begin) ProtoMessage() {}
 
 func (x *Begin) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[17]
+	mi := &file_objectpb_object_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1348,7 +1474,7 @@ func (x *Begin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Begin.ProtoReflect.Descriptor instead.
 func (*Begin) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{17}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Begin) GetAttempt() []byte {
@@ -1376,7 +1502,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_objectpb_object_proto_msgTypes[18]
+	mi := &file_objectpb_object_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1514,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[18]
+	mi := &file_objectpb_object_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1527,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{18}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Hold) GetAttempt() *Attempt {
@@ -1429,7 +1555,7 @@ type Decide struct {
 
 func (x *Decide) Reset() {
 	*x = Decide{}
-	mi := &file_objectpb_object_proto_msgTypes[19]
+	mi := &file_objectpb_object_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1441,7 +1567,7 @@ func (x *Decide) String() string {
 func (*Decide) ProtoMessage() {}
 
 func (x *Decide) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[19]
+	mi := &file_objectpb_object_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1454,7 +1580,7 @@ func (x *Decide) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decide.ProtoReflect.Descriptor instead.
 func (*Decide) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{19}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Decide) GetAttempt() []byte {
@@ -1482,7 +1608,7 @@ type Resolve struct {
 
 func (x *Resolve) Reset() {
 	*x = Resolve{}
-	mi := &file_objectpb_object_proto_msgTypes[20]
+	mi := &file_objectpb_object_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1494,7 +1620,7 @@ func (x *Resolve) String() string {
 func (*Resolve) ProtoMessage() {}
 
 func (x *Resolve) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[20]
+	mi := &file_objectpb_object_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1507,7 +1633,7 @@ func (x *Resolve) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resolve.ProtoReflect.Descriptor instead.
 func (*Resolve) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{20}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Resolve) GetAttempt() []byte {
@@ -1534,7 +1660,7 @@ type Forget struct {
 
 func (x *Forget) Reset() {
 	*x = Forget{}
-	mi := &file_objectpb_object_proto_msgTypes[21]
+	mi := &file_objectpb_object_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1546,7 +1672,7 @@ func (x *Forget) String() string {
 func (*Forget) ProtoMessage() {}
 
 func (x *Forget) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[21]
+	mi := &file_objectpb_object_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1559,7 +1685,7 @@ func (x *Forget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forget.ProtoReflect.Descriptor instead.
 func (*Forget) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{21}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Forget) GetAttempt() []byte {
@@ -1579,7 +1705,7 @@ type Expire struct {
 
 func (x *Expire) Reset() {
 	*x = Expire{}
-	mi := &file_objectpb_object_proto_msgTypes[22]
+	mi := &file_objectpb_object_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1591,7 +1717,7 @@ func (x *Expire) String() string {
 func (*Expire) ProtoMessage() {}
 
 func (x *Expire) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[22]
+	mi := &file_objectpb_object_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1604,7 +1730,7 @@ func (x *Expire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expire.ProtoReflect.Descriptor instead.
 func (*Expire) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{22}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Expire) GetKeys() [][]byte {
@@ -1623,7 +1749,7 @@ type Recall struct {
 
 func (x *Recall) Reset() {
 	*x = Recall{}
-	mi := &file_objectpb_object_proto_msgTypes[23]
+	mi := &file_objectpb_object_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1635,7 +1761,7 @@ func (x *Recall) String() string {
 func (*Recall) ProtoMessage() {}
 
 func (x *Recall) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[23]
+	mi := &file_objectpb_object_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1648,7 +1774,7 @@ func (x *Recall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recall.ProtoReflect.Descriptor instead.
 func (*Recall) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{23}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Recall) GetId() string {
@@ -1680,7 +1806,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_objectpb_object_proto_msgTypes[24]
+	mi := &file_objectpb_object_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1692,7 +1818,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[24]
+	mi := &file_objectpb_object_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1705,7 +1831,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{24}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Result) GetReply() *Reply {
@@ -1779,7 +1905,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_objectpb_object_proto_msgTypes[25]
+	mi := &file_objectpb_object_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1791,7 +1917,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[25]
+	mi := &file_objectpb_object_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1804,7 +1930,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{25}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Entry) GetKey() []byte {
@@ -1925,7 +2051,19 @@ const file_objectpb_object_proto_rawDesc = "" +
 	"\aEffects\x12'\n" +
 	"\x05parts\x18\x01 \x03(\v2\x11.kith.object.PartR\x05parts\x12(\n" +
 	"\x05reply\x18\x02 \x01(\v2\x12.kith.object.ReplyR\x05reply\x12*\n" +
-	"\x06blanks\x18\x03 \x03(\v2\x12.kith.object.BlankR\x06blanks\"G\n" +
+	"\x06blanks\x18\x03 \x03(\v2\x12.kith.object.BlankR\x06blanks\"/\n" +
+	"\vComputation\x12\x10\n" +
+	"\x03pin\x18\x01 \x01(\fR\x03pin\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\"\xed\x01\n" +
+	"\n" +
+	"Checkpoint\x12\x1a\n" +
+	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x1a\n" +
+	"\bprogress\x18\x02 \x01(\fR\bprogress\x12'\n" +
+	"\x05parts\x18\x03 \x03(\v2\x11.kith.object.PartR\x05parts\x12A\n" +
+	"\bversions\x18\x04 \x03(\v2%.kith.object.Checkpoint.VersionsEntryR\bversions\x1a;\n" +
+	"\rVersionsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"G\n" +
 	"\x05Blank\x12\x16\n" +
 	"\x06result\x18\x01 \x01(\rR\x06result\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x10\n" +
@@ -1989,7 +2127,7 @@ func file_objectpb_object_proto_rawDescGZIP() []byte {
 }
 
 var file_objectpb_object_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_objectpb_object_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_objectpb_object_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_objectpb_object_proto_goTypes = []any{
 	(Standing)(0),               // 0: kith.object.Standing
 	(*Cell)(nil),                // 1: kith.object.Cell
@@ -2007,62 +2145,67 @@ var file_objectpb_object_proto_goTypes = []any{
 	(*Part)(nil),                // 13: kith.object.Part
 	(*Expectation)(nil),         // 14: kith.object.Expectation
 	(*Effects)(nil),             // 15: kith.object.Effects
-	(*Blank)(nil),               // 16: kith.object.Blank
-	(*Commit)(nil),              // 17: kith.object.Commit
-	(*Begin)(nil),               // 18: kith.object.Begin
-	(*Hold)(nil),                // 19: kith.object.Hold
-	(*Decide)(nil),              // 20: kith.object.Decide
-	(*Resolve)(nil),             // 21: kith.object.Resolve
-	(*Forget)(nil),              // 22: kith.object.Forget
-	(*Expire)(nil),              // 23: kith.object.Expire
-	(*Recall)(nil),              // 24: kith.object.Recall
-	(*Result)(nil),              // 25: kith.object.Result
-	(*Entry)(nil),               // 26: kith.object.Entry
-	(*fragmentpb.Manifest)(nil), // 27: kith.fragment.Manifest
-	(*v1.StepResult)(nil),       // 28: kith.v1.StepResult
-	(*v1.TxnRequest)(nil),       // 29: kith.v1.TxnRequest
+	(*Computation)(nil),         // 16: kith.object.Computation
+	(*Checkpoint)(nil),          // 17: kith.object.Checkpoint
+	(*Blank)(nil),               // 18: kith.object.Blank
+	(*Commit)(nil),              // 19: kith.object.Commit
+	(*Begin)(nil),               // 20: kith.object.Begin
+	(*Hold)(nil),                // 21: kith.object.Hold
+	(*Decide)(nil),              // 22: kith.object.Decide
+	(*Resolve)(nil),             // 23: kith.object.Resolve
+	(*Forget)(nil),              // 24: kith.object.Forget
+	(*Expire)(nil),              // 25: kith.object.Expire
+	(*Recall)(nil),              // 26: kith.object.Recall
+	(*Result)(nil),              // 27: kith.object.Result
+	(*Entry)(nil),               // 28: kith.object.Entry
+	nil,                         // 29: kith.object.Checkpoint.VersionsEntry
+	(*fragmentpb.Manifest)(nil), // 30: kith.fragment.Manifest
+	(*v1.StepResult)(nil),       // 31: kith.v1.StepResult
+	(*v1.TxnRequest)(nil),       // 32: kith.v1.TxnRequest
 }
 var file_objectpb_object_proto_depIdxs = []int32{
 	3,  // 0: kith.object.Cell.mark:type_name -> kith.object.Mark
-	27, // 1: kith.object.Cell.manifest:type_name -> kith.fragment.Manifest
+	30, // 1: kith.object.Cell.manifest:type_name -> kith.fragment.Manifest
 	2,  // 2: kith.object.Mark.attempt:type_name -> kith.object.Attempt
 	4,  // 3: kith.object.Mark.change:type_name -> kith.object.Change
-	27, // 4: kith.object.Change.manifest:type_name -> kith.fragment.Manifest
+	30, // 4: kith.object.Change.manifest:type_name -> kith.fragment.Manifest
 	2,  // 5: kith.object.MarkIndex.attempt:type_name -> kith.object.Attempt
 	8,  // 6: kith.object.Receipt.reply:type_name -> kith.object.Reply
-	28, // 7: kith.object.Reply.results:type_name -> kith.v1.StepResult
+	31, // 7: kith.object.Reply.results:type_name -> kith.v1.StepResult
 	9,  // 8: kith.object.Command.identity:type_name -> kith.object.Identity
-	29, // 9: kith.object.Command.run:type_name -> kith.v1.TxnRequest
+	32, // 9: kith.object.Command.run:type_name -> kith.v1.TxnRequest
 	11, // 10: kith.object.Command.read:type_name -> kith.object.Read
 	12, // 11: kith.object.Command.list:type_name -> kith.object.List
-	17, // 12: kith.object.Command.commit:type_name -> kith.object.Commit
-	18, // 13: kith.object.Command.begin:type_name -> kith.object.Begin
-	19, // 14: kith.object.Command.hold:type_name -> kith.object.Hold
-	20, // 15: kith.object.Command.decide:type_name -> kith.object.Decide
-	21, // 16: kith.object.Command.resolve:type_name -> kith.object.Resolve
-	22, // 17: kith.object.Command.forget:type_name -> kith.object.Forget
-	23, // 18: kith.object.Command.expire:type_name -> kith.object.Expire
-	24, // 19: kith.object.Command.recall:type_name -> kith.object.Recall
+	19, // 12: kith.object.Command.commit:type_name -> kith.object.Commit
+	20, // 13: kith.object.Command.begin:type_name -> kith.object.Begin
+	21, // 14: kith.object.Command.hold:type_name -> kith.object.Hold
+	22, // 15: kith.object.Command.decide:type_name -> kith.object.Decide
+	23, // 16: kith.object.Command.resolve:type_name -> kith.object.Resolve
+	24, // 17: kith.object.Command.forget:type_name -> kith.object.Forget
+	25, // 18: kith.object.Command.expire:type_name -> kith.object.Expire
+	26, // 19: kith.object.Command.recall:type_name -> kith.object.Recall
 	14, // 20: kith.object.Part.expects:type_name -> kith.object.Expectation
 	4,  // 21: kith.object.Part.changes:type_name -> kith.object.Change
 	13, // 22: kith.object.Effects.parts:type_name -> kith.object.Part
 	8,  // 23: kith.object.Effects.reply:type_name -> kith.object.Reply
-	16, // 24: kith.object.Effects.blanks:type_name -> kith.object.Blank
-	13, // 25: kith.object.Commit.part:type_name -> kith.object.Part
-	8,  // 26: kith.object.Commit.reply:type_name -> kith.object.Reply
-	16, // 27: kith.object.Commit.blanks:type_name -> kith.object.Blank
-	2,  // 28: kith.object.Hold.attempt:type_name -> kith.object.Attempt
-	13, // 29: kith.object.Hold.part:type_name -> kith.object.Part
-	8,  // 30: kith.object.Result.reply:type_name -> kith.object.Reply
-	2,  // 31: kith.object.Result.blocked_by:type_name -> kith.object.Attempt
-	26, // 32: kith.object.Result.entries:type_name -> kith.object.Entry
-	0,  // 33: kith.object.Result.standing:type_name -> kith.object.Standing
-	27, // 34: kith.object.Entry.manifest:type_name -> kith.fragment.Manifest
-	35, // [35:35] is the sub-list for method output_type
-	35, // [35:35] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	18, // 24: kith.object.Effects.blanks:type_name -> kith.object.Blank
+	13, // 25: kith.object.Checkpoint.parts:type_name -> kith.object.Part
+	29, // 26: kith.object.Checkpoint.versions:type_name -> kith.object.Checkpoint.VersionsEntry
+	13, // 27: kith.object.Commit.part:type_name -> kith.object.Part
+	8,  // 28: kith.object.Commit.reply:type_name -> kith.object.Reply
+	18, // 29: kith.object.Commit.blanks:type_name -> kith.object.Blank
+	2,  // 30: kith.object.Hold.attempt:type_name -> kith.object.Attempt
+	13, // 31: kith.object.Hold.part:type_name -> kith.object.Part
+	8,  // 32: kith.object.Result.reply:type_name -> kith.object.Reply
+	2,  // 33: kith.object.Result.blocked_by:type_name -> kith.object.Attempt
+	28, // 34: kith.object.Result.entries:type_name -> kith.object.Entry
+	0,  // 35: kith.object.Result.standing:type_name -> kith.object.Standing
+	30, // 36: kith.object.Entry.manifest:type_name -> kith.fragment.Manifest
+	37, // [37:37] is the sub-list for method output_type
+	37, // [37:37] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_objectpb_object_proto_init() }
@@ -2089,7 +2232,7 @@ func file_objectpb_object_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_objectpb_object_proto_rawDesc), len(file_objectpb_object_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   26,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

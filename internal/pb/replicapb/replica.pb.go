@@ -812,7 +812,8 @@ type Thread struct {
 	// The home commits the thread itself, and goes on if the caller dies.
 	Decentralised bool `protobuf:"varint,5,opt,name=decentralised,proto3" json:"decentralised,omitempty"`
 	// How long such a thread waits before it starts.
-	DelayMicros   int64 `protobuf:"varint,6,opt,name=delay_micros,json=delayMicros,proto3" json:"delay_micros,omitempty"`
+	DelayMicros   int64                 `protobuf:"varint,6,opt,name=delay_micros,json=delayMicros,proto3" json:"delay_micros,omitempty"`
+	Computation   *objectpb.Computation `protobuf:"bytes,7,opt,name=computation,proto3" json:"computation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -887,6 +888,13 @@ func (x *Thread) GetDelayMicros() int64 {
 		return x.DelayMicros
 	}
 	return 0
+}
+
+func (x *Thread) GetComputation() *objectpb.Computation {
+	if x != nil {
+		return x.Computation
+	}
+	return nil
 }
 
 // Changes waits for objects under a prefix to change at one replica.
@@ -1369,14 +1377,15 @@ const file_replicapb_replica_proto_rawDesc = "" +
 	"\x05chunk\x18\b \x01(\v2\x19.kith.replica.BackupChunkR\x05chunk\"A\n" +
 	"\bEnlisted\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\x06R\areplica\x12\x1b\n" +
-	"\tcaught_up\x18\x02 \x01(\bR\bcaughtUp\"\xb8\x01\n" +
+	"\tcaught_up\x18\x02 \x01(\bR\bcaughtUp\"\xf4\x01\n" +
 	"\x06Thread\x12%\n" +
 	"\x03txn\x18\x01 \x01(\v2\x13.kith.v1.TxnRequestR\x03txn\x12\x14\n" +
 	"\x05homes\x18\x02 \x03(\fR\x05homes\x12\x12\n" +
 	"\x04rank\x18\x03 \x01(\rR\x04rank\x12\x14\n" +
 	"\x05fresh\x18\x04 \x01(\bR\x05fresh\x12$\n" +
 	"\rdecentralised\x18\x05 \x01(\bR\rdecentralised\x12!\n" +
-	"\fdelay_micros\x18\x06 \x01(\x03R\vdelayMicros\"M\n" +
+	"\fdelay_micros\x18\x06 \x01(\x03R\vdelayMicros\x12:\n" +
+	"\vcomputation\x18\a \x01(\v2\x18.kith.object.ComputationR\vcomputation\"M\n" +
 	"\aChanges\x12\x16\n" +
 	"\x06prefix\x18\x01 \x01(\fR\x06prefix\x12*\n" +
 	"\x05after\x18\x02 \x01(\v2\x14.kith.replica.CursorR\x05after\"6\n" +
@@ -1428,32 +1437,33 @@ func file_replicapb_replica_proto_rawDescGZIP() []byte {
 var file_replicapb_replica_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_replicapb_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_replicapb_replica_proto_goTypes = []any{
-	(Refusal)(0),              // 0: kith.replica.Refusal
-	(*Holding)(nil),           // 1: kith.replica.Holding
-	(*Policy)(nil),            // 2: kith.replica.Policy
-	(*Registration)(nil),      // 3: kith.replica.Registration
-	(*Frame)(nil),             // 4: kith.replica.Frame
-	(*Request)(nil),           // 5: kith.replica.Request
-	(*Locate)(nil),            // 6: kith.replica.Locate
-	(*Recheck)(nil),           // 7: kith.replica.Recheck
-	(*Response)(nil),          // 8: kith.replica.Response
-	(*Enlisted)(nil),          // 9: kith.replica.Enlisted
-	(*Thread)(nil),            // 10: kith.replica.Thread
-	(*Changes)(nil),           // 11: kith.replica.Changes
-	(*Cursor)(nil),            // 12: kith.replica.Cursor
-	(*Changed)(nil),           // 13: kith.replica.Changed
-	(*Backup)(nil),            // 14: kith.replica.Backup
-	(*BackupChunk)(nil),       // 15: kith.replica.BackupChunk
-	(*BackupHeader)(nil),      // 16: kith.replica.BackupHeader
-	(*BackupItem)(nil),        // 17: kith.replica.BackupItem
-	(*v1.QuorumSystem)(nil),   // 18: kith.v1.QuorumSystem
-	(*commitpb.Envelope)(nil), // 19: kith.commit.Envelope
-	(*commitpb.Config)(nil),   // 20: kith.commit.Config
-	(*objectpb.Command)(nil),  // 21: kith.object.Command
-	(*objectpb.Result)(nil),   // 22: kith.object.Result
-	(*objectpb.Effects)(nil),  // 23: kith.object.Effects
-	(*v1.TxnRequest)(nil),     // 24: kith.v1.TxnRequest
-	(*objectpb.Entry)(nil),    // 25: kith.object.Entry
+	(Refusal)(0),                 // 0: kith.replica.Refusal
+	(*Holding)(nil),              // 1: kith.replica.Holding
+	(*Policy)(nil),               // 2: kith.replica.Policy
+	(*Registration)(nil),         // 3: kith.replica.Registration
+	(*Frame)(nil),                // 4: kith.replica.Frame
+	(*Request)(nil),              // 5: kith.replica.Request
+	(*Locate)(nil),               // 6: kith.replica.Locate
+	(*Recheck)(nil),              // 7: kith.replica.Recheck
+	(*Response)(nil),             // 8: kith.replica.Response
+	(*Enlisted)(nil),             // 9: kith.replica.Enlisted
+	(*Thread)(nil),               // 10: kith.replica.Thread
+	(*Changes)(nil),              // 11: kith.replica.Changes
+	(*Cursor)(nil),               // 12: kith.replica.Cursor
+	(*Changed)(nil),              // 13: kith.replica.Changed
+	(*Backup)(nil),               // 14: kith.replica.Backup
+	(*BackupChunk)(nil),          // 15: kith.replica.BackupChunk
+	(*BackupHeader)(nil),         // 16: kith.replica.BackupHeader
+	(*BackupItem)(nil),           // 17: kith.replica.BackupItem
+	(*v1.QuorumSystem)(nil),      // 18: kith.v1.QuorumSystem
+	(*commitpb.Envelope)(nil),    // 19: kith.commit.Envelope
+	(*commitpb.Config)(nil),      // 20: kith.commit.Config
+	(*objectpb.Command)(nil),     // 21: kith.object.Command
+	(*objectpb.Result)(nil),      // 22: kith.object.Result
+	(*objectpb.Effects)(nil),     // 23: kith.object.Effects
+	(*v1.TxnRequest)(nil),        // 24: kith.v1.TxnRequest
+	(*objectpb.Computation)(nil), // 25: kith.object.Computation
+	(*objectpb.Entry)(nil),       // 26: kith.object.Entry
 }
 var file_replicapb_replica_proto_depIdxs = []int32{
 	18, // 0: kith.replica.Policy.quorums:type_name -> kith.v1.QuorumSystem
@@ -1476,14 +1486,15 @@ var file_replicapb_replica_proto_depIdxs = []int32{
 	13, // 17: kith.replica.Response.changed:type_name -> kith.replica.Changed
 	15, // 18: kith.replica.Response.chunk:type_name -> kith.replica.BackupChunk
 	24, // 19: kith.replica.Thread.txn:type_name -> kith.v1.TxnRequest
-	12, // 20: kith.replica.Changes.after:type_name -> kith.replica.Cursor
-	12, // 21: kith.replica.Changed.cursor:type_name -> kith.replica.Cursor
-	25, // 22: kith.replica.Changed.entries:type_name -> kith.object.Entry
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	25, // 20: kith.replica.Thread.computation:type_name -> kith.object.Computation
+	12, // 21: kith.replica.Changes.after:type_name -> kith.replica.Cursor
+	12, // 22: kith.replica.Changed.cursor:type_name -> kith.replica.Cursor
+	26, // 23: kith.replica.Changed.entries:type_name -> kith.object.Entry
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_replicapb_replica_proto_init() }

@@ -54,7 +54,8 @@ func (s *Service) beginBackup(ctx context.Context, group string) (peer.ID, *pb.B
 	ctx, cancel := context.WithTimeout(ctx, backupStart)
 	defer cancel()
 	for turn := 0; ; turn++ {
-		if _, err := s.policy(ctx, group); err != nil { // waits for a quorum, or says why there is none
+		_, err := s.policy(ctx, group) // waits for a quorum, or says why there is none
+		if err = cmp.Or(s.refuseWeak(group, "a backup"), err); err != nil {
 			return "", nil, err
 		}
 		candidates := s.candidates(group, "")

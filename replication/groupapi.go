@@ -59,7 +59,7 @@ func (s *Service) confirm(ctx context.Context, group string) (route, *pb.Policy,
 
 func (s *Service) describe(name string, route route, policy *pb.Policy) *kithv1.Group {
 	group := &kithv1.Group{Name: name, Available: policy != nil, Quorum: describeQuorums(route.config.GetCurrent())}
-	group.ReadsHandled = s.readsHandled(name)
+	group.ReadsHandled, group.Consistency = s.readsHandled(name), string(traitsOf(route.config).Consistency)
 	if policy != nil {
 		group.Replicas, group.ReplaceAfter = policy.Replicas, durationpb.New(replaceAfter(policy))
 	}
@@ -99,7 +99,7 @@ func (s *Service) ListGroups(ctx context.Context, _ *kithv1.ListGroupsRequest) (
 func (s *Service) CreateGroup(ctx context.Context, req *kithv1.CreateGroupRequest) (*kithv1.CreateGroupResponse, error) {
 	name, err := groupName(req.Name)
 	policy := decodePolicy(nil)
-	if err = cmp.Or(err, s.requireAdmin(s.self, "create a group"), s.amendWithQuorums(policy, route{}, req.Settings)); err != nil {
+	if err = cmp.Or(err, s.requireAdmin(s.self, "create a group"), checkConsistency(req.Settings, ""), s.amendWithQuorums(policy, route{}, req.Settings)); err != nil {
 		return nil, err
 	}
 	exists := api.Errorf(api.ErrCondition, "the group %q exists already; change it with `peer group set`", name)
@@ -122,7 +122,7 @@ func (s *Service) CreateGroup(ctx context.Context, req *kithv1.CreateGroupReques
 	if err != nil {
 		return nil, err
 	}
-	if err := s.incarnate(name, newReplicaID(), epoch, 0, commit.Seed(epoch, policyKey, objects.NewCell(encode(policy)))); err != nil {
+	if err := s.incarnate(name, newReplicaID(), epoch, 0, weakness(req.Settings, epoch), commit.Seed(epoch, policyKey, objects.NewCell(encode(policy)))); err != nil {
 		return nil, err
 	}
 	group, err := s.awaitArranged(ctx, name)
@@ -140,7 +140,7 @@ func (s *Service) SetGroup(ctx context.Context, req *kithv1.SetGroupRequest) (*k
 		raw, _, err := tx.Get(policyName)
 		before = append(before, membersOf(s.routes.config(name))...)
 		policy := decodePolicy(raw)
-		if err = cmp.Or(err, s.amendWithQuorums(policy, s.routes.get(name), req.Settings)); err != nil {
+		if err = cmp.Or(err, checkConsistency(req.Settings, s.KnownTraits(name).Consistency), s.amendWithQuorums(policy, s.routes.get(name), req.Settings)); err != nil {
 			return err
 		}
 		return tx.Put(policyName, encode(policy))

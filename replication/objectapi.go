@@ -17,7 +17,7 @@ import (
 // Put stores a value.
 func (s *Service) Put(ctx context.Context, req *kithv1.PutRequest) (*kithv1.PutResponse, error) {
 	step := &kithv1.Step{Name: req.Name, Action: &kithv1.Step_Put{Put: &kithv1.PutStep{Value: req.Value, Ttl: req.Ttl}}}
-	result, err := only(s.Txn(ctx, oneStep(req.Group, req.RequestId, step, req.IfVersion)))
+	result, err := only(s.Txn(ctx, oneStep(req.Group, req.RequestId, step, req.IfVersion, req.Guard)))
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +46,7 @@ func (s *Service) Get(ctx context.Context, req *kithv1.GetRequest) (*kithv1.GetR
 // Delete removes an object.
 func (s *Service) Delete(ctx context.Context, req *kithv1.DeleteRequest) (*kithv1.DeleteResponse, error) {
 	step := &kithv1.Step{Name: req.Name, Action: &kithv1.Step_Delete{Delete: &kithv1.DeleteStep{}}}
-	result, err := only(s.Txn(ctx, oneStep(req.Group, req.RequestId, step, req.IfVersion)))
+	result, err := only(s.Txn(ctx, oneStep(req.Group, req.RequestId, step, req.IfVersion, req.Guard)))
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +60,7 @@ func (s *Service) Delete(ctx context.Context, req *kithv1.DeleteRequest) (*kithv
 func (s *Service) Call(ctx context.Context, req *kithv1.CallRequest) (*kithv1.CallResponse, error) {
 	step := &kithv1.Step{Name: req.Name, Action: &kithv1.Step_Call{Call: &kithv1.CallStep{Op: req.Op, Args: req.Args}}}
 	ctx = objects.WithComputation(ctx, nil)
-	txn, err := s.checked(ctx, oneStep(req.Group, req.RequestId, step, nil))
+	txn, err := s.checked(ctx, oneStep(req.Group, req.RequestId, step, nil, req.Guard))
 	if err != nil {
 		return nil, err
 	}
@@ -156,10 +156,14 @@ func (s *Service) listAll(ctx context.Context, group, prefix string) (entries []
 // nameOfKey strips the byte that says which namespace a key is in.
 func nameOfKey(key []byte) string { return string(key[min(len(key), 1):]) }
 
-func oneStep(group, requestID string, step *kithv1.Step, ifVersion *uint64) *kithv1.TxnRequest {
+func oneStep(group, requestID string, step *kithv1.Step, ifVersion *uint64, guard *kithv1.Fence) *kithv1.TxnRequest {
 	txn := &kithv1.TxnRequest{Group: group, RequestId: requestID, Steps: []*kithv1.Step{step}}
 	if ifVersion != nil {
 		txn.Conditions = []*kithv1.Condition{{Name: step.Name, Test: &kithv1.Condition_Version{Version: *ifVersion}}}
+	}
+	if guard != nil {
+		held := &kithv1.Condition{Name: guard.Lock, Group: cmp.Or(guard.Group, api.MainGroup), Test: &kithv1.Condition_Fence{Fence: guard.Token}}
+		txn.Conditions = append(txn.Conditions, held)
 	}
 	return txn
 }

@@ -15,6 +15,7 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/ledger"
+	"example.com/kith/internal/pb/commitpb"
 	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/store"
 	"example.com/kith/replication/objects"
@@ -222,7 +223,7 @@ func (b *seedbed) finish(ctx context.Context, err error) (*kithv1.BackupSummary,
 		b.s.wipe(b.id)
 		return nil, err
 	}
-	if err := b.s.incarnate(b.group, b.id, b.epoch, int64(b.objects)); err != nil {
+	if err := b.s.incarnate(b.group, b.id, b.epoch, int64(b.objects), old.GetWeak()); err != nil {
 		return nil, err
 	}
 	b.s.Logger.Warn("started a new incarnation of a group", "group", b.group, "objects", b.objects)
@@ -237,10 +238,10 @@ func (b *seedbed) finish(ctx context.Context, err error) (*kithv1.BackupSummary,
 }
 
 // incarnate makes this peer the one replica of a new incarnation, and tells everybody.
-func (s *Service) incarnate(group string, id uint64, epoch uint32, objects int64, seeds ...commit.Write) error {
+func (s *Service) incarnate(group string, id uint64, epoch uint32, objects int64, weak *commitpb.Weak, seeds ...commit.Write) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	_, writes := commit.Found(commit.Addr{Peer: string(s.self), Replica: id}, epoch, objects)
+	_, writes := commit.FoundWeak(commit.Addr{Peer: string(s.self), Replica: id}, epoch, objects, weak)
 	if err := s.install(group, id, append(writes, seeds...)); err != nil {
 		return err
 	}

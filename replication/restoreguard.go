@@ -23,6 +23,9 @@ const verdictWait = 30 * time.Second
 func (s *Service) mayReplace(ctx context.Context, group string, force bool) (hasQuorum bool, err error) {
 	for began := time.Now(); ctx.Err() == nil; _ = sleep(ctx, retryEvery) {
 		inUse, noQuorum := s.holdsObjects(ctx, group)
+		if err := s.refuseWeak(group, "a restore"); err != nil {
+			return false, err
+		}
 		switch {
 		case inUse && !force:
 			return true, api.Errorf(api.ErrCondition, "the group %q has a quorum and holds objects; --force replaces them all with the backup's", group)

@@ -36,6 +36,9 @@ func (r refusal) Error() string {
 // execute runs a command at this replica. If passOn says so of the node, it is
 // refused instead.
 func (r *replica) execute(ctx context.Context, cmd *objectpb.Command, passOn func(*commit.Node) bool) (result *objectpb.Result, err error) {
+	if err := r.refuseIfWeak(cmd); err != nil {
+		return nil, err
+	}
 	done := make(chan error, 1)
 	job := r.s.client.Operations.Job(cmd, time.Now, func(res *objectpb.Result, err error) {
 		result = res

@@ -42,7 +42,7 @@ var errUploadExpired = api.Errorf(api.ErrUnavailable, "the group was out of reac
 func (s *Service) Upload(ctx context.Context, req *kithv1.PutRequest, value io.Reader, patience time.Duration) (version uint64, err error) {
 	put := &kithv1.PutStep{Ttl: req.GetTtl()}
 	step := &kithv1.Step{Name: req.GetName(), Action: &kithv1.Step_Put{Put: put}}
-	txn, err := s.checked(ctx, oneStep(req.GetGroup(), req.GetRequestId(), step, req.IfVersion))
+	txn, err := s.checked(ctx, oneStep(req.GetGroup(), req.GetRequestId(), step, req.IfVersion, req.GetGuard()))
 	if err != nil {
 		return 0, err
 	}
@@ -122,8 +122,13 @@ func (s *Service) manifestEffects(ctx context.Context, txn *kithv1.TxnRequest, u
 	}
 	effects, err := s.client.Evaluate(ctx, txn, read)
 	for _, part := range effects.GetParts() {
+		if part.Group != txn.Group { // that of a guarding lock
+			continue
+		}
 		for _, change := range part.Changes {
-			change.Value, change.Manifest = nil, manifest
+			if string(change.Key) == objects.UserPrefix+upload.Name {
+				change.Value, change.Manifest = nil, manifest
+			}
 		}
 		part.Expects = append(part.Expects, &objectpb.Expectation{Key: []byte(key), Version: record.Version})
 		part.Changes = append(part.Changes, &objectpb.Change{Key: []byte(key), Delete: true})

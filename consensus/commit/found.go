@@ -17,7 +17,12 @@ const FirstEpoch = 2
 // Found returns the config of a new incarnation whose one member is self, and
 // the writes that make self's disk. Seed gives the writes for its objects.
 func Found(self Addr, epoch uint32, objects int64) (*pb.Config, []Write) {
-	config := &pb.Config{Epoch: epoch, Incarnation: epoch, Current: NewMembership([]Addr{self})}
+	return FoundWeak(self, epoch, objects, nil)
+}
+
+// FoundWeak is Found for a config that carries weak.
+func FoundWeak(self Addr, epoch uint32, objects int64, weak *pb.Weak) (*pb.Config, []Write) {
+	config := &pb.Config{Epoch: epoch, Incarnation: epoch, Current: NewMembership([]Addr{self}), Weak: weak}
 	config.Current.Base = epoch
 	state := &pb.State{Config: config, Closed: epoch - 1, Floor: epoch - 1, Listed: epoch - 1, Objects: objects, WasMember: true}
 	return config, []Write{Seed(epoch, configKey, encode(config)), {Key: stateKey, Value: encode(state)}}

@@ -65,6 +65,9 @@ func (e *evaluation) run() error {
 }
 
 func (e *evaluation) check(c *kithv1.Condition) error {
+	if test, ok := c.GetTest().(*kithv1.Condition_Fence); ok {
+		return e.checkFence(cmp.Or(c.GetGroup(), e.txn.Group), c.GetName(), test.Fence)
+	}
 	entry, err := e.copy.Get(cmp.Or(c.GetGroup(), e.txn.Group), UserPrefix+c.GetName())
 	if err != nil {
 		return err

@@ -34,7 +34,9 @@ type Group struct {
 	Available bool          `protobuf:"varint,5,opt,name=available,proto3" json:"available,omitempty"`
 	Quorum    *QuorumSystem `protobuf:"bytes,6,opt,name=quorum,proto3" json:"quorum,omitempty"`
 	// The reads that the answering peer's own replica has handled since it started.
-	ReadsHandled  uint64 `protobuf:"varint,7,opt,name=reads_handled,json=readsHandled,proto3" json:"reads_handled,omitempty"`
+	ReadsHandled uint64 `protobuf:"varint,7,opt,name=reads_handled,json=readsHandled,proto3" json:"reads_handled,omitempty"`
+	// "strict", "causal" or "slow".
+	Consistency   string `protobuf:"bytes,8,opt,name=consistency,proto3" json:"consistency,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -116,6 +118,13 @@ func (x *Group) GetReadsHandled() uint64 {
 		return x.ReadsHandled
 	}
 	return 0
+}
+
+func (x *Group) GetConsistency() string {
+	if x != nil {
+		return x.Consistency
+	}
+	return ""
 }
 
 type GroupMember struct {
@@ -208,7 +217,9 @@ type GroupSettings struct {
 	Remove []string `protobuf:"bytes,5,rep,name=remove,proto3" json:"remove,omitempty"`
 	// A system for a fixed number of replicas sets that number, and members fills
 	// its seats in order.
-	Quorum        *QuorumSystem `protobuf:"bytes,6,opt,name=quorum,proto3" json:"quorum,omitempty"`
+	Quorum *QuorumSystem `protobuf:"bytes,6,opt,name=quorum,proto3" json:"quorum,omitempty"`
+	// "strict", the default, "causal" or "slow". It is fixed at creation.
+	Consistency   string `protobuf:"bytes,7,opt,name=consistency,proto3" json:"consistency,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -283,6 +294,13 @@ func (x *GroupSettings) GetQuorum() *QuorumSystem {
 		return x.Quorum
 	}
 	return nil
+}
+
+func (x *GroupSettings) GetConsistency() string {
+	if x != nil {
+		return x.Consistency
+	}
+	return ""
 }
 
 type ShowGroupRequest struct {
@@ -1093,7 +1111,7 @@ var File_kith_v1_group_proto protoreflect.FileDescriptor
 
 const file_kith_v1_group_proto_rawDesc = "" +
 	"\n" +
-	"\x13kith/v1/group.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14kith/v1/quorum.proto\"\x99\x02\n" +
+	"\x13kith/v1/group.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14kith/v1/quorum.proto\"\xbb\x02\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12.\n" +
 	"\amembers\x18\x02 \x03(\v2\x14.kith.v1.GroupMemberR\amembers\x12\x1a\n" +
@@ -1101,20 +1119,22 @@ const file_kith_v1_group_proto_rawDesc = "" +
 	"\rreplace_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\freplaceAfter\x12\x1c\n" +
 	"\tavailable\x18\x05 \x01(\bR\tavailable\x12-\n" +
 	"\x06quorum\x18\x06 \x01(\v2\x15.kith.v1.QuorumSystemR\x06quorum\x12#\n" +
-	"\rreads_handled\x18\a \x01(\x04R\freadsHandled\"o\n" +
+	"\rreads_handled\x18\a \x01(\x04R\freadsHandled\x12 \n" +
+	"\vconsistency\x18\b \x01(\tR\vconsistency\"o\n" +
 	"\vGroupMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x03 \x01(\tR\x05state\x12\x12\n" +
 	"\x04zone\x18\x04 \x01(\tR\x04zone\x12\x12\n" +
-	"\x04seat\x18\x05 \x01(\rR\x04seat\"\xf0\x01\n" +
+	"\x04seat\x18\x05 \x01(\rR\x04seat\"\x92\x02\n" +
 	"\rGroupSettings\x12\x1f\n" +
 	"\breplicas\x18\x01 \x01(\rH\x00R\breplicas\x88\x01\x01\x12>\n" +
 	"\rreplace_after\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\freplaceAfter\x12\x18\n" +
 	"\amembers\x18\x03 \x03(\tR\amembers\x12\x10\n" +
 	"\x03add\x18\x04 \x03(\tR\x03add\x12\x16\n" +
 	"\x06remove\x18\x05 \x03(\tR\x06remove\x12-\n" +
-	"\x06quorum\x18\x06 \x01(\v2\x15.kith.v1.QuorumSystemR\x06quorumB\v\n" +
+	"\x06quorum\x18\x06 \x01(\v2\x15.kith.v1.QuorumSystemR\x06quorum\x12 \n" +
+	"\vconsistency\x18\a \x01(\tR\vconsistencyB\v\n" +
 	"\t_replicas\"&\n" +
 	"\x10ShowGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"9\n" +

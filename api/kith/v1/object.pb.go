@@ -32,7 +32,9 @@ type PutRequest struct {
 	IfVersion *uint64 `protobuf:"varint,4,opt,name=if_version,json=ifVersion,proto3,oneof" json:"if_version,omitempty"`
 	RequestId string  `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Delete the object this long after the put. A put without one keeps it.
-	Ttl           *durationpb.Duration `protobuf:"bytes,6,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	Ttl *durationpb.Duration `protobuf:"bytes,6,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// Fail with FAILED_PRECONDITION unless the lock is held under this fence.
+	Guard         *Fence `protobuf:"bytes,7,opt,name=guard,proto3" json:"guard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -105,6 +107,13 @@ func (x *PutRequest) GetRequestId() string {
 func (x *PutRequest) GetTtl() *durationpb.Duration {
 	if x != nil {
 		return x.Ttl
+	}
+	return nil
+}
+
+func (x *PutRequest) GetGuard() *Fence {
+	if x != nil {
+		return x.Guard
 	}
 	return nil
 }
@@ -266,11 +275,13 @@ func (x *GetResponse) GetExpires() *timestamppb.Timestamp {
 }
 
 type DeleteRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Group         string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
-	IfVersion     *uint64                `protobuf:"varint,3,opt,name=if_version,json=ifVersion,proto3,oneof" json:"if_version,omitempty"`
-	RequestId     string                 `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Name      string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Group     string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	IfVersion *uint64                `protobuf:"varint,3,opt,name=if_version,json=ifVersion,proto3,oneof" json:"if_version,omitempty"`
+	RequestId string                 `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Fail with FAILED_PRECONDITION unless the lock is held under this fence.
+	Guard         *Fence `protobuf:"bytes,5,opt,name=guard,proto3" json:"guard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -333,6 +344,13 @@ func (x *DeleteRequest) GetRequestId() string {
 	return ""
 }
 
+func (x *DeleteRequest) GetGuard() *Fence {
+	if x != nil {
+		return x.Guard
+	}
+	return nil
+}
+
 type DeleteResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -382,6 +400,8 @@ type CallRequest struct {
 	// Let the threads' homes commit, so that the computation finishes, within
 	// the call's deadline, even if this peer dies.
 	Decentralised bool `protobuf:"varint,7,opt,name=decentralised,proto3" json:"decentralised,omitempty"`
+	// Fail with FAILED_PRECONDITION unless the lock is held under this fence.
+	Guard         *Fence `protobuf:"bytes,8,opt,name=guard,proto3" json:"guard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -463,6 +483,13 @@ func (x *CallRequest) GetDecentralised() bool {
 		return x.Decentralised
 	}
 	return false
+}
+
+func (x *CallRequest) GetGuard() *Fence {
+	if x != nil {
+		return x.Guard
+	}
+	return nil
 }
 
 type CallResponse struct {
@@ -589,6 +616,7 @@ type Condition struct {
 	//	*Condition_Version
 	//	*Condition_Exists
 	//	*Condition_Value
+	//	*Condition_Fence
 	Test          isCondition_Test `protobuf_oneof:"test"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -672,6 +700,15 @@ func (x *Condition) GetValue() []byte {
 	return nil
 }
 
+func (x *Condition) GetFence() uint64 {
+	if x != nil {
+		if x, ok := x.Test.(*Condition_Fence); ok {
+			return x.Fence
+		}
+	}
+	return 0
+}
+
 type isCondition_Test interface {
 	isCondition_Test()
 }
@@ -689,11 +726,18 @@ type Condition_Value struct {
 	Value []byte `protobuf:"bytes,5,opt,name=value,proto3,oneof"`
 }
 
+type Condition_Fence struct {
+	// The name is that of a lock, which must be held under this fencing token.
+	Fence uint64 `protobuf:"varint,6,opt,name=fence,proto3,oneof"`
+}
+
 func (*Condition_Version) isCondition_Test() {}
 
 func (*Condition_Exists) isCondition_Test() {}
 
 func (*Condition_Value) isCondition_Test() {}
+
+func (*Condition_Fence) isCondition_Test() {}
 
 type Step struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1613,7 +1657,7 @@ var File_kith_v1_object_proto protoreflect.FileDescriptor
 
 const file_kith_v1_object_proto_rawDesc = "" +
 	"\n" +
-	"\x14kith/v1/object.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcb\x01\n" +
+	"\x14kith/v1/object.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12kith/v1/lock.proto\"\xf1\x01\n" +
 	"\n" +
 	"PutRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
@@ -1623,7 +1667,8 @@ const file_kith_v1_object_proto_rawDesc = "" +
 	"if_version\x18\x04 \x01(\x04H\x00R\tifVersion\x88\x01\x01\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x05 \x01(\tR\trequestId\x12+\n" +
-	"\x03ttl\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x03ttlB\r\n" +
+	"\x03ttl\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12$\n" +
+	"\x05guard\x18\a \x01(\v2\x0e.kith.v1.FenceR\x05guardB\r\n" +
 	"\v_if_version\"'\n" +
 	"\vPutResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\"6\n" +
@@ -1634,16 +1679,17 @@ const file_kith_v1_object_proto_rawDesc = "" +
 	"\vGetResponse\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\fR\x05value\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x124\n" +
-	"\aexpires\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\"\x8b\x01\n" +
+	"\aexpires\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\"\xb1\x01\n" +
 	"\rDeleteRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\"\n" +
 	"\n" +
 	"if_version\x18\x03 \x01(\x04H\x00R\tifVersion\x88\x01\x01\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x04 \x01(\tR\trequestIdB\r\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\x12$\n" +
+	"\x05guard\x18\x05 \x01(\v2\x0e.kith.v1.FenceR\x05guardB\r\n" +
 	"\v_if_version\"\x10\n" +
-	"\x0eDeleteResponse\"\xba\x01\n" +
+	"\x0eDeleteResponse\"\xe0\x01\n" +
 	"\vCallRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02op\x18\x02 \x01(\tR\x02op\x12\x12\n" +
@@ -1652,7 +1698,8 @@ const file_kith_v1_object_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x05 \x01(\tR\trequestId\x12\x18\n" +
 	"\athreads\x18\x06 \x01(\rR\athreads\x12$\n" +
-	"\rdecentralised\x18\a \x01(\bR\rdecentralised\"&\n" +
+	"\rdecentralised\x18\a \x01(\bR\rdecentralised\x12$\n" +
+	"\x05guard\x18\b \x01(\v2\x0e.kith.v1.FenceR\x05guard\"&\n" +
 	"\fCallResponse\x12\x16\n" +
 	"\x06result\x18\x01 \x01(\fR\x06result\"\x9a\x01\n" +
 	"\n" +
@@ -1663,13 +1710,14 @@ const file_kith_v1_object_proto_rawDesc = "" +
 	"\x05steps\x18\x02 \x03(\v2\r.kith.v1.StepR\x05steps\x12\x14\n" +
 	"\x05group\x18\x03 \x01(\tR\x05group\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x04 \x01(\tR\trequestId\"\x8b\x01\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\"\xa3\x01\n" +
 	"\tCondition\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1a\n" +
 	"\aversion\x18\x03 \x01(\x04H\x00R\aversion\x12\x18\n" +
 	"\x06exists\x18\x04 \x01(\bH\x00R\x06exists\x12\x16\n" +
-	"\x05value\x18\x05 \x01(\fH\x00R\x05valueB\x06\n" +
+	"\x05value\x18\x05 \x01(\fH\x00R\x05value\x12\x16\n" +
+	"\x05fence\x18\x06 \x01(\x04H\x00R\x05fenceB\x06\n" +
 	"\x04test\"\xde\x01\n" +
 	"\x04Step\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
@@ -1780,45 +1828,49 @@ var file_kith_v1_object_proto_goTypes = []any{
 	(*WatchResponse)(nil),         // 23: kith.v1.WatchResponse
 	(*ObjectEvent)(nil),           // 24: kith.v1.ObjectEvent
 	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
+	(*Fence)(nil),                 // 26: kith.v1.Fence
+	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
 }
 var file_kith_v1_object_proto_depIdxs = []int32{
 	25, // 0: kith.v1.PutRequest.ttl:type_name -> google.protobuf.Duration
-	26, // 1: kith.v1.GetResponse.expires:type_name -> google.protobuf.Timestamp
-	9,  // 2: kith.v1.TxnRequest.conditions:type_name -> kith.v1.Condition
-	10, // 3: kith.v1.TxnRequest.steps:type_name -> kith.v1.Step
-	11, // 4: kith.v1.Step.get:type_name -> kith.v1.GetStep
-	12, // 5: kith.v1.Step.put:type_name -> kith.v1.PutStep
-	13, // 6: kith.v1.Step.delete:type_name -> kith.v1.DeleteStep
-	14, // 7: kith.v1.Step.call:type_name -> kith.v1.CallStep
-	25, // 8: kith.v1.PutStep.ttl:type_name -> google.protobuf.Duration
-	16, // 9: kith.v1.TxnResponse.results:type_name -> kith.v1.StepResult
-	26, // 10: kith.v1.StepResult.expires:type_name -> google.protobuf.Timestamp
-	16, // 11: kith.v1.GetResultResponse.results:type_name -> kith.v1.StepResult
-	21, // 12: kith.v1.ListResponse.objects:type_name -> kith.v1.ListedObject
-	26, // 13: kith.v1.ListedObject.expires:type_name -> google.protobuf.Timestamp
-	24, // 14: kith.v1.WatchResponse.events:type_name -> kith.v1.ObjectEvent
-	0,  // 15: kith.v1.ObjectService.Put:input_type -> kith.v1.PutRequest
-	2,  // 16: kith.v1.ObjectService.Get:input_type -> kith.v1.GetRequest
-	4,  // 17: kith.v1.ObjectService.Delete:input_type -> kith.v1.DeleteRequest
-	6,  // 18: kith.v1.ObjectService.Call:input_type -> kith.v1.CallRequest
-	8,  // 19: kith.v1.ObjectService.Txn:input_type -> kith.v1.TxnRequest
-	17, // 20: kith.v1.ObjectService.GetResult:input_type -> kith.v1.GetResultRequest
-	19, // 21: kith.v1.ObjectService.List:input_type -> kith.v1.ListRequest
-	22, // 22: kith.v1.ObjectService.Watch:input_type -> kith.v1.WatchRequest
-	1,  // 23: kith.v1.ObjectService.Put:output_type -> kith.v1.PutResponse
-	3,  // 24: kith.v1.ObjectService.Get:output_type -> kith.v1.GetResponse
-	5,  // 25: kith.v1.ObjectService.Delete:output_type -> kith.v1.DeleteResponse
-	7,  // 26: kith.v1.ObjectService.Call:output_type -> kith.v1.CallResponse
-	15, // 27: kith.v1.ObjectService.Txn:output_type -> kith.v1.TxnResponse
-	18, // 28: kith.v1.ObjectService.GetResult:output_type -> kith.v1.GetResultResponse
-	20, // 29: kith.v1.ObjectService.List:output_type -> kith.v1.ListResponse
-	23, // 30: kith.v1.ObjectService.Watch:output_type -> kith.v1.WatchResponse
-	23, // [23:31] is the sub-list for method output_type
-	15, // [15:23] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	26, // 1: kith.v1.PutRequest.guard:type_name -> kith.v1.Fence
+	27, // 2: kith.v1.GetResponse.expires:type_name -> google.protobuf.Timestamp
+	26, // 3: kith.v1.DeleteRequest.guard:type_name -> kith.v1.Fence
+	26, // 4: kith.v1.CallRequest.guard:type_name -> kith.v1.Fence
+	9,  // 5: kith.v1.TxnRequest.conditions:type_name -> kith.v1.Condition
+	10, // 6: kith.v1.TxnRequest.steps:type_name -> kith.v1.Step
+	11, // 7: kith.v1.Step.get:type_name -> kith.v1.GetStep
+	12, // 8: kith.v1.Step.put:type_name -> kith.v1.PutStep
+	13, // 9: kith.v1.Step.delete:type_name -> kith.v1.DeleteStep
+	14, // 10: kith.v1.Step.call:type_name -> kith.v1.CallStep
+	25, // 11: kith.v1.PutStep.ttl:type_name -> google.protobuf.Duration
+	16, // 12: kith.v1.TxnResponse.results:type_name -> kith.v1.StepResult
+	27, // 13: kith.v1.StepResult.expires:type_name -> google.protobuf.Timestamp
+	16, // 14: kith.v1.GetResultResponse.results:type_name -> kith.v1.StepResult
+	21, // 15: kith.v1.ListResponse.objects:type_name -> kith.v1.ListedObject
+	27, // 16: kith.v1.ListedObject.expires:type_name -> google.protobuf.Timestamp
+	24, // 17: kith.v1.WatchResponse.events:type_name -> kith.v1.ObjectEvent
+	0,  // 18: kith.v1.ObjectService.Put:input_type -> kith.v1.PutRequest
+	2,  // 19: kith.v1.ObjectService.Get:input_type -> kith.v1.GetRequest
+	4,  // 20: kith.v1.ObjectService.Delete:input_type -> kith.v1.DeleteRequest
+	6,  // 21: kith.v1.ObjectService.Call:input_type -> kith.v1.CallRequest
+	8,  // 22: kith.v1.ObjectService.Txn:input_type -> kith.v1.TxnRequest
+	17, // 23: kith.v1.ObjectService.GetResult:input_type -> kith.v1.GetResultRequest
+	19, // 24: kith.v1.ObjectService.List:input_type -> kith.v1.ListRequest
+	22, // 25: kith.v1.ObjectService.Watch:input_type -> kith.v1.WatchRequest
+	1,  // 26: kith.v1.ObjectService.Put:output_type -> kith.v1.PutResponse
+	3,  // 27: kith.v1.ObjectService.Get:output_type -> kith.v1.GetResponse
+	5,  // 28: kith.v1.ObjectService.Delete:output_type -> kith.v1.DeleteResponse
+	7,  // 29: kith.v1.ObjectService.Call:output_type -> kith.v1.CallResponse
+	15, // 30: kith.v1.ObjectService.Txn:output_type -> kith.v1.TxnResponse
+	18, // 31: kith.v1.ObjectService.GetResult:output_type -> kith.v1.GetResultResponse
+	20, // 32: kith.v1.ObjectService.List:output_type -> kith.v1.ListResponse
+	23, // 33: kith.v1.ObjectService.Watch:output_type -> kith.v1.WatchResponse
+	26, // [26:34] is the sub-list for method output_type
+	18, // [18:26] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_kith_v1_object_proto_init() }
@@ -1826,12 +1878,14 @@ func file_kith_v1_object_proto_init() {
 	if File_kith_v1_object_proto != nil {
 		return
 	}
+	file_kith_v1_lock_proto_init()
 	file_kith_v1_object_proto_msgTypes[0].OneofWrappers = []any{}
 	file_kith_v1_object_proto_msgTypes[4].OneofWrappers = []any{}
 	file_kith_v1_object_proto_msgTypes[9].OneofWrappers = []any{
 		(*Condition_Version)(nil),
 		(*Condition_Exists)(nil),
 		(*Condition_Value)(nil),
+		(*Condition_Fence)(nil),
 	}
 	file_kith_v1_object_proto_msgTypes[10].OneofWrappers = []any{
 		(*Step_Get)(nil),

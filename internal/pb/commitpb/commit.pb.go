@@ -258,9 +258,11 @@ type Config struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Epoch uint32                 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// The epoch in which the group was founded, restored or recovered.
-	Incarnation   uint32      `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	Current       *Membership `protobuf:"bytes,3,opt,name=current,proto3" json:"current,omitempty"`
-	Previous      *Membership `protobuf:"bytes,4,opt,name=previous,proto3" json:"previous,omitempty"`
+	Incarnation uint32      `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Current     *Membership `protobuf:"bytes,3,opt,name=current,proto3" json:"current,omitempty"`
+	Previous    *Membership `protobuf:"bytes,4,opt,name=previous,proto3" json:"previous,omitempty"`
+	// Set for a causal or slow group. The protocol only carries it along.
+	Weak          *Weak `protobuf:"bytes,5,opt,name=weak,proto3" json:"weak,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -323,6 +325,66 @@ func (x *Config) GetPrevious() *Membership {
 	return nil
 }
 
+func (x *Config) GetWeak() *Weak {
+	if x != nil {
+		return x.Weak
+	}
+	return nil
+}
+
+type Weak struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Consistency string                 `protobuf:"bytes,1,opt,name=consistency,proto3" json:"consistency,omitempty"`
+	// The group's first incarnation: a recovery keeps its objects.
+	Founded       uint32 `protobuf:"varint,2,opt,name=founded,proto3" json:"founded,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Weak) Reset() {
+	*x = Weak{}
+	mi := &file_commitpb_commit_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Weak) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Weak) ProtoMessage() {}
+
+func (x *Weak) ProtoReflect() protoreflect.Message {
+	mi := &file_commitpb_commit_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Weak.ProtoReflect.Descriptor instead.
+func (*Weak) Descriptor() ([]byte, []int) {
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Weak) GetConsistency() string {
+	if x != nil {
+		return x.Consistency
+	}
+	return ""
+}
+
+func (x *Weak) GetFounded() uint32 {
+	if x != nil {
+		return x.Founded
+	}
+	return 0
+}
+
 // Object is one version of a key. On disk the key is left out.
 type Object struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -336,7 +398,7 @@ type Object struct {
 
 func (x *Object) Reset() {
 	*x = Object{}
-	mi := &file_commitpb_commit_proto_msgTypes[3]
+	mi := &file_commitpb_commit_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -348,7 +410,7 @@ func (x *Object) String() string {
 func (*Object) ProtoMessage() {}
 
 func (x *Object) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[3]
+	mi := &file_commitpb_commit_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -361,7 +423,7 @@ func (x *Object) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Object.ProtoReflect.Descriptor instead.
 func (*Object) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{3}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Object) GetKey() []byte {
@@ -405,7 +467,7 @@ type Stamp struct {
 
 func (x *Stamp) Reset() {
 	*x = Stamp{}
-	mi := &file_commitpb_commit_proto_msgTypes[4]
+	mi := &file_commitpb_commit_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -417,7 +479,7 @@ func (x *Stamp) String() string {
 func (*Stamp) ProtoMessage() {}
 
 func (x *Stamp) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[4]
+	mi := &file_commitpb_commit_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -430,7 +492,7 @@ func (x *Stamp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stamp.ProtoReflect.Descriptor instead.
 func (*Stamp) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{4}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Stamp) GetKey() []byte {
@@ -467,7 +529,7 @@ type Span struct {
 
 func (x *Span) Reset() {
 	*x = Span{}
-	mi := &file_commitpb_commit_proto_msgTypes[5]
+	mi := &file_commitpb_commit_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -479,7 +541,7 @@ func (x *Span) String() string {
 func (*Span) ProtoMessage() {}
 
 func (x *Span) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[5]
+	mi := &file_commitpb_commit_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -492,7 +554,7 @@ func (x *Span) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Span.ProtoReflect.Descriptor instead.
 func (*Span) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{5}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Span) GetStart() []byte {
@@ -536,7 +598,7 @@ type Envelope struct {
 
 func (x *Envelope) Reset() {
 	*x = Envelope{}
-	mi := &file_commitpb_commit_proto_msgTypes[6]
+	mi := &file_commitpb_commit_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -548,7 +610,7 @@ func (x *Envelope) String() string {
 func (*Envelope) ProtoMessage() {}
 
 func (x *Envelope) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[6]
+	mi := &file_commitpb_commit_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -561,7 +623,7 @@ func (x *Envelope) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Envelope.ProtoReflect.Descriptor instead.
 func (*Envelope) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{6}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Envelope) GetFrom() uint64 {
@@ -653,7 +715,7 @@ type Message struct {
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_commitpb_commit_proto_msgTypes[7]
+	mi := &file_commitpb_commit_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -665,7 +727,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[7]
+	mi := &file_commitpb_commit_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -678,7 +740,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{7}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Message) GetSent() int64 {
@@ -1013,7 +1075,7 @@ type Prepare struct {
 
 func (x *Prepare) Reset() {
 	*x = Prepare{}
-	mi := &file_commitpb_commit_proto_msgTypes[8]
+	mi := &file_commitpb_commit_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1025,7 +1087,7 @@ func (x *Prepare) String() string {
 func (*Prepare) ProtoMessage() {}
 
 func (x *Prepare) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[8]
+	mi := &file_commitpb_commit_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1038,7 +1100,7 @@ func (x *Prepare) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prepare.ProtoReflect.Descriptor instead.
 func (*Prepare) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{8}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Prepare) GetTxn() []byte {
@@ -1117,7 +1179,7 @@ type Vote struct {
 
 func (x *Vote) Reset() {
 	*x = Vote{}
-	mi := &file_commitpb_commit_proto_msgTypes[9]
+	mi := &file_commitpb_commit_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1129,7 +1191,7 @@ func (x *Vote) String() string {
 func (*Vote) ProtoMessage() {}
 
 func (x *Vote) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[9]
+	mi := &file_commitpb_commit_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1142,7 +1204,7 @@ func (x *Vote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Vote.ProtoReflect.Descriptor instead.
 func (*Vote) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{9}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Vote) GetTxn() []byte {
@@ -1186,7 +1248,7 @@ type Register struct {
 
 func (x *Register) Reset() {
 	*x = Register{}
-	mi := &file_commitpb_commit_proto_msgTypes[10]
+	mi := &file_commitpb_commit_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1198,7 +1260,7 @@ func (x *Register) String() string {
 func (*Register) ProtoMessage() {}
 
 func (x *Register) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[10]
+	mi := &file_commitpb_commit_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1211,7 +1273,7 @@ func (x *Register) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Register.ProtoReflect.Descriptor instead.
 func (*Register) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{10}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Register) GetPromised() []byte {
@@ -1245,7 +1307,7 @@ type Recover struct {
 
 func (x *Recover) Reset() {
 	*x = Recover{}
-	mi := &file_commitpb_commit_proto_msgTypes[11]
+	mi := &file_commitpb_commit_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1257,7 +1319,7 @@ func (x *Recover) String() string {
 func (*Recover) ProtoMessage() {}
 
 func (x *Recover) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[11]
+	mi := &file_commitpb_commit_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1270,7 +1332,7 @@ func (x *Recover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recover.ProtoReflect.Descriptor instead.
 func (*Recover) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{11}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Recover) GetTxn() []byte {
@@ -1300,7 +1362,7 @@ type Promise struct {
 
 func (x *Promise) Reset() {
 	*x = Promise{}
-	mi := &file_commitpb_commit_proto_msgTypes[12]
+	mi := &file_commitpb_commit_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1312,7 +1374,7 @@ func (x *Promise) String() string {
 func (*Promise) ProtoMessage() {}
 
 func (x *Promise) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[12]
+	mi := &file_commitpb_commit_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1325,7 +1387,7 @@ func (x *Promise) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Promise.ProtoReflect.Descriptor instead.
 func (*Promise) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{12}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Promise) GetTxn() []byte {
@@ -1367,7 +1429,7 @@ type Accept struct {
 
 func (x *Accept) Reset() {
 	*x = Accept{}
-	mi := &file_commitpb_commit_proto_msgTypes[13]
+	mi := &file_commitpb_commit_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1379,7 +1441,7 @@ func (x *Accept) String() string {
 func (*Accept) ProtoMessage() {}
 
 func (x *Accept) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[13]
+	mi := &file_commitpb_commit_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1392,7 +1454,7 @@ func (x *Accept) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Accept.ProtoReflect.Descriptor instead.
 func (*Accept) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{13}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Accept) GetTxn() []byte {
@@ -1428,7 +1490,7 @@ type Accepted struct {
 
 func (x *Accepted) Reset() {
 	*x = Accepted{}
-	mi := &file_commitpb_commit_proto_msgTypes[14]
+	mi := &file_commitpb_commit_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1440,7 +1502,7 @@ func (x *Accepted) String() string {
 func (*Accepted) ProtoMessage() {}
 
 func (x *Accepted) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[14]
+	mi := &file_commitpb_commit_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1453,7 +1515,7 @@ func (x *Accepted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Accepted.ProtoReflect.Descriptor instead.
 func (*Accepted) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{14}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Accepted) GetTxn() []byte {
@@ -1490,7 +1552,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_commitpb_commit_proto_msgTypes[15]
+	mi := &file_commitpb_commit_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1502,7 +1564,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[15]
+	mi := &file_commitpb_commit_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1515,7 +1577,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{15}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Outcome) GetTxn() []byte {
@@ -1556,7 +1618,7 @@ type Forgotten struct {
 
 func (x *Forgotten) Reset() {
 	*x = Forgotten{}
-	mi := &file_commitpb_commit_proto_msgTypes[16]
+	mi := &file_commitpb_commit_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1568,7 +1630,7 @@ func (x *Forgotten) String() string {
 func (*Forgotten) ProtoMessage() {}
 
 func (x *Forgotten) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[16]
+	mi := &file_commitpb_commit_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1581,7 +1643,7 @@ func (x *Forgotten) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forgotten.ProtoReflect.Descriptor instead.
 func (*Forgotten) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{16}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Forgotten) GetTxn() []byte {
@@ -1607,7 +1669,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_commitpb_commit_proto_msgTypes[17]
+	mi := &file_commitpb_commit_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1619,7 +1681,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[17]
+	mi := &file_commitpb_commit_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1632,7 +1694,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{17}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Check) GetToken() uint64 {
@@ -1693,7 +1755,7 @@ type Checked struct {
 
 func (x *Checked) Reset() {
 	*x = Checked{}
-	mi := &file_commitpb_commit_proto_msgTypes[18]
+	mi := &file_commitpb_commit_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1705,7 +1767,7 @@ func (x *Checked) String() string {
 func (*Checked) ProtoMessage() {}
 
 func (x *Checked) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[18]
+	mi := &file_commitpb_commit_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1718,7 +1780,7 @@ func (x *Checked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checked.ProtoReflect.Descriptor instead.
 func (*Checked) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{18}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Checked) GetToken() uint64 {
@@ -1775,7 +1837,7 @@ type Pending struct {
 
 func (x *Pending) Reset() {
 	*x = Pending{}
-	mi := &file_commitpb_commit_proto_msgTypes[19]
+	mi := &file_commitpb_commit_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1787,7 +1849,7 @@ func (x *Pending) String() string {
 func (*Pending) ProtoMessage() {}
 
 func (x *Pending) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[19]
+	mi := &file_commitpb_commit_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1800,7 +1862,7 @@ func (x *Pending) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pending.ProtoReflect.Descriptor instead.
 func (*Pending) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{19}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Pending) GetTxn() []byte {
@@ -1839,7 +1901,7 @@ type Close struct {
 
 func (x *Close) Reset() {
 	*x = Close{}
-	mi := &file_commitpb_commit_proto_msgTypes[20]
+	mi := &file_commitpb_commit_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1851,7 +1913,7 @@ func (x *Close) String() string {
 func (*Close) ProtoMessage() {}
 
 func (x *Close) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[20]
+	mi := &file_commitpb_commit_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1864,7 +1926,7 @@ func (x *Close) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Close.ProtoReflect.Descriptor instead.
 func (*Close) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{20}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Close) GetToken() uint64 {
@@ -1914,7 +1976,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_commitpb_commit_proto_msgTypes[21]
+	mi := &file_commitpb_commit_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1926,7 +1988,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[21]
+	mi := &file_commitpb_commit_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1939,7 +2001,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{21}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Report) GetToken() uint64 {
@@ -2003,7 +2065,7 @@ type Digest struct {
 
 func (x *Digest) Reset() {
 	*x = Digest{}
-	mi := &file_commitpb_commit_proto_msgTypes[22]
+	mi := &file_commitpb_commit_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2015,7 +2077,7 @@ func (x *Digest) String() string {
 func (*Digest) ProtoMessage() {}
 
 func (x *Digest) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[22]
+	mi := &file_commitpb_commit_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2028,7 +2090,7 @@ func (x *Digest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Digest.ProtoReflect.Descriptor instead.
 func (*Digest) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{22}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Digest) GetEpoch() uint32 {
@@ -2064,7 +2126,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_commitpb_commit_proto_msgTypes[23]
+	mi := &file_commitpb_commit_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2076,7 +2138,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[23]
+	mi := &file_commitpb_commit_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2089,7 +2151,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{23}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Record) GetTxn() []byte {
@@ -2125,7 +2187,7 @@ type List struct {
 
 func (x *List) Reset() {
 	*x = List{}
-	mi := &file_commitpb_commit_proto_msgTypes[24]
+	mi := &file_commitpb_commit_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2137,7 +2199,7 @@ func (x *List) String() string {
 func (*List) ProtoMessage() {}
 
 func (x *List) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[24]
+	mi := &file_commitpb_commit_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2150,7 +2212,7 @@ func (x *List) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use List.ProtoReflect.Descriptor instead.
 func (*List) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{24}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *List) GetToken() uint64 {
@@ -2185,7 +2247,7 @@ type Scan struct {
 
 func (x *Scan) Reset() {
 	*x = Scan{}
-	mi := &file_commitpb_commit_proto_msgTypes[25]
+	mi := &file_commitpb_commit_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2197,7 +2259,7 @@ func (x *Scan) String() string {
 func (*Scan) ProtoMessage() {}
 
 func (x *Scan) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[25]
+	mi := &file_commitpb_commit_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2210,7 +2272,7 @@ func (x *Scan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scan.ProtoReflect.Descriptor instead.
 func (*Scan) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{25}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Scan) GetToken() uint64 {
@@ -2238,7 +2300,7 @@ type Fetch struct {
 
 func (x *Fetch) Reset() {
 	*x = Fetch{}
-	mi := &file_commitpb_commit_proto_msgTypes[26]
+	mi := &file_commitpb_commit_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2250,7 +2312,7 @@ func (x *Fetch) String() string {
 func (*Fetch) ProtoMessage() {}
 
 func (x *Fetch) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[26]
+	mi := &file_commitpb_commit_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2263,7 +2325,7 @@ func (x *Fetch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fetch.ProtoReflect.Descriptor instead.
 func (*Fetch) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{26}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Fetch) GetToken() uint64 {
@@ -2297,7 +2359,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_commitpb_commit_proto_msgTypes[27]
+	mi := &file_commitpb_commit_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2309,7 +2371,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[27]
+	mi := &file_commitpb_commit_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2322,7 +2384,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{27}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Page) GetToken() uint64 {
@@ -2388,7 +2450,7 @@ type Pause struct {
 
 func (x *Pause) Reset() {
 	*x = Pause{}
-	mi := &file_commitpb_commit_proto_msgTypes[28]
+	mi := &file_commitpb_commit_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2400,7 +2462,7 @@ func (x *Pause) String() string {
 func (*Pause) ProtoMessage() {}
 
 func (x *Pause) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[28]
+	mi := &file_commitpb_commit_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2413,7 +2475,7 @@ func (x *Pause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pause.ProtoReflect.Descriptor instead.
 func (*Pause) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{28}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Pause) GetToken() uint64 {
@@ -2454,7 +2516,7 @@ type Resume struct {
 
 func (x *Resume) Reset() {
 	*x = Resume{}
-	mi := &file_commitpb_commit_proto_msgTypes[29]
+	mi := &file_commitpb_commit_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2466,7 +2528,7 @@ func (x *Resume) String() string {
 func (*Resume) ProtoMessage() {}
 
 func (x *Resume) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[29]
+	mi := &file_commitpb_commit_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2479,7 +2541,7 @@ func (x *Resume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resume.ProtoReflect.Descriptor instead.
 func (*Resume) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{29}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Resume) GetToken() uint64 {
@@ -2497,7 +2559,7 @@ type Ping struct {
 
 func (x *Ping) Reset() {
 	*x = Ping{}
-	mi := &file_commitpb_commit_proto_msgTypes[30]
+	mi := &file_commitpb_commit_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2509,7 +2571,7 @@ func (x *Ping) String() string {
 func (*Ping) ProtoMessage() {}
 
 func (x *Ping) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[30]
+	mi := &file_commitpb_commit_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2522,7 +2584,7 @@ func (x *Ping) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ping.ProtoReflect.Descriptor instead.
 func (*Ping) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{30}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{31}
 }
 
 // State is what a member stores about itself.
@@ -2544,7 +2606,7 @@ type State struct {
 
 func (x *State) Reset() {
 	*x = State{}
-	mi := &file_commitpb_commit_proto_msgTypes[31]
+	mi := &file_commitpb_commit_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2556,7 +2618,7 @@ func (x *State) String() string {
 func (*State) ProtoMessage() {}
 
 func (x *State) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[31]
+	mi := &file_commitpb_commit_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2569,7 +2631,7 @@ func (x *State) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use State.ProtoReflect.Descriptor instead.
 func (*State) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{31}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *State) GetConfig() *Config {
@@ -2631,7 +2693,7 @@ type KeptList struct {
 
 func (x *KeptList) Reset() {
 	*x = KeptList{}
-	mi := &file_commitpb_commit_proto_msgTypes[32]
+	mi := &file_commitpb_commit_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2643,7 +2705,7 @@ func (x *KeptList) String() string {
 func (*KeptList) ProtoMessage() {}
 
 func (x *KeptList) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[32]
+	mi := &file_commitpb_commit_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2656,7 +2718,7 @@ func (x *KeptList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeptList.ProtoReflect.Descriptor instead.
 func (*KeptList) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{32}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *KeptList) GetThrough() uint32 {
@@ -2686,12 +2748,16 @@ const file_commitpb_commit_proto_rawDesc = "" +
 	"Membership\x12\x12\n" +
 	"\x04base\x18\x01 \x01(\rR\x04base\x12-\n" +
 	"\amembers\x18\x02 \x03(\v2\x13.kith.commit.MemberR\amembers\x12/\n" +
-	"\aquorums\x18\x03 \x01(\v2\x15.kith.v1.QuorumSystemR\aquorums\"\xa8\x01\n" +
+	"\aquorums\x18\x03 \x01(\v2\x15.kith.v1.QuorumSystemR\aquorums\"\xcf\x01\n" +
 	"\x06Config\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\rR\x05epoch\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\rR\vincarnation\x121\n" +
 	"\acurrent\x18\x03 \x01(\v2\x17.kith.commit.MembershipR\acurrent\x123\n" +
-	"\bprevious\x18\x04 \x01(\v2\x17.kith.commit.MembershipR\bprevious\"d\n" +
+	"\bprevious\x18\x04 \x01(\v2\x17.kith.commit.MembershipR\bprevious\x12%\n" +
+	"\x04weak\x18\x05 \x01(\v2\x11.kith.commit.WeakR\x04weak\"B\n" +
+	"\x04Weak\x12 \n" +
+	"\vconsistency\x18\x01 \x01(\tR\vconsistency\x12\x18\n" +
+	"\afounded\x18\x02 \x01(\rR\afounded\"d\n" +
 	"\x06Object\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x18\n" +
@@ -2883,96 +2949,98 @@ func file_commitpb_commit_proto_rawDescGZIP() []byte {
 }
 
 var file_commitpb_commit_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_commitpb_commit_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_commitpb_commit_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
 var file_commitpb_commit_proto_goTypes = []any{
 	(Verdict)(0),            // 0: kith.commit.Verdict
 	(Decision)(0),           // 1: kith.commit.Decision
 	(*Member)(nil),          // 2: kith.commit.Member
 	(*Membership)(nil),      // 3: kith.commit.Membership
 	(*Config)(nil),          // 4: kith.commit.Config
-	(*Object)(nil),          // 5: kith.commit.Object
-	(*Stamp)(nil),           // 6: kith.commit.Stamp
-	(*Span)(nil),            // 7: kith.commit.Span
-	(*Envelope)(nil),        // 8: kith.commit.Envelope
-	(*Message)(nil),         // 9: kith.commit.Message
-	(*Prepare)(nil),         // 10: kith.commit.Prepare
-	(*Vote)(nil),            // 11: kith.commit.Vote
-	(*Register)(nil),        // 12: kith.commit.Register
-	(*Recover)(nil),         // 13: kith.commit.Recover
-	(*Promise)(nil),         // 14: kith.commit.Promise
-	(*Accept)(nil),          // 15: kith.commit.Accept
-	(*Accepted)(nil),        // 16: kith.commit.Accepted
-	(*Outcome)(nil),         // 17: kith.commit.Outcome
-	(*Forgotten)(nil),       // 18: kith.commit.Forgotten
-	(*Check)(nil),           // 19: kith.commit.Check
-	(*Checked)(nil),         // 20: kith.commit.Checked
-	(*Pending)(nil),         // 21: kith.commit.Pending
-	(*Close)(nil),           // 22: kith.commit.Close
-	(*Report)(nil),          // 23: kith.commit.Report
-	(*Digest)(nil),          // 24: kith.commit.Digest
-	(*Record)(nil),          // 25: kith.commit.Record
-	(*List)(nil),            // 26: kith.commit.List
-	(*Scan)(nil),            // 27: kith.commit.Scan
-	(*Fetch)(nil),           // 28: kith.commit.Fetch
-	(*Page)(nil),            // 29: kith.commit.Page
-	(*Pause)(nil),           // 30: kith.commit.Pause
-	(*Resume)(nil),          // 31: kith.commit.Resume
-	(*Ping)(nil),            // 32: kith.commit.Ping
-	(*State)(nil),           // 33: kith.commit.State
-	(*KeptList)(nil),        // 34: kith.commit.KeptList
-	(*v1.QuorumSystem)(nil), // 35: kith.v1.QuorumSystem
+	(*Weak)(nil),            // 5: kith.commit.Weak
+	(*Object)(nil),          // 6: kith.commit.Object
+	(*Stamp)(nil),           // 7: kith.commit.Stamp
+	(*Span)(nil),            // 8: kith.commit.Span
+	(*Envelope)(nil),        // 9: kith.commit.Envelope
+	(*Message)(nil),         // 10: kith.commit.Message
+	(*Prepare)(nil),         // 11: kith.commit.Prepare
+	(*Vote)(nil),            // 12: kith.commit.Vote
+	(*Register)(nil),        // 13: kith.commit.Register
+	(*Recover)(nil),         // 14: kith.commit.Recover
+	(*Promise)(nil),         // 15: kith.commit.Promise
+	(*Accept)(nil),          // 16: kith.commit.Accept
+	(*Accepted)(nil),        // 17: kith.commit.Accepted
+	(*Outcome)(nil),         // 18: kith.commit.Outcome
+	(*Forgotten)(nil),       // 19: kith.commit.Forgotten
+	(*Check)(nil),           // 20: kith.commit.Check
+	(*Checked)(nil),         // 21: kith.commit.Checked
+	(*Pending)(nil),         // 22: kith.commit.Pending
+	(*Close)(nil),           // 23: kith.commit.Close
+	(*Report)(nil),          // 24: kith.commit.Report
+	(*Digest)(nil),          // 25: kith.commit.Digest
+	(*Record)(nil),          // 26: kith.commit.Record
+	(*List)(nil),            // 27: kith.commit.List
+	(*Scan)(nil),            // 28: kith.commit.Scan
+	(*Fetch)(nil),           // 29: kith.commit.Fetch
+	(*Page)(nil),            // 30: kith.commit.Page
+	(*Pause)(nil),           // 31: kith.commit.Pause
+	(*Resume)(nil),          // 32: kith.commit.Resume
+	(*Ping)(nil),            // 33: kith.commit.Ping
+	(*State)(nil),           // 34: kith.commit.State
+	(*KeptList)(nil),        // 35: kith.commit.KeptList
+	(*v1.QuorumSystem)(nil), // 36: kith.v1.QuorumSystem
 }
 var file_commitpb_commit_proto_depIdxs = []int32{
 	2,  // 0: kith.commit.Membership.members:type_name -> kith.commit.Member
-	35, // 1: kith.commit.Membership.quorums:type_name -> kith.v1.QuorumSystem
+	36, // 1: kith.commit.Membership.quorums:type_name -> kith.v1.QuorumSystem
 	3,  // 2: kith.commit.Config.current:type_name -> kith.commit.Membership
 	3,  // 3: kith.commit.Config.previous:type_name -> kith.commit.Membership
-	4,  // 4: kith.commit.Envelope.config:type_name -> kith.commit.Config
-	9,  // 5: kith.commit.Envelope.messages:type_name -> kith.commit.Message
-	10, // 6: kith.commit.Message.prepare:type_name -> kith.commit.Prepare
-	11, // 7: kith.commit.Message.vote:type_name -> kith.commit.Vote
-	13, // 8: kith.commit.Message.recover:type_name -> kith.commit.Recover
-	14, // 9: kith.commit.Message.promise:type_name -> kith.commit.Promise
-	15, // 10: kith.commit.Message.accept:type_name -> kith.commit.Accept
-	16, // 11: kith.commit.Message.accepted:type_name -> kith.commit.Accepted
-	17, // 12: kith.commit.Message.outcome:type_name -> kith.commit.Outcome
-	18, // 13: kith.commit.Message.forgotten:type_name -> kith.commit.Forgotten
-	19, // 14: kith.commit.Message.check:type_name -> kith.commit.Check
-	20, // 15: kith.commit.Message.checked:type_name -> kith.commit.Checked
-	22, // 16: kith.commit.Message.close:type_name -> kith.commit.Close
-	23, // 17: kith.commit.Message.report:type_name -> kith.commit.Report
-	26, // 18: kith.commit.Message.list:type_name -> kith.commit.List
-	27, // 19: kith.commit.Message.scan:type_name -> kith.commit.Scan
-	28, // 20: kith.commit.Message.fetch:type_name -> kith.commit.Fetch
-	29, // 21: kith.commit.Message.page:type_name -> kith.commit.Page
-	30, // 22: kith.commit.Message.pause:type_name -> kith.commit.Pause
-	31, // 23: kith.commit.Message.resume:type_name -> kith.commit.Resume
-	32, // 24: kith.commit.Message.ping:type_name -> kith.commit.Ping
-	6,  // 25: kith.commit.Prepare.reads:type_name -> kith.commit.Stamp
-	7,  // 26: kith.commit.Prepare.spans:type_name -> kith.commit.Span
-	5,  // 27: kith.commit.Prepare.writes:type_name -> kith.commit.Object
-	0,  // 28: kith.commit.Vote.verdict:type_name -> kith.commit.Verdict
-	5,  // 29: kith.commit.Vote.newer:type_name -> kith.commit.Object
-	1,  // 30: kith.commit.Register.value:type_name -> kith.commit.Decision
-	12, // 31: kith.commit.Promise.register:type_name -> kith.commit.Register
-	1,  // 32: kith.commit.Accept.value:type_name -> kith.commit.Decision
-	5,  // 33: kith.commit.Outcome.writes:type_name -> kith.commit.Object
-	6,  // 34: kith.commit.Check.reads:type_name -> kith.commit.Stamp
-	7,  // 35: kith.commit.Check.spans:type_name -> kith.commit.Span
-	5,  // 36: kith.commit.Checked.newer:type_name -> kith.commit.Object
-	21, // 37: kith.commit.Checked.pending:type_name -> kith.commit.Pending
-	24, // 38: kith.commit.Report.digests:type_name -> kith.commit.Digest
-	6,  // 39: kith.commit.Record.writes:type_name -> kith.commit.Stamp
-	25, // 40: kith.commit.Page.commits:type_name -> kith.commit.Record
-	6,  // 41: kith.commit.Page.stamps:type_name -> kith.commit.Stamp
-	5,  // 42: kith.commit.Page.objects:type_name -> kith.commit.Object
-	4,  // 43: kith.commit.State.config:type_name -> kith.commit.Config
-	34, // 44: kith.commit.State.kept:type_name -> kith.commit.KeptList
-	45, // [45:45] is the sub-list for method output_type
-	45, // [45:45] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	5,  // 4: kith.commit.Config.weak:type_name -> kith.commit.Weak
+	4,  // 5: kith.commit.Envelope.config:type_name -> kith.commit.Config
+	10, // 6: kith.commit.Envelope.messages:type_name -> kith.commit.Message
+	11, // 7: kith.commit.Message.prepare:type_name -> kith.commit.Prepare
+	12, // 8: kith.commit.Message.vote:type_name -> kith.commit.Vote
+	14, // 9: kith.commit.Message.recover:type_name -> kith.commit.Recover
+	15, // 10: kith.commit.Message.promise:type_name -> kith.commit.Promise
+	16, // 11: kith.commit.Message.accept:type_name -> kith.commit.Accept
+	17, // 12: kith.commit.Message.accepted:type_name -> kith.commit.Accepted
+	18, // 13: kith.commit.Message.outcome:type_name -> kith.commit.Outcome
+	19, // 14: kith.commit.Message.forgotten:type_name -> kith.commit.Forgotten
+	20, // 15: kith.commit.Message.check:type_name -> kith.commit.Check
+	21, // 16: kith.commit.Message.checked:type_name -> kith.commit.Checked
+	23, // 17: kith.commit.Message.close:type_name -> kith.commit.Close
+	24, // 18: kith.commit.Message.report:type_name -> kith.commit.Report
+	27, // 19: kith.commit.Message.list:type_name -> kith.commit.List
+	28, // 20: kith.commit.Message.scan:type_name -> kith.commit.Scan
+	29, // 21: kith.commit.Message.fetch:type_name -> kith.commit.Fetch
+	30, // 22: kith.commit.Message.page:type_name -> kith.commit.Page
+	31, // 23: kith.commit.Message.pause:type_name -> kith.commit.Pause
+	32, // 24: kith.commit.Message.resume:type_name -> kith.commit.Resume
+	33, // 25: kith.commit.Message.ping:type_name -> kith.commit.Ping
+	7,  // 26: kith.commit.Prepare.reads:type_name -> kith.commit.Stamp
+	8,  // 27: kith.commit.Prepare.spans:type_name -> kith.commit.Span
+	6,  // 28: kith.commit.Prepare.writes:type_name -> kith.commit.Object
+	0,  // 29: kith.commit.Vote.verdict:type_name -> kith.commit.Verdict
+	6,  // 30: kith.commit.Vote.newer:type_name -> kith.commit.Object
+	1,  // 31: kith.commit.Register.value:type_name -> kith.commit.Decision
+	13, // 32: kith.commit.Promise.register:type_name -> kith.commit.Register
+	1,  // 33: kith.commit.Accept.value:type_name -> kith.commit.Decision
+	6,  // 34: kith.commit.Outcome.writes:type_name -> kith.commit.Object
+	7,  // 35: kith.commit.Check.reads:type_name -> kith.commit.Stamp
+	8,  // 36: kith.commit.Check.spans:type_name -> kith.commit.Span
+	6,  // 37: kith.commit.Checked.newer:type_name -> kith.commit.Object
+	22, // 38: kith.commit.Checked.pending:type_name -> kith.commit.Pending
+	25, // 39: kith.commit.Report.digests:type_name -> kith.commit.Digest
+	7,  // 40: kith.commit.Record.writes:type_name -> kith.commit.Stamp
+	26, // 41: kith.commit.Page.commits:type_name -> kith.commit.Record
+	7,  // 42: kith.commit.Page.stamps:type_name -> kith.commit.Stamp
+	6,  // 43: kith.commit.Page.objects:type_name -> kith.commit.Object
+	4,  // 44: kith.commit.State.config:type_name -> kith.commit.Config
+	35, // 45: kith.commit.State.kept:type_name -> kith.commit.KeptList
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_commitpb_commit_proto_init() }
@@ -2980,7 +3048,7 @@ func file_commitpb_commit_proto_init() {
 	if File_commitpb_commit_proto != nil {
 		return
 	}
-	file_commitpb_commit_proto_msgTypes[7].OneofWrappers = []any{
+	file_commitpb_commit_proto_msgTypes[8].OneofWrappers = []any{
 		(*Message_Prepare)(nil),
 		(*Message_Vote)(nil),
 		(*Message_Recover)(nil),
@@ -3007,7 +3075,7 @@ func file_commitpb_commit_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_commitpb_commit_proto_rawDesc), len(file_commitpb_commit_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   33,
+			NumMessages:   34,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -111,7 +112,8 @@ func (c *Client) Do(ctx context.Context, r *Request, group string, cmd *pb.Comma
 // notApplied describes the failure of a step that is not the request's commit.
 func notApplied(err error) error {
 	if api.Code(err) == 0 || errors.Is(err, api.ErrUnknown) {
-		return api.Errorf(api.ErrUnavailable, "the request could not be completed: %v", err)
+		// Whatever became of the step, the request's own outcome is known.
+		return api.Errorf(api.ErrUnavailable, "the request could not be completed: %s", strings.TrimPrefix(err.Error(), "the outcome is unknown: "))
 	}
 	return err
 }

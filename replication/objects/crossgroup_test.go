@@ -2,12 +2,14 @@ package objects
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	pb "example.com/kith/internal/pb/objectpb"
 )
@@ -127,4 +129,50 @@ func TestNoWriteSkewAcrossGroups(t *testing.T) {
 	if ada+" "+bea != "on off" && ada+" "+bea != "off on" {
 		t.Errorf("ada is %q and bea is %q; exactly one must be off", ada, bea)
 	}
+}
+
+// A reader that meets a mark acts on the record, so the record must exist for as
+// long as any mark does.
+func TestAWriteAcrossGroupsSurvivesReadersAndLostCommands(t *testing.T) {
+	for at := 0; ; at++ {
+		for _, lost := range []bool{false, true} {
+			c, commands := newCluster(t, nil), 0
+			c.forward = func(group string, cmd *pb.Command) (*pb.Result, bool, error) {
+				if commands++; commands == at+1 && lost {
+					return nil, false, api.Errorf(api.ErrUnavailable, "lost")
+				} else if commands == at+1 {
+					_, _ = c.run("", get("b", "y"))
+				}
+				result, err := c.apply(group, cmd)
+				return result, false, err
+			}
+			_, err := c.run("", put("a", "x", "new", 0), put("b", "y", "new", 0))
+			if commands <= at {
+				return
+			}
+			c.forward = nil
+			x, _ := c.run("", get("a", "x"))
+			y, _ := c.run("", get("b", "y"))
+			if x != y || (x == "new") != (err == nil) {
+				t.Errorf("at command %d (lost: %v) the write gave %v, and left %q and %q", at, lost, err, x, y)
+			}
+		}
+	}
+}
+
+func TestADoubtfulMarkLeavesNoDoubtAboutTheRequest(t *testing.T) {
+	c := newCluster(t, nil)
+	c.forward = func(group string, cmd *pb.Command) (*pb.Result, bool, error) {
+		result, err := c.apply(group, cmd)
+		if cmd.GetHold() != nil {
+			return nil, true, api.Errorf(api.ErrUnavailable, "no quorum")
+		}
+		return result, false, err
+	}
+	_, err := c.run("", put("b", "y", "new", 0))
+	if !errors.Is(err, api.ErrUnavailable) || strings.Contains(err.Error(), "unknown") {
+		t.Errorf("the write gave %v", err)
+	}
+	c.forward = nil
+	c.gives("", get("b", "y"))
 }

@@ -2,6 +2,7 @@ package commit
 
 import (
 	"testing"
+	"time"
 
 	pb "example.com/kith/internal/pb/commitpb"
 )
@@ -40,5 +41,18 @@ func TestASnapshotDistrustsAFloorThatRoseDuringItsRound(t *testing.T) {
 	}
 	if s.hear("A", &pb.Checked{Token: expect[*pb.Check](s, "A").Token, Floor: stageFloor + 1}); !end.done {
 		t.Fatal("the second round does not end the read")
+	}
+}
+
+func TestAMemberThatWasSlowOnceIsMeasuredAgain(t *testing.T) {
+	s := newStage(t)
+	s.node.links[addrs["C"]].rtt = time.Second
+	clear(s.sent)
+	for range remeasureEvery {
+		s.read("x")
+		s.hear("A", &pb.Checked{Token: expect[*pb.Check](s, "A").Token})
+	}
+	if _, pinged := take[*pb.Ping](s, "C"); !pinged || len(s.sent["C"]) > 0 {
+		t.Fatalf("C was pinged: %v, and also got %v", pinged, s.sent["C"])
 	}
 }

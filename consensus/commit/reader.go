@@ -22,6 +22,7 @@ type reader struct {
 	floorHeard uint32
 	// handled counts the keys and ranges checked for readers.
 	handled uint64
+	begun   uint64 // rounds
 }
 
 type round struct {
@@ -37,6 +38,9 @@ type round struct {
 	// decidedThrough is an epoch that had no undecided commit when the round began.
 	decidedThrough uint32
 }
+
+// remeasureEvery is after how many rounds the members that were passed over are pinged.
+const remeasureEvery = 16
 
 // maxUnstoredBytes is how much a replica with a full disk keeps in memory.
 const maxUnstoredBytes = 64 << 20
@@ -104,6 +108,10 @@ func (n *Node) startRound(r *round) {
 		chosen = n.reachable(r.members)
 	}
 	n.askToCheck(r, chosen)
+	// Or a member that was slow once would never be chosen, and so measured, again.
+	if n.begun++; n.begun%remeasureEvery == 0 {
+		n.askAll(r.members, n.responsive(r.members)&^chosen, &pb.Message{Body: &pb.Message_Ping{Ping: &pb.Ping{}}})
+	}
 	r.timer = n.after(2*rtt+n.opts.Tuning.MinPatience/8, func() { n.roundIsSlow(r) })
 }
 

@@ -3,6 +3,7 @@ package replication
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -31,10 +32,17 @@ func (s *Service) HandOver(ctx context.Context) error {
 		}
 		if sleep(ctx, retryEvery) != nil {
 			s.leaving.Store(false)
-			return api.Errorf(api.ErrUnavailable, "this peer has not left, because its replica of the group %q could not be handed over: "+
-				"that needs the group's quorum, a live peer to take it, and time to copy; check `peer group show`, or raise --timeout", needed[0].group)
+			return s.errNotHandedOver(needed[0].group)
 		}
 	}
+}
+
+func (s *Service) errNotHandedOver(group string) error {
+	advice := "that needs the group's quorum, a live peer to take it, and time to copy; check `peer group show`, or raise --timeout"
+	if missing := s.missing(s.routes.get(group)); len(missing) > 0 {
+		advice = "other replicas are down (" + strings.Join(missing, ", ") + "); bring them back, or have an admin run `peer group set --remove` for them"
+	}
+	return api.Errorf(api.ErrUnavailable, "this peer has not left, because its replica of the group %q could not be handed over: %s", group, advice)
 }
 
 // QuorumsNeeding returns the groups that can write now, and could not without
@@ -54,16 +62,7 @@ func (s *Service) QuorumsNeeding(id peer.ID) []string {
 	needed := make([]bool, len(groups))
 	router{s}.Parallel(len(groups), func(i int) {
 		route, _, _ := s.confirm(ctx, groups[i])
-		var live, without quorum.Set
-		for j, member := range membersOf(route.config) {
-			if s.up(route, member) {
-				if live = live.With(j); member != id {
-					without = without.With(j)
-				}
-			}
-		}
-		quorums := commit.Quorums(route.config.GetCurrent())
-		needed[i] = route.config != nil && quorums.IsWrite(live) && !quorums.IsWrite(without)
+		needed[i] = s.canWrite(route, "") && !s.canWrite(route, id)
 	})
 	var names []string
 	for i, group := range groups {
@@ -72,4 +71,15 @@ func (s *Service) QuorumsNeeding(id peer.ID) []string {
 		}
 	}
 	return names
+}
+
+// canWrite reports whether the members that are up, less one, are a write quorum.
+func (s *Service) canWrite(route route, without peer.ID) bool {
+	var live quorum.Set
+	for i, id := range membersOf(route.config) {
+		if id != without && s.up(route, id) {
+			live = live.With(i)
+		}
+	}
+	return route.config != nil && commit.Quorums(route.config.Current).IsWrite(live)
 }

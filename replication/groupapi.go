@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -62,6 +63,7 @@ func (s *Service) describe(name string, route route, policy *pb.Policy) *kithv1.
 	group.ReadsHandled, group.Consistency = s.readsHandled(name), string(traitsOf(route.config).Consistency)
 	if policy != nil {
 		group.Replicas, group.ReplaceAfter = policy.Replicas, durationpb.New(replaceAfter(policy))
+		group.ReadOnly = group.Consistency == string(api.Strict) && !s.canWrite(route, "")
 	}
 	for i, id := range membersOf(route.config) {
 		m, known := s.Monitor.Member(id)
@@ -177,7 +179,8 @@ func (s *Service) DeleteGroup(ctx context.Context, req *kithv1.DeleteGroupReques
 	if name == api.MainGroup {
 		return nil, api.Errorf(api.ErrInvalid, "the main group holds the network's own records, and cannot be deleted")
 	}
-	switch inUse, err := s.holdsObjects(ctx, name); {
+	inUse, err := s.holdsObjects(ctx, name)
+	switch {
 	case errors.Is(err, api.ErrNotFound):
 		return nil, err
 	case req.Force:
@@ -185,6 +188,11 @@ func (s *Service) DeleteGroup(ctx context.Context, req *kithv1.DeleteGroupReques
 		return nil, api.Errorf(api.ErrUnavailable, "cannot tell whether the group is empty (%v); --force deletes it anyway", err)
 	case inUse:
 		return nil, api.Errorf(api.ErrCondition, "the group %q holds objects; --force deletes them with it", name)
+	}
+	if err == nil {
+		if err := s.client.FinishAll(ctx, name); err != nil {
+			return nil, fmt.Errorf("the group is not deleted, because a transaction that began in it has yet to reach another group: %w", err)
+		}
 	}
 	known := s.routes.config(name)
 	var incarnation uint32

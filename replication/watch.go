@@ -39,8 +39,8 @@ func (s *Service) watch(ctx context.Context, req *kithv1.WatchRequest, send func
 
 func (s *Service) watchKeys(ctx context.Context, group, prefix string, send func(*kithv1.WatchResponse) error) error {
 	w := &watcher{s: s, group: group, prefix: prefix, send: send, versions: map[string]uint64{}, heard: time.Now()}
-	for turn := 0; ; turn++ {
-		err := w.follow(ctx, turn)
+	for {
+		err := w.follow(ctx)
 		switch {
 		case ctx.Err() != nil:
 			return api.Errorf(api.ErrUnavailable, "the watch has ended: the peer is shutting down, or the call's time is up")
@@ -64,6 +64,8 @@ type watcher struct {
 	versions      map[string]uint64 // of the objects that the receiver knows to exist
 	current       bool
 	heard         time.Time
+	// failed are the replicas that have let it down since it last heard from one.
+	failed []peer.ID
 }
 
 // step bounds one exchange.
@@ -72,12 +74,11 @@ func (w *watcher) step(ctx context.Context) (context.Context, context.CancelFunc
 }
 
 // follow uses one replica until it fails.
-func (w *watcher) follow(ctx context.Context, turn int) error {
+func (w *watcher) follow(ctx context.Context) error {
 	limited, cancel := w.step(ctx)
 	_, err := w.s.locate(limited, w.group)
 	cancel()
-	candidates := w.s.candidates(w.group, "")
-	at := candidates[turn%len(candidates)]
+	at := w.choose(w.s.candidates(w.group, ""))
 	for cursor := (*pb.Cursor)(nil); err == nil; {
 		var res *pb.Response
 		limited, cancel := w.step(ctx)
@@ -91,7 +92,19 @@ func (w *watcher) follow(ctx context.Context, turn int) error {
 			err = w.emit(res.GetChanged().GetEntries(), false)
 		}
 	}
+	w.failed = append(w.failed, at)
 	return err
+}
+
+// choose returns the best replica that has not failed yet, or starts over.
+func (w *watcher) choose(candidates []peer.ID) peer.ID {
+	for _, id := range candidates {
+		if !slices.Contains(w.failed, id) {
+			return id
+		}
+	}
+	w.failed = nil
+	return candidates[0]
 }
 
 func (w *watcher) relist(ctx context.Context, at peer.ID) error {
@@ -142,7 +155,7 @@ func (w *watcher) emit(entries []*objectpb.Entry, current bool) error {
 		res.Events = append(res.Events, &kithv1.ObjectEvent{Name: nameOfKey(entry.Key), Deleted: entry.Version == 0, Version: entry.Version, Value: entry.Value, Size: objects.Size(entry)})
 	}
 	w.sendErr = w.send(res)
-	w.heard = time.Now() // after sending: a slow receiver is not cut off
+	w.heard, w.failed = time.Now(), nil // after sending: a slow receiver is not cut off
 	return w.sendErr
 }
 

@@ -19,6 +19,8 @@ type Group struct {
 	// Available is whether a quorum confirmed this description. If not, Members
 	// are the last known ones, and the settings are zero.
 	Available bool `json:"available"`
+	// ReadOnly is whether enough members are up for reads, but too few for writes.
+	ReadOnly bool `json:"read_only"`
 	// Replicas is how many members the group tries to keep.
 	Replicas int `json:"replicas"`
 	// ReplaceAfter is how long a member may be dead before it is replaced;
@@ -132,6 +134,7 @@ func toGroup(g *kithv1.Group) Group {
 			return GroupMember{ID: m.GetId(), Name: m.GetName(), State: m.GetState(), Zone: m.GetZone(), Seat: int(m.GetSeat())}
 		}),
 		Available:    g.GetAvailable(),
+		ReadOnly:     g.GetReadOnly(),
 		Replicas:     int(g.GetReplicas()),
 		ReplaceAfter: g.GetReplaceAfter().AsDuration(),
 		Quorum:       g.GetQuorum().GetForm(),

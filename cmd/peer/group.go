@@ -74,7 +74,11 @@ func groupSummary(group client.Group) string {
 	if group.ReplaceAfter > 0 {
 		replaced = fmt.Sprintf("A dead one is replaced after %s.", group.ReplaceAfter)
 	}
-	return fmt.Sprintf("Replicas: %d of %d wanted. %s\n", len(group.Members), group.Replicas, replaced)
+	summary := fmt.Sprintf("Replicas: %d of %d wanted. %s\n", len(group.Members), group.Replicas, replaced)
+	if group.ReadOnly {
+		summary += "Too few are up for writes; only reads are served.\n"
+	}
+	return summary
 }
 
 func groupListCommand(a *app) *cobra.Command {
@@ -114,7 +118,11 @@ func groupRow(group client.Group) []string {
 	if !group.Available {
 		return []string{group.Name, "no quorum", "", strings.Join(members, ", ")}
 	}
-	return []string{group.Name, "available", strconv.Itoa(group.Replicas), strings.Join(members, ", ")}
+	state := "available"
+	if group.ReadOnly {
+		state = "read-only"
+	}
+	return []string{group.Name, state, strconv.Itoa(group.Replicas), strings.Join(members, ", ")}
 }
 
 func groupDeleteCommand(a *app) *cobra.Command {

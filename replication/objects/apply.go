@@ -223,7 +223,11 @@ func (c *cells) list(m *pb.List) *pb.Result {
 	limit := int(min(m.GetLimit()-1, MaxPage-1) + 1) // 0 wraps to the most
 	next := c.view.Scan(string(m.GetStart()), string(m.GetEnd()), func(key string, o commit.Object) bool {
 		cell := &pb.Cell{}
-		c.decode(key, o.Value, cell)
+		if strings.HasPrefix(key, recordPrefix) {
+			cell.Value = o.Value // for FinishAll
+		} else {
+			c.decode(key, o.Value, cell)
+		}
 		if entry := entryOf(key, withVersion(cell, o.Version)); c.clear(cell, false) && !cell.Missing {
 			if entry.Size = Size(entry); !m.Values {
 				entry.Value, entry.Manifest = nil, nil

@@ -1,13 +1,17 @@
 package objects
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"example.com/kith/api"
+	"example.com/kith/consensus/commit"
 	pb "example.com/kith/internal/pb/objectpb"
 )
 
@@ -118,6 +122,30 @@ func (c *Client) Finish(ctx context.Context, attempt *pb.Attempt, groups []strin
 	}
 	_, err = c.Once(ctx, attempt.Home, &pb.Command{Action: &pb.Command_Forget{Forget: &pb.Forget{Attempt: attempt.Id}}})
 	return err
+}
+
+// FinishAll finishes every attempt whose record is in a group. It comes before
+// deleting the group, which would undo what committed attempts have left as marks.
+func (c *Client) FinishAll(ctx context.Context, home string) error {
+	for from := []byte(recordPrefix); len(from) > 0; {
+		list := &pb.List{Start: from, End: []byte(commit.PrefixEnd(recordPrefix)), Limit: maxLeft, Values: true}
+		page, err := c.Once(ctx, home, &pb.Command{Action: &pb.Command_List{List: list}})
+		if err != nil {
+			return err
+		}
+		errs := make([]error, len(page.Entries))
+		c.Cluster.Parallel(len(errs), func(i int) {
+			entry, record := page.Entries[i], &pb.Record{}
+			if errs[i] = proto.Unmarshal(entry.GetValue(), record); errs[i] == nil {
+				errs[i] = c.Finish(ctx, &pb.Attempt{Id: bytes.TrimPrefix(entry.GetKey(), []byte(recordPrefix)), Home: home}, record.Groups)
+			}
+		})
+		if err := cmp.Or(errs...); err != nil {
+			return notApplied(err)
+		}
+		from = page.Next
+	}
+	return nil
 }
 
 // Decide returns how an attempt stands. With abort set it is not left pending.

@@ -36,7 +36,9 @@ type Group struct {
 	// The reads that the answering peer's own replica has handled since it started.
 	ReadsHandled uint64 `protobuf:"varint,7,opt,name=reads_handled,json=readsHandled,proto3" json:"reads_handled,omitempty"`
 	// "strict", "causal" or "slow".
-	Consistency   string `protobuf:"bytes,8,opt,name=consistency,proto3" json:"consistency,omitempty"`
+	Consistency string `protobuf:"bytes,8,opt,name=consistency,proto3" json:"consistency,omitempty"`
+	// Whether enough replicas are up for reads, but too few for writes.
+	ReadOnly      bool `protobuf:"varint,9,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -125,6 +127,13 @@ func (x *Group) GetConsistency() string {
 		return x.Consistency
 	}
 	return ""
+}
+
+func (x *Group) GetReadOnly() bool {
+	if x != nil {
+		return x.ReadOnly
+	}
+	return false
 }
 
 type GroupMember struct {
@@ -1111,7 +1120,7 @@ var File_kith_v1_group_proto protoreflect.FileDescriptor
 
 const file_kith_v1_group_proto_rawDesc = "" +
 	"\n" +
-	"\x13kith/v1/group.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14kith/v1/quorum.proto\"\xbb\x02\n" +
+	"\x13kith/v1/group.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14kith/v1/quorum.proto\"\xd8\x02\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12.\n" +
 	"\amembers\x18\x02 \x03(\v2\x14.kith.v1.GroupMemberR\amembers\x12\x1a\n" +
@@ -1120,7 +1129,8 @@ const file_kith_v1_group_proto_rawDesc = "" +
 	"\tavailable\x18\x05 \x01(\bR\tavailable\x12-\n" +
 	"\x06quorum\x18\x06 \x01(\v2\x15.kith.v1.QuorumSystemR\x06quorum\x12#\n" +
 	"\rreads_handled\x18\a \x01(\x04R\freadsHandled\x12 \n" +
-	"\vconsistency\x18\b \x01(\tR\vconsistency\"o\n" +
+	"\vconsistency\x18\b \x01(\tR\vconsistency\x12\x1b\n" +
+	"\tread_only\x18\t \x01(\bR\breadOnly\"o\n" +
 	"\vGroupMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +

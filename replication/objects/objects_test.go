@@ -170,16 +170,23 @@ func TestOperationsThatGoWrong(t *testing.T) {
 	}
 }
 
-func TestAResolversFailureIsNotTheResult(t *testing.T) {
-	c := newCluster(t, nil)
-	trouble := errors.New("the module is out of reach")
-	c.Operations.SetResolver(func(context.Context, string) (types.Op, error) {
-		return func(o types.Object, _ []byte) ([]byte, error) { return []byte(o.Name()), nil }, trouble
-	})
+// lateLibrary has the operation "late.name", unless it is in trouble.
+type lateLibrary struct{ trouble error }
+
+func (l *lateLibrary) Pin(context.Context) ([]byte, error) { return []byte("pin"), l.trouble }
+
+func (l *lateLibrary) Open([]byte) (map[string]Operation, error) {
+	name := func(o types.Object, _ []byte) ([]byte, error) { return []byte(o.Name()), nil }
+	return map[string]Operation{"late.name": {Op: name, Version: "1"}}, nil
+}
+
+func TestALibrarysFailureIsNotTheResult(t *testing.T) {
+	c, library := newCluster(t, nil), &lateLibrary{errors.New("the module is out of reach")}
+	c.Operations.SetLibrary(library)
 	if _, err := c.run("id", call("a", "x", "late.name", "")); !errors.Is(err, api.ErrUnavailable) {
 		t.Errorf("got %v", err)
 	}
-	trouble = nil
+	library.trouble = nil
 	if got, err := c.run("id", call("a", "x", "late.name", "")); got != "x" {
 		t.Errorf("the repeat gave %q, %v", got, err)
 	}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"time"
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
@@ -64,9 +65,10 @@ func guarded(parse func() error) (err error) {
 
 // verifyTables checks every table before Badger opens them. Badger would panic
 // on a bad index, and would treat the keys of a bad block as absent.
-func verifyTables(opts badger.Options) error {
+// Without a manifest it would delete them all, so a store that is not new needs one.
+func verifyTables(opts badger.Options, used bool) error {
 	file, err := os.Open(filepath.Join(opts.Dir, badger.ManifestFilename))
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) && !used {
 		return nil
 	}
 	if err != nil {
@@ -124,7 +126,11 @@ func (s *Store) Replace(cause error) error {
 	if s.db == nil {
 		return ErrClosed
 	}
-	_ = guarded(s.db.close) // the files are being given up
+	damaged := s.db
+	s.db = nil
+	if err := damaged.abandon(); err != nil {
+		return errors.Join(cause, err)
+	}
 	select {
 	case <-s.damaged:
 	default:
@@ -132,6 +138,24 @@ func (s *Store) Replace(cause error) error {
 	var err error
 	s.db, err = s.replaceDamaged(cause)
 	return err
+}
+
+// abandon closes a damaged database, and fails only if that does not end: a
+// fault in reading the value log leaves one of Badger's locks held.
+func (db *database) abandon() error {
+	const patience = 20 * time.Second
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		_ = guarded(db.Close)
+		_ = db.mark.close()
+	}()
+	select {
+	case <-closed:
+		return nil
+	case <-time.After(patience):
+		return errors.New("its files stay locked until this process ends")
+	}
 }
 
 func (s *Store) replaceDamaged(cause error) (*database, error) {

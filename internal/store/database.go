@@ -16,6 +16,7 @@ import (
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
+	"github.com/dgraph-io/ristretto/v2/z"
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/internal/pb/storepb"
@@ -62,6 +63,7 @@ func badgerOptions(dir string, log *slog.Logger) badger.Options {
 		WithNumLevelZeroTables(2).
 		WithValueThreshold(valueThreshold).
 		WithValueLogFileSize(MaxValueBytes + crc32.Size).
+		WithVerifyValueChecksum(true). // or Badger panics on a damaged value, with its file locked
 		WithCompression(options.None).
 		WithBlockCacheSize(0)
 }
@@ -79,11 +81,11 @@ func openDatabase(dir string, log *slog.Logger) (*database, error) {
 		return nil, err
 	}
 	db := &database{mark: mark}
-	if err = verifyTables(opts); err == nil {
-		db.DB, err = badger.OpenManaged(opts)
+	if err = verifyTables(opts, mark.commit > 0); err == nil {
+		db.DB, err = openBadger(opts)
 	}
 	if err != nil {
-		return nil, errors.Join(classify(err), mark.close())
+		return nil, errors.Join(classify(err, dir), mark.close())
 	}
 	if err = db.boot(); err == nil {
 		err = writeFormatFile(dir)
@@ -94,20 +96,33 @@ func openDatabase(dir string, log *slog.Logger) (*database, error) {
 	return db, nil
 }
 
+// openBadger gets past the empty logs that a crash leaves if it strikes while one
+// is created or deleted. Badger fails on each of them once, and mends it.
+func openBadger(opts badger.Options) (db *badger.DB, err error) {
+	const maxEmptyLogs = 16
+	for range maxEmptyLogs {
+		if db, err = badger.OpenManaged(opts); err == nil || !strings.Contains(err.Error(), z.NewFile.Error()) {
+			break
+		}
+	}
+	return db, err
+}
+
 // classify tells damage from the failures that the environment causes. Badger
 // flattens its errors into text, so they can only be recognised by that.
-func classify(err error) error {
+func classify(err error, dir string) error {
+	text := strings.ReplaceAll(err.Error(), dir, "")
 	causes := []error{fs.ErrPermission, syscall.ENOSPC, syscall.ENOMEM, syscall.EMFILE, syscall.ENFILE, syscall.EROFS}
 	for _, cause := range causes {
-		if strings.Contains(err.Error(), cause.Error()) {
+		if strings.Contains(text, cause.Error()) {
 			return err
 		}
 	}
-	if strings.Contains(err.Error(), "Another process is using") {
-		return errors.New("another process is using it")
+	if strings.Contains(text, "Another process is using") {
+		return errInUse
 	}
-	for _, sign := range []string{"checksum", "manifest", "table", "key registry", "encryption key", "eof", "out of range"} {
-		if strings.Contains(strings.ToLower(err.Error()), sign) {
+	for _, sign := range []string{"checksum", "manifest", "table", "key registry", "encryption key", "key id", "datakey", "eof", "out of range"} {
+		if strings.Contains(strings.ToLower(text), sign) {
 			return fmt.Errorf("%w: %w", ErrDamaged, err)
 		}
 	}

@@ -126,5 +126,8 @@ func (s *Store) Close() error {
 		// Badger would write a table, and die of it. Its log has everything.
 		return errors.New("the disk is too full to close the store, which stays locked until this process ends; nothing is lost")
 	}
+	if db.damage.Load() != nil {
+		return db.abandon()
+	}
 	return db.close()
 }

@@ -61,7 +61,7 @@ func (s *Store) isClosing() bool {
 func (s *Store) collectValueLog() bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if s.isClosing() || s.db == nil || s.Space() == Full {
+	if s.isClosing() || s.db == nil || s.db.damage.Load() != nil || s.Space() == Full {
 		return false
 	}
 	return s.noteDamage(guarded(func() error { return s.db.RunValueLogGC(0.5) })) == nil

@@ -2,6 +2,7 @@ package store
 
 import (
 	"encoding/binary"
+	"errors"
 	"hash/crc32"
 	"os"
 	"path/filepath"
@@ -18,10 +19,17 @@ type watermark struct {
 
 const watermarkBytes = 24 + crc32.Size
 
+var errInUse = errors.New("another process is using it")
+
+// openWatermark also locks the store. Badger's own lock comes too late: the
+// tables are checked before it, and another process's compaction would look like damage.
 func openWatermark(dir string) (*watermark, error) {
 	file, err := os.OpenFile(filepath.Join(dir, "WATERMARK"), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
+	}
+	if err := lock(file); err != nil {
+		return nil, errors.Join(err, file.Close())
 	}
 	w := &watermark{file: file}
 	var raw [watermarkBytes]byte

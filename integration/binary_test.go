@@ -36,7 +36,14 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
+// builtBinary names the variable by which a test that runs itself again is
+// spared a second build.
+const builtBinary = "KITH_TEST_BUILT_BINARY"
+
 var build = sync.OnceValues(func() (string, error) {
+	if path := os.Getenv(builtBinary); path != "" {
+		return path, nil
+	}
 	path := filepath.Join(binaryDir, "peer")
 	args := []string{"build", "-buildvcs=false", "-ldflags=-w", "-o", path}
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {

@@ -15,7 +15,7 @@ import (
 func (p *node) smallDisk() (leave func(free int64)) {
 	err := errors.Join(os.Mkdir(p.Dir, 0o700), syscall.Mount("tmpfs", p.Dir, "tmpfs", 0, "size=160m,mode=700"))
 	if err != nil {
-		p.t.Skipf("mounting a tmpfs needs root: %v", err)
+		p.t.Skipf("cannot mount a tmpfs: %v", err)
 	}
 	p.t.Cleanup(func() { _ = syscall.Unmount(p.Dir, syscall.MNT_DETACH) })
 	ballast, err := os.Create(filepath.Join(p.Dir, "ballast"))
@@ -36,6 +36,9 @@ func (p *node) smallDisk() (leave func(free int64)) {
 
 func TestFullDiskRefusesWritesAndRecovers(t *testing.T) {
 	t.Parallel()
+	if rerunWithOwnMounts(t) {
+		return
+	}
 	p := newNetwork(t).add()
 	leave := p.smallDisk()
 	p.cli("init").ok()
@@ -72,6 +75,9 @@ func TestFullDiskRefusesWritesAndRecovers(t *testing.T) {
 
 func TestGroupOutlivesOneFullDisk(t *testing.T) {
 	t.Parallel()
+	if rerunWithOwnMounts(t) {
+		return
+	}
 	n := startNetwork(t, 2)
 	full := n.add()
 	leave := full.smallDisk()

@@ -106,7 +106,8 @@ func (s *Service) locate(ctx context.Context, group string) (*commitpb.Config, e
 		case <-ctx.Done():
 		}
 		if s.routes.config(group) == nil && sleep(ctx, retryEvery) != nil {
-			return nil, api.Errorf(api.ErrUnavailable, "no replica of the group %q can be found; check `peer members` for the peers that are down", group)
+			return nil, api.Errorf(api.ErrUnavailable, "no replica of the group %q can be found; check `peer members` for the peers that are down, "+
+				"or see `peer restore` if every copy is lost", group)
 		}
 	}
 }

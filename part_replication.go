@@ -18,6 +18,7 @@ func (n *Node) startReplication(context.Context) (err error) {
 	n.onClose(n.replication.Close)
 	n.network.SetLedger(n.replication.Ledger())
 	n.serve(server.Objects(n.replication))
+	n.serve(server.Batches(n.replication))
 	n.serve(server.Transfers(n.replication))
 	n.serve(server.Groups(n.replication))
 	return nil

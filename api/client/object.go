@@ -60,10 +60,12 @@ func (c *Client) Delete(ctx context.Context, name string, opts ...Option) error 
 	if err != nil {
 		return err
 	}
-	_, err = write(ctx, c.objects().Delete, &kithv1.DeleteRequest{
-		Name: name, Group: o.group, RequestId: o.requestID, IfVersion: o.ifVersion,
-	})
+	_, err = write(ctx, c.objects().Delete, o.deleteRequest(name))
 	return err
+}
+
+func (o options) deleteRequest(name string) *kithv1.DeleteRequest {
+	return &kithv1.DeleteRequest{Name: name, Group: o.group, RequestId: o.requestID, IfVersion: o.ifVersion}
 }
 
 // Call runs an operation such as "counter.add" on an object, atomically, and
@@ -76,10 +78,14 @@ func (c *Client) Call(ctx context.Context, name, op string, args []byte, opts ..
 	if err := checkSize(args); err != nil {
 		return nil, err
 	}
-	res, err := write(ctx, c.objects().Call, &kithv1.CallRequest{
-		Name: name, Op: op, Args: args, Group: o.group, RequestId: o.requestID, Threads: uint32(o.threads), Decentralised: o.decentralised,
-	})
+	res, err := write(ctx, c.objects().Call, o.callRequest(name, op, args))
 	return res.GetResult(), err
+}
+
+func (o options) callRequest(name, op string, args []byte) *kithv1.CallRequest {
+	return &kithv1.CallRequest{
+		Name: name, Op: op, Args: args, Group: o.group, RequestId: o.requestID, Threads: uint32(o.threads), Decentralised: o.decentralised,
+	}
 }
 
 // checkSize spares sending what the peer would refuse.

@@ -24,25 +24,28 @@ var errStopping = api.Errorf(api.ErrUnavailable, "the peer is shutting down; sta
 // encodeErrors turns the kind of a handler's error into a status code.
 func encodeErrors(next connect.ServerFunc) connect.ServerFunc {
 	return func(ctx context.Context, spec connect.Spec, stream connect.ServerStream) error {
-		err := next(ctx, spec, stream)
-		if err == nil {
-			return nil
+		if err := next(ctx, spec, stream); err != nil {
+			return encodeError(err)
 		}
-		message := strings.ToValidUTF8(err.Error(), "\uFFFD")
-		if code, ok := socket.CodeOf(err); ok {
-			return connect.NewError(code, message)
-		}
-		if coded, ok := errors.AsType[*connect.Error](err); ok {
-			return coded // the request could not be decoded
-		}
-		switch {
-		case errors.Is(err, context.DeadlineExceeded):
-			return connect.NewError(connect.CodeDeadlineExceeded, "the peer ran out of time: "+message)
-		case errors.Is(err, context.Canceled):
-			return connect.NewError(connect.CodeCanceled, "the call was cut short: "+message)
-		}
-		return connect.NewError(connect.CodeInternal, message)
+		return nil
 	}
+}
+
+func encodeError(err error) *connect.Error {
+	message := strings.ToValidUTF8(err.Error(), "\uFFFD")
+	if code, ok := socket.CodeOf(err); ok {
+		return connect.NewError(code, message)
+	}
+	if coded, ok := errors.AsType[*connect.Error](err); ok {
+		return coded // the request could not be decoded
+	}
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		return connect.NewError(connect.CodeDeadlineExceeded, "the peer ran out of time: "+message)
+	case errors.Is(err, context.Canceled):
+		return connect.NewError(connect.CodeCanceled, "the call was cut short: "+message)
+	}
+	return connect.NewError(connect.CodeInternal, message)
 }
 
 // boundTime ends a unary call a little before its caller gives up. Only the

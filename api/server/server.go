@@ -57,6 +57,7 @@ func Start(dataDir string, log *slog.Logger, services ...Service) (*Server, erro
 		register(s.rpc)
 	}
 	mux := http.NewServeMux()
+	mux.HandleFunc("GET /debug/pprof/{name}", s.serveProfile)
 	connecthttp.Mount(mux, s.rpc,
 		connecthttp.WithReadMaxBytes(socket.MaxMessageBytes),
 		connecthttp.WithCompressMinBytes(math.MaxInt32)) // compression only costs time on a local socket

@@ -294,6 +294,21 @@ func TestOtherClients(t *testing.T) {
 			}
 		}
 	})
+	t.Run("profiles", func(t *testing.T) {
+		for path, want := range map[string]string{
+			"goroutine?debug=1": "goroutine profile", "profile?seconds=0": "from 1 to 300", "nothing": "no such profile",
+		} {
+			res, err := over(nil).Get("http://peer/debug/pprof/" + path)
+			if err != nil {
+				t.Fatal(err)
+			}
+			body, err := io.ReadAll(res.Body)
+			res.Body.Close()
+			if err != nil || !bytes.Contains(body, []byte(want)) {
+				t.Errorf("%s: got %s, %v; want %s", path, body, err, want)
+			}
+		}
+	})
 	t.Run("gRPC", func(t *testing.T) {
 		var h2c http.Protocols
 		h2c.SetUnencryptedHTTP2(true)

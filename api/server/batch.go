@@ -1,0 +1,77 @@
+package server
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"connectrpc.com/connect/v2"
+
+	"example.com/kith/api"
+	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/api/kith/v1/kithv1connect"
+)
+
+// batchWorkers is how many of a batch's requests are under way at once. Those
+// share their commits, as any concurrent requests do.
+const batchWorkers = 256
+
+// Batches serves kith.v1.BatchService.
+func Batches(objects kithv1connect.ObjectServiceHandler) Service {
+	return func(s *connect.Server) { kithv1connect.RegisterBatchServiceHandler(s, batches{objects}) }
+}
+
+type batches struct {
+	objects kithv1connect.ObjectServiceHandler
+}
+
+func (b batches) Batch(ctx context.Context, req *kithv1.BatchRequest) (*kithv1.BatchResponse, error) {
+	items := req.GetItems()
+	if len(items) > api.MaxTxnObjects {
+		return nil, api.Errorf(api.ErrInvalid, "the batch has %d requests; the limit is 1,000", len(items))
+	}
+	results := make([]*kithv1.BatchResult, len(items))
+	var next, size atomic.Int64
+	var workers sync.WaitGroup
+	for range min(len(items), batchWorkers) {
+		workers.Go(func() {
+			for i := next.Add(1) - 1; i < int64(len(items)); i = next.Add(1) - 1 {
+				result, err := b.run(ctx, items[i])
+				if err == nil && len(result.Value) > 0 && size.Add(int64(len(result.Value))) > api.MaxTxnBytes {
+					err = errNoRoom(items[i])
+				}
+				if results[i] = result; err != nil {
+					coded := encodeError(err)
+					results[i] = &kithv1.BatchResult{Code: uint32(coded.Code()), Error: coded.Message()}
+				}
+			}
+		})
+	}
+	workers.Wait()
+	return &kithv1.BatchResponse{Results: results}, nil
+}
+
+func (b batches) run(ctx context.Context, item *kithv1.BatchItem) (*kithv1.BatchResult, error) {
+	switch request := item.GetRequest().(type) {
+	case *kithv1.BatchItem_Put:
+		res, err := b.objects.Put(ctx, request.Put)
+		return &kithv1.BatchResult{Version: res.GetVersion()}, err
+	case *kithv1.BatchItem_Get:
+		res, err := b.objects.Get(ctx, request.Get)
+		return &kithv1.BatchResult{Version: res.GetVersion(), Value: res.GetValue()}, err
+	case *kithv1.BatchItem_Delete:
+		_, err := b.objects.Delete(ctx, request.Delete)
+		return &kithv1.BatchResult{}, err
+	case *kithv1.BatchItem_Call:
+		res, err := b.objects.Call(ctx, request.Call)
+		return &kithv1.BatchResult{Value: res.GetResult()}, err
+	}
+	return nil, api.Errorf(api.ErrInvalid, "the item holds no request; give put, get, delete or call")
+}
+
+func errNoRoom(item *kithv1.BatchItem) error {
+	if item.GetCall() != nil {
+		return api.Errorf(api.ErrUnknown, "the call was applied, but the batch's results are past the limit of 16 MiB; a repeat under its request id returns it")
+	}
+	return api.Errorf(api.ErrInvalid, "the batch's results are past the limit of 16 MiB; get this object by itself")
+}

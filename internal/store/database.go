@@ -49,6 +49,12 @@ type database struct {
 	committing sync.Mutex
 	// padding is how many filler bytes the next commits owe; see pad.
 	padding int
+
+	recent recent
+	// Only the writer uses the rest.
+	log       redoLog
+	flushDone chan error // nil unless a flush has begun
+	failure   error      // after which nothing is written
 }
 
 func badgerOptions(dir string, log *slog.Logger) badger.Options {
@@ -80,14 +86,14 @@ func openDatabase(dir string, log *slog.Logger) (*database, error) {
 	if err != nil {
 		return nil, err
 	}
-	db := &database{mark: mark}
+	db := &database{mark: mark, recent: recent{active: layer{}}}
 	if err = verifyTables(opts, mark.commit > 0); err == nil {
 		db.DB, err = openBadger(opts)
 	}
 	if err != nil {
 		return nil, errors.Join(classify(err, dir), mark.close())
 	}
-	if err = db.boot(); err == nil {
+	if err = db.boot(dir); err == nil {
 		err = writeFormatFile(dir)
 	}
 	if err != nil {
@@ -129,8 +135,8 @@ func classify(err error, dir string) error {
 	return err
 }
 
-// boot checks the header and counts this opening.
-func (db *database) boot() error {
+// boot checks the header, replays the log, and counts this opening.
+func (db *database) boot(dir string) error {
 	db.clock.last = db.MaxVersion()
 	if db.clock.last < db.mark.commit {
 		return fmt.Errorf("%w: its last %d commits are missing", ErrDamaged, db.mark.commit-db.clock.last)
@@ -156,11 +162,42 @@ func (db *database) boot() error {
 		return err
 	}
 	db.boots = max(header.Boots, db.mark.boots) + 1
+	if err := db.replayLog(dir); err != nil {
+		return err
+	}
 	raw, err = proto.Marshal(&storepb.Header{Format: format, Boots: db.boots})
 	if err != nil {
 		return err
 	}
 	return db.commit([]Op{{Key: headerKey, Value: raw}})
+}
+
+// commitAll commits the batches in order, in as few transactions as they fit.
+func (db *database) commitAll(batches [][]Op) error {
+	for len(batches) > 0 {
+		n := fitting(batches)
+		if err := db.commit(batches[:n:n]...); err != nil {
+			return err
+		}
+		batches = batches[n:]
+	}
+	return nil
+}
+
+// fitting returns how many of the batches, at least one, share a transaction.
+func fitting(batches [][]Op) int {
+	const maxInline, maxTotal = 1 << 20, 16 << 20
+	inline, total := 0, 0
+	for i, ops := range batches {
+		for _, op := range ops {
+			inline += inlineBytes(op)
+			total += len(op.Value)
+		}
+		if i > 0 && (inline > maxInline || total > maxTotal) {
+			return i
+		}
+	}
+	return len(batches)
 }
 
 // commit writes the batches as one synced Badger transaction.
@@ -245,7 +282,8 @@ func inlineBytes(op Op) int {
 }
 
 func (db *database) close() error {
-	return errors.Join(db.Close(), db.mark.close())
+	db.awaitFlush()
+	return errors.Join(db.Close(), db.mark.close(), db.log.close())
 }
 
 // badgerLog keeps Badger's routine chatter out of the peer's log.

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"slices"
 	"sync"
 
@@ -40,6 +41,8 @@ type Snapshot struct {
 	db     *database
 	at     uint64
 	digest uint64
+	// unflushed is what the log had beyond Badger's commit.
+	unflushed layer
 }
 
 // Snapshot captures every write that has been reported done. Until its Close,
@@ -50,10 +53,12 @@ func (s *Store) Snapshot() (*Snapshot, error) {
 	if s.db == nil {
 		return nil, ErrClosed
 	}
+	s.db.recent.mu.RLock()
+	defer s.db.recent.mu.RUnlock()
 	c := &s.db.clock
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	snap := &Snapshot{store: s, db: s.db, at: c.last, digest: c.digest}
+	snap := &Snapshot{store: s, db: s.db, at: c.last, digest: c.digest, unflushed: s.db.recent.unflushed(nil, nil)}
 	if c.pinned == nil {
 		c.pinned = map[*Snapshot]uint64{}
 	}
@@ -63,6 +68,9 @@ func (s *Store) Snapshot() (*Snapshot, error) {
 
 // Get is like Store.Get.
 func (s *Snapshot) Get(key []byte) (value []byte, found bool, err error) {
+	if c, known := s.unflushed[string(key)]; known {
+		return bytes.Clone(c.value), !c.deleted, nil
+	}
 	err = s.read(func(r reading) error {
 		value, found, err = r.get(key)
 		return err
@@ -72,6 +80,12 @@ func (s *Snapshot) Get(key []byte) (value []byte, found bool, err error) {
 
 // Scan is like Store.Scan, but visit may take as long as it likes.
 func (s *Snapshot) Scan(prefix, from []byte, visit func(key, value []byte) bool) error {
+	changes := layer{}
+	s.unflushed.within(prefix, from, changes)
+	return changes.over(func(visit func(key, value []byte) bool) error { return s.scanFlushed(prefix, from, visit) }, visit)
+}
+
+func (s *Snapshot) scanFlushed(prefix, from []byte, visit func(key, value []byte) bool) error {
 	const pageBytes = 1 << 20
 	for more := true; more; {
 		var page []Op
@@ -118,11 +132,11 @@ func (s *Snapshot) verify(check func(*badger.Item) error, onGrave func(key []byt
 }
 
 func (s *Snapshot) read(use func(reading) error) error {
-	return s.store.readAt(s.at, func(r reading) error {
-		if r.db != s.db {
+	return s.store.use(func(db *database) error {
+		if db != s.db {
 			return ErrClosed
 		}
-		return use(r)
+		return db.readAt(s.at, use)
 	})
 }
 

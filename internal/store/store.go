@@ -1,9 +1,10 @@
 // Package store is a peer's one Badger database. It adds what Badger lacks:
-// group commit, a format version, checksums that cannot be skipped, and a stop
+// cheap syncs that writers share, a format version, checksums that cannot be skipped, and a stop
 // before the disk is full.
 package store
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -39,6 +40,7 @@ type Store struct {
 	boots   uint64
 	damaged chan error
 	writes  chan write
+	writer  chan struct{} // holds a token while somebody is the writer
 
 	closing <-chan struct{}
 	stop    context.CancelFunc
@@ -55,7 +57,10 @@ func openOn(dir string, log *slog.Logger, free func() uint64) (*Store, error) {
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
-	s := &Store{dir: dir, log: log, free: free, damaged: make(chan error, 1), writes: make(chan write, maxQueuedWrites)}
+	s := &Store{
+		dir: dir, log: log, free: free,
+		damaged: make(chan error, 1), writes: make(chan write, maxQueuedWrites), writer: make(chan struct{}, 1),
+	}
 	if left := free(); left < flushReserve {
 		return nil, fmt.Errorf("the disk of %s has %d MiB free, and the store needs %d to open; free some space", dir, left>>20, flushReserve>>20)
 	}
@@ -71,7 +76,6 @@ func openOn(dir string, log *slog.Logger, free func() uint64) (*Store, error) {
 
 	ctx, stop := context.WithCancel(context.Background())
 	s.closing, s.stop = ctx.Done(), stop
-	s.workers.Go(s.runWriter)
 	s.workers.Go(s.runSpaceMeter)
 	s.workers.Go(s.runUpkeep)
 	return s, nil
@@ -85,9 +89,18 @@ func (s *Store) Boots() uint64 { return s.boots }
 
 // Get returns the value of key.
 func (s *Store) Get(key []byte) (value []byte, found bool, err error) {
-	err = s.readAt(math.MaxUint64, func(r reading) error {
-		value, found, err = r.get(key)
-		return err
+	err = s.use(func(db *database) error {
+		c, known, era := db.recent.find(key)
+		if known || db.census.get(key) == 0 {
+			value, found = bytes.Clone(c.value), known && !c.deleted
+			return nil
+		}
+		return db.readAt(math.MaxUint64, func(r reading) error {
+			if value, found, err = r.get(key); found {
+				db.recent.remember(key, value, era)
+			}
+			return err
+		})
 	})
 	return value, found, err
 }
@@ -96,10 +109,17 @@ func (s *Store) Get(key []byte) (value []byte, found bool, err error) {
 // that is not nil, until visit returns false. visit may keep its arguments,
 // and must not use the store.
 func (s *Store) Scan(prefix, from []byte, visit func(key, value []byte) bool) error {
-	return s.readAt(math.MaxUint64, func(r reading) error { return r.scan(prefix, from, visit) })
+	return s.use(func(db *database) error {
+		db.recent.mu.RLock()
+		changes := db.recent.unflushed(prefix, from)
+		db.recent.mu.RUnlock()
+		return changes.over(func(visit func(key, value []byte) bool) error {
+			return db.readAt(math.MaxUint64, func(r reading) error { return r.scan(prefix, from, visit) })
+		}, visit)
+	})
 }
 
-func (s *Store) readAt(commit uint64, use func(reading) error) error {
+func (s *Store) use(read func(*database) error) error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if s.db == nil {
@@ -108,7 +128,7 @@ func (s *Store) readAt(commit uint64, use func(reading) error) error {
 	if cause := s.db.damage.Load(); cause != nil {
 		return *cause
 	}
-	return s.noteDamage(s.db.readAt(commit, use))
+	return s.noteDamage(read(s.db))
 }
 
 // Close closes the database. Writes that are still queued fail with ErrClosed.
@@ -122,12 +142,12 @@ func (s *Store) Close() error {
 	}
 	db := s.db
 	s.db = nil
-	if s.free() < flushReserve {
+	if db.awaitFlush(); s.free() < flushReserve {
 		// Badger would write a table, and die of it. Its log has everything.
 		return errors.New("the disk is too full to close the store, which stays locked until this process ends; nothing is lost")
 	}
 	if db.damage.Load() != nil {
 		return db.abandon()
 	}
-	return db.close()
+	return errors.Join(db.flush(), db.close())
 }

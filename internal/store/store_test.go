@@ -31,6 +31,12 @@ func must(t *testing.T, err error) {
 	}
 }
 
+// flush moves the store's log to Badger.
+func flush(t *testing.T, s *Store) {
+	t.Helper()
+	must(t, s.db.flush())
+}
+
 func put(key, value string) Op { return Op{Key: []byte(key), Value: []byte(value)} }
 
 func collect(t *testing.T, scan func(prefix, from []byte, visit func(k, v []byte) bool) error, prefix, from string) []string {
@@ -117,17 +123,19 @@ func TestSecondOpeningLeavesTheFirstAlone(t *testing.T) {
 func TestDamageNeverReadsAsData(t *testing.T) {
 	value := func(i int) []byte { return bytes.Repeat([]byte{byte(i)}, 100+i%3*1000) }
 	original := filepath.Join(t.TempDir(), "store")
-	for half := range 2 { // the first half lands in a table, the second stays in the log
+	for half := range 2 { // the first half lands in a table, the second stays in the two logs
 		s := open(t, original)
 		for i := half * 50; i < half*50+50; i++ {
-			must(t, s.Write(Op{Key: fmt.Append(nil, "k", i), Value: value(i)}))
+			if must(t, s.Write(Op{Key: fmt.Append(nil, "k", i), Value: value(i)})); i == 74 {
+				flush(t, s)
+			}
 		}
 		if half == 0 {
 			must(t, s.Close())
 		}
 	}
 	random := rand.New(rand.NewPCG(1, 2))
-	for _, pattern := range []string{"*.sst", "*.mem", "*1.vlog", "MANIFEST"} {
+	for _, pattern := range []string{"*.sst", "*.mem", "*1.vlog", "MANIFEST", "REDO1"} {
 		for trial := range 3 {
 			t.Run(fmt.Sprint(pattern, trial), func(t *testing.T) {
 				dir := copyUsedBytes(t, original)

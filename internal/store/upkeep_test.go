@@ -81,6 +81,7 @@ func TestKeyLostUnderGoodChecksumsIsNoticed(t *testing.T) {
 	} {
 		s := open(t, filepath.Join(t.TempDir(), "store"))
 		must(t, s.Write(put("a", "1"), put("b", "2")))
+		flush(t, s)
 		must(t, s.audit())
 		txn := s.db.NewTransactionAt(s.db.clock.now(), true)
 		must(t, errors.Join(txn.Delete([]byte("b")), txn.CommitAt(s.db.clock.now(), nil)))
@@ -115,7 +116,9 @@ func TestConcurrentWritesAreNotTakenForDamage(t *testing.T) {
 		op := func() Op {
 			return Op{Key: numbered(random.IntN(4)), Value: make([]byte, random.IntN(1200)), Delete: random.IntN(3) == 0}
 		}
-		must(t, s.Write(op(), op()))
+		if must(t, s.Write(op(), op())); random.IntN(2) == 0 {
+			flush(t, s)
+		}
 	}
 }
 
@@ -134,10 +137,12 @@ func TestDeletedValueStaysDeletedWhenItsLogIsCollected(t *testing.T) {
 	must(t, s.Write(put("garbage", strings.Repeat("g", 1<<20)), put("k", strings.Repeat("v", 5000))))
 	reopen()
 	must(t, s.Write(put("garbage", "")))
+	flush(t, s)
 	must(t, s.Write(put("other", "")))
 	reopen()
 	compacted()
 	must(t, s.Write(Op{Key: []byte("k"), Delete: true}))
+	flush(t, s)
 	must(t, s.Write(put("other", "")))
 	reopen()
 	if !s.collectValueLog() { // copies k's value to the memtable

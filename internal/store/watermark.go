@@ -15,9 +15,11 @@ type watermark struct {
 	file *os.File
 	// These are as found on opening. digest is that of the census at the commit.
 	commit, boots, digest uint64
+	// logged is the number of the last synced record of the redo log.
+	logged uint64
 }
 
-const watermarkBytes = 24 + crc32.Size
+const loggedOffset = 24 + crc32.Size
 
 var errInUse = errors.New("another process is using it")
 
@@ -32,20 +34,35 @@ func openWatermark(dir string) (*watermark, error) {
 		return nil, errors.Join(err, file.Close())
 	}
 	w := &watermark{file: file}
-	var raw [watermarkBytes]byte
-	if n, _ := file.ReadAt(raw[:], 0); n == len(raw) && binary.BigEndian.Uint32(raw[24:]) == checksum(nil, raw[:24]) {
-		w.commit, w.boots = binary.BigEndian.Uint64(raw[:]), binary.BigEndian.Uint64(raw[8:])
-		w.digest = binary.BigEndian.Uint64(raw[16:])
-	}
+	w.read(0, &w.commit, &w.boots, &w.digest)
+	w.read(loggedOffset, &w.logged)
 	return w, nil
 }
 
-func (w *watermark) record(commit, boots, digest uint64) error {
-	raw := binary.BigEndian.AppendUint64(make([]byte, 0, watermarkBytes), commit)
-	raw = binary.BigEndian.AppendUint64(raw, boots)
-	raw = binary.BigEndian.AppendUint64(raw, digest)
-	_, err := w.file.WriteAt(binary.BigEndian.AppendUint32(raw, checksum(nil, raw)), 0)
+// read leaves the numbers as they are unless their checksum holds.
+func (w *watermark) read(offset int64, numbers ...*uint64) {
+	end := 8 * len(numbers)
+	raw := make([]byte, end+crc32.Size)
+	if n, _ := w.file.ReadAt(raw, offset); n == len(raw) && binary.BigEndian.Uint32(raw[end:]) == checksum(nil, raw[:end]) {
+		for i, number := range numbers {
+			*number = binary.BigEndian.Uint64(raw[8*i:])
+		}
+	}
+}
+
+func (w *watermark) write(offset int64, numbers ...uint64) error {
+	raw := make([]byte, 0, loggedOffset)
+	for _, number := range numbers {
+		raw = binary.BigEndian.AppendUint64(raw, number)
+	}
+	_, err := w.file.WriteAt(binary.BigEndian.AppendUint32(raw, checksum(nil, raw)), offset)
 	return err
 }
+
+func (w *watermark) record(commit, boots, digest uint64) error {
+	return w.write(0, commit, boots, digest)
+}
+
+func (w *watermark) recordLogged(record uint64) error { return w.write(loggedOffset, record) }
 
 func (w *watermark) close() error { return w.file.Close() }

@@ -2,13 +2,7 @@ package store
 
 import "slices"
 
-const (
-	maxQueuedWrites = 1024
-	// One Badger transaction takes this much of waiting writes, unless a single
-	// atomic batch is larger.
-	maxCommitInline = 1 << 20
-	maxCommitBytes  = 16 << 20
-)
+const maxQueuedWrites = 1024
 
 type write struct {
 	batches [][]Op
@@ -21,8 +15,9 @@ func (s *Store) Write(ops ...Op) error {
 }
 
 // WriteAll applies the batches in order, each atomically, and returns once
-// all are synced. Concurrent callers share syncs. When the disk is Full it
-// writes nothing and returns ErrFull.
+// all are synced. When the disk is Full it writes nothing and returns ErrFull.
+//
+// Concurrent callers share syncs: one at a time is the writer, for all that wait.
 func (s *Store) WriteAll(batches [][]Op) error {
 	if s.Space() == Full {
 		return ErrFull
@@ -36,65 +31,38 @@ func (s *Store) WriteAll(batches [][]Op) error {
 	select {
 	case err := <-w.done:
 		return err
-	case <-s.closing:
-		return ErrClosed
+	case s.writer <- struct{}{}:
+		s.writeWaiting()
+		<-s.writer
+		return <-w.done
 	}
 }
 
-// runWriter is the only goroutine that commits: Badger syncs once for each
-// transaction, even for concurrent ones.
-func (s *Store) runWriter() {
-	for {
-		var waiting []write
-		select {
-		case w := <-s.writes:
-			waiting = append(waiting, w)
-		case <-s.closing:
-			return
-		}
-		batches := slices.Clip(waiting[0].batches)
-		for range len(s.writes) {
-			w := <-s.writes
-			waiting, batches = append(waiting, w), append(batches, w.batches...)
-		}
-		err := s.commitAll(batches)
-		for _, w := range waiting {
-			w.done <- err
-		}
+func (s *Store) writeWaiting() {
+	waiting := make([]write, len(s.writes))
+	var batches [][]Op
+	for i := range waiting {
+		waiting[i] = <-s.writes
+		batches = append(batches, waiting[i].batches...)
+	}
+	err := s.writeBatches(batches)
+	for _, w := range waiting {
+		w.done <- err
 	}
 }
 
-func (s *Store) commitAll(batches [][]Op) error {
+func (s *Store) writeBatches(batches [][]Op) error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if s.db == nil {
 		return ErrClosed
 	}
+	if !slices.ContainsFunc(batches, func(ops []Op) bool { return len(ops) > 0 }) {
+		return nil
+	}
 	// Another program can fill the disk between two looks of the meter.
 	if s.measureSpace(); s.Space() == Full {
 		return ErrFull
 	}
-	for len(batches) > 0 {
-		n := fitting(batches)
-		if err := s.db.commit(batches[:n:n]...); err != nil {
-			return err
-		}
-		batches = batches[n:]
-	}
-	return nil
-}
-
-// fitting returns how many of the batches, at least one, share a transaction.
-func fitting(batches [][]Op) int {
-	inline, total := 0, 0
-	for i, ops := range batches {
-		for _, op := range ops {
-			inline += inlineBytes(op)
-			total += len(op.Value)
-		}
-		if i > 0 && (inline > maxCommitInline || total > maxCommitBytes) {
-			return i
-		}
-	}
-	return len(batches)
+	return s.db.write(batches)
 }

@@ -1,0 +1,143 @@
+package store
+
+import (
+	"bytes"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// layer is the last op on each of some keys.
+type layer map[string]change
+
+type change struct {
+	value   []byte
+	deleted bool
+}
+
+func (l layer) apply(ops []Op) {
+	for _, op := range ops {
+		l[string(op.Key)] = change{op.Value, op.Delete}
+	}
+}
+
+// within adds the changes under a prefix, from a key on, to another layer.
+func (l layer) within(prefix, from []byte, into layer) {
+	for key, c := range l {
+		if strings.HasPrefix(key, string(prefix)) && key >= string(from) {
+			into[key] = c
+		}
+	}
+}
+
+func (l layer) sorted() []Op {
+	ops := make([]Op, 0, len(l))
+	for _, key := range slices.Sorted(maps.Keys(l)) {
+		ops = append(ops, Op{Key: []byte(key), Value: l[key].value, Delete: l[key].deleted})
+	}
+	return ops
+}
+
+// over scans what is below as if the layer had been applied to it.
+func (l layer) over(below func(visit func(key, value []byte) bool) error, visit func(key, value []byte) bool) error {
+	ops, more := l.sorted(), true
+	visitNext := func() {
+		more, ops = ops[0].Delete || visit(ops[0].Key, bytes.Clone(ops[0].Value)), ops[1:]
+	}
+	err := below(func(key, value []byte) bool {
+		for more && len(ops) > 0 && bytes.Compare(ops[0].Key, key) < 0 {
+			visitNext()
+		}
+		if more && (len(ops) == 0 || !bytes.Equal(ops[0].Key, key)) {
+			more = visit(key, value)
+		}
+		return more
+	})
+	for err == nil && more && len(ops) > 0 {
+		visitNext()
+	}
+	return err
+}
+
+// recent is what reads see before they ask Badger: the writes that only the log
+// has, and small values that were read lately.
+type recent struct {
+	mu sync.RWMutex
+	// active has the records of the log's current file, and flushing those of the other.
+	active, flushing layer
+	// The cache drops its older half whenever the newer one is full.
+	cache, olderCache layer
+	cacheBytes        int
+	// era changes whenever Badger has, and keeps an overtaken read out of the cache.
+	era uint64
+}
+
+const (
+	maxCachedValue = 4 << 10
+	cacheHalfBytes = 4 << 20
+	// cacheOverhead is about what an entry takes beside its key and value.
+	cacheOverhead = 80
+)
+
+func (r *recent) find(key []byte) (c change, known bool, era uint64) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	for _, l := range [...]layer{r.active, r.flushing, r.cache, r.olderCache} {
+		if c, known = l[string(key)]; known {
+			break
+		}
+	}
+	return c, known, r.era
+}
+
+func (r *recent) remember(key, value []byte, era uint64) {
+	if len(value) > maxCachedValue {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if era != r.era {
+		return
+	}
+	if r.cacheBytes += len(key) + len(value) + cacheOverhead; r.cache == nil || r.cacheBytes > cacheHalfBytes {
+		r.cache, r.olderCache, r.cacheBytes = layer{}, r.cache, 0
+	}
+	r.cache[string(key)] = change{value: bytes.Clone(value)}
+}
+
+func (r *recent) add(ops []Op) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.active.apply(ops)
+}
+
+// beginFlush returns the layer that Badger is to get.
+func (r *recent) beginFlush() layer {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.flushing, r.active = r.active, layer{}
+	return r.flushing
+}
+
+// committed notes that Badger has the batches, and with them the flushing layer.
+func (r *recent) committed(batches [][]Op) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.flushing = nil
+	r.era++
+	for _, ops := range batches {
+		for _, op := range ops {
+			delete(r.cache, string(op.Key))
+			delete(r.olderCache, string(op.Key))
+		}
+	}
+}
+
+// unflushed returns a copy of the changes under a prefix. The caller holds mu.
+func (r *recent) unflushed(prefix, from []byte) layer {
+	merged := layer{}
+	r.flushing.within(prefix, from, merged)
+	r.active.within(prefix, from, merged)
+	return merged
+}

@@ -1,0 +1,167 @@
+package store
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+)
+
+// redoLog makes small writes durable before Badger has them. One sync of a file
+// that is overwritten in place costs a fraction of a Badger commit, which syncs
+// two growing files. Its two files take turns: one is written while the other's
+// records move to Badger.
+//
+// A record is a checksum (4 bytes), the length of the ops (4), its number (8),
+// and the ops. Each op is the length of its key as a varint, the key, the length
+// of its value plus one (0 for a deletion), and the value.
+type redoLog struct {
+	files   [2]*os.File
+	sizes   [2]int64
+	current int
+	offset  int64
+	last    uint64 // the number of the last record
+}
+
+const (
+	recordHeaderBytes = 16
+	// Files grow in steps, since a sync is slow when it has to record a new size.
+	logStepBytes = 256 << 10
+)
+
+func (l *redoLog) open(dir string) (err error) {
+	for i := range l.files {
+		if l.files[i], err = os.OpenFile(filepath.Join(dir, fmt.Sprint("REDO", i)), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+			return err
+		}
+	}
+	if runtime.GOOS == "windows" { // which syncs a file's name with the file
+		return nil
+	}
+	folder, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(folder.Sync(), folder.Close())
+}
+
+// append syncs the batches as one record, and returns the ops as they lie in it.
+func (l *redoLog) append(batches [][]Op, bytes int) ([]Op, error) {
+	record := make([]byte, recordHeaderBytes, recordHeaderBytes+bytes)
+	for _, ops := range batches {
+		for _, op := range ops {
+			record = append(binary.AppendUvarint(record, uint64(len(op.Key))), op.Key...)
+			if op.Delete {
+				record = append(record, 0)
+			} else {
+				record = append(binary.AppendUvarint(record, uint64(len(op.Value)+1)), op.Value...)
+			}
+		}
+	}
+	binary.BigEndian.PutUint32(record[4:], uint32(len(record)-recordHeaderBytes))
+	binary.BigEndian.PutUint64(record[8:], l.last+1)
+	binary.BigEndian.PutUint32(record, checksum(nil, record[4:]))
+
+	file, end := l.files[l.current], l.offset+int64(len(record))
+	if size := &l.sizes[l.current]; end > *size {
+		grown := (end/logStepBytes + 1) * logStepBytes
+		if _, err := file.WriteAt(make([]byte, grown-*size), *size); err != nil {
+			return nil, err
+		}
+		*size = grown
+	}
+	if _, err := file.WriteAt(record, l.offset); err != nil {
+		return nil, err
+	}
+	if err := syncData(file); err != nil {
+		return nil, fmt.Errorf("%w: %v", errSyncFailed, err) //nolint:errorlint // it must not pass for a full disk
+	}
+	l.offset, l.last = end, l.last+1
+	ops, _ := decodeOps(record[recordHeaderBytes:])
+	return ops, nil
+}
+
+var errSyncFailed = errors.New("the disk failed to sync a write")
+
+// turn goes on in the other file, whose records Badger must have.
+func (l *redoLog) turn() { l.current, l.offset = 1-l.current, 0 }
+
+type logRecord struct {
+	number uint64
+	ops    []Op
+}
+
+// replay returns the ops of the records after the one numbered flushed. It fails
+// unless they are all there, and reach the one numbered synced.
+func (l *redoLog) replay(flushed, synced uint64) (ops []Op, err error) {
+	var records []logRecord
+	for i, file := range l.files {
+		raw, err := io.ReadAll(file)
+		if err != nil {
+			return nil, err
+		}
+		l.sizes[i], records = int64(len(raw)), append(records, leadingRecords(raw)...)
+	}
+	slices.SortFunc(records, func(a, b logRecord) int { return cmp.Compare(a.number, b.number) })
+	l.last = flushed
+	for _, r := range records {
+		if synced = max(synced, r.number); r.number == l.last+1 {
+			l.last, ops = r.number, append(ops, r.ops...)
+		}
+	}
+	if l.last < synced {
+		return nil, fmt.Errorf("%w: its last %d writes are missing", ErrDamaged, synced-l.last)
+	}
+	return ops, nil
+}
+
+// leadingRecords stops at a torn record, and at those of the file's earlier turns.
+func leadingRecords(raw []byte) (records []logRecord) {
+	for len(raw) >= recordHeaderBytes {
+		end, number := recordHeaderBytes+int64(binary.BigEndian.Uint32(raw[4:])), binary.BigEndian.Uint64(raw[8:])
+		if end > int64(len(raw)) || binary.BigEndian.Uint32(raw) != checksum(nil, raw[4:end]) {
+			break
+		}
+		ops, ok := decodeOps(raw[recordHeaderBytes:end])
+		if !ok || len(records) > 0 && number != records[len(records)-1].number+1 {
+			break
+		}
+		records, raw = append(records, logRecord{number, ops}), raw[end:]
+	}
+	return records
+}
+
+func decodeOps(raw []byte) (ops []Op, ok bool) {
+	for len(raw) > 0 {
+		keyBytes, n := binary.Uvarint(raw)
+		if n <= 0 || keyBytes > uint64(len(raw)-n) {
+			return nil, false
+		}
+		op := Op{Key: raw[n:][:keyBytes]}
+		raw = raw[n:][keyBytes:]
+		valueBytes, n := binary.Uvarint(raw)
+		if op.Delete = valueBytes == 0; !op.Delete {
+			valueBytes--
+		}
+		if n <= 0 || valueBytes > uint64(len(raw)-n) {
+			return nil, false
+		}
+		op.Value, raw = raw[n:][:valueBytes], raw[n:][valueBytes:]
+		ops = append(ops, op)
+	}
+	return ops, true
+}
+
+func (l *redoLog) close() (err error) {
+	for _, file := range l.files {
+		if file != nil {
+			err = errors.Join(err, file.Close())
+		}
+	}
+	return err
+}

@@ -16,6 +16,7 @@ import (
 	"connectrpc.com/connect/v2"
 	"connectrpc.com/connect/v2/connecthttp"
 	"connectrpc.com/connect/v2/connectinprocess"
+	"google.golang.org/grpc"
 
 	"example.com/kith/internal/socket"
 )
@@ -32,8 +33,10 @@ type Service func(*connect.Server)
 type Server struct {
 	rpc     *connect.Server
 	http    *http.Server
+	grpc    *grpc.Server
+	socket  *splitter
 	dataDir string
-	served  chan error
+	serving sync.WaitGroup
 
 	ready     chan struct{}
 	stopping  context.Context // ends the calls in flight
@@ -50,7 +53,7 @@ func Start(dataDir string, log *slog.Logger, services ...Service) (*Server, erro
 	if err != nil {
 		return nil, fmt.Errorf("cannot create the control socket: %w", err)
 	}
-	s := &Server{dataDir: dataDir, served: make(chan error, 1), ready: make(chan struct{})}
+	s := &Server{dataDir: dataDir, socket: split(listener), ready: make(chan struct{})}
 	s.stopping, s.stopCalls = context.WithCancel(context.Background())
 	s.rpc = connect.NewServer(encodeErrors, boundTime, s.admit)
 	for _, register := range services {
@@ -69,7 +72,10 @@ func Start(dataDir string, log *slog.Logger, services ...Service) (*Server, erro
 	}
 	s.http.Protocols.SetHTTP1(true)
 	s.http.Protocols.SetUnencryptedHTTP2(true)
-	go func() { s.served <- s.http.Serve(listener) }()
+	s.grpc = newGRPC(s.rpc)
+	// These end only when Close has closed their listeners.
+	s.serving.Go(func() { _ = s.http.Serve(s.socket.rest) })
+	s.serving.Go(func() { _ = s.grpc.Serve(s.socket.grpc) })
 	return s, nil
 }
 
@@ -94,13 +100,14 @@ func (s *Server) Close() error {
 	defer overdue.Stop()
 	ctx, cancel := context.WithTimeout(context.Background(), 2*closeGrace)
 	defer cancel()
+	closeErr := s.socket.close()
+	defer context.AfterFunc(ctx, s.grpc.Stop)()
+	s.serving.Go(s.grpc.GracefulStop)
 	if s.http.Shutdown(ctx) != nil {
 		_ = s.http.Close() // its only error is the listener's, which Shutdown has closed
 	}
 	s.calls.Wait()
 	s.stopCalls()
-	if err := <-s.served; !errors.Is(err, http.ErrServerClosed) {
-		return errors.Join(err, removeErr)
-	}
-	return removeErr
+	s.serving.Wait()
+	return errors.Join(closeErr, removeErr)
 }

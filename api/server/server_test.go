@@ -18,6 +18,10 @@ import (
 
 	"connectrpc.com/connect/v2"
 	"connectrpc.com/connect/v2/connecthttp"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
@@ -64,12 +68,21 @@ func dial(t *testing.T, dir string) *client.Client {
 	return c
 }
 
-// bothWays runs a test over the socket and in process.
+// bothWays runs a test over the socket, in both its protocols, and in process.
 func bothWays(t *testing.T, answer func(context.Context) error, test func(*testing.T, *client.Client)) {
 	dir := t.TempDir()
 	s, _ := listen(t, dir, answer)
 	s.Ready()
 	t.Run("socket", func(t *testing.T) { test(t, dial(t, dir)) })
+	t.Run("gRPC", func(t *testing.T) {
+		transport := &http.Transport{
+			Protocols: new(http.Protocols), DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return socket.Dial(ctx, dir) },
+		}
+		transport.Protocols.SetUnencryptedHTTP2(true)
+		defer transport.CloseIdleConnections()
+		test(t, client.NewWithTransport(connecthttp.NewTransport(&http.Client{Transport: transport}, "http://peer",
+			connecthttp.WithGRPC(), connecthttp.WithReadMaxBytes(socket.MaxMessageBytes))))
+	})
 	t.Run("in process", func(t *testing.T) { test(t, client.NewWithTransport(s.Transport())) })
 }
 
@@ -307,6 +320,20 @@ func TestOtherClients(t *testing.T) {
 			if err != nil || !bytes.Contains(body, []byte(want)) {
 				t.Errorf("%s: got %s, %v; want %s", path, body, err, want)
 			}
+		}
+	})
+	t.Run("grpc-go, which waits for the server's settings", func(t *testing.T) {
+		conn, err := grpc.NewClient("unix:"+socket.Path(dir), grpc.WithTransportCredentials(insecure.NewCredentials()))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer conn.Close()
+		request, res := &kithv1.PutRequest{Value: make([]byte, api.MaxValueBytes)}, &kithv1.PutResponse{}
+		if err := conn.Invoke(t.Context(), "/kith.v1.ObjectService/Put", request, res); err != nil || res.Version != api.MaxValueBytes {
+			t.Error(res, err)
+		}
+		if err := conn.Invoke(t.Context(), "/kith.v1.ObjectService/Nothing", request, res); status.Code(err) != codes.Unimplemented {
+			t.Errorf("an unknown method ended with %v", err)
 		}
 	})
 	t.Run("gRPC", func(t *testing.T) {

@@ -1,0 +1,171 @@
+package server
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
+)
+
+// splitter makes two listeners of one. A connection whose first request is gRPC
+// goes to one, and any other to the other.
+type splitter struct {
+	socket     net.Listener
+	grpc, rest *branch
+	stop       context.CancelFunc
+	running    sync.WaitGroup
+}
+
+func split(socket net.Listener) *splitter {
+	ctx, stop := context.WithCancel(context.Background())
+	s := &splitter{socket: socket, grpc: newBranch(ctx, socket), rest: newBranch(ctx, socket), stop: stop}
+	s.running.Go(func() {
+		for ctx.Err() == nil {
+			conn, err := socket.Accept()
+			if err == nil {
+				s.running.Go(func() { s.route(ctx, conn) })
+			} else if ctx.Err() == nil { // out of descriptors, which passes
+				time.Sleep(50 * time.Millisecond)
+			}
+		}
+	})
+	return s
+}
+
+func (s *splitter) close() error {
+	s.stop()
+	defer s.running.Wait()
+	return s.socket.Close()
+}
+
+func (s *splitter) route(ctx context.Context, conn net.Conn) {
+	hangUp := func() { _ = conn.Close() }
+	keep := context.AfterFunc(ctx, hangUp)
+	_ = conn.SetDeadline(time.Now().Add(defaultTimeout))
+	whole, isGRPC, err := sniff(conn)
+	if !keep() || err != nil || conn.SetDeadline(time.Time{}) != nil {
+		hangUp()
+		return
+	}
+	to := s.rest
+	if isGRPC {
+		to = s.grpc
+	}
+	select {
+	case to.conns <- replayed{conn, whole}:
+	case <-to.closed.Done():
+		hangUp()
+	}
+}
+
+// sniff reads up to the first request's headers, and returns all that the client sends.
+func sniff(conn net.Conn) (whole io.Reader, isGRPC bool, err error) {
+	const maxSniffed = 1 << 20
+	var seen bytes.Buffer
+	in, whole := bufio.NewReader(io.TeeReader(io.LimitReader(conn, maxSniffed), &seen)), io.MultiReader(&seen, conn)
+	if method, err := in.Peek(len("PRI ")); err != nil || string(method) != "PRI " {
+		return whole, false, err
+	}
+	// gRPC clients send no request before they have the server's settings.
+	frames := http2.NewFramer(conn, in)
+	frames.ReadMetaHeaders = hpack.NewDecoder(4096, nil)
+	frames.SetMaxReadFrameSize(maxSniffed)
+	if _, err = in.Discard(len(http2.ClientPreface)); err == nil {
+		err = frames.WriteSettings()
+	}
+	for err == nil {
+		var frame http2.Frame
+		frame, err = frames.ReadFrame()
+		if headers, ok := frame.(*http2.MetaHeadersFrame); ok && err == nil {
+			if saysGRPC(headers) {
+				return whole, true, nil
+			}
+			return &ackDropper{from: whole, passing: len(http2.ClientPreface)}, false, nil
+		}
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) { // only gRPC clients connect before they have a request
+		return whole, true, nil
+	}
+	return nil, false, err
+}
+
+func saysGRPC(headers *http2.MetaHeadersFrame) bool {
+	for _, field := range headers.RegularFields() {
+		if field.Name == "content-type" {
+			return field.Value == "application/grpc" || field.Value == "application/grpc+proto"
+		}
+	}
+	return false
+}
+
+// ackDropper removes the acknowledgement of sniff's settings, at which net/http
+// would hang up.
+type ackDropper struct {
+	from    io.Reader
+	passing int // the bytes before the next frame
+	dropped bool
+}
+
+func (d *ackDropper) Read(p []byte) (int, error) {
+	if d.passing == 0 && !d.dropped {
+		var raw bytes.Buffer
+		header, err := http2.ReadFrameHeader(io.TeeReader(d.from, &raw))
+		d.dropped = err == nil && header.Type == http2.FrameSettings && header.Flags.Has(http2.FlagSettingsAck)
+		if !d.dropped {
+			d.from = io.MultiReader(&raw, d.from)
+			if err != nil {
+				return 0, err
+			}
+			d.passing = raw.Len() + int(header.Length)
+		}
+	}
+	if d.dropped {
+		return d.from.Read(p)
+	}
+	n, err := d.from.Read(p[:min(len(p), d.passing)])
+	d.passing -= n
+	return n, err
+}
+
+type replayed struct {
+	net.Conn
+	from io.Reader
+}
+
+func (c replayed) Read(p []byte) (int, error) { return c.from.Read(p) }
+
+// branch is a listener that the splitter feeds.
+type branch struct {
+	net.Listener
+	conns  chan net.Conn
+	closed context.Context
+	close  context.CancelFunc
+}
+
+func newBranch(ctx context.Context, socket net.Listener) *branch {
+	b := &branch{Listener: socket, conns: make(chan net.Conn)}
+	b.closed, b.close = context.WithCancel(ctx)
+	return b
+}
+
+func (b *branch) Accept() (net.Conn, error) {
+	select {
+	case conn := <-b.conns:
+		return conn, nil
+	case <-b.closed.Done():
+		return nil, net.ErrClosed
+	}
+}
+
+func (b *branch) Close() error {
+	b.close()
+	return nil
+}

@@ -184,7 +184,8 @@ func TestARunThatWritesNothingIsValidatedAllTheSame(t *testing.T) {
 			s.hear(member, &pb.Checked{Token: check.Token, Floor: stageFloor})
 		}
 	}
-	if afterPut.done || !alone.done {
+	s.node.Advance(s.now.Add(maxGathering))
+	if s.flush(); afterPut.done || !alone.done {
 		t.Fatalf("after a read quorum's answer, the jobs are %+v and %+v", afterPut, alone)
 	}
 }

@@ -15,9 +15,11 @@ import (
 // run, or else the job runs and is checked again.
 type reader struct {
 	readQueue []*Job
-	singles   *round // gathers the one-key reads until the next Flush
-	rounds    map[uint64]*round
-	awaited   map[txnID]*awaited
+	// singles gathers the one-key reads while lastSingles holds.
+	singles     *round
+	lastSingles *timer
+	rounds      map[uint64]*round
+	awaited     map[txnID]*awaited
 	// floorHeard is the highest floor that an answer has shown.
 	floorHeard uint32
 	// handled counts the keys and ranges checked for readers.
@@ -34,6 +36,7 @@ type round struct {
 	answered quorum.Set
 	pending  []*pb.Pending
 	timer    *timer
+	hold     *timer
 	tries    int
 	// decidedThrough is an epoch that had no undecided commit when the round began.
 	decidedThrough uint32
@@ -86,16 +89,22 @@ func (n *Node) validate(job *Job, v *View) {
 		}
 		n.singles.check.Reads, n.singles.jobs = append(n.singles.check.Reads, v.txn.Reads[0]), append(n.singles.jobs, job)
 		if len(n.singles.jobs) >= n.opts.Tuning.PageEntries {
-			n.startRounds()
+			n.startSingles()
 		}
 	}
 }
 
 func (n *Node) startRounds() {
-	if r := n.singles; r != nil {
-		n.singles = nil
-		n.startRound(r)
+	if n.singles != nil && !n.lastSingles.active() {
+		n.startSingles()
 	}
+}
+
+func (n *Node) startSingles() {
+	r := n.singles
+	r.hold = n.after(maxGathering, func() {})
+	n.singles, n.lastSingles = nil, r.hold
+	n.startRound(r)
 }
 
 // startRound asks one read quorum, the nearest, and everyone if that is slow.
@@ -138,6 +147,7 @@ func (n *Node) roundIsSlow(r *round) {
 
 func (n *Node) endRound(r *round) {
 	r.timer.stop()
+	r.hold.stop()
 	delete(n.rounds, r.check.Token)
 }
 

@@ -147,8 +147,9 @@ func (db *database) abandon() error {
 	closed := make(chan struct{})
 	go func() {
 		defer close(closed)
+		db.awaitFlush()
 		_ = guarded(db.Close)
-		_ = db.mark.close()
+		_ = errors.Join(db.mark.close(), db.log.close())
 	}()
 	select {
 	case <-closed:

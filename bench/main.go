@@ -1,0 +1,152 @@
+// Command bench measures three Kith peers, and then three etcd members, on this
+// machine. docs/performance.md explains its figures. It runs on Linux, from this
+// directory:
+//
+//	go run .
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"go.etcd.io/etcd/server/v3/etcdmain"
+)
+
+// The program starts itself again to be an etcd member, and to have a network of its own.
+const (
+	roleVariable = "KITH_BENCH_ROLE"
+	etcdRole     = "etcd"
+	wideAreaRole = "wide-area"
+)
+
+// bench is one invocation: its settings, and the figures so far.
+type bench struct {
+	dir, binary string
+	runs        int
+	duration    time.Duration
+	objects     int
+	systems     []string
+	works       []string
+	profiles    string
+	results     results
+}
+
+type part struct {
+	name string
+	run  func(*bench, context.Context) error
+}
+
+var parts = []part{
+	{"compare", (*bench).compare},
+	{"features", (*bench).features},
+	{"wide-area", (*bench).wideArea},
+	{"floors", (*bench).floors},
+	{"growth", (*bench).growth},
+}
+
+func main() {
+	if os.Getenv(roleVariable) == etcdRole {
+		etcdmain.Main(os.Args)
+		return
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx)
+	if stop(); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context) (err error) {
+	b := &bench{}
+	flag.StringVar(&b.binary, "peer", "", "the peer `binary` (default: build the parent directory's)")
+	flag.IntVar(&b.runs, "runs", 3, "how many runs of each system alternate")
+	flag.DurationVar(&b.duration, "duration", 3*time.Second, "how long each load is measured for")
+	flag.IntVar(&b.objects, "objects", 1_000_000, "how many objects the growth part ends with")
+	flag.StringVar(&b.profiles, "profiles", "", "a `directory` for a CPU profile of the first peer under each load")
+	under := flag.String("dir", os.TempDir(), "a `directory` on the disk to measure")
+	chosen := flag.String("parts", "compare,features,wide-area,floors,growth", "the parts to run")
+	systems := flag.String("systems", "kith,etcd", "the systems to run")
+	works := flag.String("works", "put1,put64,get64,counter,failures", "the works of the compare part")
+	asJSON := flag.Bool("json", false, "print JSON instead of tables")
+	flag.Parse()
+	b.systems, b.works = strings.Split(*systems, ","), strings.Split(*works, ",")
+
+	if b.dir, err = os.MkdirTemp(*under, "kith-bench"); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(b.dir)) }()
+	if os.Getenv(roleVariable) == wideAreaRole {
+		return b.wideAreaInside(ctx)
+	}
+	if b.binary == "" {
+		b.binary = filepath.Join(b.dir, "peer")
+		if err := buildPeer(ctx, b.binary); err != nil {
+			return err
+		}
+	}
+	for name := range strings.SplitSeq(*chosen, ",") {
+		i := slices.IndexFunc(parts, func(p part) bool { return p.name == name })
+		if i < 0 {
+			return fmt.Errorf("there is no part %q; -help lists them", name)
+		}
+		if err := parts[i].run(b, ctx); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	if *asJSON {
+		return b.results.printJSON(os.Stdout)
+	}
+	return b.results.printTable(os.Stdout)
+}
+
+// alternate measures a new cluster of each system in turn, for each run.
+func (b *bench) alternate(ctx context.Context, measure func(context.Context, cluster) error) error {
+	for range b.runs {
+		for _, system := range b.systems {
+			if err := b.withCluster(ctx, system, measure); err != nil {
+				return fmt.Errorf("%s: %w", system, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (b *bench) withCluster(ctx context.Context, system string, measure func(context.Context, cluster) error) (err error) {
+	var c cluster
+	switch system {
+	case kithName:
+		c = &kithCluster{binary: b.binary}
+	case etcdName:
+		c = &etcdCluster{}
+	default:
+		return errors.New("there is no such system")
+	}
+	dir, err := os.MkdirTemp(b.dir, system)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		c.stop()
+		err = errors.Join(err, os.RemoveAll(dir))
+	}()
+	starting, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	if err := c.start(starting, dir); err != nil {
+		return err
+	}
+	return measure(ctx, c)
+}
+
+func (b *bench) withKith(ctx context.Context, measure func(context.Context, *kithCluster) error) error {
+	return b.withCluster(ctx, kithName, func(ctx context.Context, c cluster) error { return measure(ctx, c.(*kithCluster)) })
+}

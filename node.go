@@ -29,6 +29,7 @@ type Node struct {
 	store       *store.Store
 	network     *overlay.Network
 	monitor     *monitor.Monitor
+	fleet       *fleet.Fleet
 	directory   *discovery.Directory
 	replication *replication.Service
 	library     *plugins.Library
@@ -53,6 +54,7 @@ var parts = []func(*Node, context.Context) error{
 	(*Node).openStore,
 	(*Node).openOverlay,
 	(*Node).startMonitor,
+	(*Node).startFleet,
 	(*Node).startDiscovery,
 	(*Node).startReplication,
 	(*Node).startPlugins,

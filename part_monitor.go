@@ -19,6 +19,5 @@ func (n *Node) startMonitor(context.Context) (err error) {
 	}
 	n.onClose(n.monitor.Close)
 	n.serve(server.Network(n.network, n.monitor, n.leave))
-	n.serve(server.Monitor(n.network, n.monitor))
 	return nil
 }

@@ -26,6 +26,9 @@ var softwareVersion = sync.OnceValue(func() string {
 	return "(devel)"
 })
 
+// Version returns the version of Kith that this program has.
+func Version() string { return softwareVersion() }
+
 func ownVersion() *pb.Version {
 	return &pb.Version{Protocol: protocolVersion, OldestProtocol: oldestProtocolVersion, Software: softwareVersion()}
 }

@@ -13,8 +13,13 @@ import (
 // those that you do not know.
 type EventKind string
 
-// MemberEvent means that a member is new, or has changed its state.
-const MemberEvent EventKind = "member"
+// The kinds of event.
+const (
+	// MemberEvent means that a member is new, or has changed its state.
+	MemberEvent EventKind = "member"
+	// BroadcastEvent means that a member has called Broadcast.
+	BroadcastEvent EventKind = "broadcast"
+)
 
 // Event is a change, as the client's peer learned of it.
 type Event struct {
@@ -22,6 +27,19 @@ type Event struct {
 	Kind EventKind `json:"kind"`
 	// Member is set for a MemberEvent.
 	Member *Member `json:"member,omitempty"`
+	// Broadcast is set for a BroadcastEvent.
+	Broadcast *Broadcast `json:"broadcast,omitempty"`
+}
+
+// Broadcast is what a member has sent to the others.
+type Broadcast struct {
+	Name    string `json:"name"`
+	Payload []byte `json:"payload_base64"`
+	// Text is the Payload again. In JSON, what is not UTF-8 is replaced.
+	Text string `json:"payload"`
+	// PeerID and PeerName are the sender's.
+	PeerID   string `json:"peer_id"`
+	PeerName string `json:"peer_name"`
 }
 
 // Nearby is what the client's peer knows of the resources around it.
@@ -87,6 +105,9 @@ func toEvent(e *kithv1.Event) Event {
 	event := Event{Time: e.GetTime().AsTime(), Kind: EventKind(e.GetKind())}
 	if e.GetMember() != nil {
 		event.Member = new(toMember(e.GetMember()))
+	}
+	if b := e.GetBroadcast(); b != nil {
+		event.Broadcast = &Broadcast{b.GetName(), nonNilBytes(b.GetPayload()), string(b.GetPayload()), b.GetPeerId(), b.GetPeerName()}
 	}
 	return event
 }

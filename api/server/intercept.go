@@ -56,15 +56,19 @@ func boundTime(next connect.ServerFunc) connect.ServerFunc {
 		if spec.StreamType != connect.StreamTypeUnary {
 			return next(ctx, spec, stream)
 		}
-		timeout := defaultTimeout
-		if deadline, ok := ctx.Deadline(); ok {
-			timeout = time.Until(deadline)
-			timeout -= min(timeout/5, maxReplyMargin)
-		}
-		ctx, cancel := context.WithTimeout(ctx, timeout)
+		ctx, cancel := withReplyMargin(ctx)
 		defer cancel()
 		return next(ctx, spec, stream)
 	}
+}
+
+func withReplyMargin(ctx context.Context) (context.Context, context.CancelFunc) {
+	timeout := defaultTimeout
+	if deadline, ok := ctx.Deadline(); ok {
+		timeout = time.Until(deadline)
+		timeout -= min(timeout/5, maxReplyMargin)
+	}
+	return context.WithTimeout(ctx, timeout)
 }
 
 // admit runs handlers only between Ready and Close.

@@ -13,6 +13,7 @@ import (
 	"example.com/kith/api/kith/v1/kithv1connect"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
+	"example.com/kith/overlay/fleet"
 )
 
 const (
@@ -23,26 +24,32 @@ const (
 )
 
 // Monitor serves kith.v1.MonitorService.
-func Monitor(network *overlay.Network, mon *monitor.Monitor) Service {
+func Monitor(network *overlay.Network, mon *monitor.Monitor, broadcasts *fleet.Fleet) Service {
 	return func(s *connect.Server) {
-		kithv1connect.RegisterMonitorServiceHandler(s, monitorService{mon, networkService{network: network}.memberMessage})
+		kithv1connect.RegisterMonitorServiceHandler(s, monitorService{mon, broadcasts, networkService{network: network}.memberMessage})
 	}
 }
 
 type monitorService struct {
 	monitor       *monitor.Monitor
+	broadcasts    *fleet.Fleet
 	memberMessage func(monitor.Member) *kithv1.Member
 }
 
 func (s monitorService) Events(ctx context.Context, req *kithv1.EventsRequest, stream kithv1connect.MonitorServiceEventsServerStream) error {
 	backlog, overrun := make(chan *kithv1.EventsResponse, maxEventBacklog), make(chan struct{})
 	cutOff := sync.OnceFunc(func() { close(overrun) })
-	defer s.monitor.Watch(func(m monitor.Member) {
+	enqueue := func(res *kithv1.EventsResponse) {
 		select {
-		case backlog <- s.event(m):
+		case backlog <- res:
 		default:
 			cutOff()
 		}
+	}
+	defer s.monitor.Watch(func(m monitor.Member) { enqueue(s.event(m)) })()
+	defer s.broadcasts.Watch(func(e fleet.Event) {
+		broadcast := &kithv1.BroadcastEvent{Name: e.Name, Payload: e.Payload, PeerId: e.From, PeerName: e.FromName}
+		enqueue(&kithv1.EventsResponse{Event: &kithv1.Event{Time: timestamppb.Now(), Kind: "broadcast", Broadcast: broadcast}})
 	})()
 	opening := []*kithv1.EventsResponse{{}}
 	if req.GetCurrent() {

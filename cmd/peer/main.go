@@ -46,6 +46,9 @@ var sections = []section{
 		quorumCommand,
 	}},
 	{"Coordination", []command{
+		queryCommand,
+		broadcastCommand,
+		electCommand,
 		publishCommand,
 		subscribeCommand,
 	}},

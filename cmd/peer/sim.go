@@ -27,6 +27,8 @@ running peer, and one seed always gives one result.`,
 	cmd.AddCommand(
 		simGossipCommand(a),
 		simDisseminationCommand(a),
+		simWaveCommand(a),
+		simElectionCommand(a),
 		simMulticastCommand(a),
 	)
 	return cmd

@@ -39,3 +39,10 @@ func (r *Responders) Add(name string, respond Responder) (remove func(), err err
 	}
 	return func() { r.byName.CompareAndDelete(name, &respond) }, nil
 }
+
+func (r *Responders) find(name string) Responder {
+	if respond, ok := r.byName.Load(name); ok {
+		return *respond.(*Responder)
+	}
+	return nil
+}

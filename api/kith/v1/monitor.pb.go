@@ -114,9 +114,11 @@ func (x *EventsResponse) GetEvent() *Event {
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
-	// "member": one is new, or has changed its state. Ignore unknown kinds.
-	Kind          string  `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
-	Member        *Member `protobuf:"bytes,3,opt,name=member,proto3" json:"member,omitempty"`
+	// "member": one is new, or has changed its state. "broadcast": one has sent an
+	// event. Ignore unknown kinds.
+	Kind          string          `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	Member        *Member         `protobuf:"bytes,3,opt,name=member,proto3" json:"member,omitempty"`
+	Broadcast     *BroadcastEvent `protobuf:"bytes,4,opt,name=broadcast,proto3" json:"broadcast,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -172,6 +174,82 @@ func (x *Event) GetMember() *Member {
 	return nil
 }
 
+func (x *Event) GetBroadcast() *BroadcastEvent {
+	if x != nil {
+		return x.Broadcast
+	}
+	return nil
+}
+
+type BroadcastEvent struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Payload []byte                 `protobuf:"bytes,2,opt,name=payload,proto3" json:"payload,omitempty"`
+	// The sender.
+	PeerId        string `protobuf:"bytes,3,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
+	PeerName      string `protobuf:"bytes,4,opt,name=peer_name,json=peerName,proto3" json:"peer_name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BroadcastEvent) Reset() {
+	*x = BroadcastEvent{}
+	mi := &file_kith_v1_monitor_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BroadcastEvent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BroadcastEvent) ProtoMessage() {}
+
+func (x *BroadcastEvent) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_monitor_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BroadcastEvent.ProtoReflect.Descriptor instead.
+func (*BroadcastEvent) Descriptor() ([]byte, []int) {
+	return file_kith_v1_monitor_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *BroadcastEvent) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *BroadcastEvent) GetPayload() []byte {
+	if x != nil {
+		return x.Payload
+	}
+	return nil
+}
+
+func (x *BroadcastEvent) GetPeerId() string {
+	if x != nil {
+		return x.PeerId
+	}
+	return ""
+}
+
+func (x *BroadcastEvent) GetPeerName() string {
+	if x != nil {
+		return x.PeerName
+	}
+	return ""
+}
+
 type NearbyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// List only resources that have all of these attributes.
@@ -182,7 +260,7 @@ type NearbyRequest struct {
 
 func (x *NearbyRequest) Reset() {
 	*x = NearbyRequest{}
-	mi := &file_kith_v1_monitor_proto_msgTypes[3]
+	mi := &file_kith_v1_monitor_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -194,7 +272,7 @@ func (x *NearbyRequest) String() string {
 func (*NearbyRequest) ProtoMessage() {}
 
 func (x *NearbyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_monitor_proto_msgTypes[3]
+	mi := &file_kith_v1_monitor_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -207,7 +285,7 @@ func (x *NearbyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NearbyRequest.ProtoReflect.Descriptor instead.
 func (*NearbyRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_monitor_proto_rawDescGZIP(), []int{3}
+	return file_kith_v1_monitor_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *NearbyRequest) GetAttrs() map[string]string {
@@ -231,7 +309,7 @@ type NearbyResponse struct {
 
 func (x *NearbyResponse) Reset() {
 	*x = NearbyResponse{}
-	mi := &file_kith_v1_monitor_proto_msgTypes[4]
+	mi := &file_kith_v1_monitor_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -243,7 +321,7 @@ func (x *NearbyResponse) String() string {
 func (*NearbyResponse) ProtoMessage() {}
 
 func (x *NearbyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_monitor_proto_msgTypes[4]
+	mi := &file_kith_v1_monitor_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -256,7 +334,7 @@ func (x *NearbyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NearbyResponse.ProtoReflect.Descriptor instead.
 func (*NearbyResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_monitor_proto_rawDescGZIP(), []int{4}
+	return file_kith_v1_monitor_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *NearbyResponse) GetResources() []*NearbyResource {
@@ -295,7 +373,7 @@ type NearbyResource struct {
 
 func (x *NearbyResource) Reset() {
 	*x = NearbyResource{}
-	mi := &file_kith_v1_monitor_proto_msgTypes[5]
+	mi := &file_kith_v1_monitor_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -307,7 +385,7 @@ func (x *NearbyResource) String() string {
 func (*NearbyResource) ProtoMessage() {}
 
 func (x *NearbyResource) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_monitor_proto_msgTypes[5]
+	mi := &file_kith_v1_monitor_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -320,7 +398,7 @@ func (x *NearbyResource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NearbyResource.ProtoReflect.Descriptor instead.
 func (*NearbyResource) Descriptor() ([]byte, []int) {
-	return file_kith_v1_monitor_proto_rawDescGZIP(), []int{5}
+	return file_kith_v1_monitor_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *NearbyResource) GetResource() *Resource {
@@ -364,7 +442,7 @@ type Direction struct {
 
 func (x *Direction) Reset() {
 	*x = Direction{}
-	mi := &file_kith_v1_monitor_proto_msgTypes[6]
+	mi := &file_kith_v1_monitor_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -376,7 +454,7 @@ func (x *Direction) String() string {
 func (*Direction) ProtoMessage() {}
 
 func (x *Direction) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_monitor_proto_msgTypes[6]
+	mi := &file_kith_v1_monitor_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -389,7 +467,7 @@ func (x *Direction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Direction.ProtoReflect.Descriptor instead.
 func (*Direction) Descriptor() ([]byte, []int) {
-	return file_kith_v1_monitor_proto_rawDescGZIP(), []int{6}
+	return file_kith_v1_monitor_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Direction) GetPeerId() string {
@@ -421,11 +499,17 @@ const file_kith_v1_monitor_proto_rawDesc = "" +
 	"\rEventsRequest\x12\x18\n" +
 	"\acurrent\x18\x01 \x01(\bR\acurrent\"6\n" +
 	"\x0eEventsResponse\x12$\n" +
-	"\x05event\x18\x01 \x01(\v2\x0e.kith.v1.EventR\x05event\"t\n" +
+	"\x05event\x18\x01 \x01(\v2\x0e.kith.v1.EventR\x05event\"\xab\x01\n" +
 	"\x05Event\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12'\n" +
-	"\x06member\x18\x03 \x01(\v2\x0f.kith.v1.MemberR\x06member\"\x82\x01\n" +
+	"\x06member\x18\x03 \x01(\v2\x0f.kith.v1.MemberR\x06member\x125\n" +
+	"\tbroadcast\x18\x04 \x01(\v2\x17.kith.v1.BroadcastEventR\tbroadcast\"t\n" +
+	"\x0eBroadcastEvent\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\apayload\x18\x02 \x01(\fR\apayload\x12\x17\n" +
+	"\apeer_id\x18\x03 \x01(\tR\x06peerId\x12\x1b\n" +
+	"\tpeer_name\x18\x04 \x01(\tR\bpeerName\"\x82\x01\n" +
 	"\rNearbyRequest\x127\n" +
 	"\x05attrs\x18\x01 \x03(\v2!.kith.v1.NearbyRequest.AttrsEntryR\x05attrs\x1a8\n" +
 	"\n" +
@@ -461,38 +545,40 @@ func file_kith_v1_monitor_proto_rawDescGZIP() []byte {
 	return file_kith_v1_monitor_proto_rawDescData
 }
 
-var file_kith_v1_monitor_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_kith_v1_monitor_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_kith_v1_monitor_proto_goTypes = []any{
 	(*EventsRequest)(nil),         // 0: kith.v1.EventsRequest
 	(*EventsResponse)(nil),        // 1: kith.v1.EventsResponse
 	(*Event)(nil),                 // 2: kith.v1.Event
-	(*NearbyRequest)(nil),         // 3: kith.v1.NearbyRequest
-	(*NearbyResponse)(nil),        // 4: kith.v1.NearbyResponse
-	(*NearbyResource)(nil),        // 5: kith.v1.NearbyResource
-	(*Direction)(nil),             // 6: kith.v1.Direction
-	nil,                           // 7: kith.v1.NearbyRequest.AttrsEntry
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
-	(*Member)(nil),                // 9: kith.v1.Member
-	(*Resource)(nil),              // 10: kith.v1.Resource
+	(*BroadcastEvent)(nil),        // 3: kith.v1.BroadcastEvent
+	(*NearbyRequest)(nil),         // 4: kith.v1.NearbyRequest
+	(*NearbyResponse)(nil),        // 5: kith.v1.NearbyResponse
+	(*NearbyResource)(nil),        // 6: kith.v1.NearbyResource
+	(*Direction)(nil),             // 7: kith.v1.Direction
+	nil,                           // 8: kith.v1.NearbyRequest.AttrsEntry
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(*Member)(nil),                // 10: kith.v1.Member
+	(*Resource)(nil),              // 11: kith.v1.Resource
 }
 var file_kith_v1_monitor_proto_depIdxs = []int32{
 	2,  // 0: kith.v1.EventsResponse.event:type_name -> kith.v1.Event
-	8,  // 1: kith.v1.Event.time:type_name -> google.protobuf.Timestamp
-	9,  // 2: kith.v1.Event.member:type_name -> kith.v1.Member
-	7,  // 3: kith.v1.NearbyRequest.attrs:type_name -> kith.v1.NearbyRequest.AttrsEntry
-	5,  // 4: kith.v1.NearbyResponse.resources:type_name -> kith.v1.NearbyResource
-	6,  // 5: kith.v1.NearbyResponse.further:type_name -> kith.v1.Direction
-	10, // 6: kith.v1.NearbyResource.resource:type_name -> kith.v1.Resource
-	8,  // 7: kith.v1.NearbyResource.updated:type_name -> google.protobuf.Timestamp
-	0,  // 8: kith.v1.MonitorService.Events:input_type -> kith.v1.EventsRequest
-	3,  // 9: kith.v1.MonitorService.Nearby:input_type -> kith.v1.NearbyRequest
-	1,  // 10: kith.v1.MonitorService.Events:output_type -> kith.v1.EventsResponse
-	4,  // 11: kith.v1.MonitorService.Nearby:output_type -> kith.v1.NearbyResponse
-	10, // [10:12] is the sub-list for method output_type
-	8,  // [8:10] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	9,  // 1: kith.v1.Event.time:type_name -> google.protobuf.Timestamp
+	10, // 2: kith.v1.Event.member:type_name -> kith.v1.Member
+	3,  // 3: kith.v1.Event.broadcast:type_name -> kith.v1.BroadcastEvent
+	8,  // 4: kith.v1.NearbyRequest.attrs:type_name -> kith.v1.NearbyRequest.AttrsEntry
+	6,  // 5: kith.v1.NearbyResponse.resources:type_name -> kith.v1.NearbyResource
+	7,  // 6: kith.v1.NearbyResponse.further:type_name -> kith.v1.Direction
+	11, // 7: kith.v1.NearbyResource.resource:type_name -> kith.v1.Resource
+	9,  // 8: kith.v1.NearbyResource.updated:type_name -> google.protobuf.Timestamp
+	0,  // 9: kith.v1.MonitorService.Events:input_type -> kith.v1.EventsRequest
+	4,  // 10: kith.v1.MonitorService.Nearby:input_type -> kith.v1.NearbyRequest
+	1,  // 11: kith.v1.MonitorService.Events:output_type -> kith.v1.EventsResponse
+	5,  // 12: kith.v1.MonitorService.Nearby:output_type -> kith.v1.NearbyResponse
+	11, // [11:13] is the sub-list for method output_type
+	9,  // [9:11] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_kith_v1_monitor_proto_init() }
@@ -508,7 +594,7 @@ func file_kith_v1_monitor_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kith_v1_monitor_proto_rawDesc), len(file_kith_v1_monitor_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

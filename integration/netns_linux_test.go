@@ -35,7 +35,7 @@ func newNamespace(t testing.TB) *namespace {
 	ns := &namespace{t: t, work: make(chan func())}
 	entered := make(chan error)
 	go func() {
-		runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
+		runtime.LockOSThread() // never unlocked, so nothing else runs in the namespace
 		ns.tid = syscall.Gettid()
 		err := syscall.Unshare(syscall.CLONE_NEWNET)
 		if entered <- err; err != nil {
@@ -44,6 +44,10 @@ func newNamespace(t testing.TB) *namespace {
 		for work := range ns.work {
 			work()
 		}
+		// The thread may have started other tests' processes before it was locked,
+		// and those would be killed if it ended. So it only lets go of the namespace.
+		_ = syscall.Unshare(syscall.CLONE_NEWNET)
+		select {}
 	}()
 	if err := <-entered; err != nil {
 		t.Skipf("cannot create a network namespace, which needs root: %v", err)
@@ -53,7 +57,7 @@ func newNamespace(t testing.TB) *namespace {
 	return ns
 }
 
-// The main thread never ends, so it must not be the one that enters a namespace.
+// The main thread stands for the process in /proc, so it must not enter a namespace.
 func init() { runtime.LockOSThread() }
 
 // do runs work where the sockets and processes that it creates belong to ns.

@@ -52,6 +52,10 @@ type Config struct {
 	Topics TopicsConfig `yaml:"topics"`
 	// Resources are held, by name, while they are listed here. See Node.Reload.
 	Resources map[string]ResourceConfig `yaml:"resources"`
+	// Tasks are the commands that members may run on this peer, by name. See Node.Reload.
+	Tasks map[string]TaskConfig `yaml:"tasks"`
+	// TaskSlots is how many tasks the peer runs at once. The default is its number of CPUs.
+	TaskSlots int `yaml:"task_slots"`
 
 	// Logger replaces the default log, which is standard error at LogLevel.
 	Logger *slog.Logger `yaml:"-"`
@@ -89,6 +93,7 @@ var configChecks = []func(Config) error{
 	Config.checkLogLevel,
 	Config.checkMonitor,
 	Config.checkTopics,
+	Config.checkTasks,
 	Config.checkDiscovery,
 }
 

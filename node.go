@@ -59,6 +59,7 @@ var parts = []func(*Node, context.Context) error{
 	(*Node).startReplication,
 	(*Node).startPlugins,
 	(*Node).startTopics,
+	(*Node).startTasks,
 	(*Node).startAccess,
 	(*Node).startAPI,
 	(*Node).join,

@@ -27,6 +27,8 @@ type options struct {
 	after         string
 	limit         int
 	afterPosition *uint64
+	onAll         bool
+	each          []string
 	fromOldest    bool
 	wait          bool
 	patience      time.Duration
@@ -89,7 +91,8 @@ func Limit(n int) Option {
 	return Option{optLimit, func(o *options) { o.limit = n }}
 }
 
-// Wait makes Result wait for the write to commit, until the context's deadline.
+// Wait makes Result wait for the write to commit, until the context's deadline,
+// and TaskOutput for the task to end.
 func Wait() Option {
 	return Option{optWait, func(o *options) { o.wait = true }}
 }

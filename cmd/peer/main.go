@@ -52,6 +52,9 @@ var sections = []section{
 		publishCommand,
 		subscribeCommand,
 	}},
+	{"Tasks", []command{
+		taskCommand,
+	}},
 	{"Plugins", []command{
 		pluginCommand,
 	}},

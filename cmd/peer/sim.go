@@ -30,6 +30,7 @@ running peer, and one seed always gives one result.`,
 		simWaveCommand(a),
 		simElectionCommand(a),
 		simMulticastCommand(a),
+		simPlacementCommand(a),
 	)
 	return cmd
 }

@@ -20,6 +20,11 @@ var exitCodes = map[error]int{
 	api.ErrUnknown:     6,
 }
 
+// exitStatus passes on the exit code of another program, and prints nothing.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprint("exit code ", int(s)) }
+
 func exitCode(err error) int {
 	for kind, code := range exitCodes {
 		if api.Code(kind) == api.Code(err) {

@@ -1,0 +1,251 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"example.com/kith/api"
+	"example.com/kith/api/client"
+)
+
+func taskCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:        "task",
+		SuggestFor: []string{"tasks", "job", "exec"},
+		Short:      "Run work on the least busy peers, and again elsewhere if they die",
+		Example:    "  peer task run greet -- world",
+	}
+	cmd.AddCommand(taskRunCommand(a), taskListCommand(a), taskStatusCommand(a), taskLogsCommand(a), taskCancelCommand(a), taskCheckpointCommand(a))
+	return cmd
+}
+
+func taskListCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:     "list",
+		Short:   "List the tasks that are open, or ended in the last 24 hours",
+		Example: "  peer task list",
+		RunE: func(*cobra.Command, []string) error {
+			return a.call(func(ctx context.Context, peer *client.Client) error {
+				tasks, err := peer.Tasks(ctx, "")
+				if err != nil {
+					return err
+				}
+				return a.print(tasks, taskTable(tasks))
+			})
+		},
+	}
+}
+
+func taskTable(tasks []client.Task) string {
+	rows := [][]string{{"ID", "STATE", "EXIT", "PEER", "RUNS", "SUBMITTED", "TASK"}}
+	for _, t := range tasks {
+		exit := "-"
+		if !t.Ended.IsZero() {
+			exit = fmt.Sprint(t.ExitCode)
+		}
+		rows = append(rows, []string{t.ID, string(t.State), exit, workersOf(t), fmt.Sprint(t.Runs), localTime(t.Submitted), fmt.Sprintf("%.60s", commandLine(t))})
+	}
+	return table(rows...)
+}
+
+func localTime(t time.Time) string { return t.Local().Format(time.DateTime) }
+
+func workersOf(t client.Task) string {
+	if len(t.Workers) == 0 {
+		return "-"
+	}
+	return strings.Join(t.Workers, ",")
+}
+
+func commandLine(t client.Task) string {
+	words := []string{t.Name}
+	if t.Object != "" {
+		words = append(words, "--object", shellWord(t.Object))
+	}
+	for _, arg := range t.Args {
+		words = append(words, shellWord(arg))
+	}
+	return strings.Join(words, " ")
+}
+
+// checkTaskID keeps a script's unset variable from meaning every task.
+func checkTaskID(id string) error {
+	if id == "" {
+		return api.Errorf(api.ErrInvalid, "the task's id is empty")
+	}
+	return nil
+}
+
+func taskStatusCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:     "status ID",
+		Short:   "Show a task, or the tasks of a batch",
+		Example: `  peer task status "$(peer task run backup --detach)"`,
+		RunE: func(_ *cobra.Command, args []string) error {
+			if err := checkTaskID(args[0]); err != nil {
+				return err
+			}
+			return a.call(func(ctx context.Context, peer *client.Client) error {
+				tasks, err := peer.Tasks(ctx, args[0])
+				if err != nil {
+					return err
+				}
+				if len(tasks) != 1 || tasks[0].ID != args[0] {
+					return a.print(tasks, taskTable(tasks))
+				}
+				t := tasks[0]
+				rows := [][]string{
+					{"Task", commandLine(t)}, {"State", string(t.State)}, {"Peer", workersOf(t)}, {"Runs", fmt.Sprint(t.Runs)},
+					{"Checkpoints", fmt.Sprint(t.Checkpoints)}, {"Submitted", localTime(t.Submitted)},
+				}
+				if !t.Ended.IsZero() {
+					rows = append(rows, []string{"Ended", localTime(t.Ended)}, []string{"Exit code", fmt.Sprint(t.ExitCode)})
+				}
+				if t.Error != "" {
+					rows = append(rows, []string{"Error", t.Error})
+				}
+				return a.print(t, table(rows...))
+			})
+		},
+	}
+}
+
+// outputDoc is output as JSON: as text, and in base64 for what is not text.
+type outputDoc struct {
+	Stdout       string `json:"stdout"`
+	Stderr       string `json:"stderr"`
+	StdoutBase64 []byte `json:"stdout_base64"`
+	StderrBase64 []byte `json:"stderr_base64"`
+	Restart      bool   `json:"restart,omitempty"`
+}
+
+func newOutputDoc(o client.TaskOutput) outputDoc {
+	return outputDoc{string(o.Stdout), string(o.Stderr), append([]byte{}, o.Stdout...), append([]byte{}, o.Stderr...), o.Restart}
+}
+
+func taskLogsCommand(a *app) *cobra.Command {
+	var follow bool
+	cmd := &cobra.Command{
+		Use:   "logs ID",
+		Short: "Print a task's output",
+		Long: `Print a task's standard output and standard error to the same streams here: those
+of the run that counts, or while it is running, what it has written so far.`,
+		Example: "  peer task logs 4kq2vxm7d3hs6bwa --follow",
+		RunE: func(_ *cobra.Command, args []string) error {
+			if follow {
+				return a.stream(func(ctx context.Context, peer *client.Client) error {
+					if err := a.followOutput(ctx, peer, args[0]); ctx.Err() == nil {
+						return err
+					}
+					return nil
+				})
+			}
+			return a.call(func(ctx context.Context, peer *client.Client) error {
+				output, err := wholeOutput(ctx, peer, args[0])
+				if err != nil {
+					return err
+				}
+				return a.printOutput(output)
+			})
+		},
+	}
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the task has ended")
+	return cmd
+}
+
+func wholeOutput(ctx context.Context, peer *client.Client, id string, opts ...client.Option) (whole client.TaskOutput, err error) {
+	for piece, err := range peer.TaskOutput(ctx, id, opts...) {
+		if err != nil {
+			return whole, err
+		}
+		if piece.Restart {
+			whole = client.TaskOutput{}
+		}
+		whole.Stdout, whole.Stderr = append(whole.Stdout, piece.Stdout...), append(whole.Stderr, piece.Stderr...)
+	}
+	return whole, nil
+}
+
+func (a *app) followOutput(ctx context.Context, peer *client.Client, id string) error {
+	for piece, err := range peer.TaskOutput(ctx, id, client.Wait()) {
+		if piece.Restart {
+			fmt.Fprintln(a.stderr, "peer: the output above is of a run that does not count; that of another follows")
+		}
+		if err == nil {
+			err = a.printOutput(piece)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *app) printOutput(o client.TaskOutput) error {
+	if a.json {
+		return writeJSON(a.stdout, newOutputDoc(o))
+	}
+	if isTerminal(a.stderr) {
+		o.Stderr = []byte(plainLines(string(o.Stderr)))
+	}
+	_, _ = io.WriteString(a.stderr, string(o.Stderr)) // there is nowhere to report a failure
+	return a.printBytes(nil, o.Stdout)
+}
+
+func taskCancelCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:        "cancel ID",
+		SuggestFor: []string{"stop", "kill"},
+		Short:      "End a task or a batch",
+		Long: `End a task, or all those of a batch. A running command gets SIGTERM, and two
+seconds later SIGKILL. A task that has ended already stays as it is.`,
+		Example: "  peer task cancel 4kq2vxm7d3hs6bwa",
+		RunE: func(_ *cobra.Command, args []string) error {
+			return a.call(func(ctx context.Context, peer *client.Client) error {
+				count, err := peer.CancelTasks(ctx, args[0])
+				if err != nil {
+					return ifUnknown(err, "It is safe to run the command again.")
+				}
+				text := fmt.Sprintf("Cancelled %d tasks.\n", count)
+				if count < 2 {
+					text = []string{"It had ended already.\n", "Cancelled 1 task.\n"}[count]
+				}
+				return a.print(map[string]int{"cancelled": count}, text)
+			})
+		},
+	}
+}
+
+func taskCheckpointCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "checkpoint VALUE|-",
+		Short: "Save the progress of the task that calls this",
+		Long: `Store up to 4 MiB on a quorum, from within a task's command. If its worker dies, the
+next run finds them in the file $PEER_CHECKPOINT. It prints nothing. Exit code 4:
+this run is no longer wanted, and should stop.`,
+		Example: `  done=$(cat "$PEER_CHECKPOINT" 2>/dev/null || echo 0)
+  peer task checkpoint "$((done + 1))"`,
+		RunE: func(_ *cobra.Command, args []string) error {
+			run := os.Getenv("PEER_TASK_RUN")
+			if run == "" {
+				return api.Errorf(api.ErrInvalid, "PEER_TASK_RUN is not set; only a command that `peer task run` has started can save a checkpoint")
+			}
+			data, err := a.input(args[0])
+			if err != nil {
+				return err
+			}
+			return a.call(func(ctx context.Context, peer *client.Client) error {
+				if err := peer.SaveCheckpoint(ctx, run, data); err != nil {
+					return ifUnknown(err, "It is safe to go on, or to save again.")
+				}
+				return a.print(struct{}{}, "")
+			})
+		},
+	}
+}

@@ -1,0 +1,161 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"example.com/kith/api"
+	"example.com/kith/api/client"
+)
+
+// taskRun is one `peer task run`.
+type taskRun struct {
+	*app
+	spec                client.TaskSpec
+	requestID, eachFile string
+	all, detach, follow bool
+}
+
+func taskRunCommand(a *app) *cobra.Command {
+	r := &taskRun{app: a}
+	cmd := &cobra.Command{
+		Use:   "run TASK [ARGS...]",
+		Short: "Run a task, and pass on its output and exit code",
+		Long: `Run a command that some peer's configuration lists under tasks:, or with --object an
+operation, on the least busy peer that has a free slot. Put -- before ARGS; no shell
+reads them. If the worker dies, the task runs again elsewhere. Exactly one result
+counts, but a command's outside effects can happen more than once.
+
+A terminal gets the output as it comes. A pipe gets it at the end, and only that of
+the run that counts. Ctrl-C or --timeout cancels the task; the death of this process
+or of its peer does not. A batch exits with 1 unless all its tasks succeed.`,
+		Example: `  peer task run greet -- world
+  peer task run render --where 'labels.gpu == "yes"' --threads 2 -- scene.blend
+  peer task run uptime --all
+  peer task run thumbnail --each photos.txt
+  peer task run pi.estimate --object darts --detach -- 100`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			r.spec.Name, r.spec.Args = args[0], args[1:]
+			opts, err := r.options(cmd)
+			if err != nil {
+				return err
+			}
+			return a.stream(func(ctx context.Context, peer *client.Client) error { return r.run(ctx, peer, opts) })
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&r.spec.Where, "where", "", "use only the peers that match this `EXPR`")
+	flags.IntVar(&r.spec.Threads, "threads", 1, "run `M` copies on different peers, of which the first to end counts")
+	flags.BoolVar(&r.detach, "detach", false, "print the id, and do not wait")
+	flags.BoolVar(&r.all, "all", false, "run it once on every peer that matches")
+	flags.StringVar(&r.eachFile, "each", "", "run it once for each line of `FILE` (-: standard input), which is its last argument")
+	flags.BoolVarP(&r.follow, "follow", "f", false, "pass output on as it comes, also into a pipe")
+	flags.StringVar(&r.spec.Object, "object", "", "TASK is a TYPE.OP, to run on the object `NAME`")
+	flags.StringVar(&r.spec.Group, "group", "", "the object's replica `GROUP` (default main)")
+	flags.StringVar(&r.requestID, "id", "", "a repeat with this `REQUEST` id joins the first task, until 24 hours after its end")
+	return cmd
+}
+
+func (r *taskRun) batch() bool { return r.all || r.eachFile != "" }
+
+func (r *taskRun) options(cmd *cobra.Command) ([]client.Option, error) {
+	for _, name := range []string{"id", "each", "where", "object"} { // a script's unset variable must not void one
+		if flag := cmd.Flag(name); flag.Changed && strings.TrimSpace(flag.Value.String()) == "" {
+			return nil, api.Errorf(api.ErrInvalid, "--%s is empty; give it a value, or leave the flag out", name)
+		}
+	}
+	if r.follow && (r.batch() || r.detach || r.json) {
+		return nil, api.Errorf(api.ErrInvalid, "--follow does not go with --all, --each, --detach or --json; use `peer task logs ID --follow`")
+	}
+	r.requestID = cmp.Or(r.requestID, rand.Text())
+	opts := []client.Option{client.RequestID(r.requestID)}
+	if r.all {
+		opts = append(opts, client.OnAll())
+	}
+	if r.eachFile == "" {
+		return opts, nil
+	}
+	input := r.stdin
+	if r.eachFile != "-" {
+		file, err := os.Open(r.eachFile)
+		if err != nil {
+			return nil, api.Errorf(api.ErrInvalid, "--each needs a file of lines: %w", err)
+		}
+		defer file.Close()
+		input = file
+	}
+	lines, err := readArguments(input)
+	return append(opts, client.ForEach(lines)), err
+}
+
+// readArguments returns the lines that are not blank.
+func readArguments(input io.Reader) (lines []string, err error) {
+	limited := &io.LimitedReader{R: input, N: api.MaxBatchBytes + 1}
+	scanner, number := bufio.NewScanner(limited), 1
+	for scanner.Buffer(nil, api.MaxTaskArgsBytes+len("\uFEFF\r\n")); scanner.Scan(); number++ {
+		line := scanner.Text()
+		if number == 1 {
+			line = strings.TrimPrefix(line, "\uFEFF")
+		}
+		switch {
+		case strings.TrimSpace(line) == "":
+		case !utf8.ValidString(line) || strings.Contains(line, "\x00"):
+			return nil, api.Errorf(api.ErrInvalid, "--each: line %d is not text; save the file as UTF-8", number)
+		case len(lines) == api.MaxBatchTasks:
+			return nil, api.Errorf(api.ErrInvalid, "--each: there are more lines than the limit of 10,000; split the file")
+		default:
+			lines = append(lines, line)
+		}
+	}
+	switch err := scanner.Err(); {
+	case errors.Is(err, bufio.ErrTooLong):
+		return nil, api.Errorf(api.ErrInvalid, "--each: line %d is longer than the limit of 64 KiB", number)
+	case err != nil:
+		return nil, api.Errorf(api.ErrInvalid, "--each: %w", err)
+	case limited.N == 0:
+		return nil, api.Errorf(api.ErrInvalid, "--each: the file is larger than the limit of 16 MiB")
+	}
+	return lines, nil
+}
+
+func (r *taskRun) run(ctx context.Context, peer *client.Client, opts []client.Option) error {
+	limit := r.timeout
+	if r.batch() && !r.running.Flags().Changed("timeout") {
+		limit = time.Minute
+	}
+	// Not cut short by ctx, so that the task is either refused or can be cancelled.
+	submitting, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
+	defer cancel()
+	submitted, err := peer.SubmitTask(submitting, r.spec, opts...)
+	again := "It is safe to run the command again, through any peer, with --id " + shellWord(r.requestID)
+	if err != nil {
+		return ifUnknown(err, again)
+	}
+	if r.detach {
+		return r.print(submitted, submitted.ID+"\n")
+	}
+	err = newTaskWaiter(r, peer, submitted).wait(ctx)
+	switch {
+	case err != nil && ctx.Err() != nil:
+		ctx, cancel := context.WithTimeout(context.Background(), defaultTimeout)
+		defer cancel()
+		if _, err := peer.CancelTasks(ctx, submitted.ID); err != nil {
+			return api.Errorf(api.ErrUnknown, "stopped waiting, but could not cancel: %v\nRun `peer task cancel %s` later", err, submitted.ID)
+		}
+		return fmt.Errorf("interrupted or out of time, so %s is cancelled", submitted.ID)
+	case errors.Is(err, api.ErrUnavailable):
+		return api.Errorf(api.ErrUnknown, "%v\nThe task %s goes on. %s", err, submitted.ID, again)
+	}
+	return err
+}

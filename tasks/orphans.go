@@ -1,0 +1,104 @@
+package tasks
+
+import (
+	"errors"
+	"maps"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/sync/errgroup"
+
+	"example.com/kith/api"
+	"example.com/kith/monitor"
+)
+
+const (
+	// After a start or a death, sweeps follow at growing gaps up to lastSweepGap:
+	// a dying peer's commit may land late, and the replicas may be changing.
+	firstSweepGap, lastSweepGap = time.Second, 32 * time.Second
+	// busySweepGap is how soon a keeper drops a waiting task that was cancelled elsewhere.
+	busySweepGap = 10 * time.Second
+)
+
+// adoptOrphans sweeps whenever a task may be without a keeper. While no peer dies
+// and this one keeps nothing, it sends nothing.
+func (k *keeper) adoptOrphans() {
+	death := newBell()
+	defer k.cfg.Monitor.Watch(func(m monitor.Member) {
+		if m.State >= monitor.Dead {
+			death.ring()
+		}
+	})()
+	ownSweeps := 1 // how many are to look for this peer's own tasks
+	busy := time.NewTicker(busySweepGap)
+	defer busy.Stop()
+	for gap, next := firstSweepGap, time.After(firstSweepGap); ; {
+		select {
+		case <-death:
+			gap = firstSweepGap
+		case <-k.doubt:
+			gap, ownSweeps = firstSweepGap, 4
+		case <-next:
+		case <-busy.C:
+			if !k.keepsAny() {
+				continue
+			}
+			ownSweeps = max(ownSweeps, 1)
+		case <-k.ctx.Done():
+			return
+		}
+		if err := k.sweep(ownSweeps > 0); err != nil {
+			k.cfg.Logger.Debug("cannot look for tasks without a keeper", "error", err)
+			gap = firstSweepGap
+		} else {
+			ownSweeps = max(ownSweeps-1, 0)
+		}
+		if next = nil; gap <= lastSweepGap {
+			next, gap = time.After(gap), 2*gap
+		}
+	}
+}
+
+func (k *keeper) keepsAny() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return len(k.jobs) > 0
+}
+
+// sweep keeps the open tasks that this peer submitted and, if it is the replica
+// that stands in, those of the peers that are gone. It forgets the jobs that have ended.
+func (k *keeper) sweep(own bool) error {
+	standIn, err := k.cfg.Groups.Preferred(k.ctx, api.MainGroup, space)
+	if err != nil || standIn != k.self && !own {
+		return err
+	}
+	k.mu.Lock()
+	unlisted := maps.Clone(k.jobs)
+	k.mu.Unlock()
+	open, err := k.store.open(k.ctx, "")
+	if err != nil {
+		return err
+	}
+	var reads errgroup.Group
+	reads.SetLimit(parallelism)
+	for _, task := range open {
+		submitter, known := k.cfg.Monitor.Member(peer.ID(task.Value))
+		orphan := standIn == k.self && (!known || submitter.State >= monitor.Dead)
+		if unlisted[task.Name] == nil && (orphan || submitter.ID == k.self) {
+			reads.Go(func() error {
+				r, err := k.store.read(k.ctx, task.Name)
+				if err == nil {
+					k.keep(r, nil)
+				} else if errors.Is(err, api.ErrUnavailable) {
+					return err
+				}
+				return nil
+			})
+		}
+		delete(unlisted, task.Name)
+	}
+	k.mu.Lock()
+	maps.DeleteFunc(k.jobs, func(id string, j *job) bool { return unlisted[id] == j })
+	k.mu.Unlock()
+	return reads.Wait()
+}

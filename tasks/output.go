@@ -1,0 +1,184 @@
+package tasks
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"example.com/kith/api"
+	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/api/kith/v1/kithv1connect"
+	pb "example.com/kith/internal/pb/taskpb"
+)
+
+// output is what a run has written. It only grows, so its slices may be shared.
+type output struct {
+	mu      sync.Mutex
+	streams [2][]byte
+	grown   chan struct{} // nil unless somebody waits
+}
+
+func (o *output) add(stream int, data []byte) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.streams[stream] = append(o.streams[stream], data...); o.grown != nil {
+		close(o.grown)
+		o.grown = nil
+	}
+}
+
+func (o *output) all() [2][]byte {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.streams
+}
+
+func (o *output) writer(stream int) io.Writer { return streamWriter{o, stream} }
+
+type streamWriter struct {
+	output *output
+	stream int
+}
+
+func (w streamWriter) Write(data []byte) (int, error) {
+	w.output.add(w.stream, data)
+	return len(data), nil
+}
+
+// tail returns up to a page of each stream.
+func (o *output) tail(ctx context.Context, t *pb.Tail, over <-chan struct{}) (out, errs []byte) {
+	o.mu.Lock()
+	if t.Wait && t.Stdout >= uint64(len(o.streams[stdout])) && t.Stderr >= uint64(len(o.streams[stderr])) {
+		if o.grown == nil {
+			o.grown = make(chan struct{})
+		}
+		grown := o.grown
+		o.mu.Unlock()
+		select {
+		case <-grown:
+		case <-over:
+		case <-ctx.Done():
+		}
+	} else {
+		o.mu.Unlock()
+	}
+	streams := o.all()
+	return pageFrom(streams[stdout], t.Stdout), pageFrom(streams[stderr], t.Stderr)
+}
+
+func pageFrom(data []byte, offset uint64) []byte {
+	data = data[min(offset, uint64(len(data))):]
+	return data[:min(len(data), pageBytes)]
+}
+
+// ReadTaskOutput sends the committed output of a task that has ended, and
+// otherwise that of its oldest run.
+func (s *Service) ReadTaskOutput(ctx context.Context, req *kithv1.ReadTaskOutputRequest, stream kithv1connect.TaskServiceReadTaskOutputServerStream) error {
+	if err := checkID(req.GetId()); err != nil {
+		return err
+	}
+	r := &reader{Service: s, id: req.GetId(), follow: req.GetFollow(), send: stream.Send}
+	for started := false; ; started = true {
+		done, err := r.step(ctx)
+		if errors.Is(err, api.ErrNotFound) {
+			if members, _, _ := s.cfg.Groups.Scan(ctx, key(recordPrefix+r.id+"-"), "", 1); len(members) > 0 {
+				return api.Errorf(api.ErrInvalid, "%s is a batch; name one of its tasks, which `peer task status %[1]s` lists", r.id)
+			}
+		}
+		if done && err == nil || err != nil && (!r.follow || !started || !transient(err)) {
+			return err
+		}
+		if err := r.send(&kithv1.ReadTaskOutputResponse{}); err != nil { // a sign of life
+			return err
+		}
+		if err != nil && !pause(ctx, retryEvery) || ctx.Err() != nil {
+			return errStreamOver
+		}
+	}
+}
+
+// reader is one client's place in a task's output.
+type reader struct {
+	*Service
+	id     string
+	follow bool
+	send   func(*kithv1.ReadTaskOutputResponse) error
+
+	token   string // of the run that it reads
+	offsets [2]uint64
+}
+
+func (r *reader) step(ctx context.Context) (done bool, err error) {
+	rec, err := r.store.read(ctx, r.id)
+	if err != nil {
+		return false, err
+	}
+	if len(rec.Runs) == 0 {
+		if done = rec.ended() || !r.follow; !done {
+			pause(ctx, retryEvery)
+		}
+		return done, nil
+	}
+	run := rec.Runs[0]
+	if run.Token != r.token && r.offsets != [2]uint64{} {
+		r.offsets = [2]uint64{}
+		if err := r.send(&kithv1.ReadTaskOutputResponse{Restart: true}); err != nil {
+			return false, err
+		}
+	}
+	if r.token = run.Token; rec.ended() {
+		return true, r.sendStored(ctx, [2]uint64{rec.StdoutBytes, rec.StderrBytes})
+	}
+	return r.sendLive(ctx, run)
+}
+
+func (r *reader) emit(parts [2][]byte) error {
+	r.offsets[stdout] += uint64(len(parts[stdout]))
+	r.offsets[stderr] += uint64(len(parts[stderr]))
+	return r.send(&kithv1.ReadTaskOutputResponse{Stdout: parts[stdout], Stderr: parts[stderr]})
+}
+
+func (r *reader) sendStored(ctx context.Context, sizes [2]uint64) error {
+	for stream, size := range sizes {
+		for r.offsets[stream] < size {
+			page, err := r.cfg.Groups.Read(ctx, pageKey(r.id, stream, r.offsets[stream]/pageBytes))
+			if err != nil {
+				return err
+			}
+			var parts [2][]byte
+			if parts[stream] = pageFrom(page.Value, r.offsets[stream]%pageBytes); len(parts[stream]) == 0 {
+				return errNoTask(r.id) // it has just expired
+			}
+			if err := r.emit(parts); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// sendLive returns when it is time to look at the record again.
+func (r *reader) sendLive(ctx context.Context, run *pb.Run) (done bool, err error) {
+	for began := time.Now(); time.Since(began) < holdTime; {
+		tail := &pb.Tail{Stdout: r.offsets[stdout], Stderr: r.offsets[stderr], Wait: r.follow}
+		res, err := r.call(ctx, peer.ID(run.Worker), holdTime+2*answerTime, &pb.Request{Token: run.Token, Body: &pb.Request_Tail{Tail: tail}})
+		if err != nil && !r.follow {
+			return false, api.Errorf(api.ErrUnavailable, "%s, which runs the task and has its output so far, does not answer; try again, or add --follow", run.WorkerName)
+		}
+		if err != nil || !res.Running {
+			pause(ctx, retryEvery/5)
+			return false, nil
+		}
+		if err := r.emit([2][]byte{res.Stdout, res.Stderr}); err != nil {
+			return false, err
+		}
+		if !r.follow && max(len(res.Stdout), len(res.Stderr)) < pageBytes {
+			return true, nil
+		}
+	}
+	return false, nil
+}

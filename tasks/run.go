@@ -1,0 +1,200 @@
+package tasks
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"example.com/kith/api"
+	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/internal/child"
+	pb "example.com/kith/internal/pb/taskpb"
+	"example.com/kith/replication"
+)
+
+const (
+	// recheckEvery is how often a run makes sure that it is still wanted.
+	recheckEvery = 2 * time.Second
+	// stopGrace is the time between SIGTERM and SIGKILL.
+	stopGrace      = 2 * time.Second
+	maxReasonBytes = 2 << 10
+)
+
+// run is one copy of a task on this peer, from the reservation of its slot.
+type run struct {
+	*Service
+	token, id   string
+	commandName string // empty for an operation
+	command     Command
+
+	recheck bell
+	over    chan struct{}
+	output  output
+	// checkpoints counts on from the one that the run resumed from.
+	checkpoints atomic.Uint64
+}
+
+// do claims the task, runs it, and commits the result. If it gives up at any
+// point, the keeper finds the run gone.
+func (r *run) do() {
+	log := r.cfg.Logger.With("task", r.id)
+	claimed, err := r.claim()
+	if err != nil {
+		log.Debug("cannot claim a task", "error", err)
+		return
+	}
+	log.Debug("running a task", "name", claimed.Task.Spec.Name)
+	code, reason := verdict(r.execute(claimed), claimed.Task.Spec)
+	if r.ctx.Err() != nil {
+		return
+	}
+	var before record
+	err = persist(r.ctx, func() (err error) {
+		before, _, err = r.store.update(r.ctx, r.id, func(rec record, tx *replication.Tx) error {
+			err := rec.finish(r.token, code, reason, time.Now())
+			if err == nil {
+				putOutput(tx, rec, r.output.all())
+			}
+			return err
+		})
+		return err
+	})
+	if err != nil && !errors.Is(err, api.ErrCondition) && r.ctx.Err() == nil {
+		log.Warn("cannot commit the result of a task", "error", err)
+	}
+	r.alert(r.ctx, slices.DeleteFunc(before.GetRuns(), func(other *pb.Run) bool { return other.Token == r.token }))
+}
+
+// claim enters the run in the task's record.
+func (r *run) claim() (claimed record, err error) {
+	self, _ := r.cfg.Monitor.Member(r.self)
+	err = persist(r.ctx, func() (err error) {
+		_, claimed, err = r.store.update(r.ctx, r.id, func(rec record, _ *replication.Tx) error {
+			if commandOf(rec.Task.Spec) != r.commandName {
+				return errUnwanted
+			}
+			return rec.claim(&pb.Run{Token: r.token, Worker: []byte(r.self), WorkerName: self.Name})
+		})
+		return err
+	})
+	r.checkpoints.Store(claimed.GetTask().GetCheckpoints())
+	return claimed, err
+}
+
+// execute runs the task for as long as it is wanted.
+func (r *run) execute(claimed record) error {
+	defer r.cfg.Monitor.BeginTask()()
+	ctx, stop := context.WithCancel(r.ctx)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer stop()
+	watching.Go(func() {
+		defer stop()
+		r.awaitUnwanted(ctx)
+	})
+	if r.commandName != "" {
+		return r.runCommand(ctx, claimed.Task.Spec.Args)
+	}
+	return r.runOperation(ctx, claimed)
+}
+
+// awaitUnwanted goes on waiting while there is no quorum: the work may yet count.
+func (r *run) awaitUnwanted(ctx context.Context) {
+	for {
+		select {
+		case <-r.recheck:
+		case <-time.After(recheckEvery):
+		case <-ctx.Done():
+			return
+		}
+		if rec, err := r.store.read(ctx, r.id); err == nil && !rec.wants(r.token) || errors.Is(err, api.ErrNotFound) {
+			return
+		}
+	}
+}
+
+func (r *run) runCommand(ctx context.Context, args []string) error {
+	checkpoint := filepath.Join(r.scratchDir(), rand.Text())
+	defer os.Remove(checkpoint)
+	if r.checkpoints.Load() > 0 {
+		if err := r.restore(ctx, checkpoint); err != nil {
+			return fmt.Errorf("its checkpoint cannot be restored: %w", err)
+		}
+	}
+	self, _ := r.cfg.Monitor.Member(r.self)
+	return child.Run(ctx, child.Spec{
+		Command: slices.Concat(r.command.Argv, args), Dir: r.command.Dir,
+		Env: slices.Concat(r.command.Env, []string{
+			"PEER_TASK_ID=" + r.id, "PEER_TASK_RUN=" + r.token, "PEER_CHECKPOINT=" + checkpoint,
+			"PEER_NAME=" + self.Name, "PEER_DATA_DIR=" + r.cfg.DataDir,
+		}),
+		Stdout: r.output.writer(stdout), Stderr: r.output.writer(stderr), Grace: stopGrace,
+		Timeout: r.command.Timeout, MaxMemory: r.command.MaxMemory, MaxOutput: api.MaxTaskOutputBytes,
+	})
+}
+
+// restore writes the latest checkpoint to a file. If another copy has saved one
+// since the claim, this run's numbers are too low, which is the safe side.
+func (r *run) restore(ctx context.Context, path string) error {
+	var saved replication.Object
+	err := persist(ctx, func() (err error) {
+		saved, err = r.cfg.Groups.Read(ctx, key(checkpointPrefix+r.id))
+		return err
+	})
+	if err == nil && saved.Version == 0 {
+		err = errUnwanted
+	}
+	if err = cmp.Or(err, os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
+		return err
+	}
+	return os.WriteFile(path, saved.Value, 0o600)
+}
+
+// SaveCheckpoint stores what a later run of the task resumes from.
+func (s *Service) SaveCheckpoint(ctx context.Context, req *kithv1.SaveCheckpointRequest) (*kithv1.SaveCheckpointResponse, error) {
+	if len(req.GetData()) > api.MaxValueBytes {
+		return nil, api.Errorf(api.ErrInvalid, "the checkpoint is larger than the limit of 4 MiB; put the data in an object, and save its name")
+	}
+	r := s.worker.find(req.GetRun())
+	if r == nil {
+		return nil, api.Errorf(api.ErrNotFound, "this peer has no run %.64q; only a running task can save a checkpoint, through the peer that runs it", req.GetRun())
+	}
+	number := r.checkpoints.Add(1)
+	_, _, err := s.store.update(ctx, r.id, func(rec record, tx *replication.Tx) error {
+		keep, err := rec.checkpoint(r.token, number)
+		if keep {
+			tx.Put(key(checkpointPrefix+r.id), req.GetData(), 0)
+		}
+		return err
+	})
+	return &kithv1.SaveCheckpointResponse{}, err
+}
+
+// verdict turns the end of a run into an exit code, and a reason if that needs one.
+func verdict(err error, spec *kithv1.TaskSpec) (code int, reason string) {
+	if err == nil {
+		return 0, ""
+	}
+	code, reason = 1, err.Error()
+	if exit, ok := errors.AsType[*child.ExitError](err); ok {
+		if code = exit.Code; code <= 128 {
+			reason = ""
+		}
+	} else if commandOf(spec) == "" { // as `peer call` would exit
+		for kind, kindCode := range map[error]int{api.ErrInvalid: 2, api.ErrNotFound: 3, api.ErrCondition: 4} {
+			if api.Code(err) == api.Code(kind) {
+				code = kindCode
+			}
+		}
+	}
+	return code, strings.ToValidUTF8(reason[:min(len(reason), maxReasonBytes)], "\uFFFD")
+}

@@ -1,0 +1,215 @@
+package tasks
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base32"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"example.com/kith/api"
+	kithv1 "example.com/kith/api/kith/v1"
+	pb "example.com/kith/internal/pb/taskpb"
+	"example.com/kith/replication"
+)
+
+const (
+	// An id has 80 bits. In a batch, a hyphen and a suffix follow it.
+	idLength, maxIDLength = 16, 64
+	// tasksPerCommit fit a transaction, also with the largest arguments.
+	tasksPerCommit = 128
+	// maxKept bounds the tasks that one keeper has open.
+	maxKept = 5 * api.MaxBatchTasks
+)
+
+// shortHash returns idLength characters.
+func shortHash(text string) string {
+	hash := sha256.Sum256([]byte(text))
+	return strings.ToLower(base32.StdEncoding.EncodeToString(hash[:]))[:idLength]
+}
+
+func checkID(id string) error {
+	if id == "" {
+		return api.Errorf(api.ErrInvalid, "the task's id is empty")
+	}
+	if len(id) < idLength || len(id) > maxIDLength {
+		return errNoTask(strings.ToValidUTF8(id[:min(len(id), maxIDLength)], ""))
+	}
+	return nil
+}
+
+// SubmitTasks stores a task or a batch, and makes this peer its keeper.
+func (s *Service) SubmitTasks(ctx context.Context, req *kithv1.SubmitTasksRequest) (*kithv1.SubmitTasksResponse, error) {
+	if err := checkSubmission(req); err != nil {
+		return nil, err
+	}
+	spec, id := req.Spec, shortHash(cmp.Or(req.RequestId, rand.Text()))
+	fingerprint := sha256.Sum256(encode(req))
+	if req.RequestId != "" {
+		if res, err := s.earlier(ctx, id, fingerprint[:16]); res != nil || err != nil {
+			return res, err
+		}
+	}
+	template := &pb.Record{Fingerprint: fingerprint[:16]}
+	if commandOf(spec) == "" {
+		var err error
+		if template.Plugins, err = s.pinOperation(ctx, spec); err != nil {
+			return nil, err
+		}
+	}
+	workers, err := s.matching(ctx, poolKey{commandOf(spec), spec.Where})
+	if err != nil {
+		return nil, err
+	}
+	records := expand(id, req, template, workers)
+	if !s.keeper.hasRoom(len(records)) {
+		return nil, api.Errorf(api.ErrUnavailable, "this peer would have more than the limit of %d tasks open; wait, or use another peer", maxKept)
+	}
+	res, perCommit := &kithv1.SubmitTasksResponse{Id: id}, tasksPerCommit
+	if req.All {
+		perCommit = 1 // a repeat may find other peers
+	}
+	for part := range slices.Chunk(records, perCommit) {
+		if err := s.create(ctx, part, workers); err != nil {
+			if s.keeper.doubt.ring(); len(res.TaskIds) > 0 {
+				err = api.Errorf(api.ErrUnknown, "only %d of the %d tasks of the batch %s are certainly stored: %v", len(res.TaskIds), len(records), id, err)
+			}
+			return nil, err
+		}
+		for _, r := range part {
+			res.TaskIds = append(res.TaskIds, r.Task.Id)
+		}
+	}
+	return res, nil
+}
+
+func (k *keeper) hasRoom(tasks int) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return len(k.jobs)+tasks <= maxKept
+}
+
+func checkSubmission(req *kithv1.SubmitTasksRequest) error {
+	spec, longest, total := req.GetSpec(), 0, 0
+	if err := api.CheckName("task", spec.GetName()); err != nil {
+		return err
+	}
+	size := func(args []string) int { return len(strings.Join(args, " ")) }
+	for _, arg := range req.Each {
+		longest, total = max(longest, len(arg)), total+len(arg)
+	}
+	hasNUL := func(arg string) bool { return strings.Contains(arg, "\x00") }
+	var problem string
+	switch {
+	case len(req.RequestId) > api.MaxNameBytes:
+		problem = "a request id may have at most 1 KiB"
+	case spec.Threads > api.MaxTaskThreads:
+		problem = fmt.Sprintf("a task may have at most %d threads, not %d", api.MaxTaskThreads, spec.Threads)
+	case req.All && (len(req.Each) > 0 || spec.Threads > 1):
+		problem = "--all runs one copy on each peer, so it does not go with --each or --threads"
+	case len(req.Each) > api.MaxBatchTasks:
+		problem = fmt.Sprintf("a batch may have at most 10,000 tasks, not %d", len(req.Each))
+	case size(spec.Args)+longest > api.MaxTaskArgsBytes:
+		problem = "the arguments of a task exceed the limit of 64 KiB; put the data in an object, and pass its name"
+	case size(spec.Args)*len(req.Each)+total > api.MaxBatchBytes:
+		problem = "the arguments of the batch exceed the limit of 16 MiB"
+	case spec.Object == "" && spec.Group != "":
+		problem = "--group names the group of an operation's object, so it needs --object"
+	case spec.Object != "" && len(spec.Args)+min(len(req.Each), 1) > 1:
+		problem = "an operation takes one argument at most, which with --each is the line"
+	case spec.Object == "" && (slices.ContainsFunc(spec.Args, hasNUL) || slices.ContainsFunc(req.Each, hasNUL)):
+		problem = "an argument holds a NUL byte, which no command can be given; save a file of lines as UTF-8"
+	default:
+		return nil
+	}
+	return api.Errorf(api.ErrInvalid, "%s", problem)
+}
+
+func errReused() error {
+	return api.Errorf(api.ErrInvalid, "the request id was used for a different task; choose a new id")
+}
+
+// earlier returns the tasks of a submission that is stored in full, even if no peer
+// could run it now.
+func (s *Service) earlier(ctx context.Context, id string, fingerprint []byte) (*kithv1.SubmitTasksResponse, error) {
+	res, size := &kithv1.SubmitTasksResponse{Id: id}, 1
+	for from := recordPrefix + id; from != ""; {
+		records, next, err := s.store.page(ctx, id, from)
+		if err != nil {
+			return nil, err
+		}
+		for _, r := range records {
+			if !bytes.Equal(r.Fingerprint, fingerprint) {
+				return nil, errReused()
+			}
+			res.TaskIds, size = append(res.TaskIds, r.Task.Id), int(r.BatchSize)
+		}
+		from = next
+	}
+	if len(res.TaskIds) < size {
+		return nil, nil
+	}
+	return res, nil
+}
+
+// expand returns the records of a submission.
+func expand(id string, req *kithv1.SubmitTasksRequest, template *pb.Record, workers []peer.ID) (records []record) {
+	now := timestamppb.Now()
+	add := func(suffix string) record {
+		task := &kithv1.Task{Id: id + suffix, Spec: proto.CloneOf(req.Spec), State: kithv1.TaskState_TASK_STATE_WAITING, Submitted: now}
+		records = append(records, record{&pb.Record{Task: task, Fingerprint: template.Fingerprint, Plugins: template.Plugins}})
+		return records[len(records)-1]
+	}
+	switch {
+	case req.All:
+		for _, worker := range workers {
+			add("-" + shortHash(string(worker))[:8]).OnlyOn = []byte(worker)
+		}
+	case len(req.Each) > 0:
+		for i, arg := range req.Each { // all as wide as the last, so that none begins another
+			spec := add(fmt.Sprintf("-%0*d", len(fmt.Sprint(len(req.Each))), i+1)).Task.Spec
+			spec.Args = append(spec.Args, arg)
+		}
+	default:
+		add("")
+	}
+	for _, r := range records {
+		r.BatchSize = uint32(len(records))
+	}
+	return records
+}
+
+// create stores records and keeps them, unless an earlier try has.
+func (s *Service) create(ctx context.Context, records []record, workers []peer.ID) error {
+	outcome, err := s.cfg.Groups.Transact(ctx, replication.Update{Run: func(tx *replication.Tx) ([]byte, error) {
+		first, err := tx.Get(key(recordPrefix + records[0].Task.Id))
+		if err != nil {
+			return nil, err
+		}
+		if first.Version != 0 {
+			if r, _ := decodeRecord(first.Name, first.Value); !bytes.Equal(r.Fingerprint, records[0].Fingerprint) {
+				return nil, errReused()
+			}
+			return nil, nil
+		}
+		for _, r := range records {
+			tx.Put(key(recordPrefix+r.Task.Id), encode(r.Record), 0)
+			tx.Put(key(openPrefix+r.Task.Id), []byte(s.self), 0)
+		}
+		return []byte("new"), nil
+	}})
+	if err == nil && len(outcome.Result) > 0 {
+		for _, r := range records {
+			s.keeper.keep(r, workers)
+		}
+	}
+	return err
+}

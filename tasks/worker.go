@@ -1,0 +1,174 @@
+package tasks
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
+
+	"example.com/kith/api"
+	pb "example.com/kith/internal/pb/taskpb"
+	"example.com/kith/internal/placement"
+)
+
+// measureEvery is how often a worker looks at its host's load.
+const measureEvery = 2 * time.Second
+
+// Command is a task that the local configuration lists. A limit of 0 means none.
+type Command struct {
+	// Argv is the program and its first arguments.
+	Argv []string
+	Dir  string
+	// Env holds KEY=VALUE.
+	Env       []string
+	Timeout   time.Duration
+	MaxMemory int64
+}
+
+// worker runs what keepers ask of this peer.
+type worker struct {
+	*Service
+	changed bell // the level may have
+
+	mu       sync.Mutex
+	commands map[string]Command
+	slots    int
+	runs     map[string]*run // by token; each holds a slot
+	gauge    placement.Gauge
+}
+
+// offerName is what the workers of a command announce in the directory.
+func offerName(command string) string { return "task/" + command }
+
+func levelTopic(level placement.Level) string { return fmt.Sprint("load/", uint32(level)) }
+
+// Offer sets the commands that this peer runs, and how many tasks it runs at once.
+// Runs that have begun go on. Calls must not overlap.
+func (s *Service) Offer(commands map[string]Command, slots int) {
+	w := s.worker
+	w.mu.Lock()
+	before := w.commands
+	w.commands, w.slots = commands, slots
+	w.mu.Unlock()
+	for name := range before {
+		if _, kept := commands[name]; !kept {
+			s.cfg.Directory.Withdraw(offerName(name))
+		}
+	}
+	for name := range commands {
+		s.cfg.Directory.Announce(offerName(name))
+	}
+	w.changed.ring()
+}
+
+// level also says whether the peer should be in a load group: one that has
+// nothing to do with tasks is in none, and sends nothing.
+func (w *worker) level() (level placement.Level, inUse bool) {
+	self, _ := w.cfg.Monitor.Member(w.self)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.gauge.Update(len(w.runs), w.slots, 1-self.ARP.Availability), len(w.commands)+len(w.runs) > 0
+}
+
+// announceLevel keeps the peer subscribed to the topic of its level.
+func (w *worker) announceLevel() {
+	joined, leave := "", func() {}
+	defer func() { leave() }()
+	var measure <-chan time.Time
+	for {
+		select {
+		case <-w.changed:
+		case <-measure:
+		case <-w.ctx.Done():
+			return
+		}
+		level, inUse := w.level()
+		if !inUse {
+			leave()
+			joined, leave, measure = "", func() {}, nil
+			continue
+		}
+		if measure = time.After(measureEvery); levelTopic(level) == joined {
+			continue
+		}
+		cancel, err := w.cfg.Network.Subscribe(levelTopic(level), func(peer.ID, []byte) {})
+		if err != nil {
+			w.cfg.Logger.Warn("cannot join a load group", "error", err)
+			continue
+		}
+		leave()
+		joined, leave = levelTopic(level), cancel
+		pause(w.ctx, placement.AnnounceEvery)
+	}
+}
+
+func (w *worker) find(token string) *run {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.runs[token]
+}
+
+func (w *worker) handle(ctx context.Context, _ peer.ID, raw []byte) ([]byte, error) {
+	req, res := &pb.Request{}, &pb.Response{}
+	if err := proto.Unmarshal(raw, req); err != nil {
+		return nil, api.Errorf(api.ErrInvalid, "malformed request about a task: %w", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, holdTime)
+	defer cancel()
+	r := w.find(req.Token)
+	switch {
+	case req.Body == nil:
+		return nil, api.Errorf(api.ErrUnavailable, "the peer does not know this request about a task; upgrade it")
+	case r == nil && req.GetStart() != nil:
+		var err error
+		if res.Running, err = w.reserve(req.Token, req.GetStart()); err != nil {
+			return nil, err
+		}
+	case r == nil:
+	case req.GetRecheck() != nil:
+		r.recheck.ring()
+	case req.GetAwait() != nil:
+		select {
+		case <-r.over:
+		case <-ctx.Done():
+		}
+	case req.GetTail() != nil:
+		res.Stdout, res.Stderr = r.output.tail(ctx, req.GetTail(), r.over)
+	}
+	level, _ := w.level()
+	res.Running, res.Level = res.Running || w.find(req.Token) != nil, uint32(level)
+	return encode(res), nil
+}
+
+// reserve takes a slot for a run and begins it, if one is free.
+func (w *worker) reserve(token string, start *pb.Start) (reserved bool, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	command, listed := w.commands[start.Command]
+	switch {
+	case w.ctx.Err() != nil:
+		return false, errClosing
+	case start.Command != "" && !listed:
+		return false, api.Errorf(api.ErrNotFound, "the peer's configuration does not list the task %q", start.Command)
+	case len(w.runs) >= w.slots || w.runs[token] != nil:
+		return false, nil
+	}
+	r := &run{
+		Service: w.Service, token: token, id: start.Id, commandName: start.Command, command: command,
+		recheck: newBell(), over: make(chan struct{}),
+	}
+	w.runs[token] = r
+	w.changed.ring()
+	w.running.Go(func() {
+		r.do()
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		delete(w.runs, token)
+		close(r.over)
+		w.changed.ring()
+	})
+	return true, nil
+}

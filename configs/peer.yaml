@@ -50,6 +50,20 @@ resources:
   #   port: 8080
   #   check: {http: /health, interval: 2s, timeout: 2s}
 
+# The commands that any member may run on this peer, with further arguments of
+# its choice; see docs/tasks.md. SIGHUP reloads them.
+tasks:
+  greet:
+    command: [/bin/echo, hello]
+  # thumbnail:
+  #   command: [/usr/local/bin/thumbnail, --]
+  #   dir: /srv/photos
+  #   env: {QUALITY: 80}
+  #   timeout: 10m
+  #   max_memory_mib: 512
+# How many tasks run at once. The default is the number of CPUs.
+# task_slots: 4
+
 # Ordered topics; docs/coordination.md explains both. These are the defaults.
 topics:
   # How the peer joins a multicast tree: nearest or pruned.

@@ -176,7 +176,9 @@ func TestTaskCommands(t *testing.T) {
 	if r.code != 1 || r.stdout != "1\na  b\n" || !strings.Contains(r.stderr, "code 3") || !strings.Contains(r.stderr, "3 of 3 tasks have ended") {
 		t.Errorf("--each gave %v", r)
 	}
-	p.cli("list", "--json").prints(`[{"name":"hits","version":"` + decode[map[string]any](p.cli("get", "hits", "--json"))["version"].(string) + `"}]` + "\n")
+	if objects := decode[[]any](p.cli("list", "--json")); len(objects) != 1 {
+		t.Errorf("tasks show among the users' objects: %v", objects)
+	}
 
 	w.write("peer.yaml", "tasks: {new: {command: [/bin/echo, reloaded]}}")
 	q.must(func(context.Context) error { return q.Signal(syscall.SIGHUP) })

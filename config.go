@@ -56,6 +56,11 @@ type Config struct {
 	Tasks map[string]TaskConfig `yaml:"tasks"`
 	// TaskSlots is how many tasks the peer runs at once. The default is its number of CPUs.
 	TaskSlots int `yaml:"task_slots"`
+	// LocationGroups is how many of the 256 location groups the peer subscribes
+	// to. Other peers answer for its names in the rest. The default is 32.
+	LocationGroups int `yaml:"location_groups"`
+	// DNS is the HOST:PORT on which to serve the zone kith. It is off by default.
+	DNS string `yaml:"dns" flag:"dns" arg:"HOST:PORT" help:"serve NAME.resource.kith and NAME.peer.kith here, over UDP and TCP"`
 
 	// Logger replaces the default log, which is standard error at LogLevel.
 	Logger *slog.Logger `yaml:"-"`

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"example.com/kith/discovery"
+	"example.com/kith/internal/locate"
 	"example.com/kith/internal/settings"
 )
 
@@ -27,6 +28,12 @@ func (c Config) resourceSpecs() (specs []discovery.Spec) {
 }
 
 func (c Config) checkDiscovery() error {
+	if err := discovery.CheckListen(c.DNS); err != nil && c.DNS != "" {
+		return settings.Bad("dns", "%v", err)
+	}
+	if c.LocationGroups < 0 || c.LocationGroups > locate.Groups {
+		return settings.Bad("location_groups", "there are %d groups; give 1 to %[1]d, not %d", locate.Groups, c.LocationGroups)
+	}
 	for _, spec := range c.resourceSpecs() {
 		if err := spec.Validate(); err != nil {
 			return settings.Bad("resources."+spec.Name, "%.64q: %v", spec.Name, err)

@@ -63,6 +63,13 @@ tasks:
   #   max_memory_mib: 512
 # How many tasks run at once. The default is the number of CPUs.
 # task_slots: 4
+# How many of the 256 location groups this peer subscribes to. Other peers answer
+# for its names in the rest. Use one value on every peer.
+location_groups: 32
+
+# Serve NAME.resource.kith and NAME.peer.kith, over UDP and TCP, on an address
+# such as 127.0.0.1:8600. Default: off.
+dns: ""
 
 # Ordered topics; docs/coordination.md explains both. These are the defaults.
 topics:

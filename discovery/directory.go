@@ -1,6 +1,6 @@
-// Package discovery finds which peers hold a named resource. A name hashes to
-// a group, which is a pubsub topic; only peers that hold a name of the group
-// subscribe to it, and they answer a lookup directly. It needs no quorum.
+// Package discovery finds resources by name or by attributes, checks their
+// health, serves them in DNS and forwards TCP to them. It drives the state
+// machine of multicast location over pubsub and the overlay, and needs no quorum.
 package discovery
 
 import (
@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -29,6 +30,8 @@ type Config struct {
 	Store   *store.Store
 	Monitor *monitor.Monitor
 	Logger  *slog.Logger
+	// MaxGroups is how many location groups the peer subscribes to. The default is 32.
+	MaxGroups int
 }
 
 // Resource is a name that one peer holds.
@@ -52,22 +55,28 @@ type Directory struct {
 	channel *overlay.Channel
 	service *overlay.Service
 	tunnel  *overlay.Tunnel
-	unwatch func()
+	unwatch []func()
 
 	ctx      context.Context
 	stop     context.CancelFunc
 	workers  sync.WaitGroup
 	checking chan struct{}
 
-	// editing orders changes, so that disk, table and subscriptions agree.
-	editing       sync.Mutex
-	subscriptions map[int]func()
-	claims        map[string]map[string]Spec // by source and name
-	held          map[string]*holding
+	// editing orders changes, so that disk and machine agree. It is taken before mu.
+	editing sync.Mutex
+	claims  map[string]map[string]Spec // by source and name
+	held    map[string]*holding
+	moving  map[string]bool
+
+	// joining guards subscriptions. It is taken after editing and before mu.
+	joining       sync.Mutex
+	subscriptions map[int]*subscription
 
 	mu      sync.Mutex
-	table   *locate.Directory
-	lookups map[uint64]*lookup
+	machine *locate.Machine
+	waiting map[*locate.Lookup]chan struct{}
+	timer   *time.Timer
+	due     time.Duration
 }
 
 // Start loads the stored resources and begins to answer. Call it before the
@@ -78,19 +87,14 @@ func Start(cfg Config) (*Directory, error) {
 		net: cfg.Network, store: cfg.Store, monitor: cfg.Monitor, name: self.Name,
 		log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), started: time.Now(),
 		checking: make(chan struct{}, maxChecks), claims: map[string]map[string]Spec{stored: {}}, held: map[string]*holding{},
-		subscriptions: map[int]func(){}, table: locate.NewDirectory(), lookups: map[uint64]*lookup{},
+		moving: map[string]bool{}, subscriptions: map[int]*subscription{}, waiting: map[*locate.Lookup]chan struct{}{}, due: locate.Never,
 	}
 	d.ctx, d.stop = context.WithCancel(context.Background())
-	d.channel = d.net.Channel("locate", overlay.ChannelConfig{
-		MaxMessage: maxMessage, QueueBytes: 4 * maxMessage, Receive: d.receive, Lost: d.monitor.Check,
+	d.machine = locate.New(locate.Config{
+		Self: locate.ID(d.net.ID()), Groups: locate.Groups, Table: cmp.Or(cfg.MaxGroups, locate.DefaultTable),
+		View: view{d.monitor}, Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
 	})
-	d.service = d.net.Service("resources", maxReply, d.handle)
-	d.tunnel = d.net.Tunnel("forward", d.serveTunnel)
-	d.unwatch = d.monitor.WatchIntroductions(func(id peer.ID) {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		d.table.NoteNewcomer(d.now(), locate.ID(id))
-	})
+	d.attach()
 	if err := d.edit(d.load); err != nil {
 		return nil, errors.Join(fmt.Errorf("load the stored resources: %w", err), d.Close())
 	}
@@ -101,70 +105,23 @@ func Start(cfg Config) (*Directory, error) {
 func (d *Directory) Close() error {
 	d.editing.Lock()
 	d.stop()
-	d.unwatch()
-	for _, cancel := range d.subscriptions {
-		cancel()
-	}
 	d.editing.Unlock()
+	d.detach()
 	d.workers.Wait()
 	return nil
-}
-
-// awaitKnown waits, briefly, until a lookup would see the last change of key.
-func (d *Directory) awaitKnown(ctx context.Context, key locate.Key) {
-	d.monitor.IntroduceTo(ctx, key.Group())
 }
 
 // Announce makes this peer a holder of name in a namespace that users do not
 // see. It is not stored, and does not wait for the network.
 func (d *Directory) Announce(name string) {
-	d.editing.Lock()
-	defer d.editing.Unlock()
-	if d.checkOpen() != nil {
-		return
-	}
-	d.put(&locatepb.Location{Space: locatepb.Space_SPACE_SYSTEM, Name: name, Holder: []byte(d.net.ID())})
+	d.do(func(time.Duration) {
+		d.machine.Put(&locatepb.Location{Space: locatepb.Space_SPACE_SYSTEM, Name: name, Holder: []byte(d.net.ID())})
+	})
 }
 
 // Withdraw undoes Announce.
 func (d *Directory) Withdraw(name string) {
-	d.editing.Lock()
-	defer d.editing.Unlock()
-	if d.checkOpen() == nil {
-		d.delete(systemKey(name), "")
-	}
-}
-
-// put enters a name, and joins its group if it is the first there.
-func (d *Directory) put(at *locatepb.Location) {
-	key := locate.Key{Space: at.GetSpace(), Name: at.GetName()}
-	group := key.Group()
-	d.mu.Lock()
-	d.table.Put(key, at)
-	d.mu.Unlock()
-	if d.subscriptions[group] == nil {
-		cancel, err := d.net.Subscribe(topic(group), d.receive)
-		if err != nil {
-			d.log.Warn("cannot subscribe to a location group; its lookups will come directly", "error", err)
-			cancel = func() {}
-		}
-		d.subscriptions[group] = cancel
-		d.monitor.SetGroup(group, true)
-	}
-}
-
-// delete removes a name, and leaves its group if it was the last there.
-func (d *Directory) delete(key locate.Key, _ peer.ID) {
-	group := key.Group()
-	d.mu.Lock()
-	d.table.Delete(key)
-	needed := d.table.InGroup(group)
-	d.mu.Unlock()
-	if cancel := d.subscriptions[group]; cancel != nil && !needed {
-		d.monitor.SetGroup(group, false)
-		cancel()
-		delete(d.subscriptions, group)
-	}
+	d.do(func(time.Duration) { d.machine.Delete(systemKey(name)) })
 }
 
 func (d *Directory) checkOpen() error {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/locate"
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
@@ -23,7 +24,7 @@ type testPeer struct {
 	dir string
 }
 
-func startPeer(t *testing.T, name, dir string, net *overlay.Network) *testPeer {
+func startPeer(t testing.TB, name, dir string, net *overlay.Network, maxGroups int) *testPeer {
 	t.Helper()
 	st, err := store.Open(filepath.Join(dir, "store"), slog.New(slog.DiscardHandler))
 	if err != nil {
@@ -33,7 +34,7 @@ func startPeer(t *testing.T, name, dir string, net *overlay.Network) *testPeer {
 	if err != nil {
 		t.Fatal(err)
 	}
-	d, err := Start(Config{Network: net, Store: st, Monitor: m})
+	d, err := Start(Config{Network: net, Store: st, Monitor: m, MaxGroups: maxGroups})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -42,7 +43,7 @@ func startPeer(t *testing.T, name, dir string, net *overlay.Network) *testPeer {
 	return p
 }
 
-func (p *testPeer) shutDown(t *testing.T) {
+func (p *testPeer) shutDown(t testing.TB) {
 	if p.checkOpen() != nil {
 		return
 	}
@@ -51,18 +52,20 @@ func (p *testPeer) shutDown(t *testing.T) {
 	}
 }
 
-func startPeers(t *testing.T, n int) []*testPeer {
+func startPeers(t *testing.T, n int) []*testPeer { return startPeersWithTables(t, n, 0) }
+
+func startPeersWithTables(t *testing.T, n, maxGroups int) []*testPeer {
 	dir := t.TempDir()
-	peers := []*testPeer{startPeer(t, "p0", dir, overlaytest.Found(t, dir))}
+	peers := []*testPeer{startPeer(t, "p0", dir, overlaytest.Found(t, dir), maxGroups)}
 	for i := 1; i < n; i++ {
 		dir := t.TempDir()
-		peers = append(peers, startPeer(t, fmt.Sprint("p", i), dir, overlaytest.Add(t, peers[0].net, dir)))
+		peers = append(peers, startPeer(t, fmt.Sprint("p", i), dir, overlaytest.Add(t, peers[0].net, dir), maxGroups))
 	}
 	awaitAlive(t, peers)
 	return peers
 }
 
-func awaitAlive(t *testing.T, peers []*testPeer) {
+func awaitAlive(t testing.TB, peers []*testPeer) {
 	t.Helper()
 	for _, a := range peers {
 		for _, b := range peers {
@@ -74,7 +77,7 @@ func awaitAlive(t *testing.T, peers []*testPeer) {
 	}
 }
 
-func await(t *testing.T, what string, holds func() bool) {
+func await(t testing.TB, what string, holds func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
@@ -127,7 +130,7 @@ func TestFirstLookupFindsEveryHolder(t *testing.T) {
 func TestOnlyHoldersSubscribe(t *testing.T) {
 	t.Parallel()
 	peers := startPeers(t, 3)
-	subscribers := func() int { return len(peers[0].net.TopicPeers(topic(userKey("db").Group()))) }
+	subscribers := func() int { return len(peers[0].net.TopicPeers(topic(userKey("db").Group(locate.Groups)))) }
 	peers[1].mustAdd(t, "db", nil)
 	peers[2].expect(t, "db", "p1")
 	await(t, "the holder alone subscribes", func() bool { return subscribers() == 1 })
@@ -150,7 +153,7 @@ func TestLookupWithMostPeersDeadAndAfterRestart(t *testing.T) {
 	peers[0].expect(t, "shared", "p1")
 	peers[0].expect(t, "of-p3")
 
-	back := startPeer(t, "p3", peers[3].dir, overlaytest.Restart(t, peers[3].dir))
+	back := startPeer(t, "p3", peers[3].dir, overlaytest.Restart(t, peers[3].dir), 0)
 	awaitAlive(t, []*testPeer{peers[0], peers[1], back})
 	back.expect(t, "of-p1", "p1")
 	if found := peers[0].expect(t, "of-p3", "p3"); found[0].Attrs["k"] != "v" {

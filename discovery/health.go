@@ -67,9 +67,11 @@ func (d *Directory) checkOnce(ctx context.Context, spec Spec, h *health) {
 	case problem == nil && was != nil:
 		d.log.Info("resource is healthy", "name", spec.Name)
 		d.list(d.held[spec.Name].Spec)
+		d.do(nil)
 	case problem != nil && (was == nil || errors.Is(was, errUnchecked)):
 		d.log.Warn("resource is unhealthy", "name", spec.Name, "error", problem)
 		d.unlist(spec.Name, "")
+		d.do(nil)
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/locate"
 	"example.com/kith/internal/pb/locatepb"
 	"example.com/kith/internal/store"
 )
@@ -116,15 +117,11 @@ func (d *Directory) Add(ctx context.Context, spec Spec) (Held, error) {
 }
 
 // Remove ends a holding that Add began.
-func (d *Directory) Remove(ctx context.Context, name string) error {
+func (d *Directory) Remove(_ context.Context, name string) error {
 	if err := api.CheckName("resource", name); err != nil {
 		return err
 	}
-	if err := d.edit(func() error { return d.discard(name, "") }); err != nil {
-		return err
-	}
-	d.awaitKnown(ctx, userKey(name))
-	return nil
+	return d.edit(func() error { return d.discard(name, "") })
 }
 
 // Local lists this peer's resources by name, healthy or not.
@@ -143,13 +140,15 @@ func (d *Directory) describe(h *holding) Held {
 	return Held{resourceAt(d.location(h.Spec)), h.source, h.problem()}
 }
 
-// edit runs change with d.editing held, as the functions below need.
+// edit runs change with d.editing held, as the functions below need, and then
+// tells the network of all its changes at once.
 func (d *Directory) edit(change func() error) error {
 	d.editing.Lock()
 	defer d.editing.Unlock()
 	if err := d.checkOpen(); err != nil {
 		return err
 	}
+	defer d.do(nil)
 	return change()
 }
 
@@ -170,7 +169,7 @@ func (d *Directory) load() error {
 }
 
 func (d *Directory) keep(spec Spec) error {
-	if err := d.checkSourceless(spec.Name); err != nil {
+	if err := d.checkEditable(spec.Name); err != nil {
 		return err
 	}
 	c := spec.Check
@@ -190,7 +189,7 @@ func (d *Directory) discard(name string, movedTo peer.ID) error {
 	if d.held[name] == nil {
 		return api.Errorf(api.ErrNotFound, "this peer holds no resource %q; `peer locate` shows which peer does", name)
 	}
-	if err := d.checkSourceless(name); err != nil {
+	if err := d.checkEditable(name); err != nil {
 		return err
 	}
 	if err := d.store.Write(store.Op{Key: []byte(storePrefix + name), Delete: true}); err != nil {
@@ -201,7 +200,10 @@ func (d *Directory) discard(name string, movedTo peer.ID) error {
 	return nil
 }
 
-func (d *Directory) checkSourceless(name string) error {
+func (d *Directory) checkEditable(name string) error {
+	if d.moving[name] {
+		return api.Errorf(api.ErrCondition, "the resource %q is being moved from %s; try again", name, d.name)
+	}
 	if h := d.held[name]; h != nil && h.source != stored {
 		return api.Errorf(api.ErrCondition, "the resource %q of %s comes from its %s; change it there", name, d.name, h.source)
 	}
@@ -245,7 +247,9 @@ func (d *Directory) reconcile(name string, movedTo peer.ID) {
 
 // list lets others find a resource, by name and by attributes.
 func (d *Directory) list(spec Spec) {
-	d.put(d.location(spec))
+	d.mu.Lock()
+	d.machine.Put(d.location(spec))
+	d.mu.Unlock()
 	attrs := spec.Attrs
 	if spec.Port != 0 {
 		attrs = map[string]string{portAttr: strconv.Itoa(spec.Port)}
@@ -255,7 +259,13 @@ func (d *Directory) list(spec Spec) {
 }
 
 func (d *Directory) unlist(name string, movedTo peer.ID) {
-	d.delete(userKey(name), movedTo)
+	d.mu.Lock()
+	if movedTo == "" {
+		d.machine.Delete(userKey(name))
+	} else {
+		d.machine.Moved(d.now(), userKey(name), locate.ID(movedTo))
+	}
+	d.mu.Unlock()
 	d.monitor.Retract(name)
 }
 

@@ -29,6 +29,15 @@ func (d *Directory) handle(ctx context.Context, _ peer.ID, data []byte) ([]byte,
 	case *locatepb.Request_Query:
 		matches, err := d.answerQuery(ctx, body.Query)
 		return encode(matches), err
+	case *locatepb.Request_Adopt:
+		at, err := d.adopt(ctx, body.Adopt)
+		return encode(at), err
+	case *locatepb.Request_Move:
+		at, err := d.moveOwn(ctx, body.Move.GetName(), peer.ID(body.Move.GetTo()))
+		return encode(at), err
+	case *locatepb.Request_Introduce:
+		d.introduce(ctx, int(body.Introduce))
+		return nil, nil
 	}
 	return nil, errors.New("the peer does not know this request; restart it with a newer version")
 }

@@ -54,6 +54,27 @@ func (m *Monitor) Group(group int) (members []Member, informed bool) {
 	return members, m.informed || m.clock.now() >= settleTime || len(m.net.Known()) == 0
 }
 
+// Table is a peer with the location groups that it belongs to.
+type Table struct {
+	ID  peer.ID
+	RTT time.Duration
+	// Groups has a bit for each group. It is shared, and must not be modified.
+	Groups []byte
+}
+
+// Tables lists the other peers that are alive.
+func (m *Monitor) Tables() []Table {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	tables := make([]Table, 0, m.machine.Len())
+	for row := range m.machine.Members() {
+		if id := peer.ID(row.ID()); State(row.Status) == Alive && id != m.net.ID() {
+			tables = append(tables, Table{id, row.RTT, row.Profile.GetGroups()})
+		}
+	}
+	return tables
+}
+
 // InGroup reports whether a peer belongs to a location group.
 func (m *Monitor) InGroup(id peer.ID, group int) bool {
 	m.mu.Lock()

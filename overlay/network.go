@@ -19,6 +19,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 	ma "github.com/multiformats/go-multiaddr"
 
 	"example.com/kith/api"
@@ -44,7 +45,9 @@ type Config struct {
 	MDNS bool
 	// PortMapping asks the router, by UPnP, to forward the listen ports.
 	PortMapping bool
-	Logger      *slog.Logger
+	// Dialer, if set, opens the TCP connections, as over a simulated link.
+	Dialer tcp.ContextDialer
+	Logger *slog.Logger
 }
 
 // Network is one peer's end of the overlay. It is safe for concurrent use.

@@ -25,7 +25,11 @@ type tcpTransport struct {
 func (n *Network) newTCPTransport(u transport.Upgrader, limits network.ResourceManager) (*tcpTransport, error) {
 	// With SO_REUSEPORT, a second peer on the same port would start without
 	// complaint and take half of the first one's connections.
-	t, err := tcp.NewTCPTransport(u, limits, nil, tcp.DisableReuseport())
+	options := []tcp.Option{tcp.DisableReuseport()}
+	if n.cfg.Dialer != nil {
+		options = append(options, tcp.WithDialerForAddr(func(ma.Multiaddr) (tcp.ContextDialer, error) { return n.cfg.Dialer, nil }))
+	}
+	t, err := tcp.NewTCPTransport(u, limits, nil, options...)
 	return &tcpTransport{t, n.dials}, err
 }
 

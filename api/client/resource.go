@@ -78,6 +78,18 @@ func (c *Client) RemoveResource(ctx context.Context, name string) error {
 	return err
 }
 
+// MoveResource hands a resource to another peer, given by name, ID or a unique
+// prefix of either. It is that of the client's peer, or else of the only holder.
+// Lookups meanwhile find it at one peer or both. If it fails half way, both
+// hold it, and a second call finishes the move.
+func (c *Client) MoveResource(ctx context.Context, name, to string) (Resource, error) {
+	res, err := write(ctx, c.resources().MoveResource, &kithv1.MoveResourceRequest{Name: name, To: to})
+	if err != nil {
+		return Resource{}, err
+	}
+	return toResource(res.GetResource()), nil
+}
+
 // Resources returns what the client's peer holds.
 func (c *Client) Resources(ctx context.Context) ([]HeldResource, error) {
 	res, err := read(ctx, c.resources().ListResources, &kithv1.ListResourcesRequest{})

@@ -2,11 +2,13 @@ package server
 
 import (
 	"context"
+	"errors"
 	"strings"
 
 	"connectrpc.com/connect/v2"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
 	"example.com/kith/discovery"
@@ -40,8 +42,25 @@ func (s resourceService) ListResources(context.Context, *kithv1.ListResourcesReq
 }
 
 func (s resourceService) Locate(ctx context.Context, req *kithv1.LocateRequest) (*kithv1.LocateResponse, error) {
-	found, err := s.directory.Locate(ctx, req.GetName())
-	return &kithv1.LocateResponse{Resources: resourceMessages(found)}, err
+	found, story, err := s.directory.Look(ctx, req.GetName(), discovery.LookOptions{Strategy: req.GetStrategy(), First: req.GetFirst(), Explain: req.GetExplain()})
+	res := &kithv1.LocateResponse{Resources: resourceMessages(found)}
+	if story == nil {
+		return res, err
+	}
+	res.Explanation = &kithv1.LookupExplanation{
+		Messages: int32(story.Messages), Elapsed: durationpb.New(story.Elapsed), Problem: problemText(err), Unfinished: errors.Is(err, api.ErrUnavailable),
+	}
+	for _, step := range story.Steps {
+		res.Explanation.Steps = append(res.Explanation.Steps, &kithv1.LookupStep{
+			At: durationpb.New(step.At), Action: step.Action, Peers: step.Peers, Messages: int32(step.Messages), Note: step.Note,
+		})
+	}
+	return res, nil
+}
+
+func (s resourceService) MoveResource(ctx context.Context, req *kithv1.MoveResourceRequest) (*kithv1.MoveResourceResponse, error) {
+	moved, err := s.directory.Move(ctx, req.GetName(), req.GetTo())
+	return &kithv1.MoveResourceResponse{Resource: resourceMessage(moved)}, err
 }
 
 func (s resourceService) Find(ctx context.Context, req *kithv1.FindRequest) (*kithv1.FindResponse, error) {

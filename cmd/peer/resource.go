@@ -21,6 +21,7 @@ func resourceCommand(a *app) *cobra.Command {
 	cmd.AddCommand(
 		resourceAddCommand(a),
 		resourceRemoveCommand(a),
+		resourceMoveCommand(a),
 		resourceListCommand(a),
 	)
 	return cmd
@@ -83,6 +84,34 @@ func resourceRemoveCommand(a *app) *cobra.Command {
 	}
 }
 
+func resourceMoveCommand(a *app) *cobra.Command {
+	var to string
+	cmd := &cobra.Command{
+		Use:        "move NAME",
+		SuggestFor: []string{"mv"},
+		Short:      "Hand a name to another peer",
+		Long: `Hand a name and its attributes to another peer. Lookups find it throughout. If this
+peer does not hold it, the only peer that does is asked to move it.
+
+A peer exposes no port but by its own choice, so add a service on the new peer first.`,
+		Example: "  peer resource move dataset-7 --to bob",
+		RunE: func(_ *cobra.Command, args []string) error {
+			if to == "" {
+				return api.Errorf(api.ErrInvalid, "say where it should go, with --to PEER")
+			}
+			return a.call(func(ctx context.Context, peer *client.Client) error {
+				moved, err := peer.MoveResource(ctx, args[0], to)
+				if err != nil {
+					return ifUnknown(err, "It is safe to run the command again.")
+				}
+				return a.print(moved, plain(fmt.Sprintf("%s now holds %s.", moved.PeerName, moved.Name))+"\n")
+			})
+		},
+	}
+	cmd.Flags().StringVar(&to, "to", "", "the `PEER` that takes it")
+	return cmd
+}
+
 func resourceListCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:     "list",
@@ -98,33 +127,6 @@ func resourceListCommand(a *app) *cobra.Command {
 			})
 		},
 	}
-}
-
-func locateCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use:   "locate NAME",
-		Short: "Find the peers that hold a name",
-		Long:  "Find the live peers that hold a name. The exit code is 3 if there are none.",
-		Example: `  peer locate gpu-1
-  peer locate gpu-1 --json | jq -r '.[0].peer_name'`,
-		RunE: func(_ *cobra.Command, args []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
-				found, err := peer.Locate(ctx, args[0])
-				if err != nil {
-					return err
-				}
-				return a.print(found, resourcesTable(found))
-			})
-		},
-	}
-}
-
-func resourcesTable(resources []client.Resource) string {
-	rows := [][]string{{"NAME", "PEER", "ID", "PORT", "ATTRIBUTES"}}
-	for _, r := range resources {
-		rows = append(rows, []string{r.Name, r.PeerName, shortID(r.PeerID), portText(r.Port), pairs(r.Attrs)})
-	}
-	return table(rows...)
 }
 
 func heldTable(resources []client.HeldResource) string {

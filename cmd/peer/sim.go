@@ -29,6 +29,7 @@ running peer, and one seed always gives one result.`,
 		simDisseminationCommand(a),
 		simWaveCommand(a),
 		simElectionCommand(a),
+		simLocationCommand(a),
 		simMulticastCommand(a),
 		simPlacementCommand(a),
 	)

@@ -380,6 +380,103 @@ func (*RemoveResourceResponse) Descriptor() ([]byte, []int) {
 	return file_kith_v1_resource_proto_rawDescGZIP(), []int{5}
 }
 
+type MoveResourceRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// A peer's name, its ID, or a unique prefix of either.
+	To            string `protobuf:"bytes,2,opt,name=to,proto3" json:"to,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MoveResourceRequest) Reset() {
+	*x = MoveResourceRequest{}
+	mi := &file_kith_v1_resource_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MoveResourceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MoveResourceRequest) ProtoMessage() {}
+
+func (x *MoveResourceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_resource_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MoveResourceRequest.ProtoReflect.Descriptor instead.
+func (*MoveResourceRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *MoveResourceRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *MoveResourceRequest) GetTo() string {
+	if x != nil {
+		return x.To
+	}
+	return ""
+}
+
+type MoveResourceResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resource      *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MoveResourceResponse) Reset() {
+	*x = MoveResourceResponse{}
+	mi := &file_kith_v1_resource_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MoveResourceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MoveResourceResponse) ProtoMessage() {}
+
+func (x *MoveResourceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_resource_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MoveResourceResponse.ProtoReflect.Descriptor instead.
+func (*MoveResourceResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *MoveResourceResponse) GetResource() *Resource {
+	if x != nil {
+		return x.Resource
+	}
+	return nil
+}
+
 type ListResourcesRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -388,7 +485,7 @@ type ListResourcesRequest struct {
 
 func (x *ListResourcesRequest) Reset() {
 	*x = ListResourcesRequest{}
-	mi := &file_kith_v1_resource_proto_msgTypes[6]
+	mi := &file_kith_v1_resource_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -400,7 +497,7 @@ func (x *ListResourcesRequest) String() string {
 func (*ListResourcesRequest) ProtoMessage() {}
 
 func (x *ListResourcesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[6]
+	mi := &file_kith_v1_resource_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -413,7 +510,7 @@ func (x *ListResourcesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResourcesRequest.ProtoReflect.Descriptor instead.
 func (*ListResourcesRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{6}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{8}
 }
 
 type ListResourcesResponse struct {
@@ -425,7 +522,7 @@ type ListResourcesResponse struct {
 
 func (x *ListResourcesResponse) Reset() {
 	*x = ListResourcesResponse{}
-	mi := &file_kith_v1_resource_proto_msgTypes[7]
+	mi := &file_kith_v1_resource_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -437,7 +534,7 @@ func (x *ListResourcesResponse) String() string {
 func (*ListResourcesResponse) ProtoMessage() {}
 
 func (x *ListResourcesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[7]
+	mi := &file_kith_v1_resource_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -450,7 +547,7 @@ func (x *ListResourcesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResourcesResponse.ProtoReflect.Descriptor instead.
 func (*ListResourcesResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{7}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListResourcesResponse) GetResources() []*Resource {
@@ -461,15 +558,21 @@ func (x *ListResourcesResponse) GetResources() []*Resource {
 }
 
 type LocateRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// auto (the default), hint, multicast, serial, polling or traversal.
+	Strategy string `protobuf:"bytes,2,opt,name=strategy,proto3" json:"strategy,omitempty"`
+	// End as soon as one holder has answered.
+	First bool `protobuf:"varint,3,opt,name=first,proto3" json:"first,omitempty"`
+	// Return the steps. A lookup that finds nothing is then no error.
+	Explain       bool `protobuf:"varint,4,opt,name=explain,proto3" json:"explain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LocateRequest) Reset() {
 	*x = LocateRequest{}
-	mi := &file_kith_v1_resource_proto_msgTypes[8]
+	mi := &file_kith_v1_resource_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -481,7 +584,7 @@ func (x *LocateRequest) String() string {
 func (*LocateRequest) ProtoMessage() {}
 
 func (x *LocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[8]
+	mi := &file_kith_v1_resource_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -494,7 +597,7 @@ func (x *LocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateRequest.ProtoReflect.Descriptor instead.
 func (*LocateRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{8}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *LocateRequest) GetName() string {
@@ -504,16 +607,38 @@ func (x *LocateRequest) GetName() string {
 	return ""
 }
 
+func (x *LocateRequest) GetStrategy() string {
+	if x != nil {
+		return x.Strategy
+	}
+	return ""
+}
+
+func (x *LocateRequest) GetFirst() bool {
+	if x != nil {
+		return x.First
+	}
+	return false
+}
+
+func (x *LocateRequest) GetExplain() bool {
+	if x != nil {
+		return x.Explain
+	}
+	return false
+}
+
 type LocateResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Resources     []*Resource            `protobuf:"bytes,1,rep,name=resources,proto3" json:"resources,omitempty"`
+	Explanation   *LookupExplanation     `protobuf:"bytes,2,opt,name=explanation,proto3" json:"explanation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LocateResponse) Reset() {
 	*x = LocateResponse{}
-	mi := &file_kith_v1_resource_proto_msgTypes[9]
+	mi := &file_kith_v1_resource_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -525,7 +650,7 @@ func (x *LocateResponse) String() string {
 func (*LocateResponse) ProtoMessage() {}
 
 func (x *LocateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[9]
+	mi := &file_kith_v1_resource_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -538,7 +663,7 @@ func (x *LocateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateResponse.ProtoReflect.Descriptor instead.
 func (*LocateResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{9}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *LocateResponse) GetResources() []*Resource {
@@ -546,6 +671,167 @@ func (x *LocateResponse) GetResources() []*Resource {
 		return x.Resources
 	}
 	return nil
+}
+
+func (x *LocateResponse) GetExplanation() *LookupExplanation {
+	if x != nil {
+		return x.Explanation
+	}
+	return nil
+}
+
+type LookupExplanation struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Steps    []*LookupStep          `protobuf:"bytes,1,rep,name=steps,proto3" json:"steps,omitempty"`
+	Messages int32                  `protobuf:"varint,2,opt,name=messages,proto3" json:"messages,omitempty"`
+	Elapsed  *durationpb.Duration   `protobuf:"bytes,3,opt,name=elapsed,proto3" json:"elapsed,omitempty"`
+	// Why nothing was found, if nothing was.
+	Problem string `protobuf:"bytes,4,opt,name=problem,proto3" json:"problem,omitempty"`
+	// The lookup was cut short, so a holder may exist.
+	Unfinished    bool `protobuf:"varint,5,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LookupExplanation) Reset() {
+	*x = LookupExplanation{}
+	mi := &file_kith_v1_resource_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LookupExplanation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LookupExplanation) ProtoMessage() {}
+
+func (x *LookupExplanation) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_resource_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LookupExplanation.ProtoReflect.Descriptor instead.
+func (*LookupExplanation) Descriptor() ([]byte, []int) {
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *LookupExplanation) GetSteps() []*LookupStep {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+func (x *LookupExplanation) GetMessages() int32 {
+	if x != nil {
+		return x.Messages
+	}
+	return 0
+}
+
+func (x *LookupExplanation) GetElapsed() *durationpb.Duration {
+	if x != nil {
+		return x.Elapsed
+	}
+	return nil
+}
+
+func (x *LookupExplanation) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+func (x *LookupExplanation) GetUnfinished() bool {
+	if x != nil {
+		return x.Unfinished
+	}
+	return false
+}
+
+type LookupStep struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	At            *durationpb.Duration   `protobuf:"bytes,1,opt,name=at,proto3" json:"at,omitempty"`
+	Action        string                 `protobuf:"bytes,2,opt,name=action,proto3" json:"action,omitempty"`
+	Peers         []string               `protobuf:"bytes,3,rep,name=peers,proto3" json:"peers,omitempty"`
+	Messages      int32                  `protobuf:"varint,4,opt,name=messages,proto3" json:"messages,omitempty"`
+	Note          string                 `protobuf:"bytes,5,opt,name=note,proto3" json:"note,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LookupStep) Reset() {
+	*x = LookupStep{}
+	mi := &file_kith_v1_resource_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LookupStep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LookupStep) ProtoMessage() {}
+
+func (x *LookupStep) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_resource_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LookupStep.ProtoReflect.Descriptor instead.
+func (*LookupStep) Descriptor() ([]byte, []int) {
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *LookupStep) GetAt() *durationpb.Duration {
+	if x != nil {
+		return x.At
+	}
+	return nil
+}
+
+func (x *LookupStep) GetAction() string {
+	if x != nil {
+		return x.Action
+	}
+	return ""
+}
+
+func (x *LookupStep) GetPeers() []string {
+	if x != nil {
+		return x.Peers
+	}
+	return nil
+}
+
+func (x *LookupStep) GetMessages() int32 {
+	if x != nil {
+		return x.Messages
+	}
+	return 0
+}
+
+func (x *LookupStep) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
 }
 
 type FindRequest struct {
@@ -560,7 +846,7 @@ type FindRequest struct {
 
 func (x *FindRequest) Reset() {
 	*x = FindRequest{}
-	mi := &file_kith_v1_resource_proto_msgTypes[10]
+	mi := &file_kith_v1_resource_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -572,7 +858,7 @@ func (x *FindRequest) String() string {
 func (*FindRequest) ProtoMessage() {}
 
 func (x *FindRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[10]
+	mi := &file_kith_v1_resource_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -585,7 +871,7 @@ func (x *FindRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindRequest.ProtoReflect.Descriptor instead.
 func (*FindRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{10}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *FindRequest) GetExpression() string {
@@ -613,7 +899,7 @@ type FindResponse struct {
 
 func (x *FindResponse) Reset() {
 	*x = FindResponse{}
-	mi := &file_kith_v1_resource_proto_msgTypes[11]
+	mi := &file_kith_v1_resource_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -625,7 +911,7 @@ func (x *FindResponse) String() string {
 func (*FindResponse) ProtoMessage() {}
 
 func (x *FindResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[11]
+	mi := &file_kith_v1_resource_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -638,7 +924,7 @@ func (x *FindResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindResponse.ProtoReflect.Descriptor instead.
 func (*FindResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{11}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *FindResponse) GetMatches() []*ResourceMatch {
@@ -669,7 +955,7 @@ type ResourceMatch struct {
 
 func (x *ResourceMatch) Reset() {
 	*x = ResourceMatch{}
-	mi := &file_kith_v1_resource_proto_msgTypes[12]
+	mi := &file_kith_v1_resource_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -681,7 +967,7 @@ func (x *ResourceMatch) String() string {
 func (*ResourceMatch) ProtoMessage() {}
 
 func (x *ResourceMatch) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[12]
+	mi := &file_kith_v1_resource_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -694,7 +980,7 @@ func (x *ResourceMatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceMatch.ProtoReflect.Descriptor instead.
 func (*ResourceMatch) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{12}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ResourceMatch) GetResource() *Resource {
@@ -738,7 +1024,7 @@ type ForwardRequest struct {
 
 func (x *ForwardRequest) Reset() {
 	*x = ForwardRequest{}
-	mi := &file_kith_v1_resource_proto_msgTypes[13]
+	mi := &file_kith_v1_resource_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -750,7 +1036,7 @@ func (x *ForwardRequest) String() string {
 func (*ForwardRequest) ProtoMessage() {}
 
 func (x *ForwardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[13]
+	mi := &file_kith_v1_resource_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -763,7 +1049,7 @@ func (x *ForwardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardRequest.ProtoReflect.Descriptor instead.
 func (*ForwardRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{13}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ForwardRequest) GetName() string {
@@ -800,7 +1086,7 @@ type ForwardResponse struct {
 
 func (x *ForwardResponse) Reset() {
 	*x = ForwardResponse{}
-	mi := &file_kith_v1_resource_proto_msgTypes[14]
+	mi := &file_kith_v1_resource_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -812,7 +1098,7 @@ func (x *ForwardResponse) String() string {
 func (*ForwardResponse) ProtoMessage() {}
 
 func (x *ForwardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[14]
+	mi := &file_kith_v1_resource_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -825,7 +1111,7 @@ func (x *ForwardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardResponse.ProtoReflect.Descriptor instead.
 func (*ForwardResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{14}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ForwardResponse) GetListen() string {
@@ -884,14 +1170,38 @@ const file_kith_v1_resource_proto_rawDesc = "" +
 	"\bresource\x18\x01 \x01(\v2\x11.kith.v1.ResourceR\bresource\"+\n" +
 	"\x15RemoveResourceRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x18\n" +
-	"\x16RemoveResourceResponse\"\x16\n" +
+	"\x16RemoveResourceResponse\"9\n" +
+	"\x13MoveResourceRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
+	"\x02to\x18\x02 \x01(\tR\x02to\"E\n" +
+	"\x14MoveResourceResponse\x12-\n" +
+	"\bresource\x18\x01 \x01(\v2\x11.kith.v1.ResourceR\bresource\"\x16\n" +
 	"\x14ListResourcesRequest\"H\n" +
 	"\x15ListResourcesResponse\x12/\n" +
-	"\tresources\x18\x01 \x03(\v2\x11.kith.v1.ResourceR\tresources\"#\n" +
+	"\tresources\x18\x01 \x03(\v2\x11.kith.v1.ResourceR\tresources\"o\n" +
 	"\rLocateRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"A\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\bstrategy\x18\x02 \x01(\tR\bstrategy\x12\x14\n" +
+	"\x05first\x18\x03 \x01(\bR\x05first\x12\x18\n" +
+	"\aexplain\x18\x04 \x01(\bR\aexplain\"\x7f\n" +
 	"\x0eLocateResponse\x12/\n" +
-	"\tresources\x18\x01 \x03(\v2\x11.kith.v1.ResourceR\tresources\"C\n" +
+	"\tresources\x18\x01 \x03(\v2\x11.kith.v1.ResourceR\tresources\x12<\n" +
+	"\vexplanation\x18\x02 \x01(\v2\x1a.kith.v1.LookupExplanationR\vexplanation\"\xc9\x01\n" +
+	"\x11LookupExplanation\x12)\n" +
+	"\x05steps\x18\x01 \x03(\v2\x13.kith.v1.LookupStepR\x05steps\x12\x1a\n" +
+	"\bmessages\x18\x02 \x01(\x05R\bmessages\x123\n" +
+	"\aelapsed\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\aelapsed\x12\x18\n" +
+	"\aproblem\x18\x04 \x01(\tR\aproblem\x12\x1e\n" +
+	"\n" +
+	"unfinished\x18\x05 \x01(\bR\n" +
+	"unfinished\"\x95\x01\n" +
+	"\n" +
+	"LookupStep\x12)\n" +
+	"\x02at\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x02at\x12\x16\n" +
+	"\x06action\x18\x02 \x01(\tR\x06action\x12\x14\n" +
+	"\x05peers\x18\x03 \x03(\tR\x05peers\x12\x1a\n" +
+	"\bmessages\x18\x04 \x01(\x05R\bmessages\x12\x12\n" +
+	"\x04note\x18\x05 \x01(\tR\x04note\"C\n" +
 	"\vFindRequest\x12\x1e\n" +
 	"\n" +
 	"expression\x18\x01 \x01(\tR\n" +
@@ -912,10 +1222,11 @@ const file_kith_v1_resource_proto_rawDesc = "" +
 	"\x0fForwardResponse\x12\x16\n" +
 	"\x06listen\x18\x01 \x01(\tR\x06listen\x12)\n" +
 	"\x06holder\x18\x02 \x01(\v2\x11.kith.v1.ResourceR\x06holder\x12\x18\n" +
-	"\aproblem\x18\x03 \x01(\tR\aproblem2\xae\x03\n" +
+	"\aproblem\x18\x03 \x01(\tR\aproblem2\xfb\x03\n" +
 	"\x0fResourceService\x12H\n" +
 	"\vAddResource\x12\x1b.kith.v1.AddResourceRequest\x1a\x1c.kith.v1.AddResourceResponse\x12Q\n" +
-	"\x0eRemoveResource\x12\x1e.kith.v1.RemoveResourceRequest\x1a\x1f.kith.v1.RemoveResourceResponse\x12N\n" +
+	"\x0eRemoveResource\x12\x1e.kith.v1.RemoveResourceRequest\x1a\x1f.kith.v1.RemoveResourceResponse\x12K\n" +
+	"\fMoveResource\x12\x1c.kith.v1.MoveResourceRequest\x1a\x1d.kith.v1.MoveResourceResponse\x12N\n" +
 	"\rListResources\x12\x1d.kith.v1.ListResourcesRequest\x1a\x1e.kith.v1.ListResourcesResponse\x129\n" +
 	"\x06Locate\x12\x16.kith.v1.LocateRequest\x1a\x17.kith.v1.LocateResponse\x123\n" +
 	"\x04Find\x12\x14.kith.v1.FindRequest\x1a\x15.kith.v1.FindResponse\x12>\n" +
@@ -933,7 +1244,7 @@ func file_kith_v1_resource_proto_rawDescGZIP() []byte {
 	return file_kith_v1_resource_proto_rawDescData
 }
 
-var file_kith_v1_resource_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_kith_v1_resource_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_kith_v1_resource_proto_goTypes = []any{
 	(*Resource)(nil),               // 0: kith.v1.Resource
 	(*HealthCheck)(nil),            // 1: kith.v1.HealthCheck
@@ -941,50 +1252,61 @@ var file_kith_v1_resource_proto_goTypes = []any{
 	(*AddResourceResponse)(nil),    // 3: kith.v1.AddResourceResponse
 	(*RemoveResourceRequest)(nil),  // 4: kith.v1.RemoveResourceRequest
 	(*RemoveResourceResponse)(nil), // 5: kith.v1.RemoveResourceResponse
-	(*ListResourcesRequest)(nil),   // 6: kith.v1.ListResourcesRequest
-	(*ListResourcesResponse)(nil),  // 7: kith.v1.ListResourcesResponse
-	(*LocateRequest)(nil),          // 8: kith.v1.LocateRequest
-	(*LocateResponse)(nil),         // 9: kith.v1.LocateResponse
-	(*FindRequest)(nil),            // 10: kith.v1.FindRequest
-	(*FindResponse)(nil),           // 11: kith.v1.FindResponse
-	(*ResourceMatch)(nil),          // 12: kith.v1.ResourceMatch
-	(*ForwardRequest)(nil),         // 13: kith.v1.ForwardRequest
-	(*ForwardResponse)(nil),        // 14: kith.v1.ForwardResponse
-	nil,                            // 15: kith.v1.Resource.AttrsEntry
-	nil,                            // 16: kith.v1.AddResourceRequest.AttrsEntry
-	(*durationpb.Duration)(nil),    // 17: google.protobuf.Duration
+	(*MoveResourceRequest)(nil),    // 6: kith.v1.MoveResourceRequest
+	(*MoveResourceResponse)(nil),   // 7: kith.v1.MoveResourceResponse
+	(*ListResourcesRequest)(nil),   // 8: kith.v1.ListResourcesRequest
+	(*ListResourcesResponse)(nil),  // 9: kith.v1.ListResourcesResponse
+	(*LocateRequest)(nil),          // 10: kith.v1.LocateRequest
+	(*LocateResponse)(nil),         // 11: kith.v1.LocateResponse
+	(*LookupExplanation)(nil),      // 12: kith.v1.LookupExplanation
+	(*LookupStep)(nil),             // 13: kith.v1.LookupStep
+	(*FindRequest)(nil),            // 14: kith.v1.FindRequest
+	(*FindResponse)(nil),           // 15: kith.v1.FindResponse
+	(*ResourceMatch)(nil),          // 16: kith.v1.ResourceMatch
+	(*ForwardRequest)(nil),         // 17: kith.v1.ForwardRequest
+	(*ForwardResponse)(nil),        // 18: kith.v1.ForwardResponse
+	nil,                            // 19: kith.v1.Resource.AttrsEntry
+	nil,                            // 20: kith.v1.AddResourceRequest.AttrsEntry
+	(*durationpb.Duration)(nil),    // 21: google.protobuf.Duration
 }
 var file_kith_v1_resource_proto_depIdxs = []int32{
-	15, // 0: kith.v1.Resource.attrs:type_name -> kith.v1.Resource.AttrsEntry
-	17, // 1: kith.v1.HealthCheck.interval:type_name -> google.protobuf.Duration
-	17, // 2: kith.v1.HealthCheck.timeout:type_name -> google.protobuf.Duration
-	16, // 3: kith.v1.AddResourceRequest.attrs:type_name -> kith.v1.AddResourceRequest.AttrsEntry
+	19, // 0: kith.v1.Resource.attrs:type_name -> kith.v1.Resource.AttrsEntry
+	21, // 1: kith.v1.HealthCheck.interval:type_name -> google.protobuf.Duration
+	21, // 2: kith.v1.HealthCheck.timeout:type_name -> google.protobuf.Duration
+	20, // 3: kith.v1.AddResourceRequest.attrs:type_name -> kith.v1.AddResourceRequest.AttrsEntry
 	1,  // 4: kith.v1.AddResourceRequest.check:type_name -> kith.v1.HealthCheck
 	0,  // 5: kith.v1.AddResourceResponse.resource:type_name -> kith.v1.Resource
-	0,  // 6: kith.v1.ListResourcesResponse.resources:type_name -> kith.v1.Resource
-	0,  // 7: kith.v1.LocateResponse.resources:type_name -> kith.v1.Resource
-	12, // 8: kith.v1.FindResponse.matches:type_name -> kith.v1.ResourceMatch
-	0,  // 9: kith.v1.ResourceMatch.resource:type_name -> kith.v1.Resource
-	17, // 10: kith.v1.ResourceMatch.rtt:type_name -> google.protobuf.Duration
-	17, // 11: kith.v1.ResourceMatch.age:type_name -> google.protobuf.Duration
-	0,  // 12: kith.v1.ForwardResponse.holder:type_name -> kith.v1.Resource
-	2,  // 13: kith.v1.ResourceService.AddResource:input_type -> kith.v1.AddResourceRequest
-	4,  // 14: kith.v1.ResourceService.RemoveResource:input_type -> kith.v1.RemoveResourceRequest
-	6,  // 15: kith.v1.ResourceService.ListResources:input_type -> kith.v1.ListResourcesRequest
-	8,  // 16: kith.v1.ResourceService.Locate:input_type -> kith.v1.LocateRequest
-	10, // 17: kith.v1.ResourceService.Find:input_type -> kith.v1.FindRequest
-	13, // 18: kith.v1.ResourceService.Forward:input_type -> kith.v1.ForwardRequest
-	3,  // 19: kith.v1.ResourceService.AddResource:output_type -> kith.v1.AddResourceResponse
-	5,  // 20: kith.v1.ResourceService.RemoveResource:output_type -> kith.v1.RemoveResourceResponse
-	7,  // 21: kith.v1.ResourceService.ListResources:output_type -> kith.v1.ListResourcesResponse
-	9,  // 22: kith.v1.ResourceService.Locate:output_type -> kith.v1.LocateResponse
-	11, // 23: kith.v1.ResourceService.Find:output_type -> kith.v1.FindResponse
-	14, // 24: kith.v1.ResourceService.Forward:output_type -> kith.v1.ForwardResponse
-	19, // [19:25] is the sub-list for method output_type
-	13, // [13:19] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	0,  // 6: kith.v1.MoveResourceResponse.resource:type_name -> kith.v1.Resource
+	0,  // 7: kith.v1.ListResourcesResponse.resources:type_name -> kith.v1.Resource
+	0,  // 8: kith.v1.LocateResponse.resources:type_name -> kith.v1.Resource
+	12, // 9: kith.v1.LocateResponse.explanation:type_name -> kith.v1.LookupExplanation
+	13, // 10: kith.v1.LookupExplanation.steps:type_name -> kith.v1.LookupStep
+	21, // 11: kith.v1.LookupExplanation.elapsed:type_name -> google.protobuf.Duration
+	21, // 12: kith.v1.LookupStep.at:type_name -> google.protobuf.Duration
+	16, // 13: kith.v1.FindResponse.matches:type_name -> kith.v1.ResourceMatch
+	0,  // 14: kith.v1.ResourceMatch.resource:type_name -> kith.v1.Resource
+	21, // 15: kith.v1.ResourceMatch.rtt:type_name -> google.protobuf.Duration
+	21, // 16: kith.v1.ResourceMatch.age:type_name -> google.protobuf.Duration
+	0,  // 17: kith.v1.ForwardResponse.holder:type_name -> kith.v1.Resource
+	2,  // 18: kith.v1.ResourceService.AddResource:input_type -> kith.v1.AddResourceRequest
+	4,  // 19: kith.v1.ResourceService.RemoveResource:input_type -> kith.v1.RemoveResourceRequest
+	6,  // 20: kith.v1.ResourceService.MoveResource:input_type -> kith.v1.MoveResourceRequest
+	8,  // 21: kith.v1.ResourceService.ListResources:input_type -> kith.v1.ListResourcesRequest
+	10, // 22: kith.v1.ResourceService.Locate:input_type -> kith.v1.LocateRequest
+	14, // 23: kith.v1.ResourceService.Find:input_type -> kith.v1.FindRequest
+	17, // 24: kith.v1.ResourceService.Forward:input_type -> kith.v1.ForwardRequest
+	3,  // 25: kith.v1.ResourceService.AddResource:output_type -> kith.v1.AddResourceResponse
+	5,  // 26: kith.v1.ResourceService.RemoveResource:output_type -> kith.v1.RemoveResourceResponse
+	7,  // 27: kith.v1.ResourceService.MoveResource:output_type -> kith.v1.MoveResourceResponse
+	9,  // 28: kith.v1.ResourceService.ListResources:output_type -> kith.v1.ListResourcesResponse
+	11, // 29: kith.v1.ResourceService.Locate:output_type -> kith.v1.LocateResponse
+	15, // 30: kith.v1.ResourceService.Find:output_type -> kith.v1.FindResponse
+	18, // 31: kith.v1.ResourceService.Forward:output_type -> kith.v1.ForwardResponse
+	25, // [25:32] is the sub-list for method output_type
+	18, // [18:25] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_kith_v1_resource_proto_init() }
@@ -998,7 +1320,7 @@ func file_kith_v1_resource_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kith_v1_resource_proto_rawDesc), len(file_kith_v1_resource_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -73,8 +73,7 @@ type Kept_Verdict int32
 const (
 	Kept_VERDICT_KEPT    Kept_Verdict = 0
 	Kept_VERDICT_REFUSED Kept_Verdict = 1
-	// The keeper does not have the base version.
-	Kept_VERDICT_LOST Kept_Verdict = 2
+	Kept_VERDICT_LOST    Kept_Verdict = 2
 )
 
 // Enum value maps for Kept_Verdict.
@@ -128,8 +127,7 @@ type Message struct {
 	//	*Message_Keep
 	//	*Message_Kept
 	//	*Message_Refresh
-	//	*Message_Refreshed
-	//	*Message_Remind
+	//	*Message_Evict
 	//	*Message_Refer
 	Body          isMessage_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
@@ -218,19 +216,10 @@ func (x *Message) GetRefresh() *Refresh {
 	return nil
 }
 
-func (x *Message) GetRefreshed() *Refreshed {
+func (x *Message) GetEvict() *Evict {
 	if x != nil {
-		if x, ok := x.Body.(*Message_Refreshed); ok {
-			return x.Refreshed
-		}
-	}
-	return nil
-}
-
-func (x *Message) GetRemind() *Remind {
-	if x != nil {
-		if x, ok := x.Body.(*Message_Remind); ok {
-			return x.Remind
+		if x, ok := x.Body.(*Message_Evict); ok {
+			return x.Evict
 		}
 	}
 	return nil
@@ -269,16 +258,12 @@ type Message_Refresh struct {
 	Refresh *Refresh `protobuf:"bytes,5,opt,name=refresh,proto3,oneof"`
 }
 
-type Message_Refreshed struct {
-	Refreshed *Refreshed `protobuf:"bytes,6,opt,name=refreshed,proto3,oneof"`
-}
-
-type Message_Remind struct {
-	Remind *Remind `protobuf:"bytes,7,opt,name=remind,proto3,oneof"`
+type Message_Evict struct {
+	Evict *Evict `protobuf:"bytes,6,opt,name=evict,proto3,oneof"`
 }
 
 type Message_Refer struct {
-	Refer *Refer `protobuf:"bytes,8,opt,name=refer,proto3,oneof"`
+	Refer *Refer `protobuf:"bytes,7,opt,name=refer,proto3,oneof"`
 }
 
 func (*Message_Find) isMessage_Body() {}
@@ -291,9 +276,7 @@ func (*Message_Kept) isMessage_Body() {}
 
 func (*Message_Refresh) isMessage_Body() {}
 
-func (*Message_Refreshed) isMessage_Body() {}
-
-func (*Message_Remind) isMessage_Body() {}
+func (*Message_Evict) isMessage_Body() {}
 
 func (*Message_Refer) isMessage_Body() {}
 
@@ -307,14 +290,12 @@ type Find struct {
 	Asker []byte `protobuf:"bytes,4,opt,name=asker,proto3" json:"asker,omitempty"`
 	// Match the name whatever the case of its ASCII letters.
 	AnyCase bool `protobuf:"varint,5,opt,name=any_case,json=anyCase,proto3" json:"any_case,omitempty"`
-	// Do not answer without a location or a lead.
-	Quiet bool `protobuf:"varint,6,opt,name=quiet,proto3" json:"quiet,omitempty"`
 	// The request is part of a search, not of a multicast.
-	Search bool `protobuf:"varint,7,opt,name=search,proto3" json:"search,omitempty"`
+	Search bool `protobuf:"varint,6,opt,name=search,proto3" json:"search,omitempty"`
 	// Counts the times that the asker has needed a new answer from the receiver.
-	Turn uint32 `protobuf:"varint,8,opt,name=turn,proto3" json:"turn,omitempty"`
+	Turn uint32 `protobuf:"varint,7,opt,name=turn,proto3" json:"turn,omitempty"`
 	// The peers to pass the request on to, one after another, until one knows something.
-	Route         [][]byte `protobuf:"bytes,9,rep,name=route,proto3" json:"route,omitempty"`
+	Route         [][]byte `protobuf:"bytes,8,rep,name=route,proto3" json:"route,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -384,13 +365,6 @@ func (x *Find) GetAnyCase() bool {
 	return false
 }
 
-func (x *Find) GetQuiet() bool {
-	if x != nil {
-		return x.Quiet
-	}
-	return false
-}
-
 func (x *Find) GetSearch() bool {
 	if x != nil {
 		return x.Search
@@ -420,11 +394,12 @@ type Answer struct {
 	Locations []*Location            `protobuf:"bytes,2,rep,name=locations,proto3" json:"locations,omitempty"`
 	// Members that joined the group lately, whom the asker may not know of yet.
 	Newcomers [][]byte `protobuf:"bytes,3,rep,name=newcomers,proto3" json:"newcomers,omitempty"`
-	// Peers that may hold the name, and must be asked whether they do.
+	// The owners of the sender's entries for the name. Each must be asked whether it holds it.
 	Leads [][]byte `protobuf:"bytes,4,rep,name=leads,proto3" json:"leads,omitempty"`
 	Turn  uint32   `protobuf:"varint,5,opt,name=turn,proto3" json:"turn,omitempty"`
 	// In a search, the sender's shortest links.
-	Links         []*Link `protobuf:"bytes,6,rep,name=links,proto3" json:"links,omitempty"`
+	Links         []*Link  `protobuf:"bytes,6,rep,name=links,proto3" json:"links,omitempty"`
+	Address       *Address `protobuf:"bytes,7,opt,name=address,proto3" json:"address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -501,6 +476,67 @@ func (x *Answer) GetLinks() []*Link {
 	return nil
 }
 
+func (x *Answer) GetAddress() *Address {
+	if x != nil {
+		return x.Address
+	}
+	return nil
+}
+
+// Address is where a name went, or was last said to be.
+type Address struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Holder []byte                 `protobuf:"bytes,1,opt,name=holder,proto3" json:"holder,omitempty"`
+	// Tells one move from another. It is 0 in a reference, which no move left behind.
+	Move          uint64 `protobuf:"fixed64,2,opt,name=move,proto3" json:"move,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Address) Reset() {
+	*x = Address{}
+	mi := &file_locatepb_locate_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Address) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Address) ProtoMessage() {}
+
+func (x *Address) ProtoReflect() protoreflect.Message {
+	mi := &file_locatepb_locate_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Address.ProtoReflect.Descriptor instead.
+func (*Address) Descriptor() ([]byte, []int) {
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Address) GetHolder() []byte {
+	if x != nil {
+		return x.Holder
+	}
+	return nil
+}
+
+func (x *Address) GetMove() uint64 {
+	if x != nil {
+		return x.Move
+	}
+	return 0
+}
+
 type Link struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Peer          []byte                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
@@ -511,7 +547,7 @@ type Link struct {
 
 func (x *Link) Reset() {
 	*x = Link{}
-	mi := &file_locatepb_locate_proto_msgTypes[3]
+	mi := &file_locatepb_locate_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -523,7 +559,7 @@ func (x *Link) String() string {
 func (*Link) ProtoMessage() {}
 
 func (x *Link) ProtoReflect() protoreflect.Message {
-	mi := &file_locatepb_locate_proto_msgTypes[3]
+	mi := &file_locatepb_locate_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -536,7 +572,7 @@ func (x *Link) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Link.ProtoReflect.Descriptor instead.
 func (*Link) Descriptor() ([]byte, []int) {
-	return file_locatepb_locate_proto_rawDescGZIP(), []int{3}
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Link) GetPeer() []byte {
@@ -567,7 +603,7 @@ type Location struct {
 
 func (x *Location) Reset() {
 	*x = Location{}
-	mi := &file_locatepb_locate_proto_msgTypes[4]
+	mi := &file_locatepb_locate_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -579,7 +615,7 @@ func (x *Location) String() string {
 func (*Location) ProtoMessage() {}
 
 func (x *Location) ProtoReflect() protoreflect.Message {
-	mi := &file_locatepb_locate_proto_msgTypes[4]
+	mi := &file_locatepb_locate_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -592,7 +628,7 @@ func (x *Location) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Location.ProtoReflect.Descriptor instead.
 func (*Location) Descriptor() ([]byte, []int) {
-	return file_locatepb_locate_proto_rawDescGZIP(), []int{4}
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Location) GetHolder() []byte {
@@ -637,24 +673,23 @@ func (x *Location) GetPort() uint32 {
 	return 0
 }
 
-// Keep changes the entries of one group that the receiver keeps for the sender.
+// Keep replaces the entries of one group that the receiver keeps for the sender.
 type Keep struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Group   uint32                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
-	Version uint64                 `protobuf:"fixed64,2,opt,name=version,proto3" json:"version,omitempty"`
-	// The version that this one changes, or 0 to start afresh.
-	Base   uint64      `protobuf:"fixed64,3,opt,name=base,proto3" json:"base,omitempty"`
-	Put    []*Location `protobuf:"bytes,4,rep,name=put,proto3" json:"put,omitempty"`
-	Remove []*Removal  `protobuf:"bytes,5,rep,name=remove,proto3" json:"remove,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Group uint32                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
+	// Random, and new at each change of the names.
+	Version uint64 `protobuf:"fixed64,2,opt,name=version,proto3" json:"version,omitempty"`
+	// The hashes of the names. None releases the keeper, and is not answered.
+	Names []uint64 `protobuf:"fixed64,3,rep,packed,name=names,proto3" json:"names,omitempty"`
 	// If the table is full, hand another group over instead of refusing.
-	MakeRoom      bool `protobuf:"varint,6,opt,name=make_room,json=makeRoom,proto3" json:"make_room,omitempty"`
+	MakeRoom      bool `protobuf:"varint,4,opt,name=make_room,json=makeRoom,proto3" json:"make_room,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Keep) Reset() {
 	*x = Keep{}
-	mi := &file_locatepb_locate_proto_msgTypes[5]
+	mi := &file_locatepb_locate_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -666,7 +701,7 @@ func (x *Keep) String() string {
 func (*Keep) ProtoMessage() {}
 
 func (x *Keep) ProtoReflect() protoreflect.Message {
-	mi := &file_locatepb_locate_proto_msgTypes[5]
+	mi := &file_locatepb_locate_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -679,7 +714,7 @@ func (x *Keep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Keep.ProtoReflect.Descriptor instead.
 func (*Keep) Descriptor() ([]byte, []int) {
-	return file_locatepb_locate_proto_rawDescGZIP(), []int{5}
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Keep) GetGroup() uint32 {
@@ -696,23 +731,9 @@ func (x *Keep) GetVersion() uint64 {
 	return 0
 }
 
-func (x *Keep) GetBase() uint64 {
+func (x *Keep) GetNames() []uint64 {
 	if x != nil {
-		return x.Base
-	}
-	return 0
-}
-
-func (x *Keep) GetPut() []*Location {
-	if x != nil {
-		return x.Put
-	}
-	return nil
-}
-
-func (x *Keep) GetRemove() []*Removal {
-	if x != nil {
-		return x.Remove
+		return x.Names
 	}
 	return nil
 }
@@ -724,67 +745,7 @@ func (x *Keep) GetMakeRoom() bool {
 	return false
 }
 
-type Removal struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Space Space                  `protobuf:"varint,1,opt,name=space,proto3,enum=kith.locate.Space" json:"space,omitempty"`
-	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// The forwarding address, if the resource has moved.
-	MovedTo       []byte `protobuf:"bytes,3,opt,name=moved_to,json=movedTo,proto3" json:"moved_to,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Removal) Reset() {
-	*x = Removal{}
-	mi := &file_locatepb_locate_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Removal) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Removal) ProtoMessage() {}
-
-func (x *Removal) ProtoReflect() protoreflect.Message {
-	mi := &file_locatepb_locate_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Removal.ProtoReflect.Descriptor instead.
-func (*Removal) Descriptor() ([]byte, []int) {
-	return file_locatepb_locate_proto_rawDescGZIP(), []int{6}
-}
-
-func (x *Removal) GetSpace() Space {
-	if x != nil {
-		return x.Space
-	}
-	return Space_SPACE_USER
-}
-
-func (x *Removal) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Removal) GetMovedTo() []byte {
-	if x != nil {
-		return x.MovedTo
-	}
-	return nil
-}
-
+// Kept answers a Keep, and a Refresh of entries that the sender lacks.
 type Kept struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Group         uint32                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -845,12 +806,10 @@ func (x *Kept) GetVerdict() Kept_Verdict {
 	return Kept_VERDICT_KEPT
 }
 
-// Refresh lists all that the receiver should be keeping for the sender.
+// Refresh renews what the receiver keeps for the sender.
 type Refresh struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Id    uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
-	// Versions by group; 0 for one that is changing.
-	Versions      map[uint32]uint64 `protobuf:"bytes,2,rep,name=versions,proto3" json:"versions,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Groups        []*Refresh_Group       `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -885,43 +844,36 @@ func (*Refresh) Descriptor() ([]byte, []int) {
 	return file_locatepb_locate_proto_rawDescGZIP(), []int{8}
 }
 
-func (x *Refresh) GetId() uint64 {
+func (x *Refresh) GetGroups() []*Refresh_Group {
 	if x != nil {
-		return x.Id
-	}
-	return 0
-}
-
-func (x *Refresh) GetVersions() map[uint32]uint64 {
-	if x != nil {
-		return x.Versions
+		return x.Groups
 	}
 	return nil
 }
 
-type Refreshed struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Id    uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
-	// The versions of the request that the keeper does not have.
-	Lost          map[uint32]uint64 `protobuf:"bytes,2,rep,name=lost,proto3" json:"lost,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+// Evict asks an owner to take its entries of a group to another keeper.
+type Evict struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         uint32                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
+	To            []byte                 `protobuf:"bytes,2,opt,name=to,proto3" json:"to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Refreshed) Reset() {
-	*x = Refreshed{}
+func (x *Evict) Reset() {
+	*x = Evict{}
 	mi := &file_locatepb_locate_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Refreshed) String() string {
+func (x *Evict) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Refreshed) ProtoMessage() {}
+func (*Evict) ProtoMessage() {}
 
-func (x *Refreshed) ProtoReflect() protoreflect.Message {
+func (x *Evict) ProtoReflect() protoreflect.Message {
 	mi := &file_locatepb_locate_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -933,84 +885,40 @@ func (x *Refreshed) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Refreshed.ProtoReflect.Descriptor instead.
-func (*Refreshed) Descriptor() ([]byte, []int) {
+// Deprecated: Use Evict.ProtoReflect.Descriptor instead.
+func (*Evict) Descriptor() ([]byte, []int) {
 	return file_locatepb_locate_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *Refreshed) GetId() uint64 {
+func (x *Evict) GetGroup() uint32 {
 	if x != nil {
-		return x.Id
+		return x.Group
 	}
 	return 0
 }
 
-func (x *Refreshed) GetLost() map[uint32]uint64 {
+func (x *Evict) GetTo() []byte {
 	if x != nil {
-		return x.Lost
+		return x.To
 	}
 	return nil
 }
 
-// Remind asks an owner for a Refresh.
-type Remind struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Groups that the keeper wants to leave.
-	Evicted       []uint32 `protobuf:"varint,1,rep,packed,name=evicted,proto3" json:"evicted,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Remind) Reset() {
-	*x = Remind{}
-	mi := &file_locatepb_locate_proto_msgTypes[10]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Remind) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Remind) ProtoMessage() {}
-
-func (x *Remind) ProtoReflect() protoreflect.Message {
-	mi := &file_locatepb_locate_proto_msgTypes[10]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Remind.ProtoReflect.Descriptor instead.
-func (*Remind) Descriptor() ([]byte, []int) {
-	return file_locatepb_locate_proto_rawDescGZIP(), []int{10}
-}
-
-func (x *Remind) GetEvicted() []uint32 {
-	if x != nil {
-		return x.Evicted
-	}
-	return nil
-}
-
-// Refer tells the receiver where a name was last seen.
+// Refer tells the receiver where a name is.
 type Refer struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Space         Space                  `protobuf:"varint,1,opt,name=space,proto3,enum=kith.locate.Space" json:"space,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	Holder        []byte                 `protobuf:"bytes,3,opt,name=holder,proto3" json:"holder,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Space   Space                  `protobuf:"varint,1,opt,name=space,proto3,enum=kith.locate.Space" json:"space,omitempty"`
+	Name    string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Address *Address               `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
+	// The holder in the forwarding address that this one shortens, if any.
+	Replaces      []byte `protobuf:"bytes,4,opt,name=replaces,proto3" json:"replaces,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Refer) Reset() {
 	*x = Refer{}
-	mi := &file_locatepb_locate_proto_msgTypes[11]
+	mi := &file_locatepb_locate_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1022,7 +930,7 @@ func (x *Refer) String() string {
 func (*Refer) ProtoMessage() {}
 
 func (x *Refer) ProtoReflect() protoreflect.Message {
-	mi := &file_locatepb_locate_proto_msgTypes[11]
+	mi := &file_locatepb_locate_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1035,7 +943,7 @@ func (x *Refer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refer.ProtoReflect.Descriptor instead.
 func (*Refer) Descriptor() ([]byte, []int) {
-	return file_locatepb_locate_proto_rawDescGZIP(), []int{11}
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Refer) GetSpace() Space {
@@ -1052,9 +960,16 @@ func (x *Refer) GetName() string {
 	return ""
 }
 
-func (x *Refer) GetHolder() []byte {
+func (x *Refer) GetAddress() *Address {
 	if x != nil {
-		return x.Holder
+		return x.Address
+	}
+	return nil
+}
+
+func (x *Refer) GetReplaces() []byte {
+	if x != nil {
+		return x.Replaces
 	}
 	return nil
 }
@@ -1072,7 +987,7 @@ type Resource struct {
 
 func (x *Resource) Reset() {
 	*x = Resource{}
-	mi := &file_locatepb_locate_proto_msgTypes[12]
+	mi := &file_locatepb_locate_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1084,7 +999,7 @@ func (x *Resource) String() string {
 func (*Resource) ProtoMessage() {}
 
 func (x *Resource) ProtoReflect() protoreflect.Message {
-	mi := &file_locatepb_locate_proto_msgTypes[12]
+	mi := &file_locatepb_locate_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1097,7 +1012,7 @@ func (x *Resource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resource.ProtoReflect.Descriptor instead.
 func (*Resource) Descriptor() ([]byte, []int) {
-	return file_locatepb_locate_proto_rawDescGZIP(), []int{12}
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Resource) GetName() string {
@@ -1140,7 +1055,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_locatepb_locate_proto_msgTypes[13]
+	mi := &file_locatepb_locate_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1152,7 +1067,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_locatepb_locate_proto_msgTypes[13]
+	mi := &file_locatepb_locate_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1165,7 +1080,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_locatepb_locate_proto_rawDescGZIP(), []int{13}
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Check) GetTcp() bool {
@@ -1204,6 +1119,7 @@ type Request struct {
 	//	*Request_Query
 	//	*Request_Adopt
 	//	*Request_Move
+	//	*Request_Introduce
 	Body          isRequest_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1211,7 +1127,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_locatepb_locate_proto_msgTypes[14]
+	mi := &file_locatepb_locate_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1223,7 +1139,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_locatepb_locate_proto_msgTypes[14]
+	mi := &file_locatepb_locate_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1236,7 +1152,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_locatepb_locate_proto_rawDescGZIP(), []int{14}
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Request) GetBody() isRequest_Body {
@@ -1273,6 +1189,15 @@ func (x *Request) GetMove() *Move {
 	return nil
 }
 
+func (x *Request) GetIntroduce() uint32 {
+	if x != nil {
+		if x, ok := x.Body.(*Request_Introduce); ok {
+			return x.Introduce
+		}
+	}
+	return 0
+}
+
 type isRequest_Body interface {
 	isRequest_Body()
 }
@@ -1289,11 +1214,18 @@ type Request_Move struct {
 	Move *Move `protobuf:"bytes,3,opt,name=move,proto3,oneof"`
 }
 
+type Request_Introduce struct {
+	// Asks a keeper to make it known that it belongs to this group.
+	Introduce uint32 `protobuf:"varint,4,opt,name=introduce,proto3,oneof"`
+}
+
 func (*Request_Query) isRequest_Body() {}
 
 func (*Request_Adopt) isRequest_Body() {}
 
 func (*Request_Move) isRequest_Body() {}
+
+func (*Request_Introduce) isRequest_Body() {}
 
 // Query asks for the receiver's resources that match an expression.
 type Query struct {
@@ -1309,7 +1241,7 @@ type Query struct {
 
 func (x *Query) Reset() {
 	*x = Query{}
-	mi := &file_locatepb_locate_proto_msgTypes[15]
+	mi := &file_locatepb_locate_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1321,7 +1253,7 @@ func (x *Query) String() string {
 func (*Query) ProtoMessage() {}
 
 func (x *Query) ProtoReflect() protoreflect.Message {
-	mi := &file_locatepb_locate_proto_msgTypes[15]
+	mi := &file_locatepb_locate_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1334,7 +1266,7 @@ func (x *Query) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Query.ProtoReflect.Descriptor instead.
 func (*Query) Descriptor() ([]byte, []int) {
-	return file_locatepb_locate_proto_rawDescGZIP(), []int{15}
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Query) GetExpression() string {
@@ -1369,7 +1301,7 @@ type Matches struct {
 
 func (x *Matches) Reset() {
 	*x = Matches{}
-	mi := &file_locatepb_locate_proto_msgTypes[16]
+	mi := &file_locatepb_locate_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1381,7 +1313,7 @@ func (x *Matches) String() string {
 func (*Matches) ProtoMessage() {}
 
 func (x *Matches) ProtoReflect() protoreflect.Message {
-	mi := &file_locatepb_locate_proto_msgTypes[16]
+	mi := &file_locatepb_locate_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1394,7 +1326,7 @@ func (x *Matches) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Matches.ProtoReflect.Descriptor instead.
 func (*Matches) Descriptor() ([]byte, []int) {
-	return file_locatepb_locate_proto_rawDescGZIP(), []int{16}
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Matches) GetLocations() []*Location {
@@ -1421,7 +1353,7 @@ type Dial struct {
 
 func (x *Dial) Reset() {
 	*x = Dial{}
-	mi := &file_locatepb_locate_proto_msgTypes[17]
+	mi := &file_locatepb_locate_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1433,7 +1365,7 @@ func (x *Dial) String() string {
 func (*Dial) ProtoMessage() {}
 
 func (x *Dial) ProtoReflect() protoreflect.Message {
-	mi := &file_locatepb_locate_proto_msgTypes[17]
+	mi := &file_locatepb_locate_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1446,7 +1378,7 @@ func (x *Dial) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dial.ProtoReflect.Descriptor instead.
 func (*Dial) Descriptor() ([]byte, []int) {
-	return file_locatepb_locate_proto_rawDescGZIP(), []int{17}
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Dial) GetName() string {
@@ -1466,7 +1398,7 @@ type Dialled struct {
 
 func (x *Dialled) Reset() {
 	*x = Dialled{}
-	mi := &file_locatepb_locate_proto_msgTypes[18]
+	mi := &file_locatepb_locate_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1478,7 +1410,7 @@ func (x *Dialled) String() string {
 func (*Dialled) ProtoMessage() {}
 
 func (x *Dialled) ProtoReflect() protoreflect.Message {
-	mi := &file_locatepb_locate_proto_msgTypes[18]
+	mi := &file_locatepb_locate_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1491,7 +1423,7 @@ func (x *Dialled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dialled.ProtoReflect.Descriptor instead.
 func (*Dialled) Descriptor() ([]byte, []int) {
-	return file_locatepb_locate_proto_rawDescGZIP(), []int{18}
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Dialled) GetRefusal() string {
@@ -1502,6 +1434,7 @@ func (x *Dialled) GetRefusal() string {
 }
 
 // Adopt makes the receiver a holder of a resource that is leaving the sender.
+// The reply, as to a Move, is the new Location.
 type Adopt struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Resource      *Location              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
@@ -1513,7 +1446,7 @@ type Adopt struct {
 
 func (x *Adopt) Reset() {
 	*x = Adopt{}
-	mi := &file_locatepb_locate_proto_msgTypes[19]
+	mi := &file_locatepb_locate_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1525,7 +1458,7 @@ func (x *Adopt) String() string {
 func (*Adopt) ProtoMessage() {}
 
 func (x *Adopt) ProtoReflect() protoreflect.Message {
-	mi := &file_locatepb_locate_proto_msgTypes[19]
+	mi := &file_locatepb_locate_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1538,7 +1471,7 @@ func (x *Adopt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Adopt.ProtoReflect.Descriptor instead.
 func (*Adopt) Descriptor() ([]byte, []int) {
-	return file_locatepb_locate_proto_rawDescGZIP(), []int{19}
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Adopt) GetResource() *Location {
@@ -1573,7 +1506,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_locatepb_locate_proto_msgTypes[20]
+	mi := &file_locatepb_locate_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1585,7 +1518,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_locatepb_locate_proto_msgTypes[20]
+	mi := &file_locatepb_locate_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1598,7 +1531,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_locatepb_locate_proto_rawDescGZIP(), []int{20}
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Move) GetName() string {
@@ -1615,38 +1548,92 @@ func (x *Move) GetTo() []byte {
 	return nil
 }
 
+type Refresh_Group struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         uint32                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
+	Version       uint64                 `protobuf:"fixed64,2,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Refresh_Group) Reset() {
+	*x = Refresh_Group{}
+	mi := &file_locatepb_locate_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Refresh_Group) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Refresh_Group) ProtoMessage() {}
+
+func (x *Refresh_Group) ProtoReflect() protoreflect.Message {
+	mi := &file_locatepb_locate_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Refresh_Group.ProtoReflect.Descriptor instead.
+func (*Refresh_Group) Descriptor() ([]byte, []int) {
+	return file_locatepb_locate_proto_rawDescGZIP(), []int{8, 0}
+}
+
+func (x *Refresh_Group) GetGroup() uint32 {
+	if x != nil {
+		return x.Group
+	}
+	return 0
+}
+
+func (x *Refresh_Group) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
 var File_locatepb_locate_proto protoreflect.FileDescriptor
 
 const file_locatepb_locate_proto_rawDesc = "" +
 	"\n" +
-	"\x15locatepb/locate.proto\x12\vkith.locate\"\x80\x03\n" +
+	"\x15locatepb/locate.proto\x12\vkith.locate\"\xc5\x02\n" +
 	"\aMessage\x12'\n" +
 	"\x04find\x18\x01 \x01(\v2\x11.kith.locate.FindH\x00R\x04find\x12-\n" +
 	"\x06answer\x18\x02 \x01(\v2\x13.kith.locate.AnswerH\x00R\x06answer\x12'\n" +
 	"\x04keep\x18\x03 \x01(\v2\x11.kith.locate.KeepH\x00R\x04keep\x12'\n" +
 	"\x04kept\x18\x04 \x01(\v2\x11.kith.locate.KeptH\x00R\x04kept\x120\n" +
-	"\arefresh\x18\x05 \x01(\v2\x14.kith.locate.RefreshH\x00R\arefresh\x126\n" +
-	"\trefreshed\x18\x06 \x01(\v2\x16.kith.locate.RefreshedH\x00R\trefreshed\x12-\n" +
-	"\x06remind\x18\a \x01(\v2\x13.kith.locate.RemindH\x00R\x06remind\x12*\n" +
-	"\x05refer\x18\b \x01(\v2\x12.kith.locate.ReferH\x00R\x05referB\x06\n" +
-	"\x04body\"\xe5\x01\n" +
+	"\arefresh\x18\x05 \x01(\v2\x14.kith.locate.RefreshH\x00R\arefresh\x12*\n" +
+	"\x05evict\x18\x06 \x01(\v2\x12.kith.locate.EvictH\x00R\x05evict\x12*\n" +
+	"\x05refer\x18\a \x01(\v2\x12.kith.locate.ReferH\x00R\x05referB\x06\n" +
+	"\x04body\"\xcf\x01\n" +
 	"\x04Find\x12\x16\n" +
 	"\x06lookup\x18\x01 \x01(\x06R\x06lookup\x12(\n" +
 	"\x05space\x18\x02 \x01(\x0e2\x12.kith.locate.SpaceR\x05space\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x14\n" +
 	"\x05asker\x18\x04 \x01(\fR\x05asker\x12\x19\n" +
-	"\bany_case\x18\x05 \x01(\bR\aanyCase\x12\x14\n" +
-	"\x05quiet\x18\x06 \x01(\bR\x05quiet\x12\x16\n" +
-	"\x06search\x18\a \x01(\bR\x06search\x12\x12\n" +
-	"\x04turn\x18\b \x01(\rR\x04turn\x12\x14\n" +
-	"\x05route\x18\t \x03(\fR\x05route\"\xc6\x01\n" +
+	"\bany_case\x18\x05 \x01(\bR\aanyCase\x12\x16\n" +
+	"\x06search\x18\x06 \x01(\bR\x06search\x12\x12\n" +
+	"\x04turn\x18\a \x01(\rR\x04turn\x12\x14\n" +
+	"\x05route\x18\b \x03(\fR\x05route\"\xf6\x01\n" +
 	"\x06Answer\x12\x16\n" +
 	"\x06lookup\x18\x01 \x01(\x06R\x06lookup\x123\n" +
 	"\tlocations\x18\x02 \x03(\v2\x15.kith.locate.LocationR\tlocations\x12\x1c\n" +
 	"\tnewcomers\x18\x03 \x03(\fR\tnewcomers\x12\x14\n" +
 	"\x05leads\x18\x04 \x03(\fR\x05leads\x12\x12\n" +
 	"\x04turn\x18\x05 \x01(\rR\x04turn\x12'\n" +
-	"\x05links\x18\x06 \x03(\v2\x11.kith.locate.LinkR\x05links\"1\n" +
+	"\x05links\x18\x06 \x03(\v2\x11.kith.locate.LinkR\x05links\x12.\n" +
+	"\aaddress\x18\a \x01(\v2\x14.kith.locate.AddressR\aaddress\"5\n" +
+	"\aAddress\x12\x16\n" +
+	"\x06holder\x18\x01 \x01(\fR\x06holder\x12\x12\n" +
+	"\x04move\x18\x02 \x01(\x06R\x04move\"1\n" +
 	"\x04Link\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x15\n" +
 	"\x06rtt_us\x18\x02 \x01(\rR\x05rttUs\"\x87\x02\n" +
@@ -1661,18 +1648,12 @@ const file_locatepb_locate_proto_rawDesc = "" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbe\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"i\n" +
 	"\x04Keep\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x12\n" +
-	"\x04base\x18\x03 \x01(\x06R\x04base\x12'\n" +
-	"\x03put\x18\x04 \x03(\v2\x15.kith.locate.LocationR\x03put\x12,\n" +
-	"\x06remove\x18\x05 \x03(\v2\x14.kith.locate.RemovalR\x06remove\x12\x1b\n" +
-	"\tmake_room\x18\x06 \x01(\bR\bmakeRoom\"b\n" +
-	"\aRemoval\x12(\n" +
-	"\x05space\x18\x01 \x01(\x0e2\x12.kith.locate.SpaceR\x05space\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\x12\x19\n" +
-	"\bmoved_to\x18\x03 \x01(\fR\amovedTo\"\xaf\x01\n" +
+	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x14\n" +
+	"\x05names\x18\x03 \x03(\x06R\x05names\x12\x1b\n" +
+	"\tmake_room\x18\x04 \x01(\bR\bmakeRoom\"\xaf\x01\n" +
 	"\x04Kept\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x06R\aversion\x123\n" +
@@ -1680,25 +1661,20 @@ const file_locatepb_locate_proto_rawDesc = "" +
 	"\aVerdict\x12\x10\n" +
 	"\fVERDICT_KEPT\x10\x00\x12\x13\n" +
 	"\x0fVERDICT_REFUSED\x10\x01\x12\x10\n" +
-	"\fVERDICT_LOST\x10\x02\"\x96\x01\n" +
-	"\aRefresh\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x06R\x02id\x12>\n" +
-	"\bversions\x18\x02 \x03(\v2\".kith.locate.Refresh.VersionsEntryR\bversions\x1a;\n" +
-	"\rVersionsEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x06R\x05value:\x028\x01\"\x8a\x01\n" +
-	"\tRefreshed\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x06R\x02id\x124\n" +
-	"\x04lost\x18\x02 \x03(\v2 .kith.locate.Refreshed.LostEntryR\x04lost\x1a7\n" +
-	"\tLostEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x06R\x05value:\x028\x01\"\"\n" +
-	"\x06Remind\x12\x18\n" +
-	"\aevicted\x18\x01 \x03(\rR\aevicted\"]\n" +
+	"\fVERDICT_LOST\x10\x02\"v\n" +
+	"\aRefresh\x122\n" +
+	"\x06groups\x18\x01 \x03(\v2\x1a.kith.locate.Refresh.GroupR\x06groups\x1a7\n" +
+	"\x05Group\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\rR\x05group\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x06R\aversion\"-\n" +
+	"\x05Evict\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\rR\x05group\x12\x0e\n" +
+	"\x02to\x18\x02 \x01(\fR\x02to\"\x91\x01\n" +
 	"\x05Refer\x12(\n" +
 	"\x05space\x18\x01 \x01(\x0e2\x12.kith.locate.SpaceR\x05space\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
-	"\x06holder\x18\x03 \x01(\fR\x06holder\"\xce\x01\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12.\n" +
+	"\aaddress\x18\x03 \x01(\v2\x14.kith.locate.AddressR\aaddress\x12\x1a\n" +
+	"\breplaces\x18\x04 \x01(\fR\breplaces\"\xce\x01\n" +
 	"\bResource\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x126\n" +
 	"\x05attrs\x18\x02 \x03(\v2 .kith.locate.Resource.AttrsEntryR\x05attrs\x12\x12\n" +
@@ -1714,11 +1690,12 @@ const file_locatepb_locate_proto_rawDesc = "" +
 	"\vinterval_ns\x18\x03 \x01(\x03R\n" +
 	"intervalNs\x12\x1d\n" +
 	"\n" +
-	"timeout_ns\x18\x04 \x01(\x03R\ttimeoutNs\"\x92\x01\n" +
+	"timeout_ns\x18\x04 \x01(\x03R\ttimeoutNs\"\xb2\x01\n" +
 	"\aRequest\x12*\n" +
 	"\x05query\x18\x01 \x01(\v2\x12.kith.locate.QueryH\x00R\x05query\x12*\n" +
 	"\x05adopt\x18\x02 \x01(\v2\x12.kith.locate.AdoptH\x00R\x05adopt\x12'\n" +
-	"\x04move\x18\x03 \x01(\v2\x11.kith.locate.MoveH\x00R\x04moveB\x06\n" +
+	"\x04move\x18\x03 \x01(\v2\x11.kith.locate.MoveH\x00R\x04move\x12\x1e\n" +
+	"\tintroduce\x18\x04 \x01(\rH\x00R\tintroduceB\x06\n" +
 	"\x04body\"T\n" +
 	"\x05Query\x12\x1e\n" +
 	"\n" +
@@ -1758,69 +1735,64 @@ func file_locatepb_locate_proto_rawDescGZIP() []byte {
 }
 
 var file_locatepb_locate_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_locatepb_locate_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_locatepb_locate_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_locatepb_locate_proto_goTypes = []any{
-	(Space)(0),        // 0: kith.locate.Space
-	(Kept_Verdict)(0), // 1: kith.locate.Kept.Verdict
-	(*Message)(nil),   // 2: kith.locate.Message
-	(*Find)(nil),      // 3: kith.locate.Find
-	(*Answer)(nil),    // 4: kith.locate.Answer
-	(*Link)(nil),      // 5: kith.locate.Link
-	(*Location)(nil),  // 6: kith.locate.Location
-	(*Keep)(nil),      // 7: kith.locate.Keep
-	(*Removal)(nil),   // 8: kith.locate.Removal
-	(*Kept)(nil),      // 9: kith.locate.Kept
-	(*Refresh)(nil),   // 10: kith.locate.Refresh
-	(*Refreshed)(nil), // 11: kith.locate.Refreshed
-	(*Remind)(nil),    // 12: kith.locate.Remind
-	(*Refer)(nil),     // 13: kith.locate.Refer
-	(*Resource)(nil),  // 14: kith.locate.Resource
-	(*Check)(nil),     // 15: kith.locate.Check
-	(*Request)(nil),   // 16: kith.locate.Request
-	(*Query)(nil),     // 17: kith.locate.Query
-	(*Matches)(nil),   // 18: kith.locate.Matches
-	(*Dial)(nil),      // 19: kith.locate.Dial
-	(*Dialled)(nil),   // 20: kith.locate.Dialled
-	(*Adopt)(nil),     // 21: kith.locate.Adopt
-	(*Move)(nil),      // 22: kith.locate.Move
-	nil,               // 23: kith.locate.Location.AttrsEntry
-	nil,               // 24: kith.locate.Refresh.VersionsEntry
-	nil,               // 25: kith.locate.Refreshed.LostEntry
-	nil,               // 26: kith.locate.Resource.AttrsEntry
+	(Space)(0),            // 0: kith.locate.Space
+	(Kept_Verdict)(0),     // 1: kith.locate.Kept.Verdict
+	(*Message)(nil),       // 2: kith.locate.Message
+	(*Find)(nil),          // 3: kith.locate.Find
+	(*Answer)(nil),        // 4: kith.locate.Answer
+	(*Address)(nil),       // 5: kith.locate.Address
+	(*Link)(nil),          // 6: kith.locate.Link
+	(*Location)(nil),      // 7: kith.locate.Location
+	(*Keep)(nil),          // 8: kith.locate.Keep
+	(*Kept)(nil),          // 9: kith.locate.Kept
+	(*Refresh)(nil),       // 10: kith.locate.Refresh
+	(*Evict)(nil),         // 11: kith.locate.Evict
+	(*Refer)(nil),         // 12: kith.locate.Refer
+	(*Resource)(nil),      // 13: kith.locate.Resource
+	(*Check)(nil),         // 14: kith.locate.Check
+	(*Request)(nil),       // 15: kith.locate.Request
+	(*Query)(nil),         // 16: kith.locate.Query
+	(*Matches)(nil),       // 17: kith.locate.Matches
+	(*Dial)(nil),          // 18: kith.locate.Dial
+	(*Dialled)(nil),       // 19: kith.locate.Dialled
+	(*Adopt)(nil),         // 20: kith.locate.Adopt
+	(*Move)(nil),          // 21: kith.locate.Move
+	nil,                   // 22: kith.locate.Location.AttrsEntry
+	(*Refresh_Group)(nil), // 23: kith.locate.Refresh.Group
+	nil,                   // 24: kith.locate.Resource.AttrsEntry
 }
 var file_locatepb_locate_proto_depIdxs = []int32{
 	3,  // 0: kith.locate.Message.find:type_name -> kith.locate.Find
 	4,  // 1: kith.locate.Message.answer:type_name -> kith.locate.Answer
-	7,  // 2: kith.locate.Message.keep:type_name -> kith.locate.Keep
+	8,  // 2: kith.locate.Message.keep:type_name -> kith.locate.Keep
 	9,  // 3: kith.locate.Message.kept:type_name -> kith.locate.Kept
 	10, // 4: kith.locate.Message.refresh:type_name -> kith.locate.Refresh
-	11, // 5: kith.locate.Message.refreshed:type_name -> kith.locate.Refreshed
-	12, // 6: kith.locate.Message.remind:type_name -> kith.locate.Remind
-	13, // 7: kith.locate.Message.refer:type_name -> kith.locate.Refer
-	0,  // 8: kith.locate.Find.space:type_name -> kith.locate.Space
-	6,  // 9: kith.locate.Answer.locations:type_name -> kith.locate.Location
-	5,  // 10: kith.locate.Answer.links:type_name -> kith.locate.Link
-	23, // 11: kith.locate.Location.attrs:type_name -> kith.locate.Location.AttrsEntry
+	11, // 5: kith.locate.Message.evict:type_name -> kith.locate.Evict
+	12, // 6: kith.locate.Message.refer:type_name -> kith.locate.Refer
+	0,  // 7: kith.locate.Find.space:type_name -> kith.locate.Space
+	7,  // 8: kith.locate.Answer.locations:type_name -> kith.locate.Location
+	6,  // 9: kith.locate.Answer.links:type_name -> kith.locate.Link
+	5,  // 10: kith.locate.Answer.address:type_name -> kith.locate.Address
+	22, // 11: kith.locate.Location.attrs:type_name -> kith.locate.Location.AttrsEntry
 	0,  // 12: kith.locate.Location.space:type_name -> kith.locate.Space
-	6,  // 13: kith.locate.Keep.put:type_name -> kith.locate.Location
-	8,  // 14: kith.locate.Keep.remove:type_name -> kith.locate.Removal
-	0,  // 15: kith.locate.Removal.space:type_name -> kith.locate.Space
-	1,  // 16: kith.locate.Kept.verdict:type_name -> kith.locate.Kept.Verdict
-	24, // 17: kith.locate.Refresh.versions:type_name -> kith.locate.Refresh.VersionsEntry
-	25, // 18: kith.locate.Refreshed.lost:type_name -> kith.locate.Refreshed.LostEntry
-	0,  // 19: kith.locate.Refer.space:type_name -> kith.locate.Space
-	26, // 20: kith.locate.Resource.attrs:type_name -> kith.locate.Resource.AttrsEntry
-	15, // 21: kith.locate.Resource.check:type_name -> kith.locate.Check
-	17, // 22: kith.locate.Request.query:type_name -> kith.locate.Query
-	21, // 23: kith.locate.Request.adopt:type_name -> kith.locate.Adopt
-	22, // 24: kith.locate.Request.move:type_name -> kith.locate.Move
-	6,  // 25: kith.locate.Matches.locations:type_name -> kith.locate.Location
-	6,  // 26: kith.locate.Adopt.resource:type_name -> kith.locate.Location
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	1,  // 13: kith.locate.Kept.verdict:type_name -> kith.locate.Kept.Verdict
+	23, // 14: kith.locate.Refresh.groups:type_name -> kith.locate.Refresh.Group
+	0,  // 15: kith.locate.Refer.space:type_name -> kith.locate.Space
+	5,  // 16: kith.locate.Refer.address:type_name -> kith.locate.Address
+	24, // 17: kith.locate.Resource.attrs:type_name -> kith.locate.Resource.AttrsEntry
+	14, // 18: kith.locate.Resource.check:type_name -> kith.locate.Check
+	16, // 19: kith.locate.Request.query:type_name -> kith.locate.Query
+	20, // 20: kith.locate.Request.adopt:type_name -> kith.locate.Adopt
+	21, // 21: kith.locate.Request.move:type_name -> kith.locate.Move
+	7,  // 22: kith.locate.Matches.locations:type_name -> kith.locate.Location
+	7,  // 23: kith.locate.Adopt.resource:type_name -> kith.locate.Location
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_locatepb_locate_proto_init() }
@@ -1834,14 +1806,14 @@ func file_locatepb_locate_proto_init() {
 		(*Message_Keep)(nil),
 		(*Message_Kept)(nil),
 		(*Message_Refresh)(nil),
-		(*Message_Refreshed)(nil),
-		(*Message_Remind)(nil),
+		(*Message_Evict)(nil),
 		(*Message_Refer)(nil),
 	}
-	file_locatepb_locate_proto_msgTypes[14].OneofWrappers = []any{
+	file_locatepb_locate_proto_msgTypes[13].OneofWrappers = []any{
 		(*Request_Query)(nil),
 		(*Request_Adopt)(nil),
 		(*Request_Move)(nil),
+		(*Request_Introduce)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1849,7 +1821,7 @@ func file_locatepb_locate_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_locatepb_locate_proto_rawDesc), len(file_locatepb_locate_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   25,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -30,6 +30,9 @@ const (
 	// ResourceServiceRemoveResourceProcedure is the procedure name of the ResourceService's
 	// RemoveResource RPC.
 	ResourceServiceRemoveResourceProcedure = "/kith.v1.ResourceService/RemoveResource"
+	// ResourceServiceMoveResourceProcedure is the procedure name of the ResourceService's MoveResource
+	// RPC.
+	ResourceServiceMoveResourceProcedure = "/kith.v1.ResourceService/MoveResource"
 	// ResourceServiceListResourcesProcedure is the procedure name of the ResourceService's
 	// ListResources RPC.
 	ResourceServiceListResourcesProcedure = "/kith.v1.ResourceService/ListResources"
@@ -54,6 +57,13 @@ var (
 			StreamType: connect.StreamTypeUnary,
 			Schema:     v1.File_kith_v1_resource_proto.Services().ByName("ResourceService").Methods().ByName("RemoveResource"),
 			Procedure:  ResourceServiceRemoveResourceProcedure,
+		}
+	})
+	resourceServiceMoveResourceSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_kith_v1_resource_proto.Services().ByName("ResourceService").Methods().ByName("MoveResource"),
+			Procedure:  ResourceServiceMoveResourceProcedure,
 		}
 	})
 	resourceServiceListResourcesSpec = sync.OnceValue(func() connect.Spec {
@@ -91,6 +101,9 @@ type ResourceServiceClient interface {
 	// AddResource makes this peer a holder of a name, or replaces its attributes.
 	AddResource(context.Context, *v1.AddResourceRequest) (*v1.AddResourceResponse, error)
 	RemoveResource(context.Context, *v1.RemoveResourceRequest) (*v1.RemoveResourceResponse, error)
+	// MoveResource hands a resource to another peer: this peer's, or else that
+	// of the only holder.
+	MoveResource(context.Context, *v1.MoveResourceRequest) (*v1.MoveResourceResponse, error)
 	// ListResources returns what this peer holds.
 	ListResources(context.Context, *v1.ListResourcesRequest) (*v1.ListResourcesResponse, error)
 	// Locate returns the live holders of a name, and fails with not_found if
@@ -134,6 +147,9 @@ type ResourceServiceHandler interface {
 	// AddResource makes this peer a holder of a name, or replaces its attributes.
 	AddResource(context.Context, *v1.AddResourceRequest) (*v1.AddResourceResponse, error)
 	RemoveResource(context.Context, *v1.RemoveResourceRequest) (*v1.RemoveResourceResponse, error)
+	// MoveResource hands a resource to another peer: this peer's, or else that
+	// of the only holder.
+	MoveResource(context.Context, *v1.MoveResourceRequest) (*v1.MoveResourceResponse, error)
 	// ListResources returns what this peer holds.
 	ListResources(context.Context, *v1.ListResourcesRequest) (*v1.ListResourcesResponse, error)
 	// Locate returns the live holders of a name, and fails with not_found if
@@ -153,6 +169,7 @@ func RegisterResourceServiceHandler(server *connect.Server, svc ResourceServiceH
 	server.Register(
 		connect.Method{Spec: resourceServiceAddResourceSpec(), Handler: adapter.addResource},
 		connect.Method{Spec: resourceServiceRemoveResourceSpec(), Handler: adapter.removeResource},
+		connect.Method{Spec: resourceServiceMoveResourceSpec(), Handler: adapter.moveResource},
 		connect.Method{Spec: resourceServiceListResourcesSpec(), Handler: adapter.listResources},
 		connect.Method{Spec: resourceServiceLocateSpec(), Handler: adapter.locate},
 		connect.Method{Spec: resourceServiceFindSpec(), Handler: adapter.find},
@@ -186,6 +203,10 @@ func (UnimplementedResourceServiceHandler) RemoveResource(context.Context, *v1.R
 	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.ResourceService.RemoveResource is not implemented")
 }
 
+func (UnimplementedResourceServiceHandler) MoveResource(context.Context, *v1.MoveResourceRequest) (*v1.MoveResourceResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.ResourceService.MoveResource is not implemented")
+}
+
 func (UnimplementedResourceServiceHandler) ListResources(context.Context, *v1.ListResourcesRequest) (*v1.ListResourcesResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.ResourceService.ListResources is not implemented")
 }
@@ -217,6 +238,14 @@ func (c *resourceServiceClient) AddResource(ctx context.Context, req *v1.AddReso
 func (c *resourceServiceClient) RemoveResource(ctx context.Context, req *v1.RemoveResourceRequest) (*v1.RemoveResourceResponse, error) {
 	var res v1.RemoveResourceResponse
 	if err := c.client.CallUnary(ctx, resourceServiceRemoveResourceSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *resourceServiceClient) MoveResource(ctx context.Context, req *v1.MoveResourceRequest) (*v1.MoveResourceResponse, error) {
+	var res v1.MoveResourceResponse
+	if err := c.client.CallUnary(ctx, resourceServiceMoveResourceSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -274,6 +303,18 @@ func (h resourceServiceHandler) removeResource(ctx context.Context, _ connect.Sp
 		return err
 	}
 	res, err := h.svc.RemoveResource(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h resourceServiceHandler) moveResource(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.MoveResourceRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.MoveResource(ctx, &req)
 	if err != nil {
 		return err
 	}

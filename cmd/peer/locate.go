@@ -1,0 +1,74 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"example.com/kith/api/client"
+)
+
+func locateCommand(a *app) *cobra.Command {
+	var opts client.LookOptions
+	cmd := &cobra.Command{
+		Use:   "locate NAME",
+		Short: "Find the peers that hold a name",
+		Long: `Find the live peers that hold a name. The exit code is 3 if there are none.
+
+It asks the last known holders and the name's group, and searches if the group is
+silent. --strategy uses one way alone. A search stops at the first holders it meets.
+
+  hint       the last known holders, and their forwarding addresses
+  multicast  the name's group
+  serial     one request that goes from peer to peer, in random order
+  polling    groups of peers in turn, the likeliest first
+  traversal  one request, on the cheapest route through the likeliest peers`,
+		Example: `  peer locate gpu-1
+  peer locate gpu-1 --json | jq -r '.[0].peer_name'
+  peer locate gpu-1 --strategy serial --explain`,
+		RunE: func(_ *cobra.Command, args []string) error {
+			return a.call(func(ctx context.Context, peer *client.Client) error {
+				lookup, err := peer.Look(ctx, args[0], opts)
+				switch {
+				case lookup == nil:
+					return err
+				case opts.Explain:
+					return cmp.Or(a.print(lookup, explanation(lookup)), err)
+				}
+				return a.print(lookup.Resources, resourcesTable(lookup.Resources))
+			})
+		},
+	}
+	cmd.Flags().StringVar(&opts.Strategy, "strategy", "auto", "the `WAY` to look: auto, hint, multicast, serial, polling or traversal")
+	cmd.Flags().BoolVar(&opts.First, "first", false, "stop at the first holder; with a good hint, no other peer is asked")
+	cmd.Flags().BoolVar(&opts.Explain, "explain", false, "show the steps, messages and time")
+	return cmd
+}
+
+func resourcesTable(resources []client.Resource) string {
+	rows := [][]string{{"NAME", "PEER", "ID", "PORT", "ATTRIBUTES"}}
+	for _, r := range resources {
+		rows = append(rows, []string{r.Name, r.PeerName, shortID(r.PeerID), portText(r.Port), pairs(r.Attrs)})
+	}
+	return table(rows...)
+}
+
+func explanation(l *client.Lookup) string {
+	const maxShown = 16
+	rows := [][]string{{"TIME", "STEP", "MESSAGES", "PEERS", "NOTE"}}
+	for _, s := range l.Steps {
+		peers := strings.Join(s.Peers[:min(len(s.Peers), maxShown)], " ")
+		if len(s.Peers) > maxShown {
+			peers += fmt.Sprintf(" and %d more", len(s.Peers)-maxShown)
+		}
+		rows = append(rows, []string{fmt.Sprintf("%.1fms", s.AtMillis), s.Action, fmt.Sprint(s.Messages), cmp.Or(peers, "-"), s.Note})
+	}
+	text := table(rows...) + fmt.Sprintf("%d messages in %.1f ms\n", l.Messages, l.ElapsedMillis)
+	if len(l.Resources) > 0 {
+		text += "\n" + resourcesTable(l.Resources)
+	}
+	return text
+}

@@ -1,0 +1,200 @@
+package discovery
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	ma "github.com/multiformats/go-multiaddr"
+
+	"example.com/kith/overlay"
+	"example.com/kith/overlay/overlaytest"
+)
+
+// startHosts runs real libp2p hosts in this process, with rtt between any two.
+func startHosts(b *testing.B, count int, rtt time.Duration) (peers []*testPeer) {
+	for i := range count {
+		cfg := overlay.Config{Dir: b.TempDir(), Listen: []ma.Multiaddr{ma.StringCast("/ip4/127.0.0.1/tcp/0")}, Dialer: slowLink{rtt}}
+		var err error
+		if i == 0 {
+			_, err = overlay.Found(cfg.Dir)
+		} else {
+			cfg.Token, err = peers[0].net.Invite(b.Context(), overlay.InviteOptions{})
+		}
+		net, failed := overlay.Open(cfg)
+		if err := errors.Join(err, failed); err != nil {
+			b.Fatal(err)
+		}
+		if i == 0 {
+			net.SetLedger(new(overlaytest.Ledger))
+		}
+		peers = append(peers, startPeer(b, fmt.Sprint("p", i), cfg.Dir, net, 0))
+		if err := net.Join(b.Context()); err != nil {
+			b.Fatal(err)
+		}
+	}
+	awaitAlive(b, peers)
+	return peers
+}
+
+func nameOf(i int) string { return fmt.Sprint("resource-", i) }
+
+// inParallel calls do with 0 to count-1, on so many goroutines.
+func inParallel(count, goroutines int, do func(i int)) {
+	var next atomic.Int64
+	var all sync.WaitGroup
+	for range goroutines {
+		all.Go(func() {
+			for i := int(next.Add(1)) - 1; i < count; i = int(next.Add(1)) - 1 {
+				do(i)
+			}
+		})
+	}
+	all.Wait()
+}
+
+// medianMillis times count calls of do, a few at a time.
+func medianMillis(count int, do func(i int)) float64 {
+	times := make([]time.Duration, count)
+	inParallel(count, 4, func(i int) {
+		began := time.Now()
+		do(i)
+		times[i] = time.Since(began)
+	})
+	slices.Sort(times)
+	return times[count/2].Seconds() * 1000
+}
+
+// publish spreads count resources over the peers, and waits until the tables are within M and gossip has told of them.
+func publish(b *testing.B, peers []*testPeer, count int) {
+	for first, p := range peers {
+		var specs []Spec
+		for i := first; i < count; i += len(peers) {
+			specs = append(specs, Spec{Name: nameOf(i), Attrs: map[string]string{"kind": "disk"}})
+		}
+		if err := p.Publish("benchmark", specs); err != nil {
+			b.Fatal(err)
+		}
+	}
+	for _, p := range slices.Concat(peers, peers) {
+		await(b, p.name+" has settled", func() bool {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			for group := range p.machine.Groups {
+				if _, settled := p.machine.Keeper(group); !settled {
+					return false
+				}
+			}
+			joined := p.machine.Joined()
+			return len(joined) <= p.machine.Table && !slices.ContainsFunc(peers, func(other *testPeer) bool {
+				return slices.ContainsFunc(joined, func(group int) bool { return !other.monitor.InGroup(p.net.ID(), group) })
+			})
+		})
+	}
+}
+
+// BenchmarkFiftyHosts looks up 1,000 names among 50 hosts that are 40 ms apart,
+// by multicast and in the DHT. No asker has looked for its name before.
+func BenchmarkFiftyHosts(b *testing.B) {
+	const hosts, names, provided = 50, 1000, 200
+	peers, ctx := startHosts(b, hosts, 40*time.Millisecond), b.Context()
+	asker := func(i, round int) *testPeer { return peers[(i+1+(i/hosts+round)%(hosts-1))%hosts] }
+	var missed, processed atomic.Int64
+	look := func(i, round int) {
+		found, story, _ := asker(i, round).Look(ctx, nameOf(i), LookOptions{Explain: true})
+		if len(found) != 1 || found[0].Peer != peers[i%hosts].net.ID() {
+			missed.Add(1)
+		}
+		var involved []string
+		for _, step := range story.Steps {
+			involved = append(involved, step.Peers...)
+		}
+		processed.Add(int64(len(slices.Compact(slices.Sorted(slices.Values(involved))))))
+	}
+	inParallel(names, 4, func(i int) {
+		if _, err := peers[i%hosts].Add(ctx, Spec{Name: nameOf(i)}); err != nil {
+			b.Error(err)
+		}
+		look(i, 0) // the moment that Add has returned
+	})
+	b.ReportMetric(float64(missed.Load()), "first-missed")
+	inParallel(provided, 4, func(i int) {
+		if err := peers[i%hosts].net.Provide(ctx, nameOf(i)); err != nil {
+			b.Error(err)
+		}
+	})
+	inDHT := func(limit, round int) float64 {
+		return medianMillis(provided, func(i int) {
+			if found, err := asker(i, round).net.FindProviders(ctx, nameOf(i), limit); len(found) != 1 {
+				b.Errorf("the DHT found %v: %v", found, err)
+			}
+		})
+	}
+	inDHT(0, 1) // both ways get one round in which to open their streams
+	medianMillis(names, func(i int) { look(i, 1) })
+	processed.Store(0)
+	lookup, dht := medianMillis(names, func(i int) { look(i, 2) }), inDHT(0, 1)
+	b.ReportMetric(lookup, "lookup-ms")
+	b.ReportMetric(dht, "dht-ms")
+	b.ReportMetric(lookup/dht, "lookup/dht")
+	b.ReportMetric(inDHT(1, 1), "dht-any-one-ms")
+	b.ReportMetric(float64(processed.Load())/names, "peers/lookup")
+	b.ReportMetric(0, "ns/op")
+	if missed.Load() > 0 {
+		b.Errorf("%d lookups missed", missed.Load())
+	}
+}
+
+func liveHeapMiB() float64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return float64(stats.HeapAlloc) / (1 << 20)
+}
+
+// BenchmarkManyResources grows one network of 20 hosts, 10 ms apart, from 10,000 resources to 100,000.
+func BenchmarkManyResources(b *testing.B) {
+	peers := startHosts(b, 20, 10*time.Millisecond)
+	empty := liveHeapMiB()
+	for _, count := range []int{10_000, 100_000} {
+		publish(b, peers, count)
+		lookUp := func(int) {
+			if _, err := peers[rand.IntN(len(peers))].Locate(b.Context(), nameOf(rand.IntN(count))); err != nil {
+				b.Error(err)
+			}
+		}
+		medianMillis(2000, lookUp) // opens the streams, and lets dissemination finish
+		b.ReportMetric(medianMillis(2000, lookUp), fmt.Sprint("ms-at-", count))
+		b.ReportMetric(liveHeapMiB()-empty, fmt.Sprint("MiB-at-", count))
+	}
+	b.ReportMetric(0, "ns/op")
+}
+
+// BenchmarkAThirdDies stops 10 of 30 hosts whose tables are full, and at once
+// looks for each of the survivors' 2,000 resources until it is found.
+func BenchmarkAThirdDies(b *testing.B) {
+	const hosts, survivors, names = 30, 20, 3000
+	peers := startHosts(b, hosts, 10*time.Millisecond)
+	publish(b, peers, names)
+	began := time.Now()
+	inParallel(hosts-survivors, hosts-survivors, func(i int) { peers[survivors+i].shutDown(b) })
+	var missed atomic.Int64
+	inParallel(names, 500, func(i int) {
+		for i%hosts < survivors && time.Since(began) < time.Minute {
+			if _, err := peers[(i%hosts+1)%survivors].Locate(b.Context(), nameOf(i)); err == nil {
+				return
+			}
+			missed.Add(1)
+		}
+	})
+	b.ReportMetric(time.Since(began).Seconds(), "s-until-all-found")
+	b.ReportMetric(float64(missed.Load()), "missed")
+	b.ReportMetric(0, "ns/op")
+}

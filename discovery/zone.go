@@ -1,0 +1,183 @@
+package discovery
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/miekg/dns"
+
+	"example.com/kith/api"
+	"example.com/kith/internal/locate"
+	"example.com/kith/monitor"
+)
+
+const (
+	zone     = "kith"
+	maxLabel = 63
+	maxText  = 255
+)
+
+// resolve fills in the reply to one question. Every record lives for 0 s,
+// because a cached holder may be dead or busy.
+func (d *Directory) resolve(ctx context.Context, q dns.Question, reply *dns.Msg) {
+	labels := labelsOf(q.Name)
+	n := len(labels)
+	if n == 0 || labels[n-1] != zone || q.Qclass != dns.ClassINET && q.Qclass != dns.ClassANY || q.Qtype == dns.TypeAXFR || q.Qtype == dns.TypeIXFR {
+		reply.Rcode = dns.RcodeRefused
+		return
+	}
+	var err error
+	switch {
+	case n == 1:
+		reply.Answer = []dns.RR{startOfAuthority()}
+	case labels[n-2] != "resource" && labels[n-2] != "peer":
+		err = api.ErrNotFound
+	case n == 2 || n == 3 && labels[0] == "_tcp": // they have no records, but names below them do
+	case labels[n-2] == "peer":
+		reply.Answer, err = d.peerRecords(ctx, q.Name, strings.Join(labels[:n-2], "."))
+	case n > 3 && labels[n-3] == "_tcp": // _NAME._tcp, as in RFC 2782
+		reply.Answer, reply.Extra, err = d.resourceRecords(ctx, q, strings.TrimPrefix(strings.Join(labels[:n-3], "."), "_"))
+	default:
+		reply.Answer, reply.Extra, err = d.resourceRecords(ctx, q, strings.Join(labels[:n-2], "."))
+	}
+	if errors.Is(err, api.ErrNotFound) {
+		reply.Rcode = dns.RcodeNameError
+	} else if err != nil {
+		reply.Rcode = dns.RcodeServerFailure
+		return
+	}
+	reply.Authoritative = true
+	reply.Answer = distinct(slices.DeleteFunc(reply.Answer, func(rr dns.RR) bool { return q.Qtype != dns.TypeANY && rr.Header().Rrtype != q.Qtype }))
+	if reply.Extra = distinct(reply.Extra); len(reply.Answer) == 0 {
+		reply.Ns = []dns.RR{startOfAuthority()}
+	}
+}
+
+// labelsOf returns a name's labels without escapes, and in lower case.
+func labelsOf(name string) (labels []string) {
+	wire := make([]byte, maxText+1)
+	if _, err := dns.PackDomainName(name, wire, 0, nil, false); err != nil {
+		return nil
+	}
+	for size := int(wire[0]); size > 0; size = int(wire[0]) {
+		labels, wire = append(labels, locate.Fold(string(wire[1:1+size]))), wire[1+size:]
+	}
+	return labels
+}
+
+func distinct(records []dns.RR) []dns.RR {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(records, func(rr dns.RR) bool {
+		text := rr.String()
+		again := seen[text]
+		seen[text] = true
+		return again
+	})
+}
+
+func header(owner string, kind uint16) dns.RR_Header {
+	return dns.RR_Header{Name: owner, Rrtype: kind, Class: dns.ClassINET}
+}
+
+func startOfAuthority() dns.RR {
+	return &dns.SOA{Hdr: header(zone+".", dns.TypeSOA), Ns: zone + ".", Mbox: "nobody.invalid.", Serial: 1, Refresh: 3600, Retry: 600, Expire: 86400}
+}
+
+func (d *Directory) livePeers() []monitor.Member {
+	return slices.DeleteFunc(d.monitor.Members(), func(m monitor.Member) bool { return m.State >= monitor.Dead })
+}
+
+func (d *Directory) peerRecords(ctx context.Context, owner, name string) (records []dns.RR, err error) {
+	d.awaitInformed(ctx)
+	peers := slices.DeleteFunc(d.livePeers(), func(m monitor.Member) bool {
+		return locate.Fold(m.Name) != name && locate.Fold(m.ID.String()) != name
+	})
+	if len(peers) == 0 {
+		return nil, api.ErrNotFound
+	}
+	slices.SortStableFunc(peers, func(a, b monitor.Member) int { return cmp.Compare(b.ARP.Availability, a.ARP.Availability) })
+	for _, m := range peers {
+		records = append(records, addressRecords(owner, d.net.IPs(m.ID))...)
+		records = append(records, textRecord(owner, "peer_id="+m.ID.String(), m.Labels))
+	}
+	return records, nil
+}
+
+// resourceRecords lists the least loaded holder first.
+func (d *Directory) resourceRecords(ctx context.Context, q dns.Question, name string) (records, extra []dns.RR, err error) {
+	if api.CheckName("resource", name) != nil {
+		return nil, nil, api.ErrNotFound
+	}
+	found, _, err := d.lookUp(ctx, locate.Query{Key: userKey(name), Strategy: locate.Auto, AnyCase: true})
+	namesakes := map[string]int{}
+	if q.Qtype == dns.TypeSRV || q.Qtype == dns.TypeANY {
+		for _, m := range d.livePeers() {
+			namesakes[locate.Fold(m.Name)]++
+		}
+	}
+	for i, m := range d.ranked(resourcesAt(found), byLoad) {
+		ips := firstOfEachFamily(d.net.IPs(m.Peer))
+		records = append(records, addressRecords(q.Name, ips)...)
+		records = append(records, textRecord(q.Name, "peer_name="+m.PeerName, m.Attrs))
+		told, err := strconv.ParseUint(m.Attrs["port"], 10, 16)
+		if m.Port == 0 && (err != nil || told == 0) {
+			continue
+		}
+		host := m.PeerName
+		if namesakes[locate.Fold(host)] != 1 || !isHostLabel(host) {
+			host = m.Peer.String()
+		}
+		target := host + ".peer." + zone + "."
+		records = append(records, &dns.SRV{Hdr: header(q.Name, dns.TypeSRV), Priority: uint16(i + 1), Weight: 1, Port: cmp.Or(uint16(m.Port), uint16(told)), Target: target})
+		if q.Qtype == dns.TypeSRV {
+			extra = append(extra, addressRecords(target, ips)...)
+		}
+	}
+	return records, extra, err
+}
+
+func isHostLabel(name string) bool {
+	return name != "" && len(name) <= maxLabel && strings.Trim(name, "-") == name &&
+		strings.Trim(locate.Fold(name), "abcdefghijklmnopqrstuvwxyz0123456789-") == ""
+}
+
+func firstOfEachFamily(ips []netip.Addr) (first []netip.Addr) {
+	for _, inFamily := range []func(netip.Addr) bool{netip.Addr.Is4, netip.Addr.Is6} {
+		if i := slices.IndexFunc(ips, inFamily); i >= 0 {
+			first = append(first, ips[i])
+		}
+	}
+	return first
+}
+
+func addressRecords(owner string, ips []netip.Addr) (records []dns.RR) {
+	for _, ip := range ips {
+		if ip.Is4() {
+			records = append(records, &dns.A{Hdr: header(owner, dns.TypeA), A: ip.AsSlice()})
+		} else {
+			records = append(records, &dns.AAAA{Hdr: header(owner, dns.TypeAAAA), AAAA: ip.AsSlice()})
+		}
+	}
+	return records
+}
+
+// textRecord has a string for each pair, or several for one that is too long.
+func textRecord(owner, first string, pairs map[string]string) dns.RR {
+	texts := []string{first}
+	for _, key := range slices.Sorted(maps.Keys(pairs)) {
+		texts = append(texts, key+"="+pairs[key])
+	}
+	record := &dns.TXT{Hdr: header(owner, dns.TypeTXT)}
+	for _, text := range texts {
+		for piece := range slices.Chunk([]byte(text), maxText) {
+			record.Txt = append(record.Txt, strings.ReplaceAll(string(piece), `\`, `\\`)) // the library reads escapes
+		}
+	}
+	return record
+}

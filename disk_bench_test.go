@@ -5,7 +5,9 @@ package kith
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"fmt"
+	"io"
 	"io/fs"
 	"log/slog"
 	"path/filepath"
@@ -24,10 +26,13 @@ type trio struct {
 	configs  [3]Config
 	nodes    [3]*Node
 	caughtUp chan struct{} // signalled by the last node's log
+	// These shape the puts.
+	valueBytes int
+	withIDs    bool
 }
 
 func startTrio(b *testing.B) *trio {
-	t := &trio{b: b, caughtUp: make(chan struct{}, 1)}
+	t := &trio{b: b, valueBytes: 256, caughtUp: make(chan struct{}, 1)}
 	for i := range t.configs {
 		t.configs[i] = Config{
 			DataDir: b.TempDir(), Name: fmt.Sprint("p", i), Listen: []string{"/ip4/127.0.0.1/tcp/0"},
@@ -73,7 +78,7 @@ func (t *trio) start(i int) {
 	t.b.Cleanup(func() { _ = node.Close() })
 }
 
-// overwrite makes so many puts of 256 bytes, round the given number of keys.
+// overwrite makes so many puts, round the given number of keys.
 func (t *trio) overwrite(puts, keys int) {
 	const writers = 500
 	ctx, fail := context.WithCancelCause(t.b.Context())
@@ -84,7 +89,11 @@ func (t *trio) overwrite(puts, keys int) {
 		running.Go(func() {
 			for i := int(next.Add(1)); i <= puts && ctx.Err() == nil; i = int(next.Add(1)) {
 				limited, cancel := context.WithTimeout(ctx, 5*time.Minute)
-				_, err := t.nodes[0].Client().Put(limited, fmt.Sprint("key/", i%keys), fmt.Appendf(nil, "%256d", i))
+				var opts []client.Option
+				if t.withIDs {
+					opts = append(opts, client.RequestID(rand.Text()))
+				}
+				_, err := t.nodes[0].Client().Put(limited, fmt.Sprint("key/", i%keys), fmt.Appendf(nil, "%*d", t.valueBytes, i), opts...)
 				if cancel(); err != nil {
 					fail(err)
 				}
@@ -109,10 +118,14 @@ func allocatedMiB(dir string) (mib float64) {
 // BenchmarkOverwrites reports the most that a replica's files take in each
 // quarter of b.N overwrites of 1,000 keys. Run it with -benchtime 1000000x.
 func BenchmarkOverwrites(b *testing.B) {
-	for _, down := range []bool{false, true} {
-		b.Run(fmt.Sprint("one_down=", down), func(b *testing.B) {
+	for _, c := range []struct {
+		name          string
+		valueBytes    int
+		down, withIDs bool
+	}{{"all_up", 256, false, false}, {"one_down", 256, true, false}, {"4KiB_one_down", 4096, true, false}, {"request_ids", 256, false, true}} {
+		b.Run(c.name, func(b *testing.B) {
 			t := startTrio(b)
-			if down {
+			if t.valueBytes, t.withIDs = c.valueBytes, c.withIDs; c.down {
 				t.must(t.nodes[2].Close())
 			}
 			const samples = 25
@@ -150,15 +163,17 @@ func BenchmarkCatchUp(b *testing.B) {
 				t.overwrite(objects, objects)
 				time.Sleep(quiet)
 			}
-			var spent time.Duration
+			var spent, starting time.Duration
 			for run.Loop() {
 				run.StopTimer()
 				t.must(t.nodes[2].Close())
 				t.overwrite(c.missed, objects)
 				time.Sleep(quiet)
 				t.caughtUp = make(chan struct{}, 1)
+				stopped := processorTime()
 				t.start(2)
 				before := processorTime()
+				starting += before - stopped
 				run.StartTimer()
 				select {
 				case <-t.caughtUp:
@@ -168,6 +183,44 @@ func BenchmarkCatchUp(b *testing.B) {
 				spent += processorTime() - before
 			}
 			run.ReportMetric(float64(spent.Milliseconds())/float64(run.N), "cpu-ms/op")
+			run.ReportMetric(float64(starting.Milliseconds())/float64(run.N), "start-cpu-ms/op")
 		})
 	}
+}
+
+// BenchmarkBackupUnderLoad saves 100,000 objects while 500 writers overwrite them.
+// It reports the slowest of another writer's puts during the backups, and during
+// as long a time after them.
+func BenchmarkBackupUnderLoad(b *testing.B) {
+	const objects = 100_000
+	t := startTrio(b)
+	t.overwrite(objects, objects)
+	var stopped atomic.Bool
+	var slowest atomic.Int64
+	var load sync.WaitGroup
+	defer load.Wait()
+	defer stopped.Store(true)
+	load.Go(func() {
+		for !stopped.Load() {
+			t.overwrite(10_000, objects)
+		}
+	})
+	load.Go(func() {
+		for !stopped.Load() {
+			began := time.Now()
+			if _, err := t.nodes[1].Client().Put(b.Context(), "key/0", nil); err != nil {
+				b.Error(err)
+			}
+			slowest.Store(max(slowest.Load(), time.Since(began).Milliseconds()))
+		}
+	})
+	for b.Loop() {
+		summary, err := t.nodes[0].Client().Backup(b.Context(), "main", io.Discard)
+		if t.must(err); summary.Objects != objects {
+			b.Fatalf("saved %+v", summary)
+		}
+	}
+	b.ReportMetric(float64(slowest.Swap(0)), "slowest-put-ms")
+	time.Sleep(b.Elapsed())
+	b.ReportMetric(float64(slowest.Load()), "slowest-put-after-ms")
 }

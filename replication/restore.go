@@ -115,7 +115,9 @@ func (s *Service) RecoverGroup(ctx context.Context, req *kithv1.RecoverGroupRequ
 	if group != api.MainGroup {
 		err = s.requireAdmin(s.self, "recover a group other than main")
 	}
-	route, _, noQuorum := s.confirm(ctx, group)
+	search, cancel := context.WithTimeout(ctx, 2*confirmTimeout) // no replica may be left to find
+	defer cancel()
+	route, _, noQuorum := s.confirm(search, group)
 	r := s.held(group)
 	switch {
 	case err != nil:

@@ -47,13 +47,11 @@ func (r *run) runOperation(ctx context.Context, claimed record) error {
 	defer cancel()
 	ctx = objects.WithComputation(ctx, &objectpb.Computation{Pin: claimed.Plugins})
 	ctx = plugins.WithOutput(ctx, guestLog{&r.output})
-	return persist(ctx, func() error {
-		result, err := r.cfg.Groups.CallHere(ctx, callOf(r.id, claimed.Task.Spec))
-		if r.output.add(stdout, result); len(result) > 0 && result[len(result)-1] != '\n' {
-			r.output.add(stdout, []byte("\n")) // as `peer call` prints it
-		}
-		return err
-	})
+	result, err := r.cfg.Groups.CallHere(ctx, callOf(r.id, claimed.Task.Spec))
+	if r.output.add(stdout, result); len(result) > 0 && result[len(result)-1] != '\n' {
+		r.output.add(stdout, []byte("\n")) // as `peer call` prints it
+	}
+	return err
 }
 
 // guestLog drops what would leave no room for the result.

@@ -59,7 +59,7 @@ func TestOneResultCountsWhateverTheOrder(t *testing.T) {
 				"a repeat changes nothing":       proto.Equal(once, r.Record),
 				"copies are few, and kept apart": len(r.Runs) <= r.threads() && len(workers) == len(r.Runs),
 				"checkpoints only advance":       r.Task.Checkpoints >= checkpoints,
-				"one run finishes, not a lost":   len(finishers) <= 1 && !(finishers[token] && lost[token]),
+				"one run finishes, not a lost":   len(finishers) <= 1 && (!finishers[token] || !lost[token]),
 				"the end is final":               final == nil || proto.Equal(final, r.Task),
 			} {
 				if !holds {

@@ -53,13 +53,20 @@ func (r *run) do() {
 		return
 	}
 	log.Debug("running a task", "name", claimed.Task.Spec.Name)
-	code, reason := verdict(r.execute(claimed), claimed.Task.Spec)
+	failure := r.execute(claimed)
+	code, reason := verdict(failure, claimed.Task.Spec)
 	if r.ctx.Err() != nil {
 		return
 	}
 	var before record
 	err = persist(r.ctx, func() (err error) {
 		before, _, err = r.store.update(r.ctx, r.id, func(rec record, tx *replication.Tx) error {
+			if transient(failure) && rec.wants(r.token) { // this peer's trouble, such as a module that it cannot load
+				if rec.lose(r.token, time.Now()); rec.ended() {
+					rec.Task.Error += "; the last said: " + reason
+				}
+				return nil
+			}
 			err := rec.finish(r.token, code, reason, time.Now())
 			if err == nil {
 				putOutput(tx, rec, r.output.all())
@@ -72,6 +79,10 @@ func (r *run) do() {
 		log.Warn("cannot commit the result of a task", "error", err)
 	}
 	r.alert(r.ctx, slices.DeleteFunc(before.GetRuns(), func(other *pb.Run) bool { return other.Token == r.token }))
+	if transient(failure) && before.wants(r.token) {
+		log.Warn("gave up a run of a task", "error", failure)
+		pause(r.ctx, recheckEvery) // the keeper waits for this, and so does not use up its tries at once
+	}
 }
 
 // claim enters the run in the task's record.

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 	"time"
@@ -194,7 +193,7 @@ func (a *app) printOutput(o client.TaskOutput) error {
 	if isTerminal(a.stderr) {
 		o.Stderr = []byte(plainLines(string(o.Stderr)))
 	}
-	_, _ = io.WriteString(a.stderr, string(o.Stderr)) // there is nowhere to report a failure
+	_, _ = a.stderr.Write(o.Stderr) // there is nowhere to report a failure
 	return a.printBytes(nil, o.Stdout)
 }
 

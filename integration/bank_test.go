@@ -46,7 +46,7 @@ func (b *bank) note(change func()) {
 
 // work repeats each request, through one peer after another, until its outcome
 // is known.
-func (b *bank) work(kind string, random *rand.Rand, next func(*rand.Rand) bankRequest, stop context.Context) {
+func (b *bank) work(stop context.Context, kind string, random *rand.Rand, next func(*rand.Rand) bankRequest) {
 	pace := time.NewTicker(20 * time.Millisecond) // leaves the machine to the peers
 	defer pace.Stop()
 	for i := 0; stop.Err() == nil; i++ {
@@ -229,7 +229,7 @@ func TestMoneyAndTicketsAddUpWhileReplicasFail(t *testing.T) {
 	defer workers.Wait()
 	defer stopWork()
 	for i, kind := range slices.Sorted(maps.Keys(b.workloads())) {
-		workers.Go(func() { b.work(kind, rand.New(rand.NewPCG(seed, uint64(i))), b.workloads()[kind], stop) })
+		workers.Go(func() { b.work(stop, kind, rand.New(rand.NewPCG(seed, uint64(i))), b.workloads()[kind]) })
 	}
 	b.awaitProgress()
 

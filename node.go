@@ -60,6 +60,7 @@ var parts = []func(*Node, context.Context) error{
 	(*Node).startPlugins,
 	(*Node).startTopics,
 	(*Node).startTasks,
+	(*Node).startLocks,
 	(*Node).startAccess,
 	(*Node).startAPI,
 	(*Node).join,

@@ -32,7 +32,8 @@ type Group struct {
 	Voting *Voting `json:"voting,omitempty"`
 	// ReadsHandled counts the reads that the answering peer's own replica has
 	// handled since it started; 0 if it has none.
-	ReadsHandled uint64 `json:"reads_handled"`
+	ReadsHandled uint64          `json:"reads_handled"`
+	Consistency  api.Consistency `json:"consistency"`
 }
 
 // GroupMember is a peer that holds one of a group's replicas.
@@ -65,10 +66,13 @@ type GroupSettings struct {
 	Quorum string
 	// Voting takes the place of Quorum for a system that has no short form.
 	Voting *Voting
+	// Consistency is api.Strict by default, and cannot change after creation.
+	Consistency api.Consistency
 }
 
 func (s GroupSettings) message() (*kithv1.GroupSettings, error) {
 	settings := &kithv1.GroupSettings{Members: s.Members, Add: s.Add, Remove: s.Remove, Quorum: quorumMessage(s.Quorum, s.Voting)}
+	settings.Consistency = string(s.Consistency)
 	if s.Replicas != nil {
 		if *s.Replicas < 0 || *s.Replicas > math.MaxInt32 {
 			return nil, api.Errorf(api.ErrInvalid, "a group cannot have %d replicas", *s.Replicas)
@@ -140,5 +144,6 @@ func toGroup(g *kithv1.Group) Group {
 		Quorum:       g.GetQuorum().GetForm(),
 		Voting:       toVoting(g.GetQuorum()),
 		ReadsHandled: g.GetReadsHandled(),
+		Consistency:  api.Consistency(g.GetConsistency()),
 	}
 }

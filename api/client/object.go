@@ -22,9 +22,9 @@ func (c *Client) objects() kithv1connect.ObjectServiceClient {
 }
 
 // Put stores a value on a quorum of replicas and returns its version. It takes
-// InGroup, RequestID, IfVersion and TTL. A value of more than 4 MiB needs Upload.
+// InGroup, RequestID, IfVersion, Guard and TTL. A value of more than 4 MiB needs Upload.
 func (c *Client) Put(ctx context.Context, name string, value []byte, opts ...Option) (version uint64, err error) {
-	o, err := gather("Put", opts, optInGroup, optRequestID, optIfVersion, optTTL)
+	o, err := gather("Put", opts, optInGroup, optRequestID, optIfVersion, optTTL, optGuard)
 	if err != nil {
 		return 0, err
 	}
@@ -36,7 +36,7 @@ func (c *Client) Put(ctx context.Context, name string, value []byte, opts ...Opt
 }
 
 func (o options) putRequest(name string, value []byte) *kithv1.PutRequest {
-	return &kithv1.PutRequest{Name: name, Value: value, Group: o.group, RequestId: o.requestID, IfVersion: o.ifVersion, Ttl: o.ttl}
+	return &kithv1.PutRequest{Name: name, Value: value, Group: o.group, RequestId: o.requestID, IfVersion: o.ifVersion, Ttl: o.ttl, Guard: o.guard}
 }
 
 // Get returns the latest committed state of an object, or fails with
@@ -54,9 +54,9 @@ func (c *Client) Get(ctx context.Context, name string, opts ...Option) (Object, 
 }
 
 // Delete removes an object, or fails with api.ErrNotFound. It takes InGroup,
-// RequestID and IfVersion.
+// RequestID, IfVersion and Guard.
 func (c *Client) Delete(ctx context.Context, name string, opts ...Option) error {
-	o, err := gather("Delete", opts, optInGroup, optRequestID, optIfVersion)
+	o, err := gather("Delete", opts, optInGroup, optRequestID, optIfVersion, optGuard)
 	if err != nil {
 		return err
 	}
@@ -65,13 +65,13 @@ func (c *Client) Delete(ctx context.Context, name string, opts ...Option) error 
 }
 
 func (o options) deleteRequest(name string) *kithv1.DeleteRequest {
-	return &kithv1.DeleteRequest{Name: name, Group: o.group, RequestId: o.requestID, IfVersion: o.ifVersion}
+	return &kithv1.DeleteRequest{Name: name, Group: o.group, RequestId: o.requestID, IfVersion: o.ifVersion, Guard: o.guard}
 }
 
 // Call runs an operation such as "counter.add" on an object, atomically, and
-// returns its result. It takes InGroup, RequestID, Threads and Decentralised.
+// returns its result. It takes InGroup, RequestID, Guard, Threads and Decentralised.
 func (c *Client) Call(ctx context.Context, name, op string, args []byte, opts ...Option) (result []byte, err error) {
-	o, err := gather("Call", opts, optInGroup, optRequestID, optThreads, optDecentralised)
+	o, err := gather("Call", opts, optInGroup, optRequestID, optThreads, optDecentralised, optGuard)
 	if err != nil {
 		return nil, err
 	}
@@ -84,7 +84,7 @@ func (c *Client) Call(ctx context.Context, name, op string, args []byte, opts ..
 
 func (o options) callRequest(name, op string, args []byte) *kithv1.CallRequest {
 	return &kithv1.CallRequest{
-		Name: name, Op: op, Args: args, Group: o.group, RequestId: o.requestID, Threads: uint32(o.threads), Decentralised: o.decentralised,
+		Name: name, Op: op, Args: args, Group: o.group, RequestId: o.requestID, Threads: uint32(o.threads), Decentralised: o.decentralised, Guard: o.guard,
 	}
 }
 

@@ -18,6 +18,7 @@ type Option struct {
 }
 
 type options struct {
+	lockOptions
 	group         string
 	requestID     string
 	ifVersion     *uint64

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"example.com/kith/api"
+	kithv1 "example.com/kith/api/kith/v1"
 )
 
 const (
@@ -29,10 +30,10 @@ var errConflict = api.Errorf(api.ErrUnavailable, "the transaction kept conflicti
 // fn fails on objects that are current, nothing is written and Transact returns
 // that error.
 //
-// It takes InGroup, the group of the objects for which fn names none, and
+// It takes InGroup, the group of the objects for which fn names none, Guard, and
 // RequestID, with which a repeat after a commit returns nil without running fn.
 func (c *Client) Transact(ctx context.Context, fn func(*Tx) error, opts ...Option) error {
-	o, err := gather("Transact", opts, optInGroup, optRequestID)
+	o, err := gather("Transact", opts, optInGroup, optRequestID, optGuard)
 	if err != nil {
 		return err
 	}
@@ -47,8 +48,13 @@ func (c *Client) Transact(ctx context.Context, fn func(*Tx) error, opts ...Optio
 			// A try that failed keeps its result, so the next needs another id.
 			tx.id = fmt.Sprintf("%s#%d", o.requestID, try)
 		}
-		if again, err := tx.try(fn); !again {
+		if again, err := tx.try(fn, o.guard); !again {
 			return err
+		}
+		if g := o.guard; g != nil { // a lost lock fails like a conflict, but for good
+			if _, err := c.Txn(ctx, new(Txn).IfLock(g.Lock, g.Token), InGroup(g.Group)); err != nil {
+				return err
+			}
 		}
 		pause := rand.N(min(time.Since(began)*time.Duration(min(try, 8)), maxBackOff) + 1)
 		if time.Until(deadline) <= pause {
@@ -134,7 +140,7 @@ func (tx *Tx) object(method, name string, opts []Option, allowed ...string) *txO
 
 // try runs fn and commits. again says that this try has not committed and never
 // will, and that another might.
-func (tx *Tx) try(fn func(*Tx) error) (again bool, err error) {
+func (tx *Tx) try(fn func(*Tx) error, guard *kithv1.Fence) (again bool, err error) {
 	if found, again, err := tx.recall(); found {
 		return again, err
 	}
@@ -147,6 +153,9 @@ func (tx *Tx) try(fn func(*Tx) error) (again bool, err error) {
 	// recorded, or a delayed copy from an earlier call could still commit.
 	if len(txn.conditions) <= 1 && len(txn.steps) == 0 && tx.id == "" {
 		return false, failure
+	}
+	if guard != nil {
+		txn.IfLock(guard.Lock, guard.Token, InGroup(guard.Group))
 	}
 	_, err = tx.client.Txn(tx.ctx, txn, opts...)
 	if errors.Is(err, api.ErrInvalid) { // such a copy may have taken the id

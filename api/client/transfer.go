@@ -59,7 +59,7 @@ func (t *transfer) step(req proto.Message, times time.Duration, doubt error, exc
 // Upload is Put for a value of up to 1 GiB, which it reads to its end in bounded
 // memory. Nothing is stored if value fails. It takes Put's options, and Patience.
 func (c *Client) Upload(ctx context.Context, name string, value io.Reader, opts ...Option) (version uint64, err error) {
-	o, err := gather("Upload", opts, optInGroup, optRequestID, optIfVersion, optTTL, optPatience)
+	o, err := gather("Upload", opts, optInGroup, optRequestID, optIfVersion, optTTL, optGuard, optPatience)
 	if err != nil {
 		return 0, err
 	}

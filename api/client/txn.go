@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"example.com/kith/api"
@@ -110,10 +111,10 @@ func (t *Txn) Err() error {
 }
 
 // Txn runs a transaction, all or nothing, and returns a result for each step.
-// If a condition does not hold, it fails with api.ErrCondition. It takes InGroup
-// and RequestID.
+// If a condition does not hold, it fails with api.ErrCondition. It takes InGroup,
+// RequestID and Guard.
 func (c *Client) Txn(ctx context.Context, txn *Txn, opts ...Option) ([]StepResult, error) {
-	o, err := gather("Txn", opts, optInGroup, optRequestID)
+	o, err := gather("Txn", opts, optInGroup, optRequestID, optGuard)
 	if err = cmp.Or(err, txn.Err()); err != nil {
 		return nil, err
 	}
@@ -124,6 +125,9 @@ func (c *Client) Txn(ctx context.Context, txn *Txn, opts ...Option) ([]StepResul
 		}
 	}
 	req := &kithv1.TxnRequest{Conditions: txn.conditions, Steps: txn.steps, Group: o.group, RequestId: o.requestID}
+	if g := o.guard; g != nil {
+		req.Conditions = slices.Concat(new(Txn).IfLock(g.Lock, g.Token, InGroup(g.Group)).conditions, req.Conditions)
+	}
 	res, err := call(ctx, c.objects().Txn, req, doubt)
 	if err != nil {
 		return nil, err

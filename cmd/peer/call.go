@@ -48,6 +48,7 @@ With - as ARGS, they are standard input. The built-in operations are:
 		},
 	}
 	flags.addWrite(cmd)
+	flags.addGuard(cmd)
 	cmd.Flags().IntVar(&threads, "threads", 0, "run `M` copies on different peers, of which one commits (default: the peer chooses)")
 	cmd.Flags().BoolVar(&decentralised, "decentralised", false, "finish even if this peer dies; 'peer result' then fetches the result from any other")
 	return cmd

@@ -49,6 +49,7 @@ var sections = []section{
 		queryCommand,
 		broadcastCommand,
 		electCommand,
+		lockCommand,
 		publishCommand,
 		subscribeCommand,
 	}},

@@ -44,6 +44,7 @@ func putCommand(a *app) *cobra.Command {
 		},
 	}
 	flags.addWrite(cmd)
+	flags.addGuard(cmd)
 	flags.addIfVersion(cmd)
 	cmd.Flags().DurationVar(&ttl, "ttl", 0, "delete the object after this long, unless it is put again")
 	return cmd
@@ -90,6 +91,7 @@ func deleteCommand(a *app) *cobra.Command {
 		},
 	}
 	flags.addWrite(cmd)
+	flags.addGuard(cmd)
 	flags.addIfVersion(cmd)
 	return cmd
 }

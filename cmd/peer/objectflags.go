@@ -22,6 +22,7 @@ type objectFlags struct {
 	group     string
 	id        string
 	ifVersion uint64
+	guard     guardFlags
 	streamed  bool // --timeout bounds only a stretch without progress
 }
 
@@ -49,7 +50,11 @@ func (a *app) write(f *objectFlags, fn func(context.Context, *client.Client, []c
 		}
 		f.id = rand.Text()
 	}
-	opts := []client.Option{client.InGroup(f.group), client.RequestID(f.id)}
+	opts, err := f.guardOptions()
+	if err != nil {
+		return err
+	}
+	opts = append(opts, client.InGroup(f.group), client.RequestID(f.id))
 	if f.cmd.Flags().Changed("if-version") {
 		opts = append(opts, client.IfVersion(f.ifVersion))
 	}
@@ -57,7 +62,7 @@ func (a *app) write(f *objectFlags, fn func(context.Context, *client.Client, []c
 	if f.streamed {
 		call = a.transfer
 	}
-	err := call(func(ctx context.Context, peer *client.Client) error { return fn(ctx, peer, opts) })
+	err = call(func(ctx context.Context, peer *client.Client) error { return fn(ctx, peer, opts) })
 	return ifUnknown(err, "It is safe to run the command again, through any peer, with --id "+shellWord(f.id))
 }
 

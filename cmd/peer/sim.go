@@ -32,6 +32,7 @@ running peer, and one seed always gives one result.`,
 		simLocationCommand(a),
 		simMulticastCommand(a),
 		simPlacementCommand(a),
+		simMutexCommand(a),
 	)
 	return cmd
 }

@@ -45,7 +45,7 @@ A condition or step without a group means that of --group.`,
 				}
 				return a.print(map[string]any{"results": results}, txnTable(file.Steps, results))
 			}
-			if file.Writes() || cmd.Flags().Changed("id") {
+			if file.Writes() || cmd.Flags().Changed("id") || flags.guard != (guardFlags{}) || cmd.Flags().Changed("if-lock") {
 				return a.write(&flags, run)
 			}
 			return a.call(func(ctx context.Context, peer *client.Client) error {
@@ -54,6 +54,7 @@ A condition or step without a group means that of --group.`,
 		},
 	}
 	flags.addWrite(cmd)
+	flags.addGuard(cmd)
 	return cmd
 }
 

@@ -76,8 +76,22 @@ func (f *File) decode(text []byte) error {
 	return nil
 }
 
+func (f *File) addGuard(node *yaml.Node) error {
+	c := fieldsOf(node, "a condition on a lock", "lock", "fence", "group")
+	name, text := c.name(c.oneOf("lock"), "lock"), c.text(c.oneOf("fence"))
+	token, err := strconv.ParseUint(text, 10, 64)
+	if err != nil && c.err == nil {
+		c.fail(c.keys["fence"], "%.80q is not a fencing token; give the value of PEER_FENCE", text)
+	}
+	f.Txn.IfLock(name, token, client.InGroup(c.name("group", "group")))
+	return c.err
+}
+
 func (f *File) addCondition(node *yaml.Node) error {
-	c := fieldsOf(node, "a condition", "name", "group", "version", "exists", "value", "value_base64")
+	c := fieldsOf(node, "a condition", "name", "group", "version", "exists", "value", "value_base64", "lock", "fence")
+	if c.has("lock") || c.has("fence") {
+		return f.addGuard(node)
+	}
 	name, group := c.name(c.oneOf("name"), "object"), client.InGroup(c.name("group", "group"))
 	switch test := c.oneOf("version", "exists", "value", "value_base64"); test {
 	case "version":

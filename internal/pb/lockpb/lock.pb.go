@@ -261,7 +261,7 @@ type State struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Line  *Line                  `protobuf:"bytes,1,opt,name=line,proto3" json:"line,omitempty"`
 	Grant *Grant                 `protobuf:"bytes,2,opt,name=grant,proto3" json:"grant,omitempty"`
-	// 0 for what the transaction itself wrote.
+	// All ones for what the transaction itself wrote.
 	LineVersion   uint64 `protobuf:"fixed64,3,opt,name=line_version,json=lineVersion,proto3" json:"line_version,omitempty"`
 	GrantVersion  uint64 `protobuf:"fixed64,4,opt,name=grant_version,json=grantVersion,proto3" json:"grant_version,omitempty"`
 	unknownFields protoimpl.UnknownFields

@@ -33,7 +33,7 @@ func (b *Batch) add(item *kithv1.BatchItem, err error) {
 
 // Put adds a request to store a value.
 func (b *Batch) Put(name string, value []byte, opts ...Option) {
-	o, err := gather("Put", opts, optInGroup, optRequestID, optIfVersion, optTTL)
+	o, err := gather("Put", opts, optInGroup, optRequestID, optIfVersion, optTTL, optGuard)
 	b.add(&kithv1.BatchItem{Request: &kithv1.BatchItem_Put{Put: o.putRequest(name, value)}}, err)
 }
 
@@ -45,13 +45,13 @@ func (b *Batch) Get(name string, opts ...Option) {
 
 // Delete adds a request to remove an object.
 func (b *Batch) Delete(name string, opts ...Option) {
-	o, err := gather("Delete", opts, optInGroup, optRequestID, optIfVersion)
+	o, err := gather("Delete", opts, optInGroup, optRequestID, optIfVersion, optGuard)
 	b.add(&kithv1.BatchItem{Request: &kithv1.BatchItem_Delete{Delete: o.deleteRequest(name)}}, err)
 }
 
 // Call adds a request to run an operation.
 func (b *Batch) Call(name, op string, args []byte, opts ...Option) {
-	o, err := gather("Call", opts, optInGroup, optRequestID, optThreads, optDecentralised)
+	o, err := gather("Call", opts, optInGroup, optRequestID, optThreads, optDecentralised, optGuard)
 	b.add(&kithv1.BatchItem{Request: &kithv1.BatchItem_Call{Call: o.callRequest(name, op, args)}}, err)
 }
 

@@ -61,6 +61,8 @@ type Config struct {
 	LocationGroups int `yaml:"location_groups"`
 	// DNS is the HOST:PORT on which to serve the zone kith. It is off by default.
 	DNS string `yaml:"dns" flag:"dns" arg:"HOST:PORT" help:"serve NAME.resource.kith and NAME.peer.kith here, over UDP and TCP"`
+	// Plugins are the programs and connectors that this peer runs. See Node.Reload.
+	Plugins PluginsConfig `yaml:"plugins"`
 
 	// Logger replaces the default log, which is standard error at LogLevel.
 	Logger *slog.Logger `yaml:"-"`
@@ -100,6 +102,7 @@ var configChecks = []func(Config) error{
 	Config.checkTopics,
 	Config.checkTasks,
 	Config.checkDiscovery,
+	Config.checkPlugins,
 }
 
 // Validate reports the first bad value, as api.ErrInvalid.

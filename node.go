@@ -19,6 +19,7 @@ import (
 	"example.com/kith/overlay"
 	"example.com/kith/overlay/fleet"
 	"example.com/kith/plugins"
+	"example.com/kith/plugins/local"
 	"example.com/kith/replication"
 )
 
@@ -32,6 +33,7 @@ type Node struct {
 	fleet       *fleet.Fleet
 	directory   *discovery.Directory
 	replication *replication.Service
+	extensions  *local.Host
 	library     *plugins.Library
 	api         *server.Server
 	client      *client.Client
@@ -58,6 +60,7 @@ var parts = []func(*Node, context.Context) error{
 	(*Node).startDiscovery,
 	(*Node).startReplication,
 	(*Node).startPlugins,
+	(*Node).startLocalPlugins,
 	(*Node).startTopics,
 	(*Node).startTasks,
 	(*Node).startLocks,

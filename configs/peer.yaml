@@ -71,6 +71,20 @@ location_groups: 32
 # such as 127.0.0.1:8600. Default: off.
 dns: ""
 
+# Programs that this peer runs, and other systems whose capacity it shows as
+# resources. SIGHUP reloads them. docs/plugins.md explains each.
+plugins:
+  # probes:
+  #   disk: {command: [/etc/kith/disk.sh], interval: 30s, timeout: 10s, max_memory_mib: 512}
+  # handlers:
+  #   page: {command: [/etc/kith/page.sh], events: ["member:dead", "broadcast:deploy"]}
+  # responders:
+  #   uptime: {command: [uptime]}
+  # connectors:
+  #   hpc: {kind: slurm}
+  #   prod: {kind: kubernetes, command: [kubectl, --context, prod]}
+  #   nas: {kind: prometheus, url: "http://nas:9100/metrics", metrics: {load: node_load1}}
+
 # Ordered topics; docs/coordination.md explains both. These are the defaults.
 topics:
   # How the peer joins a multicast tree: nearest or pruned.

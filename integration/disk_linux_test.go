@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 )
@@ -71,6 +72,32 @@ func TestFullDiskRefusesWritesAndRecovers(t *testing.T) {
 	}
 	eventually(t, func(context.Context) error { return p.cli("put", "k", "after").err() })
 	p.holds("k", "after")
+}
+
+func TestDeletingFreesAFullDisk(t *testing.T) {
+	t.Parallel()
+	if rerunWithOwnMounts(t) {
+		return
+	}
+	p := newNetwork(t).add()
+	p.smallDisk()
+	noErrors(t, syscall.Mount("", p.Dir, "", syscall.MS_REMOUNT, "size=300m"))
+	p.cli("init").ok()
+	p.start()
+	value, written := largeValue(5)[:2<<20], 0
+	for ; written < 150 && p.pipe(value, "put", fmt.Sprint("fill/", written), "-").code == 0; written++ {
+	}
+	for i := 1; i < written; i++ {
+		p.cli("delete", fmt.Sprint("fill/", i)).ok()
+	}
+	// Had the deletions freed nothing, these would not fit.
+	for i := 1; i < written/3; i++ {
+		eventually(t, func(context.Context) error { return p.pipe(value, "put", fmt.Sprint("fill/", i), "-").err() })
+	}
+	p.hasLarge(value, "fill/0")
+	if !strings.Contains(p.Log(), "the disk is nearly full") {
+		t.Errorf("%d values did not fill the disk", written)
+	}
 }
 
 func TestGroupOutlivesOneFullDisk(t *testing.T) {

@@ -107,7 +107,7 @@ func (db *database) walk(at uint64, check func(*badger.Item) error, visit func(k
 		for it.Rewind(); it.Valid() && err == nil; {
 			newest := it.Item()
 			key = newest.KeyCopy(key)
-			e, exists := entryAt(newest.Version()), !newest.IsDeletedOrExpired()
+			e, exists := entryAt(newest.Version()), !newest.IsDeletedOrExpired() && !bytes.Equal(key, decoyKey)
 			buried := exists && isGrave(newest)
 			if exists && check != nil {
 				err = check(newest)

@@ -49,6 +49,7 @@ func countForEver(t *testing.T, dir string) {
 				return
 			}
 		}
+		must(t, s.db.compact())
 		s.collectValueLog()
 		must(t, s.Close())
 	}

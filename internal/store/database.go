@@ -262,13 +262,15 @@ func (db *database) pad(batches [][]Op) []Op {
 	}
 	var filler []Op
 	for ; db.padding >= len(fillerValue) && len(filler) < maxFillerOps; db.padding -= len(fillerValue) {
-		filler = append(filler, Op{Key: fmt.Appendf(nil, "store/filler/%d", len(filler)), Value: fillerValue})
+		filler = append(filler, Op{Key: fillerKey(len(filler)), Value: fillerValue})
 	}
 	db.padding = max(db.padding, 0)
 	return filler
 }
 
 const maxFillerOps = 500
+
+func fillerKey(i int) []byte { return fmt.Appendf(nil, "store/filler/%d", i) }
 
 var fillerValue = make([]byte, 1000)
 

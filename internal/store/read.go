@@ -59,6 +59,9 @@ func (r reading) scan(prefix, from []byte, visit func(key, value []byte) bool) e
 	next := func() error { it.Next(); return nil }
 	for ; err == nil && it.Valid(); err = guarded(next) {
 		item := it.Item()
+		if bytes.Equal(item.Key(), decoyKey) {
+			continue
+		}
 		value, found, err := unseal(item)
 		if err == nil {
 			err = r.db.vouch(item.Key(), item.Version(), r.asOf)

@@ -22,6 +22,12 @@ func (c *clock) now() uint64 {
 	return c.last
 }
 
+func (c *clock) hasSnapshots() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.pinned) > 0
+}
+
 // advance records a commit, and returns the newest one whose predecessors may
 // be discarded. It spares the last, by which the next opening finds its number.
 func (c *clock) advance(at, digest uint64) uint64 {

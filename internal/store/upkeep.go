@@ -26,9 +26,13 @@ func (s *Store) runUpkeep() {
 	defer collect.Stop()
 	defer audit.Stop()
 	defer scrub.Stop()
+	reclaimer, lastLook, took := reclaimer{store: s}, time.Now(), time.Duration(0)
 	for {
 		select {
 		case <-collect.C:
+			if waited := time.Since(lastLook); waited > max(reclaimEvery, restFactor*took) || s.Space() == Low && waited > 4*took {
+				took, lastLook = timed(reclaimer.look), time.Now()
+			}
 			for s.collectValueLog() {
 			}
 		case <-audit.C:
@@ -57,14 +61,19 @@ func (s *Store) isClosing() bool {
 	}
 }
 
-// collectValueLog rewrites one file that is half garbage, if there is one.
+// collectValueLog rewrites one file that is half garbage, if there is one. A
+// nearly full disk settles for less, while it has room for the copy.
 func (s *Store) collectValueLog() bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if s.isClosing() || s.db == nil || s.db.damage.Load() != nil || s.Space() == Full {
 		return false
 	}
-	return s.noteDamage(guarded(func() error { return s.db.RunValueLogGC(0.5) })) == nil
+	garbage := 0.5
+	if s.Space() == Low && s.free() > flushReserve+MaxValueBytes {
+		garbage = 0.1
+	}
+	return s.noteDamage(guarded(func() error { return s.db.RunValueLogGC(garbage) })) == nil
 }
 
 // audit compares the keys with the census, and removes the empty graves.

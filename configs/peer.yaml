@@ -63,6 +63,7 @@ tasks:
   #   max_memory_mib: 512
 # How many tasks run at once. The default is the number of CPUs.
 # task_slots: 4
+
 # How many of the 256 location groups this peer subscribes to. Other peers answer
 # for its names in the rest. Use one value on every peer.
 location_groups: 32

@@ -21,6 +21,7 @@ import (
 	"example.com/kith/plugins"
 	"example.com/kith/plugins/local"
 	"example.com/kith/replication"
+	"example.com/kith/replication/causal"
 )
 
 // Node is a running peer.
@@ -34,6 +35,7 @@ type Node struct {
 	directory   *discovery.Directory
 	replication *replication.Service
 	extensions  *local.Host
+	causal      *causal.Service
 	library     *plugins.Library
 	api         *server.Server
 	client      *client.Client

@@ -5,6 +5,7 @@ import (
 
 	"example.com/kith/api/server"
 	"example.com/kith/replication"
+	"example.com/kith/replication/causal"
 )
 
 func (n *Node) startReplication(context.Context) (err error) {
@@ -17,9 +18,15 @@ func (n *Node) startReplication(context.Context) (err error) {
 	}
 	n.onClose(n.replication.Close)
 	n.network.SetLedger(n.replication.Ledger())
-	n.serve(server.Objects(n.replication))
-	n.serve(server.Batches(n.replication))
-	n.serve(server.Transfers(n.replication))
-	n.serve(server.Groups(n.replication))
+	n.causal, err = causal.Start(causal.Config{Network: n.network, Monitor: n.monitor, Store: n.store, Logger: n.cfg.Logger}, n.replication)
+	if err != nil {
+		return err
+	}
+	n.onClose(n.causal.Close)
+	front := n.causal.Front()
+	n.serve(server.Objects(front))
+	n.serve(server.Batches(front))
+	n.serve(server.Transfers(front))
+	n.serve(server.Groups(front))
 	return nil
 }

@@ -63,7 +63,14 @@ func groupTable(group client.Group) string {
 		rows = append(rows, []string{group.Name, m.Name, shortID(m.ID), m.State, m.Zone})
 	}
 	addSeats(rows, group)
-	return table(rows...) + "\n" + groupSummary(group) + quorumSummary(group)
+	return table(rows...) + "\n" + groupSummary(group) + quorumSummary(group) + consistencySummary(group)
+}
+
+func consistencySummary(group client.Group) string {
+	if !group.Consistency.Weak() {
+		return ""
+	}
+	return fmt.Sprintf("It is %s: each peer reads and writes its own copy. Only its settings need a quorum.\n", group.Consistency)
 }
 
 func groupSummary(group client.Group) string {

@@ -23,12 +23,15 @@ peers labelled often-away=true. Needs an admin.`,
 		Example: `  peer group create orders
   peer group create archive --replicas 5 --replace-after 1h
   peer group create lab --members ada,bob,cy
-  peer group create wide --replicas 9 --quorum zones`,
+  peer group create wide --replicas 9 --quorum zones
+  peer group create notes --consistency causal`,
 		RunE: func(_ *cobra.Command, args []string) error {
 			return a.arrangeGroup((*client.Client).CreateGroup, args[0], &flags)
 		},
 	}
 	flags.add(cmd)
+	cmd.Flags().StringVar((*string)(&flags.given.Consistency), "consistency", string(api.Strict),
+		"strict, or causal or slow, in which each peer reads and writes its own copy, also in a partition")
 	return cmd
 }
 
@@ -79,6 +82,9 @@ func (f *groupFlags) settings() (client.GroupSettings, error) {
 		if peers, _ := flags.GetStringSlice(name); flags.Changed(name) && len(peers) == 0 {
 			return settings, api.Errorf(api.ErrInvalid, "--%s is empty; name peers, or leave the flag out", name)
 		}
+	}
+	if flags.Changed("consistency") && settings.Consistency == "" {
+		return settings, api.Errorf(api.ErrInvalid, "--consistency is empty; choose strict, causal or slow")
 	}
 	if flags.Changed("replicas") {
 		settings.Replicas = &f.replicas

@@ -1,0 +1,256 @@
+package causal
+
+import (
+	"context"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	pb "example.com/kith/internal/pb/causalpb"
+	"example.com/kith/internal/store"
+	"example.com/kith/monitor"
+)
+
+const (
+	retryEvery = time.Second
+	// compareEvery is how often a copy pulls from a random other, for the writes whose
+	// writer could not tell it.
+	compareEvery = 5 * time.Second
+	recheckEvery = time.Minute
+	// pageTimeout gives the largest page time on a slow link.
+	pageTimeout = time.Minute
+	maxHolders  = 1024
+)
+
+// holding keeps a copy in step with the others.
+type holding struct {
+	*localCopy
+	s      *Service
+	ctx    context.Context
+	cancel context.CancelFunc
+	// filled is closed once the copy has fetched what it could.
+	filled     chan struct{}
+	markFilled func()
+
+	linksMu sync.Mutex
+	links   map[peer.ID]*link
+	unsaved bool
+}
+
+// link is another holder.
+type link struct {
+	cursor *pb.Cursor
+	// seen is what it had when it last asked or answered.
+	seen map[uint64]uint64
+	// due says that a pull is wanted, and curious that it should ask for holders too.
+	due, curious, running bool
+}
+
+// hold starts tending a copy. The caller holds the service's lock.
+func (s *Service) hold(c *localCopy, holders ...peer.ID) (*holding, error) {
+	saved := &pb.Holders{}
+	if _, err := c.load(holdersKey, saved); err != nil {
+		return nil, err
+	}
+	h := &holding{localCopy: c, s: s, filled: make(chan struct{}), links: map[peer.ID]*link{}}
+	h.ctx, h.cancel = context.WithCancel(s.ctx)
+	h.markFilled = sync.OnceFunc(func() { close(h.filled) })
+	h.meet(append(toPeers(saved.Peers), holders...)...)
+	if !s.start(h.run) {
+		return nil, errClosing
+	}
+	s.holdings[c.group.Name] = h
+	return h, nil
+}
+
+func (h *holding) isFilled() bool {
+	select {
+	case <-h.filled:
+		return true
+	default:
+		return false
+	}
+}
+
+func (h *holding) run() {
+	tick := time.NewTicker(retryEvery)
+	defer tick.Stop()
+	for elapsed := time.Duration(0); ; elapsed += retryEvery {
+		if traits := h.s.strict.KnownTraits(h.group.Name); traits.Founded == h.group.Founded {
+			h.meet(traits.Members...)
+		}
+		if elapsed%compareEvery == 0 {
+			h.compare()
+		}
+		h.pullDue()
+		h.saveHolders()
+		if elapsed%recheckEvery == compareEvery {
+			h.s.start(h.recheck)
+		}
+		select {
+		case <-tick.C:
+		case <-h.ctx.Done():
+			return
+		}
+	}
+}
+
+func (h *holding) recheck() {
+	if h.isVoid() || h.s.strict.Deleted(h.ctx, h.group.Name, h.group.Founded) {
+		h.s.drop(h)
+	} else if err := h.dropOldReceipts(); err != nil {
+		h.s.cfg.Logger.Debug("dropping old receipts", "group", h.group.Name, "error", err)
+	}
+}
+
+// meet notes peers that have a copy, or should.
+func (h *holding) meet(ids ...peer.ID) {
+	h.linksMu.Lock()
+	defer h.linksMu.Unlock()
+	for _, id := range ids {
+		if id != h.s.self && h.links[id] == nil && len(h.links) < maxHolders && h.s.stateOf(id) != monitor.Left {
+			h.links[id], h.unsaved = &link{due: true, curious: true}, true
+		}
+	}
+}
+
+func (h *holding) holders() []peer.ID {
+	h.linksMu.Lock()
+	defer h.linksMu.Unlock()
+	return slices.Collect(maps.Keys(h.links))
+}
+
+func (h *holding) liveHolders() []peer.ID {
+	return slices.DeleteFunc(h.holders(), func(id peer.ID) bool { return h.s.stateOf(id) >= monitor.Dead })
+}
+
+func (h *holding) saveHolders() {
+	h.linksMu.Lock()
+	unsaved := h.unsaved
+	h.unsaved = false
+	h.linksMu.Unlock()
+	if unsaved {
+		_ = h.locked(func() error { // without the list, a restart begins from the replicas
+			return h.disk.Write(store.Op{Key: h.key(holdersKey), Value: encode(&pb.Holders{Peers: fromPeers(h.holders())})})
+		})
+	}
+}
+
+func (h *holding) withLink(id peer.ID, fn func(*link)) {
+	h.linksMu.Lock()
+	defer h.linksMu.Unlock()
+	if l := h.links[id]; l != nil {
+		fn(l)
+	}
+}
+
+func (h *holding) compare() {
+	if live := h.liveHolders(); len(live) > 0 {
+		h.withLink(live[rand.IntN(len(live))], func(l *link) { l.due, l.curious = true, true })
+	}
+}
+
+// announce tells the others of a write, which they then fetch.
+func (h *holding) announce() {
+	h.linksMu.Lock()
+	for _, l := range h.links {
+		l.due = true
+	}
+	h.linksMu.Unlock()
+	h.pullDue()
+}
+
+// pullDue gives each live holder that is due a goroutine, so that none delays another.
+func (h *holding) pullDue() {
+	h.linksMu.Lock()
+	defer h.linksMu.Unlock()
+	for id, l := range h.links {
+		switch state := h.s.stateOf(id); {
+		case l.running:
+		case state == monitor.Left:
+			delete(h.links, id)
+			h.unsaved = true
+		case l.due && state < monitor.Dead:
+			l.running = h.s.start(func() { h.pullFrom(id, l) })
+		}
+	}
+	h.noteIfIdle()
+}
+
+// noteIfIdle lets a new copy serve when nobody is left to ask. The caller holds linksMu.
+func (h *holding) noteIfIdle() {
+	for _, l := range h.links {
+		if l.running {
+			return
+		}
+	}
+	h.markFilled()
+}
+
+func (h *holding) pullFrom(id peer.ID, l *link) {
+	h.linksMu.Lock()
+	defer h.linksMu.Unlock()
+	for l.due {
+		cursor, curious := l.cursor, l.curious
+		l.due, l.curious = false, false
+		h.linksMu.Unlock()
+		var last *pb.Page
+		cursor, err := h.pull(cursor, func(pull *pb.Pull) (page *pb.Page, err error) {
+			pull.WantHolders = curious && last == nil
+			last, err = h.s.call(h.ctx, id, &pb.Request{Group: h.group, Pull: pull})
+			h.meet(toPeers(last.GetHolders())...)
+			return last, err
+		})
+		h.linksMu.Lock()
+		if l.cursor = cursor; err != nil {
+			l.due, l.curious = true, l.curious || curious
+			h.s.cfg.Logger.Debug("fetching writes", "group", h.group.Name, "from", id, "error", err)
+			break
+		}
+		if l.seen = last.Seen; !last.Fresh {
+			h.markFilled()
+		}
+	}
+	l.running = false
+	h.noteIfIdle()
+}
+
+func (h *holding) onPull(from peer.ID, pull *pb.Pull) (*pb.Page, error) {
+	h.meet(from)
+	fresh := !h.isFilled()
+	page, err := h.page(pull)
+	if page.Fresh = fresh; pull.WantHolders {
+		page.Holders = fromPeers(h.holders())
+	}
+	progress, _ := h.state()
+	h.withLink(from, func(l *link) { l.seen, l.due = pull.Seen, l.due || lacks(progress.Seen, pull.Seen) })
+	h.pullDue()
+	return page, err
+}
+
+// isShared reports whether a live holder has all that this copy has.
+func (h *holding) isShared() (shared bool) {
+	progress, _ := h.state()
+	for _, id := range h.liveHolders() {
+		h.withLink(id, func(l *link) { shared = shared || !lacks(l.seen, progress.Seen) })
+	}
+	return shared || progress.Position == 0
+}
+
+func toPeers(raw [][]byte) (ids []peer.ID) {
+	for _, id := range raw {
+		ids = append(ids, peer.ID(id))
+	}
+	return ids
+}
+
+func fromPeers(ids []peer.ID) (raw [][]byte) {
+	for _, id := range ids {
+		raw = append(raw, []byte(id))
+	}
+	return raw
+}

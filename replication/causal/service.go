@@ -1,0 +1,320 @@
+// Package causal keeps the objects of causal and slow groups, after Ahamad, Hutto
+// and John, "Implementing and Programming Causal Distributed Shared Memory", and
+// Hutto and Ahamad, "Slow Memory".
+//
+// A group's replicas, and every peer that has used it, each have a whole copy to read
+// and write. A copy keeps the latest write to each key, and pulls from others what
+// they have that is newer. Each copy holds the causes of all that it holds, and so
+// does the union of two; a causal copy therefore takes in another's writes in one step.
+package causal
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
+
+	"example.com/kith/api"
+	pb "example.com/kith/internal/pb/causalpb"
+	"example.com/kith/internal/store"
+	"example.com/kith/monitor"
+	"example.com/kith/overlay"
+	"example.com/kith/replication"
+)
+
+const (
+	// maxWireBytes holds a page, which may end with a value of the largest size.
+	maxWireBytes = pageBytes + api.MaxValueBytes + 1<<20
+	maxHoldings  = 256
+	// checkTimeout is how long a peer tries to find out whether a group was deleted.
+	checkTimeout = 2 * time.Second
+)
+
+var errClosing = api.Errorf(api.ErrUnavailable, "the peer is shutting down")
+
+// Config names what a Service is built on.
+type Config struct {
+	Network *overlay.Network
+	Monitor *monitor.Monitor
+	Store   *store.Store
+	Logger  *slog.Logger
+}
+
+// Service is a peer's copies. It does nothing until the peer has one.
+type Service struct {
+	cfg    Config
+	strict *replication.Service
+	self   peer.ID
+	rpc    *overlay.Service
+
+	ctx     context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
+	// starting orders the start of a goroutine against Close.
+	starting sync.Mutex
+
+	mu       sync.RWMutex
+	holdings map[string]*holding
+}
+
+// Start opens the copies that the store holds. Call it before the network joins.
+func Start(cfg Config, strict *replication.Service) (*Service, error) {
+	s := &Service{cfg: cfg, strict: strict, self: cfg.Network.ID(), holdings: map[string]*holding{}}
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.mu.Lock()
+	s.rpc = cfg.Network.Service("causal", maxWireBytes, s.handle)
+	err := s.loadHoldings()
+	s.mu.Unlock()
+	if err != nil && !errors.Is(err, store.ErrDamaged) { // replication replaces such a store
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func (s *Service) loadHoldings() error {
+	saved := map[string][]byte{}
+	err := s.cfg.Store.Scan([]byte(groupPrefix), nil, func(key, value []byte) bool {
+		saved[string(key[len(groupPrefix):])] = value
+		return true
+	})
+	for id, raw := range saved {
+		group := &pb.Group{}
+		if err = cmp.Or(err, proto.Unmarshal(raw, group)); err != nil {
+			return err
+		}
+		c, err := openCopy(s.cfg.Store, id, group, time.Now)
+		if err != nil {
+			return err
+		}
+		if group.Dropped {
+			s.start(func() { _ = c.drop() }) // or at the next start
+			continue
+		}
+		h, err := s.hold(c)
+		if err != nil {
+			return err
+		}
+		if progress, _ := c.state(); progress.Position > 0 {
+			h.markFilled()
+		}
+	}
+	return err
+}
+
+// Close stops fetching and serving writes.
+func (s *Service) Close() error {
+	s.starting.Lock()
+	s.stop()
+	s.starting.Unlock()
+	s.running.Wait()
+	return nil
+}
+
+// start runs fn, unless the service is closing.
+func (s *Service) start(fn func()) bool {
+	s.starting.Lock()
+	defer s.starting.Unlock()
+	if s.ctx.Err() != nil {
+		return false
+	}
+	s.running.Go(fn)
+	return true
+}
+
+func (s *Service) stateOf(id peer.ID) monitor.State {
+	if m, known := s.cfg.Monitor.Member(id); known {
+		return m.State
+	}
+	return monitor.Dead
+}
+
+func (s *Service) held(group string) *holding {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.holdings[group]
+}
+
+// current returns this peer's copy of a group, unless it knows that to be obsolete.
+func (s *Service) current(group string) *holding {
+	h := s.held(group)
+	if h != nil && (s.strict.KnownTraits(group).Founded > h.group.Founded || h.isVoid()) {
+		s.drop(h)
+		return nil
+	}
+	return h
+}
+
+func (s *Service) drop(h *holding) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.dropLocked(h)
+}
+
+func (s *Service) dropLocked(h *holding) {
+	if s.holdings[h.group.Name] != h {
+		return
+	}
+	delete(s.holdings, h.group.Name)
+	h.cancel()
+	if err := h.drop(); err != nil {
+		s.cfg.Logger.Warn("could not wipe the copy of a group", "group", h.group.Name, "error", err)
+	}
+}
+
+func errDeleted(group string) error {
+	return api.Errorf(api.ErrNotFound, "there is no group %q; see `peer group list`", group)
+}
+
+// adopt returns this peer's copy of a group, and makes one if there is none.
+func (s *Service) adopt(ctx context.Context, group *pb.Group, holders ...peer.ID) (*holding, error) {
+	if h := s.current(group.Name); h == nil || h.group.Founded < group.Founded {
+		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+		defer cancel()
+		if s.strict.Deleted(ctx, group.Name, group.Founded) {
+			return nil, errDeleted(group.Name)
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch h := s.holdings[group.Name]; {
+	case h != nil && h.group.Founded == group.Founded:
+		return h, nil
+	case h != nil && h.group.Founded > group.Founded:
+		return nil, errDeleted(group.Name)
+	case h != nil:
+		s.dropLocked(h)
+	case len(s.holdings) >= maxHoldings:
+		return nil, api.Errorf(api.ErrUnavailable, "this peer holds the limit of %d causal and slow groups", maxHoldings)
+	}
+	c, err := createCopy(s.cfg.Store, &pb.Group{Name: group.Name, Consistency: group.Consistency, Founded: group.Founded}, time.Now)
+	if err != nil {
+		return nil, err
+	}
+	return s.hold(c, holders...)
+}
+
+// open returns this peer's copy of a weak group once that can serve, and nil for a strict group.
+func (s *Service) open(ctx context.Context, group string) (*holding, error) {
+	if group == "" || group == api.MainGroup {
+		return nil, nil
+	}
+	h := s.current(group)
+	if h == nil {
+		traits, err := s.strict.FindTraits(ctx, group)
+		if err != nil || !traits.Consistency.Weak() {
+			return nil, err
+		}
+		h, err = s.adopt(ctx, groupOf(group, traits), traits.Members...)
+		if s.strict.KnownTraits(group).Founded > traits.Founded { // it was created anew
+			return s.open(ctx, group)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	select {
+	case <-h.filled:
+		return h, nil
+	case <-h.ctx.Done():
+		return nil, errVoid
+	case <-ctx.Done():
+		return nil, api.Errorf(api.ErrUnavailable, "this peer is still fetching its first copy of the group %q; try again, or raise --timeout", group)
+	}
+}
+
+func groupOf(name string, traits replication.Traits) *pb.Group {
+	return &pb.Group{Name: name, Consistency: string(traits.Consistency), Founded: traits.Founded}
+}
+
+// call gives up when the monitor finds the peer dead.
+func (s *Service) call(ctx context.Context, to peer.ID, req *pb.Request) (*pb.Page, error) {
+	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
+	defer cancel()
+	defer s.cfg.Monitor.Watch(func(m monitor.Member) {
+		if m.ID == to && m.State >= monitor.Dead {
+			cancel()
+		}
+	})()
+	raw, err := s.rpc.Call(ctx, to, encode(req))
+	page := &pb.Page{}
+	return page, cmp.Or(err, proto.Unmarshal(raw, page))
+}
+
+func (s *Service) handle(ctx context.Context, from peer.ID, raw []byte) ([]byte, error) {
+	req := &pb.Request{}
+	if proto.Unmarshal(raw, req) != nil || api.CheckName("group", req.Group.GetName()) != nil ||
+		req.Group.Name == api.MainGroup || !api.Consistency(req.Group.Consistency).Weak() {
+		return nil, api.Errorf(api.ErrInvalid, "malformed request about a causal group")
+	}
+	if req.Pull == nil {
+		return nil, s.onRecheck(ctx, req.Group)
+	}
+	h, err := s.adopt(ctx, req.Group, from)
+	if err != nil {
+		return nil, err
+	}
+	page, err := h.onPull(from, req.Pull)
+	return encode(page), err
+}
+
+// onRecheck follows the creation, change or deletion of a group.
+func (s *Service) onRecheck(ctx context.Context, group *pb.Group) error {
+	if s.held(group.Name) == nil && s.strict.KnownTraits(group.Name).Consistency == "" {
+		return nil
+	}
+	checking, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	if s.strict.Deleted(checking, group.Name, group.Founded) {
+		if h := s.held(group.Name); h != nil && h.group.Founded <= group.Founded {
+			s.drop(h)
+		}
+		return nil
+	}
+	_, err := s.open(ctx, group.Name)
+	return err
+}
+
+// tell has some peers look at a group again, and waits for the live ones.
+func (s *Service) tell(ctx context.Context, group *pb.Group, peers []peer.ID) {
+	var calls sync.WaitGroup
+	for _, id := range peers {
+		if s.stateOf(id) == monitor.Alive {
+			calls.Go(func() { _, _ = s.call(ctx, id, &pb.Request{Group: group}) }) // or they find out by themselves
+		}
+	}
+	calls.Wait()
+}
+
+// HandOver waits until others have all the writes that this peer has.
+func (s *Service) HandOver(ctx context.Context) error {
+	others := slices.DeleteFunc(s.cfg.Monitor.Members(), func(m monitor.Member) bool { return m.ID == s.self || m.State == monitor.Left })
+	if len(others) == 0 { // the last peer takes the network with it
+		return nil
+	}
+	s.mu.RLock()
+	holdings := slices.Collect(maps.Values(s.holdings))
+	s.mu.RUnlock()
+	heir := slices.IndexFunc(others, func(m monitor.Member) bool { return m.State == monitor.Alive })
+	for _, h := range holdings {
+		if h.recheck(); len(h.liveHolders()) == 0 && heir >= 0 {
+			h.meet(others[heir].ID)
+		}
+		for h.ctx.Err() == nil && !h.isShared() {
+			select {
+			case <-time.After(retryEvery / 10):
+				h.announce()
+			case <-ctx.Done():
+				return api.Errorf(api.ErrUnavailable, "this peer has not left, because no other has all its writes to the group %q yet: "+
+					"that needs a live peer, and time to copy; check `peer members`, or raise --timeout", h.group.Name)
+			}
+		}
+	}
+	return nil
+}

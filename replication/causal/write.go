@@ -1,0 +1,179 @@
+package causal
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"example.com/kith/api"
+	pb "example.com/kith/internal/pb/causalpb"
+	"example.com/kith/internal/store"
+)
+
+// change is a put or a delete that a client has asked for.
+type change struct {
+	name, requestID string
+	value           []byte
+	delete          bool
+
+	done    bool
+	receipt *pb.Receipt
+	err     error
+}
+
+// queue holds the changes that wait for a sync, so that they can share the next.
+type queue struct {
+	mu      sync.Mutex
+	changes []*change
+}
+
+func (q *queue) push(ch *change) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.changes = append(q.changes, ch)
+}
+
+// take returns the oldest changes, up to a page with their receipts.
+func (q *queue) take() (changes []*change) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	n := 0
+	for size := 0; n < min(len(q.changes), pageWrites/2) && size < pageBytes; n++ {
+		size += len(q.changes[n].value)
+	}
+	changes, q.changes = q.changes[:n], append([]*change(nil), q.changes[n:]...)
+	return changes
+}
+
+// write makes a change, and returns once it is synced here.
+func (c *localCopy) write(ch *change) (*pb.Receipt, error) {
+	if !ch.delete && c.disk.Space() != store.Roomy {
+		return nil, store.ErrFull
+	}
+	c.queue.push(ch)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for !ch.done {
+		changes, err := c.queue.take(), c.settle()
+		if err == nil {
+			b := c.newBatch()
+			for _, ch := range changes {
+				ch.receipt, ch.err = b.change(ch)
+			}
+			err = b.commit()
+		}
+		if c.isVoid() {
+			err = errVoid
+		}
+		for _, ch := range changes {
+			ch.done, ch.err = true, cmp.Or(err, ch.err)
+		}
+	}
+	return ch.receipt, ch.err
+}
+
+func (b *batch) change(ch *change) (*pb.Receipt, error) {
+	hash := sha256.New()
+	fmt.Fprintf(hash, "%t %q %s", ch.delete, ch.name, ch.value)
+	receipt := &pb.Receipt{Fingerprint: hash.Sum(nil)[:12]}
+	first, err := b.recall(ch.requestID)
+	switch {
+	case err != nil:
+		return nil, err
+	case first != nil && !bytes.Equal(first.Fingerprint, receipt.Fingerprint):
+		return nil, api.Errorf(api.ErrInvalid, "the request id %q was used for a different request; choose a new id", ch.requestID)
+	case first != nil:
+		return first, nil
+	}
+	old, err := b.latest(objectPrefix + ch.name)
+	if err != nil {
+		return nil, err
+	}
+	if w := (&pb.Write{Key: []byte(objectPrefix + ch.name), Deleted: ch.delete, Value: ch.value}); !ch.delete {
+		err = b.author(w)
+		receipt.Version = w.Version
+	} else if receipt.Found = exists(old); receipt.Found {
+		err = b.author(w)
+	}
+	if err == nil && ch.requestID != "" {
+		err = b.author(&pb.Write{Key: []byte(receiptKey(b.now(), ch.requestID)), Value: encode(receipt)})
+	}
+	return receipt, err
+}
+
+// Versions count time as those of strict groups do, in seconds from 2025 in the high
+// half. The low bits come from the writer, so that two writes hardly ever share one.
+const (
+	writerBits = 10
+	// lastSecond leaves room above a clock that is far off.
+	lastSecond = 125 * 365 * 24 * time.Hour
+)
+
+var versionZero = time.Date(2025, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// author merges a write of this peer's own, under a version above all that it has seen.
+func (b *batch) author(w *pb.Write) error {
+	since := min(max(b.now().Sub(versionZero), 0), lastSecond)
+	clock := uint64(since/time.Second)<<32 | uint64(since%time.Second)<<32/uint64(time.Second)
+	w.Writer = b.writer
+	w.Version = max(clock>>writerBits, b.next.Clock>>writerBits+1)<<writerBits | b.writer%(1<<writerBits)
+	b.next.Seen = union(b.next.Seen, map[uint64]uint64{w.Writer: w.Version})
+	return b.merge(w)
+}
+
+const day = 24 * time.Hour
+
+// Receipts are filed by the day, so that the old ones can be dropped without an index.
+func receiptKey(at time.Time, id string) string {
+	return receiptPrefix + string(binary.BigEndian.AppendUint32(nil, uint32(max(at.Unix(), 0)/int64(day/time.Second)))) + id
+}
+
+// recall returns the receipt of a request id, or nil.
+func (b *batch) recall(id string) (*pb.Receipt, error) {
+	if id == "" {
+		return nil, nil
+	}
+	for _, ago := range []time.Duration{day, 0, -day} { // another peer's day may have begun
+		w, err := b.latest(receiptKey(b.now().Add(-ago), id))
+		if err == nil && w.Value == nil {
+			err = b.fill(w)
+		}
+		if receipt := (&pb.Receipt{}); err != nil || exists(w) {
+			return receipt, cmp.Or(err, proto.Unmarshal(w.Value, receipt))
+		}
+	}
+	return nil, nil
+}
+
+func (c *localCopy) result(id string) (receipt *pb.Receipt, err error) {
+	err = c.locked(func() (err error) {
+		receipt, err = c.newBatch().recall(id)
+		return err
+	})
+	return receipt, err
+}
+
+// dropOldReceipts needs no tombstones: each copy drops them by itself.
+func (c *localCopy) dropOldReceipts() (err error) {
+	for more := true; more && err == nil; {
+		err = c.locked(func() error {
+			b, kept := c.newBatch(), receiptKey(c.now().Add(-day), "")
+			err := c.scan(headPrefix+receiptPrefix, "", func(w *pb.Write) bool {
+				if more = string(w.Key) < kept; more {
+					b.forget(w)
+					b.unset(headPrefix + string(w.Key))
+				}
+				return more && len(b.ops) < pageWrites
+			})
+			more = more && len(b.ops) > 0
+			return cmp.Or(err, b.commit())
+		})
+	}
+	return err
+}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -50,13 +51,15 @@ func TestDamagedReplicaIsRebuilt(t *testing.T) {
 			through.holds(name, value)
 		}
 	}
-	// The group changes its members once to grow, and once for each damaged peer.
+	// The group gets three members once as it grows, and once for each damaged
+	// peer. It may have two in between.
+	changedToThree := regexp.MustCompile(`changed a group's replicas" group=main members="\[p\d p\d p\d\]`)
 	rebuilt := func(damaged *node) {
 		t.Helper()
 		eventually(t, func(ctx context.Context) error {
 			changes := 0
 			for _, peer := range p {
-				changes += strings.Count(peer.Log(), "changed a group's replicas")
+				changes += len(changedToThree.FindAllString(peer.Log(), -1))
 			}
 			group, err := damaged.Client.Group(ctx, "main")
 			if _, statErr := os.Stat(filepath.Join(damaged.Dir, "store.damaged")); statErr != nil {
@@ -82,6 +85,8 @@ func TestDamagedReplicaIsRebuilt(t *testing.T) {
 	servesAll(p[0])
 	rebuilt(p[0])
 
+	p[1].stop() // which moves the value from the redo log to the value log
+	p[1].start()
 	p[1].spoil("*.vlog", values["long"])
 	servesAll(p[1])
 	rebuilt(p[1])

@@ -34,6 +34,18 @@ func saveFixtures(t *testing.T) {
 	}
 	p.stop()
 
+	// After a crash the logs count too. Only their beginnings are used.
+	p.start()
+	p.cli("put", "last", "in the redo log").ok()
+	p.Kill()
+	noErrors(t, os.Remove(filepath.Join(p.Dir, "api.sock")))
+	for _, pattern := range []string{"*.mem", "*.vlog"} {
+		logs, _ := filepath.Glob(filepath.Join(p.Dir, "store", pattern))
+		for _, log := range logs {
+			noErrors(t, os.Truncate(log, 64<<10))
+		}
+	}
+
 	// It must be bound to no machine.
 	path, membership := filepath.Join(p.Dir, "membership"), &overlaypb.Membership{}
 	raw, err := os.ReadFile(path)
@@ -76,6 +88,7 @@ func TestSavedFormats(t *testing.T) {
 		noErrors(t, os.CopyFS(p.Dir, archive), archive.Close(), os.Chmod(filepath.Join(p.Dir, "identity.key"), 0o600))
 		p.start()
 		p.holdsSavedObjects()
+		p.holds("last", "in the redo log")
 		p.holds("k", "elsewhere", "--group=other")
 		p.cli("locate", "printer").ok()
 		p.stop()

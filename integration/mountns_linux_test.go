@@ -13,12 +13,13 @@ import (
 // behind. It reports false in that process.
 func rerunWithOwnMounts(t *testing.T) bool {
 	t.Helper()
-	if os.Getenv(builtBinary) != "" {
+	const inside = "KITH_TEST_OWN_MOUNTS"
+	if os.Getenv(inside) != "" {
 		return false
 	}
 	var out strings.Builder
 	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), builtBinary+"="+binary(t)), &out, &out
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), inside+"=1", builtBinary+"="+binary(t)), &out, &out
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags:   syscall.CLONE_NEWUSER,
 		Unshareflags: syscall.CLONE_NEWNS,

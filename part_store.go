@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 
 	"example.com/kith/api"
+	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/internal/doctor"
 	"example.com/kith/internal/socket"
 	"example.com/kith/internal/store"
 )
@@ -19,6 +21,10 @@ func (n *Node) openStore(ctx context.Context) (err error) {
 	}
 	n.onClose(n.store.Close)
 	return nil
+}
+
+func (n *Node) judgeDisk() []*kithv1.Finding {
+	return doctor.Disk(n.store.Space() != store.Roomy, n.store.SetAside())
 }
 
 // openDataDir prepares a data directory and opens its store, whose lock keeps

@@ -54,6 +54,7 @@ func TestFullDiskRefusesWritesAndRecovers(t *testing.T) {
 			break
 		}
 	}
+	p.complainsOf("nearly full")
 	p.cli("delete", "fill/0").ok()
 
 	// Another program takes the rest.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"testing"
 )
 
@@ -37,6 +39,13 @@ func TestRevocationOutlivesAnOlderBackup(t *testing.T) {
 	victim.awaitExpulsion()
 }
 
+func (p *node) complainsOf(phrase string) {
+	p.t.Helper()
+	if r := p.cli("doctor"); !strings.Contains(r.stdout, phrase) {
+		p.t.Errorf("want %q from %v", phrase, r)
+	}
+}
+
 func TestOnlyReplicaIsDamaged(t *testing.T) {
 	t.Parallel()
 	p, file := startNetwork(t, 1).peers[0], filepath.Join(t.TempDir(), "main.kith")
@@ -46,6 +55,8 @@ func TestOnlyReplicaIsDamaged(t *testing.T) {
 	p.stop()
 	p.spoil("*.sst", "in a table")
 	p.start()
+
+	p.complainsOf("store.damaged")
 
 	// An empty group would say "not found", which is a wrong answer too.
 	p.cli("get", "k", "--timeout=2s").fails(5, "peer restore")
@@ -78,4 +89,24 @@ func TestReplicaThatLostItsStoreDoesNotVote(t *testing.T) {
 	holder.start()
 	emptied.holds("k", "new")
 	behind.holds("k", "new")
+}
+
+func TestFencingTokensJumpAtARestore(t *testing.T) {
+	t.Parallel()
+	p, file := startNetwork(t, 1).peers[0], filepath.Join(t.TempDir(), "main.kith")
+	fence := func() uint64 {
+		token, err := strconv.ParseUint(strings.TrimSpace(p.cli("lock", "door", "--", "printenv", "PEER_FENCE").ok()), 10, 64)
+		noErrors(t, err)
+		return token
+	}
+	fence()
+	p.cli("backup", file).ok()
+	// The second restore comes before the clock has moved on.
+	for range 2 {
+		before := fence()
+		p.cli("restore", file, "--force").ok()
+		if after := fence(); after <= before {
+			t.Fatalf("tokens went from %d back to %d", before, after)
+		}
+	}
 }

@@ -24,9 +24,9 @@ import (
 const maxExamined = 32
 
 // Links serves kith.v1.LinkService.
-func Links(network *overlay.Network, mon *monitor.Monitor, needing QuorumsNeeding) Service {
+func Links(network *overlay.Network, mon *monitor.Monitor, needing QuorumsNeeding, disk func() []*kithv1.Finding) Service {
 	return func(s *connect.Server) {
-		kithv1connect.RegisterLinkServiceHandler(s, linkService{network, mon, needing})
+		kithv1connect.RegisterLinkServiceHandler(s, linkService{network, mon, needing, disk})
 	}
 }
 
@@ -34,6 +34,7 @@ type linkService struct {
 	network *overlay.Network
 	monitor *monitor.Monitor
 	needing QuorumsNeeding
+	disk    func() []*kithv1.Finding
 }
 
 func (s linkService) Dial(ctx context.Context, req *kithv1.DialRequest) (*kithv1.DialResponse, error) {
@@ -69,7 +70,7 @@ func (s linkService) Diagnose(ctx context.Context, req *kithv1.DiagnoseRequest) 
 	for _, ip := range self.Outside {
 		res.OutsideIps = append(res.OutsideIps, ip.String())
 	}
-	res.Findings = doctor.Findings(res, self.Duplicates)
+	res.Findings = append(s.disk(), doctor.Findings(res, self.Duplicates)...)
 	return res, nil
 }
 

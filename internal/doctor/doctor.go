@@ -41,6 +41,20 @@ func Findings(d *kithv1.DiagnoseResponse, duplicates []string) []*kithv1.Finding
 	return f
 }
 
+// Disk judges the peer's own disk. setAside are the stores that were found damaged.
+func Disk(nearlyFull bool, setAside []string) []*kithv1.Finding {
+	var f findings
+	if nearlyFull {
+		f.add(problem, "Free some space there, or delete objects. Writes resume by themselves.",
+			"The disk of the data directory is nearly full, so this peer's replicas refuse writes.")
+	}
+	for _, dir := range setAside {
+		f.add(problem, "Check the disk, and add this peer's resources again. Once `peer group list` shows that every group is well, delete that directory.",
+			"A damaged store was set aside as %s.", dir)
+	}
+	return f
+}
+
 func (f *findings) judgeSelf(d *kithv1.DiagnoseResponse) {
 	if d.GetReachability() == "hidden" && len(d.GetRelays()) == 0 {
 		f.add(problem, "Run a member on a machine with a public address, or forward this peer's TCP port to it (or try --port-mapping).",

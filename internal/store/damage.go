@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"github.com/dgraph-io/badger/v4"
@@ -188,6 +189,17 @@ func (s *Store) replaceDamaged(cause error) (*database, error) {
 		return nil, err
 	}
 	return openDatabase(s.dir, s.log)
+}
+
+// SetAside returns the directories of the damaged stores that this one replaced.
+func (s *Store) SetAside() (dirs []string) {
+	entries, _ := os.ReadDir(filepath.Dir(s.dir))
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), filepath.Base(s.dir)+".damaged") {
+			dirs = append(dirs, filepath.Join(filepath.Dir(s.dir), entry.Name()))
+		}
+	}
+	return dirs
 }
 
 func exists(path string) bool {

@@ -15,6 +15,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/internal/logging"
 	"example.com/kith/internal/settings"
 	"example.com/kith/replication/types"
 )
@@ -46,6 +47,15 @@ type Config struct {
 	PortMapping bool `yaml:"port_mapping" flag:"port-mapping" help:"ask the router to forward the listen ports (UPnP or NAT-PMP)"`
 	// LogLevel is debug, info (the default), warn or error.
 	LogLevel string `yaml:"log_level" flag:"log-level" arg:"LEVEL" help:"the least level to log: debug, info, warn or error (default info)"`
+	// LogFormat is text (the default) or json.
+	LogFormat string `yaml:"log_format" flag:"log-format" arg:"FORMAT" help:"how to write the log: text or json (default text)"`
+	// HTTP is the HOST:PORT of the dashboard, the metrics and the health checks.
+	// By default there are none.
+	HTTP string `yaml:"http" flag:"http" arg:"ADDR" help:"serve the dashboard, metrics and health checks, as on 127.0.0.1:4780"`
+	// HTTPPassword guards the dashboard and the metrics. Beyond loopback it is required.
+	HTTPPassword string `yaml:"http_password" flag:"http-password" arg:"PASSWORD" help:"the dashboard's password, needed beyond loopback; prefer PEER_HTTP_PASSWORD"`
+	// HTTPHosts are further host names under which the dashboard is opened, such as a proxy's.
+	HTTPHosts []string `yaml:"http_hosts" flag:"http-host" arg:"NAME" help:"a further host name under which the dashboard is opened; repeatable"`
 	// Monitor tunes failure detection, scores and dissemination.
 	Monitor MonitorConfig `yaml:"monitor"`
 	// Topics tunes the delivery and retention of published messages.
@@ -97,7 +107,8 @@ var configChecks = []func(Config) error{
 	Config.checkAddrs,
 	Config.checkAnnounce,
 	Config.checkLabels,
-	Config.checkLogLevel,
+	Config.checkLog,
+	Config.checkHTTP,
 	Config.checkMonitor,
 	Config.checkTopics,
 	Config.checkTasks,
@@ -166,21 +177,28 @@ func (c Config) checkLabels() error {
 	return nil
 }
 
-func (c Config) checkLogLevel() error {
-	_, err := c.logLevel()
-	return err
+func (c Config) checkLog() error {
+	if c.LogLevel != "" && new(slog.Level).UnmarshalText([]byte(c.LogLevel)) != nil {
+		return settings.Bad("log_level", "%q is not a level; choose debug, info, warn or error", c.LogLevel)
+	}
+	if !slices.Contains([]string{"", logging.Text, logging.JSON}, c.LogFormat) {
+		return settings.Bad("log_format", "%q is not a format; choose text or json", c.LogFormat)
+	}
+	return nil
 }
 
-func (c Config) logLevel() (level slog.Level, err error) {
-	if c.LogLevel != "" && level.UnmarshalText([]byte(c.LogLevel)) != nil {
-		return level, settings.Bad("log_level", "%q is not a level; choose debug, info, warn or error", c.LogLevel)
+// ValidateWhole is Validate for a Config that is complete, as Start takes it: it
+// also refuses a setting that lacks another.
+func (c Config) ValidateWhole() error {
+	if err := c.Validate(); err != nil || c.HTTP == "" {
+		return err
 	}
-	return level, nil
+	return c.webAccess().Check()
 }
 
 // withDefaults returns a valid c with nothing left unset.
 func (c Config) withDefaults() (Config, error) {
-	err := c.Validate()
+	err := c.ValidateWhole()
 	if err != nil {
 		return c, err
 	}
@@ -197,8 +215,7 @@ func (c Config) withDefaults() (Config, error) {
 	c.Labels = maps.Clone(c.Labels)
 	c.Token = strings.Join(strings.Fields(c.Token), "") // mail and chat wrap long lines
 	if c.Logger == nil {
-		level, _ := c.logLevel() // Validate has checked it
-		c.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+		c.Logger = logging.New(os.Stderr, c.LogLevel, c.LogFormat)
 	}
 	return c, nil
 }

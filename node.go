@@ -13,6 +13,7 @@ import (
 
 	"example.com/kith/api/client"
 	"example.com/kith/api/server"
+	"example.com/kith/api/web"
 	"example.com/kith/discovery"
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
@@ -22,6 +23,7 @@ import (
 	"example.com/kith/plugins/local"
 	"example.com/kith/replication"
 	"example.com/kith/replication/causal"
+	"example.com/kith/tasks"
 )
 
 // Node is a running peer.
@@ -37,8 +39,11 @@ type Node struct {
 	extensions  *local.Host
 	causal      *causal.Service
 	library     *plugins.Library
+	tasks       *tasks.Service
 	api         *server.Server
 	client      *client.Client
+	web         *web.Server // nil without Config.HTTP, as is meter
+	meter       *web.Meter
 
 	responders fleet.Responders // any part may add to them
 
@@ -68,6 +73,7 @@ var parts = []func(*Node, context.Context) error{
 	(*Node).startLocks,
 	(*Node).startAccess,
 	(*Node).startAPI,
+	(*Node).startWeb,
 	(*Node).join,
 }
 

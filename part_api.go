@@ -3,12 +3,20 @@ package kith
 import (
 	"context"
 
+	"connectrpc.com/connect/v2"
+
 	"example.com/kith/api/client"
 	"example.com/kith/api/server"
+	"example.com/kith/api/web"
 )
 
 func (n *Node) startAPI(context.Context) (err error) {
-	if n.api, err = server.Start(n.cfg.DataDir, n.cfg.Logger, n.services...); err != nil {
+	var observers []connect.ServerInterceptor
+	if n.cfg.HTTP != "" {
+		n.meter = web.NewMeter()
+		observers = append(observers, n.meter.Intercept)
+	}
+	if n.api, err = server.Start(n.cfg.DataDir, n.cfg.Logger, observers, n.services...); err != nil {
 		return err
 	}
 	n.onClose(n.api.Close)

@@ -80,6 +80,7 @@ func (n *Node) startTasks(context.Context) error {
 	if err != nil {
 		return err
 	}
+	n.tasks = service
 	n.onClose(service.Close)
 	n.serve(server.Tasks(service))
 	offer := func(cfg Config) error {

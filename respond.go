@@ -9,7 +9,7 @@ type Query = fleet.Query
 type Responder = fleet.Responder
 
 // Respond makes respond answer the queries of that name until remove is called.
-// A name has one responder, and ping and info are taken.
+// A name has one responder, and ping, info and links are taken.
 func (n *Node) Respond(name string, respond Responder) (remove func(), err error) {
 	return n.responders.Add(name, respond)
 }

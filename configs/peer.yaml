@@ -41,6 +41,20 @@ port_mapping: false
 # debug, info, warn or error.
 log_level: info
 
+# text, or json for one document a line.
+log_format: text
+
+# Where to serve the dashboard, the metrics and the health checks, such as
+# 127.0.0.1:4780. Default: nowhere. See docs/dashboard.md.
+http: ""
+
+# Needed beyond loopback: 12 characters or more. Prefer PEER_HTTP_PASSWORD to a
+# file that others can read.
+http_password: ""
+
+# Further host names under which the dashboard is opened, such as a proxy's.
+http_hosts: []
+
 # What this peer holds, beside the names of `peer resource add`. SIGHUP reloads it.
 # docs/discovery.md explains ports and checks.
 resources:

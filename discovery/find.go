@@ -84,8 +84,7 @@ func (f *finding) recall(ctx context.Context) (leads []peer.ID, err error) {
 		if s.Holder.State != monitor.Alive {
 			continue // it counts only if it answers
 		}
-		port, _ := strconv.Atoi(s.Attrs[portAttr])
-		delete(s.Attrs, portAttr)
+		port := TakePort(s.Attrs)
 		m := f.match(Resource{s.Name, s.Holder.ID, s.Holder.Name, s.Attrs, port}, s.Holder)
 		if s.Holder.ID != f.net.ID() {
 			m.Age = max(0, time.Since(s.Updated))
@@ -102,6 +101,14 @@ func (f *finding) recall(ctx context.Context) (leads []peer.ID, err error) {
 		leads = append(leads, direction.Via.ID)
 	}
 	return leads, nil
+}
+
+// TakePort removes from disseminated attributes the one that carries a port, and
+// returns that port, or 0.
+func TakePort(attrs map[string]string) int {
+	port, _ := strconv.Atoi(attrs[portAttr])
+	delete(attrs, portAttr)
+	return port
 }
 
 var errTooSlow = api.Errorf(api.ErrUnavailable, "the time ran out while the expression was being evaluated; simplify it, or allow more time")

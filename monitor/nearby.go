@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"example.com/kith/internal/spread"
 )
 
 // Sighting is a resource that dissemination has brought to the local peer.
@@ -60,6 +62,24 @@ func (m *Monitor) Nearby(attrs map[string]string) (near []Sighting, further []Di
 		return cmp.Or(a.Hops-b.Hops, cmp.Compare(a.Name, b.Name), cmp.Compare(a.Holder.Name, b.Holder.Name))
 	})
 	return near, further
+}
+
+// Known lists up to limit of the known resources, by name, and counts them all.
+// Unlike Nearby it is no query, so it has no effect on dissemination. The
+// attributes are shared, and must not be modified.
+func (m *Monitor) Known(limit int) (known []Sighting, total int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	entries := slices.Collect(m.spreader.Resources())
+	slices.SortFunc(entries, func(a, b spread.Entry) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Origin, b.Origin)) })
+	for _, e := range entries {
+		if row, ok := m.machine.MemberAt(uint64(e.Origin)); ok && !row.Departed() {
+			if total++; total <= limit {
+				known = append(known, Sighting{e.Name, m.export(row), e.Attrs, e.Hops, m.clock.timeOf(e.Published)})
+			}
+		}
+	}
+	return known, total
 }
 
 func (m *Monitor) toward(attrs map[string]string) (directions []Direction) {

@@ -42,12 +42,13 @@ type computation struct {
 	// letDown are the homes whose thread has failed, or was overtaken. Later
 	// rounds prefer others.
 	letDown map[peer.ID]bool
+	trace   *Trace // nil unless traces are kept
 }
 
 // compute runs a transaction of one call as parallel threads, of which exactly
 // one commits. With threads 0 it chooses their number, and starts each only
 // when the one before is late.
-func (s *Service) compute(ctx context.Context, txn *kithv1.TxnRequest, threads int, decentralised bool) (*objectpb.Reply, error) {
+func (s *Service) compute(ctx context.Context, txn *kithv1.TxnRequest, threads int, decentralised bool) (reply *objectpb.Reply, err error) {
 	if decentralised && txn.RequestId == "" {
 		txn.RequestId = rand.Text() // the homes exclude each other by it
 	}
@@ -70,6 +71,8 @@ func (s *Service) compute(ctx context.Context, txn *kithv1.TxnRequest, threads i
 	if found.Job && threads == 0 && !decentralised {
 		threads = 1 // its checkpoints insure it, for less
 	}
+	c.traceStart()
+	defer func() { c.traceEnd(reply, err) }()
 	for round := 0; ; round++ {
 		if brief && round == 2 && !decentralised { // on a busy object only the batch gets a turn
 			return s.client.Txn(ctx, c.request, txn)
@@ -173,6 +176,7 @@ func (f *fanOut) startNext(thread *pb.Thread) {
 	thread.Txn, thread.Homes, thread.Rank = c.txn, fromPeers(c.homes), uint32(f.started)
 	thread.Computation = objects.ComputationOf(f.ctx)
 	f.started++
+	c.traceThread(home, "running")
 	f.calls.Go(func() {
 		// A home that hangs keeps its connection, so only the monitor can tell.
 		ctx, giveUp := context.WithCancel(f.ctx)
@@ -183,6 +187,7 @@ func (f *fanOut) startNext(thread *pb.Thread) {
 			}
 		})()
 		res, err := c.s.call(ctx, home, c.txn.Group, &pb.Request{Body: &pb.Request_Thread{Thread: thread}})
+		f.traceAnswer(answer{home, res, err})
 		f.answers <- answer{home, res, err}
 	})
 }
@@ -221,6 +226,9 @@ func (c *computation) commitInTurn(ctx context.Context, fresh bool) (reply *obje
 			delete(c.letDown, a.from)
 			c.s.threads.noteTime(opOf(c.txn), time.Since(began))
 			if reply, err = c.s.client.Commit(ctx, c.request, c.txn.Group, a.res.Effects); !errors.Is(err, objects.ErrConflict) {
+				if err == nil && reply.GetError() == "" {
+					c.traceThread(a.from, "committed")
+				}
 				return reply, false, err
 			}
 			if answered == f.started && c.stagger > 0 {

@@ -65,6 +65,11 @@ func (s *Service) describe(name string, route route, policy *pb.Policy) *kithv1.
 		group.Replicas, group.ReplaceAfter = policy.Replicas, durationpb.New(replaceAfter(policy))
 		group.ReadOnly = group.Consistency == string(api.Strict) && !s.canWrite(route, "")
 	}
+	group.Members = s.describeMembers(route)
+	return group
+}
+
+func (s *Service) describeMembers(route route) (members []*kithv1.GroupMember) {
 	for i, id := range membersOf(route.config) {
 		m, known := s.Monitor.Member(id)
 		member := &kithv1.GroupMember{Id: id.String(), Name: m.Name, State: m.State.String(), Zone: m.Labels[zoneLabel], Seat: uint32(i + 1)}
@@ -73,12 +78,12 @@ func (s *Service) describe(name string, route route, policy *pb.Policy) *kithv1.
 		} else if !known {
 			member.State = monitor.Dead.String()
 		}
-		group.Members = append(group.Members, member)
+		members = append(members, member)
 	}
-	slices.SortFunc(group.Members, func(a, b *kithv1.GroupMember) int {
+	slices.SortFunc(members, func(a, b *kithv1.GroupMember) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Id, b.Id))
 	})
-	return group
+	return members
 }
 
 // ListGroups describes every group.

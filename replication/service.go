@@ -46,6 +46,7 @@ type Service struct {
 	holdings
 	routes  routes
 	threads threads
+	traces  traces
 	backups backups
 
 	fragments *fragments.Keeper

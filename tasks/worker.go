@@ -45,6 +45,13 @@ func offerName(command string) string { return "task/" + command }
 
 func levelTopic(level placement.Level) string { return fmt.Sprint("load/", uint32(level)) }
 
+// Slots returns how many tasks this peer runs now, and how many it may.
+func (s *Service) Slots() (used, total int) {
+	s.worker.mu.Lock()
+	defer s.worker.mu.Unlock()
+	return len(s.worker.runs), s.worker.slots
+}
+
 // Offer sets the commands that this peer runs, and how many tasks it runs at once.
 // Runs that have begun go on. Calls must not overlap.
 func (s *Service) Offer(commands map[string]Command, slots int) {

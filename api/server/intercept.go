@@ -98,10 +98,8 @@ func (s *Server) enter() bool {
 }
 
 func (s *Server) awaitReady(ctx context.Context) error {
-	select {
-	case <-s.ready: // first, so that a ready peer never blames the join
+	if s.IsReady() { // first, so that a ready peer never blames the join
 		return nil
-	default:
 	}
 	select {
 	case <-s.ready:

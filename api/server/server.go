@@ -10,6 +10,7 @@ import (
 	"math"
 	"net/http"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -48,14 +49,15 @@ type Server struct {
 }
 
 // Start listens in dataDir, whose lock the caller holds. Calls wait for Ready.
-func Start(dataDir string, log *slog.Logger, services ...Service) (*Server, error) {
+// The observers see each call's error while it still has its kind.
+func Start(dataDir string, log *slog.Logger, observers []connect.ServerInterceptor, services ...Service) (*Server, error) {
 	listener, err := socket.Listen(dataDir)
 	if err != nil {
 		return nil, fmt.Errorf("cannot create the control socket: %w", err)
 	}
 	s := &Server{dataDir: dataDir, socket: split(listener), ready: make(chan struct{})}
 	s.stopping, s.stopCalls = context.WithCancel(context.Background())
-	s.rpc = connect.NewServer(encodeErrors, boundTime, s.admit)
+	s.rpc = connect.NewServer(slices.Insert([]connect.ServerInterceptor{encodeErrors, boundTime, s.admit}, 1, observers...)...)
 	for _, register := range services {
 		register(s.rpc)
 	}
@@ -81,6 +83,16 @@ func Start(dataDir string, log *slog.Logger, services ...Service) (*Server, erro
 
 // Ready lets calls through. Call it once, when the peer has joined its network.
 func (s *Server) Ready() { close(s.ready) }
+
+// IsReady reports whether Ready has been called.
+func (s *Server) IsReady() bool {
+	select {
+	case <-s.ready:
+		return true
+	default:
+		return false
+	}
+}
 
 // Transport reaches the API from within this process.
 func (s *Server) Transport() connect.Transport { return connectinprocess.New(s.rpc) }

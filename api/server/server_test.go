@@ -49,7 +49,7 @@ func succeed(context.Context) error { return nil }
 
 func listen(t *testing.T, dir string, answer func(context.Context) error) (s *server.Server, stop func() error) {
 	t.Helper()
-	s, err := server.Start(dir, slog.New(slog.DiscardHandler), server.Objects(objects{answer: answer}))
+	s, err := server.Start(dir, slog.New(slog.DiscardHandler), nil, server.Objects(objects{answer: answer}))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -255,7 +255,7 @@ func TestDeepDataDirectory(t *testing.T) {
 		t.Fatal(err)
 	}
 	if runtime.GOOS != "linux" {
-		_, err := server.Start(dir, slog.Default())
+		_, err := server.Start(dir, slog.Default(), nil)
 		wantKind(t, err, errors.ErrUnsupported, "shorter data directory")
 		return
 	}

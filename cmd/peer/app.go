@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -70,6 +71,9 @@ Exit codes: 0 done, 1 other failure, 2 wrong usage or input, 3 not found,
 // execute runs a command line and returns its exit code.
 func (a *app) execute(args []string) int {
 	root := a.root()
+	if len(args) > 0 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd) {
+		a.offerNames(root)
+	}
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	root.SetArgs(shieldNumbers(root, args))

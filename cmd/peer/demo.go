@@ -55,7 +55,10 @@ type demo struct {
 	binary string
 	dir    string
 	peers  []*peerproc.Peer
-	count  string // the counter's last value
+	// host serves the dashboard at http. The tour does not kill it.
+	host  *peerproc.Peer
+	http  string
+	count string // the counter's last value
 }
 
 func (a *app) runDemo(ctx context.Context, size int, once bool) (err error) {
@@ -77,6 +80,11 @@ func (a *app) runDemo(ctx context.Context, size int, once bool) (err error) {
 		}
 		d.peers = append(d.peers, p)
 	}
+	port, err := peerproc.FreePort()
+	if err != nil {
+		return err
+	}
+	d.host, d.http = d.peers[1], fmt.Sprint("127.0.0.1:", port)
 
 	if err := d.tour(ctx); err != nil {
 		if ctx.Err() != nil {
@@ -97,19 +105,21 @@ func (d *demo) summary() any {
 	for _, p := range d.peers {
 		dirs[p.Name] = p.Dir
 	}
-	return map[string]any{"data_dirs": dirs, "counter": d.count}
+	return map[string]any{"data_dirs": dirs, "counter": d.count, "dashboard": d.dashboard()}
 }
+
+func (d *demo) dashboard() string { return "http://" + d.http + "/" }
 
 // invite prints commands to try in another terminal.
 func (d *demo) invite() {
-	first, last := d.peers[0], d.peers[len(d.peers)-1]
+	first, last := d.host, d.peers[len(d.peers)-1]
 	program := shellWord(filepath.Base(d.binary))
-	d.say("\nThe network is still up. In another terminal, try:\n")
+	d.say("\nThe network is still up. Watch it at %s and try, in another terminal:\n", d.dashboard())
 	d.say("  export PATH=%s:\"$PATH\" PEER_DATA_DIR=%s", shellWord(filepath.Dir(d.binary)), shellWord(first.Dir))
 	for _, args := range []string{
 		"members",
 		"locate printer",
-		"call hits counter.add 1",
+		"call hits counter.add 1 --threads 3",
 		"put motd 'hello, kith'",
 		"get motd --data-dir " + shellWord(last.Dir),
 	} {

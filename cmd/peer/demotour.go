@@ -53,6 +53,9 @@ func (d *demo) join(ctx context.Context) error {
 	}
 	for _, p := range d.peers[1:] {
 		p.Env = []string{"PEER_TOKEN=" + token} // other users can read a command line
+		if p == d.host {
+			p.Env = append(p.Env, "PEER_HTTP="+d.http)
+		}
 		began := time.Now()
 		if err := p.Start(ctx); err != nil {
 			return err
@@ -60,6 +63,7 @@ func (d *demo) join(ctx context.Context) error {
 		p.Env = nil
 		d.say("   %-8s started and joined in %s", p.Name, since(began))
 	}
+	d.say("\n   %s serves a live dashboard: %s", d.host.Name, d.dashboard())
 	return nil
 }
 
@@ -100,7 +104,7 @@ func (d *demo) countThroughKill(ctx context.Context) error {
 		return err
 	}
 	d.say("   The replicas are on %s.", strings.Join(replicas, ", "))
-	victim := d.peers[slices.IndexFunc(d.peers, func(p *peerproc.Peer) bool { return p.Name == replicas[0] })]
+	victim := d.peers[slices.IndexFunc(d.peers, func(p *peerproc.Peer) bool { return p != d.host && slices.Contains(replicas, p.Name) })]
 	survivors := slices.DeleteFunc(slices.Clone(d.peers), func(p *peerproc.Peer) bool { return p == victim })
 	if err := d.addThrough(ctx, d.peers[:3]...); err != nil {
 		return err

@@ -62,6 +62,11 @@ var sections = []section{
 	{"Simulation", []command{
 		simCommand,
 	}},
+	{"Setup", []command{
+		configCommand,
+		completionCommand,
+		versionCommand,
+	}},
 }
 
 type section struct {

@@ -10,7 +10,8 @@ import (
 )
 
 func membersCommand(a *app) *cobra.Command {
-	return &cobra.Command{
+	var watch bool
+	cmd := &cobra.Command{
 		Use:   "members",
 		Short: "List the peers, with their state and load",
 		Long: `List the peers as this one sees them; * marks itself. A peer that stops answering
@@ -18,10 +19,17 @@ turns transit, then dead.
 
 The figures lie in 0..1, and higher is better: AVAIL is free capacity, RELIAB how
 steadily the peer has answered, PERF how powerful it is, and SCORE all three.
-PATH is lan, direct or relayed for the peers that this one is connected to.`,
+PATH is lan, direct or relayed for the peers that this one is connected to.
+
+--watch keeps the table up to date on a terminal, until Ctrl-C or a given --timeout.
+Elsewhere, and with --json, it prints the list again when a member's state changes.`,
 		Example: `  peer members
+  peer members --watch
   peer members --json | jq -r '.[] | select(.state == "dead") | .name'`,
 		RunE: func(*cobra.Command, []string) error {
+			if watch {
+				return a.watchMembers()
+			}
 			return a.call(func(ctx context.Context, peer *client.Client) error {
 				members, err := peer.Members(ctx)
 				if err != nil {
@@ -31,6 +39,8 @@ PATH is lan, direct or relayed for the peers that this one is connected to.`,
 			})
 		},
 	}
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep the list up to date")
+	return cmd
 }
 
 func membersTable(members []client.Member) string {

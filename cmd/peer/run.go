@@ -3,7 +3,7 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
 	"syscall"
@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/kith"
+	"example.com/kith/internal/logging"
 	"example.com/kith/internal/settings"
 )
 
@@ -26,6 +27,7 @@ SIGHUP reloads that file.`,
 		Example: `  peer run --name ada
   peer run --name ben --token TOKEN --label zone=attic
   peer run --listen /ip4/0.0.0.0/tcp/5000 --listen /ip4/0.0.0.0/udp/5000/quic-v1
+  peer run --http 127.0.0.1:4780 --log-format json
   peer run --config /etc/kith/peer.yaml`,
 		RunE: func(*cobra.Command, []string) error { return a.runPeer() },
 	}
@@ -38,6 +40,8 @@ func (a *app) runPeer() error {
 	if err != nil {
 		return err
 	}
+	cfg.Logger = logging.New(a.stderr, cfg.LogLevel, cfg.LogFormat)
+	slog.SetDefault(cfg.Logger) // for the libraries that use package log
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
@@ -53,11 +57,12 @@ func (a *app) runPeer() error {
 	for {
 		select {
 		case <-hangups:
-			if cfg, err = a.runConfig(); err == nil {
-				err = node.Reload(cfg)
+			changed, err := a.runConfig()
+			if err == nil {
+				err = node.Reload(changed)
 			}
 			if err != nil {
-				fmt.Fprintln(a.stderr, "peer: cannot reload:", plainLines(err.Error()))
+				cfg.Logger.Error("cannot reload the configuration", "error", err)
 			}
 			continue
 		case <-ctx.Done():

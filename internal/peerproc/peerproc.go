@@ -36,7 +36,7 @@ type Peer struct {
 
 // New picks a port for a peer that is not running yet. Its log goes beside dir.
 func New(binary, name, dir string) (*Peer, error) {
-	port, err := freePort()
+	port, err := FreePort()
 	if err != nil {
 		return nil, err
 	}

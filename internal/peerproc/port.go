@@ -14,7 +14,8 @@ const firstPort, portCount = 12000, 20000
 
 var handedOut sync.Map
 
-func freePort() (int, error) {
+// FreePort returns a port on 127.0.0.1 that is free for TCP and UDP.
+func FreePort() (int, error) {
 	for range 100 {
 		port := firstPort + rand.IntN(portCount)
 		if _, taken := handedOut.LoadOrStore(port, true); !taken && isFree(port) {

@@ -39,6 +39,12 @@ const (
 // Space returns the level that was last measured.
 func (s *Store) Space() Space { return Space(s.space.Load()) }
 
+// FreeBytes measures the room that is left on the store's disk.
+func (s *Store) FreeBytes() uint64 { return s.free() }
+
+// TableBytes is the size of the store's tables, without its logs.
+func (s *Store) TableBytes() uint64 { return s.tables.Load() }
+
 func spaceLevel(free, tables uint64) Space {
 	reserve := baseReserve + min(tables/2, maxCompactionReserve)
 	switch {

@@ -1,0 +1,117 @@
+// @ts-check
+// The network as a picture. Places follow the order of names, so nothing drifts.
+
+/** @import { Member, Links } from "./data.js" */
+import { counted, svg } from "./dom.js";
+
+/** @typedef {{x: number, y: number}} Point */
+/** @typedef {{from: string, to: string, relay?: string, relayed: boolean}} Edge */
+
+const mostOnRing = 40;
+const goldenAngle = Math.PI * (3 - Math.sqrt(5));
+
+/**
+ * Returns each link once. An end that is not alive has none, whatever was last told.
+ * @param {Member[]} members
+ * @param {Links} links
+ */
+export function edgesOf(members, links) {
+  const up = new Set(members.filter((m) => m.state === "alive" || m.state === "transit").map((m) => m.id));
+  const self = members.find((m) => m.local)?.id ?? "";
+  const own = members.flatMap((m) => (m.path ? [{ peer_id: m.id, path: m.path, relay_id: m.relay_id }] : []));
+  /** @type {Map<string, Edge>} */
+  const edges = new Map();
+  for (const [from, told] of Object.entries({ ...links, [self]: own })) {
+    for (const { peer_id: to, path, relay_id: relay } of told) {
+      if (up.has(from) && up.has(to) && to !== self) edges.set([from, to].sort().join(), { from, to, relay, relayed: path === "relayed" });
+    }
+  }
+  return [...edges.values()];
+}
+
+/**
+ * A few peers stand on a ring. Many fill a disc, as the seeds of a sunflower do,
+ * around the first.
+ * @type {(i: number, count: number, reach: Point) => Point}
+ */
+function place(i, count, reach) {
+  const ring = count <= mostOnRing;
+  const angle = ring ? (2 * Math.PI * i) / count : i * goldenAngle;
+  const out = count === 1 || (!ring && i === 0) ? 0 : ring ? 1 : Math.sqrt((i + 3) / (count + 3));
+  return { x: Math.round(reach.x * out * Math.sin(angle)), y: Math.round(-reach.y * out * Math.cos(angle)) };
+}
+
+/**
+ * A relayed link bends towards its relay.
+ * @type {(edge: Edge, places: Map<string, Point>) => string}
+ */
+function course(edge, places) {
+  const [a, b, relay] = [edge.from, edge.to, edge.relay ?? ""].map((id) => places.get(id));
+  if (!a || !b) return "";
+  return `M${a.x} ${a.y}` + (relay ? `Q${relay.x} ${relay.y} ${b.x} ${b.y}` : `L${b.x} ${b.y}`);
+}
+
+/** @type {(name: string, at: Point, radius: number, letters: number, outward: boolean) => Element} */
+function label(name, at, radius, letters, outward) {
+  const characters = [...name];
+  const text = characters.length > letters ? characters.slice(0, letters - 1).join("") + "…" : name;
+  const side = outward && Math.abs(at.x) > 1 ? Math.sign(at.x) : 0;
+  const below = outward && at.y > 0;
+  return svg("text", {
+    x: side * (radius + 7),
+    y: side ? 4 + at.y / 22 : below ? radius + 19 : -radius - 10,
+    "text-anchor": ["end", "middle", "start"][side + 1],
+  }, text);
+}
+
+/**
+ * @param {Member[]} all
+ * @param {Edge[]} edges
+ * @param {string} selected
+ * @param {number} width in pixels
+ */
+export function graph(all, edges, selected, width) {
+  const members = [...all.filter((m) => m.local), ...all.filter((m) => !m.local && m.state !== "left")];
+  const count = members.length;
+  const ring = count <= mostOnRing;
+  const height = Math.min(360, width);
+  const labelRoom = Math.min(110, width / 4.6);
+  const reach = ring ? { x: Math.min(200, width / 2 - labelRoom), y: height / 2 - 38 } : { x: width / 2 - 12, y: height / 2 - 12 };
+  const radius = ring ? Math.max(6, Math.min(13, 130 / count)) : Math.max(2, Math.min(7, 0.5 * Math.sqrt((reach.x * reach.y) / count)));
+  const places = new Map(members.map((m, i) => [m.id, place(i, count, reach)]));
+
+  const touches = (/** @type {Edge} */ e) => e.from === selected || e.to === selected;
+  /** @type {(kind: string, pick: (e: Edge) => boolean) => Element} */
+  const strokes = (kind, pick) => svg("path", { class: `link ${kind}`, d: edges.filter(pick).map((e) => course(e, places)).join("") });
+  const faint = selected || edges.length > 45 ? "faint" : "";
+
+  const nodes = members.map((m) => {
+    const at = /** @type {Point} */ (places.get(m.id));
+    const marked = m.local || m.id === selected;
+    const size = marked ? Math.max(radius, 6) : radius;
+    return svg("g", { class: `node ${m.state}`, transform: `translate(${at.x} ${at.y})`, "data-peer": m.id },
+      svg("title", {}, `${m.name}: ${m.state}`),
+      svg("circle", { class: m.id === selected ? "halo selected" : m.local ? "halo local" : "halo", r: size + 4 }),
+      shape(m.state, size),
+      ring && (marked || count <= 24) && label(m.name, at, size, Math.floor((width / 2 - reach.x - size) / 8), true));
+  });
+  return svg("svg", {
+    viewBox: `${-width / 2} ${-height / 2} ${width} ${height}`, height, role: "img",
+    "aria-label": `${counted(count, "peer")} and ${counted(edges.length, "link")}. The table of peers tells the same in words.`,
+  },
+  strokes(`direct ${faint}`, (e) => !e.relayed && !touches(e)),
+  strokes(`relayed ${selected ? faint : ""}`, (e) => e.relayed && !touches(e)),
+  strokes("direct chosen", (e) => !e.relayed && touches(e)),
+  strokes("relayed chosen", (e) => e.relayed && touches(e)),
+  nodes);
+}
+
+/**
+ * States differ in shape as well as in colour.
+ * @type {(state: string, r: number) => Element}
+ */
+function shape(state, r) {
+  if (state === "alive") return svg("circle", { class: "dot", r });
+  if (state === "transit") return svg("path", { class: "dot", d: `M0 ${-1.2 * r}L${1.2 * r} ${r}H${-1.2 * r}Z` });
+  return svg("path", { class: "dot", d: `M${-r} ${-r}H${r}V${r}H${-r}Z` });
+}

@@ -1,0 +1,215 @@
+package web
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"iter"
+	"log/slog"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"example.com/kith/api"
+	"example.com/kith/api/client"
+	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/monitor"
+	"example.com/kith/replication"
+)
+
+const (
+	// markup is a name that must stay text.
+	markup = "<img src=x onerror=\"document.title='ran'\"><b>\x1b[2J\u202eevil"
+	// secret is in every place that the dashboard must not show.
+	secret = "s3cr3t"
+)
+
+// madeUp is a network that exists only as answers.
+type madeUp struct {
+	members  []client.Member
+	noQuorum atomic.Bool
+	joining  atomic.Bool
+}
+
+func makeUp(size int) *madeUp {
+	random, n := rand.New(rand.NewPCG(1, 2)), &madeUp{}
+	for i := range size {
+		zone := []string{"attic", "cloud", "lab", "shed"}[i*4/size]
+		m := client.Member{
+			ID: fmt.Sprintf("12D3KooW%044d", i), Name: fmt.Sprintf("%s-%03d", zone, i), State: client.Alive, Local: i == 0,
+			Labels: map[string]string{"zone": zone}, Since: time.Now().Add(-time.Hour), Updated: time.Now().Add(-time.Duration(i%9) * time.Second),
+			ARP: client.ARP{Availability: random.Float64(), Reliability: 1 - random.Float64()/5, Performance: random.Float64(), Score: random.Float64()},
+		}
+		switch {
+		case i%41 == 5:
+			m.State = client.Dead
+		case i%97 == 6:
+			m.State = client.Transit
+		case i%50 == 3:
+			m.Path, m.Relay.ID, m.RTT = client.PathRelayed, n.members[1].ID, 84*time.Millisecond
+		case i%8 == 1 || i == 2:
+			m.Path, m.RTT = client.PathDirect, time.Duration(i)*700*time.Microsecond
+		}
+		if i == 4 {
+			m.Name, m.Labels = markup, map[string]string{markup: markup, "long": strings.Repeat("é", 8000)}
+		}
+		n.members = append(n.members, m)
+	}
+	return n
+}
+
+func (n *madeUp) Status(context.Context) (client.Status, error) {
+	return client.Status{Role: client.RoleAdmin, NetworkLoad: 0.42}, nil
+}
+
+func (n *madeUp) Members(context.Context) ([]client.Member, error) { return n.members, nil }
+
+func (n *madeUp) Events(ctx context.Context, _ bool) iter.Seq2[client.Event, error] {
+	return func(yield func(client.Event, error) bool) {
+		for _, m := range slices.Backward(n.members) {
+			yield(client.Event{Time: time.Now(), Kind: client.MemberEvent, Member: &m}, nil)
+		}
+		sent := &client.Broadcast{Name: "deploy", Payload: []byte(secret), Text: secret, PeerName: markup}
+		yield(client.Event{Time: time.Now(), Kind: client.BroadcastEvent, Broadcast: sent}, nil)
+		<-ctx.Done()
+	}
+}
+
+func (n *madeUp) Resources(context.Context) ([]client.HeldResource, error) {
+	return []client.HeldResource{{Healthy: true}, {Problem: "refused"}}, nil
+}
+
+func (n *madeUp) known(int) ([]monitor.Sighting, int) {
+	return []monitor.Sighting{
+		{Name: "wiki", Holder: monitor.Member{Name: "attic-001"}, Attrs: map[string]string{"kith.port": "8080", "lang": "en"}, Updated: time.Now()},
+		{Name: markup, Holder: monitor.Member{Name: markup}, Attrs: map[string]string{markup: markup}, Updated: time.Now()},
+	}, 2
+}
+
+func (n *madeUp) Find(_ context.Context, expression string, _ int) (client.Found, error) {
+	if expression != `attrs.kind == "gpu"` {
+		return client.Found{}, api.Errorf(api.ErrInvalid, "cannot read the expression\n%s", expression)
+	}
+	gpu := client.Resource{Name: "a100", PeerName: "lab-002", Attrs: map[string]string{"kind": "gpu", "vram_gb": "80"}}
+	return client.Found{Matches: []client.Match{{Resource: gpu}}, Unheard: []string{"shed-009"}}, nil
+}
+
+func (n *madeUp) Query(_ context.Context, _ string, _ []byte, to client.Audience, each func(client.Reply)) (client.QueryResult, error) {
+	for i, m := range n.members {
+		if m.State != client.Alive || to.Where != "" && !strings.Contains(to.Where, m.ID) {
+			continue
+		}
+		var links []Link
+		for _, step := range []int{1, 3} {
+			links = append(links, Link{PeerID: n.members[(i+step)%len(n.members)].ID, Path: client.PathLAN})
+		}
+		data, _ := json.Marshal(links)
+		each(client.Reply{PeerID: m.ID, Data: data})
+	}
+	return client.QueryResult{}, nil
+}
+
+func (n *madeUp) Health(_ context.Context, name string) replication.Health {
+	group := &kithv1.Group{Name: name, Consistency: "strict", Quorum: &kithv1.QuorumSystem{Form: "majority"}}
+	h := replication.Health{Group: group, Up: 3, Margin: 1}
+	first := 0
+	if name != api.MainGroup {
+		first, h.Up, h.Margin = 3, 2, 0
+	}
+	for _, m := range n.members[first : first+3] {
+		group.Members = append(group.Members, &kithv1.GroupMember{Name: m.Name, State: string(m.State)})
+	}
+	if n.noQuorum.Load() {
+		h.Margin = -1
+	}
+	return h
+}
+
+func (n *madeUp) HeldHealth() []replication.Health {
+	return []replication.Health{n.Health(context.Background(), api.MainGroup), n.Health(context.Background(), markup)}
+}
+
+func (n *madeUp) Survey(context.Context) []replication.Health {
+	return n.HeldHealth()
+}
+
+func (n *madeUp) Traces() []replication.Trace {
+	threads := []replication.ThreadTrace{{Home: "attic-000", State: "committed"}, {Home: "attic-001", State: "cancelled"}, {Home: markup, State: "failed"}}
+	return []replication.Trace{{Group: "main", Object: "hits", Op: "counter.add", Began: time.Now().Add(-4 * time.Millisecond), Ended: time.Now(), Threads: threads}}
+}
+
+// ListTasks has three pages of 100. The oldest task, on the last page, still runs.
+func (n *madeUp) ListTasks(_ context.Context, req *kithv1.ListTasksRequest) (*kithv1.ListTasksResponse, error) {
+	page := len(req.GetPageToken())
+	res := &kithv1.ListTasksResponse{NextPageToken: []string{".", "..", ""}[page]}
+	for i := 100 * page; i < 100*(page+1); i++ {
+		began := time.Now().Add(-time.Duration(i+1) * time.Minute)
+		task := &kithv1.Task{
+			Id: fmt.Sprint("t", i), Spec: &kithv1.TaskSpec{Name: "render", Args: []string{secret}}, Error: secret, Runs: 1,
+			State: kithv1.TaskState_TASK_STATE_SUCCEEDED, Workers: []string{"lab-002"},
+			Submitted: timestamppb.New(began), Ended: timestamppb.New(began.Add(12 * time.Second)),
+		}
+		if i == 299 {
+			task.State, task.Ended, task.Workers = kithv1.TaskState_TASK_STATE_RUNNING, nil, []string{"lab-002", "attic-001"}
+		}
+		res.Tasks = append(res.Tasks, task)
+	}
+	return res, nil
+}
+
+func (n *madeUp) Slots() (used, total int) { return 1, 4 }
+func (n *madeUp) FreeBytes() uint64        { return 1 << 34 }
+func (n *madeUp) TableBytes() uint64       { return 1 << 20 }
+
+func (n *madeUp) ready() error {
+	if n.joining.Load() {
+		return api.Errorf(api.ErrUnavailable, "not joined")
+	}
+	return nil
+}
+
+// serve starts a dashboard of n on loopback.
+func (n *madeUp) serve(t testing.TB, access Access) *Server {
+	access.Addr = "127.0.0.1:0"
+	s, err := Start(Config{
+		Access: access, Client: n, Groups: n, Tasks: n, Disk: n, Known: n.known, Ready: n.ready,
+		Meter: NewMeter(), Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = s.Close() })
+	return s
+}
+
+// fetch sends a request such as "GET /", with headers such as "Host: x".
+func fetch(t testing.TB, s *Server, line string, headers ...string) (status int, body string) {
+	t.Helper()
+	method, path, _ := strings.Cut(line, " /")
+	req, err := http.NewRequestWithContext(t.Context(), method, s.URL()+path, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, header := range headers {
+		name, value, _ := strings.Cut(header, ": ")
+		req.Header.Set(name, value)
+	}
+	req.Host = req.Header.Get("Host")
+	res, err := http.DefaultClient.Do(req)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer res.Body.Close()
+	data, err := io.ReadAll(res.Body)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return res.StatusCode, string(data)
+}

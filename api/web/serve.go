@@ -1,0 +1,92 @@
+package web
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"example.com/kith/api"
+)
+
+// restFactor keeps a costly view to a fraction of the peer's time: an answer is
+// reused for this many times as long as it took, up to maxRest.
+const restFactor, maxRest = 4, 10 * time.Second
+
+// A view is one JSON document of the dashboard.
+type view func(context.Context, url.Values) (any, error)
+
+// shared makes any number of visitors cost the network what one does. No
+// visitor's leaving cuts short the answer that the others wait for.
+func shared[T any](ctx context.Context, keep time.Duration, ask func(context.Context) (T, error)) view {
+	var mu sync.Mutex
+	var answer T
+	var err error
+	var expires time.Time
+	return func(context.Context, url.Values) (any, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if began := time.Now(); !began.Before(expires) {
+			ctx, cancel := context.WithTimeout(ctx, askTimeout)
+			defer cancel()
+			answer, err = ask(ctx)
+			rest := keep
+			if err == nil {
+				rest = max(keep, min(restFactor*time.Since(began), maxRest))
+			}
+			expires = time.Now().Add(rest)
+		}
+		return answer, err
+	}
+}
+
+func (s *Server) serveData(show view) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), askTimeout)
+		defer cancel()
+		var doc any
+		err := s.cfg.Ready()
+		if err == nil {
+			doc, err = show(ctx, r.URL.Query())
+		}
+		switch {
+		case errors.Is(err, api.ErrInvalid):
+			http.Error(w, err.Error(), http.StatusBadRequest)
+		case err != nil:
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		default:
+			w.Header().Set("Content-Type", "application/json")
+			_ = json.NewEncoder(w).Encode(doc) // it fails only if the visitor has gone
+		}
+	})
+}
+
+// serveCheck needs no password, so check's errors must name nothing of the network.
+func serveCheck(check func() error) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if err := check(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
+}
+
+var errNoQuorum = errors.New("the main group cannot write")
+
+func (s *Server) quorumCheck() func() error {
+	ask := shared(s.ctx, time.Second, func(ctx context.Context) (none struct{}, err error) {
+		if err = s.cfg.Ready(); err == nil && s.cfg.Groups.Health(ctx, api.MainGroup).Margin < 0 {
+			err = errNoQuorum
+		}
+		return none, err
+	})
+	return func() error {
+		_, err := ask(s.ctx, nil)
+		return err
+	}
+}

@@ -1,0 +1,165 @@
+// Package web serves what people and monitoring systems may see of a peer over
+// HTTP: the dashboard, Prometheus metrics, and health checks. It can change
+// nothing, and is never given an object's value, a token or a key.
+package web
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"io/fs"
+	"iter"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"golang.org/x/net/netutil"
+
+	"example.com/kith/api/client"
+	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/monitor"
+	"example.com/kith/replication"
+)
+
+//go:embed assets
+var assets embed.FS
+
+// askTimeout bounds whatever one request asks of the peer.
+const askTimeout = 8 * time.Second
+
+// maxConnections keeps visitors from using up the descriptors that the peer needs.
+const maxConnections = 256
+
+// Client is the part of client.Client that the dashboard uses.
+type Client interface {
+	Status(context.Context) (client.Status, error)
+	Members(context.Context) ([]client.Member, error)
+	Events(ctx context.Context, current bool) iter.Seq2[client.Event, error]
+	Resources(context.Context) ([]client.HeldResource, error)
+	Find(ctx context.Context, expression string, limit int) (client.Found, error)
+	Query(ctx context.Context, name string, args []byte, to client.Audience, each func(client.Reply)) (client.QueryResult, error)
+}
+
+// Groups is the part of replication.Service that the dashboard uses.
+type Groups interface {
+	Survey(context.Context) []replication.Health
+	Health(ctx context.Context, group string) replication.Health
+	HeldHealth() []replication.Health
+	Traces() []replication.Trace
+}
+
+// Tasks is the part of tasks.Service that the dashboard uses.
+type Tasks interface {
+	ListTasks(context.Context, *kithv1.ListTasksRequest) (*kithv1.ListTasksResponse, error)
+	Slots() (used, total int)
+}
+
+// Disk is the part of the store that the metrics use.
+type Disk interface {
+	FreeBytes() uint64
+	TableBytes() uint64
+}
+
+// Config says where to serve, and what.
+type Config struct {
+	Access
+	Client Client
+	Groups Groups
+	Tasks  Tasks
+	Disk   Disk
+	// Known lists the resources that the peer has heard of, as Monitor.Known does.
+	Known func(limit int) (known []monitor.Sighting, total int)
+	// Ready says why the peer is not a working member, or returns nil.
+	Ready  func() error
+	Meter  *Meter
+	Logger *slog.Logger
+}
+
+// Server is a peer's HTTP listener.
+type Server struct {
+	cfg     Config
+	http    *http.Server
+	addr    net.Addr
+	journal journal
+	// finding holds a token for each search under way.
+	finding chan struct{}
+
+	ctx     context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+// Start listens at once, so that health checks are answered while the peer joins.
+func Start(cfg Config) (*Server, error) {
+	listener, err := net.Listen("tcp", cfg.Addr)
+	if err != nil {
+		return nil, fmt.Errorf("cannot serve the dashboard: %w; choose another --http address", err)
+	}
+	// A hosts file can make even localhost lead elsewhere.
+	if err := (Access{Addr: listener.Addr().String(), Password: cfg.Password}).Check(); err != nil {
+		listener.Close()
+		return nil, err
+	}
+	s := &Server{cfg: cfg, addr: listener.Addr(), finding: make(chan struct{}, maxFinding)}
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.http = &http.Server{
+		Handler:        s.routes(),
+		BaseContext:    func(net.Listener) context.Context { return s.ctx },
+		ReadTimeout:    10 * time.Second,
+		WriteTimeout:   30 * time.Second,
+		IdleTimeout:    2 * time.Minute,
+		MaxHeaderBytes: 32 << 10,
+		ErrorLog:       slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelWarn),
+	}
+	s.running.Go(func() { _ = s.http.Serve(netutil.LimitListener(listener, maxConnections)) }) // it ends with Close
+	s.running.Go(s.recordHistory)
+	s.running.Go(s.recordEvents)
+	return s, nil
+}
+
+func (s *Server) routes() http.Handler {
+	files, _ := fs.Sub(assets, "assets") // the folder is embedded
+	private := http.NewServeMux()
+	private.Handle("GET /", http.FileServerFS(files))
+	private.Handle("GET /metrics", s.metrics())
+	private.Handle("GET /data/network", s.serveData(shared(s.ctx, time.Second/2, s.network)))
+	private.Handle("GET /data/links", s.serveData(shared(s.ctx, 4*time.Second, s.links)))
+	private.Handle("GET /data/groups", s.serveData(shared(s.ctx, time.Second, s.groups)))
+	private.Handle("GET /data/tasks", s.serveData(shared(s.ctx, time.Second, s.tasks)))
+	private.Handle("GET /data/computations", s.serveData(s.computations))
+	private.Handle("GET /data/resources", s.serveData(shared(s.ctx, time.Second, s.resources)))
+	private.Handle("GET /data/peer-links", s.serveData(s.peerLinks))
+	private.Handle("GET /data/history", s.serveData(s.history))
+	private.Handle("GET /data/find", s.serveData(s.find))
+
+	guard := newGuard(s.cfg.Access)
+	all := http.NewServeMux()
+	all.Handle("GET /", guard.askPassword(private))
+	all.Handle("GET /healthz", serveCheck(func() error { return nil }))
+	all.Handle("GET /readyz", serveCheck(s.cfg.Ready))
+	all.Handle("GET /readyz/quorum", serveCheck(s.quorumCheck()))
+	return guard.refuseForeign(all)
+}
+
+// URL is where the dashboard can be opened on this machine.
+func (s *Server) URL() string {
+	addr := s.addr.(*net.TCPAddr)
+	if addr.IP.IsUnspecified() {
+		return fmt.Sprintf("http://localhost:%d/", addr.Port)
+	}
+	return fmt.Sprintf("http://%s/", addr)
+}
+
+// Close ends the requests under way, and waits a moment for their handlers.
+func (s *Server) Close() error {
+	s.stop()
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	if s.http.Shutdown(ctx) != nil {
+		_ = s.http.Close() // its only error is the listener's, which Shutdown has closed
+	}
+	s.running.Wait()
+	return nil
+}

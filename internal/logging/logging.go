@@ -1,0 +1,34 @@
+// Package logging makes a peer's log from its settings.
+package logging
+
+import (
+	"io"
+	"log/slog"
+)
+
+// The formats of a log.
+const (
+	Text = "text"
+	JSON = "json"
+)
+
+// New returns a log of one line for each record. A level or a format that is
+// empty or unknown means info, or Text.
+func New(w io.Writer, level, format string) *slog.Logger {
+	var least slog.Level
+	_ = least.UnmarshalText([]byte(level)) // the settings' checks refuse a wrong one
+	options := &slog.HandlerOptions{Level: least}
+	if format == JSON {
+		options.ReplaceAttr = spellOut
+		return slog.New(slog.NewJSONHandler(w, options))
+	}
+	return slog.New(slog.NewTextHandler(w, options))
+}
+
+// spellOut gives JSON the text of a duration, such as 1.5s, in place of its nanoseconds.
+func spellOut(_ []string, a slog.Attr) slog.Attr {
+	if a.Value.Kind() == slog.KindDuration {
+		return slog.String(a.Key, a.Value.String())
+	}
+	return a
+}

@@ -1,0 +1,93 @@
+package kith
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"sync"
+	"unicode/utf8"
+
+	"example.com/kith/api/client"
+	"example.com/kith/api/web"
+	"example.com/kith/internal/settings"
+)
+
+// minPassword is all that slows a guesser down.
+const minPassword = 12
+
+var hostName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w.-]+$`) })
+
+func (c Config) checkHTTP() error {
+	if c.HTTP != "" {
+		_, port, err := net.SplitHostPort(c.HTTP)
+		if _, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil {
+			return settings.Bad("http", "%.100q is not HOST:PORT; write it like 127.0.0.1:4780", c.HTTP)
+		}
+	}
+	if c.HTTPPassword != "" && utf8.RuneCountInString(c.HTTPPassword) < minPassword {
+		return settings.Bad("http_password", "the password is too short; give at least %d characters", minPassword)
+	}
+	for i, host := range c.HTTPHosts {
+		if _, err := netip.ParseAddr(host); err != nil && !hostName().MatchString(host) {
+			return settings.Bad(fmt.Sprint("http_hosts.", i), "%.100q is not a host name; write it like kith.example.com, with no scheme or port", host)
+		}
+	}
+	return nil
+}
+
+func (c Config) webAccess() web.Access {
+	return web.Access{Addr: c.HTTP, Password: c.HTTPPassword, Hosts: c.HTTPHosts}
+}
+
+func (n *Node) startWeb(context.Context) (err error) {
+	// Any other peer's dashboard may ask.
+	if _, err := n.Respond(web.LinksQuery, n.tellLinks); err != nil || n.cfg.HTTP == "" {
+		return err
+	}
+	n.replication.KeepTraces()
+	n.web, err = web.Start(web.Config{
+		Access: n.cfg.webAccess(), Client: n.client, Groups: n.replication, Tasks: n.tasks, Disk: n.store,
+		Known: n.monitor.Known, Ready: n.ready, Meter: n.meter, Logger: n.cfg.Logger,
+	})
+	if err != nil {
+		return err
+	}
+	n.onClose(n.web.Close)
+	n.cfg.Logger.Info("serving the dashboard", "url", n.web.URL())
+	return nil
+}
+
+// DashboardURL is where the node serves its dashboard, or empty without Config.HTTP.
+func (n *Node) DashboardURL() string {
+	if n.web == nil {
+		return ""
+	}
+	return n.web.URL()
+}
+
+func (n *Node) ready() error {
+	select {
+	case <-n.done:
+		return errors.New("the peer is no longer a member")
+	default:
+	}
+	if !n.api.IsReady() {
+		return errors.New("the peer has not joined its network yet")
+	}
+	return nil
+}
+
+func (n *Node) tellLinks(context.Context, Query) ([]byte, error) {
+	links := []web.Link{}
+	for _, m := range n.monitor.Members() {
+		if path, connected := n.network.Path(m.ID); connected {
+			links = append(links, web.Link{PeerID: m.ID.String(), Path: client.Path(path.Kind), RelayID: path.Relay.String()})
+		}
+	}
+	return json.Marshal(links)
+}

@@ -219,6 +219,15 @@ func TestTasksKeepToSlotsAndCanBeCancelled(t *testing.T) {
 		t.Errorf("the list is %+v", tasks)
 	}
 
+	// A large batch is stored and cancelled in parts, here through another peer.
+	batch = p.detach("job", "--each", w.write("jobs", strings.Repeat("f\n", 700)))
+	q.cli("task", "cancel", batch+"-1").fails(3, "no task") // and not those from 100 to 199
+	q.cli("task", "cancel", batch, "--timeout", "1m").ok()
+	tasks = decode[[]client.Task](q.cli("task", "status", batch, "--json", "--timeout", "1m"))
+	if len(tasks) != 700 || slices.ContainsFunc(tasks, func(t client.Task) bool { return t.State != client.TaskCancelled }) {
+		t.Errorf("of 700 tasks %d are listed, or not all are cancelled", len(tasks))
+	}
+
 	// Of two copies, the first to end counts, and the other is stopped.
 	script := fmt.Sprintf(`cd %q; echo $PEER_NAME; echo $$ > copy.$PEER_NAME
 		[ $PEER_NAME = p1 ] && exec sleep 100
@@ -286,4 +295,25 @@ func TestTaskOutlivesTheRestartOfEveryPeer(t *testing.T) {
 	w.write("solo", "")
 	p.start("--config", w.config)
 	p.cli("task", "run", "job", "--id", "solo", "--", "solo").prints("p1 begins at 3\n")
+}
+
+func TestTaskResumesAWebAssemblyJob(t *testing.T) {
+	t.Parallel()
+	w := startWorkshop(t, 3)
+	w.addPlugin(guestModule(t), "--max-time", "5m")
+	p := w.peers[0]
+	args := []string{"test.steps", "--object", "steps", "--where", `peer_name != "p1"`, "--id", "job", "--", "6"}
+	id := p.detach(args...)
+	eventually(t, func(ctx context.Context) error {
+		for piece, err := range p.Client.TaskOutput(ctx, id, client.Wait()) {
+			if err != nil || strings.Contains(string(piece.Stderr), "stalled") {
+				return err
+			}
+		}
+		return fmt.Errorf("the job did not stall: %v", p.cli("task", "status", id))
+	})
+	w.named(p.awaitTask(id, runningOn(1)).Workers[0]).Kill()
+	if out := p.cli(append([]string{"task", "run"}, args...)...).ok(); !strings.Contains(out, "began at 3") {
+		t.Errorf("the job says %q", out)
+	}
 }

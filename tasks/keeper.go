@@ -31,7 +31,7 @@ type keeper struct {
 	mu     sync.Mutex
 	placer *placement.Placer[peer.ID]
 	jobs   map[string]*job
-	queue  []*job // the jobs by age, and some that have just been forgotten
+	queue  []*job // the jobs by age, and some that have just been dropped
 	pools  map[poolKey]*pool
 }
 
@@ -45,7 +45,8 @@ type job struct {
 	// attended has the worker of each run that a goroutine watches, by token.
 	attended map[string]peer.ID
 	// unseen holds the runs in the record that are yet to be attended.
-	unseen []*pb.Run
+	unseen  []*pb.Run
+	dropped bool
 }
 
 func (k *keeper) now() time.Duration { return time.Since(k.began) }
@@ -85,11 +86,11 @@ func (k *keeper) dispatch() {
 func (k *keeper) place() (wanting bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.queue = slices.DeleteFunc(k.queue, func(j *job) bool { return k.jobs[j.id] != j })
+	k.queue = slices.DeleteFunc(k.queue, func(j *job) bool { return j.dropped })
 	if len(k.queue) == 0 {
 		k.pools = nil
 	}
-	look := survey{keeper: k, candidates: map[*pool][]candidate{}}
+	look := &survey{keeper: k}
 	for _, j := range k.queue {
 		for _, run := range j.unseen {
 			k.attend(j, run.Token, peer.ID(run.Worker), k.watch)
@@ -193,11 +194,18 @@ func (k *keeper) abandon(j *job, _ string, worker peer.ID) {
 // settle changes a job's record, and brings the job in line with it.
 func (k *keeper) settle(j *job, change func(record)) {
 	var r record
+	var bar replication.Object
 	err := persist(k.ctx, func() (err error) {
-		if r, err = k.store.read(k.ctx, j.id); err != nil || r.ended() { // as is usual, and cheaper
+		if r, err = k.store.read(k.ctx, j.id); err != nil || r.Task.State == kithv1.TaskState_TASK_STATE_SUCCEEDED {
+			return err
+		}
+		if bar, err = k.cfg.Groups.Read(k.ctx, barKey(j.id)); err != nil || r.ended() {
 			return err
 		}
 		_, r, err = k.store.update(k.ctx, j.id, func(r record, _ *replication.Tx) error {
+			if bar.Version != 0 {
+				r.cancel()
+			}
 			change(r)
 			return nil
 		})
@@ -207,9 +215,20 @@ func (k *keeper) settle(j *job, change func(record)) {
 		k.cfg.Logger.Warn("cannot update a task", "task", j.id, "error", err)
 		k.doubt.ring()
 	}
+	if bar.Version != 0 {
+		k.forgetBatch(j.id)
+	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if j.unseen = r.GetRuns(); (err != nil || r.ended()) && k.jobs[j.id] == j {
+	if j.unseen = r.GetRuns(); err != nil || r.ended() {
+		k.drop(j)
+	}
+}
+
+// drop needs k.mu.
+func (k *keeper) drop(j *job) {
+	if !j.dropped {
+		j.dropped = true
 		delete(k.jobs, j.id)
 	}
 }

@@ -17,7 +17,7 @@ const (
 	// a dying peer's commit may land late, and the replicas may be changing.
 	firstSweepGap, lastSweepGap = time.Second, 32 * time.Second
 	// busySweepGap is how soon a keeper drops a waiting task that was cancelled elsewhere.
-	busySweepGap = 10 * time.Second
+	busySweepGap = time.Minute
 )
 
 // adoptOrphans sweeps whenever a task may be without a keeper. While no peer dies
@@ -75,7 +75,7 @@ func (k *keeper) sweep(own bool) error {
 	k.mu.Lock()
 	unlisted := maps.Clone(k.jobs)
 	k.mu.Unlock()
-	open, err := k.store.open(k.ctx, "")
+	open, err := k.store.open(k.ctx)
 	if err != nil {
 		return err
 	}
@@ -98,7 +98,9 @@ func (k *keeper) sweep(own bool) error {
 		delete(unlisted, task.Name)
 	}
 	k.mu.Lock()
-	maps.DeleteFunc(k.jobs, func(id string, j *job) bool { return unlisted[id] == j })
+	for _, j := range unlisted {
+		k.drop(j)
+	}
 	k.mu.Unlock()
 	return reads.Wait()
 }

@@ -32,6 +32,10 @@ type pool struct {
 	members    []peer.ID
 	found      time.Time
 	refreshing bool
+
+	// candidates is what a survey found, or empty once it has found no free slot.
+	survey     *survey
+	candidates []candidate
 }
 
 // matching returns the live peers that list a command, or all for an operation, and
@@ -108,8 +112,6 @@ func (k *keeper) refresh(p *pool) {
 type survey struct {
 	*keeper
 	levels map[peer.ID]placement.Level
-	// candidates is empty for a pool that has turned out to have no free slot.
-	candidates map[*pool][]candidate
 }
 
 func (s *survey) pick(j *job) (worker peer.ID, ok bool) {
@@ -121,14 +123,14 @@ func (s *survey) pick(j *job) (worker peer.ID, ok bool) {
 		return j.onlyOn != "" && c.ID != j.onlyOn || j.isAt(c.ID)
 	})
 	if worker, ok = s.placer.Pick(s.now(), allowed); !ok && len(allowed) == len(all) {
-		s.candidates[j.pool] = nil
+		j.pool.candidates = nil
 	}
 	return worker, ok
 }
 
 func (s *survey) candidatesOf(p *pool) []candidate {
-	if found, looked := s.candidates[p]; looked {
-		return found
+	if p.survey == s {
+		return p.candidates
 	}
 	if s.refresh(p); s.levels == nil {
 		s.levels = map[peer.ID]placement.Level{}
@@ -149,6 +151,6 @@ func (s *survey) candidatesOf(p *pool) []candidate {
 			found = append(found, candidate{ID: id, Level: level, Guessed: !announced, Score: m.ARP.Score})
 		}
 	}
-	s.candidates[p] = found
+	p.survey, p.candidates = s, found
 	return found
 }

@@ -89,9 +89,14 @@ func (r *run) do() {
 func (r *run) claim() (claimed record, err error) {
 	self, _ := r.cfg.Monitor.Member(r.self)
 	err = persist(r.ctx, func() (err error) {
-		_, claimed, err = r.store.update(r.ctx, r.id, func(rec record, _ *replication.Tx) error {
+		_, claimed, err = r.store.update(r.ctx, r.id, func(rec record, tx *replication.Tx) error {
 			if commandOf(rec.Task.Spec) != r.commandName {
 				return errUnwanted
+			}
+			if inBatch(r.id) && !rec.wants(r.token) {
+				if bar, err := tx.Get(barKey(r.id)); err != nil || bar.Version != 0 {
+					return cmp.Or(err, errUnwanted)
+				}
 			}
 			return rec.claim(&pb.Run{Token: r.token, Worker: []byte(r.self), WorkerName: self.Name})
 		})

@@ -4,10 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync/atomic"
-	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
@@ -19,6 +15,11 @@ var (
 	errStreamOver = api.Errorf(api.ErrUnavailable, "the peer is shutting down, or the call's time is up")
 	errAllEnded   = errors.New("every task has ended")
 )
+
+// named leaves out the records whose ids merely begin with that of another task.
+func named(id string, records []record) []record {
+	return slices.DeleteFunc(records, func(r record) bool { return inBatch(id) && r.Task.Id != id })
+}
 
 func tasksOf(records []record) (tasks []*kithv1.Task) {
 	for _, r := range records {
@@ -35,7 +36,7 @@ func (s *Service) ListTasks(ctx context.Context, req *kithv1.ListTasksRequest) (
 		}
 	}
 	records, next, err := s.store.page(ctx, req.GetId(), req.GetPageToken())
-	if err == nil && req.GetId() != "" && len(records) == 0 && next == "" && req.GetPageToken() == "" {
+	if records = named(req.GetId(), records); err == nil && req.GetId() != "" && len(records) == 0 && next == "" && req.GetPageToken() == "" {
 		err = errNoTask(req.Id)
 	}
 	return &kithv1.ListTasksResponse{Tasks: tasksOf(records), NextPageToken: next}, err
@@ -53,6 +54,7 @@ func (s *Service) WatchTasks(ctx context.Context, req *kithv1.WatchTasksRequest,
 			if err != nil {
 				return err
 			}
+			records = named(req.Id, records)
 			for _, object := range changed {
 				delete(open, object.Name)
 			}
@@ -81,46 +83,4 @@ func (s *Service) WatchTasks(ctx context.Context, req *kithv1.WatchTasksRequest,
 			return err
 		}
 	}
-}
-
-// CancelTasks ends a task or a batch, and has its runs stopped.
-func (s *Service) CancelTasks(ctx context.Context, req *kithv1.CancelTasksRequest) (*kithv1.CancelTasksResponse, error) {
-	if err := checkID(req.GetId()); err != nil {
-		return nil, err
-	}
-	open, err := s.store.open(ctx, req.Id)
-	if err != nil {
-		return nil, err
-	}
-	if len(open) == 0 {
-		_, err := s.ListTasks(ctx, &kithv1.ListTasksRequest{Id: req.Id})
-		return &kithv1.CancelTasksResponse{}, err
-	}
-	var cancelled atomic.Uint32
-	updates, ctx := errgroup.WithContext(ctx)
-	updates.SetLimit(parallelism)
-	for _, task := range slices.Backward(open) { // or those that wait would take the freed slots
-		updates.Go(func() error {
-			before, _, err := s.store.update(ctx, task.Name, func(r record, _ *replication.Tx) error {
-				r.end(kithv1.TaskState_TASK_STATE_CANCELLED, 1, "it was cancelled", time.Now())
-				return nil
-			})
-			if err == nil && !before.ended() {
-				cancelled.Add(1)
-				s.keeper.forget(task.Name)
-				s.alert(ctx, before.Runs)
-			}
-			return err
-		})
-	}
-	if err = updates.Wait(); err != nil && len(open) > 1 {
-		err = api.Errorf(api.ErrUnknown, "only %d of %d tasks are certainly cancelled: %v", cancelled.Load(), len(open), err)
-	}
-	return &kithv1.CancelTasksResponse{Cancelled: cancelled.Load()}, err
-}
-
-func (k *keeper) forget(id string) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	delete(k.jobs, id)
 }

@@ -1,7 +1,6 @@
 package tasks
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"slices"
@@ -21,6 +20,7 @@ const (
 	openPrefix       = "o/" // the submitting peer's ID, until the task ends
 	checkpointPrefix = "c/" // the latest checkpoint, until the task ends
 	outputPrefix     = "l/" // + /stream/page: output
+	barPrefix        = "x/" // for a batch, see barKey
 
 	pageBytes = 1 << 20
 	// retention is how long a task and its output are kept after its end.
@@ -77,14 +77,8 @@ func (s store) update(ctx context.Context, id string, change func(record, *repli
 		if err := change(r, tx); err != nil {
 			return nil, err
 		}
-		switch raw := encode(r.Record); {
-		case bytes.Equal(raw, object.Value):
-		case r.ended():
-			tx.Put(key(recordPrefix+id), raw, retention)
-			tx.Delete(key(openPrefix + id))
-			tx.Delete(key(checkpointPrefix + id))
-		default:
-			tx.Put(key(recordPrefix+id), raw, 0)
+		if !proto.Equal(result.Before, result.After) {
+			putRecord(tx, r)
 		}
 		return encode(result), nil
 	}})
@@ -93,6 +87,35 @@ func (s store) update(ctx context.Context, id string, change func(record, *repli
 		err = fmt.Errorf("a replica returned a damaged record of the task %s", id)
 	}
 	return record{result.Before}, record{result.After}, err
+}
+
+// write commits changes that depend on no read.
+func (s store) write(ctx context.Context, change func(*replication.Tx)) error {
+	_, err := s.groups.Transact(ctx, replication.Update{Run: func(tx *replication.Tx) ([]byte, error) {
+		change(tx)
+		return nil, nil
+	}})
+	return err
+}
+
+func putRecord(tx *replication.Tx, r record) {
+	if !r.ended() {
+		tx.Put(key(recordPrefix+r.Task.Id), encode(r.Record), 0)
+		return
+	}
+	tx.Put(key(recordPrefix+r.Task.Id), encode(r.Record), retention)
+	if tx.Delete(key(openPrefix + r.Task.Id)); r.Task.Checkpoints > 0 {
+		tx.Delete(key(checkpointPrefix + r.Task.Id))
+	}
+}
+
+// perCommit returns how many of some records fit one transaction, at three objects each.
+func perCommit(records []record) int {
+	largest := 1
+	for _, r := range records {
+		largest = max(largest, proto.Size(r.Record))
+	}
+	return max(1, min(api.MaxTxnObjects/3, api.MaxValueBytes/largest))
 }
 
 // putOutput stores a run's output, which outlasts the record a little.
@@ -105,11 +128,11 @@ func putOutput(tx *replication.Tx, r record, output [2][]byte) {
 	}
 }
 
-// open returns the objects under openPrefix whose ids begin with prefix, named by id.
-func (s store) open(ctx context.Context, prefix string) (all []replication.Object, err error) {
-	for from := openPrefix + prefix; from != ""; {
+// open returns the objects under openPrefix, named by id.
+func (s store) open(ctx context.Context) (all []replication.Object, err error) {
+	for from := openPrefix; from != ""; {
 		var page []replication.Object
-		if page, from, err = s.groups.Scan(ctx, key(openPrefix+prefix), from, 0); err != nil {
+		if page, from, err = s.groups.Scan(ctx, key(openPrefix), from, 0); err != nil {
 			return nil, err
 		}
 		for _, object := range page {

@@ -7,11 +7,13 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/base32"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -24,8 +26,6 @@ import (
 const (
 	// An id has 80 bits. In a batch, a hyphen and a suffix follow it.
 	idLength, maxIDLength = 16, 64
-	// tasksPerCommit fit a transaction, also with the largest arguments.
-	tasksPerCommit = 128
 	// maxKept bounds the tasks that one keeper has open.
 	maxKept = 5 * api.MaxBatchTasks
 )
@@ -73,22 +73,49 @@ func (s *Service) SubmitTasks(ctx context.Context, req *kithv1.SubmitTasksReques
 	if !s.keeper.hasRoom(len(records)) {
 		return nil, api.Errorf(api.ErrUnavailable, "this peer would have more than the limit of %d tasks open; wait, or use another peer", maxKept)
 	}
-	res, perCommit := &kithv1.SubmitTasksResponse{Id: id}, tasksPerCommit
+	size := perCommit(records)
 	if req.All {
-		perCommit = 1 // a repeat may find other peers
+		size = 1 // a repeat may find other peers
 	}
-	for part := range slices.Chunk(records, perCommit) {
-		if err := s.create(ctx, part, workers); err != nil {
-			if s.keeper.doubt.ring(); len(res.TaskIds) > 0 {
-				err = api.Errorf(api.ErrUnknown, "only %d of the %d tasks of the batch %s are certainly stored: %v", len(res.TaskIds), len(records), id, err)
-			}
-			return nil, err
-		}
-		for _, r := range part {
-			res.TaskIds = append(res.TaskIds, r.Task.Id)
-		}
+	if err := s.createAll(ctx, slices.Collect(slices.Chunk(records, size)), workers); err != nil {
+		return nil, err
+	}
+	res := &kithv1.SubmitTasksResponse{Id: id}
+	for _, r := range records {
+		res.TaskIds = append(res.TaskIds, r.Task.Id)
 	}
 	return res, nil
+}
+
+// createAll starts no task before all are stored: running ones would slow the storing.
+func (s *Service) createAll(ctx context.Context, parts [][]record, workers []peer.ID) error {
+	fresh := make([]bool, len(parts))
+	// The first goes alone, and so decides between two uses of one request id.
+	var err error
+	if fresh[0], err = s.create(ctx, parts[0]); err == nil {
+		var commits errgroup.Group
+		commits.SetLimit(parallelism / 4)
+		for i := 1; i < len(parts); i++ {
+			commits.Go(func() (err error) {
+				fresh[i], err = s.create(ctx, parts[i])
+				return err
+			})
+		}
+		if err = commits.Wait(); err != nil {
+			err = api.Errorf(api.ErrUnknown, "a part of the batch %s is stored and will run, but perhaps not all: %v", parts[0][0].Task.Id[:idLength], err)
+		}
+	}
+	if errors.Is(err, api.ErrUnknown) {
+		s.keeper.doubt.ring()
+	}
+	for i, part := range parts {
+		if fresh[i] {
+			for _, r := range part {
+				s.keeper.keep(r, workers)
+			}
+		}
+	}
+	return err
 }
 
 func (k *keeper) hasRoom(tasks int) bool {
@@ -174,7 +201,7 @@ func expand(id string, req *kithv1.SubmitTasksRequest, template *pb.Record, work
 			add("-" + shortHash(string(worker))[:8]).OnlyOn = []byte(worker)
 		}
 	case len(req.Each) > 0:
-		for i, arg := range req.Each { // all as wide as the last, so that none begins another
+		for i, arg := range req.Each { // all as wide as the last, so that they sort
 			spec := add(fmt.Sprintf("-%0*d", len(fmt.Sprint(len(req.Each))), i+1)).Task.Spec
 			spec.Args = append(spec.Args, arg)
 		}
@@ -187,8 +214,8 @@ func expand(id string, req *kithv1.SubmitTasksRequest, template *pb.Record, work
 	return records
 }
 
-// create stores records and keeps them, unless an earlier try has.
-func (s *Service) create(ctx context.Context, records []record, workers []peer.ID) error {
+// create stores records, unless an earlier try has.
+func (s *Service) create(ctx context.Context, records []record) (fresh bool, err error) {
 	outcome, err := s.cfg.Groups.Transact(ctx, replication.Update{Run: func(tx *replication.Tx) ([]byte, error) {
 		first, err := tx.Get(key(recordPrefix + records[0].Task.Id))
 		if err != nil {
@@ -201,15 +228,10 @@ func (s *Service) create(ctx context.Context, records []record, workers []peer.I
 			return nil, nil
 		}
 		for _, r := range records {
-			tx.Put(key(recordPrefix+r.Task.Id), encode(r.Record), 0)
+			putRecord(tx, r)
 			tx.Put(key(openPrefix+r.Task.Id), []byte(s.self), 0)
 		}
 		return []byte("new"), nil
 	}})
-	if err == nil && len(outcome.Result) > 0 {
-		for _, r := range records {
-			s.keeper.keep(r, workers)
-		}
-	}
-	return err
+	return len(outcome.Result) > 0, err
 }

@@ -1,0 +1,127 @@
+package tasks
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"example.com/kith/api"
+	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/replication"
+)
+
+// barLife outlasts the cancelling of a batch, and ends before its id can be used anew.
+const barLife = time.Hour
+
+// barKey names the object that keeps the tasks of a cancelled batch from starting.
+func barKey(id string) replication.Key { return key(barPrefix + id[:min(len(id), idLength)]) }
+
+func inBatch(id string) bool { return len(id) > idLength }
+
+func (r record) cancel() {
+	r.end(kithv1.TaskState_TASK_STATE_CANCELLED, 1, "it was cancelled", time.Now())
+}
+
+// CancelTasks ends a task or a batch, and has its runs stopped.
+func (s *Service) CancelTasks(ctx context.Context, req *kithv1.CancelTasksRequest) (*kithv1.CancelTasksResponse, error) {
+	id := req.GetId()
+	if err := checkID(id); err != nil {
+		return nil, err
+	}
+	c := &cancellation{Service: s}
+	err := c.cancelOne(ctx, id)
+	if api.Code(err) == api.Code(api.ErrNotFound) && !inBatch(id) {
+		err = c.cancelBatch(ctx, id)
+	}
+	return &kithv1.CancelTasksResponse{Cancelled: c.count.Load()}, err
+}
+
+type cancellation struct {
+	*Service
+	count atomic.Uint32
+}
+
+func (c *cancellation) cancelOne(ctx context.Context, id string) error {
+	before, _, err := c.store.update(ctx, id, func(r record, _ *replication.Tx) error {
+		r.cancel()
+		return nil
+	})
+	if err == nil && !before.ended() {
+		c.count.Add(1)
+		c.keeper.forget(func(other string) bool { return other == id })
+		c.alert(ctx, before.Runs)
+	}
+	return err
+}
+
+// cancelBatch first bars the batch. After that nothing else can end a task that
+// waits, so those need not be read again, and are overwritten many at a time.
+func (c *cancellation) cancelBatch(ctx context.Context, id string) error {
+	if some, _, err := c.cfg.Groups.Scan(ctx, key(recordPrefix+id), "", 1); err != nil {
+		return err
+	} else if len(some) == 0 {
+		return errNoTask(id)
+	}
+	if err := c.store.write(ctx, func(tx *replication.Tx) { tx.Put(barKey(id), nil, barLife) }); err != nil {
+		return err
+	}
+	c.keeper.forgetBatch(id)
+	for from := recordPrefix + id; from != ""; {
+		records, next, err := c.store.page(ctx, id, from)
+		if from = next; err == nil {
+			err = c.cancelBarred(ctx, records)
+		}
+		if err != nil {
+			return api.Errorf(api.ErrUnknown, "only %d tasks of the batch are certainly cancelled: %v", c.count.Load(), err)
+		}
+	}
+	return nil
+}
+
+func (c *cancellation) cancelBarred(ctx context.Context, records []record) error {
+	var updates errgroup.Group
+	updates.SetLimit(parallelism)
+	var waiting []record
+	for _, r := range records {
+		switch {
+		case r.ended():
+		case len(r.Runs) > 0 || len(r.OnlyOn) > 0: // it may end by itself
+			updates.Go(func() error { return c.cancelOne(ctx, r.Task.Id) })
+		default:
+			r.cancel()
+			waiting = append(waiting, r)
+		}
+	}
+	for part := range slices.Chunk(waiting, perCommit(waiting)) {
+		updates.Go(func() error {
+			err := c.store.write(ctx, func(tx *replication.Tx) {
+				for _, r := range part {
+					putRecord(tx, r)
+				}
+			})
+			if err == nil {
+				c.count.Add(uint32(len(part)))
+			}
+			return err
+		})
+	}
+	return updates.Wait()
+}
+
+func (k *keeper) forgetBatch(id string) {
+	k.forget(func(other string) bool { return strings.HasPrefix(other, id[:idLength]) })
+}
+
+func (k *keeper) forget(match func(id string) bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for id, j := range k.jobs {
+		if match(id) {
+			k.drop(j)
+		}
+	}
+}

@@ -72,7 +72,7 @@ func (h *weakHistory) converges(check func([][]causalcheck.Op) error) {
 		for i := range h.clients {
 			for key, version := range latest {
 				if err := h.step(ctx, i, key, false); err != nil || h.sessions[i][len(h.sessions[i])-1].Version != version {
-					return fmt.Errorf("client %d lacks version %d of %s (%v)", i, version, key, err)
+					return errors.Join(err, fmt.Errorf("client %d lacks version %d of %s", i, version, key))
 				}
 			}
 		}
@@ -197,7 +197,7 @@ func TestTheLifeOfACausalGroup(t *testing.T) {
 	p[0].cli("group", "delete", "c", "--force", "--timeout=50s").ok()
 	eventually(t, func(ctx context.Context) error {
 		if _, err := p[3].Client.Put(ctx, "k", nil, client.InGroup("c")); !errors.Is(err, api.ErrNotFound) {
-			return fmt.Errorf("a put in the deleted group: %v", err)
+			return errors.Join(err, errors.New("a put does not say that the group is gone"))
 		}
 		return nil
 	})

@@ -3,33 +3,86 @@ package discovery
 import (
 	"context"
 	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"syscall"
 	"time"
+
+	ma "github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
 )
 
-// slowLink dials connections that delay their bytes by half a round trip each way.
-type slowLink struct{ rtt time.Duration }
-
-type delayedConn struct {
-	net.Conn
-	wire net.Conn
+// slowWire is TCP in memory, with one round trip between any two hosts. It
+// opens no socket, so it also works in virtual time.
+type slowWire struct {
+	rtt       time.Duration
+	ports     atomic.Uint32
+	listeners sync.Map // by address
 }
 
-func (c delayedConn) LocalAddr() net.Addr  { return c.wire.LocalAddr() }
-func (c delayedConn) RemoteAddr() net.Addr { return c.wire.RemoteAddr() }
+type wireListener struct {
+	addr   net.Addr
+	conns  chan net.Conn
+	closed chan struct{}
+	close  func()
+}
 
-func (l slowLink) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	time.Sleep(l.rtt) // the handshake
-	wire, err := new(net.Dialer).DialContext(ctx, network, address)
-	if err != nil {
-		return nil, err
+func (l *wireListener) Addr() net.Addr { return l.addr }
+
+func (l *wireListener) Close() error {
+	l.close()
+	return nil
+}
+
+func (l *wireListener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.conns:
+		return conn, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
 	}
-	near, far := net.Pipe()
-	go l.carry(wire, far)
-	go l.carry(far, wire)
-	return delayedConn{near, wire}, nil
 }
 
-func (l slowLink) carry(to, from net.Conn) {
+type wireConn struct {
+	net.Conn
+	local, remote net.Addr
+}
+
+func (c wireConn) LocalAddr() net.Addr  { return c.local }
+func (c wireConn) RemoteAddr() net.Addr { return c.remote }
+
+func (w *slowWire) newAddr() net.Addr {
+	return net.TCPAddrFromAddrPort(netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), uint16(w.ports.Add(1))))
+}
+
+func (w *slowWire) Listen(ma.Multiaddr) (manet.Listener, error) {
+	l := &wireListener{addr: w.newAddr(), conns: make(chan net.Conn), closed: make(chan struct{})}
+	l.close = sync.OnceFunc(func() { close(l.closed) })
+	w.listeners.Store(l.addr.String(), l)
+	return manet.WrapNetListener(l)
+}
+
+func (w *slowWire) DialContext(_ context.Context, _, address string) (net.Conn, error) {
+	time.Sleep(w.rtt) // the handshake
+	found, ok := w.listeners.Load(address)
+	if !ok {
+		return nil, syscall.ECONNREFUSED
+	}
+	l, from := found.(*wireListener), w.newAddr()
+	dialer, near := net.Pipe()
+	far, accepter := net.Pipe()
+	select {
+	case l.conns <- wireConn{accepter, l.addr, from}:
+	case <-l.closed:
+		return nil, syscall.ECONNREFUSED
+	}
+	go w.carry(far, near)
+	go w.carry(near, far)
+	return wireConn{dialer, from, l.addr}, nil
+}
+
+func (w *slowWire) carry(to, from net.Conn) {
 	type chunk struct {
 		data []byte
 		due  time.Time
@@ -45,11 +98,11 @@ func (l slowLink) carry(to, from net.Conn) {
 			}
 		}
 	}()
-	for buf := make([]byte, 8<<10); ; {
+	for buf := make([]byte, 4<<10); ; {
 		n, err := from.Read(buf)
 		if err != nil {
 			return
 		}
-		inFlight <- chunk{append([]byte(nil), buf[:n]...), time.Now().Add(l.rtt / 2)}
+		inFlight <- chunk{append([]byte(nil), buf[:n]...), time.Now().Add(w.rtt / 2)}
 	}
 }

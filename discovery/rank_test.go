@@ -19,6 +19,9 @@ func TestRankPrefersTheIdleAndNearAndSpreadsTies(t *testing.T) {
 			t.Fatalf("%+v", m)
 		}
 		firsts[m[0].Peer]++
+		if rank(m, byLoad, rng.Float64); m[3].Peer != "busy" {
+			t.Fatalf("by load alone: %+v", m)
+		}
 	}
 	if firsts["a"] < 400 || firsts["b"] < 400 {
 		t.Errorf("first places: %v", firsts)

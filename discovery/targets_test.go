@@ -2,44 +2,64 @@ package discovery
 
 import (
 	"errors"
+	"flag"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/libp2p/go-libp2p/gologshim"
 	ma "github.com/multiformats/go-multiaddr"
 
 	"example.com/kith/overlay"
 	"example.com/kith/overlay/overlaytest"
 )
 
+var targets = flag.Bool("targets", false, "run the tests with dozens of hosts")
+
+// inVirtualTime runs a long test on a clock that only links and timers advance,
+// so that its figures do not depend on the machine.
+func inVirtualTime(t *testing.T, test func(*testing.T)) {
+	if !*targets {
+		t.Skip("it takes a minute; give -targets")
+	}
+	synctest.Test(t, func(t *testing.T) {
+		t.Cleanup(func() { time.Sleep(time.Minute) }) // the libraries' last timers run out
+		test(t)
+	})
+}
+
 // startHosts runs real libp2p hosts in this process, with rtt between any two.
-func startHosts(b *testing.B, count int, rtt time.Duration) (peers []*testPeer) {
+func startHosts(t testing.TB, count int, rtt time.Duration) (peers []*testPeer) {
+	gologshim.SetDefaultHandler(slog.DiscardHandler) // libp2p complains of each connection that it has no keep-alive
+	wire := &slowWire{rtt: rtt}
 	for i := range count {
-		cfg := overlay.Config{Dir: b.TempDir(), Listen: []ma.Multiaddr{ma.StringCast("/ip4/127.0.0.1/tcp/0")}, Dialer: slowLink{rtt}}
+		cfg := overlay.Config{Dir: t.TempDir(), Listen: []ma.Multiaddr{ma.StringCast("/ip4/127.0.0.1/tcp/0")}, Wire: wire}
 		var err error
 		if i == 0 {
 			_, err = overlay.Found(cfg.Dir)
 		} else {
-			cfg.Token, err = peers[0].net.Invite(b.Context(), overlay.InviteOptions{})
+			cfg.Token, err = peers[0].net.Invite(t.Context(), overlay.InviteOptions{})
 		}
 		net, failed := overlay.Open(cfg)
 		if err := errors.Join(err, failed); err != nil {
-			b.Fatal(err)
+			t.Fatal(err)
 		}
 		if i == 0 {
 			net.SetLedger(new(overlaytest.Ledger))
 		}
-		peers = append(peers, startPeer(b, fmt.Sprint("p", i), cfg.Dir, net, 0))
-		if err := net.Join(b.Context()); err != nil {
-			b.Fatal(err)
+		peers = append(peers, startPeer(t, fmt.Sprint("p", i), cfg.Dir, net, 0))
+		if err := net.Join(t.Context()); err != nil {
+			t.Fatal(err)
 		}
 	}
-	awaitAlive(b, peers)
+	awaitAlive(t, peers)
 	return peers
 }
 
@@ -72,18 +92,18 @@ func medianMillis(count int, do func(i int)) float64 {
 }
 
 // publish spreads count resources over the peers, and waits until the tables are within M and gossip has told of them.
-func publish(b *testing.B, peers []*testPeer, count int) {
+func publish(t testing.TB, peers []*testPeer, count int) {
 	for first, p := range peers {
 		var specs []Spec
 		for i := first; i < count; i += len(peers) {
 			specs = append(specs, Spec{Name: nameOf(i), Attrs: map[string]string{"kind": "disk"}})
 		}
 		if err := p.Publish("benchmark", specs); err != nil {
-			b.Fatal(err)
+			t.Fatal(err)
 		}
 	}
 	for _, p := range slices.Concat(peers, peers) {
-		await(b, p.name+" has settled", func() bool {
+		await(t, p.name+" has settled", func() bool {
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			for group := range p.machine.Groups {
@@ -99,11 +119,13 @@ func publish(b *testing.B, peers []*testPeer, count int) {
 	}
 }
 
-// BenchmarkFiftyHosts looks up 1,000 names among 50 hosts that are 40 ms apart,
+func TestFiftyHosts(t *testing.T) { inVirtualTime(t, fiftyHosts) }
+
+// fiftyHosts looks up 1,000 names among 50 hosts that are 40 ms apart,
 // by multicast and in the DHT. No asker has looked for its name before.
-func BenchmarkFiftyHosts(b *testing.B) {
+func fiftyHosts(t *testing.T) {
 	const hosts, names, provided = 50, 1000, 200
-	peers, ctx := startHosts(b, hosts, 40*time.Millisecond), b.Context()
+	peers, ctx := startHosts(t, hosts, 40*time.Millisecond), t.Context()
 	asker := func(i, round int) *testPeer { return peers[(i+1+(i/hosts+round)%(hosts-1))%hosts] }
 	var missed, processed atomic.Int64
 	look := func(i, round int) {
@@ -119,20 +141,20 @@ func BenchmarkFiftyHosts(b *testing.B) {
 	}
 	inParallel(names, 4, func(i int) {
 		if _, err := peers[i%hosts].Add(ctx, Spec{Name: nameOf(i)}); err != nil {
-			b.Error(err)
+			t.Error(err)
 		}
 		look(i, 0) // the moment that Add has returned
 	})
-	b.ReportMetric(float64(missed.Load()), "first-missed")
+	t.Logf("%d of %d first lookups missed", missed.Load(), names)
 	inParallel(provided, 4, func(i int) {
 		if err := peers[i%hosts].net.Provide(ctx, nameOf(i)); err != nil {
-			b.Error(err)
+			t.Error(err)
 		}
 	})
 	inDHT := func(limit, round int) float64 {
 		return medianMillis(provided, func(i int) {
 			if found, err := asker(i, round).net.FindProviders(ctx, nameOf(i), limit); len(found) != 1 {
-				b.Errorf("the DHT found %v: %v", found, err)
+				t.Errorf("the DHT found %v: %v", found, err)
 			}
 		})
 	}
@@ -140,14 +162,10 @@ func BenchmarkFiftyHosts(b *testing.B) {
 	medianMillis(names, func(i int) { look(i, 1) })
 	processed.Store(0)
 	lookup, dht := medianMillis(names, func(i int) { look(i, 2) }), inDHT(0, 1)
-	b.ReportMetric(lookup, "lookup-ms")
-	b.ReportMetric(dht, "dht-ms")
-	b.ReportMetric(lookup/dht, "lookup/dht")
-	b.ReportMetric(inDHT(1, 1), "dht-any-one-ms")
-	b.ReportMetric(float64(processed.Load())/names, "peers/lookup")
-	b.ReportMetric(0, "ns/op")
-	if missed.Load() > 0 {
-		b.Errorf("%d lookups missed", missed.Load())
+	perLookup := float64(processed.Load()) / names
+	t.Logf("median lookup %.0f ms, by %.1f peers; FindProviders %.0f ms, or %.0f ms for any one", lookup, perLookup, dht, inDHT(1, 1))
+	if missed.Load() > 0 || lookup > dht/2 || perLookup >= hosts/5 {
+		t.Errorf("a target is not met; %d lookups missed", missed.Load())
 	}
 }
 
@@ -177,24 +195,28 @@ func BenchmarkManyResources(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 }
 
-// BenchmarkAThirdDies stops 10 of 30 hosts whose tables are full, and at once
+func TestAThirdDies(t *testing.T) { inVirtualTime(t, aThirdDies) }
+
+// aThirdDies stops 10 of 30 hosts whose tables are full, and at once
 // looks for each of the survivors' 2,000 resources until it is found.
-func BenchmarkAThirdDies(b *testing.B) {
+func aThirdDies(t *testing.T) {
 	const hosts, survivors, names = 30, 20, 3000
-	peers := startHosts(b, hosts, 10*time.Millisecond)
-	publish(b, peers, names)
+	peers := startHosts(t, hosts, 10*time.Millisecond)
+	publish(t, peers, names)
 	began := time.Now()
-	inParallel(hosts-survivors, hosts-survivors, func(i int) { peers[survivors+i].shutDown(b) })
+	inParallel(hosts-survivors, hosts-survivors, func(i int) { peers[survivors+i].shutDown(t) })
 	var missed atomic.Int64
 	inParallel(names, 500, func(i int) {
 		for i%hosts < survivors && time.Since(began) < time.Minute {
-			if _, err := peers[(i%hosts+1)%survivors].Locate(b.Context(), nameOf(i)); err == nil {
+			if _, err := peers[(i%hosts+1)%survivors].Locate(t.Context(), nameOf(i)); err == nil {
 				return
 			}
 			missed.Add(1)
 		}
 	})
-	b.ReportMetric(time.Since(began).Seconds(), "s-until-all-found")
-	b.ReportMetric(float64(missed.Load()), "missed")
-	b.ReportMetric(0, "ns/op")
+	took := time.Since(began)
+	t.Logf("all were found after %v, and %d lookups missed before", took, missed.Load())
+	if took > 10*time.Second {
+		t.Error("that is more than 10 s")
+	}
 }

@@ -19,7 +19,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
-	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 	ma "github.com/multiformats/go-multiaddr"
 
 	"example.com/kith/api"
@@ -45,8 +44,8 @@ type Config struct {
 	MDNS bool
 	// PortMapping asks the router, by UPnP, to forward the listen ports.
 	PortMapping bool
-	// Dialer, if set, opens the TCP connections, as over a simulated link.
-	Dialer tcp.ContextDialer
+	// Wire, if set, carries TCP in place of the system.
+	Wire   Wire
 	Logger *slog.Logger
 }
 

@@ -11,26 +11,46 @@ import (
 	"github.com/libp2p/go-libp2p/core/transport"
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 	ma "github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
 )
 
 var errRefused = errors.New("connection refused: its machine answers, but no peer listens there")
+
+// Wire stands in for the system's TCP, so that real hosts can run over simulated links.
+type Wire interface {
+	tcp.ContextDialer
+	Listen(ma.Multiaddr) (manet.Listener, error)
+}
 
 // tcpTransport lets a refused TCP dial cut short the QUIC dial beside it,
 // which would wait five seconds for a process that is gone.
 type tcpTransport struct {
 	*tcp.TcpTransport
-	dials *dials
+	dials    *dials
+	upgrader transport.Upgrader
+	wire     Wire
 }
 
 func (n *Network) newTCPTransport(u transport.Upgrader, limits network.ResourceManager) (*tcpTransport, error) {
 	// With SO_REUSEPORT, a second peer on the same port would start without
 	// complaint and take half of the first one's connections.
 	options := []tcp.Option{tcp.DisableReuseport()}
-	if n.cfg.Dialer != nil {
-		options = append(options, tcp.WithDialerForAddr(func(ma.Multiaddr) (tcp.ContextDialer, error) { return n.cfg.Dialer, nil }))
+	if n.cfg.Wire != nil {
+		options = append(options, tcp.WithDialerForAddr(func(ma.Multiaddr) (tcp.ContextDialer, error) { return n.cfg.Wire, nil }))
 	}
 	t, err := tcp.NewTCPTransport(u, limits, nil, options...)
-	return &tcpTransport{t, n.dials}, err
+	return &tcpTransport{t, n.dials, u, n.cfg.Wire}, err
+}
+
+func (t *tcpTransport) Listen(addr ma.Multiaddr) (transport.Listener, error) {
+	if t.wire == nil {
+		return t.TcpTransport.Listen(addr)
+	}
+	l, err := t.wire.Listen(addr)
+	if err != nil {
+		return nil, err
+	}
+	return t.upgrader.UpgradeGatedMaListener(t, t.upgrader.GateMaListener(l)), nil
 }
 
 func (t *tcpTransport) DialWithUpdates(ctx context.Context, addr ma.Multiaddr, id peer.ID, updates chan<- transport.DialUpdate) (transport.CapableConn, error) {

@@ -333,3 +333,24 @@ func TestSearchGetsPastPeersThatAreDown(t *testing.T) {
 		}
 	}
 }
+
+func TestPeersThatPublishTogetherStayNearM(t *testing.T) {
+	t.Parallel()
+	n := newLocationNet(locationOptions(1, 20, 128, 16, 0).Network, 128, 16)
+	var names []string
+	for i := range 2000 {
+		names = append(names, fmt.Sprint(i))
+		n.sites[i%20].machine.Put(&locatepb.Location{Name: names[i]})
+	}
+	for _, s := range n.sites {
+		s.flush()
+	}
+	for ; n.now < 5*time.Second; n.run(50 * time.Millisecond) {
+		if size := n.largestTable(); size > 17 {
+			t.Fatalf("a table has %d groups after %v", size, n.now)
+		}
+	}
+	if missed := n.sites[0].missed(names, locate.Group); missed > 0 {
+		t.Errorf("%d are missed", missed)
+	}
+}

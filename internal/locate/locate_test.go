@@ -139,6 +139,15 @@ func TestAnAnswerFromBeforeAMoveDoesNotCount(t *testing.T) {
 	}
 }
 
+func TestAddressOfAForgottenPeerDoesNotHoldALookup(t *testing.T) {
+	m := machineOf("self", &fixedView{})
+	m.Moved(0, db, "forgotten")
+	l := m.Begin(0, Query{Key: db, Strategy: Auto})
+	if asked, _ := askedBy(l, 0); !slices.Equal(asked, []ID{"forgotten"}) || !l.Step(lastHopeWait) {
+		t.Errorf("it asks %v, and goes on waiting", asked)
+	}
+}
+
 func TestGroupsFollowTheNames(t *testing.T) {
 	m := machineOf("self", &fixedView{})
 	m.Put(&pb.Location{Name: "db"})

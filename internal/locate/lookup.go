@@ -179,6 +179,8 @@ func (l *Lookup) Step(now time.Duration) (done bool) {
 	for _, a := range l.order {
 		if member, ok := l.m.View.Member(a.ID); ok {
 			a.Member = member
+		} else if a.why == "follow" || a.why == "hint" {
+			a.Suspect = true // an address can outlast the memory of its peer
 		}
 	}
 	nothing := len(l.holders()) == 0

@@ -210,9 +210,10 @@ func (m *Machine) tend(now time.Duration) {
 		m.expireLeases(now, group)
 		m.leaveIfUnneeded(now, group)
 	}
-	census := &census{m: m}
-	for group := range m.slots {
-		if m.slots[group].own != nil {
+	// Peers that start together with many names must not all join the same groups.
+	census, first := &census{m: m}, m.Rand.IntN(m.Groups)
+	for i := range m.slots {
+		if group := (first + i) % m.Groups; m.slots[group].own != nil {
 			m.place(now, group, census)
 		}
 	}

@@ -12,9 +12,10 @@ const (
 	refreshInterval = 10 * time.Second
 	// keepWait is how long a peer has to answer a Keep, beside its round trips.
 	keepWait = time.Second
-	// After maxSetbacks the owner exceeds M, so that its names can be found. A
-	// refusal counts as one, and silence, which takes time, as two.
-	maxSetbacks = 4
+	// A refusal shows that the view is stale, so the owner lets gossip catch up.
+	refusalPause = 400 * time.Millisecond
+	// After maxHomeless without a keeper the owner exceeds M, so that its names can be found.
+	maxHomeless = 2 * time.Second
 )
 
 // placement is the peer's own names in one group, and who answers for them.
@@ -33,8 +34,9 @@ type placement struct {
 	deadline  time.Duration
 
 	// tried lists those that failed since the last success.
-	tried    []ID
-	setbacks int
+	tried []ID
+	// Without a keeper, the next offer is made at retryAt, and none after giveUpAt.
+	retryAt, giveUpAt time.Duration
 }
 
 // Put adds or replaces a name of this peer. The location must not be modified afterwards.
@@ -101,15 +103,17 @@ func (m *Machine) place(now time.Duration, group int, c *census) {
 	}
 	if p.offeredTo != "" && now >= p.deadline {
 		m.out.Check = append(m.out.Check, p.offeredTo)
-		p.failed(2)
+		p.failed()
 	}
 	switch {
 	case s.member && s.leaveBy == 0:
 		m.settle(group, m.Self)
 	case p.offeredTo != "":
 		m.wakeAt(p.deadline)
+	case p.keeper == "" && now < p.retryAt:
+		m.wakeAt(p.retryAt)
 	case p.keeper == "":
-		if to, makeRoom := m.createSpace(group, c); to != m.Self {
+		if to, makeRoom := m.createSpace(now, group, c); to != m.Self {
 			m.offer(now, group, to, makeRoom)
 		} else {
 			m.join(s)
@@ -121,9 +125,12 @@ func (m *Machine) place(now time.Duration, group int, c *census) {
 }
 
 // createSpace chooses a keeper, which is this peer if it has room or nobody else has.
-func (m *Machine) createSpace(group int, c *census) (keeper ID, makeRoom bool) {
+func (m *Machine) createSpace(now time.Duration, group int, c *census) (keeper ID, makeRoom bool) {
 	p := m.slots[group].own
-	if m.joined < m.Table || p.setbacks >= maxSetbacks {
+	if p.giveUpAt == 0 {
+		p.giveUpAt = now + maxHomeless
+	}
+	if m.joined < m.Table || now >= p.giveUpAt {
 		return m.Self, false
 	}
 	if keeper, makeRoom = c.keeperFor(group, p.tried); keeper == "" {
@@ -142,12 +149,9 @@ func (m *Machine) offer(now time.Duration, group int, to ID, makeRoom bool) {
 	}}})
 }
 
-func (p *placement) failed(setbacks int) {
+func (p *placement) failed() {
 	if p.offeredTo == p.keeper {
 		p.keeper = ""
-	}
-	if p.keeper == "" {
-		p.setbacks += setbacks
 	}
 	if !slices.Contains(p.tried, p.offeredTo) {
 		p.tried = append(p.tried, p.offeredTo)
@@ -179,7 +183,8 @@ func (m *Machine) receiveKept(now time.Duration, from ID, kept *pb.Kept) {
 	case p.offeredTo != from || p.offered != kept.GetVersion():
 		return
 	case kept.GetVerdict() != pb.Kept_VERDICT_KEPT:
-		p.failed(1)
+		p.failed()
+		p.retryAt = now + refusalPause
 	case p.offered != p.version:
 		m.offer(now, int(kept.GetGroup()), from, false)
 	default:
@@ -210,7 +215,7 @@ func (m *Machine) Lost(id ID) {
 		switch p := m.slots[group].own; {
 		case p == nil || id == m.Self:
 		case p.offeredTo == id:
-			p.failed(1)
+			p.failed()
 			m.wakeAt(0)
 		case p.keeper == id:
 			p.kept = 0

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	pb "example.com/kith/internal/pb/locatepb"
 	"example.com/kith/internal/search"
 )
 
@@ -59,7 +60,7 @@ func (l *Lookup) stepSearch(now time.Duration, nothing bool) (over bool) {
 	}
 	doubt, empty := l.doubtGroup()
 	thorough := nothing && (l.Strategy != Auto || doubt)
-	glance := l.Strategy == Auto && s.strategy == "" && (doubt || empty && nothing)
+	glance := l.Strategy == Auto && s.strategy == "" && (doubt || empty && nothing && l.Space == pb.Space_SPACE_USER)
 	if !thorough && !glance {
 		return true
 	}

@@ -86,7 +86,8 @@ func TestDeletingFreesAFullDisk(t *testing.T) {
 	p.cli("init").ok()
 	p.start()
 	value, written := largeValue(5)[:2<<20], 0
-	for ; written < 150 && p.pipe(value, "put", fmt.Sprint("fill/", written), "-").code == 0; written++ {
+	for written < 150 && p.pipe(value, "put", fmt.Sprint("fill/", written), "-").code == 0 {
+		written++
 	}
 	for i := 1; i < written; i++ {
 		p.cli("delete", fmt.Sprint("fill/", i)).ok()

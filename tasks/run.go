@@ -78,7 +78,7 @@ func (r *run) do() {
 	if err != nil && !errors.Is(err, api.ErrCondition) && r.ctx.Err() == nil {
 		log.Warn("cannot commit the result of a task", "error", err)
 	}
-	r.alert(r.ctx, slices.DeleteFunc(before.GetRuns(), func(other *pb.Run) bool { return other.Token == r.token }))
+	r.alert(r.ctx, slices.DeleteFunc(slices.Clone(before.GetRuns()), func(other *pb.Run) bool { return other.Token == r.token }))
 	if transient(failure) && before.wants(r.token) {
 		log.Warn("gave up a run of a task", "error", failure)
 		pause(r.ctx, recheckEvery) // the keeper waits for this, and so does not use up its tries at once

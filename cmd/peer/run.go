@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"os"
 	"os/signal"
 	"syscall"
@@ -40,8 +39,7 @@ func (a *app) runPeer() error {
 	if err != nil {
 		return err
 	}
-	cfg.Logger = logging.New(a.stderr, cfg.LogLevel, cfg.LogFormat)
-	slog.SetDefault(cfg.Logger) // for the libraries that use package log
+	cfg.Logger = logging.ForProcess(a.stderr, cfg.LogLevel, cfg.LogFormat)
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)

@@ -4,6 +4,9 @@ package logging
 import (
 	"io"
 	"log/slog"
+
+	golog "github.com/ipfs/go-log/v2"
+	"github.com/libp2p/go-libp2p/gologshim"
 )
 
 // The formats of a log.
@@ -23,6 +26,20 @@ func New(w io.Writer, level, format string) *slog.Logger {
 		return slog.New(slog.NewJSONHandler(w, options))
 	}
 	return slog.New(slog.NewTextHandler(w, options))
+}
+
+// ForProcess is New for a program that is only a peer. The libraries, which log
+// to standard error by themselves, then keep to the format too.
+func ForProcess(w io.Writer, level, format string) *slog.Logger {
+	log := New(w, level, format)
+	slog.SetDefault(log)
+	if format == JSON {
+		gologshim.SetDefaultHandler(New(w, "error", JSON).Handler())
+		dht := golog.GetConfig()
+		dht.Format = golog.JSONOutput
+		golog.SetupLogging(dht)
+	}
+	return log
 }
 
 // spellOut gives JSON the text of a duration, such as 1.5s, in place of its nanoseconds.

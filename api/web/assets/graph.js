@@ -51,15 +51,18 @@ function course(edge, places) {
   return `M${a.x} ${a.y}` + (relay ? `Q${relay.x} ${relay.y} ${b.x} ${b.y}` : `L${b.x} ${b.y}`);
 }
 
-/** @type {(name: string, at: Point, radius: number, letters: number, outward: boolean) => Element} */
-function label(name, at, radius, letters, outward) {
+/**
+ * Names a peer of the ring: beside it where there is room, else above or below.
+ * @type {(name: string, at: Point, radius: number, beside: boolean) => Element}
+ */
+function label(name, at, radius, beside) {
   const characters = [...name];
+  const letters = beside ? 12 : 10;
   const text = characters.length > letters ? characters.slice(0, letters - 1).join("") + "…" : name;
-  const side = outward && Math.abs(at.x) > 1 ? Math.sign(at.x) : 0;
-  const below = outward && at.y > 0;
+  const side = beside ? Math.sign(at.x) : 0;
   return svg("text", {
     x: side * (radius + 7),
-    y: side ? 4 + at.y / 22 : below ? radius + 19 : -radius - 10,
+    y: side ? 4 + at.y / 22 : at.y > 0 ? radius + 18 : -radius - 9,
     "text-anchor": ["end", "middle", "start"][side + 1],
   }, text);
 }
@@ -75,32 +78,35 @@ export function graph(all, edges, selected, width) {
   const count = members.length;
   const ring = count <= mostOnRing;
   const height = Math.min(360, width);
-  const labelRoom = Math.min(110, width / 4.6);
-  const reach = ring ? { x: Math.min(200, width / 2 - labelRoom), y: height / 2 - 38 } : { x: width / 2 - 12, y: height / 2 - 12 };
+  const wide = width >= 440;
+  const labelled = count <= (wide ? 20 : 10);
+  const reach = ring ? { x: Math.min(200, width / 2 - (wide ? 110 : 40)), y: height / 2 - 38 } : { x: width / 2 - 12, y: height / 2 - 12 };
   const radius = ring ? Math.max(6, Math.min(13, 130 / count)) : Math.max(2, Math.min(7, 0.5 * Math.sqrt((reach.x * reach.y) / count)));
   const places = new Map(members.map((m, i) => [m.id, place(i, count, reach)]));
 
   const touches = (/** @type {Edge} */ e) => e.from === selected || e.to === selected;
   /** @type {(kind: string, pick: (e: Edge) => boolean) => Element} */
   const strokes = (kind, pick) => svg("path", { class: `link ${kind}`, d: edges.filter(pick).map((e) => course(e, places)).join("") });
-  const faint = selected || edges.length > 45 ? "faint" : "";
+  const faint = selected || (ring && edges.length > 45) ? "faint" : "";
+  const linked = new Set(edges.filter((e) => !selected || touches(e)).flatMap((e) => [e.from, e.to]));
 
   const nodes = members.map((m) => {
     const at = /** @type {Point} */ (places.get(m.id));
     const marked = m.local || m.id === selected;
-    const size = marked ? Math.max(radius, 6) : radius;
-    return svg("g", { class: `node ${m.state}`, transform: `translate(${at.x} ${at.y})`, "data-peer": m.id },
+    const size = Math.max(radius, marked ? 6 : m.state === "alive" ? 0 : 4);
+    const pale = !ring && !marked && m.state === "alive" && !linked.has(m.id);
+    return svg("g", { class: `node ${m.state}${pale ? " pale" : ""}`, transform: `translate(${at.x} ${at.y})`, "data-peer": m.id },
       svg("title", {}, `${m.name}: ${m.state}`),
       svg("circle", { class: m.id === selected ? "halo selected" : m.local ? "halo local" : "halo", r: size + 4 }),
       shape(m.state, size),
-      ring && (marked || count <= 24) && label(m.name, at, size, Math.floor((width / 2 - reach.x - size) / 8), true));
+      ring && (marked || labelled) && label(m.name, at, size, wide));
   });
   return svg("svg", {
     viewBox: `${-width / 2} ${-height / 2} ${width} ${height}`, height, role: "img",
     "aria-label": `${counted(count, "peer")} and ${counted(edges.length, "link")}. The table of peers tells the same in words.`,
   },
   strokes(`direct ${faint}`, (e) => !e.relayed && !touches(e)),
-  strokes(`relayed ${selected ? faint : ""}`, (e) => e.relayed && !touches(e)),
+  strokes("relayed", (e) => e.relayed && !touches(e)),
   strokes("direct chosen", (e) => !e.relayed && touches(e)),
   strokes("relayed chosen", (e) => e.relayed && touches(e)),
   nodes);

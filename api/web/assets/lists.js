@@ -38,7 +38,7 @@ export function summary({ members, load }, groups, tasks) {
   /** @type {[string, string, Child | Child[]][]} */
   const tiles = [
     ["Peers alive", `${count("alive")} of ${members.length - count("left")}`, troubled.length ? troubled : badge("good", "all answer")],
-    ["Groups that can write", groups ? `${groups.filter((g) => g.margin >= 0).length} of ${groups.length}` : "–", weakest && margin(weakest)],
+    ["Writable groups", groups ? `${groups.filter((g) => g.margin >= 0).length} of ${groups.length}` : "–", weakest && margin(weakest)],
     ["Network load", `${Math.round(100 * load)}%`, quiet(`${counted(members.filter((m) => m.path).length, "link")} here, ${relayed} relayed`)],
     ["Tasks running", tasks ? String(tasks.counts.running ?? 0) : "–", tasks && quiet(`${tasks.counts.waiting ?? 0} waiting`)],
   ];

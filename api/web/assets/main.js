@@ -8,21 +8,26 @@ import { edgesOf, graph } from "./graph.js";
 import { eventList, groupList, jobList, resourceList, summary } from "./lists.js";
 import { choice, currentPage, peersTable, turnToSelected } from "./peers.js";
 
-let drawing = false;
+/** @type {Set<() => void>} */
+const due = new Set();
 
-/** Draws once, however many answers arrive together. */
-function redraw() {
-  if (drawing) return;
-  drawing = true;
-  requestAnimationFrame(() => {
-    drawing = false;
-    drawStatus();
-    drawNetwork();
-    drawGroups();
-    drawResources();
-    drawTasks();
-  });
-}
+/**
+ * Returns a function that has these parts drawn at the next frame: once, however
+ * many answers arrive together.
+ * @param {(() => void)[]} parts
+ */
+const drawing = (...parts) => () => {
+  if (!due.size) {
+    requestAnimationFrame(() => {
+      const now = [...due];
+      due.clear();
+      for (const draw of now) draw();
+    });
+  }
+  for (const part of parts) due.add(part);
+};
+
+const redraw = drawing(drawStatus, drawNetwork, drawGraph, drawPeers, drawGroups, drawResources, drawTasks);
 
 /** @type {Feed<Network>} */
 const network = new Feed(async () => {
@@ -38,15 +43,15 @@ const links = new Feed(async () => {
   return !choice.selected || choice.selected in told ? told : { ...told, ...(await ask("peer-links", [["peer", choice.selected]])) };
 }, redraw);
 /** @type {Feed<Record<string, string>>} */
-const history = new Feed(() => ask("history", currentPage(members()).rows.map((m) => ["peer", m.id])), redraw);
+const history = new Feed(() => ask("history", currentPage(members()).rows.map((m) => ["peer", m.id])), drawing(drawPeers));
 /** @type {Feed<Groups>} */
-const groups = new Feed(() => ask("groups"), redraw);
+const groups = new Feed(() => ask("groups"), drawing(drawGroups));
 /** @type {Feed<Tasks>} */
-const tasks = new Feed(() => ask("tasks"), redraw);
+const tasks = new Feed(() => ask("tasks"), drawing(drawTasks));
 /** @type {Feed<Job[]>} */
-const computations = new Feed(() => ask("computations"), redraw);
+const computations = new Feed(() => ask("computations"), drawing(drawTasks));
 /** @type {Feed<Resources>} */
-const resources = new Feed(() => ask("resources"), redraw);
+const resources = new Feed(() => ask("resources"), drawing(drawResources));
 
 /**
  * A search may ask every peer, so it runs only when the visitor says so.
@@ -65,20 +70,29 @@ function drawNetwork() {
   if (!network.value) return;
   const { role, version, events } = network.value;
   const self = members().find((m) => m.local)?.name ?? "";
-  const selected = members().find((m) => m.id === choice.selected);
-  const edges = edgesOf(members(), links.value ?? {});
   document.title = `${plain(self)} · Kith`;
   show("whose", "as seen by ", html("strong", {}, self), ` (${role})`);
   show("version", `Kith ${version}`);
   show("summary", summary(network.value, groups.value?.groups, tasks.problem ? undefined : tasks.value));
+  show("events-body", eventList(events));
+}
+
+const knownEdges = () => edgesOf(members(), links.value ?? {});
+
+function drawGraph() {
+  if (!network.value) return;
+  const selected = members().find((m) => m.id === choice.selected);
+  const edges = knownEdges();
   show("graph", graph(members(), edges, selected?.id ?? "", byId("graph").clientWidth));
   const told = members().filter((m) => m.local || links.value?.[m.id]).length;
   const alive = members().filter((m) => m.state === "alive").length;
   show("graph-note", selected
     ? [html("a", { href: "#peers" }, selected.name), ` is ${selected.state}, with ${counted(edges.filter((e) => e.from === selected.id || e.to === selected.id).length, "known link")}.`]
     : `The ring marks this peer. ${told < alive ? `Links are those of ${told} of ${alive} peers; pick another to see its own.` : "Pick a peer to see its links."}`);
-  show("peers-body", peersTable(members(), history.value ?? {}, edges));
-  show("events-body", eventList(events));
+}
+
+function drawPeers() {
+  if (network.value) show("peers-body", peersTable(members(), history.value ?? {}, knownEdges()));
 }
 
 /** @param {{problem: string}} feed */
@@ -118,7 +132,7 @@ const filter = /** @type {HTMLInputElement} */ (byId("filter"));
 const expression = /** @type {HTMLInputElement} */ (byId("expression"));
 
 function rowsChanged() {
-  redraw();
+  drawing(drawPeers)();
   history.refresh();
 }
 
@@ -130,6 +144,7 @@ document.addEventListener("click", (event) => {
     choice.selected = choice.selected === peer ? "" : peer;
     if (target instanceof SVGElement) choice.filter = filter.value = "";
     turnToSelected(members());
+    redraw();
     links.refresh();
   } else if (sort) {
     Object.assign(choice, { reversed: choice.sort === sort && !choice.reversed, sort, page: 0 });
@@ -171,7 +186,7 @@ byId("find").addEventListener("submit", async (event) => {
 
 expression.addEventListener("input", () => {
   if (!expression.value) search = undefined;
-  redraw();
+  drawing(drawResources)();
 });
 
 byId("pause").addEventListener("click", () => {

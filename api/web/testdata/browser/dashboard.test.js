@@ -115,6 +115,7 @@ for (const [size, url, width, colorScheme] of [
 ]) {
   test(`a ${size} network fits ${width} pixels and is accessible in ${colorScheme}`, async (t) => {
     const page = await open(t, url, { viewport: { width, height: 900 }, colorScheme, hasTouch: width < 500 });
+    if (SCREENSHOTS) await page.screenshot({ path: `${SCREENSHOTS}/${size}-${width}-${colorScheme}-top.png` });
     await page.locator("#peers td button").nth(4).click();
     await page.locator(".details .trace[d*=H]").first().waitFor({ state: "attached" });
     await page.getByRole("button", { name: "Pause" }).click();

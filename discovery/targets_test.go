@@ -177,22 +177,26 @@ func liveHeapMiB() float64 {
 	return float64(stats.HeapAlloc) / (1 << 20)
 }
 
-// BenchmarkManyResources grows one network of 20 hosts, 10 ms apart, from 10,000 resources to 100,000.
-func BenchmarkManyResources(b *testing.B) {
-	peers := startHosts(b, 20, 10*time.Millisecond)
+func TestManyResources(t *testing.T) { inVirtualTime(t, manyResources) }
+
+// manyResources grows one network of 12 hosts, 40 ms apart, from 10,000 resources to 100,000.
+func manyResources(t *testing.T) {
+	peers := startHosts(t, 12, 40*time.Millisecond)
 	empty := liveHeapMiB()
-	for _, count := range []int{10_000, 100_000} {
-		publish(b, peers, count)
-		lookUp := func(int) {
-			if _, err := peers[rand.IntN(len(peers))].Locate(b.Context(), nameOf(rand.IntN(count))); err != nil {
-				b.Error(err)
+	var millis, memory [2]float64
+	for i, count := range []int{10_000, 100_000} {
+		publish(t, peers, count)
+		millis[i] = medianMillis(1000, func(int) {
+			if _, err := peers[rand.IntN(len(peers))].Locate(t.Context(), nameOf(rand.IntN(count))); err != nil {
+				t.Error(err)
 			}
-		}
-		medianMillis(2000, lookUp) // opens the streams, and lets dissemination finish
-		b.ReportMetric(medianMillis(2000, lookUp), fmt.Sprint("ms-at-", count))
-		b.ReportMetric(liveHeapMiB()-empty, fmt.Sprint("MiB-at-", count))
+		})
+		memory[i] = liveHeapMiB() - empty
+		t.Logf("%d resources: median lookup %.0f ms, %.0f MiB on all hosts together", count, millis[i], memory[i])
 	}
-	b.ReportMetric(0, "ns/op")
+	if millis[1] > millis[0] || memory[1] > 10*memory[0] {
+		t.Error("a target is not met")
+	}
 }
 
 func TestAThirdDies(t *testing.T) { inVirtualTime(t, aThirdDies) }

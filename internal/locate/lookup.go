@@ -145,10 +145,10 @@ func (l *Lookup) receive(now time.Duration, from ID, answer *pb.Answer) {
 	if links := answer.GetLinks(); len(links) > 0 && len(links) <= maxLinks {
 		l.m.memory.links.Add(from, links)
 	}
+	l.learn(from, answer)
 	for _, id := range answer.GetNewcomers() {
 		l.add(ID(id), "newcomer")
 	}
-	l.learn(from, answer)
 	l.noteAnswer(now, from, answer)
 }
 

@@ -44,12 +44,27 @@ func (b *bank) note(change func()) {
 	change()
 }
 
+// isFarAhead reports whether a kind of request should let the others catch up.
+// Transact is optimistic, and can lose for as long as its rivals never pause.
+func (b *bank) isFarAhead(kind string) (ahead bool) {
+	const lead = 50
+	b.note(func() {
+		for other := range b.workloads() {
+			ahead = ahead || b.done[kind] > b.done[other]+lead
+		}
+	})
+	return ahead
+}
+
 // work repeats each request, through one peer after another, until its outcome
 // is known.
 func (b *bank) work(stop context.Context, kind string, random *rand.Rand, next func(*rand.Rand) bankRequest) {
 	pace := time.NewTicker(20 * time.Millisecond) // leaves the machine to the peers
 	defer pace.Stop()
 	for i := 0; stop.Err() == nil; i++ {
+		for b.isFarAhead(kind) && stop.Err() == nil {
+			<-pace.C
+		}
 		request, id, began := next(random), client.RequestID(fmt.Sprint(kind, i)), time.Now()
 		for err := api.ErrUnknown; err != nil; {
 			<-pace.C

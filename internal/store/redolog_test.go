@@ -39,7 +39,9 @@ func (m model) check(t *testing.T, from interface {
 
 // crash returns a copy of an open store's files.
 func crash(t *testing.T, s *Store) string {
+	s.writer <- struct{}{}
 	s.db.awaitFlush()
+	<-s.writer
 	return copyUsedBytes(t, s.dir)
 }
 
@@ -64,7 +66,9 @@ func TestTheLogAndTheCacheAreInvisible(t *testing.T) {
 		}
 		must(t, s.Write(ops...))
 		if random.IntN(10) == 0 {
+			s.writer <- struct{}{}
 			s.db.awaitFlush()
+			<-s.writer
 			s.db.beginFlush()
 		}
 		start := string(numbered(random.IntN(6)))

@@ -34,6 +34,8 @@ func must(t *testing.T, err error) {
 // flush moves the store's log to Badger.
 func flush(t *testing.T, s *Store) {
 	t.Helper()
+	s.writer <- struct{}{} // upkeep flushes too
+	defer func() { <-s.writer }()
 	must(t, s.db.flush())
 }
 

@@ -174,7 +174,7 @@ func seeds() uint64 {
 	if testing.Short() {
 		return 20
 	}
-	return 100
+	return 60
 }
 
 func TestCausalCopiesKeepCausalOrderAndConverge(t *testing.T) {

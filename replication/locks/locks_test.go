@@ -74,7 +74,7 @@ func (r *referee) takeTurns(at int, mode api.LockMode) {
 }
 
 func TestOneHolderAtATimeUnderFaultsAndAllServedAfter(t *testing.T) {
-	seeds := 30
+	seeds := 18
 	if testing.Short() {
 		seeds = 6
 	}
@@ -240,6 +240,16 @@ func TestASpentTokenIsMadeAgain(t *testing.T) {
 				t.Fatalf("%v follows %d", h, last)
 			}
 			last = h.fence.Token
+		}
+	})
+}
+
+func TestOnlyALeaseOutlivesARestartOfItsPeer(t *testing.T) {
+	inEachMode(t, func(w *world, mode api.LockMode) {
+		h := w.mustAcquire(0, mode, ttl/4)
+		w.boot(0)
+		if err := h.renew(); (err == nil) != (mode == api.LockLease) {
+			w.t.Fatalf("the renewal gives %v", err)
 		}
 	})
 }

@@ -24,7 +24,7 @@ func TestWrongUsageExitsWith2(t *testing.T) {
 		"":                           "name one of the commands",
 		"resource":                   "name one of the commands",
 		"membres":                    "did you mean members?",
-		"resource remove x":          "did you mean rm?",
+		"resource remove x":          "did you mean rm or move?",
 		"status now":                 "takes no arguments",
 		"put k":                      "VALUE is missing",
 		"put k two words":            "too many arguments",

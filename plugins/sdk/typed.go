@@ -37,6 +37,10 @@ func DefineJob[State, Progress, Args, Result any](name string, op func(o *Object
 }
 
 func typed[State, Args, Result any](op func(*Object, *State, Args) (Result, error)) func(*Object, []byte) ([]byte, error) {
+	// Package json studies a type at its first use. Here that is before the call arrives.
+	if zero, err := json.Marshal(new(State)); err == nil {
+		_ = json.Unmarshal(zero, new(State))
+	}
 	return func(o *Object, rawArgs []byte) ([]byte, error) {
 		var args Args
 		if text, ok := any(&args).(*string); ok {

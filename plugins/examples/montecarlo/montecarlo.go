@@ -7,7 +7,7 @@ import (
 	"example.com/kith/plugins/sdk"
 )
 
-// darts counts points in the unit square, and those of them within the circle.
+// darts counts points in a square, and those of them within its quarter circle.
 type darts struct {
 	Thrown int64 `json:"thrown"`
 	Hits   int64 `json:"hits"`
@@ -24,7 +24,8 @@ func init() {
 		}
 		for *done < rounds {
 			for range dartsPerRound {
-				if x, y := rand.Float64(), rand.Float64(); x*x+y*y < 1 {
+				point := rand.Uint64()
+				if x, y := float64(point>>32), float64(uint32(point)); x*x+y*y < 1<<64 {
 					d.Hits++
 				}
 			}

@@ -39,7 +39,7 @@ func (m *memory) Reallocate(bytes uint64) []byte {
 		}
 	}
 	if first || size > int64(cap(m.data)) {
-		m.data = append(make([]byte, 0, max(size, min(2*size, limit))), m.data...)
+		m.data = append(m.in.module.blank(size), m.data...)
 	}
 	m.data = m.data[:size]
 	return m.data
@@ -51,5 +51,21 @@ func (*memory) Free() {}
 
 func (m *memory) release() {
 	m.in.module.budget.used.Add(-int64(len(m.data)))
+	if zeroed := m.data[:0]; cap(zeroed) > 0 && cap(zeroed) <= maxSpareBytes {
+		clear(m.data) // a guest cannot write beyond its length
+		m.in.module.spare.Put(&zeroed)
+	}
 	m.data = nil
+}
+
+// maxSpareBytes bounds a memory that is kept for another instance.
+const maxSpareBytes = 16 << 20
+
+// blank returns an empty slice with room for size zeros. Allocating one for
+// every call would keep the peer's collector running.
+func (m *Module) blank(size int64) []byte {
+	if spare, ok := m.spare.Get().(*[]byte); ok && int64(cap(*spare)) >= size {
+		return *spare
+	}
+	return make([]byte, 0, max(size, min(2*size, m.limits.Memory)))
 }

@@ -48,6 +48,7 @@ type Module struct {
 	runtime  wazero.Runtime
 	compiled wazero.CompiledModule
 
+	spare   sync.Pool // of zeroed memories
 	ready   chan *instance
 	wanted  chan struct{} // one for each ready instance that is to be made
 	stop    context.CancelFunc
@@ -91,7 +92,7 @@ func (m *Module) compile(ctx context.Context, code []byte) (err error) {
 		return err
 	}
 	// Only a compilation with several workers ends with its context.
-	if m.compiled, err = m.runtime.CompileModule(experimental.WithCompilationWorkers(ctx, 2), interruptible(code)); ctx.Err() != nil {
+	if m.compiled, err = m.runtime.CompileModule(experimental.WithCompilationWorkers(ctx, 2), rewritten(code)); ctx.Err() != nil {
 		return ctx.Err()
 	} else if err != nil {
 		return api.Errorf(api.ErrInvalid, "the module cannot be compiled: %s", firstLine(err))

@@ -146,6 +146,19 @@ func TestFaultsAreStoppedWithAReason(t *testing.T) {
 	}
 }
 
+func TestEveryCallFindsTheMemoryThatTheModuleDeclares(t *testing.T) {
+	t.Parallel()
+	m, want := load(t, configFor(readFile(t, "testdata/faults.wasm"))), make([]byte, 2*pageBytes)
+	for at, text := range map[int]string{60: "one", 70: "two", 9000: "three"} {
+		copy(want[at:], text)
+	}
+	for i := range 20 {
+		if got := call(t.Context(), m, "dirty", ""); got != string(want[1:]) {
+			t.Fatalf("call %d found %.100q", i, strings.ReplaceAll(got, "\x00", ""))
+		}
+	}
+}
+
 func TestAPeerShortOfMemoryAbandonsTheCall(t *testing.T) {
 	t.Parallel()
 	cfg := configFor(readFile(t, "testdata/faults.wasm"))
@@ -164,6 +177,9 @@ func TestDamagedModulesAreRefused(t *testing.T) {
 		bytes.Replace(code, []byte("set_state"), []byte("get_state"), 1),
 	}
 	for size := 0; size < len(code); size += 3 {
+		if size == bytes.Index(code, []byte("one"))-8 { // whole but for its data
+			continue
+		}
 		damaged = append(damaged, code[:size])
 	}
 	for i, code := range damaged {

@@ -47,10 +47,15 @@ func (n *network) addPlugin(module string, flags ...string) {
 	n.t.Helper()
 	n.peers[0].cli(append([]string{"plugin", "add", module}, flags...)...).ok()
 	for _, p := range n.peers[1:] {
-		err := os.CopyFS(filepath.Join(p.Dir, "plugins/compiled"), os.DirFS(filepath.Join(n.peers[0].Dir, "plugins/compiled")))
-		if err != nil && !errors.Is(err, os.ErrExist) {
-			n.t.Fatal(err)
-		}
+		p.shareMachineCode(n.peers[0])
+	}
+}
+
+func (p *node) shareMachineCode(from *node) {
+	p.t.Helper()
+	err := os.CopyFS(filepath.Join(p.Dir, "plugins/compiled"), os.DirFS(filepath.Join(from.Dir, "plugins/compiled")))
+	if err != nil && !errors.Is(err, os.ErrExist) {
+		p.t.Fatal(err)
 	}
 }
 
@@ -74,6 +79,8 @@ func TestPluginFromNewProjectToACallOnAnotherPeer(t *testing.T) {
 	member.pipe([]byte(`{"steps": [{"call": "poll", "op": "votes.add", "args": "yes"}]}`), "txn", "-", "--timeout", "55s").ok()
 	member.callPlugin("poll", "votes.add", "yes").prints("2\n")
 	member.cli("call", "poll", "votes.clear").fails(2, "votes.add, votes.get")
+	backup := filepath.Join(t.TempDir(), "backup")
+	admin.cli("backup", backup).ok()
 	list := decode[[]client.Plugin](member.cli("plugin", "list", "--json"))
 	if len(list) != 1 || list[0].Name != "votes" || !slices.Equal(list[0].Operations, []string{"add", "get"}) {
 		t.Fatalf("the list is %+v", list)
@@ -99,6 +106,12 @@ func TestPluginFromNewProjectToACallOnAnotherPeer(t *testing.T) {
 	member.cli("plugin", "list", "--json").prints("[]\n")
 	member.cli("call", "lot", "votes.draw").fails(2, "no operation")
 	member.cli("get", "poll").prints(`{"counts":{"yes":2}}`)
+
+	// A new network gets the plugins of a backup.
+	heir := startNetwork(t, 1).peers[0]
+	heir.cli("restore", backup).ok()
+	heir.shareMachineCode(admin)
+	heir.callPlugin("poll", "votes.add", "yes").prints("3\n")
 }
 
 func TestWebAssemblyThroughFailures(t *testing.T) {

@@ -113,6 +113,8 @@ func kindOf(code uint32) error {
 	return map[uint32]error{codeInvalid: ErrInvalid, codeNotFound: ErrNotFound, codeCondition: ErrCondition}[code]
 }
 
+func nothing() error { return nil }
+
 // onDescribe and onCall are the module's two exports.
 
 func onDescribe() {
@@ -127,7 +129,6 @@ func onDescribe() {
 }
 
 func onCall() {
-	nothing := func() error { return nil }
 	result, err := operations[string(read(itemOp))].run(&Object{save: nothing, load: nothing}, read(itemArgs))
 	if err == nil {
 		reply(codeOK, result)

@@ -16,7 +16,7 @@ import (
 // or api.ErrCondition. One that takes long must return when its Context ends.
 type Op func(o Object, args []byte) (result []byte, err error)
 
-// ErrAbandoned, from an Op, says that the fault lies with the peer that runs it.
+// ErrAbandoned is how an Op says that the fault lies with the peer that runs it.
 // The run is discarded, and the error is not the call's result: another thread
 // may still succeed.
 var ErrAbandoned = errors.New("the peer gave up")

@@ -80,7 +80,7 @@ func (p declaredPlugin) check() error {
 			return errors.New("only a probe has an interval")
 		case len(cfg.Events) > 0 && p.section != "handlers":
 			return errors.New("only a handler has events")
-		case p.section == "responders" && (p.name == "ping" || p.name == "info"):
+		case p.section == "responders" && slices.Contains([]string{"ping", "info", "links"}, p.name):
 			return errors.New("that query is built in; choose another name")
 		}
 	}

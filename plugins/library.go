@@ -63,7 +63,7 @@ type opened struct {
 }
 
 const (
-	catalogueName   = "plugin/catalogue"
+	catalogueName   = ledger.PluginPrefix + "catalogue"
 	catalogueFormat = 1
 	// totalMemory bounds the memory of all the calls that run on one peer.
 	totalMemory = 2 << 30

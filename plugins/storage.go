@@ -24,8 +24,8 @@ import (
 // In the ledger a module is a record, and chunks that are each compressed alone:
 // so any two uploads of one module can be mixed.
 const (
-	modulePrefix = "plugin/module/" // + hash: a Module
-	chunkPrefix  = "plugin/chunk/"  // + hash + "/" + index: gzip
+	modulePrefix = ledger.PluginPrefix + "module/" // + hash: a Module
+	chunkPrefix  = ledger.PluginPrefix + "chunk/"  // + hash + "/" + index: gzip
 	chunkBytes   = 1 << 20
 	// keepUnused outlasts the longest computation that can have pinned a module.
 	keepUnused = 48 * time.Hour

@@ -43,14 +43,15 @@ func (s *Service) restore(ctx context.Context, name string, force bool, file io.
 	if err != nil {
 		return nil, err
 	}
-	// Another network's or another group's own records mean nothing here.
+	// Another network's or another group's own records mean nothing here, except
+	// for the plugins, without which some objects could not be used.
 	same := backup.header.Network == s.Network.NetworkID() && backup.header.Group == group
 	saved := map[string]uint64{}
 	large := &unpacker{s: s, group: group, plant: seed.plant}
 	err = backup.each(func(item *pb.BackupItem) error {
 		key := string(item.Key)
 		if strings.HasPrefix(key, objects.SystemPrefix) {
-			if !same {
+			if !same && (group != api.MainGroup || !strings.HasPrefix(key, objects.SystemPrefix+ledger.PluginPrefix)) {
 				return nil
 			}
 			saved[key] = item.Version

@@ -32,3 +32,7 @@ type Record struct {
 	Name  string
 	Value []byte
 }
+
+// PluginPrefix begins the records of WebAssembly plugins. Unlike the others,
+// they mean the same in any network.
+const PluginPrefix = "plugin/"

@@ -25,7 +25,9 @@ const (
 	// recheckEvery is how often a run makes sure that it is still wanted.
 	recheckEvery = 2 * time.Second
 	// stopGrace is the time between SIGTERM and SIGKILL.
-	stopGrace      = 2 * time.Second
+	stopGrace = 2 * time.Second
+	// commitTime lets the largest output cross a slow link.
+	commitTime     = 2 * time.Minute
 	maxReasonBytes = 2 << 10
 )
 
@@ -60,7 +62,9 @@ func (r *run) do() {
 	}
 	var before record
 	err = persist(r.ctx, func() (err error) {
-		before, _, err = r.store.update(r.ctx, r.id, func(rec record, tx *replication.Tx) error {
+		ctx, cancel := context.WithTimeout(r.ctx, commitTime)
+		defer cancel()
+		before, _, err = r.store.update(ctx, r.id, func(rec record, tx *replication.Tx) error {
 			if transient(failure) && rec.wants(r.token) { // this peer's trouble, such as a module that it cannot load
 				if rec.lose(r.token, time.Now()); rec.ended() {
 					rec.Task.Error += "; the last said: " + reason

@@ -25,9 +25,16 @@ import (
 
 const tokenModule = "../plugins/examples/token/token.wasm"
 
+func skipCompilingIfShort(t testing.TB) {
+	if testing.Short() {
+		t.Skip("with the race detector, a peer takes very long to compile a Go module")
+	}
+}
+
 // guestModule is the test guest and both examples in one, to be compiled once.
 func guestModule(t testing.TB) string {
 	t.Helper()
+	skipCompilingIfShort(t)
 	root, _ := filepath.Abs("../plugins")
 	files := map[string]string{}
 	for _, example := range []string{"bank", "montecarlo"} {
@@ -66,6 +73,7 @@ func (p *node) callPlugin(args ...string) result {
 
 func TestPluginFromNewProjectToACallOnAnotherPeer(t *testing.T) {
 	t.Parallel()
+	skipCompilingIfShort(t)
 	n, project := startNetwork(t, 2), filepath.Join(t.TempDir(), "votes")
 	admin, member := n.peers[0], n.peers[1]
 	cli(t, "plugin", "new", project).ok()
@@ -116,7 +124,7 @@ func TestPluginFromNewProjectToACallOnAnotherPeer(t *testing.T) {
 
 func TestWebAssemblyThroughFailures(t *testing.T) {
 	t.Parallel()
-	n, module := startNetwork(t, 4), guestModule(t)
+	module, n := guestModule(t), startNetwork(t, 4)
 	replicas := n.awaitReplicas(3)
 	outsider := n.except(replicas...)[0]
 	n.addPlugin(module, "--max-time", "1m")

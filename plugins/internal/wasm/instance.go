@@ -104,6 +104,7 @@ func (in *instance) sleep(nanoseconds int64) {
 	}
 }
 
+// close may be repeated.
 func (in *instance) close() {
 	if in.guest != nil {
 		_ = in.guest.Close(context.Background()) // it fails only for files

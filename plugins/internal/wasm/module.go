@@ -50,7 +50,7 @@ type Module struct {
 
 	spare   sync.Pool // of zeroed memories
 	ready   chan *instance
-	wanted  chan struct{} // one for each ready instance that is to be made
+	used    chan *instance // to be closed and replaced, after their calls have returned
 	stop    context.CancelFunc
 	filling sync.WaitGroup
 }
@@ -58,12 +58,15 @@ type Module struct {
 // maxReady allows for a few calls at once, or one with nested ones.
 const maxReady = 4
 
+// commitTime lets a lone call commit before its successor competes for the CPU.
+const commitTime = 5 * time.Millisecond
+
 // Compile takes a second or two for a module written in Go. It fails with
 // api.ErrInvalid for code that is not a plugin.
 func Compile(ctx context.Context, cfg Config) (_ *Module, err error) {
 	m := &Module{
 		limits: cfg.Limits, budget: cfg.Budget, log: cfg.Logger, cache: wazero.NewCompilationCache(),
-		ready: make(chan *instance, maxReady), wanted: make(chan struct{}, maxReady),
+		ready: make(chan *instance, maxReady), used: make(chan *instance, maxReady),
 	}
 	if cfg.CacheDir != "" {
 		if m.cache, err = wazero.NewCompilationCacheWithDir(cfg.CacheDir); err != nil {
@@ -123,6 +126,9 @@ func (m *Module) Close() {
 	for len(m.ready) > 0 {
 		(<-m.ready).close()
 	}
+	for len(m.used) > 0 {
+		(<-m.used).close()
+	}
 	// Closing fails only for files, and a guest has none.
 	_ = m.runtime.Close(context.Background())
 	_ = m.cache.Close(context.Background())
@@ -133,7 +139,11 @@ func (m *Module) fill(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-m.wanted:
+		case in := <-m.used:
+			if len(m.used) == 0 {
+				time.Sleep(commitTime)
+			}
+			in.close()
 		}
 		if len(m.ready) < maxReady {
 			if in, err := m.instantiate(ctx); err == nil { // else the next call reports it
@@ -153,10 +163,13 @@ func (m *Module) take(ctx context.Context) (*instance, error) {
 }
 
 func (m *Module) replace(in *instance) {
-	in.close()
+	if len(in.memory.data) > maxSpareBytes { // a large one must not hold the budget
+		in.close()
+	}
 	select {
-	case m.wanted <- struct{}{}:
+	case m.used <- in:
 	default:
+		in.close()
 	}
 }
 

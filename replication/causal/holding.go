@@ -112,10 +112,24 @@ func (h *holding) meet(ids ...peer.ID) {
 	h.linksMu.Lock()
 	defer h.linksMu.Unlock()
 	for _, id := range ids {
-		if id != h.s.self && h.links[id] == nil && len(h.links) < maxHolders && h.s.stateOf(id) != monitor.Left {
+		if id != h.s.self && h.links[id] == nil && h.s.stateOf(id) != monitor.Left && h.makeRoomFor(id) {
 			h.links[id], h.unsaved = &link{due: true, curious: true}, true
 		}
 	}
+}
+
+// makeRoomFor lets a live holder replace one that is gone, since those that died
+// without leaving stay listed for ever. The caller holds linksMu.
+func (h *holding) makeRoomFor(id peer.ID) bool {
+	if len(h.links) >= maxHolders && h.s.stateOf(id) < monitor.Dead {
+		for other, l := range h.links {
+			if !l.running && h.s.stateOf(other) >= monitor.Dead {
+				delete(h.links, other)
+				break
+			}
+		}
+	}
+	return len(h.links) < maxHolders
 }
 
 func (h *holding) holders() []peer.ID {

@@ -317,3 +317,33 @@ func TestTaskResumesAWebAssemblyJob(t *testing.T) {
 		t.Errorf("the job says %q", out)
 	}
 }
+
+// The only replica is also the worker, so the submitter loses both at once.
+func TestTaskOutlastsASubmitterThatWasAway(t *testing.T) {
+	t.Parallel()
+	w := startWorkshop(t, 2)
+	worker, submitter := w.peers[0], w.peers[1]
+	for name, away := range map[string]func(id string){
+		"cut-off": func(id string) {
+			worker.freeze()
+			defer worker.thaw()
+			submitter.awaitState(worker, client.Dead)
+			submitter.cli("task", "status", id, "--timeout", "6s").fails(5)
+		},
+		"frozen": func(string) {
+			submitter.freeze()
+			defer submitter.thaw()
+			time.Sleep(11 * time.Second) // longer than a worker may be silent
+		},
+	} {
+		id := submitter.detach("job", "--where", `peer_name == "p1"`, "--", name)
+		w.awaitProcess(name, "p1")
+		away(id)
+		eventually(t, w.whole)
+		submitter.cli("task", "run", "greet", "--where", `peer_name == "p1"`, "--timeout", "1m").ok()
+		w.write(name, "")
+		if task := worker.awaitTask(id, func(t client.Task) bool { return t.State == client.TaskSucceeded }); task.Runs != 1 {
+			t.Errorf("%s: a healthy run was struck off: %+v", name, task)
+		}
+	}
+}

@@ -157,10 +157,12 @@ func (k *keeper) start(j *job, token string, worker peer.ID) {
 
 // watch waits until a run is over or its worker is lost, and then strikes it off.
 func (k *keeper) watch(j *job, token string, worker peer.ID) {
-	for heard := time.Now(); k.ctx.Err() == nil; {
-		res, err := k.call(k.ctx, worker, holdTime+answerTime, &pb.Request{Token: token, Body: &pb.Request_Await{}})
+	const limit = holdTime + answerTime
+	for silent, wasCutOff := time.Duration(0), false; k.ctx.Err() == nil; {
+		asked := time.Now()
+		res, err := k.call(k.ctx, worker, limit, &pb.Request{Token: token, Body: &pb.Request_Await{}})
 		if err == nil && res.Running {
-			heard = time.Now()
+			silent, wasCutOff = 0, false
 			continue
 		}
 		if err == nil {
@@ -170,9 +172,14 @@ func (k *keeper) watch(j *job, token string, worker peer.ID) {
 			k.changed.ring()
 			break
 		}
-		if k.departed(worker) || time.Since(heard) > lostAfter {
-			k.cfg.Logger.Info("a task has lost its worker", "task", j.id, "worker", worker, "error", err)
-			break
+		// A call that overran its limit shows that this peer was held up, not the worker.
+		silent += min(time.Since(asked), limit) + retryEvery
+		if silent > lostAfter || !wasCutOff && k.departed(worker) {
+			if wasCutOff || !k.waitedForQuorum(j) {
+				k.cfg.Logger.Info("a task has lost its worker", "task", j.id, "worker", worker, "error", err)
+				break
+			}
+			silent, wasCutOff = 0, true
 		}
 		k.cfg.Monitor.Check(worker)
 		pause(k.ctx, retryEvery)
@@ -180,8 +187,22 @@ func (k *keeper) watch(j *job, token string, worker peer.ID) {
 	k.settle(j, func(r record) { r.lose(token, time.Now()) })
 }
 
+// waitedForQuorum returns once there is a quorum. If that took long, this peer may
+// have been the one that was cut off, and what it thought of a worker is void.
+func (k *keeper) waitedForQuorum(j *job) bool {
+	began := time.Now()
+	_ = persist(k.ctx, func() error { // settle meets any lasting error again
+		_, err := k.store.read(k.ctx, j.id)
+		return err
+	})
+	return time.Since(began) > answerTime/2
+}
+
 // abandon fails a task whose only possible worker has gone.
 func (k *keeper) abandon(j *job, _ string, worker peer.ID) {
+	if k.waitedForQuorum(j) && (!pause(k.ctx, lostAfter) || !k.gone(j)) {
+		return
+	}
 	m, _ := k.cfg.Monitor.Member(worker)
 	k.settle(j, func(r record) {
 		if !r.ended() {

@@ -58,7 +58,7 @@ func TestMetrics(t *testing.T) {
 
 func TestAlertsAndTheManualMatchTheMetrics(t *testing.T) {
 	_, text := fetch(t, makeUp(8).serve(t, Access{}), "GET /metrics")
-	rules, err1 := os.ReadFile("../../configs/alerts.yaml")
+	rules, err1 := os.ReadFile("../../configs/prometheus/alerts.yaml")
 	manual, err2 := os.ReadFile("../../docs/dashboard.md")
 	if err := errors.Join(err1, err2); err != nil {
 		t.Fatal(err)
@@ -80,7 +80,7 @@ func TestPromtoolAcceptsMetricsAndAlerts(t *testing.T) {
 		t.Skip("promtool is not installed; Debian has it in the package prometheus")
 	}
 	_, text := fetch(t, makeUp(8).serve(t, Access{}), "GET /metrics")
-	for _, args := range []string{"check metrics", "check rules ../../configs/alerts.yaml", "test rules testdata/alerts_test.yaml"} {
+	for _, args := range []string{"check metrics", "check rules ../../configs/prometheus/alerts.yaml", "test rules testdata/alerts_test.yaml"} {
 		promtool := exec.CommandContext(t.Context(), "promtool", strings.Fields(args)...)
 		promtool.Stdin = strings.NewReader(text)
 		if out, err := promtool.CombinedOutput(); err != nil {

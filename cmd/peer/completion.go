@@ -61,12 +61,12 @@ func (a *app) offerNames(cmd *cobra.Command) {
 		if len(wanted) == 0 {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		switch arg := strings.Trim(wanted[min(len(args), len(wanted)-1)], "[]."); {
-		case arg == "PEER":
+		switch strings.Trim(wanted[min(len(args), len(wanted)-1)], "[].") {
+		case "PEER":
 			return a.offer(listPeers)(cmd, args, typed)
-		case arg == "GROUP":
+		case "GROUP":
 			return a.offer(listGroups)(cmd, args, typed)
-		case arg == "NAME" || arg == "TOPIC":
+		case "NAME", "TOPIC":
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
 		return nil, cobra.ShellCompDirectiveDefault

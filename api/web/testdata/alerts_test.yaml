@@ -1,5 +1,5 @@
 # For promtool test rules: each alert fires where it should, and nowhere else.
-rule_files: [../../../configs/alerts.yaml]
+rule_files: [../../../configs/prometheus/alerts.yaml]
 tests:
   - name: ada is well, and the others are not
     interval: 1m

@@ -22,6 +22,8 @@ import (
 // ErrDamaged means that the store's files do not hold what was written.
 var ErrDamaged = errors.New("the store is damaged")
 
+var errBadValue = fmt.Errorf("%w: a value fails its checksum", ErrDamaged)
+
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // seal appends a checksum of key and value. Badger returns an unreadable
@@ -47,7 +49,7 @@ func unseal(item *badger.Item) ([]byte, bool, error) {
 		return nil, false, nil
 	}
 	if err != nil || end < 0 || binary.BigEndian.Uint32(sealed[end:]) != checksum(item.Key(), sealed[:end]) {
-		return nil, false, fmt.Errorf("%w: a value fails its checksum", ErrDamaged)
+		return nil, false, errBadValue
 	}
 	return sealed[:end:end], true, nil
 }

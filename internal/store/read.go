@@ -37,7 +37,17 @@ func find(txn *badger.Txn, key []byte) (item *badger.Item, version uint64, err e
 	return item, item.Version(), nil
 }
 
+// get looks twice at what seems damaged. Outside an iterator, the collector may
+// move a value and delete its file after the key has been found.
 func (r reading) get(key []byte) ([]byte, bool, error) {
+	value, found, err := r.getOnce(key)
+	if errors.Is(err, errBadValue) {
+		return r.getOnce(key)
+	}
+	return value, found, err
+}
+
+func (r reading) getOnce(key []byte) ([]byte, bool, error) {
 	item, version, err := find(r.txn, key)
 	if err == nil {
 		err = r.db.vouch(key, version, r.asOf)

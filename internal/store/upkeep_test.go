@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -208,4 +210,54 @@ func TestFullDiskRefusesWritesUntilSpaceReturns(t *testing.T) {
 	free.Store(200 << 20)
 	waitFor(t, func() bool { return s.Space() == Roomy })
 	must(t, errors.Join(s.Write(put("k", "after")), s.Close()))
+}
+
+// Badger spares a collected file for its iterators, but not for a Get.
+func TestAValueThatMovesDuringAReadIsNotTakenForDamage(t *testing.T) {
+	t.Parallel()
+	dir := filepath.Join(t.TempDir(), "store")
+	s, want := open(t, dir), strings.Repeat("v", 5000)
+	must(t, errors.Join(s.Write(put("garbage", strings.Repeat("g", 1<<20)), put("k", want)), s.Close()))
+	s = open(t, dir)
+	must(t, s.Write(put("garbage", "")))
+	flush(t, s)
+	must(t, errors.Join(s.Write(put("other", "")), s.Close()))
+	s = open(t, dir)
+	waitFor(t, func() bool { return s.db.Levels()[0].NumTables < 2 })
+	snap, err := s.Snapshot()
+	must(t, err)
+	defer snap.Close()
+
+	s.db.census.mu.Lock() // stops the read between the key and its value
+	var reader sync.WaitGroup
+	reader.Go(func() {
+		if got, _, err := snap.Get([]byte("k")); err != nil || string(got) != want {
+			t.Errorf("got %d bytes, %v", len(got), err)
+		}
+	})
+	stacks := make([]byte, 1<<20)
+	waitFor(t, func() bool {
+		return slices.ContainsFunc(strings.Split(string(stacks[:runtime.Stack(stacks, true)]), "\n\n"), func(stack string) bool {
+			return strings.Contains(stack, ".vouch(") && strings.Contains(stack, t.Name())
+		})
+	})
+	if !s.collectValueLog() {
+		t.Error("the log was not collected")
+	}
+	s.db.census.mu.Unlock()
+	reader.Wait()
+}
+
+// In the log it would fail every flush, and so every later write and opening.
+func TestAKeyThatBadgerRefusesIsNotLogged(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	s := open(t, dir)
+	for _, key := range []string{"", strings.Repeat("k", 65001)} {
+		if s.Write(put("k2", "v"), put(key, "v")) == nil {
+			t.Errorf("a key of %d bytes was taken", len(key))
+		}
+	}
+	must(t, errors.Join(s.Write(put("k1", "v")), s.Close()))
+	model{"k1": "v"}.check(t, open(t, dir), "")
 }

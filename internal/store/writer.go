@@ -1,8 +1,14 @@
 package store
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+)
 
-const maxQueuedWrites = 1024
+const (
+	maxQueuedWrites = 1024
+	maxKeyBytes     = 65000 // Badger's limit
+)
 
 type write struct {
 	batches [][]Op
@@ -21,6 +27,14 @@ func (s *Store) Write(ops ...Op) error {
 func (s *Store) WriteAll(batches [][]Op) error {
 	if s.Space() == Full {
 		return ErrFull
+	}
+	// The log would take such a key, and no flush or opening could get past it.
+	for _, ops := range batches {
+		for _, op := range ops {
+			if len(op.Key) == 0 || len(op.Key) > maxKeyBytes {
+				return fmt.Errorf("a key has %d bytes; the store takes 1 to %d", len(op.Key), maxKeyBytes)
+			}
+		}
 	}
 	w := write{batches, make(chan error, 1)}
 	select {

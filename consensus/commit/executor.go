@@ -119,7 +119,7 @@ func (n *Node) run(job *Job, b *batch) bool {
 	case b.weight+weight > maxWeight || b.bytes+bytes > MaxWriteBytes || n.blocked(job, &v.txn):
 		return false
 	default:
-		b.weight, b.bytes = b.weight+weight, b.bytes+bytes
+		b.weight, b.bytes = b.weight+weight, b.bytes+bytes+keyBytes(v.txn.Reads)
 		b.add(job, v)
 	}
 	return true
@@ -129,6 +129,14 @@ func valueBytes(objects []*pb.Object) int {
 	total := 0
 	for _, o := range objects {
 		total += len(o.Value)
+	}
+	return total
+}
+
+func keyBytes(stamps []*pb.Stamp) int {
+	total := 0
+	for _, s := range stamps {
+		total += len(s.Key)
 	}
 	return total
 }

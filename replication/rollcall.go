@@ -43,7 +43,8 @@ func (s *Service) witnesses(config *commitpb.Config) []peer.ID {
 // replicas that return together would otherwise be a quorum until they heard.
 func (r *replica) callRoll() {
 	config := r.status().Config
-	ctx, cancel := context.WithCancel(r.ctx)
+	// The exchange may outlast its own timeout: news waits for room among r.calls.
+	ctx, cancel := context.WithTimeout(r.ctx, rollCallTimeout)
 	defer cancel()
 	r.s.tasks.start(func(context.Context) {
 		defer cancel()

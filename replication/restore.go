@@ -160,6 +160,7 @@ type seedbed struct {
 	batches [][]store.Op
 	bytes   int
 	objects uint64
+	first   []byte // the first key that it stored
 }
 
 func (s *Service) newSeedbed(ctx context.Context, group string, lastKnown uint32) (*seedbed, error) {
@@ -202,13 +203,27 @@ func (b *seedbed) flush() error {
 	}
 	batches := b.batches
 	b.batches, b.bytes = nil, 0
+	if b.first == nil && len(batches) > 0 {
+		b.first = batches[0][0].Key
+	}
 	return b.s.Store.WriteAll(batches)
+}
+
+// checkIntact fails if a damaged store has been replaced since the first flush.
+func (b *seedbed) checkIntact() error {
+	if b.first == nil {
+		return nil
+	}
+	if _, found, _ := b.s.Store.Get(b.first); !found {
+		return api.Errorf(api.ErrUnavailable, "this peer's store was found damaged meanwhile, so the group was not replaced; try again")
+	}
+	return nil
 }
 
 // finish makes the key space the group, unless filling it failed.
 func (b *seedbed) finish(ctx context.Context, err error) (*kithv1.BackupSummary, error) {
 	if err = cmp.Or(err, ctx.Err()); err == nil {
-		err = b.flush()
+		err = cmp.Or(b.flush(), b.checkIntact())
 	}
 	old := b.s.routes.config(b.group)
 	if err == nil && old.GetEpoch()+1 >= b.epoch { // versions would not jump ahead

@@ -27,9 +27,9 @@ func TestARollCallEndsThoughRequestsHaveFilledTheQueue(t *testing.T) {
 	r.ctx, r.cancel = context.WithCancel(patiently(t))
 	defer r.cancel()
 	r.replaceStanding(commit.Status{Config: configAt(5)})
-	p.holdings.mu.Lock()
+	p.mu.Lock()
 	p.replicas["g"] = r
-	p.holdings.mu.Unlock()
+	p.mu.Unlock()
 
 	if r.callRoll(); r.ctx.Err() != nil {
 		t.Error("the roll call did not end")

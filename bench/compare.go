@@ -56,7 +56,9 @@ func (b *bench) putMany(ctx context.Context, c cluster) error {
 }
 
 func puts(c cluster, keys int) request {
-	return func(ctx context.Context, client, _ int) error { return c.put(ctx, spread(client), randomKey(keys), value) }
+	return func(ctx context.Context, client, _ int) error {
+		return c.put(ctx, spread(client), randomKey(keys), value)
+	}
 }
 
 func gets(c cluster, keys int) request {

@@ -71,7 +71,9 @@ func (m *Monitor) Known(limit int) (known []Sighting, total int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	entries := slices.Collect(m.spreader.Resources())
-	slices.SortFunc(entries, func(a, b spread.Entry) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Origin, b.Origin)) })
+	slices.SortFunc(entries, func(a, b spread.Entry) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Origin, b.Origin))
+	})
 	for _, e := range entries {
 		if row, ok := m.machine.MemberAt(uint64(e.Origin)); ok && !row.Departed() {
 			if total++; total <= limit {

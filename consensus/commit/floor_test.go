@@ -47,6 +47,25 @@ func TestAKeyThatACopyLacksBecomesATombstone(t *testing.T) {
 	}
 }
 
+func TestAValueThatArrivesBehindAScanIsNotKeptAlive(t *testing.T) {
+	s, deleted := newStage(t), object("new", firstVersion(stageFloor+1), "since deleted")
+	scanUpTo := func(next string) {
+		s.hear("A", &pb.Report{Token: expect[*pb.Close](s, "A").Token, Floor: stageFloor + 1, Listed: stageFloor + 1})
+		s.hear("A", &pb.Page{Token: expect[*pb.Scan](s, "A").Token, Floor: stageFloor + 1, Next: []byte(next)})
+	}
+	s.header.Floor++
+	s.hear("A")
+	scanUpTo("y")
+	s.hear("C", &pb.Checked{Newer: []*pb.Object{deleted}})
+	s.hear("A", &pb.Page{Token: expect[*pb.Scan](s, "A").Token, Floor: stageFloor + 1})
+	if floor := s.node.Status().Floor; floor != stageFloor {
+		t.Fatalf("B has raised its floor to %d, with the value %q", floor, s.value("new"))
+	}
+	if scanUpTo(""); s.node.Status().Floor != stageFloor+1 || s.value("new") != "" {
+		t.Fatalf("after a second scan, B has floor %d and the value %q", s.node.Status().Floor, s.value("new"))
+	}
+}
+
 func TestClosingAnEpochWaitsForItsIntents(t *testing.T) {
 	s, p := newStage(t), prepareOfA(stageFloor+1, 1, "x")
 	s.hear("A", p)

@@ -55,8 +55,10 @@ type Node struct {
 	reader
 	collector
 	source
-	pulls  map[uint64]*pull
-	freeze *freeze
+	pulls map[uint64]*pull // by the token of the request that is out
+	// unfinished are the pulls, ended or not, of each pullAll that is under way.
+	unfinished []*pull
+	freeze     *freeze
 }
 
 // Output is what a Node asks of its driver.

@@ -58,6 +58,9 @@ func (n *Node) merge(o *pb.Object) {
 	if !stored {
 		n.state.Objects++
 	}
+	if local.Deleted && !o.Deleted {
+		n.noteNewKey(o)
+	}
 	if o.Deleted {
 		n.journal.add(&Write{Key: tombstonePrefix + epochKey(versionEpoch(o.Version)) + key})
 	}

@@ -1,7 +1,9 @@
 package commit
 
 import (
+	"bytes"
 	"cmp"
+	"slices"
 	"time"
 
 	pb "example.com/kith/internal/pb/commitpb"
@@ -19,6 +21,9 @@ type pull struct {
 	// What the page in hand still needs: these keys fetched, then these recorded.
 	wanted  [][]byte
 	commits []*pb.Record
+	// sourceFloor is the highest floor of a scanned page; see noteNewKey.
+	sourceFloor uint32
+	overtaken   bool
 
 	token uint64
 	timer *timer
@@ -39,24 +44,43 @@ const pullTimeout = 30 * time.Second
 
 // pullAll pulls from the sources in turn, and gives done the worst result.
 func (n *Node) pullAll(sources []report, through uint32, done func(pullResult)) {
-	if len(sources) == 0 {
-		done(pulledByList)
-		return
-	}
-	n.startPull(sources[0], through, func(first pullResult) {
-		if first == pullFailed {
-			done(first)
+	var begun []*pull
+	var next func(worst pullResult)
+	next = func(worst pullResult) {
+		if slices.ContainsFunc(begun, func(p *pull) bool { return p.overtaken }) {
+			worst = pullFailed
+		}
+		if worst == pullFailed || len(begun) == len(sources) {
+			n.unfinished = slices.DeleteFunc(n.unfinished, func(p *pull) bool { return slices.Contains(begun, p) })
+			done(worst)
 			return
 		}
-		n.pullAll(sources[1:], through, func(rest pullResult) { done(max(first, rest)) })
-	})
+		r := sources[len(begun)]
+		p := &pull{source: r.from, above: n.state.Floor, through: through, scanning: r.Listed > n.state.Floor}
+		p.done = func(result pullResult) { next(max(worst, result)) }
+		begun, n.unfinished = append(begun, p), append(n.unfinished, p)
+		n.startPull(p, r)
+	}
+	next(pulledByList)
 }
 
-func (n *Node) startPull(r report, through uint32, done func(pullResult)) {
-	p := &pull{source: r.from, above: n.state.Floor, through: through, scanning: r.Listed > n.state.Floor, done: done}
+// noteNewKey is told of a committed value for a key that this replica lacked. A
+// scan that has passed the key found it in neither copy, and left no tombstone.
+// If its source has forgotten the value's deletion, raising the floor would bring
+// the value back to life, so the scan has to be made again.
+func (n *Node) noteNewKey(o *pb.Object) {
+	for _, p := range n.unfinished {
+		if p.scanning && versionEpoch(o.Version) <= p.sourceFloor && bytes.Compare(o.Key, p.cursor) < 0 {
+			_, wanted := slices.BinarySearchFunc(p.wanted, o.Key, bytes.Compare)
+			p.overtaken = p.overtaken || !wanted
+		}
+	}
+}
+
+func (n *Node) startPull(p *pull, r report) {
 	if !p.scanning {
-		p.cursor = []byte(epochKey(n.firstDifference(r.Report, through)))
-		p.last = string(p.cursor) > epochKey(through)
+		p.cursor = []byte(epochKey(n.firstDifference(r.Report, p.through)))
+		p.last = string(p.cursor) > epochKey(p.through)
 	}
 	if r.from == n.opts.Self {
 		p.scanning, p.last = false, true
@@ -87,7 +111,7 @@ func (n *Node) continuePull(p *pull) {
 	p.token = n.nextToken()
 	var m pb.Message
 	switch {
-	case n.space == Full:
+	case n.space == Full || p.overtaken:
 		p.done(pullFailed)
 		return
 	case len(p.wanted) > 0:
@@ -219,5 +243,5 @@ func (n *Node) compareScanned(p *pull, page *pb.Page) {
 			p.wanted = append(p.wanted, s.Key)
 		}
 	}
-	p.cursor, p.last = []byte(end), end == endOfKeys
+	p.cursor, p.last, p.sourceFloor = []byte(end), end == endOfKeys, max(p.sourceFloor, page.Floor)
 }

@@ -94,6 +94,8 @@ func (g *group) sent(env *pb.Envelope) {
 		if outcome := m.GetOutcome(); outcome != nil {
 			g.decided(outcome.Txn, outcome.Committed)
 		}
+		// A page may show a floor before it is synced. The epoch is over all the same.
+		g.maxFloor = max(g.maxFloor, m.GetPage().GetFloor())
 	}
 }
 

@@ -66,6 +66,23 @@ func TestAValueThatArrivesBehindAScanIsNotKeptAlive(t *testing.T) {
 	}
 }
 
+// With D and E gone for good, B can raise its floor only by copying from A.
+func TestAMemberThatHasClosedIsAskedAgainOnceItsFloorRises(t *testing.T) {
+	s := newStage(t, func(state *pb.State) {
+		state.Config.Epoch++
+		state.Config.Current = NewMembership([]Addr{addrs["A"], addrs["B"], addrs["C"], {"D", 4}, {"E", 5}})
+		state.Config.Current.Base = FirstEpoch
+	})
+	s.hear("A", &pb.Report{Token: expect[*pb.Close](s, "A").Token, Floor: stageFloor})
+	clear(s.sent)
+	s.header.Floor++
+	s.hear("A")
+	s.hear("A", &pb.Report{Token: expect[*pb.Close](s, "A").Token, Floor: stageFloor + 1})
+	if floor := s.node.Status().Floor; floor != stageFloor+1 {
+		t.Fatalf("B has floor %d", floor)
+	}
+}
+
 func TestClosingAnEpochWaitsForItsIntents(t *testing.T) {
 	s, p := newStage(t), prepareOfA(stageFloor+1, 1, "x")
 	s.hear("A", p)

@@ -64,7 +64,9 @@ func (n *Node) askToClose(s *sweep, tries int) {
 	}
 	for _, l := range n.linkOrder {
 		needed := n.current.index(l.addr) >= 0 || n.state.Floor < n.current.base-1
-		if needed && !s.closed.Has(s.members.index(l.addr)) {
+		// One that has answered may since have raised its floor, with the help of
+		// members that are now gone.
+		if needed && (!s.closed.Has(s.members.index(l.addr)) || l.floor > s.close.Floor) {
 			n.send(l.addr, message)
 		}
 	}

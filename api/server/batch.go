@@ -51,7 +51,8 @@ func (b batches) Batch(ctx context.Context, req *kithv1.BatchRequest) (*kithv1.B
 	return &kithv1.BatchResponse{Results: results}, nil
 }
 
-func (b batches) run(ctx context.Context, item *kithv1.BatchItem) (*kithv1.BatchResult, error) {
+func (b batches) run(ctx context.Context, item *kithv1.BatchItem) (_ *kithv1.BatchResult, err error) {
+	defer contain(&err)
 	switch request := item.GetRequest().(type) {
 	case *kithv1.BatchItem_Put:
 		res, err := b.objects.Put(ctx, request.Put)

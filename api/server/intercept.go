@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -46,6 +47,21 @@ func encodeError(err error) *connect.Error {
 		return connect.NewError(connect.CodeCanceled, "the call was cut short: "+message)
 	}
 	return connect.NewError(connect.CodeInternal, message)
+}
+
+// contain turns a panic into an error. Only net/http would otherwise keep one
+// request's bug from ending the peer. Call it deferred.
+func contain(err *error) {
+	if r := recover(); r != nil {
+		*err = api.Errorf(api.ErrUnknown, "the peer failed on this request, which is a bug: %v\n%s", r, debug.Stack())
+	}
+}
+
+func containPanics(next connect.ServerFunc) connect.ServerFunc {
+	return func(ctx context.Context, spec connect.Spec, stream connect.ServerStream) (err error) {
+		defer contain(&err)
+		return next(ctx, spec, stream)
+	}
 }
 
 // boundTime ends a unary call a little before its caller gives up. Only the

@@ -57,7 +57,7 @@ func Start(dataDir string, log *slog.Logger, observers []connect.ServerIntercept
 	}
 	s := &Server{dataDir: dataDir, socket: split(listener), ready: make(chan struct{})}
 	s.stopping, s.stopCalls = context.WithCancel(context.Background())
-	s.rpc = connect.NewServer(slices.Insert([]connect.ServerInterceptor{encodeErrors, boundTime, s.admit}, 1, observers...)...)
+	s.rpc = connect.NewServer(slices.Insert([]connect.ServerInterceptor{encodeErrors, containPanics, boundTime, s.admit}, 1, observers...)...)
 	for _, register := range services {
 		register(s.rpc)
 	}

@@ -93,6 +93,13 @@ func wantKind(t *testing.T, err, kind error, text string) {
 	}
 }
 
+func TestAPanicFailsOnlyItsRequest(t *testing.T) {
+	bothWays(t, func(context.Context) error { panic("out of cheese") }, func(t *testing.T, c *client.Client) {
+		_, err := c.Put(t.Context(), "k", nil)
+		wantKind(t, err, api.ErrUnknown, "out of cheese")
+	})
+}
+
 func TestErrorKindsSurvive(t *testing.T) {
 	for _, kind := range []error{
 		api.ErrInvalid, api.ErrNotFound, api.ErrCondition, api.ErrUnavailable, api.ErrUnknown, api.ErrDenied, io.ErrShortWrite,

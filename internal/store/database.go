@@ -223,7 +223,7 @@ func (db *database) commitLocked(batches ...[]Op) error {
 		return nil
 	}
 	if err := txn.CommitAt(at, nil); err != nil {
-		return err
+		return fmt.Errorf("%w: %w", errSyncFailed, err)
 	}
 	for i, op := range ops {
 		db.census.set(op.Key, entries[i])

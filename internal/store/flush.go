@@ -34,7 +34,11 @@ func (db *database) write(batches [][]Op) error {
 			return err
 		}
 		defer db.recent.committed(batches)
-		return db.commitAll(batches)
+		err := db.commitAll(batches)
+		if errors.Is(err, errSyncFailed) { // some of it may be on the disk, under the next commit's number
+			db.failure = err
+		}
+		return err
 	}
 	if db.log.offset >= maxLogBytes || len(db.flushDone) > 0 {
 		db.awaitFlush()

@@ -206,3 +206,20 @@ func TestTheLifeOfACausalGroup(t *testing.T) {
 	eventually(t, func(context.Context) error { return p[1].cli("call", "n", "counter.add", "1", "--group=c").err() })
 	p[1].cli(in("get", "last")...).fails(3)
 }
+
+func TestACausalGroupIsDeletedOnlyIfKnownToBeEmpty(t *testing.T) {
+	t.Parallel()
+	n := startNetwork(t, 2)
+	admin, replica := n.peers[0], n.peers[1]
+	admin.group("create", "c", "--consistency=causal", "--members=p2")
+	replica.cli("put", "k", "v", "--group=c", "--timeout=50s").ok()
+	replica.Kill()
+	admin.awaitState(replica, client.Dead)
+	admin.cli("group", "delete", "c", "--timeout=50s").fails(5, "cannot tell", "--force")
+
+	replica.start()
+	admin.awaitValue("c", "k", "v")
+	admin.cli("group", "delete", "c", "--timeout=50s").fails(4, "holds objects")
+	replica.cli("delete", "k", "--group=c").ok()
+	eventually(t, func(context.Context) error { return admin.cli("group", "delete", "c").err() })
+}

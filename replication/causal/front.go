@@ -8,20 +8,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
-	"google.golang.org/protobuf/proto"
-
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/api/kith/v1/kithv1connect"
 	pb "example.com/kith/internal/pb/causalpb"
 	"example.com/kith/replication"
 )
 
-const (
-	maxListPage     = 1000
-	signOfLifeEvery = 2 * time.Second
-)
+const maxListPage = 1000
 
 // Front is replication's part of the control API, with the requests for weak groups
 // served from this peer's copies.
@@ -236,119 +229,3 @@ func (f Front) List(ctx context.Context, req *kithv1.ListRequest) (*kithv1.ListR
 }
 
 func nameOf(w *pb.Write) string { return strings.TrimPrefix(string(w.Key), objectPrefix) }
-
-// Watch sends the objects under a prefix, and then their changes.
-func (f Front) Watch(ctx context.Context, req *kithv1.WatchRequest, stream kithv1connect.ObjectServiceWatchServerStream) error {
-	h, err := f.openWithin(ctx, 10*time.Second, req.Group)
-	if err != nil {
-		return err
-	}
-	if h == nil || len(req.Prefix) > api.MaxNameBytes { // which it refuses
-		return f.Service.Watch(ctx, req, stream)
-	}
-	return h.watch(ctx, objectPrefix+req.Prefix, stream.Send)
-}
-
-// watch reads the copy's log, which has each object once, where it last changed.
-func (h *holding) watch(ctx context.Context, prefix string, send func(*kithv1.WatchResponse) error) error {
-	began, _ := h.state()
-	wanted := func(w *pb.Write) bool {
-		return strings.HasPrefix(string(w.Key), prefix) && (!w.Deleted || w.Position > began.Position)
-	}
-	alive := time.NewTicker(signOfLifeEvery)
-	defer alive.Stop()
-	for position, current := uint64(0), false; ctx.Err() == nil; {
-		var writes []*pb.Write
-		var changed <-chan struct{} // set at the end of the log
-		err := h.locked(func() (err error) {
-			if writes, position, err = h.readLog(position, wanted); position == h.progress.Position {
-				changed = h.changed
-			}
-			return err
-		})
-		if err != nil {
-			return err
-		}
-		res := &kithv1.WatchResponse{Current: changed != nil && !current}
-		for _, w := range writes {
-			event := &kithv1.ObjectEvent{Name: nameOf(w), Deleted: true}
-			if !w.Deleted {
-				event = &kithv1.ObjectEvent{Name: nameOf(w), Version: w.Version, Value: w.Value, Size: w.Size}
-			}
-			res.Events = append(res.Events, event)
-		}
-		if err := send(res); err != nil {
-			return err
-		}
-		if changed != nil {
-			current = true
-			select {
-			case <-changed:
-			case <-alive.C:
-			case <-ctx.Done():
-			}
-		}
-	}
-	return api.Errorf(api.ErrUnavailable, "the watch has ended: the peer is shutting down, or the call's time is up")
-}
-
-// CreateGroup founds a group, and gives the replicas of a weak one their copies.
-func (f Front) CreateGroup(ctx context.Context, req *kithv1.CreateGroupRequest) (*kithv1.CreateGroupResponse, error) {
-	res, err := f.Service.CreateGroup(ctx, req)
-	f.furnish(ctx, res.GetGroup().GetName())
-	return res, err
-}
-
-// SetGroup changes a group, and gives the new replicas of a weak one their copies.
-func (f Front) SetGroup(ctx context.Context, req *kithv1.SetGroupRequest) (*kithv1.SetGroupResponse, error) {
-	res, err := f.Service.SetGroup(ctx, req)
-	f.furnish(ctx, res.GetGroup().GetName())
-	return res, err
-}
-
-func (f Front) furnish(ctx context.Context, group string) {
-	if traits := f.KnownTraits(group); traits.Consistency.Weak() {
-		f.weak.tell(ctx, groupOf(group, traits), traits.Members)
-	}
-}
-
-// DeleteGroup deletes a group, and every copy of a weak one.
-func (f Front) DeleteGroup(ctx context.Context, req *kithv1.DeleteGroupRequest) (*kithv1.DeleteGroupResponse, error) {
-	// With --force, a group that cannot be found must leave time for its deletion.
-	finding, cancel := context.WithTimeout(ctx, checkTimeout)
-	defer cancel()
-	traits, _ := f.FindTraits(finding, req.Name)
-	if !traits.Consistency.Weak() || !f.Network.IsAdmin(f.weak.self) {
-		return f.Service.DeleteGroup(ctx, req)
-	}
-	if !req.Force {
-		if err := f.requireEmpty(ctx, req.Name); err != nil {
-			return nil, err
-		}
-		req = proto.CloneOf(req)
-		req.Force = true
-	}
-	res, err := f.Service.DeleteGroup(ctx, req)
-	if err == nil {
-		var everybody []peer.ID
-		for _, m := range f.Monitor.Members() {
-			everybody = append(everybody, m.ID)
-		}
-		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
-		defer cancel()
-		f.weak.tell(ctx, groupOf(req.Name, traits), everybody)
-	}
-	return res, err
-}
-
-func (f Front) requireEmpty(ctx context.Context, group string) error {
-	for req := (&kithv1.ListRequest{Group: group, PageSize: 1}); ; {
-		res, err := f.List(ctx, req)
-		if len(res.GetObjects()) > 0 {
-			return api.Errorf(api.ErrCondition, "the group %q holds objects; --force deletes them with it", group)
-		}
-		if req.PageToken = res.GetNextPageToken(); err != nil || req.PageToken == "" {
-			return err
-		}
-	}
-}

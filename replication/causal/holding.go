@@ -48,6 +48,8 @@ type link struct {
 	seen map[uint64]uint64
 	// due says that a pull is wanted, and curious that it should ask for holders too.
 	due, curious, running bool
+	// failed says that the last pull did.
+	failed bool
 }
 
 // hold starts tending a copy. The caller holds the service's lock.
@@ -195,10 +197,11 @@ func (h *holding) pullDue() {
 	h.noteIfIdle()
 }
 
-// noteIfIdle lets a new copy serve when nobody is left to ask. The caller holds linksMu.
+// noteIfIdle lets a new copy serve when nobody is left to ask, or to ask again. The
+// caller holds linksMu.
 func (h *holding) noteIfIdle() {
-	for _, l := range h.links {
-		if l.running {
+	for id, l := range h.links {
+		if l.running || l.failed && h.s.stateOf(id) < monitor.Dead {
 			return
 		}
 	}
@@ -212,15 +215,9 @@ func (h *holding) pullFrom(id peer.ID, l *link) {
 		cursor, curious := l.cursor, l.curious
 		l.due, l.curious = false, false
 		h.linksMu.Unlock()
-		var last *pb.Page
-		cursor, err := h.pull(cursor, func(pull *pb.Pull) (page *pb.Page, err error) {
-			pull.WantHolders = curious && last == nil
-			last, err = h.s.call(h.ctx, id, &pb.Request{Group: h.group, Pull: pull})
-			h.meet(toPeers(last.GetHolders())...)
-			return last, err
-		})
+		cursor, last, err := h.fetch(h.ctx, id, cursor, curious)
 		h.linksMu.Lock()
-		if l.cursor = cursor; err != nil {
+		if l.cursor, l.failed = cursor, err != nil; l.failed {
 			l.due, l.curious = true, l.curious || curious
 			h.s.cfg.Logger.Debug("fetching writes", "group", h.group.Name, "from", id, "error", err)
 			break
@@ -231,6 +228,17 @@ func (h *holding) pullFrom(id peer.ID, l *link) {
 	}
 	l.running = false
 	h.noteIfIdle()
+}
+
+// fetch pulls from one holder. It returns the next cursor, and the last page.
+func (h *holding) fetch(ctx context.Context, id peer.ID, after *pb.Cursor, wantHolders bool) (next *pb.Cursor, last *pb.Page, err error) {
+	next, err = h.pull(after, func(pull *pb.Pull) (page *pb.Page, err error) {
+		pull.WantHolders = wantHolders && last == nil
+		last, err = h.s.call(ctx, id, &pb.Request{Group: h.group, Pull: pull})
+		h.meet(toPeers(last.GetHolders())...)
+		return last, err
+	})
+	return next, last, err
 }
 
 func (h *holding) onPull(from peer.ID, pull *pb.Pull) (*pb.Page, error) {

@@ -232,3 +232,27 @@ func TestResumingPastTheRetentionFails(t *testing.T) {
 	})
 	p.cli("subscribe", "news", "--oldest", "--count", "1").prints("new\n")
 }
+
+// The head alone does not tell of a restore, once it has passed the subscriber again.
+func TestARestoreEndsASubscriberThatSleptThroughIt(t *testing.T) {
+	t.Parallel()
+	n := startNetwork(t, 2)
+	p, sleeper := n.peers[0], n.peers[1]
+	backup := filepath.Join(n.dir, "g.kith")
+	p.group("create", "g", "--members=p1")
+	p.cli("publish", "news", "kept", "--group=g").ok()
+	p.cli("backup", backup, "--group=g").ok()
+	s := sleeper.subscribe(t, "news", "--group=g")
+	p.cli("publish", "news", "undone", "--group=g").ok()
+	s.awaitLines(t, 1)
+
+	sleeper.freeze()
+	p.cli("restore", backup, "--group=g", "--force").ok()
+	p.pipe([]byte("second\nthird\n"), "publish", "news", "-", "--lines", "--group=g", "--timeout=50s").ok()
+	sleeper.thaw()
+	s.awaitNotice(t, "was restored")
+	if got := fileText(s.stdout); got != "undone\n" {
+		t.Errorf("the subscriber mixed two histories: %q", got)
+	}
+	sleeper.cli("subscribe", "news", "--group=g", "--oldest", "--count=3").prints("kept\nsecond\nthird\n")
+}

@@ -5,12 +5,14 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
+	"example.com/kith/api"
 	pb "example.com/kith/internal/pb/topicpb"
 	"example.com/kith/replication"
 	"example.com/kith/replication/objects"
@@ -28,9 +30,33 @@ const (
 type log struct {
 	groups Groups
 	group  string
+	// incarnation is set for reading: a restore gives old positions to new messages.
+	incarnation uint32
 }
 
-func (s *Service) log(group string) log { return log{s.cfg.Groups, group} }
+func (s *Service) log(group string) log { return log{groups: s.cfg.Groups, group: group} }
+
+// open returns the log of a group's present incarnation, and its head.
+func (s *Service) open(ctx context.Context, group string) (log, uint64, error) {
+	for l := s.log(group); ; {
+		l.incarnation = l.groups.KnownTraits(group).Founded
+		if head, err := l.head(ctx); !errors.Is(err, api.ErrCondition) || l.checkCurrent() == nil {
+			return l, head, err
+		}
+	}
+}
+
+// checkCurrent vouches for the reads before it, whose answers bring word of a later incarnation.
+func (l log) checkCurrent() error {
+	if l.groups.KnownTraits(l.group).Founded > l.incarnation {
+		return l.errRestored()
+	}
+	return nil
+}
+
+func (l log) errRestored() error {
+	return api.Errorf(api.ErrCondition, "the group %q was restored, recovered or made anew, so its topics may have gone back; subscribe anew", l.group)
+}
 
 func (l log) key(name string) replication.Key {
 	return replication.Key{Group: l.group, Space: space, Name: name}
@@ -63,7 +89,8 @@ func positionOf(head replication.Object, err error) (uint64, error) {
 
 // head returns the position of the latest message.
 func (l log) head(ctx context.Context) (uint64, error) {
-	return positionOf(l.groups.Read(ctx, l.key(headName)))
+	head, err := positionOf(l.groups.Read(ctx, l.key(headName)))
+	return head, cmp.Or(err, l.checkCurrent())
 }
 
 // read returns some of the entries that are kept and end after a position. If it
@@ -82,7 +109,7 @@ func (l log) read(ctx context.Context, after uint64) (entries []*pb.Entry, err e
 			entries = append(entries, entry)
 		}
 	}
-	return entries, nil
+	return entries, l.checkCurrent()
 }
 
 // append commits publications in one transaction, leaving out those whose id has

@@ -45,22 +45,28 @@ type relay struct {
 	members     []peer.ID             // those that joined here, by seniority
 }
 
-// withRelay calls use, under s.mu, with the group's relay. If there is none it
+// withRelay calls use, under s.mu, with the log's relay. If there is none it
 // starts one at head.
-func (s *Service) withRelay(group string, head uint64, use func(*relay)) error {
+func (s *Service) withRelay(l log, head uint64, use func(*relay)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ctx.Err() != nil {
 		return errClosing
 	}
-	r := s.relays[group]
+	if err := l.checkCurrent(); err != nil {
+		return err
+	}
+	if old := s.relays[l.group]; old != nil && old.log.incarnation != l.incarnation {
+		old.end(l.errRestored())
+	}
+	r := s.relays[l.group]
 	if r == nil {
 		r = &relay{
-			s: s, log: s.log(group), window: window{position: head}, head: head, pulse: rand.Uint64(),
+			s: s, log: l, window: window{position: head}, head: head, pulse: rand.Uint64(),
 			heard: time.Now(), changed: make(chan struct{}), children: map[peer.ID]time.Time{},
 		}
 		r.ctx, r.leave = context.WithCancelCause(s.ctx)
-		s.relays[group] = r
+		s.relays[l.group] = r
 		s.running.Go(r.run)
 	}
 	use(r)
@@ -109,12 +115,12 @@ func (s *Service) serving(group string) (*relay, error) {
 }
 
 func (s *Service) onJoin(ctx context.Context, group string, from peer.ID) (*pb.Response, error) {
-	head, err := s.log(group).head(ctx)
+	l, head, err := s.open(ctx, group)
 	if err != nil {
 		return nil, err
 	}
 	res := &pb.Response{}
-	return res, s.withRelay(group, head, func(r *relay) {
+	return res, s.withRelay(l, head, func(r *relay) {
 		r.members = slices.DeleteFunc(r.members, func(id peer.ID) bool {
 			m, known := s.cfg.Monitor.Member(id)
 			return known && m.State >= monitor.Dead
@@ -174,8 +180,8 @@ func (s *Service) tryPull(group string, from peer.ID, pull *pb.Pull) (*pb.Respon
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r, err := s.serving(group)
-	if err != nil {
-		return nil, nil, nil, err
+	if err != nil || r.log.incarnation != pull.GetIncarnation() {
+		return nil, nil, nil, errNoRelay
 	}
 	r.children[from] = time.Now()
 	if r.path == nil || pull.GetAfter() >= r.position && (pull.GetPulse() == r.pulse || time.Since(r.heard) > silence) {

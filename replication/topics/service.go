@@ -41,6 +41,7 @@ type Groups interface {
 	Follow(ctx context.Context, prefix replication.Key, fn func([]replication.Object, bool) error) error
 	Transact(context.Context, replication.Update) (replication.Outcome, error)
 	Preferred(ctx context.Context, group, purpose string) (peer.ID, error)
+	KnownTraits(group string) replication.Traits
 }
 
 // Config names what a Service is built on.

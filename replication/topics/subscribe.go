@@ -54,7 +54,7 @@ func (s *Service) subscribe(ctx context.Context, req *kithv1.SubscribeRequest, s
 		sub.topics[topic] = true
 	}
 	group := cmp.Or(req.GetGroup(), api.MainGroup)
-	head, err := s.log(group).head(ctx)
+	l, head, err := s.open(ctx, group)
 	if err != nil {
 		return err
 	}
@@ -66,7 +66,7 @@ func (s *Service) subscribe(ctx context.Context, req *kithv1.SubscribeRequest, s
 	if sub.position > head {
 		return api.Errorf(api.ErrInvalid, "the topics of the group %q have only reached position %d, not %d", group, head, sub.position)
 	}
-	if err := s.withRelay(group, head, func(r *relay) { sub.relay, r.subscribers = r, r.subscribers+1 }); err != nil {
+	if err := s.withRelay(l, head, func(r *relay) { sub.relay, r.subscribers = r, r.subscribers+1 }); err != nil {
 		return err
 	}
 	defer func() {

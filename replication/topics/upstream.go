@@ -56,7 +56,7 @@ func (r *relay) repair() (root peer.ID, err error) {
 		return "", err
 	}
 	if head < r.position {
-		return "", api.Errorf(api.ErrCondition, "the group %q was restored or made anew: its topics went back from position %d to %d", r.log.group, r.position, head)
+		return "", r.log.errRestored()
 	}
 	if err := r.catchUp(head); err != nil {
 		return "", err
@@ -97,6 +97,9 @@ func (r *relay) followLog() error {
 	r.setPath(nil)
 	began, seen := time.Now(), uint64(0)
 	return r.s.cfg.Groups.Follow(r.ctx, r.log.key(headName), func(changed []replication.Object, _ bool) error {
+		if err := r.log.checkCurrent(); err != nil {
+			return err
+		}
 		for _, object := range changed {
 			head, err := positionOf(object, nil)
 			if err != nil || head < seen {
@@ -122,7 +125,7 @@ func (r *relay) followTree(root peer.ID) error {
 	}
 	var top peer.ID
 	for pulse := uint64(0); ; {
-		pull := &pb.Request_Pull{Pull: &pb.Pull{After: r.position, Pulse: pulse}}
+		pull := &pb.Request_Pull{Pull: &pb.Pull{After: r.position, Pulse: pulse, Incarnation: r.log.incarnation}}
 		res, err := r.s.call(r.ctx, parent, silence, &pb.Request{Group: r.log.group, Body: pull})
 		if err != nil {
 			return err

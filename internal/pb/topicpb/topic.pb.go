@@ -544,9 +544,11 @@ func (*Probe) Descriptor() ([]byte, []int) {
 
 // Pull waits until the parent has entries after a position, or a later pulse.
 type Pull struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	After         uint64                 `protobuf:"varint,1,opt,name=after,proto3" json:"after,omitempty"`
-	Pulse         uint64                 `protobuf:"varint,2,opt,name=pulse,proto3" json:"pulse,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	After uint64                 `protobuf:"varint,1,opt,name=after,proto3" json:"after,omitempty"`
+	Pulse uint64                 `protobuf:"varint,2,opt,name=pulse,proto3" json:"pulse,omitempty"`
+	// Of the group. Positions mean nothing in another, so such a parent refuses.
+	Incarnation   uint32 `protobuf:"varint,3,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -591,6 +593,13 @@ func (x *Pull) GetAfter() uint64 {
 func (x *Pull) GetPulse() uint64 {
 	if x != nil {
 		return x.Pulse
+	}
+	return 0
+}
+
+func (x *Pull) GetIncarnation() uint32 {
+	if x != nil {
+		return x.Incarnation
 	}
 	return 0
 }
@@ -724,10 +733,11 @@ const file_topicpb_topic_proto_rawDesc = "" +
 	"\bmessages\x18\x03 \x03(\fR\bmessages\"\x06\n" +
 	"\x04Join\"\a\n" +
 	"\x05Leave\"\a\n" +
-	"\x05Probe\"2\n" +
+	"\x05Probe\"T\n" +
 	"\x04Pull\x12\x14\n" +
 	"\x05after\x18\x01 \x01(\x04R\x05after\x12\x14\n" +
-	"\x05pulse\x18\x02 \x01(\x04R\x05pulse\"\xbf\x01\n" +
+	"\x05pulse\x18\x02 \x01(\x04R\x05pulse\x12 \n" +
+	"\vincarnation\x18\x03 \x01(\rR\vincarnation\"\xbf\x01\n" +
 	"\bResponse\x12\x12\n" +
 	"\x04last\x18\x01 \x01(\x04R\x04last\x12\x18\n" +
 	"\amembers\x18\x02 \x03(\fR\amembers\x12\x12\n" +

@@ -347,3 +347,28 @@ func TestTaskOutlastsASubmitterThatWasAway(t *testing.T) {
 		}
 	}
 }
+
+func TestTaskMovesOnFromAWorkerThatCannotWriteItsCheckpoint(t *testing.T) {
+	t.Parallel()
+	w := startWorkshop(t, 3)
+	p, sound, broken := w.peers[0], w.peers[1], w.peers[2]
+	id := p.detach("job", "--where", `peer_name != "p1"`, "--", "moving")
+	if p.awaitTask(id, runningOn(1)).Workers[0] != sound.Name {
+		sound, broken = broken, sound
+	}
+	w.awaitProcess("moving", sound.Name)
+	if err := os.WriteFile(filepath.Join(broken.Dir, "checkpoints"), nil, 0o600); err != nil { // in the directory's place
+		t.Fatal(err)
+	}
+	sound.stop()
+	eventually(t, func(context.Context) error {
+		if !strings.Contains(broken.Log(), "gave up a run") {
+			return fmt.Errorf("%s has not given the task up", broken.Name)
+		}
+		return nil
+	})
+	w.write("moving", "")
+	sound.start("--config", w.config)
+	p.awaitTask(id, func(t client.Task) bool { return t.State == client.TaskSucceeded })
+	p.cli("task", "logs", id).prints(sound.Name + " begins at 3\n")
+}

@@ -45,7 +45,9 @@ type job struct {
 	// attended has the worker of each run that a goroutine watches, by token.
 	attended map[string]peer.ID
 	// unseen holds the runs in the record that are yet to be attended.
-	unseen  []*pb.Run
+	unseen []*pb.Run
+	// givenUp counts the runs that each worker has ended while the task went on.
+	givenUp map[peer.ID]int
 	dropped bool
 }
 
@@ -60,7 +62,7 @@ func (k *keeper) keep(r record, holders []peer.ID) {
 	}
 	j := &job{
 		id: r.Task.Id, threads: r.threads(), pool: k.poolFor(r.Task.Spec, holders), onlyOn: peer.ID(r.OnlyOn),
-		since: time.Now(), attended: map[string]peer.ID{}, unseen: r.Runs,
+		since: time.Now(), attended: map[string]peer.ID{}, unseen: r.Runs, givenUp: map[peer.ID]int{},
 	}
 	k.jobs[j.id], k.queue = j, append(k.queue, j)
 	k.changed.ring()
@@ -168,6 +170,7 @@ func (k *keeper) watch(j *job, token string, worker peer.ID) {
 		if err == nil {
 			k.mu.Lock()
 			k.placer.Heard(k.now(), worker, placement.Level(res.Level))
+			j.givenUp[worker]++
 			k.mu.Unlock()
 			k.changed.ring()
 			break

@@ -122,6 +122,11 @@ func (s *survey) pick(j *job) (worker peer.ID, ok bool) {
 	allowed := slices.DeleteFunc(slices.Clone(all), func(c candidate) bool {
 		return j.onlyOn != "" && c.ID != j.onlyOn || j.isAt(c.ID)
 	})
+	// One worker's own trouble must not use up the task's tries. Once may be a restart.
+	unfit := func(c candidate) bool { return j.givenUp[c.ID] > 1 }
+	if slices.ContainsFunc(allowed, func(c candidate) bool { return !unfit(c) }) {
+		allowed = slices.DeleteFunc(allowed, unfit)
+	}
 	if worker, ok = s.placer.Pick(s.now(), allowed); !ok && len(allowed) == len(all) {
 		j.pool.candidates = nil
 	}

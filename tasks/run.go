@@ -173,10 +173,16 @@ func (r *run) restore(ctx context.Context, path string) error {
 	if err == nil && saved.Version == 0 {
 		err = errUnwanted
 	}
-	if err = cmp.Or(err, os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
+	if err != nil {
 		return err
 	}
-	return os.WriteFile(path, saved.Value, 0o600)
+	if err = os.MkdirAll(filepath.Dir(path), 0o700); err == nil {
+		err = os.WriteFile(path, saved.Value, 0o600)
+	}
+	if err != nil { // another peer's disk may do
+		return api.Errorf(api.ErrUnavailable, "%w", err)
+	}
+	return nil
 }
 
 // SaveCheckpoint stores what a later run of the task resumes from.

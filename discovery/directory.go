@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"maps"
 	"math/rand/v2"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -67,6 +68,8 @@ type Directory struct {
 	claims  map[string]map[string]Spec // by source and name
 	held    map[string]*holding
 	moving  map[string]bool
+	// forwarding has the service that each address of a Forward leads to.
+	forwarding map[netip.AddrPort]string
 
 	// joining guards subscriptions. It is taken after editing and before mu.
 	joining       sync.Mutex
@@ -87,7 +90,8 @@ func Start(cfg Config) (*Directory, error) {
 		net: cfg.Network, store: cfg.Store, monitor: cfg.Monitor, name: self.Name,
 		log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), started: time.Now(),
 		checking: make(chan struct{}, maxChecks), claims: map[string]map[string]Spec{stored: {}}, held: map[string]*holding{},
-		moving: map[string]bool{}, subscriptions: map[int]*subscription{}, waiting: map[*locate.Lookup]chan struct{}{}, due: locate.Never,
+		moving: map[string]bool{}, forwarding: map[netip.AddrPort]string{},
+		subscriptions: map[int]*subscription{}, waiting: map[*locate.Lookup]chan struct{}{}, due: locate.Never,
 	}
 	d.ctx, d.stop = context.WithCancel(context.Background())
 	d.machine = locate.New(locate.Config{

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 	"strconv"
 	"sync"
@@ -75,6 +76,7 @@ func (d *Directory) Forward(ctx context.Context, name, listen string, wait bool,
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	defer listener.Close()
+	defer f.register(listener.Addr().(*net.TCPAddr).AddrPort())()
 	defer stop()
 	workers.Go(func() { f.accept(ctx, listener.(*net.TCPListener), &workers) })
 	for {
@@ -86,6 +88,19 @@ func (d *Directory) Forward(ctx context.Context, name, listen string, wait bool,
 				return err
 			}
 		}
+	}
+}
+
+// register keeps dialService from taking the listener for the service itself.
+func (f *forwarder) register(addr netip.AddrPort) (undo func()) {
+	addr = netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port())
+	f.editing.Lock()
+	defer f.editing.Unlock()
+	f.forwarding[addr] = f.service
+	return func() {
+		f.editing.Lock()
+		defer f.editing.Unlock()
+		delete(f.forwarding, addr)
 	}
 }
 

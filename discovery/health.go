@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/netip"
 	"strconv"
 	"time"
 
@@ -82,7 +83,7 @@ func (c Check) run(ctx context.Context, port int) (err error) {
 	switch {
 	case c.TCP:
 		var conn net.Conn
-		if conn, err = dialLoopback(ctx, port); err == nil {
+		if conn, err = dialFirst(ctx, loopback(), port); err == nil {
 			_ = conn.Close() // it has passed
 		}
 	case c.HTTP != "":
@@ -104,7 +105,7 @@ func checkHTTP(ctx context.Context, port int, path string) error {
 	}
 	transport := &http.Transport{
 		DisableKeepAlives: true,
-		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dialLoopback(ctx, port) },
+		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dialFirst(ctx, loopback(), port) },
 	}
 	res, err := transport.RoundTrip(req)
 	if err != nil {
@@ -117,15 +118,18 @@ func checkHTTP(ctx context.Context, port int, path string) error {
 	return nil
 }
 
-// dialLoopback reaches a local port over IPv4 or IPv6.
-func dialLoopback(ctx context.Context, port int) (net.Conn, error) {
-	var dialer net.Dialer
-	conn, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port)))
-	if err == nil {
-		return conn, nil
+func loopback() []netip.Addr {
+	return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
+}
+
+// dialFirst reaches a port on the first host that has it, or fails as the first host did.
+func dialFirst(ctx context.Context, hosts []netip.Addr, port int) (_ net.Conn, first error) {
+	for _, host := range hosts {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(host.String(), strconv.Itoa(port)))
+		if err == nil {
+			return conn, nil
+		}
+		first = cmp.Or(first, err)
 	}
-	if conn, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort("::1", strconv.Itoa(port))); err == nil {
-		return conn, nil
-	}
-	return nil, err
+	return nil, first
 }

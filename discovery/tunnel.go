@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -80,10 +82,15 @@ func (d *Directory) serveTunnel(_ peer.ID, s overlay.Stream) error {
 }
 
 func (d *Directory) dialService(ctx context.Context, name string) (*net.TCPConn, error) {
-	port := 0
+	port, hosts := 0, loopback()
 	d.editing.Lock()
 	if h := d.held[name]; h != nil && h.problem() == nil {
 		port = h.Port
+	}
+	for addr, service := range d.forwarding {
+		if service == name && int(addr.Port()) == port { // each connection would make another
+			hosts = slices.DeleteFunc(hosts, func(host netip.Addr) bool { return host == addr.Addr() || addr.Addr().IsUnspecified() })
+		}
 	}
 	d.editing.Unlock()
 	if port == 0 {
@@ -91,11 +98,14 @@ func (d *Directory) dialService(ctx context.Context, name string) (*net.TCPConn,
 	}
 	ctx, cancel := context.WithTimeout(ctx, handshakeTime)
 	defer cancel()
-	conn, err := dialLoopback(ctx, port)
-	if err != nil {
-		return nil, err
+	conn, err := dialFirst(ctx, hosts, port)
+	switch {
+	case conn != nil:
+		return conn.(*net.TCPConn), nil
+	case len(hosts) < len(loopback()):
+		return nil, fmt.Errorf("its port %d is taken by `peer forward` for the same service; give that another --listen", port)
 	}
-	return conn.(*net.TCPConn), nil
+	return nil, err
 }
 
 // readHandshake reads one message and not a byte more.

@@ -15,10 +15,9 @@ type executor struct {
 	jobs  list.List // every job that is not done
 	queue []*Job
 	// preparing is set until this replica's own vote on its last batch is
-	// synced, and lastBatch holds until that has ended. Jobs gather meanwhile,
-	// so the disks and the network set the size of batches.
+	// synced. Jobs gather meanwhile, so a slow disk makes for large batches.
 	preparing bool
-	lastBatch *timer
+	batches   gatherer
 	// contended says until when each key counts as fought over.
 	contended map[string]time.Time
 }
@@ -63,7 +62,7 @@ func (n *Node) execute() {
 	if !n.isMember() {
 		n.abandonAll(&n.queue, ErrNotMember)
 	}
-	if len(n.queue) == 0 || n.preparing || n.lastBatch.active() || n.paused() || len(n.proposals) >= maxProposals || !n.canWrite() {
+	if len(n.queue) == 0 || n.preparing || !n.batches.ready(len(n.queue)) || n.paused() || len(n.proposals) >= maxProposals || !n.canWrite() {
 		return
 	}
 	b := &batch{prepare: &pb.Prepare{}, read: map[string]int{}, written: map[string]int{}}
@@ -200,8 +199,7 @@ func (n *Node) launch(b *batch) {
 	p := b.prepare
 	p.Txn, p.Base = []byte(n.newTxnID()), n.current.base
 	p.Patience, p.Reserve = uint32(b.patience.Milliseconds()), b.attempt >= reserveAfter
-	b.hold = n.after(maxGathering, func() {})
-	n.lastBatch = b.hold
+	b.hold = n.batches.beginRound(n)
 	n.coordinate(b)
 	n.preparing = true
 	n.journal.afterSync(func() { n.preparing = false })
@@ -227,7 +225,7 @@ func (b *batch) noteRefusal(voter int, v *pb.Vote) {
 
 // conclude ends a committed batch's jobs, and queues an aborted one's again.
 func (n *Node) conclude(b *batch, members *membership, committed bool) {
-	b.hold.stop()
+	n.batches.endRound(n, b.hold, len(b.jobs)+len(n.queue))
 	var notBefore time.Time
 	if !committed && b.locked { // a stale read is mended already, but a lock needs time
 		wait := n.jitter(backoff(n.patience(n.current)/64, b.attempt, n.patience(n.current)/2))

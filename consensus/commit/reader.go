@@ -14,12 +14,11 @@ import (
 // on that. For several, the round must show that nothing has changed since the
 // run, or else the job runs and is checked again.
 type reader struct {
-	readQueue []*Job
-	// singles gathers the one-key reads while lastSingles holds.
-	singles     *round
-	lastSingles *timer
-	rounds      map[uint64]*round
-	awaited     map[txnID]*awaited
+	readQueue    []*Job
+	singles      *round // the one-key reads that are gathering
+	singleRounds gatherer
+	rounds       map[uint64]*round
+	awaited      map[txnID]*awaited
 	// floorHeard is the highest floor that an answer has shown.
 	floorHeard uint32
 	// handled counts the keys and ranges checked for readers.
@@ -95,15 +94,14 @@ func (n *Node) validate(job *Job, v *View) {
 }
 
 func (n *Node) startRounds() {
-	if n.singles != nil && !n.lastSingles.active() {
+	if n.singles != nil && n.singleRounds.ready(len(n.singles.jobs)) {
 		n.startSingles()
 	}
 }
 
 func (n *Node) startSingles() {
 	r := n.singles
-	r.hold = n.after(maxGathering, func() {})
-	n.singles, n.lastSingles = nil, r.hold
+	n.singles, r.hold = nil, n.singleRounds.beginRound(n)
 	n.startRound(r)
 }
 
@@ -147,7 +145,13 @@ func (n *Node) roundIsSlow(r *round) {
 
 func (n *Node) endRound(r *round) {
 	r.timer.stop()
-	r.hold.stop()
+	if r.check.Exact {
+		jobs := len(r.jobs)
+		if n.singles != nil {
+			jobs += len(n.singles.jobs)
+		}
+		n.singleRounds.endRound(n, r.hold, jobs)
+	}
 	delete(n.rounds, r.check.Token)
 }
 

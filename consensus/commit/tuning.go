@@ -45,10 +45,6 @@ const (
 	batchWeight = 256 << 10
 	batchBytes  = 1 << 20
 
-	// maxGathering is the longest that jobs wait for the round before theirs. A
-	// round costs much the same for one job as for many.
-	maxGathering = 4 * time.Millisecond
-
 	maxPatience = 5 * time.Second
 	// slowBytesPerSecond is the slowest link that a first attempt allows for.
 	slowBytesPerSecond = 4 << 20

@@ -85,7 +85,7 @@ func (j *journal) scan(start, end string, visit func(key string, value []byte) b
 }
 
 func (j *journal) decode(raw []byte, into proto.Message) {
-	if err := proto.Unmarshal(raw, into); err != nil {
+	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(raw, into); err != nil {
 		j.fail(fmt.Errorf("a stored %s is unreadable: %w", proto.MessageName(into), err))
 	}
 }

@@ -9,16 +9,29 @@ import (
 // object returns the local copy of a key. An absent key, and a tombstone that
 // the floor has passed, come as a tombstone at the absent version.
 func (n *Node) object(key string) *pb.Object {
-	o, _ := n.lookup(key)
-	return o
-}
-
-func (n *Node) lookup(key string) (o *pb.Object, stored bool) {
 	raw, stored := n.journal.get(objectPrefix + key)
 	if !stored {
-		return absence([]byte(key), n.state.Floor), false
+		return absence([]byte(key), n.state.Floor)
 	}
-	return n.decodeObject(key, raw), true
+	return n.decodeObject(key, raw)
+}
+
+// head is object without the key and the value, which most callers do not need.
+func (n *Node) head(key string) (o *pb.Object, stored bool) {
+	raw, stored := n.journal.get(objectPrefix + key)
+	if !stored {
+		return absence(nil, n.state.Floor), false
+	}
+	stamp := &pb.Stamp{} // it has the first fields of an Object
+	if n.journal.decode(raw, stamp); stamp.Missing {
+		return &pb.Object{Version: max(stamp.Version, absentVersion(n.state.Floor)), Deleted: true}, true
+	}
+	return &pb.Object{Version: stamp.Version}, true
+}
+
+func (n *Node) version(key string) uint64 {
+	o, _ := n.head(key)
+	return o.Version
 }
 
 func (n *Node) decodeObject(key string, raw []byte) *pb.Object {
@@ -49,7 +62,7 @@ func (n *Node) scanObjects(start, end string, visit func(*pb.Object) bool) {
 // merge keeps a committed version if it is higher than the local one.
 func (n *Node) merge(o *pb.Object) {
 	key := string(o.Key)
-	local, stored := n.lookup(key)
+	local, stored := n.head(key)
 	// This replica reflects every deletion below its floor, so one that would
 	// change anything there comes from a damaged copy.
 	if o.Version <= local.Version || n.isAbsent(o) {
@@ -104,7 +117,7 @@ func (n *Node) newerThan(reads []*pb.Stamp, spans []*pb.Span, exact bool) (newer
 		return !partial
 	}
 	for _, read := range reads {
-		if !consider(n.object(string(read.Key)), read) {
+		if key := string(read.Key); n.version(key) > read.Version && !consider(n.object(key), read) {
 			return newer, true
 		}
 	}

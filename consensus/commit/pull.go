@@ -197,7 +197,7 @@ func (n *Node) compareListed(p *pull, page *pb.Page) {
 		}
 		p.commits = append(p.commits, record)
 		for _, w := range record.Writes {
-			if key := string(w.Key); !wanted[key] && w.Version > n.object(key).Version {
+			if key := string(w.Key); !wanted[key] && w.Version > n.version(key) {
 				wanted[key], p.wanted = true, append(p.wanted, w.Key)
 			}
 		}

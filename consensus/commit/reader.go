@@ -166,7 +166,9 @@ func (n *Node) onCheck(req request, c *pb.Check) {
 	answer := &pb.Checked{Token: c.GetToken(), Floor: n.state.Floor, Refused: !n.serves(c.GetEpoch(), c.GetBase())}
 	if !answer.Refused {
 		n.handled += uint64(len(c.Reads) + len(c.Spans))
-		answer.Newer, answer.Partial = n.newerThan(c.Reads, c.Spans, c.Exact)
+		if !c.Exact || req.from != n.opts.Self { // an exact check only brings the asker's copy up to date
+			answer.Newer, answer.Partial = n.newerThan(c.Reads, c.Spans, c.Exact)
+		}
 		answer.Pending = n.pendingOver(c.Reads, c.Spans)
 	}
 	n.reply(req, &pb.Message{Body: &pb.Message_Checked{Checked: answer}})
@@ -236,12 +238,16 @@ func (n *Node) completeRound(r *round) {
 	}
 	byKey := map[string][]*pb.Pending{}
 	for _, p := range r.pending {
-		if key := string(p.Key); p.Version > n.object(key).Version {
+		if key := string(p.Key); p.Version > n.version(key) {
 			byKey[key] = append(byKey[key], p)
 		}
 	}
 	for i, job := range r.jobs {
 		key := string(r.check.Reads[i].Key)
+		if job.ReadOnly && len(byKey[key]) == 0 && n.version(key) == r.check.Reads[i].Version {
+			n.finish(job, nil) // a second run would see the same
+			continue
+		}
 		n.awaitAll(byKey[key], func(worst resolution) {
 			if worst != unresolved {
 				job.fresh = key

@@ -64,18 +64,14 @@ func containPanics(next connect.ServerFunc) connect.ServerFunc {
 	}
 }
 
-// boundTime ends a unary call a little before its caller gives up. Only the
-// handler knows whether a write that timed out may have been applied, so the
-// caller must still be there to hear it.
-func boundTime(next connect.ServerFunc) connect.ServerFunc {
-	return func(ctx context.Context, spec connect.Spec, stream connect.ServerStream) error {
-		if spec.StreamType != connect.StreamTypeUnary {
-			return next(ctx, spec, stream)
-		}
-		ctx, cancel := withReplyMargin(ctx)
-		defer cancel()
-		return next(ctx, spec, stream)
+// bound ends a unary call a little before its caller gives up. Only the handler
+// knows whether a write that timed out may have been applied, so the caller must
+// still be there to hear it.
+func bound(ctx context.Context, spec connect.Spec) (context.Context, context.CancelFunc) {
+	if spec.StreamType != connect.StreamTypeUnary {
+		return context.WithCancel(ctx)
 	}
+	return withReplyMargin(ctx)
 }
 
 func withReplyMargin(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -90,27 +86,43 @@ func withReplyMargin(ctx context.Context) (context.Context, context.CancelFunc) 
 // admit runs handlers only between Ready and Close.
 func (s *Server) admit(next connect.ServerFunc) connect.ServerFunc {
 	return func(ctx context.Context, spec connect.Spec, stream connect.ServerStream) error {
-		if !s.enter() {
+		ctx, cancel := bound(ctx, spec)
+		defer cancel()
+		if !s.enter(&cancel) {
 			return errStopping
 		}
-		defer s.calls.Done()
+		defer s.leave(&cancel)
 		if err := s.awaitReady(ctx); err != nil {
 			return err
 		}
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		defer context.AfterFunc(s.stopping, cancel)()
 		return next(ctx, spec, stream)
 	}
 }
 
-func (s *Server) enter() bool {
+func (s *Server) enter(cancel *context.CancelFunc) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.closed {
 		s.calls.Add(1)
+		s.running[cancel] = true
 	}
 	return !s.closed
+}
+
+func (s *Server) leave(cancel *context.CancelFunc) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.running, cancel)
+	s.calls.Done()
+}
+
+func (s *Server) cancelCalls() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopCalls()
+	for cancel := range s.running {
+		(*cancel)()
+	}
 }
 
 func (s *Server) awaitReady(ctx context.Context) error {
@@ -120,9 +132,10 @@ func (s *Server) awaitReady(ctx context.Context) error {
 	select {
 	case <-s.ready:
 		return nil
-	case <-s.stopping.Done():
-		return errStopping
 	case <-ctx.Done():
+		if s.stopping.Err() != nil {
+			return errStopping
+		}
 		return api.Errorf(api.ErrUnavailable, "the peer has not joined its network yet; its log says what it is waiting for")
 	}
 }

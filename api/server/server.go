@@ -43,9 +43,10 @@ type Server struct {
 	stopping  context.Context // ends the calls in flight
 	stopCalls context.CancelFunc
 
-	mu     sync.Mutex
-	closed bool
-	calls  sync.WaitGroup
+	mu      sync.Mutex
+	closed  bool
+	calls   sync.WaitGroup
+	running map[*context.CancelFunc]bool
 }
 
 // Start listens in dataDir, whose lock the caller holds. Calls wait for Ready.
@@ -55,9 +56,9 @@ func Start(dataDir string, log *slog.Logger, observers []connect.ServerIntercept
 	if err != nil {
 		return nil, fmt.Errorf("cannot create the control socket: %w", err)
 	}
-	s := &Server{dataDir: dataDir, socket: split(listener), ready: make(chan struct{})}
+	s := &Server{dataDir: dataDir, socket: split(listener), ready: make(chan struct{}), running: map[*context.CancelFunc]bool{}}
 	s.stopping, s.stopCalls = context.WithCancel(context.Background())
-	s.rpc = connect.NewServer(slices.Insert([]connect.ServerInterceptor{encodeErrors, containPanics, boundTime, s.admit}, 1, observers...)...)
+	s.rpc = connect.NewServer(slices.Insert([]connect.ServerInterceptor{encodeErrors, containPanics, s.admit}, 1, observers...)...)
 	for _, register := range services {
 		register(s.rpc)
 	}
@@ -108,7 +109,7 @@ func (s *Server) Close() error {
 		removeErr = nil
 	}
 
-	overdue := time.AfterFunc(closeGrace, s.stopCalls)
+	overdue := time.AfterFunc(closeGrace, s.cancelCalls)
 	defer overdue.Stop()
 	ctx, cancel := context.WithTimeout(context.Background(), 2*closeGrace)
 	defer cancel()

@@ -103,7 +103,7 @@ func (r *recent) remember(key, value []byte, era uint64) {
 	if r.cacheBytes += len(key) + len(value) + cacheOverhead; r.cache == nil || r.cacheBytes > cacheHalfBytes {
 		r.cache, r.olderCache, r.cacheBytes = layer{}, r.cache, 0
 	}
-	r.cache[string(key)] = change{value: bytes.Clone(value)}
+	r.cache[string(key)] = change{value: value}
 }
 
 func (r *recent) add(ops []Op) {

@@ -58,10 +58,10 @@ func spaceLevel(free, tables uint64) Space {
 
 // freeBytes takes a file system that reports no size to be boundless.
 func freeBytes(dir string) uint64 {
-	if !exists(dir) {
-		dir = filepath.Dir(dir)
-	}
 	usage, err := disk.Usage(dir)
+	if err != nil && !exists(dir) {
+		usage, err = disk.Usage(filepath.Dir(dir))
+	}
 	if err != nil || usage.Total == 0 {
 		return math.MaxUint64
 	}

@@ -4,12 +4,12 @@
 package store
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -87,12 +87,12 @@ func (s *Store) Dir() string { return s.dir }
 // Boots returns how often the store has been opened, from 1.
 func (s *Store) Boots() uint64 { return s.boots }
 
-// Get returns the value of key.
+// Get returns the value of key, which the caller must not modify.
 func (s *Store) Get(key []byte) (value []byte, found bool, err error) {
 	err = s.use(func(db *database) error {
 		c, known, era := db.recent.find(key)
 		if known || db.census.get(key) == 0 {
-			value, found = bytes.Clone(c.value), known && !c.deleted
+			value, found = slices.Clip(c.value), known && !c.deleted
 			return nil
 		}
 		return db.readAt(math.MaxUint64, func(r reading) error {

@@ -1,0 +1,2 @@
+// Package fleetpb holds the messages of waves, queries, broadcasts and elections.
+package fleetpb

@@ -1,0 +1,2 @@
+// Package gossippb holds the membership protocol's messages.
+package gossippb

@@ -1,0 +1,2 @@
+// Package locatepb holds the messages of resource location and forwarding.
+package locatepb

@@ -1,0 +1,2 @@
+// Package lockpb holds a lock's stored record and the messages of token mode.
+package lockpb

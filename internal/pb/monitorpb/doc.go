@@ -1,0 +1,2 @@
+// Package monitorpb holds what the monitor remembers across a restart.
+package monitorpb

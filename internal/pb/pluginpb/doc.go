@@ -1,0 +1,2 @@
+// Package pluginpb holds the stored records of WebAssembly plugins.
+package pluginpb

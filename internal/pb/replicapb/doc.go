@@ -1,0 +1,2 @@
+// Package replicapb holds the requests between peers about replica groups.
+package replicapb

@@ -1,0 +1,2 @@
+// Package spreadpb holds the updates of non-uniform dissemination.
+package spreadpb

@@ -1,0 +1,2 @@
+// Package storepb holds the header that gives a store its format version.
+package storepb

@@ -42,8 +42,7 @@ type Node struct {
 	tasks       *tasks.Service
 	api         *server.Server
 	client      *client.Client
-	web         *web.Server // nil without Config.HTTP, as is meter
-	meter       *web.Meter
+	meter       *web.Meter // nil without Config.HTTP
 
 	responders fleet.Responders // any part may add to them
 

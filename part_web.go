@@ -44,30 +44,22 @@ func (c Config) webAccess() web.Access {
 	return web.Access{Addr: c.HTTP, Password: c.HTTPPassword, Hosts: c.HTTPHosts}
 }
 
-func (n *Node) startWeb(context.Context) (err error) {
+func (n *Node) startWeb(context.Context) error {
 	// Any other peer's dashboard may ask.
 	if _, err := n.Respond(web.LinksQuery, n.tellLinks); err != nil || n.cfg.HTTP == "" {
 		return err
 	}
 	n.replication.KeepTraces()
-	n.web, err = web.Start(web.Config{
+	dashboard, err := web.Start(web.Config{
 		Access: n.cfg.webAccess(), Client: n.client, Groups: n.replication, Tasks: n.tasks, Disk: n.store,
 		Known: n.monitor.Known, Ready: n.ready, Meter: n.meter, Logger: n.cfg.Logger,
 	})
 	if err != nil {
 		return err
 	}
-	n.onClose(n.web.Close)
-	n.cfg.Logger.Info("serving the dashboard", "url", n.web.URL())
+	n.onClose(dashboard.Close)
+	n.cfg.Logger.Info("serving the dashboard", "url", dashboard.URL())
 	return nil
-}
-
-// DashboardURL is where the node serves its dashboard, or empty without Config.HTTP.
-func (n *Node) DashboardURL() string {
-	if n.web == nil {
-		return ""
-	}
-	return n.web.URL()
 }
 
 func (n *Node) ready() error {

@@ -9,6 +9,8 @@ import (
 
 	"github.com/miekg/dns"
 	"golang.org/x/net/netutil"
+
+	"example.com/kith/internal/wait"
 )
 
 const (
@@ -43,9 +45,9 @@ func (d *Directory) ServeDNS(addr string) (stop func() error, err error) {
 	servers := []*dns.Server{{PacketConn: packets, UDPSize: maxUDPReply}, {Listener: netutil.LimitListener(listener, maxDNSConnections)}}
 	for _, server := range servers {
 		started := make(chan struct{}, 1)
-		server.Handler, server.NotifyStartedFunc = handler, func() { wake(started) }
+		server.Handler, server.NotifyStartedFunc = handler, func() { wait.Wake(started) }
 		d.workers.Go(func() {
-			defer wake(started)
+			defer wait.Wake(started)
 			if err := server.ActivateAndServe(); err != nil {
 				d.log.Error("DNS has stopped", "error", err)
 			}

@@ -11,6 +11,8 @@ import (
 
 	"example.com/kith/internal/locate"
 	"example.com/kith/internal/pb/locatepb"
+	"example.com/kith/internal/wait"
+	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 )
@@ -113,7 +115,7 @@ func (d *Directory) do(f func(now time.Duration)) {
 		return
 	}
 	for _, e := range out.Send { // under the lock, to keep their order
-		d.channel.Send(peer.ID(e.To), encode(e.Message))
+		d.channel.Send(peer.ID(e.To), wire.Encode(e.Message))
 	}
 	if out.Next != d.due {
 		d.due = out.Next
@@ -134,7 +136,7 @@ func (d *Directory) do(f func(now time.Duration)) {
 // multicast publishes on the group's topic, and sends directly to the members
 // that pubsub might miss because they are not connected subscribers.
 func (d *Directory) multicast(m locate.Multicast) {
-	data, subscribers := encode(m.Message), d.net.TopicPeers(topic(m.Group))
+	data, subscribers := wire.Encode(m.Message), d.net.TopicPeers(topic(m.Group))
 	if len(subscribers) > 0 {
 		if err := d.net.Publish(d.ctx, topic(m.Group), data); err != nil {
 			d.log.Debug("multicast failed; the members are asked directly", "error", err)
@@ -191,7 +193,7 @@ func (d *Directory) receive(from peer.ID, data []byte) {
 	}
 	d.do(func(now time.Duration) {
 		if l := d.machine.Receive(now, locate.ID(from), msg); l != nil {
-			wake(d.waiting[l])
+			wait.Wake(d.waiting[l])
 		}
 	})
 }
@@ -226,10 +228,4 @@ func (d *Directory) introduce(ctx context.Context, group int) {
 		d.monitor.IntroduceTo(ctx, group)
 		s.introduced.Store(ctx.Err() == nil)
 	}
-}
-
-// encode cannot fail: every string was checked to be UTF-8 on its way in.
-func encode(msg proto.Message) []byte {
-	data, _ := proto.Marshal(msg)
-	return data
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/wait"
 	"example.com/kith/monitor"
 )
 
@@ -195,12 +196,5 @@ func (f *forwarder) note(holder *Resource, problem error) {
 		return
 	}
 	f.status.Holder, f.status.Problem = holder, problem
-	wake(f.changed)
-}
-
-func wake(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	wait.Wake(f.changed)
 }

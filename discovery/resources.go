@@ -17,6 +17,7 @@ import (
 	"example.com/kith/internal/locate"
 	"example.com/kith/internal/pb/locatepb"
 	"example.com/kith/internal/store"
+	"example.com/kith/internal/wire"
 )
 
 const (
@@ -173,7 +174,7 @@ func (d *Directory) keep(spec Spec) error {
 		return err
 	}
 	c := spec.Check
-	record := encode(&locatepb.Resource{Name: spec.Name, Attrs: spec.Attrs, Port: uint32(spec.Port), Check: &locatepb.Check{
+	record := wire.Encode(&locatepb.Resource{Name: spec.Name, Attrs: spec.Attrs, Port: uint32(spec.Port), Check: &locatepb.Check{
 		Tcp: c.TCP, Http: c.HTTP, IntervalNs: int64(c.Interval), TimeoutNs: int64(c.Timeout),
 	}})
 	if err := d.store.Write(store.Op{Key: []byte(storePrefix + spec.Name), Value: record}); err != nil {

@@ -9,11 +9,12 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/pb/locatepb"
+	"example.com/kith/internal/wire"
 )
 
 // call makes a request of another peer's directory. reply may be nil.
 func (d *Directory) call(ctx context.Context, to peer.ID, request *locatepb.Request, reply proto.Message) error {
-	data, err := d.service.Call(ctx, to, encode(request))
+	data, err := d.service.Call(ctx, to, wire.Encode(request))
 	if err != nil || reply == nil {
 		return err
 	}
@@ -28,13 +29,13 @@ func (d *Directory) handle(ctx context.Context, _ peer.ID, data []byte) ([]byte,
 	switch body := request.GetBody().(type) {
 	case *locatepb.Request_Query:
 		matches, err := d.answerQuery(ctx, body.Query)
-		return encode(matches), err
+		return wire.Encode(matches), err
 	case *locatepb.Request_Adopt:
 		at, err := d.adopt(ctx, body.Adopt)
-		return encode(at), err
+		return wire.Encode(at), err
 	case *locatepb.Request_Move:
 		at, err := d.moveOwn(ctx, body.Move.GetName(), peer.ID(body.Move.GetTo()))
-		return encode(at), err
+		return wire.Encode(at), err
 	case *locatepb.Request_Introduce:
 		d.introduce(ctx, int(body.Introduce))
 		return nil, nil

@@ -11,6 +11,7 @@ import (
 
 	"example.com/kith/internal/gossip"
 	"example.com/kith/internal/pb/gossippb"
+	"example.com/kith/internal/wire"
 	"example.com/kith/overlay"
 )
 
@@ -127,7 +128,7 @@ func (m *Monitor) run() {
 			m.apply(change)
 		}
 		for _, e := range out.Send {
-			m.channel.Send(peer.ID(e.To), encode(e.Message))
+			m.channel.Send(peer.ID(e.To), wire.Encode(e.Message))
 		}
 		m.sendUpdates(updates)
 	}
@@ -146,12 +147,6 @@ func (m *Monitor) deliver(now time.Duration, in incoming) {
 	m.machine.Receive(now, gossip.ID(in.from), in.msg)
 	m.informed = m.informed || in.msg.GetKind() == gossippb.Kind_KIND_UPDATE &&
 		slices.ContainsFunc(in.msg.GetEntries(), func(e *gossippb.Entry) bool { return e.GetProfile() != nil })
-}
-
-// encode cannot fail: every string was checked to be UTF-8 on its way in.
-func encode(msg proto.Message) []byte {
-	data, _ := proto.Marshal(msg)
-	return data
 }
 
 func (m *Monitor) apply(change gossip.Change) {

@@ -13,6 +13,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/internal/gossip"
 	"example.com/kith/internal/pb/gossippb"
+	"example.com/kith/internal/wire"
 )
 
 const (
@@ -98,7 +99,7 @@ func (m *Monitor) introduce(ctx context.Context, first []Member) {
 	defer cancel()
 	rand.Shuffle(len(first), func(i, j int) { first[i], first[j] = first[j], first[i] })
 	m.mu.Lock()
-	request := encode(m.machine.Introduction())
+	request := wire.Encode(m.machine.Introduction())
 	for _, row := range m.machine.Neighbours() {
 		first = append(first, m.export(row))
 	}

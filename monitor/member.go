@@ -95,6 +95,15 @@ func (m *Monitor) Load() float64 {
 // state. f may call the monitor, but must not block.
 func (m *Monitor) Watch(f func(Member)) (stop func()) { return m.changes.add(f) }
 
+// OnDeparture calls f whenever one member dies or leaves. f must not block.
+func (m *Monitor) OnDeparture(id peer.ID, f func()) (stop func()) {
+	return m.Watch(func(changed Member) {
+		if changed.ID == id && changed.State >= Dead {
+			f()
+		}
+	})
+}
+
 // Resolve finds a member by its name, its peer ID, or a unique prefix of either.
 func (m *Monitor) Resolve(nameOrPrefix string) (Member, error) {
 	return resolve(m.Members(), nameOrPrefix)

@@ -13,6 +13,7 @@ import (
 
 	"example.com/kith/internal/pb/monitorpb"
 	"example.com/kith/internal/store"
+	"example.com/kith/internal/wire"
 )
 
 const (
@@ -67,7 +68,7 @@ func recall(st *store.Store, forget time.Duration) (*memory, error) {
 	}
 	mem.reliability, mem.absent = self.GetReliability(), maps.Clone(mem.stored)
 	self.Running = true
-	return mem, st.Write(store.Op{Key: []byte(selfKey), Value: encode(self)})
+	return mem, st.Write(store.Op{Key: []byte(selfKey), Value: wire.Encode(self)})
 }
 
 // noteChange records that there is news of a member, who is thus absent no longer.
@@ -95,7 +96,7 @@ func (mem *memory) save(table []Member, self peer.ID, running bool) error {
 	kept := map[peer.ID]*monitorpb.Acquaintance{}
 	for _, m := range mem.withAbsent(table) {
 		if m.ID == self {
-			ops = append(ops, store.Op{Key: []byte(selfKey), Value: encode(&monitorpb.Memory{Running: running, Reliability: m.ARP.Reliability})})
+			ops = append(ops, store.Op{Key: []byte(selfKey), Value: wire.Encode(&monitorpb.Memory{Running: running, Reliability: m.ARP.Reliability})})
 		}
 		if m.ID == self || m.State == Left {
 			continue
@@ -104,7 +105,7 @@ func (mem *memory) save(table []Member, self peer.ID, running bool) error {
 		if known.GetName() != m.Name || !maps.Equal(known.GetLabels(), m.Labels) ||
 			m.Updated.Sub(time.Unix(known.GetSeenUnix(), 0)) > min(rewriteTime, mem.forget/8) {
 			known = &monitorpb.Acquaintance{Name: m.Name, Labels: m.Labels, SeenUnix: m.Updated.Unix()}
-			ops = append(ops, store.Op{Key: []byte(peerPrefix + m.ID), Value: encode(known)})
+			ops = append(ops, store.Op{Key: []byte(peerPrefix + m.ID), Value: wire.Encode(known)})
 		}
 		kept[m.ID] = known
 	}

@@ -21,6 +21,7 @@ import (
 	"example.com/kith/internal/pb/gossippb"
 	"example.com/kith/internal/spread"
 	"example.com/kith/internal/store"
+	"example.com/kith/internal/wait"
 	"example.com/kith/overlay"
 )
 
@@ -152,10 +153,7 @@ func (m *Monitor) do(f func(now time.Duration)) {
 	m.mu.Lock()
 	f(m.clock.now())
 	m.mu.Unlock()
-	select {
-	case m.wake <- struct{}{}:
-	default:
-	}
+	wait.Wake(m.wake)
 }
 
 func (m *Monitor) measure() (availability, performance float64, err error) {

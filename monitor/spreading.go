@@ -12,6 +12,7 @@ import (
 	"example.com/kith/internal/gossip"
 	"example.com/kith/internal/pb/spreadpb"
 	"example.com/kith/internal/spread"
+	"example.com/kith/internal/wire"
 	"example.com/kith/overlay"
 )
 
@@ -108,7 +109,7 @@ func (m *Monitor) stepSpreading(now time.Duration, changes []gossip.Change) (due
 
 func (m *Monitor) sendUpdates(updates []update) {
 	for _, u := range updates {
-		if !m.spreader.channel.Send(u.to, encode(u.msg)) {
+		if !m.spreader.channel.Send(u.to, wire.Encode(u.msg)) {
 			m.lostUpdates(u.to)
 		}
 	}

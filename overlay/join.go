@@ -15,6 +15,7 @@ import (
 
 	"example.com/kith/api"
 	pb "example.com/kith/internal/pb/overlaypb"
+	"example.com/kith/internal/wait"
 )
 
 // joinTime bounds one request to join, from the newcomer's connection to the
@@ -128,7 +129,7 @@ func (n *Network) keepKnocking(ctx context.Context) (last error) {
 				"if all are behind NATs, run `peer connect` on one of them with this peer's address",
 				"error", err, "address", slices.Concat(bestAddrs(n.Addrs(), 1)...).String()+"/p2p/"+n.ID().String())
 		}
-		if pause := redialPause(round, 0); !sleep(ctx, pause/2+rand.N(pause/2)) {
+		if pause := redialPause(round, 0); !wait.Sleep(ctx, pause/2+rand.N(pause/2)) {
 			return err
 		}
 	}

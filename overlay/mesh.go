@@ -13,6 +13,7 @@ import (
 
 	"example.com/kith/api"
 	pb "example.com/kith/internal/pb/overlaypb"
+	"example.com/kith/internal/wait"
 )
 
 const (
@@ -134,7 +135,7 @@ func (n *Network) keepTrying(ctx context.Context, info peer.AddrInfo, failed fun
 		}
 		last = err
 		failed(err)
-		if errors.As(err, new(refusalError)) || !sleep(ctx, redialPause(failures, time.Since(start))) {
+		if errors.As(err, new(refusalError)) || !wait.Sleep(ctx, redialPause(failures, time.Since(start))) {
 			return err
 		}
 	}

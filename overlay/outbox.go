@@ -12,6 +12,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multistream"
+
+	"example.com/kith/internal/wait"
 )
 
 const (
@@ -213,12 +215,7 @@ func (o *outbox) drain(s network.Stream, ended <-chan error) error {
 }
 
 // nudge makes the goroutine look at its queue and its route.
-func (o *outbox) nudge() {
-	select {
-	case o.wake <- struct{}{}:
-	default:
-	}
-}
+func (o *outbox) nudge() { wait.Wake(o.wake) }
 
 func writeAll(s network.Stream, batch []byte) error {
 	for chunk := range slices.Chunk(batch, writeChunk) {

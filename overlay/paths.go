@@ -15,6 +15,7 @@ import (
 
 	"example.com/kith/api"
 	pb "example.com/kith/internal/pb/overlaypb"
+	"example.com/kith/internal/wait"
 )
 
 const (
@@ -62,7 +63,7 @@ func (p *paths) hasten(id peer.ID) {
 }
 
 func (p *paths) run() {
-	for sleep(p.net.ctx, meshTick) {
+	for wait.Sleep(p.net.ctx, meshTick) {
 		var relayed []peer.ID
 		for _, best := range p.net.links.best() {
 			if best.relayed() {
@@ -155,7 +156,7 @@ func (p *paths) goDirect(id peer.ID) {
 	both.Go(func() {
 		_ = callProto(ctx, p.punch, id, &pb.Punch{Addrs: [][]byte{own.Bytes()}, Start: true}, &pb.Punch{})
 	})
-	if sleep(ctx, rtt/2) {
+	if wait.Sleep(ctx, rtt/2) {
 		p.dialHole(ctx, id, decodeAddr(reply.Addrs[0]), false)
 	}
 }

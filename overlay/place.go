@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "example.com/kith/internal/pb/overlaypb"
+	"example.com/kith/internal/wait"
 )
 
 const (
@@ -77,7 +78,7 @@ func (p *place) setCircuits(circuits []ma.Multiaddr) {
 func (n *Network) surveyPlace() {
 	var due time.Time
 	var surveyed string
-	for sleep(n.ctx, meshTick) {
+	for wait.Sleep(n.ctx, meshTick) {
 		own := ma.FilterAddrs(n.Addrs(), func(a ma.Multiaddr) bool { return !isRelayed(a) })
 		if now := fmt.Sprint(n.book.ownSite(), own); now != surveyed || time.Now().After(due) {
 			surveyed, due = now, time.Now().Add(surveyPause)

@@ -13,6 +13,8 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/client"
 	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/relay"
 	ma "github.com/multiformats/go-multiaddr"
+
+	"example.com/kith/internal/wait"
 )
 
 const (
@@ -70,12 +72,7 @@ func canRelay(c contact, l *link) bool {
 	return !l.relayed() && (c.reachable || dialled)
 }
 
-func (r *relays) poke() {
-	select {
-	case r.wake <- struct{}{}:
-	default:
-	}
-}
+func (r *relays) poke() { wait.Wake(r.wake) }
 
 // wanting reports whether this peer would use another relay.
 func (r *relays) wanting() bool { return r.net.place.needsRelay() && len(r.ids()) < wantedRelays }
@@ -211,7 +208,7 @@ func (r *relays) pulse(c network.Conn) {
 		n.log.Debug("a relay does not answer", "relay", c.RemotePeer(), "error", err)
 		n.spawnClose(c)
 	}
-	sleep(n.ctx, relayPulse)
+	wait.Sleep(n.ctx, relayPulse)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.pulsing, c)

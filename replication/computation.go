@@ -17,6 +17,7 @@ import (
 	"example.com/kith/consensus/pet"
 	"example.com/kith/internal/pb/objectpb"
 	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 	"example.com/kith/replication/objects"
@@ -173,7 +174,7 @@ func (c *computation) fanOut(ctx context.Context) *fanOut {
 
 func (f *fanOut) startNext(thread *pb.Thread) {
 	c, home := f.c, f.c.homes[f.started]
-	thread.Txn, thread.Homes, thread.Rank = c.txn, fromPeers(c.homes), uint32(f.started)
+	thread.Txn, thread.Homes, thread.Rank = c.txn, wire.Bytes(c.homes), uint32(f.started)
 	thread.Computation = objects.ComputationOf(f.ctx)
 	f.started++
 	c.traceThread(home, "running")

@@ -12,6 +12,7 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/quorum"
 	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/replication/objects"
 )
@@ -59,7 +60,7 @@ func (s *Service) amend(policy *pb.Policy, members []peer.ID, settings *kithv1.G
 		if settings.Replicas != nil && int(*settings.Replicas) < len(named) {
 			return api.Errorf(api.ErrInvalid, "%d replicas are too few for the %d peers that are to hold one", *settings.Replicas, len(named))
 		}
-		policy.Preferred, policy.Replicas = fromPeers(named), uint32(len(named))
+		policy.Preferred, policy.Replicas = wire.Bytes(named), uint32(len(named))
 	}
 	if settings != nil && settings.Replicas != nil {
 		policy.Replicas = *settings.Replicas
@@ -109,7 +110,7 @@ func (s *Service) namedMembers(members []peer.ID, settings *kithv1.GroupSettings
 // prospects judges the group's members and every live peer. downFor says how
 // long a member has been down.
 func (s *Service) prospects(route route, policy *pb.Policy, downFor func(peer.ID) time.Duration) []prospect {
-	members, preferred := membersOf(route.config), toPeers(policy.Preferred)
+	members, preferred := membersOf(route.config), wire.IDs[peer.ID](policy.Preferred)
 	ids := slices.Clone(members)
 	for _, m := range s.Monitor.Members() {
 		if m.State == monitor.Alive && !slices.Contains(members, m.ID) {

@@ -16,6 +16,7 @@ import (
 	"example.com/kith/consensus/quorum/spec"
 	"example.com/kith/internal/pb/commitpb"
 	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/internal/wire"
 )
 
 // amendWithQuorums is amend, for settings that may change the quorum system too.
@@ -46,7 +47,7 @@ func (s *Service) amendWithQuorums(policy *pb.Policy, route route, settings *kit
 			policy.Quorums.Form, n, policy.Replicas)
 	}
 	if n > 0 && len(settings.GetMembers()) == 0 && len(settings.GetAdd())+len(settings.GetRemove()) > 0 && len(members) == n {
-		policy.Preferred = fromPeers(fillSeats(n, toPeers(policy.Preferred), nil, members, nil))
+		policy.Preferred = wire.Bytes(fillSeats(n, wire.IDs[peer.ID](policy.Preferred), nil, members, nil))
 	}
 	if settings.GetQuorum() == nil && len(settings.GetMembers())+len(settings.GetAdd()) == 0 {
 		return nil

@@ -14,6 +14,7 @@ import (
 	"example.com/kith/internal/pb/commitpb"
 	"example.com/kith/internal/pb/objectpb"
 	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/internal/wire"
 	"example.com/kith/overlay"
 	"example.com/kith/replication/objects"
 )
@@ -37,9 +38,9 @@ func (s *Service) call(ctx context.Context, to peer.ID, group string, req *pb.Re
 		return nil, errors.Join(overlay.ErrNoReply, err)
 	}
 	if res.Config != nil {
-		s.learn(group, res.Config, toPeers(res.Lost))
+		s.learn(group, res.Config, wire.IDs[peer.ID](res.Lost))
 	} else if len(res.Lost) > 0 {
-		s.routes.learn(group, known, toPeers(res.Lost))
+		s.routes.learn(group, known, wire.IDs[peer.ID](res.Lost))
 	}
 	if res.Refusal != pb.Refusal_REFUSAL_UNSPECIFIED {
 		return nil, refusal(res.Refusal)
@@ -76,7 +77,7 @@ func (s *Service) onRequest(ctx context.Context, from peer.ID, raw []byte) ([]by
 		return nil, err
 	}
 	route := s.routes.get(req.Group)
-	if res.Lost = fromPeers(route.lost); commit.Newer(route.config, &commitpb.Config{Incarnation: req.Incarnation, Epoch: req.Epoch}) {
+	if res.Lost = wire.Bytes(route.lost); commit.Newer(route.config, &commitpb.Config{Incarnation: req.Incarnation, Epoch: req.Epoch}) {
 		res.Config = route.config
 	}
 	return encode(res), nil
@@ -146,20 +147,4 @@ func (r *replica) onPeek(cmd *objectpb.Command) (result *objectpb.Result, err er
 		return nil, err
 	}
 	return result, nil
-}
-
-func toPeers(raw [][]byte) []peer.ID {
-	ids := make([]peer.ID, len(raw))
-	for i, id := range raw {
-		ids[i] = peer.ID(id)
-	}
-	return ids
-}
-
-func fromPeers(ids []peer.ID) [][]byte {
-	raw := make([][]byte, len(ids))
-	for i, id := range ids {
-		raw[i] = []byte(id)
-	}
-	return raw
 }

@@ -12,6 +12,7 @@ import (
 	"example.com/kith/consensus/quorum/spec"
 	"example.com/kith/internal/pb/commitpb"
 	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/internal/wire"
 )
 
 // seating is a membership to be: its peers in the order in which its quorum
@@ -56,7 +57,7 @@ func seat(current *commitpb.Membership, policy *pb.Policy, prospects []prospect)
 		if proto.Equal(current.GetQuorums(), policy.Quorums) {
 			sitting = members
 		}
-		if seated := fillSeats(n, s.peers, toPeers(policy.Preferred), sitting, zoneOf); seated != nil {
+		if seated := fillSeats(n, s.peers, wire.IDs[peer.ID](policy.Preferred), sitting, zoneOf); seated != nil {
 			s.peers, s.quorums = seated, policy.Quorums
 		}
 	}

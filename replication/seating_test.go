@@ -10,6 +10,7 @@ import (
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/pb/commitpb"
 	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/internal/wire"
 )
 
 // In these cases a peer is called by its zone and a digit; "-1" has no zone.
@@ -69,7 +70,7 @@ func TestSeating(t *testing.T) {
 		for id, f := range fitnesses {
 			prospects = append(prospects, prospect{id: id, fitness: f, member: hasPeer(current, id), zone: strings.Trim(string(id[:1]), "-")})
 		}
-		got := seat(current, &pb.Policy{Replicas: c.replicas, Preferred: fromPeers(ids(c.preferred)), Quorums: system(c.form)}, prospects)
+		got := seat(current, &pb.Policy{Replicas: c.replicas, Preferred: wire.Bytes(ids(c.preferred)), Quorums: system(c.form)}, prospects)
 		if names := strings.Join(peerNames(got.peers), " "); names != c.want || got.quorums.GetForm() != c.wantForm {
 			t.Errorf("%s: %s under %q", name, names, got.quorums.GetForm())
 		}

@@ -14,6 +14,7 @@ import (
 	"example.com/kith/consensus/pet"
 	"example.com/kith/internal/pb/objectpb"
 	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/internal/wire"
 	"example.com/kith/replication/objects"
 )
 
@@ -157,7 +158,7 @@ func (s *Service) runThread(ctx context.Context, thread *runningThread, txn *kit
 	if err != nil {
 		return nil, err
 	}
-	s.cancelOtherThreads(txn, toPeers(t.Homes))
+	s.cancelOtherThreads(txn, wire.IDs[peer.ID](t.Homes))
 	return &pb.Response{Result: &objectpb.Result{Reply: reply}}, nil
 }
 
@@ -194,7 +195,7 @@ func (s *Service) cancelOtherThreads(txn *kithv1.TxnRequest, homes []peer.ID) {
 
 // oneReplicaReader reads each group at one replica, without a quorum or locks.
 func (s *Service) oneReplicaReader(ctx context.Context, t *pb.Thread) objects.Reader {
-	route := pet.NewRoute(asStrings(toPeers(t.Homes)), int(t.Rank))
+	route := pet.NewRoute(asStrings(wire.IDs[peer.ID](t.Homes)), int(t.Rank))
 	return func(group, key string) (*objectpb.Entry, error) {
 		config, err := s.locate(ctx, group)
 		if err != nil {

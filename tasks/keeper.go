@@ -14,6 +14,7 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	pb "example.com/kith/internal/pb/taskpb"
 	"example.com/kith/internal/placement"
+	"example.com/kith/internal/wait"
 	"example.com/kith/replication"
 )
 
@@ -185,7 +186,7 @@ func (k *keeper) watch(j *job, token string, worker peer.ID) {
 			silent, wasCutOff = 0, true
 		}
 		k.cfg.Monitor.Check(worker)
-		pause(k.ctx, retryEvery)
+		wait.Sleep(k.ctx, retryEvery)
 	}
 	k.settle(j, func(r record) { r.lose(token, time.Now()) })
 }
@@ -203,7 +204,7 @@ func (k *keeper) waitedForQuorum(j *job) bool {
 
 // abandon fails a task whose only possible worker has gone.
 func (k *keeper) abandon(j *job, _ string, worker peer.ID) {
-	if k.waitedForQuorum(j) && (!pause(k.ctx, lostAfter) || !k.gone(j)) {
+	if k.waitedForQuorum(j) && (!wait.Sleep(k.ctx, lostAfter) || !k.gone(j)) {
 		return
 	}
 	m, _ := k.cfg.Monitor.Member(worker)

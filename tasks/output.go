@@ -13,6 +13,7 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
 	pb "example.com/kith/internal/pb/taskpb"
+	"example.com/kith/internal/wait"
 )
 
 // output is what a run has written. It only grows, so its slices may be shared.
@@ -95,7 +96,7 @@ func (s *Service) ReadTaskOutput(ctx context.Context, req *kithv1.ReadTaskOutput
 		if err := r.send(&kithv1.ReadTaskOutputResponse{}); err != nil { // a sign of life
 			return err
 		}
-		if err != nil && !pause(ctx, retryEvery) || ctx.Err() != nil {
+		if err != nil && !wait.Sleep(ctx, retryEvery) || ctx.Err() != nil {
 			return errStreamOver
 		}
 	}
@@ -119,7 +120,7 @@ func (r *reader) step(ctx context.Context) (done bool, err error) {
 	}
 	if len(rec.Runs) == 0 {
 		if done = rec.ended() || !r.follow; !done {
-			pause(ctx, retryEvery)
+			wait.Sleep(ctx, retryEvery)
 		}
 		return done, nil
 	}
@@ -170,7 +171,7 @@ func (r *reader) sendLive(ctx context.Context, run *pb.Run) (done bool, err erro
 			return false, api.Errorf(api.ErrUnavailable, "%s, which runs the task and has its output so far, does not answer; try again, or add --follow", run.WorkerName)
 		}
 		if err != nil || !res.Running {
-			pause(ctx, retryEvery/5)
+			wait.Sleep(ctx, retryEvery/5)
 			return false, nil
 		}
 		if err := r.emit([2][]byte{res.Stdout, res.Stderr}); err != nil {

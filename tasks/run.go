@@ -18,6 +18,7 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/internal/child"
 	pb "example.com/kith/internal/pb/taskpb"
+	"example.com/kith/internal/wait"
 	"example.com/kith/replication"
 )
 
@@ -85,7 +86,7 @@ func (r *run) do() {
 	r.alert(r.ctx, slices.DeleteFunc(slices.Clone(before.GetRuns()), func(other *pb.Run) bool { return other.Token == r.token }))
 	if transient(failure) && before.wants(r.token) {
 		log.Warn("gave up a run of a task", "error", failure)
-		pause(r.ctx, recheckEvery) // the keeper waits for this, and so does not use up its tries at once
+		wait.Sleep(r.ctx, recheckEvery) // the keeper waits for this, and so does not use up its tries at once
 	}
 }
 

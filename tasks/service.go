@@ -24,6 +24,7 @@ import (
 	"example.com/kith/discovery"
 	pb "example.com/kith/internal/pb/taskpb"
 	"example.com/kith/internal/placement"
+	"example.com/kith/internal/wait"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 	"example.com/kith/plugins"
@@ -151,21 +152,7 @@ type bell chan struct{}
 
 func newBell() bell { return make(bell, 1) }
 
-func (b bell) ring() {
-	select {
-	case b <- struct{}{}:
-	default:
-	}
-}
-
-// pause reports whether ctx has outlasted d.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
-}
+func (b bell) ring() { wait.Wake(b) }
 
 // transient reports whether a request may succeed once there is a quorum.
 func transient(err error) bool {
@@ -176,7 +163,7 @@ func transient(err error) bool {
 // persist repeats a step that is safe to repeat until it has a verdict, or ctx ends.
 func persist(ctx context.Context, step func() error) error {
 	for {
-		if err := step(); !transient(err) || !pause(ctx, retryEvery) {
+		if err := step(); !transient(err) || !wait.Sleep(ctx, retryEvery) {
 			return err
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"example.com/kith/api"
 	pb "example.com/kith/internal/pb/taskpb"
 	"example.com/kith/internal/placement"
+	"example.com/kith/internal/wait"
 )
 
 // measureEvery is how often a worker looks at its host's load.
@@ -108,7 +109,7 @@ func (w *worker) announceLevel() {
 		}
 		leave()
 		joined, leave = levelTopic(level), cancel
-		pause(w.ctx, placement.AnnounceEvery)
+		wait.Sleep(w.ctx, placement.AnnounceEvery)
 	}
 }
 

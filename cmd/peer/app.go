@@ -145,6 +145,32 @@ func (a *app) transfer(fn func(context.Context, *client.Client) error) error {
 	return fn(ctx, peer)
 }
 
+// stream is like call, but --timeout ends the context only if it was given.
+func (a *app) stream(fn func(context.Context, *client.Client) error) error {
+	cfg, err := a.config()
+	if err != nil {
+		return err
+	}
+	peer := client.New(cfg.DataDir)
+	defer peer.Close()
+	return a.unbounded(func(ctx context.Context) error { return fn(ctx, peer) })
+}
+
+// unbounded gives fn a context that ends with a signal, and with --timeout only
+// if that was given.
+func (a *app) unbounded(fn func(context.Context) error) error {
+	ctx, stop := untilSignal()
+	defer stop()
+	if a.running.Flags().Changed("timeout") {
+		if a.timeout <= 0 {
+			return api.Errorf(api.ErrInvalid, "--timeout is %s; it must be positive, such as 30s", a.timeout)
+		}
+		// Not a deadline: the peer would learn of that, and end a stream with an error first.
+		defer time.AfterFunc(a.timeout, stop).Stop()
+	}
+	return fn(ctx)
+}
+
 // untilSignal returns a context that ends at SIGINT, SIGTERM or one of more. A
 // second signal ends the process at once.
 func untilSignal(more ...os.Signal) (context.Context, context.CancelFunc) {

@@ -20,13 +20,7 @@ var errStalled = fmt.Errorf("the peer has moved no data for %s; check that its p
 // whileFlowing is like call, but unless --timeout is given it ends only when the
 // peer has moved no data for a while.
 func (a *app) whileFlowing(fn func(context.Context, *client.Client, *stallTimer) error) error {
-	cfg, err := a.config()
-	if err != nil {
-		return err
-	}
-	peer := client.New(cfg.DataDir)
-	defer peer.Close()
-	return a.unbounded(func(ctx context.Context) error {
+	return a.stream(func(ctx context.Context, peer *client.Client) error {
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
 		stall := &stallTimer{time.AfterFunc(stallLimit, func() { cancel(errStalled) })}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"example.com/kith/api"
 	"example.com/kith/api/client"
 )
 
@@ -21,13 +20,7 @@ state, or gets a broadcast, until Ctrl-C or, if it is given, --timeout.`,
 		Example: `  peer events
   peer events --current --json | jq -r 'select(.member.state == "dead") | .member.name'`,
 		RunE: func(*cobra.Command, []string) error {
-			cfg, err := a.config()
-			if err != nil {
-				return err
-			}
-			peer := client.New(cfg.DataDir)
-			defer peer.Close()
-			return a.unbounded(func(ctx context.Context) error {
+			return a.stream(func(ctx context.Context, peer *client.Client) error {
 				for event, err := range peer.Events(ctx, current) {
 					if err == nil {
 						err = a.print(event, eventLine(event))
@@ -53,19 +46,4 @@ func eventLine(e client.Event) string {
 		line += fmt.Sprintf("  %s  from %s  %s", b.Name, b.PeerName, b.Payload)
 	}
 	return plain(line) + "\n"
-}
-
-// unbounded gives fn a context that ends with a signal, and with --timeout only
-// if that was given.
-func (a *app) unbounded(fn func(context.Context) error) error {
-	ctx, stop := untilSignal()
-	defer stop()
-	if a.running.Flags().Changed("timeout") {
-		if a.timeout <= 0 {
-			return api.Errorf(api.ErrInvalid, "--timeout is %s; it must be positive, such as 30s", a.timeout)
-		}
-		// Not a deadline: the peer would learn of that, and end a stream with an error first.
-		defer time.AfterFunc(a.timeout, stop).Stop()
-	}
-	return fn(ctx)
 }

@@ -22,14 +22,8 @@ The holder must have published a port: 'peer resource add NAME --port PORT'.`,
 		Example: `  peer forward wiki --listen 127.0.0.1:8080
   peer forward db --listen 127.0.0.1:5432 --wait`,
 		RunE: func(_ *cobra.Command, args []string) error {
-			cfg, err := a.config()
-			if err != nil {
-				return err
-			}
-			peer := client.New(cfg.DataDir)
-			defer peer.Close()
 			forwarding.Name = args[0]
-			return a.unbounded(func(ctx context.Context) error {
+			return a.stream(func(ctx context.Context, peer *client.Client) error {
 				for event, err := range peer.Forward(ctx, forwarding) {
 					if err == nil {
 						err = a.print(event, forwardLine(event))

@@ -112,14 +112,3 @@ func excerpt(value []byte, size int64) string {
 	}
 	return fmt.Sprintf("%s... (%d bytes)", plain(strings.ToValidUTF8(string(value[:min(len(value), most)]), "")), size)
 }
-
-// stream is like call, but --timeout ends the context only if it was given.
-func (a *app) stream(fn func(context.Context, *client.Client) error) error {
-	cfg, err := a.config()
-	if err != nil {
-		return err
-	}
-	peer := client.New(cfg.DataDir)
-	defer peer.Close()
-	return a.unbounded(func(ctx context.Context) error { return fn(ctx, peer) })
-}

@@ -21,13 +21,7 @@ const watchInterval = time.Second
 const toTop, eraseBelow, cutLines, wrapLines = "\x1b[H", "\x1b[J", "\x1b[?7l", "\x1b[?7h"
 
 func (a *app) watchMembers() error {
-	cfg, err := a.config()
-	if err != nil {
-		return err
-	}
-	peer := client.New(cfg.DataDir)
-	defer peer.Close()
-	return a.unbounded(func(ctx context.Context) error {
+	return a.stream(func(ctx context.Context, peer *client.Client) error {
 		ticker := time.NewTicker(watchInterval)
 		defer ticker.Stop()
 		var shown []client.Member

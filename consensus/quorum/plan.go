@@ -9,7 +9,7 @@ import (
 // Limits on a Plan.
 const (
 	MaxVote   = 1_000_000
-	MaxLevels = 16
+	maxLevels = 16
 	// MaxDims bounds the last level. Every other level has at most MaxMembers
 	// dimensions, since they are the voters of the next.
 	MaxDims = 20_000
@@ -57,8 +57,8 @@ func invalid(format string, args ...any) error { return api.Errorf(api.ErrInvali
 
 // validate checks the plan's form, but not that its quorums meet.
 func (p Plan) validate() error {
-	if n := len(p.Levels); n < 1 || n > MaxLevels {
-		return invalid("there are %d levels of votes; there must be from 1 to %d", n, MaxLevels)
+	if n := len(p.Levels); n < 1 || n > maxLevels {
+		return invalid("there are %d levels of votes; there must be from 1 to %d", n, maxLevels)
 	}
 	voters := p.Members()
 	if voters < 1 || voters > MaxMembers {

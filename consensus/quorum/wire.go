@@ -8,9 +8,9 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 )
 
-// MaxLiveDims bounds the dimensions of a system that a group uses, all levels
+// maxLiveDims bounds the dimensions of a system that a group uses, all levels
 // together: its replicas send it to each other, and check every vote against it.
-const MaxLiveDims = 256
+const maxLiveDims = 256
 
 // Proto returns the plan as a message, under the name of a form.
 func (p Plan) Proto(form string) *kithv1.QuorumSystem {
@@ -33,8 +33,8 @@ func (p Plan) Proto(form string) *kithv1.QuorumSystem {
 func PlanOf(m *kithv1.QuorumSystem) (Plan, error) {
 	p, dims := Plan{ReadDims: int(m.GetReadDims()), WriteDims: int(m.GetWriteDims())}, 0
 	for _, l := range m.GetLevels() {
-		if dims += len(l.GetDimensions()); dims > MaxLiveDims {
-			return Plan{}, invalid("the quorum system has more than %d dimensions, the limit for a group", MaxLiveDims)
+		if dims += len(l.GetDimensions()); dims > maxLiveDims {
+			return Plan{}, invalid("the quorum system has more than %d dimensions, the limit for a group", maxLiveDims)
 		}
 		var level Level
 		for dim, d := range l.GetDimensions() {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	pb "example.com/kith/internal/pb/locatepb"
+	"example.com/kith/internal/wire"
 )
 
 const (
@@ -34,7 +35,7 @@ func (m *Machine) NoteNewcomer(now time.Duration, id ID) {
 func (m *Machine) know(now time.Duration, key Key, anyCase bool) *pb.Answer {
 	group, hash := key.hash(m.Groups)
 	s := &m.slots[group]
-	answer := &pb.Answer{Leads: asBytes(s.owners(hash))}
+	answer := &pb.Answer{Leads: wire.Bytes(s.owners(hash))}
 	if s.own != nil {
 		for _, at := range s.own.names[hash] {
 			if at.GetName() == key.Name || anyCase && Fold(at.GetName()) == Fold(key.Name) {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	pb "example.com/kith/internal/pb/locatepb"
+	"example.com/kith/internal/wire"
 )
 
 const (
@@ -255,7 +256,7 @@ func (l *Lookup) askDirectly(now time.Duration) {
 func (l *Lookup) request(turn uint32, route []ID) *pb.Message {
 	return &pb.Message{Body: &pb.Message_Find{Find: &pb.Find{
 		Lookup: l.id, Space: l.Space, Name: l.Name, Asker: []byte(l.m.Self), AnyCase: l.AnyCase,
-		Search: l.search.strategy != "", Turn: turn, Route: asBytes(route),
+		Search: l.search.strategy != "", Turn: turn, Route: wire.Bytes(route),
 	}}}
 }
 

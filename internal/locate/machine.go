@@ -254,11 +254,3 @@ func (m *Machine) leaveIfUnneeded(now time.Duration, group int) {
 }
 
 func pick[T any](rng *rand.Rand, from []T) T { return from[rng.IntN(len(from))] }
-
-func asBytes(ids []ID) [][]byte {
-	raw := make([][]byte, len(ids))
-	for i, id := range ids {
-		raw[i] = []byte(id)
-	}
-	return raw
-}

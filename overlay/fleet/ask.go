@@ -13,6 +13,7 @@ import (
 	"example.com/kith/consensus/wave"
 	"example.com/kith/internal/expr"
 	pb "example.com/kith/internal/pb/fleetpb"
+	"example.com/kith/internal/wait"
 )
 
 // maxWaveTime bounds a wave, and the responders that it starts.
@@ -75,12 +76,12 @@ type inquiry struct {
 
 func (q *inquiry) giveUp(id wave.ID) {
 	q.gone = q.gone.Plus(wave.Set{id})
-	nudge(q.changed)
+	wait.Wake(q.changed)
 }
 
 func (q *inquiry) waveEnded(result wave.Result) {
 	q.result = &result
-	nudge(q.changed)
+	wait.Wake(q.changed)
 }
 
 func (q *inquiry) done() bool {
@@ -233,7 +234,7 @@ func (f *Fleet) receiveReply(_ context.Context, from peer.ID, msg []byte) ([]byt
 	default:
 		q.unread = append(q.unread, Reply{from, reply.PeerName, reply.Data, reply.Error, time.Since(q.began)})
 	}
-	nudge(q.changed)
+	wait.Wake(q.changed)
 	return nil, nil
 }
 

@@ -13,6 +13,7 @@ import (
 	"example.com/kith/consensus/election"
 	"example.com/kith/consensus/wave"
 	pb "example.com/kith/internal/pb/fleetpb"
+	"example.com/kith/internal/wait"
 )
 
 const (
@@ -105,7 +106,7 @@ func (o *office) foremost() (first *Seat) {
 
 func (o *office) notify() {
 	for _, s := range o.seats {
-		nudge(s.changed)
+		wait.Wake(s.changed)
 	}
 }
 

@@ -286,11 +286,3 @@ func (a *alarm) set(now, at time.Duration) {
 		a.timer.Stop()
 	}
 }
-
-// nudge wakes the one goroutine that waits on a channel with room for one.
-func nudge(changed chan struct{}) {
-	select {
-	case changed <- struct{}{}:
-	default:
-	}
-}

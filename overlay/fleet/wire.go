@@ -10,23 +10,16 @@ import (
 	"example.com/kith/consensus/election"
 	"example.com/kith/consensus/wave"
 	pb "example.com/kith/internal/pb/fleetpb"
+	"example.com/kith/internal/wire"
 )
 
 // maxWeightBytes is room for a weight that was halved at each of 32,000 peers.
 const maxWeightBytes = 4 << 10
 
-func encodeSet(ids wave.Set) [][]byte {
-	encoded := make([][]byte, len(ids))
-	for i, id := range ids {
-		encoded[i] = []byte(id)
-	}
-	return encoded
-}
-
 func encodeExplorer(e wave.Explorer) *pb.Explorer {
 	return &pb.Explorer{
 		Fanout: uint32(e.Fanout), Weight: e.Weight.Bytes(),
-		Visited: encodeSet(e.Visited), Pending: encodeSet(e.Pending), Assigned: encodeSet(e.Assigned),
+		Visited: wire.Bytes(e.Visited), Pending: wire.Bytes(e.Pending), Assigned: wire.Bytes(e.Assigned),
 	}
 }
 
@@ -34,12 +27,12 @@ func encodeWave(m wave.Message) *pb.Frame {
 	if e := m.Explore; e != nil {
 		return &pb.Frame{Body: &pb.Frame_Explore{Explore: &pb.Explore{
 			Initiator: []byte(e.Name.Initiator), Number: e.Name.Number, Kind: uint32(e.Kind), Explorer: encodeExplorer(e.Explorer),
-			Known: encodeSet(e.Known), Payload: e.Payload, LeftNs: int64(e.Left), Ticket: e.Ticket,
+			Known: wire.Bytes(e.Known), Payload: e.Payload, LeftNs: int64(e.Left), Ticket: e.Ticket,
 		}}}
 	}
 	if e := m.Echo; e != nil {
 		return &pb.Frame{Body: &pb.Frame_Echo{Echo: &pb.Echo{
-			Number: e.Number, Visited: encodeSet(e.Visited), Known: encodeSet(e.Known), Unreachable: encodeSet(e.Unreachable), Weight: e.Weight.Bytes(),
+			Number: e.Number, Visited: wire.Bytes(e.Visited), Known: wire.Bytes(e.Known), Unreachable: wire.Bytes(e.Unreachable), Weight: e.Weight.Bytes(),
 		}}}
 	}
 	return &pb.Frame{Body: &pb.Frame_Ack{Ack: m.Ack}}
@@ -48,7 +41,7 @@ func encodeWave(m wave.Message) *pb.Frame {
 func encodeBallot(office string, m election.Message) *pb.Ballot {
 	return &pb.Ballot{
 		Office: office, Kind: uint32(m.Kind), Election: m.Election, Round: uint32(m.Round), Candidate: []byte(m.Candidate),
-		Explorer: encodeExplorer(m.Explorer), Owners: encodeSet(m.Owners), Ticket: m.Ticket,
+		Explorer: encodeExplorer(m.Explorer), Owners: wire.Bytes(m.Owners), Ticket: m.Ticket,
 		ClaimElection: m.Claim.Election, ClaimLeader: []byte(m.Claim.Leader),
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"example.com/kith/api"
 	pb "example.com/kith/internal/pb/causalpb"
 	"example.com/kith/internal/store"
+	"example.com/kith/internal/wire"
 )
 
 // The store's keys. Each copy has a key space of its own, named by a random id.
@@ -75,7 +76,7 @@ var errVoid = api.Errorf(api.ErrUnavailable, "this peer's copy of the group was 
 
 func createCopy(d disk, group *pb.Group, now func() time.Time) (*localCopy, error) {
 	id := string(binary.BigEndian.AppendUint64(nil, rand.Uint64()))
-	if err := d.Write(store.Op{Key: []byte(groupPrefix + id), Value: encode(group)}); err != nil {
+	if err := d.Write(store.Op{Key: []byte(groupPrefix + id), Value: wire.Encode(group)}); err != nil {
 		return nil, err
 	}
 	return openCopy(d, id, group, now)
@@ -213,8 +214,8 @@ func (b *batch) merge(w *pb.Write) error {
 	b.forget(old)
 	b.next.Position, b.next.Clock = b.next.Position+1, max(b.next.Clock, w.Version)
 	head := &pb.Write{Key: w.Key, Version: w.Version, Writer: w.Writer, Deleted: w.Deleted, Size: uint64(len(w.Value)), Position: b.next.Position}
-	b.set(headPrefix+key, encode(head))
-	b.set(logKey(head.Position), encode(head))
+	b.set(headPrefix+key, wire.Encode(head))
+	b.set(logKey(head.Position), wire.Encode(head))
 	if head.Size > 0 {
 		b.set(valuePrefix+key, w.Value)
 	}
@@ -236,7 +237,7 @@ func (b *batch) commit() error {
 	if len(b.ops) == 0 && proto.Equal(b.next, b.progress) {
 		return nil
 	}
-	b.set(progressKey, encode(b.next))
+	b.set(progressKey, wire.Encode(b.next))
 	if err := b.disk.Write(b.ops...); err != nil {
 		return err
 	}
@@ -275,17 +276,11 @@ func (c *localCopy) drop() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	key := []byte(groupPrefix + c.id)
-	if err := c.disk.Write(store.Op{Key: key, Value: encode(&pb.Group{Dropped: true})}); err != nil {
+	if err := c.disk.Write(store.Op{Key: key, Value: wire.Encode(&pb.Group{Dropped: true})}); err != nil {
 		return err
 	}
 	if err := c.wipe(""); err != nil {
 		return err
 	}
 	return c.disk.Write(store.Op{Key: key, Delete: true})
-}
-
-// encode cannot fail: every string was checked to be UTF-8 on its way in.
-func encode(m proto.Message) []byte {
-	raw, _ := proto.Marshal(m)
-	return raw
 }

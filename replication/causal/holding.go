@@ -12,6 +12,7 @@ import (
 
 	pb "example.com/kith/internal/pb/causalpb"
 	"example.com/kith/internal/store"
+	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 )
 
@@ -61,7 +62,7 @@ func (s *Service) hold(c *localCopy, holders ...peer.ID) (*holding, error) {
 	h := &holding{localCopy: c, s: s, filled: make(chan struct{}), links: map[peer.ID]*link{}}
 	h.ctx, h.cancel = context.WithCancel(s.ctx)
 	h.markFilled = sync.OnceFunc(func() { close(h.filled) })
-	h.meet(append(toPeers(saved.Peers), holders...)...)
+	h.meet(append(wire.IDs[peer.ID](saved.Peers), holders...)...)
 	if !s.start(h.run) {
 		return nil, errClosing
 	}
@@ -151,7 +152,7 @@ func (h *holding) saveHolders() {
 	h.linksMu.Unlock()
 	if unsaved {
 		_ = h.locked(func() error { // without the list, a restart begins from the replicas
-			return h.disk.Write(store.Op{Key: h.key(holdersKey), Value: encode(&pb.Holders{Peers: fromPeers(h.holders())})})
+			return h.disk.Write(store.Op{Key: h.key(holdersKey), Value: wire.Encode(&pb.Holders{Peers: wire.Bytes(h.holders())})})
 		})
 	}
 }
@@ -235,7 +236,7 @@ func (h *holding) fetch(ctx context.Context, id peer.ID, after *pb.Cursor, wantH
 	next, err = h.pull(after, func(pull *pb.Pull) (page *pb.Page, err error) {
 		pull.WantHolders = wantHolders && last == nil
 		last, err = h.s.call(ctx, id, &pb.Request{Group: h.group, Pull: pull})
-		h.meet(toPeers(last.GetHolders())...)
+		h.meet(wire.IDs[peer.ID](last.GetHolders())...)
 		return last, err
 	})
 	return next, last, err
@@ -246,7 +247,7 @@ func (h *holding) onPull(from peer.ID, pull *pb.Pull) (*pb.Page, error) {
 	fresh := !h.isFilled()
 	page, err := h.page(pull)
 	if page.Fresh = fresh; pull.WantHolders {
-		page.Holders = fromPeers(h.holders())
+		page.Holders = wire.Bytes(h.holders())
 	}
 	progress, _ := h.state()
 	h.withLink(from, func(l *link) { l.seen, l.due = pull.Seen, l.due || lacks(progress.Seen, pull.Seen) })
@@ -261,18 +262,4 @@ func (h *holding) isShared() (shared bool) {
 		h.withLink(id, func(l *link) { shared = shared || !lacks(l.seen, progress.Seen) })
 	}
 	return shared || progress.Position == 0
-}
-
-func toPeers(raw [][]byte) (ids []peer.ID) {
-	for _, id := range raw {
-		ids = append(ids, peer.ID(id))
-	}
-	return ids
-}
-
-func fromPeers(ids []peer.ID) (raw [][]byte) {
-	for _, id := range ids {
-		raw = append(raw, []byte(id))
-	}
-	return raw
 }

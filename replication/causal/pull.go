@@ -9,6 +9,7 @@ import (
 	"example.com/kith/api"
 	pb "example.com/kith/internal/pb/causalpb"
 	"example.com/kith/internal/store"
+	"example.com/kith/internal/wire"
 )
 
 const (
@@ -145,10 +146,10 @@ func (c *localCopy) stage(page *pb.Page, first bool) error {
 	}
 	b := c.newBatch()
 	for _, w := range page.Writes {
-		b.set(stagedPrefix+string(w.Key), encode(w))
+		b.set(stagedPrefix+string(w.Key), wire.Encode(w))
 	}
 	if c.unsettled = page.Last; page.Last {
-		b.set(intakeKey, encode(&pb.Progress{Seen: page.Seen}))
+		b.set(intakeKey, wire.Encode(&pb.Progress{Seen: page.Seen}))
 	}
 	if err := b.commit(); err != nil {
 		return err

@@ -24,6 +24,7 @@ import (
 	"example.com/kith/api"
 	pb "example.com/kith/internal/pb/causalpb"
 	"example.com/kith/internal/store"
+	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 	"example.com/kith/replication"
@@ -237,12 +238,8 @@ func groupOf(name string, traits replication.Traits) *pb.Group {
 func (s *Service) call(ctx context.Context, to peer.ID, req *pb.Request) (*pb.Page, error) {
 	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
 	defer cancel()
-	defer s.cfg.Monitor.Watch(func(m monitor.Member) {
-		if m.ID == to && m.State >= monitor.Dead {
-			cancel()
-		}
-	})()
-	raw, err := s.rpc.Call(ctx, to, encode(req))
+	defer s.cfg.Monitor.OnDeparture(to, cancel)()
+	raw, err := s.rpc.Call(ctx, to, wire.Encode(req))
 	page := &pb.Page{}
 	return page, cmp.Or(err, proto.Unmarshal(raw, page))
 }
@@ -261,7 +258,7 @@ func (s *Service) handle(ctx context.Context, from peer.ID, raw []byte) ([]byte,
 		return nil, err
 	}
 	page, err := h.onPull(from, req.Pull)
-	return encode(page), err
+	return wire.Encode(page), err
 }
 
 // onRecheck follows the creation, change or deletion of a group.

@@ -14,6 +14,7 @@ import (
 	"example.com/kith/api"
 	pb "example.com/kith/internal/pb/causalpb"
 	"example.com/kith/internal/store"
+	"example.com/kith/internal/wire"
 )
 
 // change is a put or a delete that a client has asked for.
@@ -102,7 +103,7 @@ func (b *batch) change(ch *change) (*pb.Receipt, error) {
 		err = b.author(w)
 	}
 	if err == nil && ch.requestID != "" {
-		err = b.author(&pb.Write{Key: []byte(receiptKey(b.now(), ch.requestID)), Value: encode(receipt)})
+		err = b.author(&pb.Write{Key: []byte(receiptKey(b.now(), ch.requestID)), Value: wire.Encode(receipt)})
 	}
 	return receipt, err
 }

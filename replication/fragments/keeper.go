@@ -22,6 +22,7 @@ import (
 
 	"example.com/kith/api"
 	pb "example.com/kith/internal/pb/fragmentpb"
+	"example.com/kith/internal/wait"
 )
 
 const (
@@ -276,23 +277,13 @@ func (k *Keeper) call(ctx context.Context, peer string, req *pb.Request) ([]byte
 	defer watcher.Wait()
 	defer cancel()
 	watcher.Go(func() {
-		for wait := doubtfulCall; sleep(ctx, wait); wait = healthEvery {
+		for pause := doubtfulCall; wait.Sleep(ctx, pause); pause = healthEvery {
 			if k.cluster.Health(peer) != Up {
 				cancel()
 			}
 		}
 	})
 	return k.cluster.Call(ctx, peer, raw)
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // acquire takes a place in a channel that serves as a semaphore.

@@ -12,6 +12,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/quorum"
 	pb "example.com/kith/internal/pb/fragmentpb"
+	"example.com/kith/internal/wait"
 )
 
 // keepEvery is how often a reader tells the holders that it is still there.
@@ -97,7 +98,7 @@ func (r *reader) findOthers(ctx context.Context) {
 
 func (r *reader) keepAlive(ctx context.Context) {
 	keep := &pb.Request{Upload: r.upload, Action: &pb.Request_Keep{Keep: true}}
-	for sleep(ctx, keepEvery) {
+	for wait.Sleep(ctx, keepEvery) {
 		round, cancel := context.WithTimeout(ctx, keepEvery)
 		var calls sync.WaitGroup
 		for _, peer := range slices.Concat(r.layout.Peers, r.otherHolders()) {
@@ -136,7 +137,7 @@ func (r *reader) fetch(ctx context.Context, hash []byte) ([]byte, error) {
 	defer func() { <-r.transfers }()
 	ctx, cancel := context.WithTimeout(ctx, window*r.patience)
 	defer cancel()
-	for began, wait := time.Now(), time.Duration(0); time.Since(began)+wait < r.patience && sleep(ctx, wait); wait = retryAfter {
+	for began, pause := time.Now(), time.Duration(0); time.Since(began)+pause < r.patience && wait.Sleep(ctx, pause); pause = retryAfter {
 		if data := r.askAround(ctx, hash); data != nil {
 			return data, nil
 		}

@@ -12,6 +12,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/quorum"
 	pb "example.com/kith/internal/pb/fragmentpb"
+	"example.com/kith/internal/wait"
 )
 
 // window is how many fragments of one value are under way at once.
@@ -113,7 +114,7 @@ func (w *writer) place(ctx context.Context, hash, data []byte) error {
 		if err = w.placeIn(ctx, layout, hash, data); err == nil {
 			return nil
 		}
-		if time.Since(began)+retryAfter > w.patience || !sleep(ctx, retryAfter) {
+		if time.Since(began)+retryAfter > w.patience || !wait.Sleep(ctx, retryAfter) {
 			return api.Errorf(api.ErrUnavailable, "too few replicas of group %q can store the value (%v); `peer group show` says which are down", w.upload.Group, err)
 		}
 	}

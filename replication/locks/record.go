@@ -12,6 +12,7 @@ import (
 
 	"example.com/kith/api"
 	pb "example.com/kith/internal/pb/lockpb"
+	"example.com/kith/internal/wire"
 	"example.com/kith/replication"
 	"example.com/kith/replication/objects"
 )
@@ -161,7 +162,7 @@ func rewrite(tx txn, k key, change func(*record)) ([]byte, error) {
 			tx.Delete(k.in(objects.LineSpace))
 		}
 	case !proto.Equal(r.line, before.line):
-		tx.Put(k.in(objects.LineSpace), encode(r.line), 0)
+		tx.Put(k.in(objects.LineSpace), wire.Encode(r.line), 0)
 		r.lineVersion = unwritten
 	}
 	if r.grant != before.grant {
@@ -172,11 +173,11 @@ func rewrite(tx txn, k key, change func(*record)) ([]byte, error) {
 		if r.grant.Count == 0 && r.grant.Floor <= grant.Version+1 {
 			tx.Delete(k.in(objects.GrantSpace))
 		} else {
-			tx.Put(k.in(objects.GrantSpace), encode(r.grant), 0)
+			tx.Put(k.in(objects.GrantSpace), wire.Encode(r.grant), 0)
 			r.grantVersion = unwritten
 		}
 	}
-	return encode(&pb.State{Line: r.line, Grant: r.grant, LineVersion: r.lineVersion, GrantVersion: r.grantVersion}), nil
+	return wire.Encode(&pb.State{Line: r.line, Grant: r.grant, LineVersion: r.lineVersion, GrantVersion: r.grantVersion}), nil
 }
 
 // follow calls seen with the line's states, until it is cut off. A line that does
@@ -197,10 +198,4 @@ func (l ledger) follow(ctx context.Context, k key, seen func(*pb.Line, uint64)) 
 		}
 		return nil
 	})
-}
-
-// encode cannot fail: every string was checked to be UTF-8 on its way in.
-func encode(m proto.Message) []byte {
-	raw, _ := proto.Marshal(m)
-	return raw
 }

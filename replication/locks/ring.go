@@ -8,6 +8,7 @@ import (
 
 	"example.com/kith/consensus/mutex"
 	pb "example.com/kith/internal/pb/lockpb"
+	"example.com/kith/internal/wait"
 )
 
 // forgetAfter is for how many times to live a peer stays in a ring that it has no use for.
@@ -93,7 +94,7 @@ func (st *station) tendRings(now time.Duration, p *plan) (needed bool) {
 		needed = st.tend(now, r, p) || needed
 	}
 	if st.tokenWaiter() != nil && !st.hasTurnComing(now) && p.founding == nil { // its ring has just ended
-		signal(st.wake)
+		wait.Wake(st.wake)
 	}
 	return needed
 }

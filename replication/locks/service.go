@@ -22,6 +22,8 @@ import (
 	"example.com/kith/api/kith/v1/kithv1connect"
 	"example.com/kith/consensus/mutex"
 	pb "example.com/kith/internal/pb/lockpb"
+	"example.com/kith/internal/wait"
+	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 )
@@ -166,7 +168,7 @@ func (s *Service) enter(k key, w *waiter) error {
 		return errFull(k)
 	}
 	st.waiters = append(st.waiters, w)
-	signal(st.wake)
+	wait.Wake(st.wake)
 	return nil
 }
 
@@ -188,7 +190,7 @@ func (s *Service) abandon(k key, w *waiter) {
 	if r := st.ringOf(w.lease.GetFence().GetToken()); r != nil {
 		r.leave()
 	}
-	signal(st.wake)
+	wait.Wake(st.wake)
 }
 
 // Renew extends a lease.
@@ -242,7 +244,7 @@ func (s *Service) withRing(k key, fence uint64, fn func(*ring)) (found bool) {
 		return false
 	}
 	fn(st.ringOf(fence))
-	signal(st.wake)
+	wait.Wake(st.wake)
 	return true
 }
 
@@ -251,7 +253,7 @@ func (k key) lease(fence uint64, ttl, validFor time.Duration) *kithv1.Lease {
 }
 
 func (s *Service) transmit(to peer.ID, k key, place uint64, m mutex.Message[peer.ID]) {
-	s.send(to, encode(&pb.Message{
+	s.send(to, wire.Encode(&pb.Message{
 		Group: k.group, Name: k.name, Place: place, Kind: uint32(m.Kind), Requester: []byte(m.Requester),
 		AskedNanos: int64(m.Asked), LeaseNanos: int64(m.Lease), First: m.Token.First, Next: m.Token.Next, End: m.Token.End,
 	}))
@@ -273,20 +275,13 @@ func (s *Service) receive(_ peer.ID, raw []byte) {
 	switch st := s.stations[k]; {
 	case st != nil && st.rings[wire.Place] != nil:
 		st.rings[wire.Place].receive(s.now(), m)
-		signal(st.wake)
+		wait.Wake(st.wake)
 	case m.Kind == mutex.Request:
 		s.transmit(m.Requester, k, wire.Place, mutex.Message[peer.ID]{Kind: mutex.Forgotten, Asked: m.Asked})
 	case m.Kind == mutex.Handover: // nobody here wants it, so it goes back to the group
 		if st, err := s.station(k); err == nil {
 			st.leaving[wire.Place] = true
-			signal(st.wake)
+			wait.Wake(st.wake)
 		}
-	}
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	pb "example.com/kith/internal/pb/lockpb"
+	"example.com/kith/internal/wait"
 )
 
 const (
@@ -135,7 +136,7 @@ func (st *station) run() {
 			return
 		case needed:
 			if !st.commit(ctx, p) {
-				pause(ctx, retryEvery)
+				wait.Sleep(ctx, retryEvery)
 			}
 		default:
 			follow()
@@ -150,7 +151,7 @@ func (st *station) run() {
 }
 
 func (st *station) follow(ctx context.Context) {
-	for ; ctx.Err() == nil; pause(ctx, retryEvery) {
+	for ; ctx.Err() == nil; wait.Sleep(ctx, retryEvery) {
 		st.s.ledger.follow(ctx, st.key, func(line *pb.Line, version uint64) {
 			st.s.mu.Lock()
 			defer st.s.mu.Unlock()
@@ -159,7 +160,7 @@ func (st *station) follow(ctx context.Context) {
 			} else if version > st.version {
 				st.see(line, version)
 			}
-			signal(st.wake)
+			wait.Wake(st.wake)
 		})
 	}
 }
@@ -189,7 +190,7 @@ func (st *station) think(now time.Duration) (p *plan, needed bool) {
 			}
 			if nearest = min(nearest, max(at, 0)); at > 0 && at != w.ahead {
 				w.ahead = at
-				signal(w.news)
+				wait.Wake(w.news)
 			}
 		}
 	}
@@ -232,13 +233,13 @@ func (st *station) dismiss(w *waiter, err error) {
 	if w.err = err; !w.place.Token {
 		st.leaving[w.place.Id] = true
 	}
-	signal(w.news)
+	wait.Wake(w.news)
 }
 
 func (st *station) grant(w *waiter, fence uint64, ttl, until time.Duration) {
 	st.waiters = slices.DeleteFunc(st.waiters, func(other *waiter) bool { return other == w })
 	w.lease = st.key.lease(fence, ttl, until-w.arrived)
-	signal(w.news)
+	wait.Wake(w.news)
 }
 
 // commit carries out a plan, and reports whether that worked.
@@ -326,12 +327,5 @@ func (st *station) close() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
 		_, _ = s.ledger.update(ctx, st.key, p.apply) // or they expire
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/internal/wait"
 	"example.com/kith/replication"
 )
 
@@ -109,7 +110,7 @@ func (w *world) boot(i int) {
 	s.send = func(to peer.ID, message []byte) {
 		if w.locked(func() { w.messages++ }); reaches() && !w.fails() {
 			w.running.Go(func() {
-				if pause(w.ctx, w.delay()); !s.dead(to) {
+				if wait.Sleep(w.ctx, w.delay()); !s.dead(to) {
 					w.peer(int(to[0]-'a')).receive(s.self, message)
 				}
 			})
@@ -143,7 +144,7 @@ func (tx *memoryTxn) Delete(k replication.Key) {
 }
 
 func (w *world) transact(ctx context.Context, reaches func() bool, run func(txn) ([]byte, error)) (outcome replication.Outcome, err error) {
-	if pause(ctx, w.delay()); ctx.Err() != nil || !reaches() {
+	if wait.Sleep(ctx, w.delay()); ctx.Err() != nil || !reaches() {
 		<-ctx.Done()
 		return outcome, api.Errorf(api.ErrUnavailable, "no quorum")
 	}
@@ -155,7 +156,7 @@ func (w *world) transact(ctx context.Context, reaches func() bool, run func(txn)
 		}
 		outcome.Versions = tx.versions
 	})
-	if pause(ctx, w.delay()); ctx.Err() != nil || w.fails() {
+	if wait.Sleep(ctx, w.delay()); ctx.Err() != nil || w.fails() {
 		return replication.Outcome{}, api.Errorf(api.ErrUnknown, "no answer")
 	}
 	return outcome, err
@@ -171,7 +172,7 @@ func (w *world) watch(ctx context.Context, reaches func() bool, k replication.Ke
 		var object replication.Object
 		var changed chan struct{}
 		w.locked(func() { object, changed = w.objects[k], w.changed })
-		pause(ctx, w.delay())
+		wait.Sleep(ctx, w.delay())
 		var news []replication.Object
 		if object.Version != known {
 			news, known = append(news, object), object.Version

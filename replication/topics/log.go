@@ -14,6 +14,7 @@ import (
 
 	"example.com/kith/api"
 	pb "example.com/kith/internal/pb/topicpb"
+	"example.com/kith/internal/wire"
 	"example.com/kith/replication"
 	"example.com/kith/replication/objects"
 )
@@ -132,15 +133,15 @@ func (l log) append(ctx context.Context, batch []*pb.Append, retention time.Dura
 				position += uint64(len(a.Messages))
 				used[a.Id] = &pb.Receipt{Last: position, Fingerprint: fingerprint(a)}
 				entry := &pb.Entry{Last: position, Topic: a.Topic, Messages: a.Messages, UnixMs: time.Now().UnixMilli()}
-				tx.Put(l.key(entryName(position)), encode(entry), retention)
-				tx.Put(l.key(receiptName(a.Id)), encode(used[a.Id]), objects.ReceiptLife+time.Hour) // for clocks that differ
+				tx.Put(l.key(entryName(position)), wire.Encode(entry), retention)
+				tx.Put(l.key(receiptName(a.Id)), wire.Encode(used[a.Id]), objects.ReceiptLife+time.Hour) // for clocks that differ
 			}
 			result.Receipts = append(result.Receipts, used[a.Id])
 		}
 		if position != head {
-			tx.Put(l.key(headName), encode(&pb.Head{Position: position}), 0)
+			tx.Put(l.key(headName), wire.Encode(&pb.Head{Position: position}), 0)
 		}
-		return encode(result), nil
+		return wire.Encode(result), nil
 	}})
 	if err != nil {
 		return nil, err

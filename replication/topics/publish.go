@@ -14,6 +14,7 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	pb "example.com/kith/internal/pb/topicpb"
+	"example.com/kith/internal/wait"
 	"example.com/kith/overlay"
 )
 
@@ -88,7 +89,7 @@ func (s *Service) appendHere(ctx context.Context, group string, a *pb.Append, do
 			break
 		}
 		// The batch may have ended at somebody else's deadline.
-		if pause(ctx, retryEvery); ctx.Err() != nil {
+		if wait.Sleep(ctx, retryEvery); ctx.Err() != nil {
 			break
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"example.com/kith/api"
 	pb "example.com/kith/internal/pb/topicpb"
+	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 )
 
@@ -131,7 +132,7 @@ func (s *Service) onJoin(ctx context.Context, group string, from peer.ID) (*pb.R
 		if len(r.children) == 0 { // keeps the relay until its first pull
 			r.children[from] = time.Now()
 		}
-		res.Members = toWire(append([]peer.ID{s.self}, r.members...))
+		res.Members = wire.Bytes(append([]peer.ID{s.self}, r.members...))
 	})
 }
 
@@ -150,7 +151,7 @@ func (s *Service) onProbe(group string, from peer.ID) (*pb.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	res := &pb.Response{Path: toWire(r.path)}
+	res := &pb.Response{Path: wire.Bytes(r.path)}
 	for id, heard := range r.children {
 		if id != from && time.Since(heard) < silence {
 			res.Children++
@@ -187,21 +188,5 @@ func (s *Service) tryPull(group string, from peer.ID, pull *pb.Pull) (*pb.Respon
 	if r.path == nil || pull.GetAfter() >= r.position && (pull.GetPulse() == r.pulse || time.Since(r.heard) > silence) {
 		return nil, r, r.changed, nil
 	}
-	return &pb.Response{Entries: r.after(pull.GetAfter()), Head: r.position, Pulse: r.pulse, Path: toWire(r.path)}, nil, nil, nil
-}
-
-func toWire(ids []peer.ID) [][]byte {
-	raw := make([][]byte, len(ids))
-	for i, id := range ids {
-		raw[i] = []byte(id)
-	}
-	return raw
-}
-
-func fromWire[ID ~string](raw [][]byte) []ID {
-	ids := make([]ID, len(raw))
-	for i, id := range raw {
-		ids[i] = ID(id)
-	}
-	return ids
+	return &pb.Response{Entries: r.after(pull.GetAfter()), Head: r.position, Pulse: r.pulse, Path: wire.Bytes(r.path)}, nil, nil, nil
 }

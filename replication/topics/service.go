@@ -19,6 +19,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/internal/multicast"
 	pb "example.com/kith/internal/pb/topicpb"
+	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 	"example.com/kith/replication"
@@ -100,12 +101,8 @@ func (s *Service) root(ctx context.Context, group string) (peer.ID, error) {
 func (s *Service) call(ctx context.Context, to peer.ID, limit time.Duration, req *pb.Request) (*pb.Response, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	defer s.cfg.Monitor.Watch(func(m monitor.Member) {
-		if m.ID == to && m.State >= monitor.Dead {
-			cancel()
-		}
-	})()
-	raw, err := s.rpc.Call(ctx, to, encode(req))
+	defer s.cfg.Monitor.OnDeparture(to, cancel)()
+	raw, err := s.rpc.Call(ctx, to, wire.Encode(req))
 	if err != nil {
 		return nil, err
 	}
@@ -134,18 +131,5 @@ func (s *Service) handle(ctx context.Context, from peer.ID, raw []byte) ([]byte,
 	default:
 		err = api.Errorf(api.ErrUnavailable, "the peer does not know this request about topics; upgrade it")
 	}
-	return encode(res), err
-}
-
-// encode cannot fail: every string was checked to be UTF-8 on its way in.
-func encode(m proto.Message) []byte {
-	raw, _ := proto.Marshal(m)
-	return raw
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
+	return wire.Encode(res), err
 }

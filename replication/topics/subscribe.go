@@ -14,6 +14,7 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
 	pb "example.com/kith/internal/pb/topicpb"
+	"example.com/kith/internal/wait"
 )
 
 const (
@@ -92,7 +93,7 @@ func (sub *subscription) step(ctx context.Context) (err error) {
 	if len(entries) == 0 && sub.position < reached && !sub.sent.IsZero() {
 		if entries, err = sub.readLog(ctx, reached); errors.Is(err, api.ErrUnavailable) {
 			res.CutOff = true
-			pause(ctx, retryEvery)
+			wait.Sleep(ctx, retryEvery)
 		} else if err != nil {
 			return err
 		}

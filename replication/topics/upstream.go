@@ -13,6 +13,8 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/internal/multicast"
 	pb "example.com/kith/internal/pb/topicpb"
+	"example.com/kith/internal/wait"
+	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/replication"
 )
@@ -42,7 +44,7 @@ func (r *relay) run() {
 		}
 		r.endIfUnused()
 		s.mu.Unlock()
-		pause(r.ctx, retryEvery-time.Since(began))
+		wait.Sleep(r.ctx, retryEvery-time.Since(began))
 	}
 	if joined != "" {
 		_, _ = s.call(s.ctx, joined, callTimeout, &pb.Request{Group: r.log.group, Body: &pb.Request_Leave{}}) // or a probe finds out
@@ -131,7 +133,7 @@ func (r *relay) followTree(root peer.ID) error {
 			return err
 		}
 		// Two orphans may have adopted each other. A new root has to be told of this peer.
-		path := fromWire[peer.ID](res.Path)
+		path := wire.IDs[peer.ID](res.Path)
 		if len(path) == 0 || slices.Contains(path, r.s.self) || top != "" && path[0] != top {
 			return errMoved
 		}
@@ -152,7 +154,7 @@ func (r *relay) chooseParent(root peer.ID) (peer.ID, error) {
 		return "", err
 	}
 	var members []multicast.Member
-	for _, id := range fromWire[peer.ID](res.Members) {
+	for _, id := range wire.IDs[peer.ID](res.Members) {
 		if m, alive := s.describe(id); alive {
 			members = append(members, m)
 		}
@@ -187,7 +189,7 @@ func (r *relay) probe(id peer.ID) (offer multicast.Offer) {
 		if err != nil {
 			break
 		}
-		offer = multicast.Offer{Path: fromWire[multicast.ID](res.Path), Children: int(res.Children), RTT: time.Since(sent)}
+		offer = multicast.Offer{Path: wire.IDs[multicast.ID](res.Path), Children: int(res.Children), RTT: time.Since(sent)}
 	}
 	return offer
 }

@@ -6,6 +6,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "example.com/kith/internal/pb/topicpb"
+	"example.com/kith/internal/wire"
 )
 
 func entry(topic string, last uint64, count, size int) *pb.Entry {
@@ -42,7 +43,7 @@ func TestSubscriptionResumesWithinAnEntryAndStopsAtAGap(t *testing.T) {
 
 // Whatever a parent sends, a subscriber gets consecutive positions.
 func FuzzPulledEntries(f *testing.F) {
-	f.Add(encode(&pb.Response{Entries: []*pb.Entry{entry("", 2, 2, 1), entry("", 2, 0, 0), entry("", 1, 5, 0), entry("", 3, 1, 0)}}))
+	f.Add(wire.Encode(&pb.Response{Entries: []*pb.Entry{entry("", 2, 2, 1), entry("", 2, 0, 0), entry("", 1, 5, 0), entry("", 3, 1, 0)}}))
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		res, w := &pb.Response{}, window{}
 		if proto.Unmarshal(raw, res) != nil {

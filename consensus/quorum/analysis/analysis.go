@@ -11,13 +11,13 @@ import (
 	"example.com/kith/consensus/quorum/internal/linear"
 )
 
-// MaxListed is the most minimal groups that are listed and not only counted.
-const MaxListed = 50_000
+// maxListed is the most minimal groups that are listed and not only counted.
+const maxListed = 50_000
 
 // Quorums describes a system's read quorums, or its write quorums.
 type Quorums struct {
 	// Groups are the minimal ones, by size and then by members. It is nil if
-	// there are more than MaxListed.
+	// there are more than maxListed.
 	Groups []quorum.Set
 	Count  uint64
 	// Smallest is the size of the smallest group.
@@ -51,7 +51,7 @@ func Analyze(v *quorum.Voting, availability []float64) (report Report, err error
 }
 
 func describe(f bdd.Func, availability []float64) (Quorums, error) {
-	sets, count, err := f.Minimal(MaxListed)
+	sets, count, err := f.Minimal(maxListed)
 	if err != nil {
 		return Quorums{}, err
 	}

@@ -1,0 +1,142 @@
+package replication
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"example.com/kith/api"
+	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/consensus/commit"
+	"example.com/kith/internal/ledger"
+	"example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/internal/store"
+	"example.com/kith/replication/objects"
+)
+
+// seedbed fills a new key space with a group's objects. It counts for nothing
+// until it is finished, so a failure or a crash leaves the group as it was.
+type seedbed struct {
+	s       *Service
+	group   string
+	id      uint64
+	epoch   uint32
+	batches [][]store.Op
+	bytes   int
+	objects uint64
+	first   []byte // the first key that it stored
+}
+
+func (s *Service) newSeedbed(ctx context.Context, group string, lastKnown uint32) (*seedbed, error) {
+	if group != api.MainGroup {
+		ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+		defer cancel()
+		registration, err := s.registration(ctx, group)
+		if err != nil && !errors.Is(err, api.ErrNotFound) {
+			return nil, api.Errorf(api.ErrUnavailable, "the main group must work first: %v", err)
+		}
+		lastKnown = max(lastKnown, registration.GetIncarnation())
+	}
+	epoch, err := newIncarnation(time.Now(), max(lastKnown, s.routes.config(group).GetEpoch()))
+	return &seedbed{s: s, group: group, id: newReplicaID(), epoch: epoch}, err
+}
+
+func (b *seedbed) plantObject(key string, o commit.Object) error { return b.plant(key, o.Value) }
+
+func (b *seedbed) plant(key string, value []byte) error {
+	if strings.HasPrefix(key, objects.SystemPrefix+ledger.InvitationPrefix) {
+		return nil
+	}
+	writes, err := objects.Transplant(b.epoch, key, value)
+	if err != nil {
+		return errBadBackup("an object cannot be parsed")
+	}
+	if strings.HasPrefix(key, objects.UserPrefix) {
+		b.objects++
+	}
+	const overhead = 256
+	if b.batches, b.bytes = append(b.batches, storeOps(b.id, writes)), b.bytes+len(value)+overhead; b.bytes >= 4<<20 {
+		return b.flush()
+	}
+	return nil
+}
+
+func (b *seedbed) flush() error {
+	if b.s.Store.Space() != store.Roomy {
+		return api.Errorf(api.ErrUnavailable, "this peer's disk is too full for a new copy of the group, so nothing was changed; free some space")
+	}
+	batches := b.batches
+	b.batches, b.bytes = nil, 0
+	if b.first == nil && len(batches) > 0 {
+		b.first = batches[0][0].Key
+	}
+	return b.s.Store.WriteAll(batches)
+}
+
+// checkIntact fails if a damaged store has been replaced since the first flush.
+func (b *seedbed) checkIntact() error {
+	if b.first == nil {
+		return nil
+	}
+	if _, found, _ := b.s.Store.Get(b.first); !found {
+		return api.Errorf(api.ErrUnavailable, "this peer's store was found damaged meanwhile, so the group was not replaced; try again")
+	}
+	return nil
+}
+
+// finish makes the key space the group, unless filling it failed.
+func (b *seedbed) finish(ctx context.Context, err error) (*kithv1.BackupSummary, error) {
+	if err = cmp.Or(err, ctx.Err()); err == nil {
+		err = cmp.Or(b.flush(), b.checkIntact())
+	}
+	old := b.s.routes.config(b.group)
+	if err == nil && old.GetEpoch()+1 >= b.epoch { // versions would not jump ahead
+		err = api.Errorf(api.ErrUnavailable, "the group %q moved on, or was started anew, meanwhile, so nothing was changed; stop its writers and try again", b.group)
+	}
+	ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
+	defer cancel()
+	if err == nil && b.group != api.MainGroup {
+		err = b.s.register(ctx, b.group, func(registration *pb.Registration) error {
+			registration.Incarnation, registration.Deleted, registration.Founder = b.epoch, false, []byte(b.s.self)
+			return nil
+		})
+	}
+	if err != nil {
+		b.s.wipe(b.id)
+		return nil, err
+	}
+	if err := b.s.incarnate(b.group, b.id, b.epoch, int64(b.objects), old.GetWeak()); err != nil {
+		return nil, err
+	}
+	b.s.Logger.Warn("started a new incarnation of a group", "group", b.group, "objects", b.objects)
+	// Old replicas that are up must have stopped before anyone is told of success.
+	told := slices.DeleteFunc(membersOf(old), func(id peer.ID) bool { return !b.s.alive(id) })
+	b.s.exchangeConfigs(ctx, b.group, b.s.routes.config(b.group), told)
+	_, _ = b.s.awaitArranged(ctx, b.group) // it works already; this only waits for its other replicas
+	if b.group == api.MainGroup {
+		_, _ = b.s.Network.Invitations(ctx) // an admin that reads the ledger spreads the revocations in it
+	}
+	return &kithv1.BackupSummary{Group: b.group, Objects: b.objects}, nil
+}
+
+// incarnate makes this peer the one replica of a new incarnation, and tells everybody.
+func (s *Service) incarnate(group string, id uint64, epoch uint32, objects int64, weak *commitpb.Weak, seeds ...commit.Write) error {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	_, writes := commit.FoundWeak(commit.Addr{Peer: string(s.self), Replica: id}, epoch, objects, weak)
+	if err := s.install(group, id, append(writes, seeds...)); err != nil {
+		return err
+	}
+	for _, member := range s.Monitor.Members() {
+		if s.alive(member.ID) {
+			s.sendNotice(member.ID, s.held(group))
+		}
+	}
+	return nil
+}

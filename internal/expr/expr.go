@@ -103,6 +103,9 @@ func broken(text string, issues *cel.Issues) error {
 		message += "; text goes in quotes, and the variables are name, attrs.KEY, labels.KEY, peer_name, peer_id, " +
 			"rtt_ms and arp.availability, .reliability, .performance and .score"
 	}
+	if strings.HasPrefix(message, "token recognition error") {
+		message += `; compare with ==, join with && or ||, and put text between straight quotes, as in attrs.kind == "gpu"`
+	}
 	lines := strings.Split(text, "\n")
 	line, column := first.Location.Line(), max(first.Location.Column(), 0)
 	if line < 1 || line > len(lines) {

@@ -55,6 +55,8 @@ func TestUnknownRoundTripMatchesNoCondition(t *testing.T) {
 func TestBrokenExpressions(t *testing.T) {
 	for text, want := range map[string]string{
 		`attrs.kind = "gpu"`:          "at 1:12",
+		`attrs.kind = 1`:              "compare with ==",
+		`attrs.kind == “gpu”`:         "straight quotes",
 		`attrs.kind == gpu`:           "  attrs.kind == gpu\n                ^",
 		"true &&\n arp.scor > 1":      "at 2:5",
 		`name.matches("(")`:           "at 1:14",

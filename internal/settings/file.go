@@ -97,11 +97,19 @@ func (d *decoder) decode(node *yaml.Node, into reflect.Value, path string) error
 		}
 	case node.Decode(into.Addr().Interface()) == nil:
 		return nil
+	case readsUnquoted(node, into):
+		return d.errorAt(node, "%s: expected %s; write it without quotes", path, expected(into.Type()))
 	}
 	if path == "" {
 		return d.errorAt(node, "expected %s", expected(into.Type()))
 	}
 	return d.errorAt(node, "%s: expected %s", path, expected(into.Type()))
+}
+
+// readsUnquoted reports whether only its quotes keep a value from being read.
+func readsUnquoted(node *yaml.Node, into reflect.Value) bool {
+	bare := yaml.Node{Kind: yaml.ScalarNode, Value: node.Value}
+	return node.Kind == yaml.ScalarNode && bare.ShortTag() != "!!null" && bare.Decode(reflect.New(into.Type()).Interface()) == nil
 }
 
 func (d *decoder) decodeList(node *yaml.Node, into reflect.Value, path string) error {

@@ -108,6 +108,7 @@ func TestRefusalsNameTheirPlace(t *testing.T) {
 		{file: "hidden: x", want: `unknown key "hidden"`},
 		{file: "jobs:\n  a:\n    comand: [x]", want: `line 3: unknown key "comand"; did you mean "command"?`},
 		{file: "jobs:\n  a:\n    every: soon", want: "line 3: jobs.a.every: expected a duration"},
+		{file: `max_slots: "4"`, want: "line 1: max_slots: expected a whole number; write it without quotes"},
 		{file: "\nmax_slots: many", want: "line 2: max_slots: expected a whole number"},
 		{file: "name: [a]", want: "line 1: name: expected text"},
 		{file: "labels:\n  - a=b", want: "line 2: labels: expected `key: value` pairs"},

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/text/unicode/norm"
+
 	"example.com/kith/api"
 	"example.com/kith/consensus/quorum"
 )
@@ -88,8 +90,14 @@ func checkPeers(peers []string) error {
 		if slices.Index(peers, peer) < i {
 			return invalid("peer %q is named twice", peer)
 		}
+		if j := slices.IndexFunc(peers[:i], func(other string) bool { return asShown(other) == asShown(peer) }); j >= 0 {
+			return invalid("the names %+.80q and %+.80q look alike, but differ in spaces or in how accents are stored; spell them one way", peers[j], peer)
+		}
 	}
 	return nil
 }
+
+// asShown drops the differences between names that a reader cannot see.
+func asShown(name string) string { return norm.NFC.String(strings.TrimSpace(name)) }
 
 func invalid(format string, args ...any) error { return api.Errorf(api.ErrInvalid, format, args...) }

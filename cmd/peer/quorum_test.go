@@ -214,3 +214,12 @@ func TestBadQuorumInputExitsWith2(t *testing.T) {
 		refused(want, strings.Fields(line)...)
 	}
 }
+
+func TestAdviceSaysWhenAMajorityIsAsGood(t *testing.T) {
+	for up, want := range map[string]bool{"0.9,0.9,0.9": true, "0.99,0.6,0.6": false} {
+		code, stdout, _ := run(t, "quorum", "advise", "--node-availability", up)
+		if code != 0 || strings.Contains(stdout, "no better than --quorum majority") != want {
+			t.Errorf("%s: exit %d, %s", up, code, stdout)
+		}
+	}
+}

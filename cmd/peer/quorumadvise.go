@@ -104,6 +104,9 @@ func advise(goal advisor.Goal) adviceDoc {
 	}
 }
 
+// roundingError is the most by which two sums of the same chances differ.
+const roundingError = 1e-15
+
 func adviceText(doc adviceDoc) string {
 	nodes := [][]string{{"NODE", "AVAILABILITY", "VOTES"}}
 	for i, up := range doc.NodeAvailability {
@@ -123,6 +126,9 @@ func adviceText(doc adviceDoc) string {
 	) + "\n")
 	if !doc.Optimal {
 		out.WriteString("This is the best that a limited search found; a slightly better one may exist.\n")
+	}
+	if doc.Best.Availability <= doc.Majority.Availability+roundingError {
+		out.WriteString("This is no better than --quorum majority, the default.\n")
 	}
 	if doc.fragile {
 		out.WriteString("One failure can stop writes under this advice; --tolerate 1 rules that out.\n")

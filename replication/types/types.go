@@ -1,5 +1,7 @@
 // Package types defines the operations that `peer call` runs on objects, and
 // holds the built-in ones.
+//
+// Op and Object are stable. The other names are for Kith's own packages.
 package types
 
 import (

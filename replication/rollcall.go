@@ -61,7 +61,10 @@ func (r *replica) callRoll() {
 	}
 	r.cancel()
 	r.s.tasks.start(func(ctx context.Context) {
-		for r.s.drop(r, "the group was restored or recovered without it") != nil && sleep(ctx, time.Second) == nil {
+		for r.s.drop(r, "the group was restored or recovered without it") != nil {
+			if sleep(ctx, time.Second) != nil {
+				return
+			}
 		}
 	})
 }

@@ -81,7 +81,7 @@ func (a *app) printDownload(d *client.Download) (err error) {
 		_, err = io.Copy(out, value)
 	}
 	if err != nil {
-		return errors.Join(err, errors.New("The output is not the whole value."))
+		return errors.Join(err, errors.New("the output is not the whole value"))
 	}
 	return out.Flush()
 }

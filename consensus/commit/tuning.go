@@ -33,8 +33,9 @@ func (t Tuning) withDefaults() Tuning {
 }
 
 const (
-	// MaxKeyBytes and MaxWriteBytes bound a key, and one job's values.
-	MaxKeyBytes   = 1280
+	// MaxKeyBytes bounds a key.
+	MaxKeyBytes = 1280
+	// MaxWriteBytes bounds one job's values.
 	MaxWriteBytes = 40 << 20
 	// MaxEnvelopeBytes bounds an envelope that a Node sends.
 	MaxEnvelopeBytes = MaxWriteBytes + 16<<20

@@ -83,6 +83,19 @@ func TestAMemberThatHasClosedIsAskedAgainOnceItsFloorRises(t *testing.T) {
 	}
 }
 
+func TestAListedCommitIsRecordedOnlyOnceItsWritesHaveCome(t *testing.T) {
+	s, written := newStage(t), object("x", firstVersion(stageFloor+1), "new")
+	s.header.Floor++
+	s.hear("A")
+	s.hear("A", &pb.Report{Token: expect[*pb.Close](s, "A").Token, Floor: stageFloor + 1, DigestsAbove: stageFloor + 1})
+	listed := &pb.Record{Txn: txnOfA(stageFloor+1, 1), Committed: true, Writes: []*pb.Stamp{stampOf(written)}}
+	s.hear("A", &pb.Page{Token: expect[*pb.List](s, "A").Token, Commits: []*pb.Record{listed}})
+	s.hear("A", &pb.Page{Token: expect[*pb.Fetch](s, "A").Token, Objects: []*pb.Object{object("x", oldVersion, "old")}})
+	if floor := s.node.Status().Floor; floor != stageFloor {
+		t.Fatalf("B has raised its floor to %d, with x = %q", floor, s.value("x"))
+	}
+}
+
 func TestClosingAnEpochWaitsForItsIntents(t *testing.T) {
 	s, p := newStage(t), prepareOfA(stageFloor+1, 1, "x")
 	s.hear("A", p)

@@ -105,6 +105,11 @@ func (n *Node) firstDifference(r *pb.Report, through uint32) uint32 {
 
 func (n *Node) continuePull(p *pull) {
 	if len(p.wanted) == 0 {
+		// The source may have listed a commit that was not synced, and then crashed.
+		if !every(p.commits, n.hasWritesOf) {
+			p.done(pullFailed)
+			return
+		}
 		n.recordPulled(p.commits)
 		p.commits = nil
 	}
@@ -202,6 +207,10 @@ func (n *Node) compareListed(p *pull, page *pb.Page) {
 			}
 		}
 	}
+}
+
+func (n *Node) hasWritesOf(commit *pb.Record) bool {
+	return every(commit.Writes, func(w *pb.Stamp) bool { return n.version(string(w.Key)) >= w.Version })
 }
 
 // recordPulled records commits whose writes, or newer versions, have been merged.

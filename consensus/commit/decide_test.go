@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"testing"
+	"time"
 
 	"example.com/kith/consensus/quorum"
 	pb "example.com/kith/internal/pb/commitpb"
@@ -166,6 +167,24 @@ func TestACommitIsRecordedOnlyWithItsWrites(t *testing.T) {
 	s.hear("C", &pb.List{Through: stageEpoch})
 	if page := expect[*pb.Page](s, "C"); len(page.Commits) > 0 {
 		t.Fatalf("B lists %v, whose writes it lacks", page.Commits)
+	}
+}
+
+func TestTheReservationOfACancelledJobSoonEnds(t *testing.T) {
+	s, loser := newStage(t), prepareOfA(stageEpoch, 1, "x")
+	loser.Reserve, loser.Patience, loser.Started = true, uint32(maxPatience.Milliseconds()), 1
+	s.hear("A", loser, &pb.Outcome{Txn: loser.Txn})
+	clear(s.sent)
+	younger := func(serial uint64) *pb.Prepare {
+		p := prepareOfA(stageEpoch, serial, "x")
+		p.Started = 2
+		return p
+	}
+	if s.verdict(younger(2)) == yes {
+		t.Fatal("the reservation does not hold")
+	}
+	if s.node.Advance(s.now.Add(time.Second)); s.verdict(younger(3)) != yes {
+		t.Fatal("the reservation still holds after a second")
 	}
 }
 

@@ -194,8 +194,7 @@ func (b *batch) add(job *Job, v *View) {
 }
 
 func (n *Node) launch(b *batch) {
-	transfer := time.Duration(b.bytes) * time.Second / slowBytesPerSecond
-	b.patience = backoff(n.patience(n.current), b.attempt/2, maxPatience) + backoff(transfer, b.attempt, time.Minute)
+	b.patience = backoff(n.patience(n.current), b.attempt/2, maxPatience) + backoff(transferTime(b.bytes), b.attempt, time.Minute)
 	p := b.prepare
 	p.Txn, p.Base = []byte(n.newTxnID()), n.current.base
 	p.Patience, p.Reserve = uint32(b.patience.Milliseconds()), b.attempt >= reserveAfter

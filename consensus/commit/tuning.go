@@ -51,6 +51,10 @@ const (
 	slowBytesPerSecond = 4 << 20
 )
 
+func transferTime(bytes int) time.Duration {
+	return time.Duration(bytes) * time.Second / slowBytesPerSecond
+}
+
 // backoff doubles d for each try, up to a limit.
 func backoff(d time.Duration, tries int, limit time.Duration) time.Duration {
 	return min(d<<min(tries, 10), max(limit, d))

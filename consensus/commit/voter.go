@@ -54,7 +54,9 @@ func (n *Node) answerIfKnown(req request, id txnID) bool {
 func (n *Node) onPrepare(req request, p *pb.Prepare) {
 	patience := time.Duration(p.Patience) * time.Millisecond
 	if p.Reserve && n.serving() {
-		n.reserve(txnID(p.Txn).coordinator(), p, patience)
+		// It need only last until the next attempt arrives. Patience grows with each
+		// loss, and a cancelled job would leave that much for others to lose against.
+		n.reserve(txnID(p.Txn).coordinator(), p, min(patience, 4*n.patience(n.current)+transferTime(valueBytes(p.Writes))))
 	}
 	n.vote(parkedPrepare{req, p, n.now.Add(patience)})
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -169,20 +170,39 @@ func TestDamageNeverReadsAsData(t *testing.T) {
 }
 
 // copyUsedBytes copies an open store as a crash would leave it, without the
-// unused tails of its sparse files.
+// unused tails of its sparse files. Badger flushes and compacts in the background,
+// so the files are read until two readings agree.
 func copyUsedBytes(t *testing.T, from string) string {
+	var files map[string]string
+	waitFor(t, func() bool {
+		before := files
+		files = readUsedBytes(t, from)
+		return files != nil && maps.Equal(before, files)
+	})
 	dir := filepath.Join(t.TempDir(), "store")
 	must(t, os.Mkdir(dir, 0o700))
-	entries, err := os.ReadDir(from)
-	must(t, err)
-	for _, entry := range entries {
-		file, err := os.Open(filepath.Join(from, entry.Name()))
-		must(t, err)
-		raw := make([]byte, 1<<20)
-		n, _ := file.Read(raw)
-		must(t, errors.Join(file.Close(), os.WriteFile(filepath.Join(dir, entry.Name()), raw[:n], 0o600)))
+	for name, raw := range files {
+		must(t, os.WriteFile(filepath.Join(dir, name), []byte(raw), 0o600))
 	}
 	return dir
+}
+
+// readUsedBytes returns nil if a file went away meanwhile.
+func readUsedBytes(t *testing.T, dir string) map[string]string {
+	entries, err := os.ReadDir(dir)
+	must(t, err)
+	files, raw := map[string]string{}, make([]byte, 1<<20)
+	for _, entry := range entries {
+		file, err := os.Open(filepath.Join(dir, entry.Name()))
+		if errors.Is(err, os.ErrNotExist) {
+			return nil
+		}
+		must(t, err)
+		n, _ := file.Read(raw)
+		files[entry.Name()] = string(raw[:n])
+		must(t, file.Close())
+	}
+	return files
 }
 
 func TestSpaceLevels(t *testing.T) {

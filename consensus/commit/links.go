@@ -16,6 +16,9 @@ type link struct {
 	base  uint32 // the base that it last showed
 	floor uint32
 	rtt   time.Duration
+	// ceiling bounds the round trips of the requests sent before ceilingSet.
+	ceiling    time.Duration
+	ceilingSet int64
 	// echoed is when the latest request that it has answered was sent.
 	echoed int64
 	down   bool // not heard from since the start, or since its connection broke
@@ -112,14 +115,18 @@ func (n *Node) rtt(addr Addr) time.Duration {
 }
 
 // measure takes a round trip from a reply's echo. One pause must not make
-// this replica patient for long, so a sample counts only up to a multiple.
+// this replica patient for long, so a sample counts only up to a multiple, and
+// all the replies that one pause has held up share that ceiling.
 func (n *Node) measure(from Addr, echo int64) {
 	l, sample := n.links[from], time.Duration(n.clock()-echo)
 	if l == nil || echo <= 0 || sample < 0 {
 		return
 	}
 	l.echoed = max(l.echoed, echo)
-	sample = min(sample, 4*l.rtt+2*n.opts.Tuning.MinPatience)
+	if echo >= l.ceilingSet {
+		l.ceiling, l.ceilingSet = 4*l.rtt+2*n.opts.Tuning.MinPatience, n.clock()
+	}
+	sample = min(sample, l.ceiling)
 	if l.rtt == 0 {
 		l.rtt = sample
 	}

@@ -10,7 +10,7 @@ import (
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed to simulate")
 	seeds     = flag.Uint64("seeds", 300, "how many seeds TestFaults simulates; the other tests take a share")
-	trace     = flag.Bool("trace", false, "print every message")
+	trace     = flag.Bool("messages", false, "print every message")
 )
 
 // A run makes much garbage and keeps little.
@@ -36,7 +36,7 @@ func runSeeds(t *testing.T, count uint64, opts Options) (total Stats) {
 	for seed := *firstSeed; seed < *firstSeed+count; seed++ {
 		stats, err := Run(seed, opts)
 		if total.Add(stats); err != nil {
-			t.Errorf("%v\nreplay it: go test ./sim/commitsim -run '^%s$' -seed %d -seeds 1 -trace", err, t.Name(), seed)
+			t.Errorf("%v\nreplay it: go test ./sim/commitsim -run '^%s$' -seed %d -seeds 1 -messages", err, t.Name(), seed)
 			if failures++; failures == 10 {
 				t.FailNow()
 			}

@@ -1,0 +1,49 @@
+package commit
+
+import (
+	"testing"
+	"time"
+
+	pb "example.com/kith/internal/pb/commitpb"
+)
+
+// answerAfter has A and C answer, all at once, many requests that B sent a while ago.
+func (s *stage) answerAfter(delay time.Duration) {
+	sent := s.node.clock()
+	s.now = s.now.Add(delay)
+	s.node.Advance(s.now)
+	for _, from := range []string{"A", "C"} {
+		env := s.envelope(from)
+		for range 50 {
+			env.Messages = append(env.Messages, &pb.Message{Echo: sent})
+		}
+		s.node.Receive(from, env)
+	}
+	s.flush()
+}
+
+func TestOnePauseDoesNotPutOffRecoveryForLong(t *testing.T) {
+	s := newStage(t)
+	s.answerAfter(time.Millisecond)
+	s.answerAfter(3 * time.Second)
+	txn, _ := s.coordinate()
+	s.hear("A", vote(txn, no))
+	s.hear("C", vote(txn, no))
+	expect[*pb.Accept](s, "A") // which is lost
+	lostAt := s.now
+	expect[*pb.Recover](s, "A")
+	if waited := s.now.Sub(lostAt); waited > maxRecoveryWait {
+		t.Errorf("the keys stayed locked for %v", waited)
+	}
+}
+
+func TestALinkThatStaysSlowIsWaitedFor(t *testing.T) {
+	const roundTrip = time.Second
+	s := newStage(t)
+	for range 3 {
+		s.answerAfter(roundTrip)
+	}
+	if patience := s.node.patience(s.node.current); patience < 3*roundTrip {
+		t.Errorf("a round may take only %v", patience)
+	}
+}

@@ -9,15 +9,20 @@ type gatherer struct {
 	began time.Time
 	// expected is how many jobs end the hold early, or 0 while the last round is under way.
 	expected int
+	crowd    int // the jobs at the end of the last round
 }
 
 const (
-	// maxGathering bounds each of the two waits: for the last round to end, and
-	// for its clients to come back.
-	maxGathering = 4 * time.Millisecond
+	// These bound each of the two waits: for the last round to end, and for its
+	// clients to come back. A crowd takes longer at both.
+	minGathering, maxGathering = 4 * time.Millisecond, 16 * time.Millisecond
+	gatheringPerJob            = time.Millisecond
 	// minCrowd is the fewest jobs that are worth waiting for.
 	minCrowd = 4
 )
+
+// Gathering reports whether jobs are being held back for others to join them.
+func (n *Node) Gathering() bool { return n.batches.hold.active() || n.singleRounds.hold.active() }
 
 // ready reports whether a round should begin with this many jobs.
 func (g *gatherer) ready(jobs int) bool {
@@ -27,7 +32,7 @@ func (g *gatherer) ready(jobs int) bool {
 // beginRound returns what to give to endRound.
 func (g *gatherer) beginRound(n *Node) *timer {
 	g.hold.stop()
-	g.hold, g.began, g.expected = n.after(maxGathering, func() {}), n.now, 0
+	g.hold, g.began, g.expected = n.after(g.limit(), func() {}), n.now, 0
 	return g.hold
 }
 
@@ -38,7 +43,12 @@ func (g *gatherer) endRound(n *Node, round *timer, jobs int) {
 	if round != g.hold {
 		return
 	}
-	if g.hold.stop(); jobs >= minCrowd {
-		g.hold, g.expected = n.after(min(n.now.Sub(g.began), maxGathering), func() {}), jobs
+	g.hold.stop()
+	if g.crowd = jobs; jobs >= minCrowd {
+		g.hold, g.expected = n.after(min(n.now.Sub(g.began), g.limit()), func() {}), jobs
 	}
+}
+
+func (g *gatherer) limit() time.Duration {
+	return min(max(time.Duration(g.crowd)*gatheringPerJob, minGathering), maxGathering)
 }

@@ -38,6 +38,8 @@ type Channel struct {
 	cfg      ChannelConfig
 	// broken, if set, is told of a failed outbox, or of nil for an inbound stream.
 	broken func(peer.ID, *outbox)
+	// manySenders says that messages come one by one from many goroutines.
+	manySenders bool
 
 	mu       sync.RWMutex
 	outboxes map[peer.ID]*outbox

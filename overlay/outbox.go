@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -167,6 +168,9 @@ func (o *outbox) stream() error {
 	for superseded := n.links.supersession(l); ; {
 		select {
 		case <-o.wake:
+			if o.channel.manySenders {
+				runtime.Gosched() // so that those who are runnable share this write
+			}
 		case <-superseded:
 			return o.drain(s, ended)
 		case err := <-ended:

@@ -70,7 +70,7 @@ func (n *Network) Service(name string, maxMessage int, handle func(ctx context.C
 		calls:  map[callID]*call{}, handlers: map[callID]context.CancelFunc{},
 	}
 	s.channel = n.newChannel("service/"+name, ChannelConfig{MaxMessage: maxMessage + envelopeBytes, Receive: s.receive})
-	s.channel.broken = s.broken
+	s.channel.broken, s.channel.manySenders = s.broken, true
 	n.handle(s.channel.protocol, s.channel.serve)
 	return s
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -150,6 +151,9 @@ func (r *replica) loop(writes chan<- [][]commit.Write, stored <-chan error) erro
 		case call := <-r.calls:
 			r.tick()
 			call(r.node)
+			if r.node.Gathering() {
+				runtime.Gosched() // or it would wake again for each of the callers that are runnable
+			}
 		case err := <-stored:
 			if err != nil {
 				return err

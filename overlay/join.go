@@ -32,17 +32,17 @@ func (n *Network) Join(ctx context.Context) error {
 		}
 	}
 	n.started.Do(func() {
-		n.spawn(n.stayConnected)
+		n.crew.Go(n.stayConnected)
 		if !n.policy.loopbackOnly {
-			n.spawn(n.surveyPlace)
-			n.spawn(n.relays.run)
-			n.spawn(n.paths.run)
+			n.crew.Go(n.surveyPlace)
+			n.crew.Go(n.relays.run)
+			n.crew.Go(n.paths.run)
 			if n.cfg.MDNS {
-				n.spawn(n.browseLAN)
+				n.crew.Go(n.browseLAN)
 			}
 		}
 		for _, info := range n.bootstrap {
-			n.spawn(func() { n.tryBootstrap(info) })
+			n.crew.Go(func() { n.tryBootstrap(info) })
 		}
 		// A member that has forgotten everyone can still use its old token.
 		if n.token != nil && len(n.Known()) == 0 {

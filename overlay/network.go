@@ -21,6 +21,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/crew"
 	"example.com/kith/internal/ledger"
 	"example.com/kith/overlay/internal/trust"
 )
@@ -77,9 +78,7 @@ type Network struct {
 	joins   chan struct{}     // one entry for each newcomer being served
 
 	ctx     context.Context
-	stop    context.CancelFunc
-	spawnMu sync.RWMutex // orders spawn against Close
-	workers sync.WaitGroup
+	crew    *crew.Crew
 	started sync.Once
 	closed  func() error
 }
@@ -94,7 +93,7 @@ func Open(cfg Config) (*Network, error) {
 	if err := n.load(); err != nil {
 		return nil, err
 	}
-	n.ctx, n.stop = context.WithCancel(context.Background())
+	n.crew, n.ctx = crew.New()
 	n.closed = sync.OnceValue(n.shutDown)
 	n.links, n.joins, n.callers = newLinks(), make(chan struct{}, maxJoins), make(chan network.Conn, 1)
 	n.place, n.policy = newPlace(), newPolicy(n)
@@ -141,9 +140,7 @@ func parsePeerAddr(addr ma.Multiaddr) (peer.AddrInfo, error) {
 func (n *Network) Close() error { return n.closed() }
 
 func (n *Network) shutDown() error {
-	n.spawnMu.Lock()
-	n.stop()
-	n.spawnMu.Unlock()
+	n.crew.Dismiss()
 	var errs []error
 	if n.dht != nil {
 		errs = append(errs, n.dht.Close())
@@ -154,31 +151,8 @@ func (n *Network) shutDown() error {
 	if n.host != nil {
 		errs = append(errs, n.host.Close())
 	}
-	n.workers.Wait()
+	n.crew.Wait()
 	return errors.Join(append(errs, n.book.save())...)
-}
-
-// spawn runs work on a goroutine that Close waits for, unless Close has begun.
-func (n *Network) spawn(work func()) bool {
-	if !n.enter() {
-		return false
-	}
-	go func() {
-		defer n.workers.Done()
-		work()
-	}()
-	return true
-}
-
-// enter makes Close wait for the caller's n.workers.Done, unless Close has begun.
-func (n *Network) enter() bool {
-	n.spawnMu.RLock()
-	defer n.spawnMu.RUnlock()
-	if n.ctx.Err() != nil {
-		return false
-	}
-	n.workers.Add(1)
-	return true
 }
 
 // SetLedger says where an admin keeps invitations and the roster.

@@ -159,7 +159,7 @@ func (o *outbox) stream() error {
 	defer s.Reset() //nolint:errcheck // the stream is finished either way
 	// The other side never writes, so a read ends exactly when the stream does.
 	ended := make(chan error, 1)
-	if !n.spawn(func() {
+	if !n.crew.Go(func() {
 		_, err := s.Read(make([]byte, 1))
 		ended <- err
 	}) {

@@ -97,7 +97,7 @@ func (p *paths) schedule(relayed []peer.ID) {
 			continue
 		}
 		running++
-		u.running = p.net.spawn(func() {
+		u.running = p.net.crew.Go(func() {
 			p.goDirect(id)
 			p.mu.Lock()
 			defer p.mu.Unlock()

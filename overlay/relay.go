@@ -144,7 +144,7 @@ func (r *relays) reserve(l *link) {
 		return
 	}
 	r.asking[id] = true
-	n.spawn(func() {
+	n.crew.Go(func() {
 		ctx, cancel := context.WithTimeout(n.ctx, dialTimeout)
 		defer cancel()
 		_, err := client.Reserve(ctx, n.host, peer.AddrInfo{ID: id})
@@ -196,7 +196,7 @@ func (r *relays) watch() {
 	for _, id := range used {
 		for _, l := range n.links.to(id) {
 			if !r.pulsing[l.conn] {
-				r.pulsing[l.conn] = n.spawn(func() { r.pulse(l.conn) })
+				r.pulsing[l.conn] = n.crew.Go(func() { r.pulse(l.conn) })
 			}
 		}
 	}

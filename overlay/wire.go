@@ -37,11 +37,11 @@ const (
 // closed afterwards, or reset if serve fails.
 func (n *Network) handle(id protocol.ID, serve func(network.Stream) error) {
 	n.host.SetStreamHandler(id, func(s network.Stream) {
-		if !n.enter() {
+		if !n.crew.Enter() {
 			_ = s.Reset()
 			return
 		}
-		defer n.workers.Done()
+		defer n.crew.Leave()
 		if err := serve(s); err != nil {
 			_ = s.Reset()
 			return

@@ -17,6 +17,7 @@ import (
 	"example.com/kith/consensus/commit"
 	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/store"
+	"example.com/kith/internal/wait"
 	"example.com/kith/replication/objects"
 )
 
@@ -61,7 +62,7 @@ func (s *Service) beginBackup(ctx context.Context, group string) (peer.ID, *pb.B
 		candidates := s.candidates(group, "")
 		at := candidates[turn%len(candidates)]
 		chunk, err := s.readBackup(ctx, at, group, 0, backupStart/2)
-		if err == nil || errors.Is(err, api.ErrDenied) || sleep(ctx, 10*retryEvery) != nil {
+		if err == nil || errors.Is(err, api.ErrDenied) || !wait.Sleep(ctx, 10*retryEvery) {
 			return at, chunk, err
 		}
 	}
@@ -128,7 +129,7 @@ func (s *Service) openBackup(ctx context.Context, r *replica) (uint64, error) {
 	id := rand.Uint64() | 1
 	file, out := io.Pipe()
 	session := &backupSession{file: file}
-	started := len(s.backups.sessions) < maxBackups && s.tasks.start(func(ctx context.Context) {
+	started := len(s.backups.sessions) < maxBackups && s.start(func(ctx context.Context) {
 		defer snapshot.Close()
 		defer context.AfterFunc(ctx, func() { _ = file.Close() })()
 		out.CloseWithError(r.writeBackup(out, snapshot, verdicts, &session.objects))

@@ -9,6 +9,7 @@ import (
 
 	"example.com/kith/internal/pb/fragmentpb"
 	"example.com/kith/internal/pb/objectpb"
+	"example.com/kith/internal/wire"
 	"example.com/kith/replication/objects"
 )
 
@@ -29,7 +30,7 @@ func manifestIn(key string, value []byte) *objectpb.Cell {
 // collected, should they be replaced, until stop is called.
 func (r *replica) preserveFragments() (stop func()) {
 	ctx, stop := context.WithCancel(r.ctx)
-	r.s.tasks.start(func(context.Context) { r.s.fragments.Preserve(ctx, r.group, peerNames(membersOf(r.status().Config))) })
+	r.s.start(func(context.Context) { r.s.fragments.Preserve(ctx, r.group, peerNames(membersOf(r.status().Config))) })
 	return stop
 }
 
@@ -74,7 +75,7 @@ func (u *unpacker) take(key string, value []byte) error {
 			return err
 		}
 		cell.Manifest.Upload, u.releases = u.upload.Id, append(u.releases, release)
-		value = encode(cell)
+		value = wire.Encode(cell)
 	}
 	return u.plant(key, value)
 }

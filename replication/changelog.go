@@ -8,6 +8,7 @@ import (
 
 	"example.com/kith/consensus/commit"
 	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/internal/wait"
 	"example.com/kith/replication/objects"
 )
 
@@ -45,7 +46,7 @@ func (l *changeLog) wake() {
 
 func (r *replica) noteChange(key string) {
 	if key == policyKey {
-		signal(r.nudge)
+		wait.Wake(r.nudge)
 	}
 	l := &r.changes
 	if !strings.HasPrefix(key, objects.UserPrefix) && !strings.HasPrefix(key, objects.SpacePrefix) {

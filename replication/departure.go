@@ -11,6 +11,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/quorum"
+	"example.com/kith/internal/wait"
 	"example.com/kith/monitor"
 )
 
@@ -23,14 +24,14 @@ func (s *Service) HandOver(ctx context.Context) error {
 	}
 	s.leaving.Store(true)
 	for _, r := range s.allHeld() {
-		signal(r.nudge)
+		wait.Wake(r.nudge)
 	}
 	for {
 		needed := slices.DeleteFunc(s.allHeld(), func(r *replica) bool { return r.status().Enlisted || r.status().Retired })
 		if len(needed) == 0 {
 			return s.handOverFragments(ctx)
 		}
-		if sleep(ctx, retryEvery) != nil {
+		if !wait.Sleep(ctx, retryEvery) {
 			s.leaving.Store(false)
 			return s.errNotHandedOver(needed[0].group)
 		}
@@ -49,7 +50,7 @@ func (s *Service) errNotHandedOver(group string) error {
 // the peer. It takes a few seconds at most, and may miss a group if the main
 // one has no quorum.
 func (s *Service) QuorumsNeeding(id peer.ID) []string {
-	ctx, cancel := context.WithTimeout(s.tasks.ctx, 3*time.Second)
+	ctx, cancel := context.WithTimeout(s.ctx, 3*time.Second)
 	defer cancel()
 	listing, cancelListing := context.WithTimeout(ctx, time.Second)
 	defer cancelListing()

@@ -10,6 +10,7 @@ import (
 
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/store"
+	"example.com/kith/internal/wait"
 )
 
 // Each replica has a key space of its own in the store, named by its id. A
@@ -68,7 +69,7 @@ func (d disk) Scan(start, end string, visit func(string, []byte) bool) error {
 func writeWhenRoom(ctx context.Context, st *store.Store, batches [][]store.Op) error {
 	for {
 		err := st.WriteAll(batches)
-		if !errors.Is(err, store.ErrFull) || sleep(ctx, 100*time.Millisecond) != nil {
+		if !errors.Is(err, store.ErrFull) || !wait.Sleep(ctx, 100*time.Millisecond) {
 			return err
 		}
 	}
@@ -78,7 +79,7 @@ func writeWhenRoom(ctx context.Context, st *store.Store, batches [][]store.Op) e
 // if it is cut short.
 func (s *Service) wipe(id uint64) {
 	const page = 500
-	s.tasks.start(func(ctx context.Context) {
+	s.start(func(ctx context.Context) {
 		for from := replicaKey(id, ""); ctx.Err() == nil; {
 			var ops []store.Op
 			err := s.Store.Scan(replicaKey(id, ""), from, func(key, _ []byte) bool {
@@ -103,14 +104,4 @@ func storedReplicaIDs(st *store.Store) (ids []uint64, err error) {
 		})
 	}
 	return ids, err
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-	return ctx.Err()
 }

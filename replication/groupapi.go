@@ -14,6 +14,8 @@ import (
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/ledger"
 	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/internal/wait"
+	"example.com/kith/internal/wire"
 	"example.com/kith/replication/objects"
 )
 
@@ -47,7 +49,7 @@ func (s *Service) CreateGroup(ctx context.Context, req *kithv1.CreateGroupReques
 	if err != nil {
 		return nil, err
 	}
-	if err := s.incarnate(name, newReplicaID(), epoch, 0, weakness(req.Settings, epoch), commit.Seed(epoch, policyKey, objects.NewCell(encode(policy)))); err != nil {
+	if err := s.incarnate(name, newReplicaID(), epoch, 0, weakness(req.Settings, epoch), commit.Seed(epoch, policyKey, objects.NewCell(wire.Encode(policy)))); err != nil {
 		return nil, err
 	}
 	group, err := s.awaitArranged(ctx, name)
@@ -68,7 +70,7 @@ func (s *Service) SetGroup(ctx context.Context, req *kithv1.SetGroupRequest) (*k
 		if err = cmp.Or(err, checkConsistency(req.Settings, s.KnownTraits(name).Consistency), s.amendWithQuorums(policy, s.routes.get(name), req.Settings)); err != nil {
 			return err
 		}
-		return tx.Put(policyName, encode(policy))
+		return tx.Put(policyName, wire.Encode(policy))
 	})
 	if err != nil {
 		return nil, err
@@ -87,7 +89,7 @@ func (s *Service) awaitArranged(ctx context.Context, name string) (*kithv1.Group
 		if err == nil && s.arranged(route, s.wanted(route, policy)) {
 			return s.describe(name, route, policy), nil
 		}
-		if sleep(ctx, retryEvery) != nil {
+		if !wait.Sleep(ctx, retryEvery) {
 			return nil, errors.New("the settings are saved, but the replicas are not in place yet; they go on moving, and `peer group show` tells when they are")
 		}
 	}
@@ -140,7 +142,7 @@ func (s *Service) awaitDropped(ctx context.Context, group string, holders []peer
 	router{s}.Parallel(len(holders), func(i int) {
 		for s.alive(holders[i]) {
 			_, err := s.call(ctx, holders[i], group, &pb.Request{Body: &pb.Request_Recheck{Recheck: &pb.Recheck{}}})
-			if err != nil || sleep(ctx, retryEvery) != nil {
+			if err != nil || !wait.Sleep(ctx, retryEvery) {
 				return
 			}
 		}

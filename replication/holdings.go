@@ -16,6 +16,7 @@ import (
 	"example.com/kith/internal/pb/commitpb"
 	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/store"
+	"example.com/kith/internal/wire"
 )
 
 // holdings are the replicas on this peer, at most one for each group.
@@ -45,7 +46,7 @@ func (h *holdings) allHeld() []*replica {
 }
 
 func holdingOp(group string, id uint64) store.Op {
-	return store.Op{Key: []byte(holdingPrefix + group), Value: encode(&pb.Holding{Replica: id})}
+	return store.Op{Key: []byte(holdingPrefix + group), Value: wire.Encode(&pb.Holding{Replica: id})}
 }
 
 func (s *Service) loadHoldings() error {
@@ -204,9 +205,4 @@ func (s *Service) startOver(cause error) error {
 		s.unlist(r)
 	}
 	return nil
-}
-
-func encode(m proto.Message) []byte {
-	raw, _ := proto.Marshal(m) // fails only on text that is not UTF-8, which has been refused
-	return raw
 }

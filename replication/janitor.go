@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"example.com/kith/consensus/commit"
+	"example.com/kith/internal/wait"
 	"example.com/kith/replication/objects"
 )
 
@@ -18,8 +19,8 @@ func (r *replica) runJanitor(context.Context) {
 	const standInEvery = 20
 	var janitor objects.Janitor
 	var tidying atomic.Bool
-	for turn, wait := 1, janitorEvery; sleep(r.ctx, wait) == nil; turn++ {
-		wait = janitorEvery
+	for turn, pause := 1, janitorEvery; wait.Sleep(r.ctx, pause); turn++ {
+		pause = janitorEvery
 		if status := r.status(); !status.Writable || r.rank(status) > 0 && turn%standInEvery != 0 {
 			continue
 		}
@@ -28,7 +29,7 @@ func (r *replica) runJanitor(context.Context) {
 			return
 		}
 		if chores.HasAttempts() && !tidying.Swap(true) {
-			r.s.tasks.start(func(context.Context) {
+			r.s.start(func(context.Context) {
 				defer tidying.Store(false)
 				ctx, cancel := context.WithTimeout(r.ctx, cleanupTimeout)
 				defer cancel()
@@ -37,7 +38,7 @@ func (r *replica) runJanitor(context.Context) {
 		}
 		ctx, cancel := context.WithTimeout(r.ctx, stepTimeout)
 		if r.s.client.Expire(ctx, r.group, chores) == nil && chores.More {
-			wait = time.Millisecond
+			pause = time.Millisecond
 		}
 		cancel()
 	}

@@ -14,6 +14,7 @@ import (
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/pb/fragmentpb"
 	"example.com/kith/internal/store"
+	"example.com/kith/internal/wait"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 	"example.com/kith/replication/fragments"
@@ -43,7 +44,7 @@ func (s *Service) keepFragments() (err error) {
 		return s.fragments.Handle(ctx, req)
 	})
 	close(registered)
-	s.tasks.start(s.fragments.Run)
+	s.start(s.fragments.Run)
 	return nil
 }
 
@@ -63,7 +64,7 @@ func (k *keeping) Health(id string) fragments.Health {
 
 func (k *keeping) Layout(ctx context.Context, group string) (fragments.Layout, error) {
 	route, _, err := k.s.confirm(ctx, group)
-	for errors.Is(err, api.ErrUnavailable) && sleep(ctx, retryEvery) == nil {
+	for errors.Is(err, api.ErrUnavailable) && wait.Sleep(ctx, retryEvery) {
 		route, _, err = k.s.confirm(ctx, group)
 	}
 	if errors.Is(err, api.ErrNotFound) {

@@ -16,6 +16,7 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/discovery"
 	"example.com/kith/internal/store"
+	"example.com/kith/internal/wait"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 	"example.com/kith/replication/types"
@@ -48,7 +49,7 @@ func patiently(t *testing.T) context.Context {
 func waitUntil(t *testing.T, what string, holds func() bool) {
 	t.Helper()
 	for ctx := patiently(t); !holds(); {
-		if sleep(ctx, 5*time.Millisecond) != nil {
+		if !wait.Sleep(ctx, 5*time.Millisecond) {
 			t.Fatal("waited in vain until ", what)
 		}
 	}

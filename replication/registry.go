@@ -9,6 +9,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/internal/ledger"
 	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/internal/wire"
 	"example.com/kith/replication/objects"
 )
 
@@ -42,7 +43,7 @@ func (s *Service) register(ctx context.Context, group string, change func(*pb.Re
 		if err != nil {
 			return err
 		}
-		return tx.Put(registryPrefix+group, encode(registration))
+		return tx.Put(registryPrefix+group, wire.Encode(registration))
 	})
 }
 

@@ -15,6 +15,8 @@ import (
 	"example.com/kith/internal/pb/commitpb"
 	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/store"
+	"example.com/kith/internal/wait"
+	"example.com/kith/internal/wire"
 )
 
 // replica drives one commit.Node: one goroutine owns the node, and another
@@ -75,7 +77,7 @@ func (s *Service) startReplica(group string, id uint64) error {
 	}
 	r.node = node
 	r.lastWanted.Store(&now)
-	r.ctx, r.cancel = context.WithCancel(s.tasks.ctx)
+	r.ctx, r.cancel = context.WithCancel(s.ctx)
 	r.publish()
 	s.mu.Lock()
 	s.replicas[group] = r
@@ -84,11 +86,11 @@ func (s *Service) startReplica(group string, id uint64) error {
 		r.cancel()
 	}
 	r.returning = s.loading.Load()
-	if !s.tasks.start(r.run) {
+	if !s.start(r.run) {
 		close(r.stopped)
 	}
-	s.tasks.start(r.runSteward)
-	s.tasks.start(r.runJanitor)
+	s.start(r.runSteward)
+	s.start(r.runJanitor)
 	return nil
 }
 
@@ -200,7 +202,7 @@ func (r *replica) flush(writes chan<- [][]commit.Write) error {
 		return err
 	}
 	for _, send := range out.Sends {
-		r.s.channel.Send(peer.ID(send.Peer), encode(&pb.Frame{Group: r.group, Envelope: send.Envelope}))
+		r.s.channel.Send(peer.ID(send.Peer), wire.Encode(&pb.Frame{Group: r.group, Envelope: send.Envelope}))
 	}
 	if len(out.Writes) > 0 {
 		writes <- out.Writes
@@ -230,7 +232,7 @@ func (r *replica) publish() {
 			r.s.Directory.Announce(announcement(r.group))
 		}
 	}
-	signal(r.nudge)
+	wait.Wake(r.nudge)
 }
 
 func (r *replica) replaceStanding(status commit.Status) {
@@ -288,13 +290,6 @@ func (r *replica) await(ctx context.Context, wanted func(commit.Status) bool) bo
 		case <-r.ctx.Done():
 			return false
 		}
-	}
-}
-
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/quorum"
 	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/internal/wait"
 	"example.com/kith/monitor"
 )
 
@@ -21,7 +22,7 @@ const verdictWait = 30 * time.Second
 
 // mayReplace lets a restore go on if the group is absent, empty or lost, or if it is forced.
 func (s *Service) mayReplace(ctx context.Context, group string, force bool) (hasQuorum bool, err error) {
-	for began := time.Now(); ctx.Err() == nil; _ = sleep(ctx, retryEvery) {
+	for began := time.Now(); ctx.Err() == nil; wait.Sleep(ctx, retryEvery) {
 		inUse, noQuorum := s.holdsObjects(ctx, group)
 		if err := s.refuseWeak(group, "a restore"); err != nil {
 			return false, err

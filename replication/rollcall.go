@@ -10,6 +10,7 @@ import (
 
 	"example.com/kith/internal/pb/commitpb"
 	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/internal/wait"
 )
 
 const (
@@ -46,7 +47,7 @@ func (r *replica) callRoll() {
 	// The exchange may outlast its own timeout: news waits for room among r.calls.
 	ctx, cancel := context.WithTimeout(r.ctx, rollCallTimeout)
 	defer cancel()
-	r.s.tasks.start(func(context.Context) {
+	r.s.start(func(context.Context) {
 		defer cancel()
 		r.s.exchangeConfigs(ctx, r.group, nil, r.s.witnesses(config))
 	})
@@ -60,9 +61,9 @@ func (r *replica) callRoll() {
 		return
 	}
 	r.cancel()
-	r.s.tasks.start(func(ctx context.Context) {
+	r.s.start(func(ctx context.Context) {
 		for r.s.drop(r, "the group was restored or recovered without it") != nil {
-			if sleep(ctx, time.Second) != nil {
+			if !wait.Sleep(ctx, time.Second) {
 				return
 			}
 		}

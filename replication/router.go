@@ -20,6 +20,7 @@ import (
 	"example.com/kith/consensus/quorum"
 	"example.com/kith/internal/pb/objectpb"
 	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/internal/wait"
 	"example.com/kith/overlay"
 	"example.com/kith/replication/objects"
 )
@@ -265,7 +266,10 @@ func (router) Now() time.Time { return time.Now() }
 
 func (router) Random() uint64 { return rand.Uint64() }
 
-func (router) Sleep(ctx context.Context, d time.Duration) error { return sleep(ctx, d) }
+func (router) Sleep(ctx context.Context, d time.Duration) error {
+	wait.Sleep(ctx, d)
+	return ctx.Err()
+}
 
 func (router) Parallel(n int, fn func(int)) {
 	var running sync.WaitGroup
@@ -282,7 +286,7 @@ func (rt router) Background(fn func(context.Context)) {
 	default:
 		return
 	}
-	rt.s.tasks.start(func(ctx context.Context) {
+	rt.s.start(func(ctx context.Context) {
 		defer func() { <-rt.s.cleanups }()
 		ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
 		defer cancel()

@@ -14,6 +14,7 @@ import (
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/pb/commitpb"
 	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/internal/wait"
 	"example.com/kith/monitor"
 )
 
@@ -105,7 +106,7 @@ func (s *Service) locate(ctx context.Context, group string) (*commitpb.Config, e
 			}
 		case <-ctx.Done():
 		}
-		if s.routes.config(group) == nil && sleep(ctx, retryEvery) != nil {
+		if s.routes.config(group) == nil && !wait.Sleep(ctx, retryEvery) {
 			return nil, api.Errorf(api.ErrUnavailable, "no replica of the group %q can be found; check `peer members` for the peers that are down, "+
 				"or see `peer restore` if every copy is lost", group)
 		}
@@ -125,10 +126,10 @@ func (s *Service) search(group string) *search {
 	}
 	found := &search{done: make(chan struct{})}
 	t.searching[group] = found
-	started := s.tasks.start(func(ctx context.Context) {
+	started := s.start(func(ctx context.Context) {
 		found.err = s.lookFor(ctx, group)
 		close(found.done)
-		_ = sleep(ctx, retryEvery) // however many requests fail, searches stay few
+		wait.Sleep(ctx, retryEvery) // however many requests fail, searches stay few
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		delete(t.searching, group)

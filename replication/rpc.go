@@ -14,6 +14,7 @@ import (
 	"example.com/kith/internal/pb/commitpb"
 	"example.com/kith/internal/pb/objectpb"
 	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/internal/wait"
 	"example.com/kith/internal/wire"
 	"example.com/kith/overlay"
 	"example.com/kith/replication/objects"
@@ -27,7 +28,7 @@ func (s *Service) call(ctx context.Context, to peer.ID, group string, req *pb.Re
 	if left -= min(left/4, 200*time.Millisecond+s.rtt(to)); left < time.Millisecond {
 		return nil, overlay.ErrNotSent
 	}
-	raw, err := s.rpc.Call(ctx, to, encode(&pb.Request{
+	raw, err := s.rpc.Call(ctx, to, wire.Encode(&pb.Request{
 		Group: group, Incarnation: known.GetIncarnation(), Epoch: known.GetEpoch(), TimeoutMicros: left.Microseconds(), Body: req.Body,
 	}))
 	if err != nil {
@@ -80,7 +81,7 @@ func (s *Service) onRequest(ctx context.Context, from peer.ID, raw []byte) ([]by
 	if res.Lost = wire.Bytes(route.lost); commit.Newer(route.config, &commitpb.Config{Incarnation: req.Incarnation, Epoch: req.Epoch}) {
 		res.Config = route.config
 	}
-	return encode(res), nil
+	return wire.Encode(res), nil
 }
 
 func (s *Service) serve(ctx context.Context, from peer.ID, req *pb.Request) (*pb.Response, error) {
@@ -115,7 +116,7 @@ func (s *Service) serve(ctx context.Context, from peer.ID, req *pb.Request) (*pb
 	case *pb.Request_Peek:
 		res.Result, err = r.onPeek(body.Peek)
 	case *pb.Request_Recheck:
-		signal(r.recheck)
+		wait.Wake(r.recheck)
 	case *pb.Request_Changes:
 		res.Changed, err = r.onChanges(ctx, body.Changes)
 	case *pb.Request_Backup:

@@ -7,13 +7,13 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"sync"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/discovery"
+	"example.com/kith/internal/crew"
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
@@ -51,7 +51,8 @@ type Service struct {
 
 	fragments *fragments.Keeper
 
-	tasks    tasks
+	ctx      context.Context
+	crew     *crew.Crew
 	unwatch  []func()
 	cleanups chan struct{} // bounds the background clean-ups of transactions
 }
@@ -74,7 +75,7 @@ func Start(cfg Config) (*Service, error) {
 	}
 	s := &Service{Config: cfg, self: cfg.Network.ID(), cleanups: make(chan struct{}, maxCleanups)}
 	s.client = &objects.Client{Cluster: router{s}, Operations: ops}
-	s.tasks.ctx, s.tasks.cancel = context.WithCancel(context.Background())
+	s.crew, s.ctx = crew.New()
 	s.replicas = map[string]*replica{}
 	// Until the replicas are loaded, nothing may be answered with "gone".
 	s.changing.Lock()
@@ -91,7 +92,7 @@ func Start(cfg Config) (*Service, error) {
 		_ = s.Close()
 		return nil, err
 	}
-	s.tasks.start(s.replaceDamagedStore)
+	s.start(s.replaceDamagedStore)
 	return s, nil
 }
 
@@ -104,35 +105,13 @@ func (s *Service) Close() error {
 	for _, stop := range s.unwatch {
 		stop()
 	}
-	s.tasks.stop()
+	s.crew.Dismiss()
+	s.crew.Wait()
 	return nil
 }
 
-// tasks owns the goroutines of a Service.
-type tasks struct {
-	ctx     context.Context
-	cancel  context.CancelFunc
-	mu      sync.Mutex
-	running sync.WaitGroup
-}
-
 // start runs fn until its context ends, unless the service is closing.
-func (t *tasks) start(fn func(context.Context)) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.ctx.Err() != nil {
-		return false
-	}
-	t.running.Go(func() { fn(t.ctx) })
-	return true
-}
-
-func (t *tasks) stop() {
-	t.mu.Lock()
-	t.cancel()
-	t.mu.Unlock()
-	t.running.Wait()
-}
+func (s *Service) start(fn func(context.Context)) bool { return s.crew.Go(func() { fn(s.ctx) }) }
 
 func (s *Service) requireAdmin(id peer.ID, what string) error {
 	if !s.Network.IsAdmin(id) {

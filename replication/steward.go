@@ -14,6 +14,7 @@ import (
 	"example.com/kith/consensus/quorum"
 	"example.com/kith/internal/pb/commitpb"
 	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/internal/wait"
 	"example.com/kith/replication/objects"
 )
 
@@ -47,7 +48,7 @@ func (r *replica) runSteward(context.Context) {
 	for {
 		if err := st.tend(); err != nil && r.ctx.Err() == nil {
 			r.s.Logger.Debug("tending a group", "group", r.group, "error", err)
-			_ = sleep(r.ctx, retryEvery)
+			wait.Sleep(r.ctx, retryEvery)
 		}
 		select {
 		case <-ticker.C:
@@ -191,7 +192,7 @@ func (st *steward) move(status commit.Status, wanted seating) error {
 		}
 	}
 	if err := errors.Join(errs...); err != nil {
-		signal(st.nudge)
+		wait.Wake(st.nudge)
 		return err
 	}
 	membership := wanted.membership(next)

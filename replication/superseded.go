@@ -25,7 +25,7 @@ func (r *replica) isSuperseded() bool {
 // group was started anew, it first saves the objects as a backup: a peer that is
 // wholly cut off cannot tell that the group which it restores is well.
 func (s *Service) discard(r *replica, superseded bool) {
-	s.tasks.start(func(ctx context.Context) {
+	s.start(func(ctx context.Context) {
 		defer s.wipe(r.id)
 		if !superseded {
 			return

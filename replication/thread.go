@@ -14,6 +14,7 @@ import (
 	"example.com/kith/consensus/pet"
 	"example.com/kith/internal/pb/objectpb"
 	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/internal/wait"
 	"example.com/kith/internal/wire"
 	"example.com/kith/replication/objects"
 )
@@ -98,14 +99,14 @@ func (s *Service) onThread(ctx context.Context, t *pb.Thread) (*pb.Response, err
 		return nil, api.Errorf(api.ErrInvalid, "the thread is malformed")
 	}
 	deadline, _ := ctx.Deadline()
-	limited, release := context.WithDeadline(s.tasks.ctx, deadline)
+	limited, release := context.WithDeadline(s.ctx, deadline)
 	threadCtx, stop := context.WithCancelCause(objects.WithComputation(limited, objects.ComputationOf(ctx)))
 	thread := &runningThread{txn.Group, txn.RequestId, stop}
 	if !t.Decentralised {
 		defer stop(nil)
 	}
 	done := make(chan answer, 1)
-	started := s.threads.add(thread) && s.tasks.start(func(context.Context) {
+	started := s.threads.add(thread) && s.start(func(context.Context) {
 		defer release()
 		defer s.threads.remove(thread)
 		res, err := s.runThread(threadCtx, thread, txn, t)
@@ -137,18 +138,18 @@ func (s *Service) runThread(ctx context.Context, thread *runningThread, txn *kit
 		effects, err := evaluate(t.Fresh)
 		return &pb.Response{Effects: effects}, err
 	}
-	s.tasks.start(func(context.Context) { s.stopWhenCommitted(ctx, thread) })
+	s.start(func(context.Context) { s.stopWhenCommitted(ctx, thread) })
 	runs := 0
 	reply, err := s.client.Retry(ctx, s.client.RequestFor(txn), txn.Group, func() (*objectpb.Effects, error) {
 		if runs++; runs > 1 {
 			return evaluate(true)
 		}
-		if err := sleep(ctx, micros(t.DelayMicros)); err != nil {
-			return nil, err
+		if !wait.Sleep(ctx, micros(t.DelayMicros)) {
+			return nil, ctx.Err()
 		}
 		effects, err := evaluate(false)
-		if err == nil && t.DelayMicros == 0 {
-			err = sleep(ctx, time.Duration(t.Rank)*commitStagger)
+		if err == nil && t.DelayMicros == 0 && !wait.Sleep(ctx, time.Duration(t.Rank)*commitStagger) {
+			err = ctx.Err()
 		}
 		return effects, err
 	})
@@ -165,7 +166,7 @@ func (s *Service) runThread(ctx context.Context, thread *runningThread, txn *kit
 // winnersReply fetches the result, since the home that committed may have died
 // before it could tell the submitter.
 func (s *Service) winnersReply(txn *kithv1.TxnRequest) (*pb.Response, error) {
-	ctx, cancel := context.WithTimeout(s.tasks.ctx, cleanupTimeout)
+	ctx, cancel := context.WithTimeout(s.ctx, cleanupTimeout)
 	defer cancel()
 	c := &computation{s: s, txn: txn, request: s.client.RequestFor(txn)}
 	if reply, _ := c.earlierReply(ctx); reply != nil {
@@ -176,7 +177,7 @@ func (s *Service) winnersReply(txn *kithv1.TxnRequest) (*pb.Response, error) {
 
 // stopWhenCommitted covers the case that the winner's word does not arrive.
 func (s *Service) stopWhenCommitted(ctx context.Context, thread *runningThread) {
-	for sleep(ctx, recallEvery) == nil {
+	for wait.Sleep(ctx, recallEvery) {
 		if reply, _ := s.client.Recall(ctx, thread.group, thread.requestID); reply != nil {
 			thread.stop(errLostRace)
 		}

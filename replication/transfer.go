@@ -14,6 +14,7 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/internal/pb/fragmentpb"
 	"example.com/kith/internal/pb/objectpb"
+	"example.com/kith/internal/wait"
 	"example.com/kith/replication/fragments"
 	"example.com/kith/replication/objects"
 )
@@ -88,7 +89,7 @@ func (s *Service) writeFragments(ctx context.Context, upload *fragmentpb.Upload,
 	defer renewer.Wait()
 	defer stop()
 	renewer.Go(func() {
-		for sleep(renewing, renewUpload) == nil {
+		for wait.Sleep(renewing, renewUpload) {
 			_ = extend(renewing, true) // the commit finds out if the record has expired
 		}
 	})

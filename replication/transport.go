@@ -8,6 +8,8 @@ import (
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/pb/commitpb"
 	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/internal/wait"
+	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 )
@@ -56,7 +58,7 @@ func (s *Service) onFrame(from peer.ID, raw []byte) {
 	// An envelope for a replica that is no more can still tell of the group.
 	s.learn(frame.Group, frame.Envelope.Config, nil)
 	if bounce := commit.Bounce(frame.Envelope, s.routes.config(frame.Group)); bounce != nil && !s.silenced.Load() {
-		s.channel.Send(from, encode(&pb.Frame{Group: frame.Group, Envelope: bounce}))
+		s.channel.Send(from, wire.Encode(&pb.Frame{Group: frame.Group, Envelope: bounce}))
 	}
 }
 
@@ -88,13 +90,13 @@ func (s *Service) onReachable(id peer.ID) {
 // hold a replica from before, which nobody else would ever talk to.
 func (s *Service) sendNotice(to peer.ID, r *replica) {
 	if config := r.status().Config; config.Incarnation > commit.FirstEpoch && to != s.self {
-		s.channel.Send(to, encode(&pb.Frame{Group: r.group, Notice: config}))
+		s.channel.Send(to, wire.Encode(&pb.Frame{Group: r.group, Notice: config}))
 	}
 }
 
 // hint passes on news of a peer without blocking; timeouts cover a lost hint.
 func (r *replica) hint(id peer.ID, tell func(*commit.Node, string)) {
-	signal(r.nudge)
+	wait.Wake(r.nudge)
 	config := r.status().Config
 	if id == r.s.self || !hasPeer(config.Current, id) && !hasPeer(config.Previous, id) {
 		return

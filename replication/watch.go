@@ -14,6 +14,7 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/internal/pb/objectpb"
 	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/internal/wait"
 	"example.com/kith/replication/objects"
 )
 
@@ -52,7 +53,7 @@ func (s *Service) watchKeys(ctx context.Context, group, prefix string, send func
 			return api.Errorf(api.ErrUnavailable, "the watch is cut off: %v", s.errNoQuorum(group))
 		}
 		s.search(group)
-		_ = sleep(ctx, retryEvery)
+		wait.Sleep(ctx, retryEvery)
 	}
 }
 

@@ -63,7 +63,7 @@ func (s *Service) hold(c *localCopy, holders ...peer.ID) (*holding, error) {
 	h.ctx, h.cancel = context.WithCancel(s.ctx)
 	h.markFilled = sync.OnceFunc(func() { close(h.filled) })
 	h.meet(append(wire.IDs[peer.ID](saved.Peers), holders...)...)
-	if !s.start(h.run) {
+	if !s.crew.Go(h.run) {
 		return nil, errClosing
 	}
 	s.holdings[c.group.Name] = h
@@ -92,7 +92,7 @@ func (h *holding) run() {
 		h.pullDue()
 		h.saveHolders()
 		if elapsed%recheckEvery == compareEvery {
-			h.s.start(h.recheck)
+			h.s.crew.Go(h.recheck)
 		}
 		select {
 		case <-tick.C:
@@ -192,7 +192,7 @@ func (h *holding) pullDue() {
 			delete(h.links, id)
 			h.unsaved = true
 		case l.due && state < monitor.Dead:
-			l.running = h.s.start(func() { h.pullFrom(id, l) })
+			l.running = h.s.crew.Go(func() { h.pullFrom(id, l) })
 		}
 	}
 	h.noteIfIdle()

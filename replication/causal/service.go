@@ -22,6 +22,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/crew"
 	pb "example.com/kith/internal/pb/causalpb"
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
@@ -54,11 +55,8 @@ type Service struct {
 	self   peer.ID
 	rpc    *overlay.Service
 
-	ctx     context.Context
-	stop    context.CancelFunc
-	running sync.WaitGroup
-	// starting orders the start of a goroutine against Close.
-	starting sync.Mutex
+	ctx  context.Context
+	crew *crew.Crew
 
 	mu       sync.RWMutex
 	holdings map[string]*holding
@@ -67,7 +65,7 @@ type Service struct {
 // Start opens the copies that the store holds. Call it before the network joins.
 func Start(cfg Config, strict *replication.Service) (*Service, error) {
 	s := &Service{cfg: cfg, strict: strict, self: cfg.Network.ID(), holdings: map[string]*holding{}}
-	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.crew, s.ctx = crew.New()
 	s.mu.Lock()
 	s.rpc = cfg.Network.Service("causal", maxWireBytes, s.handle)
 	err := s.loadHoldings()
@@ -94,7 +92,7 @@ func (s *Service) loadHoldings() error {
 			return err
 		}
 		if group.Dropped {
-			s.start(func() { _ = c.drop() }) // or at the next start
+			s.crew.Go(func() { _ = c.drop() }) // or at the next start
 			continue
 		}
 		h, err := s.hold(c)
@@ -110,22 +108,9 @@ func (s *Service) loadHoldings() error {
 
 // Close stops fetching and serving writes.
 func (s *Service) Close() error {
-	s.starting.Lock()
-	s.stop()
-	s.starting.Unlock()
-	s.running.Wait()
+	s.crew.Dismiss()
+	s.crew.Wait()
 	return nil
-}
-
-// start runs fn, unless the service is closing.
-func (s *Service) start(fn func()) bool {
-	s.starting.Lock()
-	defer s.starting.Unlock()
-	if s.ctx.Err() != nil {
-		return false
-	}
-	s.running.Go(fn)
-	return true
 }
 
 func (s *Service) stateOf(id peer.ID) monitor.State {

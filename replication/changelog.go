@@ -105,7 +105,7 @@ func (r *replica) onChanges(ctx context.Context, req *pb.Changes) (changed *pb.C
 		select {
 		case <-grown:
 		case <-idle.C:
-			_, err := r.execute(ctx, objects.ReadCommand(policyKey), nil)
+			_, err := r.execute(ctx, objects.ReadCommand(policyKey))
 			return changed, err
 		case <-ctx.Done():
 			return nil, noQuorum

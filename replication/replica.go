@@ -33,6 +33,7 @@ type replica struct {
 	calls   chan func(*commit.Node)
 	inbox   chan received
 
+	contended  contention
 	standing   atomic.Pointer[standing]
 	lastWanted atomic.Pointer[time.Time] // when it was last asked to enlist
 	// nudge wakes the steward, and recheck has it look at the registration.
@@ -70,7 +71,7 @@ func (s *Service) startReplica(group string, id uint64) error {
 	now := time.Now()
 	node, err := commit.New(commit.Options{
 		Self: r.addr(), Boot: s.Store.Boots(), Disk: disk{id, s.Store},
-		Rand: rand.New(rand.NewPCG(rand.Uint64(), id)), Changed: r.noteChange,
+		Rand: rand.New(rand.NewPCG(rand.Uint64(), id)), Changed: r.noteChange, Contended: r.contended.note,
 	}, now)
 	if err != nil {
 		return err

@@ -44,11 +44,10 @@ func (rt router) RunHere(ctx context.Context, group string, cmd *objectpb.Comman
 	if r == nil {
 		return nil, objects.ErrElsewhere
 	}
-	var passOn func(*commit.Node) bool
-	if key := keyOf(cmd); key != "" && rt.s.client.Operations.Writes(cmd) {
-		passOn = func(n *commit.Node) bool { return n.Contended(key) && rt.s.candidates(group, key)[0] != rt.s.self }
+	if key := keyOf(cmd); r.contended.has(key) && rt.s.client.Operations.Writes(cmd) && rt.s.candidates(group, key)[0] != rt.s.self {
+		return nil, objects.ErrElsewhere
 	}
-	result, err := r.execute(ctx, cmd, passOn)
+	result, err := r.execute(ctx, cmd)
 	if _, refused := errors.AsType[refusal](err); refused {
 		return nil, objects.ErrElsewhere
 	}

@@ -111,7 +111,7 @@ func (s *Service) serve(ctx context.Context, from peer.ID, req *pb.Request) (*pb
 	switch body := req.Body.(type) {
 	case *pb.Request_Run:
 		if err = s.authorise(from, body.Run); err == nil {
-			res.Result, err = r.execute(ctx, body.Run, nil)
+			res.Result, err = r.execute(ctx, body.Run)
 		}
 	case *pb.Request_Peek:
 		res.Result, err = r.onPeek(body.Peek)

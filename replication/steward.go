@@ -223,7 +223,7 @@ func (r *replica) reconfigure(base uint32, next *commitpb.Membership) error {
 	ctx, cancel := context.WithTimeout(r.ctx, stepTimeout)
 	defer cancel()
 	done := make(chan error, 1)
-	if err := r.submit(ctx, commit.Reconfiguration(base, next, func(err error) { done <- err }), done, nil); err != nil {
+	if err := r.submit(ctx, commit.Reconfiguration(base, next, func(err error) { done <- err }), done); err != nil {
 		return err
 	}
 	var names []string

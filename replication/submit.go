@@ -33,9 +33,8 @@ func (r refusal) Error() string {
 	return "it reaches no quorum"
 }
 
-// execute runs a command at this replica. If passOn says so of the node, it is
-// refused instead.
-func (r *replica) execute(ctx context.Context, cmd *objectpb.Command, passOn func(*commit.Node) bool) (result *objectpb.Result, err error) {
+// execute runs a command at this replica.
+func (r *replica) execute(ctx context.Context, cmd *objectpb.Command) (result *objectpb.Result, err error) {
 	if err := r.refuseIfWeak(cmd); err != nil {
 		return nil, err
 	}
@@ -44,7 +43,7 @@ func (r *replica) execute(ctx context.Context, cmd *objectpb.Command, passOn fun
 		result = res
 		done <- err
 	})
-	if err := r.submit(ctx, job, done, passOn); err != nil {
+	if err := r.submit(ctx, job, done); err != nil {
 		return nil, err
 	}
 	return result, nil
@@ -52,20 +51,14 @@ func (r *replica) execute(ctx context.Context, cmd *objectpb.Command, passOn fun
 
 // submit runs a job whose Done sends to done. It does not wait for a quorum to
 // come back, since another replica may have one.
-func (r *replica) submit(ctx context.Context, job *commit.Job, done chan error, passOn func(*commit.Node) bool) error {
+func (r *replica) submit(ctx context.Context, job *commit.Job, done chan error) error {
 	ready := func(s *standing) bool { return s.Writable || job.ReadOnly && s.Readable }
 	now := r.standing.Load()
 	if !ready(now) {
 		r.do((*commit.Node).Probe)
 		return noQuorum
 	}
-	r.do(func(n *commit.Node) {
-		if passOn != nil && passOn(n) {
-			done <- commit.ErrBusy
-		} else {
-			n.Submit(job)
-		}
-	})
+	r.do(func(n *commit.Node) { n.Submit(job) })
 	for ended := ctx.Done(); ; {
 		select {
 		case err := <-done:

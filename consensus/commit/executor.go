@@ -18,8 +18,6 @@ type executor struct {
 	// synced. Jobs gather meanwhile, so a slow disk makes for large batches.
 	preparing bool
 	batches   gatherer
-	// contended says until when each key counts as fought over.
-	contended map[string]time.Time
 }
 
 type batch struct {
@@ -42,18 +40,12 @@ const (
 	maxProposals = 64
 	// reserveAfter is how many attempts a job loses before it reserves its keys.
 	reserveAfter = 2
-	contendedFor = 3 * time.Second
-	maxContended = 4096
 )
 
-// Contended reports whether another coordinator has lately used the key.
-func (n *Node) Contended(key string) bool { return n.now.Before(n.contended[key]) }
-
 func (n *Node) noteContention(key string) {
-	if len(n.contended) >= maxContended {
-		clear(n.contended)
+	if n.opts.Contended != nil {
+		n.opts.Contended(key)
 	}
-	n.contended[key] = n.now.Add(contendedFor)
 }
 
 func (n *Node) execute() {

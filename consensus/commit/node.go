@@ -23,6 +23,8 @@ type Options struct {
 	Rand *rand.Rand
 	// Changed, if set, is told each key whose local copy has changed.
 	Changed func(key string)
+	// Contended, if set, is told each key that another coordinator was in the way of.
+	Contended func(key string)
 	// Decided, if set, is told each outcome that this replica reaches or hears
 	// of as a proposer.
 	Decided func(txn []byte, committed bool)
@@ -41,7 +43,8 @@ type Node struct {
 	space   Space
 	// lazyWrite hands over the writes that nobody waits for.
 	lazyWrite *timer
-	serial    uint64 // numbers this boot's transactions and requests
+	serial    uint64   // numbers this boot's transactions and requests
+	scratch   pb.Stamp // spares head an allocation
 
 	current, previous *membership
 	superseded        bool   // another incarnation of the group exists
@@ -77,7 +80,7 @@ func New(opts Options, now time.Time) (*Node, error) {
 	n.serial = opts.Boot << 40
 	n.links = map[Addr]*link{}
 	n.proposals, n.awaited = map[txnID]*proposal{}, map[txnID]*awaited{}
-	n.rounds, n.contended = map[uint64]*round{}, map[string]time.Time{}
+	n.rounds = map[uint64]*round{}
 	if err := n.loadState(); err != nil {
 		return nil, err
 	}

@@ -16,32 +16,36 @@ func (n *Node) object(key string) *pb.Object {
 	return n.decodeObject(key, raw)
 }
 
-// head is object without the key and the value, which most callers do not need.
-func (n *Node) head(key string) (o *pb.Object, stored bool) {
-	raw, stored := n.journal.get(objectPrefix + key)
-	if !stored {
-		return absence(nil, n.state.Floor), false
-	}
-	stamp := &pb.Stamp{} // it has the first fields of an Object
-	if n.journal.decode(raw, stamp); stamp.Missing {
-		return &pb.Object{Version: max(stamp.Version, absentVersion(n.state.Floor)), Deleted: true}, true
-	}
-	return &pb.Object{Version: stamp.Version}, true
+// head is what most callers need of an object.
+type head struct {
+	version         uint64
+	deleted, stored bool
 }
 
-func (n *Node) version(key string) uint64 {
-	o, _ := n.head(key)
-	return o.Version
+func (n *Node) head(key string) head {
+	raw, stored := n.journal.get(objectPrefix + key)
+	if !stored {
+		return head{version: absentVersion(n.state.Floor), deleted: true}
+	}
+	n.journal.decode(raw, &n.scratch) // a Stamp has the first fields of an Object
+	return head{n.shownVersion(n.scratch.Version, n.scratch.Missing), n.scratch.Missing, true}
 }
+
+func (n *Node) version(key string) uint64 { return n.head(key).version }
 
 func (n *Node) decodeObject(key string, raw []byte) *pb.Object {
 	o := &pb.Object{}
 	n.journal.decode(raw, o)
-	o.Key = []byte(key)
-	if o.Deleted {
-		o.Version = max(o.Version, absentVersion(n.state.Floor))
-	}
+	o.Key, o.Version = []byte(key), n.shownVersion(o.Version, o.Deleted)
 	return o
+}
+
+// shownVersion makes a tombstone that the floor has passed the same as absence.
+func (n *Node) shownVersion(stored uint64, deleted bool) uint64 {
+	if deleted {
+		return max(stored, absentVersion(n.state.Floor))
+	}
+	return stored
 }
 
 func absence(key []byte, floor uint32) *pb.Object {
@@ -62,16 +66,16 @@ func (n *Node) scanObjects(start, end string, visit func(*pb.Object) bool) {
 // merge keeps a committed version if it is higher than the local one.
 func (n *Node) merge(o *pb.Object) {
 	key := string(o.Key)
-	local, stored := n.head(key)
+	local := n.head(key)
 	// This replica reflects every deletion below its floor, so one that would
 	// change anything there comes from a damaged copy.
-	if o.Version <= local.Version || n.isAbsent(o) {
+	if o.Version <= local.version || n.isAbsent(o) {
 		return
 	}
-	if !stored {
+	if !local.stored {
 		n.state.Objects++
 	}
-	if local.Deleted && !o.Deleted {
+	if local.deleted && !o.Deleted {
 		n.noteNewKey(o)
 	}
 	if o.Deleted {

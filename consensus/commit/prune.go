@@ -88,7 +88,7 @@ func (n *Node) prunePage(prefix string, cursor *string, end string, each func(st
 
 func (n *Node) purgeTombstone(entry string) {
 	key := entry[len(epochKey(0)):]
-	if o, stored := n.head(key); stored && n.isAbsent(o) {
+	if h := n.head(key); h.stored && h.deleted && h.version == absentVersion(n.state.Floor) {
 		n.journal.delete(objectPrefix + key)
 		n.state.Objects--
 	}

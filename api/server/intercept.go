@@ -86,42 +86,17 @@ func withReplyMargin(ctx context.Context) (context.Context, context.CancelFunc) 
 // admit runs handlers only between Ready and Close.
 func (s *Server) admit(next connect.ServerFunc) connect.ServerFunc {
 	return func(ctx context.Context, spec connect.Spec, stream connect.ServerStream) error {
-		ctx, cancel := bound(ctx, spec)
-		defer cancel()
-		if !s.enter(&cancel) {
+		if !s.calls.Enter() {
 			return errStopping
 		}
-		defer s.leave(&cancel)
+		defer s.calls.Leave()
+		ctx, cancel := bound(ctx, spec)
+		defer cancel()
+		defer context.AfterFunc(s.stopping, cancel)()
 		if err := s.awaitReady(ctx); err != nil {
 			return err
 		}
 		return next(ctx, spec, stream)
-	}
-}
-
-func (s *Server) enter(cancel *context.CancelFunc) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.closed {
-		s.calls.Add(1)
-		s.running[cancel] = true
-	}
-	return !s.closed
-}
-
-func (s *Server) leave(cancel *context.CancelFunc) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.running, cancel)
-	s.calls.Done()
-}
-
-func (s *Server) cancelCalls() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.stopCalls()
-	for cancel := range s.running {
-		(*cancel)()
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 	"connectrpc.com/connect/v2/connectinprocess"
 	"google.golang.org/grpc"
 
+	"example.com/kith/internal/crew"
 	"example.com/kith/internal/socket"
 )
 
@@ -42,11 +43,7 @@ type Server struct {
 	ready     chan struct{}
 	stopping  context.Context // ends the calls in flight
 	stopCalls context.CancelFunc
-
-	mu      sync.Mutex
-	closed  bool
-	calls   sync.WaitGroup
-	running map[*context.CancelFunc]bool
+	calls     *crew.Crew
 }
 
 // Start listens in dataDir, whose lock the caller holds. Calls wait for Ready.
@@ -56,7 +53,8 @@ func Start(dataDir string, log *slog.Logger, observers []connect.ServerIntercept
 	if err != nil {
 		return nil, fmt.Errorf("cannot create the control socket: %w", err)
 	}
-	s := &Server{dataDir: dataDir, socket: split(listener), ready: make(chan struct{}), running: map[*context.CancelFunc]bool{}}
+	s := &Server{dataDir: dataDir, socket: split(listener), ready: make(chan struct{})}
+	s.calls, _ = crew.New()
 	s.stopping, s.stopCalls = context.WithCancel(context.Background())
 	s.rpc = connect.NewServer(slices.Insert([]connect.ServerInterceptor{encodeErrors, containPanics, s.admit}, 1, observers...)...)
 	for _, register := range services {
@@ -101,15 +99,13 @@ func (s *Server) Transport() connect.Transport { return connectinprocess.New(s.r
 // Close refuses new calls, gives those in flight a moment to finish, and
 // cancels the rest. No handler is running when it returns.
 func (s *Server) Close() error {
-	s.mu.Lock()
-	s.closed = true
-	s.mu.Unlock()
+	s.calls.Dismiss()
 	removeErr := os.Remove(socket.Path(s.dataDir))
 	if errors.Is(removeErr, os.ErrNotExist) {
 		removeErr = nil
 	}
 
-	overdue := time.AfterFunc(closeGrace, s.cancelCalls)
+	overdue := time.AfterFunc(closeGrace, s.stopCalls)
 	defer overdue.Stop()
 	ctx, cancel := context.WithTimeout(context.Background(), 2*closeGrace)
 	defer cancel()

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"math"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -105,6 +106,9 @@ func openDatabase(dir string, log *slog.Logger) (*database, error) {
 // openBadger gets past the empty logs that a crash leaves if it strikes while one
 // is created or deleted. Badger fails on each of them once, and mends it.
 func openBadger(opts badger.Options) (db *badger.DB, err error) {
+	// Go clears all of a memtable's arena, and so makes it resident, unless every
+	// page that it gets is untouched or has been given back.
+	debug.FreeOSMemory()
 	const maxEmptyLogs = 16
 	for range maxEmptyLogs {
 		if db, err = badger.OpenManaged(opts); err == nil || !strings.Contains(err.Error(), z.NewFile.Error()) {

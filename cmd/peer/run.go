@@ -40,6 +40,7 @@ func (a *app) runPeer() error {
 		return err
 	}
 	cfg.Logger = logging.ForProcess(a.stderr, cfg.LogLevel, cfg.LogFormat)
+	paceCollector()
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)

@@ -5,9 +5,13 @@ import (
 	"fmt"
 	"hash/maphash"
 	"math"
+	"runtime"
+	"slices"
 	"sync"
 
 	"github.com/dgraph-io/badger/v4"
+	"github.com/dgraph-io/badger/v4/y"
+	"golang.org/x/sync/errgroup"
 )
 
 // census knows, in memory, which commit last wrote each key. Badger reads past
@@ -79,32 +83,76 @@ func digestOf(key []byte, e entry) uint64 {
 	return (mixed ^ mixed>>32) * 0x9e3779b97f4a7c15
 }
 
-// takeCensus fills the census when the database has been opened.
+// takeCensus fills the census when the database has been opened. That is most of
+// a large store's start, so all cores walk, and the map is made at its final size.
 func (db *database) takeCensus() error {
-	db.census.seed, db.census.keys = maphash.MakeSeed(), map[fingerprint]entry{}
-	err := db.walk(math.MaxUint64, nil, func(key []byte, e entry, _ bool) error {
-		db.census.set(key, e)
-		return nil
-	})
-	db.clock.digest = db.census.digest
-	if err == nil && db.mark.commit == db.clock.last && db.mark.digest != db.census.digest {
+	type row struct {
+		fingerprint
+		entry
+	}
+	c, parts := &db.census, db.divide(runtime.GOMAXPROCS(0))
+	c.seed = maphash.MakeSeed()
+	rows, digests := make([][]row, len(parts)), make([]uint64, len(parts))
+	var walkers errgroup.Group
+	for i, part := range parts {
+		walkers.Go(func() error {
+			var found []row
+			var digest uint64
+			defer func() { rows[i], digests[i] = found, digest }()
+			return db.walk(math.MaxUint64, part, nil, func(key []byte, e entry, _ bool) error {
+				found, digest = append(found, row{c.fingerprint(key), e}), digest+digestOf(key, e)
+				return nil
+			})
+		})
+	}
+	if err := walkers.Wait(); err != nil {
+		return err
+	}
+	total := 0
+	for i := range parts {
+		total, c.digest = total+len(rows[i]), c.digest+digests[i]
+	}
+	c.keys = make(map[fingerprint]entry, total)
+	for _, found := range rows {
+		for _, r := range found {
+			c.keys[r.fingerprint] = r.entry
+		}
+	}
+	if db.clock.digest = c.digest; db.mark.commit == db.clock.last && db.mark.digest != c.digest {
 		return errMiscount
 	}
-	return err
+	return nil
+}
+
+// keyRange leaves out its end. The zero value is all keys.
+type keyRange struct{ start, end []byte }
+
+func (r keyRange) endsBefore(key []byte) bool { return r.end != nil && bytes.Compare(key, r.end) >= 0 }
+
+// divide cuts all keys into at most n ranges, with about as many tables in each.
+func (db *database) divide(n int) []keyRange {
+	tables := db.Tables()
+	slices.SortFunc(tables, func(a, b badger.TableInfo) int { return bytes.Compare(y.ParseKey(a.Left), y.ParseKey(b.Left)) })
+	parts := make([]keyRange, max(min(n, len(tables)), 1))
+	for i := 1; i < len(parts); i++ {
+		cut := bytes.Clone(y.ParseKey(tables[i*len(tables)/len(parts)].Left))
+		parts[i-1].end, parts[i].start = cut, cut
+	}
+	return parts
 }
 
 var errMiscount = fmt.Errorf("%w: its keys are not those that were written", ErrDamaged)
 
-// walk visits every key that exists at a commit, graves too. It first calls
+// walk visits every key of a range that exists at a commit, graves too. It first calls
 // check, unless that is nil, with the key's newest version.
-func (db *database) walk(at uint64, check func(*badger.Item) error, visit func(key []byte, e entry, isGrave bool) error) error {
+func (db *database) walk(at uint64, keys keyRange, check func(*badger.Item) error, visit func(key []byte, e entry, isGrave bool) error) error {
 	txn := db.NewTransactionAt(at, false)
 	defer txn.Discard()
 	return guarded(func() (err error) {
 		it := txn.NewIterator(badger.IteratorOptions{AllVersions: true})
 		defer it.Close()
 		var key []byte
-		for it.Rewind(); it.Valid() && err == nil; {
+		for it.Seek(keys.start); it.Valid() && !keys.endsBefore(it.Item().Key()) && err == nil; {
 			newest := it.Item()
 			key = newest.KeyCopy(key)
 			e, exists := entryAt(newest.Version()), !newest.IsDeletedOrExpired() && !bytes.Equal(key, decoyKey)

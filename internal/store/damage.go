@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"runtime/debug"
 	"strings"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"github.com/dgraph-io/badger/v4/options"
 	"github.com/dgraph-io/badger/v4/table"
 	"github.com/dgraph-io/ristretto/v2/z"
+	"golang.org/x/sync/errgroup"
 )
 
 // ErrDamaged means that the store's files do not hold what was written.
@@ -83,12 +85,17 @@ func verifyTables(opts badger.Options, used bool) error {
 		if err != nil {
 			return fmt.Errorf("the manifest: %w", err)
 		}
+		var checks errgroup.Group
+		checks.SetLimit(runtime.GOMAXPROCS(0))
 		for id := range manifest.Tables {
-			if err := verifyTable(table.NewFilename(id, opts.Dir)); err != nil {
-				return fmt.Errorf("table %d: %w", id, err)
-			}
+			checks.Go(func() error {
+				if err := guarded(func() error { return verifyTable(table.NewFilename(id, opts.Dir)) }); err != nil {
+					return fmt.Errorf("table %d: %w", id, err)
+				}
+				return nil
+			})
 		}
-		return nil
+		return checks.Wait()
 	})
 }
 

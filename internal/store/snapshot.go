@@ -121,7 +121,7 @@ func (s *Snapshot) Verify() error { return s.verify(nil, func([]byte, entry) {})
 func (s *Snapshot) verify(check func(*badger.Item) error, onGrave func(key []byte, e entry)) error {
 	return s.read(func(r reading) error {
 		var digest uint64
-		err := r.db.walk(s.at, check, func(key []byte, e entry, isGrave bool) error {
+		err := r.db.walk(s.at, keyRange{}, check, func(key []byte, e entry, isGrave bool) error {
 			if digest += digestOf(key, e); isGrave {
 				onGrave(key, e)
 			}

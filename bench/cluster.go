@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	kithName, etcdName = "kith", "etcd"
-	clusterSize        = 3
+	kithName, etcdName, bareName = "kith", "etcd", "bare"
+	clusterSize                  = 3
 )
 
 // cluster is three processes of one system. Each call goes to the given member.

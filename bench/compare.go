@@ -30,9 +30,10 @@ func (b *bench) compare(ctx context.Context) error {
 		run  func(context.Context, cluster) error
 	}{{"put1", b.putAlone}, {"put64", b.putMany}, {"get64", b.getMany}, {"counter", b.count}, {"failures", b.failures}}
 	return b.alternate(ctx, func(ctx context.Context, c cluster) error {
+		bare := c.name() == bareName
 		b.results.add(c.name(), footprint, idleMiB, memory(c, "VmRSS"))
 		for _, work := range works {
-			if !slices.Contains(b.works, work.name) {
+			if !slices.Contains(b.works, work.name) || bare && work.name != "put64" && work.name != "get64" {
 				continue
 			}
 			if err := work.run(ctx, c); err != nil {

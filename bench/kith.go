@@ -22,7 +22,7 @@ import (
 )
 
 func buildPeer(ctx context.Context, binary string) error {
-	cmd := exec.CommandContext(ctx, "go", "build", "-C", "..", "-o", binary, "./cmd/peer")
+	cmd := exec.CommandContext(ctx, "go", "build", "-C", "..", "-tags=grpcnotrace", "-o", binary, "./cmd/peer")
 	cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr // as a release is built
 	return cmd.Run()
 }

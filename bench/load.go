@@ -2,9 +2,8 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
-	mathrand "math/rand/v2"
+	"math/rand/v2"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -22,15 +21,16 @@ const (
 	warmUp              = 500 * time.Millisecond
 )
 
+// value does not compress, and is the same in every process.
 var value = func() []byte {
 	raw := make([]byte, valueBytes)
-	rand.Read(raw)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(raw)
 	return raw
 }()
 
 func key(i int) string { return "key/" + strconv.Itoa(10_000_000+i) }
 
-func randomKey(among int) string { return key(mathrand.IntN(among)) }
+func randomKey(among int) string { return key(rand.IntN(among)) }
 
 // request is what a client does over and over. turn counts from 0.
 type request func(ctx context.Context, client, turn int) error

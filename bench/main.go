@@ -14,6 +14,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -21,10 +22,11 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdmain"
 )
 
-// The program starts itself again to be an etcd member, and to have a network of its own.
+// The program starts itself again to be an etcd member or a bare server, and to have a network of its own.
 const (
 	roleVariable = "KITH_BENCH_ROLE"
 	etcdRole     = "etcd"
+	bareRole     = "bare"
 	wideAreaRole = "wide-area"
 )
 
@@ -58,6 +60,9 @@ func main() {
 		etcdmain.Main(os.Args)
 		return
 	}
+	if os.Getenv(roleVariable) == bareRole {
+		serveBare(os.Args[1], must(strconv.Atoi(os.Args[2])))
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx)
 	if stop(); err != nil {
@@ -69,13 +74,13 @@ func main() {
 func run(ctx context.Context) (err error) {
 	b := &bench{}
 	flag.StringVar(&b.binary, "peer", "", "the peer `binary` (default: build the parent directory's)")
-	flag.IntVar(&b.runs, "runs", 3, "how many runs of each system alternate")
+	flag.IntVar(&b.runs, "runs", 5, "how many runs of each system alternate")
 	flag.DurationVar(&b.duration, "duration", 3*time.Second, "how long each load is measured for")
 	flag.IntVar(&b.objects, "objects", 1_000_000, "how many objects the growth part ends with")
 	flag.StringVar(&b.profiles, "profiles", "", "a `directory` for a CPU profile of the first peer under each load")
 	under := flag.String("dir", os.TempDir(), "a `directory` on the disk to measure")
 	chosen := flag.String("parts", "compare,features,wide-area,floors,growth", "the parts to run")
-	systems := flag.String("systems", "kith,etcd", "the systems to run")
+	systems := flag.String("systems", "kith,etcd,bare", "the systems to run")
 	works := flag.String("works", "put1,put64,get64,counter,failures", "the works of the compare part")
 	asJSON := flag.Bool("json", false, "print JSON instead of tables")
 	flag.Parse()
@@ -128,6 +133,8 @@ func (b *bench) withCluster(ctx context.Context, system string, measure func(con
 		c = &kithCluster{binary: b.binary}
 	case etcdName:
 		c = &etcdCluster{}
+	case bareName:
+		c = &bareCluster{}
 	default:
 		return errors.New("there is no such system")
 	}

@@ -104,13 +104,13 @@ func (r results) printJSON(w io.Writer) error {
 
 func (r results) printTable(w io.Writer) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "WORK\tUNIT\tKITH (RANGE)\tETCD (RANGE)\tRATIO\tTARGET")
+	fmt.Fprintln(table, "WORK\tUNIT\tKITH (RANGE)\tETCD (RANGE)\tRATIO\tTARGET\tBARE (RANGE)")
 	for _, f := range r {
 		s, ratio := f.summary(), ""
 		if s.Ratio > 0 {
 			ratio = rounded(s.Ratio)
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", f.Work, f.Unit, s.spread(kithName), s.spread(etcdName), ratio, s.verdict())
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", f.Work, f.Unit, s.spread(kithName), s.spread(etcdName), ratio, s.verdict(), s.spread(bareName))
 	}
 	return table.Flush()
 }

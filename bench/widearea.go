@@ -42,6 +42,9 @@ func (b *bench) wideAreaInside(ctx context.Context) error {
 		return err
 	}
 	err := b.alternate(ctx, func(ctx context.Context, c cluster) error {
+		if c.name() == bareName {
+			return nil
+		}
 		first, err := c.victim(ctx)
 		if err != nil {
 			return err

@@ -3,7 +3,7 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN CGO_ENABLED=0 go build -trimpath -ldflags='-s -w' -o /out/peer ./cmd/peer && mkdir /out/data
+RUN CGO_ENABLED=0 go build -tags=grpcnotrace -trimpath -ldflags='-s -w' -o /out/peer ./cmd/peer && mkdir /out/data
 
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/

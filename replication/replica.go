@@ -142,6 +142,7 @@ func (r *replica) store(batches [][]commit.Write) error {
 func (r *replica) loop(writes chan<- [][]commit.Write, stored <-chan error) error {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
+	var armed time.Time
 	for r.ctx.Err() == nil {
 		inbox := r.inbox
 		if r.node.Backlog() > maxBacklog && r.s.Store.Space() != store.Full {
@@ -164,6 +165,7 @@ func (r *replica) loop(writes chan<- [][]commit.Write, stored <-chan error) erro
 			r.tick()
 			r.node.Synced()
 		case <-timer.C:
+			armed = time.Time{}
 			// Replies that are already here must not lose a race with their timeouts.
 			r.drain(inbox)
 			r.tick()
@@ -174,7 +176,9 @@ func (r *replica) loop(writes chan<- [][]commit.Write, stored <-chan error) erro
 		if err := r.flush(writes); err != nil {
 			return err
 		}
-		if wake, ok := r.node.NextWake(); ok {
+		// Most timeouts are called off. Waking once in vain is cheaper than following each.
+		if wake, ok := r.node.NextWake(); ok && (armed.IsZero() || wake.Before(armed)) {
+			armed = wake
 			timer.Reset(time.Until(wake))
 		}
 	}

@@ -38,14 +38,14 @@ func (g *gatherer) beginRound(n *Node) *timer {
 
 // endRound takes the number of jobs that were in the round or are waiting. Busy
 // clients ask again as soon as they are answered, so as many are expected, for
-// no longer than the round took.
+// no more than twice the time that the round took.
 func (g *gatherer) endRound(n *Node, round *timer, jobs int) {
 	if round != g.hold {
 		return
 	}
 	g.hold.stop()
 	if g.crowd = jobs; jobs >= minCrowd {
-		g.hold, g.expected = n.after(min(n.now.Sub(g.began), g.limit()), func() {}), jobs
+		g.hold, g.expected = n.after(min(2*n.now.Sub(g.began), g.limit()), func() {}), jobs
 	}
 }
 

@@ -2,7 +2,6 @@ package store
 
 import (
 	"bytes"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -33,9 +32,10 @@ func (l layer) within(prefix, from []byte, into layer) {
 
 func (l layer) sorted() []Op {
 	ops := make([]Op, 0, len(l))
-	for _, key := range slices.Sorted(maps.Keys(l)) {
-		ops = append(ops, Op{Key: []byte(key), Value: l[key].value, Delete: l[key].deleted})
+	for key, c := range l {
+		ops = append(ops, Op{Key: []byte(key), Value: c.value, Delete: c.deleted})
 	}
+	slices.SortFunc(ops, func(a, b Op) int { return bytes.Compare(a.Key, b.Key) })
 	return ops
 }
 
@@ -116,7 +116,7 @@ func (r *recent) add(ops []Op) {
 func (r *recent) beginFlush() layer {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.flushing, r.active = r.active, layer{}
+	r.flushing, r.active = r.active, make(layer, len(r.active))
 	return r.flushing
 }
 

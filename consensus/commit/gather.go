@@ -9,7 +9,7 @@ type gatherer struct {
 	began time.Time
 	// expected is how many jobs end the hold early, or 0 while the last round is under way.
 	expected int
-	crowd    int // the jobs at the end of the last round
+	crowd    int // the jobs at the latest end of a round
 }
 
 const (
@@ -40,11 +40,10 @@ func (g *gatherer) beginRound(n *Node) *timer {
 // clients ask again as soon as they are answered, so as many are expected, for
 // no more than twice the time that the round took.
 func (g *gatherer) endRound(n *Node, round *timer, jobs int) {
-	if round != g.hold {
+	if g.crowd = jobs; round != g.hold {
 		return
 	}
-	g.hold.stop()
-	if g.crowd = jobs; jobs >= minCrowd {
+	if g.hold.stop(); jobs >= minCrowd {
 		g.hold, g.expected = n.after(min(2*n.now.Sub(g.began), g.limit()), func() {}), jobs
 	}
 }

@@ -1,0 +1,22 @@
+package commit
+
+import (
+	"testing"
+	"time"
+)
+
+func TestACrowdIsForgottenThoughRoundsOverlap(t *testing.T) {
+	n := newStage(t).node
+	var g gatherer
+	g.endRound(n, g.beginRound(n), 64)
+	if g.limit() != maxGathering {
+		t.Fatalf("a crowd may gather for %v", g.limit())
+	}
+	earlier := g.beginRound(n)
+	g.beginRound(n)
+	g.endRound(n, earlier, 1)
+	g.beginRound(n)
+	if n.Advance(n.now.Add(minGathering + time.Microsecond)); !g.ready(1) {
+		t.Error("a lone job still waits as long as a crowd would")
+	}
+}

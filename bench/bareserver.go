@@ -29,7 +29,7 @@ import (
 // bareServer does only the input and output that a peer cannot avoid, with the same
 // libraries. A batch of puts goes to both other servers, all three sync it to a log,
 // and Badger gets it later. A batch of gets is one round trip. There are no versions,
-// locks, outcomes or lookups, so it stores nothing correctly: it shows how fast the
+// locks, outcomes or lookups, so it stores nothing correctly: it estimates how fast the
 // protocol could be if its logic were free. Its goroutines end with the process.
 type bareServer struct {
 	puts, gets, syncs chan errand
@@ -100,12 +100,12 @@ func (s *bareServer) handle(_ any, stream grpc.ServerStream) error {
 	return stream.SendMsg(&kithv1.PutResponse{})
 }
 
-// inBatches runs all waiting errands as one. If it is to gather, it first waits as a
-// peer does: for as many as last time, and for no longer than that took.
+// inBatches runs all waiting errands as one. If it is to gather, it first waits much as
+// a peer does: for as many as last time, and for no more than twice the time that took.
 func inBatches(errands <-chan errand, gather bool, run func(batch []byte)) {
 	expected, took := 0, time.Duration(0)
 	for first := range errands {
-		batch, late := []errand{first}, time.After(took)
+		batch, late := []errand{first}, time.After(2*took)
 		for waiting := gather; waiting && len(batch) < expected; {
 			select {
 			case e := <-errands:

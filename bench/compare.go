@@ -30,10 +30,12 @@ func (b *bench) compare(ctx context.Context) error {
 		run  func(context.Context, cluster) error
 	}{{"put1", b.putAlone}, {"put64", b.putMany}, {"get64", b.getMany}, {"counter", b.count}, {"failures", b.failures}}
 	return b.alternate(ctx, func(ctx context.Context, c cluster) error {
-		bare := c.name() == bareName
+		if c.name() == bareName {
+			return b.putsAndGets(ctx, c)
+		}
 		b.results.add(c.name(), footprint, idleMiB, memory(c, "VmRSS"))
 		for _, work := range works {
-			if !slices.Contains(b.works, work.name) || bare && work.name != "put64" && work.name != "get64" {
+			if !slices.Contains(b.works, work.name) {
 				continue
 			}
 			if err := work.run(ctx, c); err != nil {
@@ -43,6 +45,16 @@ func (b *bench) compare(ctx context.Context) error {
 		b.results.add(c.name(), footprint, peakMiB, memory(c, "VmHWM"))
 		return nil
 	})
+}
+
+func (b *bench) putsAndGets(ctx context.Context, c cluster) (err error) {
+	if slices.Contains(b.works, "put64") {
+		err = b.putMany(ctx, c)
+	}
+	if err == nil && slices.Contains(b.works, "get64") {
+		err = b.getMany(ctx, c)
+	}
+	return err
 }
 
 // putAlone has its one client go round the members.

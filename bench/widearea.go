@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -41,10 +42,8 @@ func (b *bench) wideAreaInside(ctx context.Context) error {
 	if err := delayLoopback(ctx, roundTrip/2); err != nil {
 		return err
 	}
+	b.systems = slices.DeleteFunc(b.systems, func(system string) bool { return system == bareName })
 	err := b.alternate(ctx, func(ctx context.Context, c cluster) error {
-		if c.name() == bareName {
-			return nil
-		}
 		first, err := c.victim(ctx)
 		if err != nil {
 			return err

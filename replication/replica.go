@@ -153,11 +153,11 @@ func (r *replica) loop(writes chan<- [][]commit.Write, stored <-chan error) erro
 			r.tick()
 			r.node.Receive(string(in.from), in.envelope)
 		case call := <-r.calls:
-			r.tick()
-			call(r.node)
 			if r.node.Gathering() {
 				runtime.Gosched() // or it would wake again for each of the callers that are runnable
 			}
+			r.tick()
+			call(r.node)
 		case err := <-stored:
 			if err != nil {
 				return err

@@ -5,12 +5,16 @@ package crew
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
-// linger is how long a goroutine waits for more work. Growing a new one's stack
-// costs a third as much as answering a small request.
-const linger = time.Second
+// Up to maxKept goroutines wait this long for more work, since growing a new
+// one's stack is much of the cost of a small request.
+const (
+	linger  = time.Second
+	maxKept = 64
+)
 
 // Crew is safe for concurrent use.
 type Crew struct {
@@ -19,6 +23,7 @@ type Crew struct {
 	mu      sync.RWMutex // orders Enter against Dismiss
 	running sync.WaitGroup
 	idle    chan func()
+	kept    atomic.Int32
 }
 
 // New returns a crew, and the context that Dismiss ends.
@@ -45,6 +50,10 @@ func (c *Crew) Go(work func()) bool {
 func (c *Crew) serve(work func()) {
 	defer c.Leave()
 	work()
+	defer c.kept.Add(-1)
+	if c.kept.Add(1) > maxKept {
+		return
+	}
 	for unwanted := time.NewTimer(linger); ; unwanted.Reset(linger) {
 		select {
 		case work := <-c.idle:

@@ -90,7 +90,11 @@ func (db *database) takeCensus() error {
 		fingerprint
 		entry
 	}
-	c, parts := &db.census, db.divide(runtime.GOMAXPROCS(0))
+	var parts []keyRange
+	if err := guarded(func() error { parts = db.divide(runtime.GOMAXPROCS(0)); return nil }); err != nil {
+		return err
+	}
+	c := &db.census
 	c.seed = maphash.MakeSeed()
 	rows, digests := make([][]row, len(parts)), make([]uint64, len(parts))
 	var walkers errgroup.Group

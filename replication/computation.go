@@ -59,8 +59,10 @@ func (s *Service) compute(ctx context.Context, txn *kithv1.TxnRequest, threads i
 		// Its thread runs within a replica's batch, and at the next replica if late.
 		return s.client.Txn(ctx, c.request, txn)
 	}
-	if reply, err := c.earlierReply(ctx); reply != nil || err != nil {
-		return reply, err
+	if !decentralised { // or the homes look, so that handing over waits for no quorum
+		if reply, err := c.earlierReply(ctx); reply != nil || err != nil {
+			return reply, err
+		}
 	}
 	if _, err := s.locate(ctx, txn.Group); err != nil {
 		return nil, err

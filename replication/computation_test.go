@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"context"
 	"crypto/rand"
 	"slices"
 	"sync"
@@ -151,4 +152,21 @@ func (p *testPeer) hasThreads() bool {
 	p.threads.mu.Lock()
 	defer p.threads.mu.Unlock()
 	return len(p.threads.running) > 0
+}
+
+func TestADecentralisedCallReachesItsHomesWithoutAQuorum(t *testing.T) {
+	t.Parallel()
+	peers := startPeers(t, 4, func(string) map[string]types.Op { return nil })
+	home, submitter := peers[0], peers[3]
+	orFatal(submitter.Call(patiently(t), &kithv1.CallRequest{Name: "n", Op: "counter.add", Args: []byte("1")}))(t)
+	peers[1].stop()
+	peers[2].stop()
+	ctx, cancel := context.WithCancel(patiently(t))
+	var call sync.WaitGroup
+	defer call.Wait()
+	defer cancel()
+	call.Go(func() {
+		_, _ = submitter.Call(ctx, &kithv1.CallRequest{Name: "n", Op: "counter.add", Args: []byte("1"), Threads: 3, Decentralised: true})
+	})
+	waitUntil(t, "a home has its thread", home.hasThreads)
 }

@@ -138,6 +138,9 @@ func (s *Service) runThread(ctx context.Context, thread *runningThread, txn *kit
 		effects, err := evaluate(t.Fresh)
 		return &pb.Response{Effects: effects}, err
 	}
+	if res := s.recordedReply(ctx, txn); res != nil {
+		return res, nil
+	}
 	s.start(func(context.Context) { s.stopWhenCommitted(ctx, thread) })
 	runs := 0
 	reply, err := s.client.Retry(ctx, s.client.RequestFor(txn), txn.Group, func() (*objectpb.Effects, error) {
@@ -168,11 +171,19 @@ func (s *Service) runThread(ctx context.Context, thread *runningThread, txn *kit
 func (s *Service) winnersReply(txn *kithv1.TxnRequest) (*pb.Response, error) {
 	ctx, cancel := context.WithTimeout(s.ctx, cleanupTimeout)
 	defer cancel()
-	c := &computation{s: s, txn: txn, request: s.client.RequestFor(txn)}
-	if reply, _ := c.earlierReply(ctx); reply != nil {
-		return &pb.Response{Result: &objectpb.Result{Reply: reply}}, nil
+	if res := s.recordedReply(ctx, txn); res != nil {
+		return res, nil
 	}
 	return nil, errLostRace
+}
+
+// recordedReply returns nil unless the request is known to have committed.
+func (s *Service) recordedReply(ctx context.Context, txn *kithv1.TxnRequest) *pb.Response {
+	c := &computation{s: s, txn: txn, request: s.client.RequestFor(txn)}
+	if reply, _ := c.earlierReply(ctx); reply != nil {
+		return &pb.Response{Result: &objectpb.Result{Reply: reply}}
+	}
+	return nil
 }
 
 // stopWhenCommitted covers the case that the winner's word does not arrive.

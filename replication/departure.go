@@ -33,15 +33,20 @@ func (s *Service) HandOver(ctx context.Context) error {
 		}
 		if !wait.Sleep(ctx, retryEvery) {
 			s.leaving.Store(false)
-			return s.errNotHandedOver(needed[0].group)
+			// Trouble in the main group is the first to mend.
+			first := max(slices.IndexFunc(needed, func(r *replica) bool { return r.group == api.MainGroup }), 0)
+			return s.errNotHandedOver(needed[first].group)
 		}
 	}
 }
 
 func (s *Service) errNotHandedOver(group string) error {
 	advice := "that needs the group's quorum, a live peer to take it, and time to copy; check `peer group show`, or raise --timeout"
-	if missing := s.missing(s.routes.get(group)); len(missing) > 0 {
-		advice = "other replicas are down (" + strings.Join(missing, ", ") + "); bring them back, or have an admin run `peer group set --remove` for them"
+	route := s.routes.get(group)
+	if missing := strings.Join(s.missing(route), ", "); missing != "" && s.canWrite(route, "") {
+		advice = "other replicas are down (" + missing + "); bring them back, or have an admin run `peer group set --remove` for them"
+	} else if missing != "" {
+		advice = "it has no quorum without " + missing + "; bring them back, or see `peer group recover` if they are lost for good"
 	}
 	return api.Errorf(api.ErrUnavailable, "this peer has not left, because its replica of the group %q could not be handed over: %s", group, advice)
 }

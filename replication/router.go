@@ -241,7 +241,7 @@ func (s *Service) errNoQuorum(group string) error {
 	route := s.routes.get(group)
 	members, missing := membersOf(route.config), s.missing(route)
 	advice := "its replicas may be overloaded or cut off from each other; try again, or raise --timeout"
-	if len(missing) > 0 {
+	if len(missing) > 0 && !s.canWrite(route, "") {
 		advice = fmt.Sprintf("%d of its %d replicas are down (%s); bring them back, or see `peer group recover` if they are lost for good",
 			len(missing), len(members), strings.Join(missing, ", "))
 	}

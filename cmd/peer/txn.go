@@ -102,7 +102,9 @@ func resultCommand(a *app) *cobra.Command {
 		Short: "Print the result of an earlier write",
 		Long: `Print what the put, delete, call or txn with this --id returned, through whichever
 peer it was made, or fail as it did. The exit code is 3 if no such write has
-committed in the last 24 hours; one that is still running may yet.`,
+committed in the last 24 hours; one that is still running may yet.
+
+A get or delete that found no object is an empty row, and no failure.`,
 		Example: `  peer result order-1042
   peer result render-7 --wait --timeout 5m`,
 		RunE: func(_ *cobra.Command, args []string) error {

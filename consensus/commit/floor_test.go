@@ -155,3 +155,22 @@ func TestSalvageKeepsTheIntentsThatMayHaveCommitted(t *testing.T) {
 		}
 	}
 }
+
+// With C lost, the new members need B to close the old ones' last epoch.
+func TestALeavingMemberCatchesUpPastAnIntentThatOthersForgot(t *testing.T) {
+	s := newStage(t)
+	intent := prepareOfA(stageEpoch, 1, "x")
+	s.verdict(intent)
+	const base = stageEpoch + 2
+	next := NewMembership([]Addr{addrs["A"], addrs["C"], {"D", 4}})
+	next.Base = base
+	config := &pb.Config{Epoch: base, Incarnation: FirstEpoch, Current: next, Previous: s.node.state.Config.Current}
+	s.header = &pb.Envelope{Epoch: base, Base: base, Floor: stageEpoch, Config: config}
+	s.hear("A", &pb.Close{Token: 7, Epoch: base - 1, Base: FirstEpoch, Floor: stageEpoch}, &pb.Forgotten{Txn: intent.Txn})
+	forbid[*pb.Report](s, "A", "B still has an intent")
+
+	s.hear("A", &pb.Report{Token: expect[*pb.Close](s, "A").Token, Floor: stageEpoch, Listed: stageFloor, DigestsAbove: stageFloor})
+	if report := expect[*pb.Report](s, "A"); report.Token != 7 || report.Floor != stageEpoch {
+		t.Errorf("B reports %v", report)
+	}
+}

@@ -108,6 +108,15 @@ func (n *Node) dropForgotten() {
 	}
 }
 
+// oldestIntent returns its epoch, or one that never comes if there is none.
+func (n *Node) oldestIntent() uint32 {
+	oldest := uint32(lastEpoch + 1)
+	for id := range n.intents {
+		oldest = min(oldest, id.epoch())
+	}
+	return oldest
+}
+
 func (n *Node) forgotten(id txnID) bool { return id.epoch() <= n.state.Floor }
 
 // outcome returns the record of a transaction that is decided here, or nil.

@@ -49,10 +49,7 @@ func (n *Node) answerQuietWaiters() {
 	if len(n.quietWaiters) == 0 {
 		return
 	}
-	oldest := uint32(lastEpoch + 1)
-	for id := range n.intents {
-		oldest = min(oldest, id.epoch())
-	}
+	oldest := n.oldestIntent()
 	n.quietWaiters = slices.DeleteFunc(n.quietWaiters, func(w quietWaiter) bool {
 		if w.pause && !n.serving() {
 			return true

@@ -1,8 +1,6 @@
 package commit
 
 import (
-	"slices"
-
 	"example.com/kith/consensus/quorum"
 	pb "example.com/kith/internal/pb/commitpb"
 )
@@ -29,13 +27,24 @@ type report struct {
 func (n *Node) floorTarget() (target uint32, behind bool) {
 	floor := n.state.Floor
 	if n.state.WasMember && !n.isMember() {
-		// A leaving member has only to be fit for the last sweep.
-		return 0, n.previous.index(n.opts.Self) >= 0 && floor < n.previous.base-1
+		// A leaving member has only to be fit for the last sweep, which an intent
+		// that others have forgotten would hold up for good.
+		return 0, n.previous.index(n.opts.Self) >= 0 && (floor < n.previous.base-1 || n.floorElsewhere() >= n.oldestIntent())
 	}
 	if target = max(n.current.base-1, n.epoch()-sweepLag); n.isMember() && target > floor {
 		return target, true
 	}
-	return 0, floor == 0 || slices.ContainsFunc(n.linkOrder, func(l *link) bool { return l.floor > floor && !l.down })
+	return 0, floor == 0 || n.floorElsewhere() > floor
+}
+
+// floorElsewhere returns the highest floor that can be copied from another member.
+func (n *Node) floorElsewhere() (highest uint32) {
+	for _, l := range n.linkOrder {
+		if !l.down {
+			highest = max(highest, l.floor)
+		}
+	}
+	return highest
 }
 
 func (n *Node) catchUp() {

@@ -9,11 +9,11 @@ import (
 	"time"
 )
 
-// Up to maxKept goroutines wait this long for more work, since growing a new
+// Up to maxWaiting goroutines wait this long for more work, since growing a new
 // one's stack is much of the cost of a small request.
 const (
-	linger  = time.Second
-	maxKept = 64
+	linger     = time.Second
+	maxWaiting = 64
 )
 
 // Crew is safe for concurrent use.
@@ -23,7 +23,7 @@ type Crew struct {
 	mu      sync.RWMutex // orders Enter against Dismiss
 	running sync.WaitGroup
 	idle    chan func()
-	kept    atomic.Int32
+	waiting atomic.Int32
 }
 
 // New returns a crew, and the context that Dismiss ends.
@@ -49,21 +49,22 @@ func (c *Crew) Go(work func()) bool {
 
 func (c *Crew) serve(work func()) {
 	defer c.Leave()
-	work()
-	defer c.kept.Add(-1)
-	if c.kept.Add(1) > maxKept {
-		return
+	for ; work != nil; work = c.awaitWork() {
+		work()
 	}
-	for unwanted := time.NewTimer(linger); ; unwanted.Reset(linger) {
+}
+
+// awaitWork returns nil if the goroutine is no longer needed.
+func (c *Crew) awaitWork() (work func()) {
+	defer c.waiting.Add(-1)
+	if c.waiting.Add(1) <= maxWaiting {
 		select {
-		case work := <-c.idle:
-			work()
-		case <-unwanted.C:
-			return
+		case work = <-c.idle:
+		case <-time.After(linger):
 		case <-c.ctx.Done():
-			return
 		}
 	}
+	return work
 }
 
 // Enter makes Wait wait for the caller's Leave, unless the crew has been dismissed.

@@ -26,10 +26,10 @@ func (s *Service) CallHere(ctx context.Context, req *kithv1.CallRequest) ([]byte
 	if err != nil {
 		return nil, err
 	}
-	c := &computation{s: s, txn: txn, request: s.client.RequestFor(txn)}
-	reply, err := c.earlierReply(ctx)
+	request := s.client.RequestFor(txn)
+	reply, err := s.earlierReply(ctx, request, txn)
 	if reply == nil && err == nil {
-		reply, err = s.client.Txn(ctx, c.request, txn)
+		reply, err = s.client.Txn(ctx, request, txn)
 	}
 	result, err := only(response(reply, err))
 	return result.GetValue(), err

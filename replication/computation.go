@@ -60,7 +60,7 @@ func (s *Service) compute(ctx context.Context, txn *kithv1.TxnRequest, threads i
 		return s.client.Txn(ctx, c.request, txn)
 	}
 	if !decentralised { // or the homes look, so that handing over waits for no quorum
-		if reply, err := c.earlierReply(ctx); reply != nil || err != nil {
+		if reply, err := s.earlierReply(ctx, c.request, txn); reply != nil || err != nil {
 			return reply, err
 		}
 	}
@@ -100,16 +100,16 @@ func (s *Service) compute(ctx context.Context, txn *kithv1.TxnRequest, threads i
 }
 
 // earlierReply spares running a request whose id has a result already.
-func (c *computation) earlierReply(ctx context.Context) (*objectpb.Reply, error) {
-	if c.txn.RequestId == "" {
+func (s *Service) earlierReply(ctx context.Context, request *objects.Request, txn *kithv1.TxnRequest) (*objectpb.Reply, error) {
+	if txn.RequestId == "" {
 		return nil, nil
 	}
-	if reply, err := c.s.client.Recall(ctx, c.txn.Group, c.txn.RequestId); reply == nil {
+	if reply, err := s.client.Recall(ctx, txn.Group, txn.RequestId); reply == nil {
 		return nil, err
 	}
 	// Committing nothing returns the receipt, if it is of this same request.
 	expired := &objectpb.Reply{Code: api.Code(api.ErrUnknown), Error: "the result under this request id has just expired"}
-	return c.s.client.Commit(ctx, c.request, c.txn.Group, &objectpb.Effects{Reply: expired})
+	return s.client.Commit(ctx, request, txn.Group, &objectpb.Effects{Reply: expired})
 }
 
 // plan chooses different homes: the live replicas, which can read their own

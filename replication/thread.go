@@ -179,8 +179,7 @@ func (s *Service) winnersReply(txn *kithv1.TxnRequest) (*pb.Response, error) {
 
 // recordedReply returns nil unless the request is known to have committed.
 func (s *Service) recordedReply(ctx context.Context, txn *kithv1.TxnRequest) *pb.Response {
-	c := &computation{s: s, txn: txn, request: s.client.RequestFor(txn)}
-	if reply, _ := c.earlierReply(ctx); reply != nil {
+	if reply, _ := s.earlierReply(ctx, s.client.RequestFor(txn), txn); reply != nil {
 		return &pb.Response{Result: &objectpb.Result{Reply: reply}}
 	}
 	return nil

@@ -86,10 +86,6 @@ func digestOf(key []byte, e entry) uint64 {
 // takeCensus fills the census when the database has been opened. That is most of
 // a large store's start, so all cores walk, and the map is made at its final size.
 func (db *database) takeCensus() error {
-	type row struct {
-		fingerprint
-		entry
-	}
 	var parts []keyRange
 	if err := guarded(func() error { parts = db.divide(runtime.GOMAXPROCS(0)); return nil }); err != nil {
 		return err
@@ -99,14 +95,9 @@ func (db *database) takeCensus() error {
 	rows, digests := make([][]row, len(parts)), make([]uint64, len(parts))
 	var walkers errgroup.Group
 	for i, part := range parts {
-		walkers.Go(func() error {
-			var found []row
-			var digest uint64
-			defer func() { rows[i], digests[i] = found, digest }()
-			return db.walk(math.MaxUint64, part, nil, func(key []byte, e entry, _ bool) error {
-				found, digest = append(found, row{c.fingerprint(key), e}), digest+digestOf(key, e)
-				return nil
-			})
+		walkers.Go(func() (err error) {
+			rows[i], digests[i], err = db.count(part)
+			return err
 		})
 	}
 	if err := walkers.Wait(); err != nil {
@@ -126,6 +117,20 @@ func (db *database) takeCensus() error {
 		return errMiscount
 	}
 	return nil
+}
+
+type row struct {
+	fingerprint
+	entry
+}
+
+// count returns the census of one range, and its share of the digest.
+func (db *database) count(keys keyRange) (rows []row, digest uint64, err error) {
+	err = db.walk(math.MaxUint64, keys, nil, func(key []byte, e entry, _ bool) error {
+		rows, digest = append(rows, row{db.census.fingerprint(key), e}), digest+digestOf(key, e)
+		return nil
+	})
+	return rows, digest, err
 }
 
 // keyRange leaves out its end. The zero value is all keys.

@@ -168,19 +168,24 @@ func TestStrangerGetsNothingButJoining(t *testing.T) {
 	guarded, dht := servedProtocols(t, visitAs(t, lender, addresses[0]))
 	t.Log("guarded protocols:", guarded)
 
-	// A stranger may hold only a few streams, so each probe has its own host.
+	// A peer bounds both the streams of one stranger and the strangers, of whom
+	// it drops the oldest. The probes stay well within each bound, so that only
+	// the check of membership can end one.
+	const probesPerStranger = 4
 	var strangers []*visitor
 	var probes sync.WaitGroup
 	defer probes.Wait()
 	for _, address := range addresses {
-		for _, id := range guarded {
+		for ids := range slices.Chunk(guarded, probesPerStranger) {
 			stranger := visit(t, address)
 			strangers = append(strangers, stranger)
-			probes.Go(func() {
-				if refused, err := stranger.probe(id); !refused {
-					t.Errorf("a stranger was not refused %s at %s: %v", id, address, err)
-				}
-			})
+			for _, id := range ids {
+				probes.Go(func() {
+					if refused, err := stranger.probe(id); !refused {
+						t.Errorf("a stranger was not refused %s at %s: %v", id, address, err)
+					}
+				})
+			}
 		}
 		stranger := visit(t, address)
 		probes.Go(func() { checkOnlyJoinAnswers(t, stranger, dht) })

@@ -27,6 +27,7 @@ import (
 	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/proto"
 
+	"example.com/kith/api/client"
 	"example.com/kith/internal/pb/overlaypb"
 )
 
@@ -165,6 +166,8 @@ func TestStrangerGetsNothingButJoining(t *testing.T) {
 	target.cli("resource", "add", "printer").ok()
 	addresses := decode[statusJSON](target.cli("status", "--json")).Addrs
 	lender.stop()
+	// A visitor sends no heartbeats, and finding the lender dead closes its connections.
+	target.awaitState(lender, client.Dead)
 	guarded, dht := servedProtocols(t, visitAs(t, lender, addresses[0]))
 	t.Log("guarded protocols:", guarded)
 

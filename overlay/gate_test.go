@@ -6,6 +6,7 @@ import (
 	"io"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/host"
@@ -15,6 +16,7 @@ import (
 	"github.com/multiformats/go-multistream"
 
 	pb "example.com/kith/internal/pb/overlaypb"
+	"example.com/kith/internal/wait"
 )
 
 // connectStranger connects a plain libp2p host, which has no gate and no certificate.
@@ -143,4 +145,27 @@ func TestAnIncompatibleMemberIsDiagnosed(t *testing.T) {
 func resetByGate(err error) bool {
 	var reset *network.StreamError
 	return errors.As(err, &reset) && reset.ErrorCode == network.StreamResourceLimitExceeded
+}
+
+func TestAStreamThatIsAheadOfItsConnectionWaitsForTheHello(t *testing.T) {
+	t.Parallel()
+	admin := found(t, onTCP)
+	_, c := connectStranger(t, admin, admin.Addrs()[0])
+	looked, admitted := make(chan struct{}, 1), make(chan bool)
+	table := newLinks(func(id peer.ID) bool {
+		if id == c.RemotePeer() {
+			wait.Wake(looked)
+		}
+		return id == c.RemotePeer()
+	})
+	go func() { admitted <- table.await(c.RemotePeer(), patience) }()
+	receive(t, looked)
+	table.arrive(c, patience)
+	table.admit(&link{conn: c})
+	if !receive(t, admitted) {
+		t.Error("the stream was refused")
+	}
+	if table.await("absent", time.Hour) {
+		t.Error("a peer with no connection was admitted")
+	}
 }

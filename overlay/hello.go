@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	pb "example.com/kith/internal/pb/overlaypb"
 	"example.com/kith/overlay/internal/trust"
@@ -40,6 +42,10 @@ func (n *Network) opened(c network.Conn) {
 			}
 		})
 	}
+}
+
+func (n *Network) hasConn(id peer.ID) bool {
+	return slices.ContainsFunc(n.swarm.ConnsToPeer(id), func(c network.Conn) bool { return !c.IsClosed() })
 }
 
 func (n *Network) disconnected(c network.Conn) { n.unlink(c, errHungUp) }

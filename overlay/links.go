@@ -68,10 +68,16 @@ type links struct {
 	mu        sync.RWMutex
 	members   map[peer.ID][]*link // cheapest first, then newest; replaced, never changed in place
 	strangers map[network.Conn]*stranger
+	arrival   chan struct{} // closed and replaced at each new connection
+	// connected asks libp2p, which has each connection a moment before this table.
+	connected func(peer.ID) bool
 }
 
-func newLinks() *links {
-	return &links{members: map[peer.ID][]*link{}, strangers: map[network.Conn]*stranger{}}
+func newLinks(connected func(peer.ID) bool) *links {
+	return &links{
+		members: map[peer.ID][]*link{}, strangers: map[network.Conn]*stranger{},
+		arrival: make(chan struct{}), connected: connected,
+	}
 }
 
 // get returns the best link to a member.
@@ -117,6 +123,8 @@ func (t *links) arrive(c network.Conn, patience time.Duration) (s *stranger, evi
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.strangers[c] = s
+	close(t.arrival)
+	t.arrival = make(chan struct{})
 	if evict = t.surplus(); evict != nil {
 		t.settle(evict, errNotMember)
 	}
@@ -182,16 +190,27 @@ func (t *links) await(id peer.ID, patience time.Duration) bool {
 	}
 	timeout := time.After(patience)
 	for {
+		news := t.nextArrival()
 		s := t.pendingTo(id, func(*stranger) bool { return true })
-		if _, ok := t.get(id); ok || s == nil {
+		// Identify can get here before its connection does, and it tries only once.
+		if _, ok := t.get(id); ok || s == nil && !t.connected(id) {
 			return ok
 		}
+		if s != nil {
+			news = s.settled
+		}
 		select {
-		case <-s.settled:
+		case <-news:
 		case <-timeout:
 			return false
 		}
 	}
+}
+
+func (t *links) nextArrival() <-chan struct{} {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.arrival
 }
 
 func (t *links) settle(c network.Conn, refusal error) {

@@ -95,7 +95,7 @@ func Open(cfg Config) (*Network, error) {
 	}
 	n.crew, n.ctx = crew.New()
 	n.closed = sync.OnceValue(n.shutDown)
-	n.links, n.joins, n.callers = newLinks(), make(chan struct{}, maxJoins), make(chan network.Conn, 1)
+	n.links, n.joins, n.callers = newLinks(n.hasConn), make(chan struct{}, maxJoins), make(chan network.Conn, 1)
 	n.place, n.policy = newPlace(), newPolicy(n)
 	if err := n.startHost(); err != nil {
 		return nil, errors.Join(err, n.Close())

@@ -16,6 +16,8 @@ import (
 func relayedPair(t *testing.T) (a, b *Network) {
 	relay := found(t, onTCP)
 	a, b = add(t, relay, ""), add(t, relay, "")
+	// On a machine with a public address, only having met lets a dial b's private one.
+	awaitMesh(t, a, b)
 	for _, n := range []*Network{relay, a, b} {
 		_ = n.Close()
 	}

@@ -43,7 +43,11 @@ func TestDamageWhileOpenNeverReadsAsData(t *testing.T) {
 		for i := range keys {
 			ops = append(ops, Op{Key: numbered(i), Value: value(i, round), Delete: round == 1 && i%7 == 0})
 		}
-		must(t, errors.Join(s.Write(ops...), s.Close()))
+		must(t, s.Write(ops...))
+		if round == 0 { // two tables at level 0 would start a compaction, which may panic on the damage
+			must(t, errors.Join(s.db.flush(), s.db.compact()))
+		}
+		must(t, s.Close())
 	}
 	random := rand.New(rand.NewPCG(3, 4))
 	for trial := range 24 {

@@ -37,8 +37,8 @@ func TestStreamsAndExitCode(t *testing.T) {
 
 // Each script first starts a background process and a daemon, and names them.
 func TestNothingIsLeftBehind(t *testing.T) {
-	const breed = `sleep 600 & echo $!; setsid sh -c 'echo $$; exec sleep 600 >&-' | head -n 1 & ` +
-		`while [ "$(cat "$PIDS" | wc -l)" -lt 2 ]; do sleep 0.01; done; echo $$; exec >&2; `
+	const breed = `echo $$; sleep 600 & echo $!; setsid sh -c 'echo $$; exec sleep 600 >&-' | head -n 1 & ` +
+		`while [ "$(cat "$PIDS" | wc -l)" -lt 3 ]; do sleep 0.01; done; exec >&2; `
 	for name, c := range map[string]struct {
 		script, want string
 		spec         Spec

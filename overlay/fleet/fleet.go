@@ -193,9 +193,6 @@ func (f *Fleet) do(act func(now time.Duration)) {
 	act(now)
 	for again := true; again; {
 		out := f.waves.Take()
-		for _, s := range out.Sends {
-			f.send(s.To, encodeWave(s.Message))
-		}
 		for _, result := range out.Results {
 			if q := f.inquiries[result.Number]; q != nil {
 				q.waveEnded(result)
@@ -203,6 +200,10 @@ func (f *Fleet) do(act func(now time.Duration)) {
 		}
 		for _, visit := range out.Visits {
 			f.visited(now, visit)
+		}
+		// Last, so that an echo leaves only once the watchers have the event.
+		for _, s := range out.Sends {
+			f.send(s.To, encodeWave(s.Message))
 		}
 		again = len(out.Visits) > 0 // a ballot may start another wave
 	}

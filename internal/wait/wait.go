@@ -8,9 +8,11 @@ import (
 
 // Sleep waits for d or the end of ctx, and reports whether ctx is still live.
 func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
+	if d > 0 { // in virtual time, timers that are due at once can crash Go's race detector
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
 	}
 	return ctx.Err() == nil
 }

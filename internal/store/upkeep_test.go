@@ -137,16 +137,13 @@ func TestDeletedValueStaysDeletedWhenItsLogIsCollected(t *testing.T) {
 		must(t, s.Close())
 		s = open(t, dir)
 	}
-	compacted := func() {
-		waitFor(t, func() bool { return s.db.Levels()[0].NumTables < 2 })
-	}
 	must(t, s.Write(put("garbage", strings.Repeat("g", 1<<20)), put("k", strings.Repeat("v", 5000))))
 	reopen()
 	must(t, s.Write(put("garbage", "")))
 	flush(t, s)
 	must(t, s.Write(put("other", "")))
 	reopen()
-	compacted()
+	must(t, s.db.compact()) // Badger's own compaction may come before the store lets it discard anything
 	must(t, s.Write(Op{Key: []byte("k"), Delete: true}))
 	flush(t, s)
 	must(t, s.Write(put("other", "")))

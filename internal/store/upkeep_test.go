@@ -45,7 +45,8 @@ func TestDamageWhileOpenNeverReadsAsData(t *testing.T) {
 		}
 		must(t, s.Write(ops...))
 		if round == 0 { // two tables at level 0 would start a compaction, which may panic on the damage
-			must(t, errors.Join(s.db.flush(), s.db.compact()))
+			flush(t, s)
+			must(t, s.db.compact())
 		}
 		must(t, s.Close())
 	}

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"example.com/kith/api/client"
 	"example.com/kith/api/server"
@@ -50,6 +51,7 @@ type Node struct {
 	closers  []func() error
 	reloads  reloads
 
+	failure   atomic.Pointer[error]
 	done      chan struct{}
 	markDone  func()
 	closeOnce sync.Once
@@ -98,9 +100,18 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 // Client returns the node's API. Its calls stay within this process.
 func (n *Node) Client() *client.Client { return n.client }
 
-// Done is closed when the node has left its network, was revoked (see Err), or
+// Done is closed when the node has left its network, cannot go on (see Err), or
 // has been closed. In the first two cases it must still be closed.
 func (n *Node) Done() <-chan struct{} { return n.done }
+
+// fail ends the node because a part has stopped for good. A peer that ran on
+// without it would look well, and its supervisor would not restart it.
+func (n *Node) fail(cause error) {
+	if n.failure.CompareAndSwap(nil, &cause) {
+		n.cfg.Logger.Error("the peer cannot go on", "error", cause)
+	}
+	n.markDone()
+}
 
 // Close stops the node. It stays a member, and can be started again.
 func (n *Node) Close() error {

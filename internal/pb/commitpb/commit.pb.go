@@ -262,7 +262,9 @@ type Config struct {
 	Current     *Membership `protobuf:"bytes,3,opt,name=current,proto3" json:"current,omitempty"`
 	Previous    *Membership `protobuf:"bytes,4,opt,name=previous,proto3" json:"previous,omitempty"`
 	// Set for a causal or slow group. The protocol only carries it along.
-	Weak          *Weak `protobuf:"bytes,5,opt,name=weak,proto3" json:"weak,omitempty"`
+	Weak *Weak `protobuf:"bytes,5,opt,name=weak,proto3" json:"weak,omitempty"`
+	// Set for an incarnation that another may still be running beside.
+	Origin        *Origin `protobuf:"bytes,6,opt,name=origin,proto3" json:"origin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -332,6 +334,87 @@ func (x *Config) GetWeak() *Weak {
 	return nil
 }
 
+func (x *Config) GetOrigin() *Origin {
+	if x != nil {
+		return x.Origin
+	}
+	return nil
+}
+
+// Origin says how an incarnation relates to the earlier ones.
+type Origin struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The incarnation in which these replicas' objects were seeded. One that only
+	// takes a higher number, to prevail over a rival, keeps its lineage.
+	Lineage uint32 `protobuf:"varint,1,opt,name=lineage,proto3" json:"lineage,omitempty"`
+	// The lineage that it takes the place of, if that was known.
+	Parent uint32 `protobuf:"varint,2,opt,name=parent,proto3" json:"parent,omitempty"`
+	// The parent is to give way whatever it holds.
+	Overrules bool `protobuf:"varint,3,opt,name=overrules,proto3" json:"overrules,omitempty"`
+	// Stands for the users' data at the point where the two parted.
+	Digest        []byte `protobuf:"bytes,4,opt,name=digest,proto3" json:"digest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Origin) Reset() {
+	*x = Origin{}
+	mi := &file_commitpb_commit_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Origin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Origin) ProtoMessage() {}
+
+func (x *Origin) ProtoReflect() protoreflect.Message {
+	mi := &file_commitpb_commit_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Origin.ProtoReflect.Descriptor instead.
+func (*Origin) Descriptor() ([]byte, []int) {
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Origin) GetLineage() uint32 {
+	if x != nil {
+		return x.Lineage
+	}
+	return 0
+}
+
+func (x *Origin) GetParent() uint32 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+func (x *Origin) GetOverrules() bool {
+	if x != nil {
+		return x.Overrules
+	}
+	return false
+}
+
+func (x *Origin) GetDigest() []byte {
+	if x != nil {
+		return x.Digest
+	}
+	return nil
+}
+
 type Weak struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Consistency string                 `protobuf:"bytes,1,opt,name=consistency,proto3" json:"consistency,omitempty"`
@@ -343,7 +426,7 @@ type Weak struct {
 
 func (x *Weak) Reset() {
 	*x = Weak{}
-	mi := &file_commitpb_commit_proto_msgTypes[3]
+	mi := &file_commitpb_commit_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -355,7 +438,7 @@ func (x *Weak) String() string {
 func (*Weak) ProtoMessage() {}
 
 func (x *Weak) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[3]
+	mi := &file_commitpb_commit_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -368,7 +451,7 @@ func (x *Weak) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Weak.ProtoReflect.Descriptor instead.
 func (*Weak) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{3}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Weak) GetConsistency() string {
@@ -387,18 +470,20 @@ func (x *Weak) GetFounded() uint32 {
 
 // Object is one version of a key. On disk the key is left out.
 type Object struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	Version       uint64                 `protobuf:"fixed64,2,opt,name=version,proto3" json:"version,omitempty"`
-	Deleted       bool                   `protobuf:"varint,3,opt,name=deleted,proto3" json:"deleted,omitempty"`
-	Value         []byte                 `protobuf:"bytes,4,opt,name=value,proto3" json:"value,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Key     []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Version uint64                 `protobuf:"fixed64,2,opt,name=version,proto3" json:"version,omitempty"`
+	Deleted bool                   `protobuf:"varint,3,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	Value   []byte                 `protobuf:"bytes,4,opt,name=value,proto3" json:"value,omitempty"`
+	// In a transaction's writes: the version that was read and is overwritten.
+	Replaces      uint64 `protobuf:"fixed64,5,opt,name=replaces,proto3" json:"replaces,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Object) Reset() {
 	*x = Object{}
-	mi := &file_commitpb_commit_proto_msgTypes[4]
+	mi := &file_commitpb_commit_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -410,7 +495,7 @@ func (x *Object) String() string {
 func (*Object) ProtoMessage() {}
 
 func (x *Object) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[4]
+	mi := &file_commitpb_commit_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -423,7 +508,7 @@ func (x *Object) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Object.ProtoReflect.Descriptor instead.
 func (*Object) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{4}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Object) GetKey() []byte {
@@ -454,20 +539,29 @@ func (x *Object) GetValue() []byte {
 	return nil
 }
 
+func (x *Object) GetReplaces() uint64 {
+	if x != nil {
+		return x.Replaces
+	}
+	return 0
+}
+
 // Stamp is the version of a key that was read, listed or written.
 type Stamp struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Key     []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	Version uint64                 `protobuf:"fixed64,2,opt,name=version,proto3" json:"version,omitempty"`
 	// The key was absent or deleted.
-	Missing       bool `protobuf:"varint,3,opt,name=missing,proto3" json:"missing,omitempty"`
+	Missing bool `protobuf:"varint,3,opt,name=missing,proto3" json:"missing,omitempty"`
+	// In a Record: the version that the write overwrote.
+	Replaces      uint64 `protobuf:"fixed64,5,opt,name=replaces,proto3" json:"replaces,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Stamp) Reset() {
 	*x = Stamp{}
-	mi := &file_commitpb_commit_proto_msgTypes[5]
+	mi := &file_commitpb_commit_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -479,7 +573,7 @@ func (x *Stamp) String() string {
 func (*Stamp) ProtoMessage() {}
 
 func (x *Stamp) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[5]
+	mi := &file_commitpb_commit_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -492,7 +586,7 @@ func (x *Stamp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stamp.ProtoReflect.Descriptor instead.
 func (*Stamp) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{5}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Stamp) GetKey() []byte {
@@ -516,6 +610,13 @@ func (x *Stamp) GetMissing() bool {
 	return false
 }
 
+func (x *Stamp) GetReplaces() uint64 {
+	if x != nil {
+		return x.Replaces
+	}
+	return 0
+}
+
 // Span is a range of keys that was read. Its keys without a Stamp were absent
 // at this floor.
 type Span struct {
@@ -529,7 +630,7 @@ type Span struct {
 
 func (x *Span) Reset() {
 	*x = Span{}
-	mi := &file_commitpb_commit_proto_msgTypes[6]
+	mi := &file_commitpb_commit_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -541,7 +642,7 @@ func (x *Span) String() string {
 func (*Span) ProtoMessage() {}
 
 func (x *Span) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[6]
+	mi := &file_commitpb_commit_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -554,7 +655,7 @@ func (x *Span) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Span.ProtoReflect.Descriptor instead.
 func (*Span) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{6}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Span) GetStart() []byte {
@@ -598,7 +699,7 @@ type Envelope struct {
 
 func (x *Envelope) Reset() {
 	*x = Envelope{}
-	mi := &file_commitpb_commit_proto_msgTypes[7]
+	mi := &file_commitpb_commit_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -610,7 +711,7 @@ func (x *Envelope) String() string {
 func (*Envelope) ProtoMessage() {}
 
 func (x *Envelope) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[7]
+	mi := &file_commitpb_commit_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -623,7 +724,7 @@ func (x *Envelope) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Envelope.ProtoReflect.Descriptor instead.
 func (*Envelope) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{7}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Envelope) GetFrom() uint64 {
@@ -708,6 +809,8 @@ type Message struct {
 	//	*Message_Pause
 	//	*Message_Resume
 	//	*Message_Ping
+	//	*Message_Inquire
+	//	*Message_Testimony
 	Body          isMessage_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -715,7 +818,7 @@ type Message struct {
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_commitpb_commit_proto_msgTypes[8]
+	mi := &file_commitpb_commit_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -727,7 +830,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[8]
+	mi := &file_commitpb_commit_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -740,7 +843,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{8}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Message) GetSent() int64 {
@@ -935,6 +1038,24 @@ func (x *Message) GetPing() *Ping {
 	return nil
 }
 
+func (x *Message) GetInquire() *Inquire {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Inquire); ok {
+			return x.Inquire
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetTestimony() *Testimony {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Testimony); ok {
+			return x.Testimony
+		}
+	}
+	return nil
+}
+
 type isMessage_Body interface {
 	isMessage_Body()
 }
@@ -1015,6 +1136,14 @@ type Message_Ping struct {
 	Ping *Ping `protobuf:"bytes,21,opt,name=ping,proto3,oneof"`
 }
 
+type Message_Inquire struct {
+	Inquire *Inquire `protobuf:"bytes,22,opt,name=inquire,proto3,oneof"`
+}
+
+type Message_Testimony struct {
+	Testimony *Testimony `protobuf:"bytes,23,opt,name=testimony,proto3,oneof"`
+}
+
 func (*Message_Prepare) isMessage_Body() {}
 
 func (*Message_Vote) isMessage_Body() {}
@@ -1053,6 +1182,10 @@ func (*Message_Resume) isMessage_Body() {}
 
 func (*Message_Ping) isMessage_Body() {}
 
+func (*Message_Inquire) isMessage_Body() {}
+
+func (*Message_Testimony) isMessage_Body() {}
+
 // Prepare asks for a vote. A member that votes yes stores it as the intent.
 type Prepare struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -1075,7 +1208,7 @@ type Prepare struct {
 
 func (x *Prepare) Reset() {
 	*x = Prepare{}
-	mi := &file_commitpb_commit_proto_msgTypes[9]
+	mi := &file_commitpb_commit_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1087,7 +1220,7 @@ func (x *Prepare) String() string {
 func (*Prepare) ProtoMessage() {}
 
 func (x *Prepare) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[9]
+	mi := &file_commitpb_commit_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1100,7 +1233,7 @@ func (x *Prepare) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prepare.ProtoReflect.Descriptor instead.
 func (*Prepare) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{9}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Prepare) GetTxn() []byte {
@@ -1179,7 +1312,7 @@ type Vote struct {
 
 func (x *Vote) Reset() {
 	*x = Vote{}
-	mi := &file_commitpb_commit_proto_msgTypes[10]
+	mi := &file_commitpb_commit_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1191,7 +1324,7 @@ func (x *Vote) String() string {
 func (*Vote) ProtoMessage() {}
 
 func (x *Vote) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[10]
+	mi := &file_commitpb_commit_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1204,7 +1337,7 @@ func (x *Vote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Vote.ProtoReflect.Descriptor instead.
 func (*Vote) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{10}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Vote) GetTxn() []byte {
@@ -1248,7 +1381,7 @@ type Register struct {
 
 func (x *Register) Reset() {
 	*x = Register{}
-	mi := &file_commitpb_commit_proto_msgTypes[11]
+	mi := &file_commitpb_commit_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1260,7 +1393,7 @@ func (x *Register) String() string {
 func (*Register) ProtoMessage() {}
 
 func (x *Register) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[11]
+	mi := &file_commitpb_commit_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1273,7 +1406,7 @@ func (x *Register) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Register.ProtoReflect.Descriptor instead.
 func (*Register) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{11}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Register) GetPromised() []byte {
@@ -1307,7 +1440,7 @@ type Recover struct {
 
 func (x *Recover) Reset() {
 	*x = Recover{}
-	mi := &file_commitpb_commit_proto_msgTypes[12]
+	mi := &file_commitpb_commit_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1452,7 @@ func (x *Recover) String() string {
 func (*Recover) ProtoMessage() {}
 
 func (x *Recover) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[12]
+	mi := &file_commitpb_commit_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1465,7 @@ func (x *Recover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recover.ProtoReflect.Descriptor instead.
 func (*Recover) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{12}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Recover) GetTxn() []byte {
@@ -1362,7 +1495,7 @@ type Promise struct {
 
 func (x *Promise) Reset() {
 	*x = Promise{}
-	mi := &file_commitpb_commit_proto_msgTypes[13]
+	mi := &file_commitpb_commit_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1374,7 +1507,7 @@ func (x *Promise) String() string {
 func (*Promise) ProtoMessage() {}
 
 func (x *Promise) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[13]
+	mi := &file_commitpb_commit_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1387,7 +1520,7 @@ func (x *Promise) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Promise.ProtoReflect.Descriptor instead.
 func (*Promise) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{13}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Promise) GetTxn() []byte {
@@ -1429,7 +1562,7 @@ type Accept struct {
 
 func (x *Accept) Reset() {
 	*x = Accept{}
-	mi := &file_commitpb_commit_proto_msgTypes[14]
+	mi := &file_commitpb_commit_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1441,7 +1574,7 @@ func (x *Accept) String() string {
 func (*Accept) ProtoMessage() {}
 
 func (x *Accept) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[14]
+	mi := &file_commitpb_commit_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1454,7 +1587,7 @@ func (x *Accept) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Accept.ProtoReflect.Descriptor instead.
 func (*Accept) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{14}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Accept) GetTxn() []byte {
@@ -1490,7 +1623,7 @@ type Accepted struct {
 
 func (x *Accepted) Reset() {
 	*x = Accepted{}
-	mi := &file_commitpb_commit_proto_msgTypes[15]
+	mi := &file_commitpb_commit_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1502,7 +1635,7 @@ func (x *Accepted) String() string {
 func (*Accepted) ProtoMessage() {}
 
 func (x *Accepted) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[15]
+	mi := &file_commitpb_commit_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1515,7 +1648,7 @@ func (x *Accepted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Accepted.ProtoReflect.Descriptor instead.
 func (*Accepted) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{15}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Accepted) GetTxn() []byte {
@@ -1552,7 +1685,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_commitpb_commit_proto_msgTypes[16]
+	mi := &file_commitpb_commit_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1564,7 +1697,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[16]
+	mi := &file_commitpb_commit_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1577,7 +1710,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{16}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Outcome) GetTxn() []byte {
@@ -1618,7 +1751,7 @@ type Forgotten struct {
 
 func (x *Forgotten) Reset() {
 	*x = Forgotten{}
-	mi := &file_commitpb_commit_proto_msgTypes[17]
+	mi := &file_commitpb_commit_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1630,7 +1763,7 @@ func (x *Forgotten) String() string {
 func (*Forgotten) ProtoMessage() {}
 
 func (x *Forgotten) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[17]
+	mi := &file_commitpb_commit_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1643,7 +1776,7 @@ func (x *Forgotten) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forgotten.ProtoReflect.Descriptor instead.
 func (*Forgotten) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{17}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Forgotten) GetTxn() []byte {
@@ -1669,7 +1802,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_commitpb_commit_proto_msgTypes[18]
+	mi := &file_commitpb_commit_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1681,7 +1814,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[18]
+	mi := &file_commitpb_commit_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1694,7 +1827,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{18}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Check) GetToken() uint64 {
@@ -1755,7 +1888,7 @@ type Checked struct {
 
 func (x *Checked) Reset() {
 	*x = Checked{}
-	mi := &file_commitpb_commit_proto_msgTypes[19]
+	mi := &file_commitpb_commit_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1767,7 +1900,7 @@ func (x *Checked) String() string {
 func (*Checked) ProtoMessage() {}
 
 func (x *Checked) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[19]
+	mi := &file_commitpb_commit_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1780,7 +1913,7 @@ func (x *Checked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checked.ProtoReflect.Descriptor instead.
 func (*Checked) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{19}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Checked) GetToken() uint64 {
@@ -1837,7 +1970,7 @@ type Pending struct {
 
 func (x *Pending) Reset() {
 	*x = Pending{}
-	mi := &file_commitpb_commit_proto_msgTypes[20]
+	mi := &file_commitpb_commit_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1849,7 +1982,7 @@ func (x *Pending) String() string {
 func (*Pending) ProtoMessage() {}
 
 func (x *Pending) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[20]
+	mi := &file_commitpb_commit_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1862,7 +1995,7 @@ func (x *Pending) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pending.ProtoReflect.Descriptor instead.
 func (*Pending) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{20}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Pending) GetTxn() []byte {
@@ -1901,7 +2034,7 @@ type Close struct {
 
 func (x *Close) Reset() {
 	*x = Close{}
-	mi := &file_commitpb_commit_proto_msgTypes[21]
+	mi := &file_commitpb_commit_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1913,7 +2046,7 @@ func (x *Close) String() string {
 func (*Close) ProtoMessage() {}
 
 func (x *Close) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[21]
+	mi := &file_commitpb_commit_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1926,7 +2059,7 @@ func (x *Close) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Close.ProtoReflect.Descriptor instead.
 func (*Close) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{21}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Close) GetToken() uint64 {
@@ -1968,15 +2101,17 @@ type Report struct {
 	DigestsAbove uint32    `protobuf:"varint,4,opt,name=digests_above,json=digestsAbove,proto3" json:"digests_above,omitempty"`
 	Digests      []*Digest `protobuf:"bytes,5,rep,name=digests,proto3" json:"digests,omitempty"`
 	// With boot, this changes whenever the member takes an intent.
-	IntentsTaken  uint64 `protobuf:"varint,6,opt,name=intents_taken,json=intentsTaken,proto3" json:"intents_taken,omitempty"`
-	Boot          uint64 `protobuf:"varint,7,opt,name=boot,proto3" json:"boot,omitempty"`
+	IntentsTaken uint64 `protobuf:"varint,6,opt,name=intents_taken,json=intentsTaken,proto3" json:"intents_taken,omitempty"`
+	Boot         uint64 `protobuf:"varint,7,opt,name=boot,proto3" json:"boot,omitempty"`
+	// It answers Inquire.
+	Testifies     bool `protobuf:"varint,8,opt,name=testifies,proto3" json:"testifies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_commitpb_commit_proto_msgTypes[22]
+	mi := &file_commitpb_commit_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1988,7 +2123,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[22]
+	mi := &file_commitpb_commit_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2001,7 +2136,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{22}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Report) GetToken() uint64 {
@@ -2053,6 +2188,13 @@ func (x *Report) GetBoot() uint64 {
 	return 0
 }
 
+func (x *Report) GetTestifies() bool {
+	if x != nil {
+		return x.Testifies
+	}
+	return false
+}
+
 // Digest stands for the set of an epoch's commits that a member has recorded.
 type Digest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2065,7 +2207,7 @@ type Digest struct {
 
 func (x *Digest) Reset() {
 	*x = Digest{}
-	mi := &file_commitpb_commit_proto_msgTypes[23]
+	mi := &file_commitpb_commit_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2077,7 +2219,7 @@ func (x *Digest) String() string {
 func (*Digest) ProtoMessage() {}
 
 func (x *Digest) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[23]
+	mi := &file_commitpb_commit_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2090,7 +2232,7 @@ func (x *Digest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Digest.ProtoReflect.Descriptor instead.
 func (*Digest) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{23}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Digest) GetEpoch() uint32 {
@@ -2126,7 +2268,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_commitpb_commit_proto_msgTypes[24]
+	mi := &file_commitpb_commit_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2138,7 +2280,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[24]
+	mi := &file_commitpb_commit_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2151,7 +2293,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{24}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Record) GetTxn() []byte {
@@ -2187,7 +2329,7 @@ type List struct {
 
 func (x *List) Reset() {
 	*x = List{}
-	mi := &file_commitpb_commit_proto_msgTypes[25]
+	mi := &file_commitpb_commit_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2199,7 +2341,7 @@ func (x *List) String() string {
 func (*List) ProtoMessage() {}
 
 func (x *List) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[25]
+	mi := &file_commitpb_commit_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2212,7 +2354,7 @@ func (x *List) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use List.ProtoReflect.Descriptor instead.
 func (*List) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{25}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *List) GetToken() uint64 {
@@ -2247,7 +2389,7 @@ type Scan struct {
 
 func (x *Scan) Reset() {
 	*x = Scan{}
-	mi := &file_commitpb_commit_proto_msgTypes[26]
+	mi := &file_commitpb_commit_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2259,7 +2401,7 @@ func (x *Scan) String() string {
 func (*Scan) ProtoMessage() {}
 
 func (x *Scan) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[26]
+	mi := &file_commitpb_commit_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2272,7 +2414,7 @@ func (x *Scan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scan.ProtoReflect.Descriptor instead.
 func (*Scan) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{26}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Scan) GetToken() uint64 {
@@ -2300,7 +2442,7 @@ type Fetch struct {
 
 func (x *Fetch) Reset() {
 	*x = Fetch{}
-	mi := &file_commitpb_commit_proto_msgTypes[27]
+	mi := &file_commitpb_commit_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2312,7 +2454,7 @@ func (x *Fetch) String() string {
 func (*Fetch) ProtoMessage() {}
 
 func (x *Fetch) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[27]
+	mi := &file_commitpb_commit_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2325,7 +2467,7 @@ func (x *Fetch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fetch.ProtoReflect.Descriptor instead.
 func (*Fetch) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{27}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Fetch) GetToken() uint64 {
@@ -2359,7 +2501,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_commitpb_commit_proto_msgTypes[28]
+	mi := &file_commitpb_commit_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2371,7 +2513,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[28]
+	mi := &file_commitpb_commit_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2384,7 +2526,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{28}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Page) GetToken() uint64 {
@@ -2450,7 +2592,7 @@ type Pause struct {
 
 func (x *Pause) Reset() {
 	*x = Pause{}
-	mi := &file_commitpb_commit_proto_msgTypes[29]
+	mi := &file_commitpb_commit_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2462,7 +2604,7 @@ func (x *Pause) String() string {
 func (*Pause) ProtoMessage() {}
 
 func (x *Pause) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[29]
+	mi := &file_commitpb_commit_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2475,7 +2617,7 @@ func (x *Pause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pause.ProtoReflect.Descriptor instead.
 func (*Pause) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{29}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Pause) GetToken() uint64 {
@@ -2516,7 +2658,7 @@ type Resume struct {
 
 func (x *Resume) Reset() {
 	*x = Resume{}
-	mi := &file_commitpb_commit_proto_msgTypes[30]
+	mi := &file_commitpb_commit_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2528,7 +2670,7 @@ func (x *Resume) String() string {
 func (*Resume) ProtoMessage() {}
 
 func (x *Resume) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[30]
+	mi := &file_commitpb_commit_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2541,7 +2683,7 @@ func (x *Resume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resume.ProtoReflect.Descriptor instead.
 func (*Resume) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{30}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Resume) GetToken() uint64 {
@@ -2559,7 +2701,7 @@ type Ping struct {
 
 func (x *Ping) Reset() {
 	*x = Ping{}
-	mi := &file_commitpb_commit_proto_msgTypes[31]
+	mi := &file_commitpb_commit_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2571,7 +2713,7 @@ func (x *Ping) String() string {
 func (*Ping) ProtoMessage() {}
 
 func (x *Ping) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[31]
+	mi := &file_commitpb_commit_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2584,7 +2726,140 @@ func (x *Ping) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ping.ProtoReflect.Descriptor instead.
 func (*Ping) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{31}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{32}
+}
+
+// Inquire asks a survivor of a lost quorum for its first intent after a
+// transaction id or, if txns is set, what it knows of those transactions.
+type Inquire struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Token         uint64                 `protobuf:"varint,1,opt,name=token,proto3" json:"token,omitempty"`
+	After         []byte                 `protobuf:"bytes,2,opt,name=after,proto3" json:"after,omitempty"`
+	Txns          [][]byte               `protobuf:"bytes,3,rep,name=txns,proto3" json:"txns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Inquire) Reset() {
+	*x = Inquire{}
+	mi := &file_commitpb_commit_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Inquire) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Inquire) ProtoMessage() {}
+
+func (x *Inquire) ProtoReflect() protoreflect.Message {
+	mi := &file_commitpb_commit_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Inquire.ProtoReflect.Descriptor instead.
+func (*Inquire) Descriptor() ([]byte, []int) {
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *Inquire) GetToken() uint64 {
+	if x != nil {
+		return x.Token
+	}
+	return 0
+}
+
+func (x *Inquire) GetAfter() []byte {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
+func (x *Inquire) GetTxns() [][]byte {
+	if x != nil {
+		return x.Txns
+	}
+	return nil
+}
+
+type Testimony struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Token uint64                 `protobuf:"varint,1,opt,name=token,proto3" json:"token,omitempty"`
+	// Absent after the last.
+	Intent *Prepare `protobuf:"bytes,2,opt,name=intent,proto3" json:"intent,omitempty"`
+	// Those of the transactions that it knows to have aborted.
+	Aborted [][]byte `protobuf:"bytes,3,rep,name=aborted,proto3" json:"aborted,omitempty"`
+	// Those for which it has accepted a value, and with which ballot.
+	Accepted      []*Accept `protobuf:"bytes,4,rep,name=accepted,proto3" json:"accepted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Testimony) Reset() {
+	*x = Testimony{}
+	mi := &file_commitpb_commit_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Testimony) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Testimony) ProtoMessage() {}
+
+func (x *Testimony) ProtoReflect() protoreflect.Message {
+	mi := &file_commitpb_commit_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Testimony.ProtoReflect.Descriptor instead.
+func (*Testimony) Descriptor() ([]byte, []int) {
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *Testimony) GetToken() uint64 {
+	if x != nil {
+		return x.Token
+	}
+	return 0
+}
+
+func (x *Testimony) GetIntent() *Prepare {
+	if x != nil {
+		return x.Intent
+	}
+	return nil
+}
+
+func (x *Testimony) GetAborted() [][]byte {
+	if x != nil {
+		return x.Aborted
+	}
+	return nil
+}
+
+func (x *Testimony) GetAccepted() []*Accept {
+	if x != nil {
+		return x.Accepted
+	}
+	return nil
 }
 
 // State is what a member stores about itself.
@@ -2599,14 +2874,16 @@ type State struct {
 	// Roughly how many objects there are.
 	Objects int64 `protobuf:"varint,6,opt,name=objects,proto3" json:"objects,omitempty"`
 	// It has been a member, as opposed to copying in order to become one.
-	WasMember     bool `protobuf:"varint,7,opt,name=was_member,json=wasMember,proto3" json:"was_member,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	WasMember bool `protobuf:"varint,7,opt,name=was_member,json=wasMember,proto3" json:"was_member,omitempty"`
+	// A later incarnation to which this replica does not give way by itself.
+	HeldOutAgainst *Config `protobuf:"bytes,8,opt,name=held_out_against,json=heldOutAgainst,proto3" json:"held_out_against,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *State) Reset() {
 	*x = State{}
-	mi := &file_commitpb_commit_proto_msgTypes[32]
+	mi := &file_commitpb_commit_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2618,7 +2895,7 @@ func (x *State) String() string {
 func (*State) ProtoMessage() {}
 
 func (x *State) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[32]
+	mi := &file_commitpb_commit_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2631,7 +2908,7 @@ func (x *State) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use State.ProtoReflect.Descriptor instead.
 func (*State) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{32}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *State) GetConfig() *Config {
@@ -2683,6 +2960,13 @@ func (x *State) GetWasMember() bool {
 	return false
 }
 
+func (x *State) GetHeldOutAgainst() *Config {
+	if x != nil {
+		return x.HeldOutAgainst
+	}
+	return nil
+}
+
 type KeptList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Through       uint32                 `protobuf:"varint,1,opt,name=through,proto3" json:"through,omitempty"`
@@ -2693,7 +2977,7 @@ type KeptList struct {
 
 func (x *KeptList) Reset() {
 	*x = KeptList{}
-	mi := &file_commitpb_commit_proto_msgTypes[33]
+	mi := &file_commitpb_commit_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2705,7 +2989,7 @@ func (x *KeptList) String() string {
 func (*KeptList) ProtoMessage() {}
 
 func (x *KeptList) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[33]
+	mi := &file_commitpb_commit_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2718,7 +3002,7 @@ func (x *KeptList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeptList.ProtoReflect.Descriptor instead.
 func (*KeptList) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{33}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *KeptList) GetThrough() uint32 {
@@ -2748,25 +3032,33 @@ const file_commitpb_commit_proto_rawDesc = "" +
 	"Membership\x12\x12\n" +
 	"\x04base\x18\x01 \x01(\rR\x04base\x12-\n" +
 	"\amembers\x18\x02 \x03(\v2\x13.kith.commit.MemberR\amembers\x12/\n" +
-	"\aquorums\x18\x03 \x01(\v2\x15.kith.v1.QuorumSystemR\aquorums\"\xcf\x01\n" +
+	"\aquorums\x18\x03 \x01(\v2\x15.kith.v1.QuorumSystemR\aquorums\"\xfc\x01\n" +
 	"\x06Config\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\rR\x05epoch\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\rR\vincarnation\x121\n" +
 	"\acurrent\x18\x03 \x01(\v2\x17.kith.commit.MembershipR\acurrent\x123\n" +
 	"\bprevious\x18\x04 \x01(\v2\x17.kith.commit.MembershipR\bprevious\x12%\n" +
-	"\x04weak\x18\x05 \x01(\v2\x11.kith.commit.WeakR\x04weak\"B\n" +
+	"\x04weak\x18\x05 \x01(\v2\x11.kith.commit.WeakR\x04weak\x12+\n" +
+	"\x06origin\x18\x06 \x01(\v2\x13.kith.commit.OriginR\x06origin\"p\n" +
+	"\x06Origin\x12\x18\n" +
+	"\alineage\x18\x01 \x01(\rR\alineage\x12\x16\n" +
+	"\x06parent\x18\x02 \x01(\rR\x06parent\x12\x1c\n" +
+	"\toverrules\x18\x03 \x01(\bR\toverrules\x12\x16\n" +
+	"\x06digest\x18\x04 \x01(\fR\x06digest\"B\n" +
 	"\x04Weak\x12 \n" +
 	"\vconsistency\x18\x01 \x01(\tR\vconsistency\x12\x18\n" +
-	"\afounded\x18\x02 \x01(\rR\afounded\"d\n" +
+	"\afounded\x18\x02 \x01(\rR\afounded\"\x80\x01\n" +
 	"\x06Object\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x18\n" +
 	"\adeleted\x18\x03 \x01(\bR\adeleted\x12\x14\n" +
-	"\x05value\x18\x04 \x01(\fR\x05value\"M\n" +
+	"\x05value\x18\x04 \x01(\fR\x05value\x12\x1a\n" +
+	"\breplaces\x18\x05 \x01(\x06R\breplaces\"o\n" +
 	"\x05Stamp\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x18\n" +
-	"\amissing\x18\x03 \x01(\bR\amissing\"D\n" +
+	"\amissing\x18\x03 \x01(\bR\amissing\x12\x1a\n" +
+	"\breplaces\x18\x05 \x01(\x06R\breplacesJ\x04\b\x04\x10\x05\"D\n" +
 	"\x04Span\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x14\n" +
@@ -2779,7 +3071,7 @@ const file_commitpb_commit_proto_rawDesc = "" +
 	"\x05floor\x18\x05 \x01(\rR\x05floor\x12+\n" +
 	"\x06config\x18\x06 \x01(\v2\x13.kith.commit.ConfigR\x06config\x12\x12\n" +
 	"\x04gone\x18\a \x01(\bR\x04gone\x120\n" +
-	"\bmessages\x18\b \x03(\v2\x14.kith.commit.MessageR\bmessages\"\xaa\a\n" +
+	"\bmessages\x18\b \x03(\v2\x14.kith.commit.MessageR\bmessages\"\x94\b\n" +
 	"\aMessage\x12\x12\n" +
 	"\x04sent\x18\x01 \x01(\x03R\x04sent\x12\x12\n" +
 	"\x04echo\x18\x02 \x01(\x03R\x04echo\x120\n" +
@@ -2802,7 +3094,9 @@ const file_commitpb_commit_proto_rawDesc = "" +
 	"\x04page\x18\x12 \x01(\v2\x11.kith.commit.PageH\x00R\x04page\x12*\n" +
 	"\x05pause\x18\x13 \x01(\v2\x12.kith.commit.PauseH\x00R\x05pause\x12-\n" +
 	"\x06resume\x18\x14 \x01(\v2\x13.kith.commit.ResumeH\x00R\x06resume\x12'\n" +
-	"\x04ping\x18\x15 \x01(\v2\x11.kith.commit.PingH\x00R\x04pingB\x06\n" +
+	"\x04ping\x18\x15 \x01(\v2\x11.kith.commit.PingH\x00R\x04ping\x120\n" +
+	"\ainquire\x18\x16 \x01(\v2\x14.kith.commit.InquireH\x00R\ainquire\x126\n" +
+	"\ttestimony\x18\x17 \x01(\v2\x16.kith.commit.TestimonyH\x00R\ttestimonyB\x06\n" +
 	"\x04body\"\x95\x02\n" +
 	"\aPrepare\x12\x10\n" +
 	"\x03txn\x18\x01 \x01(\fR\x03txn\x12\x12\n" +
@@ -2869,7 +3163,7 @@ const file_commitpb_commit_proto_rawDesc = "" +
 	"\x05token\x18\x01 \x01(\x04R\x05token\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\rR\x05epoch\x12\x12\n" +
 	"\x04base\x18\x03 \x01(\rR\x04base\x12\x14\n" +
-	"\x05floor\x18\x04 \x01(\rR\x05floor\"\xd9\x01\n" +
+	"\x05floor\x18\x04 \x01(\rR\x05floor\"\xf7\x01\n" +
 	"\x06Report\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\x04R\x05token\x12\x14\n" +
 	"\x05floor\x18\x02 \x01(\rR\x05floor\x12\x16\n" +
@@ -2877,7 +3171,8 @@ const file_commitpb_commit_proto_rawDesc = "" +
 	"\rdigests_above\x18\x04 \x01(\rR\fdigestsAbove\x12-\n" +
 	"\adigests\x18\x05 \x03(\v2\x13.kith.commit.DigestR\adigests\x12#\n" +
 	"\rintents_taken\x18\x06 \x01(\x04R\fintentsTaken\x12\x12\n" +
-	"\x04boot\x18\a \x01(\x04R\x04boot\"J\n" +
+	"\x04boot\x18\a \x01(\x04R\x04boot\x12\x1c\n" +
+	"\ttestifies\x18\b \x01(\bR\ttestifies\"J\n" +
 	"\x06Digest\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\rR\x05epoch\x12\x18\n" +
 	"\acommits\x18\x02 \x01(\x04R\acommits\x12\x10\n" +
@@ -2911,7 +3206,16 @@ const file_commitpb_commit_proto_rawDesc = "" +
 	"\x06millis\x18\x04 \x01(\rR\x06millis\"\x1e\n" +
 	"\x06Resume\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\x04R\x05token\"\x06\n" +
-	"\x04Ping\"\xde\x01\n" +
+	"\x04Ping\"I\n" +
+	"\aInquire\x12\x14\n" +
+	"\x05token\x18\x01 \x01(\x04R\x05token\x12\x14\n" +
+	"\x05after\x18\x02 \x01(\fR\x05after\x12\x12\n" +
+	"\x04txns\x18\x03 \x03(\fR\x04txns\"\x9a\x01\n" +
+	"\tTestimony\x12\x14\n" +
+	"\x05token\x18\x01 \x01(\x04R\x05token\x12,\n" +
+	"\x06intent\x18\x02 \x01(\v2\x14.kith.commit.PrepareR\x06intent\x12\x18\n" +
+	"\aaborted\x18\x03 \x03(\fR\aaborted\x12/\n" +
+	"\baccepted\x18\x04 \x03(\v2\x13.kith.commit.AcceptR\baccepted\"\x9d\x02\n" +
 	"\x05State\x12+\n" +
 	"\x06config\x18\x01 \x01(\v2\x13.kith.commit.ConfigR\x06config\x12\x16\n" +
 	"\x06closed\x18\x02 \x01(\rR\x06closed\x12\x14\n" +
@@ -2920,7 +3224,8 @@ const file_commitpb_commit_proto_rawDesc = "" +
 	"\x04kept\x18\x05 \x03(\v2\x15.kith.commit.KeptListR\x04kept\x12\x18\n" +
 	"\aobjects\x18\x06 \x01(\x03R\aobjects\x12\x1d\n" +
 	"\n" +
-	"was_member\x18\a \x01(\bR\twasMember\">\n" +
+	"was_member\x18\a \x01(\bR\twasMember\x12=\n" +
+	"\x10held_out_against\x18\b \x01(\v2\x13.kith.commit.ConfigR\x0eheldOutAgainst\">\n" +
 	"\bKeptList\x12\x18\n" +
 	"\athrough\x18\x01 \x01(\rR\athrough\x12\x18\n" +
 	"\aentries\x18\x02 \x01(\x03R\aentries*\x8a\x01\n" +
@@ -2949,98 +3254,107 @@ func file_commitpb_commit_proto_rawDescGZIP() []byte {
 }
 
 var file_commitpb_commit_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_commitpb_commit_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
+var file_commitpb_commit_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_commitpb_commit_proto_goTypes = []any{
 	(Verdict)(0),            // 0: kith.commit.Verdict
 	(Decision)(0),           // 1: kith.commit.Decision
 	(*Member)(nil),          // 2: kith.commit.Member
 	(*Membership)(nil),      // 3: kith.commit.Membership
 	(*Config)(nil),          // 4: kith.commit.Config
-	(*Weak)(nil),            // 5: kith.commit.Weak
-	(*Object)(nil),          // 6: kith.commit.Object
-	(*Stamp)(nil),           // 7: kith.commit.Stamp
-	(*Span)(nil),            // 8: kith.commit.Span
-	(*Envelope)(nil),        // 9: kith.commit.Envelope
-	(*Message)(nil),         // 10: kith.commit.Message
-	(*Prepare)(nil),         // 11: kith.commit.Prepare
-	(*Vote)(nil),            // 12: kith.commit.Vote
-	(*Register)(nil),        // 13: kith.commit.Register
-	(*Recover)(nil),         // 14: kith.commit.Recover
-	(*Promise)(nil),         // 15: kith.commit.Promise
-	(*Accept)(nil),          // 16: kith.commit.Accept
-	(*Accepted)(nil),        // 17: kith.commit.Accepted
-	(*Outcome)(nil),         // 18: kith.commit.Outcome
-	(*Forgotten)(nil),       // 19: kith.commit.Forgotten
-	(*Check)(nil),           // 20: kith.commit.Check
-	(*Checked)(nil),         // 21: kith.commit.Checked
-	(*Pending)(nil),         // 22: kith.commit.Pending
-	(*Close)(nil),           // 23: kith.commit.Close
-	(*Report)(nil),          // 24: kith.commit.Report
-	(*Digest)(nil),          // 25: kith.commit.Digest
-	(*Record)(nil),          // 26: kith.commit.Record
-	(*List)(nil),            // 27: kith.commit.List
-	(*Scan)(nil),            // 28: kith.commit.Scan
-	(*Fetch)(nil),           // 29: kith.commit.Fetch
-	(*Page)(nil),            // 30: kith.commit.Page
-	(*Pause)(nil),           // 31: kith.commit.Pause
-	(*Resume)(nil),          // 32: kith.commit.Resume
-	(*Ping)(nil),            // 33: kith.commit.Ping
-	(*State)(nil),           // 34: kith.commit.State
-	(*KeptList)(nil),        // 35: kith.commit.KeptList
-	(*v1.QuorumSystem)(nil), // 36: kith.v1.QuorumSystem
+	(*Origin)(nil),          // 5: kith.commit.Origin
+	(*Weak)(nil),            // 6: kith.commit.Weak
+	(*Object)(nil),          // 7: kith.commit.Object
+	(*Stamp)(nil),           // 8: kith.commit.Stamp
+	(*Span)(nil),            // 9: kith.commit.Span
+	(*Envelope)(nil),        // 10: kith.commit.Envelope
+	(*Message)(nil),         // 11: kith.commit.Message
+	(*Prepare)(nil),         // 12: kith.commit.Prepare
+	(*Vote)(nil),            // 13: kith.commit.Vote
+	(*Register)(nil),        // 14: kith.commit.Register
+	(*Recover)(nil),         // 15: kith.commit.Recover
+	(*Promise)(nil),         // 16: kith.commit.Promise
+	(*Accept)(nil),          // 17: kith.commit.Accept
+	(*Accepted)(nil),        // 18: kith.commit.Accepted
+	(*Outcome)(nil),         // 19: kith.commit.Outcome
+	(*Forgotten)(nil),       // 20: kith.commit.Forgotten
+	(*Check)(nil),           // 21: kith.commit.Check
+	(*Checked)(nil),         // 22: kith.commit.Checked
+	(*Pending)(nil),         // 23: kith.commit.Pending
+	(*Close)(nil),           // 24: kith.commit.Close
+	(*Report)(nil),          // 25: kith.commit.Report
+	(*Digest)(nil),          // 26: kith.commit.Digest
+	(*Record)(nil),          // 27: kith.commit.Record
+	(*List)(nil),            // 28: kith.commit.List
+	(*Scan)(nil),            // 29: kith.commit.Scan
+	(*Fetch)(nil),           // 30: kith.commit.Fetch
+	(*Page)(nil),            // 31: kith.commit.Page
+	(*Pause)(nil),           // 32: kith.commit.Pause
+	(*Resume)(nil),          // 33: kith.commit.Resume
+	(*Ping)(nil),            // 34: kith.commit.Ping
+	(*Inquire)(nil),         // 35: kith.commit.Inquire
+	(*Testimony)(nil),       // 36: kith.commit.Testimony
+	(*State)(nil),           // 37: kith.commit.State
+	(*KeptList)(nil),        // 38: kith.commit.KeptList
+	(*v1.QuorumSystem)(nil), // 39: kith.v1.QuorumSystem
 }
 var file_commitpb_commit_proto_depIdxs = []int32{
 	2,  // 0: kith.commit.Membership.members:type_name -> kith.commit.Member
-	36, // 1: kith.commit.Membership.quorums:type_name -> kith.v1.QuorumSystem
+	39, // 1: kith.commit.Membership.quorums:type_name -> kith.v1.QuorumSystem
 	3,  // 2: kith.commit.Config.current:type_name -> kith.commit.Membership
 	3,  // 3: kith.commit.Config.previous:type_name -> kith.commit.Membership
-	5,  // 4: kith.commit.Config.weak:type_name -> kith.commit.Weak
-	4,  // 5: kith.commit.Envelope.config:type_name -> kith.commit.Config
-	10, // 6: kith.commit.Envelope.messages:type_name -> kith.commit.Message
-	11, // 7: kith.commit.Message.prepare:type_name -> kith.commit.Prepare
-	12, // 8: kith.commit.Message.vote:type_name -> kith.commit.Vote
-	14, // 9: kith.commit.Message.recover:type_name -> kith.commit.Recover
-	15, // 10: kith.commit.Message.promise:type_name -> kith.commit.Promise
-	16, // 11: kith.commit.Message.accept:type_name -> kith.commit.Accept
-	17, // 12: kith.commit.Message.accepted:type_name -> kith.commit.Accepted
-	18, // 13: kith.commit.Message.outcome:type_name -> kith.commit.Outcome
-	19, // 14: kith.commit.Message.forgotten:type_name -> kith.commit.Forgotten
-	20, // 15: kith.commit.Message.check:type_name -> kith.commit.Check
-	21, // 16: kith.commit.Message.checked:type_name -> kith.commit.Checked
-	23, // 17: kith.commit.Message.close:type_name -> kith.commit.Close
-	24, // 18: kith.commit.Message.report:type_name -> kith.commit.Report
-	27, // 19: kith.commit.Message.list:type_name -> kith.commit.List
-	28, // 20: kith.commit.Message.scan:type_name -> kith.commit.Scan
-	29, // 21: kith.commit.Message.fetch:type_name -> kith.commit.Fetch
-	30, // 22: kith.commit.Message.page:type_name -> kith.commit.Page
-	31, // 23: kith.commit.Message.pause:type_name -> kith.commit.Pause
-	32, // 24: kith.commit.Message.resume:type_name -> kith.commit.Resume
-	33, // 25: kith.commit.Message.ping:type_name -> kith.commit.Ping
-	7,  // 26: kith.commit.Prepare.reads:type_name -> kith.commit.Stamp
-	8,  // 27: kith.commit.Prepare.spans:type_name -> kith.commit.Span
-	6,  // 28: kith.commit.Prepare.writes:type_name -> kith.commit.Object
-	0,  // 29: kith.commit.Vote.verdict:type_name -> kith.commit.Verdict
-	6,  // 30: kith.commit.Vote.newer:type_name -> kith.commit.Object
-	1,  // 31: kith.commit.Register.value:type_name -> kith.commit.Decision
-	13, // 32: kith.commit.Promise.register:type_name -> kith.commit.Register
-	1,  // 33: kith.commit.Accept.value:type_name -> kith.commit.Decision
-	6,  // 34: kith.commit.Outcome.writes:type_name -> kith.commit.Object
-	7,  // 35: kith.commit.Check.reads:type_name -> kith.commit.Stamp
-	8,  // 36: kith.commit.Check.spans:type_name -> kith.commit.Span
-	6,  // 37: kith.commit.Checked.newer:type_name -> kith.commit.Object
-	22, // 38: kith.commit.Checked.pending:type_name -> kith.commit.Pending
-	25, // 39: kith.commit.Report.digests:type_name -> kith.commit.Digest
-	7,  // 40: kith.commit.Record.writes:type_name -> kith.commit.Stamp
-	26, // 41: kith.commit.Page.commits:type_name -> kith.commit.Record
-	7,  // 42: kith.commit.Page.stamps:type_name -> kith.commit.Stamp
-	6,  // 43: kith.commit.Page.objects:type_name -> kith.commit.Object
-	4,  // 44: kith.commit.State.config:type_name -> kith.commit.Config
-	35, // 45: kith.commit.State.kept:type_name -> kith.commit.KeptList
-	46, // [46:46] is the sub-list for method output_type
-	46, // [46:46] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	6,  // 4: kith.commit.Config.weak:type_name -> kith.commit.Weak
+	5,  // 5: kith.commit.Config.origin:type_name -> kith.commit.Origin
+	4,  // 6: kith.commit.Envelope.config:type_name -> kith.commit.Config
+	11, // 7: kith.commit.Envelope.messages:type_name -> kith.commit.Message
+	12, // 8: kith.commit.Message.prepare:type_name -> kith.commit.Prepare
+	13, // 9: kith.commit.Message.vote:type_name -> kith.commit.Vote
+	15, // 10: kith.commit.Message.recover:type_name -> kith.commit.Recover
+	16, // 11: kith.commit.Message.promise:type_name -> kith.commit.Promise
+	17, // 12: kith.commit.Message.accept:type_name -> kith.commit.Accept
+	18, // 13: kith.commit.Message.accepted:type_name -> kith.commit.Accepted
+	19, // 14: kith.commit.Message.outcome:type_name -> kith.commit.Outcome
+	20, // 15: kith.commit.Message.forgotten:type_name -> kith.commit.Forgotten
+	21, // 16: kith.commit.Message.check:type_name -> kith.commit.Check
+	22, // 17: kith.commit.Message.checked:type_name -> kith.commit.Checked
+	24, // 18: kith.commit.Message.close:type_name -> kith.commit.Close
+	25, // 19: kith.commit.Message.report:type_name -> kith.commit.Report
+	28, // 20: kith.commit.Message.list:type_name -> kith.commit.List
+	29, // 21: kith.commit.Message.scan:type_name -> kith.commit.Scan
+	30, // 22: kith.commit.Message.fetch:type_name -> kith.commit.Fetch
+	31, // 23: kith.commit.Message.page:type_name -> kith.commit.Page
+	32, // 24: kith.commit.Message.pause:type_name -> kith.commit.Pause
+	33, // 25: kith.commit.Message.resume:type_name -> kith.commit.Resume
+	34, // 26: kith.commit.Message.ping:type_name -> kith.commit.Ping
+	35, // 27: kith.commit.Message.inquire:type_name -> kith.commit.Inquire
+	36, // 28: kith.commit.Message.testimony:type_name -> kith.commit.Testimony
+	8,  // 29: kith.commit.Prepare.reads:type_name -> kith.commit.Stamp
+	9,  // 30: kith.commit.Prepare.spans:type_name -> kith.commit.Span
+	7,  // 31: kith.commit.Prepare.writes:type_name -> kith.commit.Object
+	0,  // 32: kith.commit.Vote.verdict:type_name -> kith.commit.Verdict
+	7,  // 33: kith.commit.Vote.newer:type_name -> kith.commit.Object
+	1,  // 34: kith.commit.Register.value:type_name -> kith.commit.Decision
+	14, // 35: kith.commit.Promise.register:type_name -> kith.commit.Register
+	1,  // 36: kith.commit.Accept.value:type_name -> kith.commit.Decision
+	7,  // 37: kith.commit.Outcome.writes:type_name -> kith.commit.Object
+	8,  // 38: kith.commit.Check.reads:type_name -> kith.commit.Stamp
+	9,  // 39: kith.commit.Check.spans:type_name -> kith.commit.Span
+	7,  // 40: kith.commit.Checked.newer:type_name -> kith.commit.Object
+	23, // 41: kith.commit.Checked.pending:type_name -> kith.commit.Pending
+	26, // 42: kith.commit.Report.digests:type_name -> kith.commit.Digest
+	8,  // 43: kith.commit.Record.writes:type_name -> kith.commit.Stamp
+	27, // 44: kith.commit.Page.commits:type_name -> kith.commit.Record
+	8,  // 45: kith.commit.Page.stamps:type_name -> kith.commit.Stamp
+	7,  // 46: kith.commit.Page.objects:type_name -> kith.commit.Object
+	12, // 47: kith.commit.Testimony.intent:type_name -> kith.commit.Prepare
+	17, // 48: kith.commit.Testimony.accepted:type_name -> kith.commit.Accept
+	4,  // 49: kith.commit.State.config:type_name -> kith.commit.Config
+	38, // 50: kith.commit.State.kept:type_name -> kith.commit.KeptList
+	4,  // 51: kith.commit.State.held_out_against:type_name -> kith.commit.Config
+	52, // [52:52] is the sub-list for method output_type
+	52, // [52:52] is the sub-list for method input_type
+	52, // [52:52] is the sub-list for extension type_name
+	52, // [52:52] is the sub-list for extension extendee
+	0,  // [0:52] is the sub-list for field type_name
 }
 
 func init() { file_commitpb_commit_proto_init() }
@@ -3048,7 +3362,7 @@ func file_commitpb_commit_proto_init() {
 	if File_commitpb_commit_proto != nil {
 		return
 	}
-	file_commitpb_commit_proto_msgTypes[8].OneofWrappers = []any{
+	file_commitpb_commit_proto_msgTypes[9].OneofWrappers = []any{
 		(*Message_Prepare)(nil),
 		(*Message_Vote)(nil),
 		(*Message_Recover)(nil),
@@ -3068,6 +3382,8 @@ func file_commitpb_commit_proto_init() {
 		(*Message_Pause)(nil),
 		(*Message_Resume)(nil),
 		(*Message_Ping)(nil),
+		(*Message_Inquire)(nil),
+		(*Message_Testimony)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -3075,7 +3391,7 @@ func file_commitpb_commit_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_commitpb_commit_proto_rawDesc), len(file_commitpb_commit_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   34,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -343,6 +343,8 @@ type Request struct {
 	//	*Request_Cancel
 	//	*Request_Changes
 	//	*Request_Backup
+	//	*Request_Challenge
+	//	*Request_Prevail
 	Body          isRequest_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -494,6 +496,24 @@ func (x *Request) GetBackup() *Backup {
 	return nil
 }
 
+func (x *Request) GetChallenge() *Dispute {
+	if x != nil {
+		if x, ok := x.Body.(*Request_Challenge); ok {
+			return x.Challenge
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetPrevail() *Prevail {
+	if x != nil {
+		if x, ok := x.Body.(*Request_Prevail); ok {
+			return x.Prevail
+		}
+	}
+	return nil
+}
+
 type isRequest_Body interface {
 	isRequest_Body()
 }
@@ -538,6 +558,17 @@ type Request_Backup struct {
 	Backup *Backup `protobuf:"bytes,13,opt,name=backup,proto3,oneof"`
 }
 
+type Request_Challenge struct {
+	// Tells a replica of the higher incarnation of a dispute, and asks whether
+	// that one has had users' writes.
+	Challenge *Dispute `protobuf:"bytes,14,opt,name=challenge,proto3,oneof"`
+}
+
+type Request_Prevail struct {
+	// An admin has chosen the receiver's side of a dispute.
+	Prevail *Prevail `protobuf:"bytes,15,opt,name=prevail,proto3,oneof"`
+}
+
 func (*Request_Locate) isRequest_Body() {}
 
 func (*Request_Run) isRequest_Body() {}
@@ -555,6 +586,10 @@ func (*Request_Cancel) isRequest_Body() {}
 func (*Request_Changes) isRequest_Body() {}
 
 func (*Request_Backup) isRequest_Body() {}
+
+func (*Request_Challenge) isRequest_Body() {}
+
+func (*Request_Prevail) isRequest_Body() {}
 
 type Locate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -646,6 +681,104 @@ func (*Recheck) Descriptor() ([]byte, []int) {
 	return file_replicapb_replica_proto_rawDescGZIP(), []int{6}
 }
 
+// Dispute is two incarnations of a group, of which neither gives way.
+type Dispute struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Lower  *commitpb.Config       `protobuf:"bytes,1,opt,name=lower,proto3" json:"lower,omitempty"`
+	Higher *commitpb.Config       `protobuf:"bytes,2,opt,name=higher,proto3" json:"higher,omitempty"`
+	// The members of the lower one whose replicas are gone.
+	Lost          [][]byte `protobuf:"bytes,3,rep,name=lost,proto3" json:"lost,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Dispute) Reset() {
+	*x = Dispute{}
+	mi := &file_replicapb_replica_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Dispute) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Dispute) ProtoMessage() {}
+
+func (x *Dispute) ProtoReflect() protoreflect.Message {
+	mi := &file_replicapb_replica_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Dispute.ProtoReflect.Descriptor instead.
+func (*Dispute) Descriptor() ([]byte, []int) {
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Dispute) GetLower() *commitpb.Config {
+	if x != nil {
+		return x.Lower
+	}
+	return nil
+}
+
+func (x *Dispute) GetHigher() *commitpb.Config {
+	if x != nil {
+		return x.Higher
+	}
+	return nil
+}
+
+func (x *Dispute) GetLost() [][]byte {
+	if x != nil {
+		return x.Lost
+	}
+	return nil
+}
+
+type Prevail struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Prevail) Reset() {
+	*x = Prevail{}
+	mi := &file_replicapb_replica_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Prevail) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Prevail) ProtoMessage() {}
+
+func (x *Prevail) ProtoReflect() protoreflect.Message {
+	mi := &file_replicapb_replica_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Prevail.ProtoReflect.Descriptor instead.
+func (*Prevail) Descriptor() ([]byte, []int) {
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{8}
+}
+
 type Response struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Set if it is newer than the caller's.
@@ -653,19 +786,23 @@ type Response struct {
 	// The peers whose replicas are known to be gone.
 	Lost [][]byte `protobuf:"bytes,2,rep,name=lost,proto3" json:"lost,omitempty"`
 	// Why the request was not applied here; another replica may take it.
-	Refusal       Refusal           `protobuf:"varint,3,opt,name=refusal,proto3,enum=kith.replica.Refusal" json:"refusal,omitempty"`
-	Result        *objectpb.Result  `protobuf:"bytes,4,opt,name=result,proto3" json:"result,omitempty"`
-	Enlisted      *Enlisted         `protobuf:"bytes,5,opt,name=enlisted,proto3" json:"enlisted,omitempty"`
-	Effects       *objectpb.Effects `protobuf:"bytes,6,opt,name=effects,proto3" json:"effects,omitempty"`
-	Changed       *Changed          `protobuf:"bytes,7,opt,name=changed,proto3" json:"changed,omitempty"`
-	Chunk         *BackupChunk      `protobuf:"bytes,8,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	Refusal  Refusal           `protobuf:"varint,3,opt,name=refusal,proto3,enum=kith.replica.Refusal" json:"refusal,omitempty"`
+	Result   *objectpb.Result  `protobuf:"bytes,4,opt,name=result,proto3" json:"result,omitempty"`
+	Enlisted *Enlisted         `protobuf:"bytes,5,opt,name=enlisted,proto3" json:"enlisted,omitempty"`
+	Effects  *objectpb.Effects `protobuf:"bytes,6,opt,name=effects,proto3" json:"effects,omitempty"`
+	Changed  *Changed          `protobuf:"bytes,7,opt,name=changed,proto3" json:"changed,omitempty"`
+	Chunk    *BackupChunk      `protobuf:"bytes,8,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	// Set while the answering peer knows of one.
+	Dispute *Dispute `protobuf:"bytes,9,opt,name=dispute,proto3" json:"dispute,omitempty"`
+	// Answers a challenge: the users' data is as it was at the incarnation's origin.
+	Unwritten     bool `protobuf:"varint,10,opt,name=unwritten,proto3" json:"unwritten,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Response) Reset() {
 	*x = Response{}
-	mi := &file_replicapb_replica_proto_msgTypes[7]
+	mi := &file_replicapb_replica_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -677,7 +814,7 @@ func (x *Response) String() string {
 func (*Response) ProtoMessage() {}
 
 func (x *Response) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[7]
+	mi := &file_replicapb_replica_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -690,7 +827,7 @@ func (x *Response) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Response.ProtoReflect.Descriptor instead.
 func (*Response) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{7}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Response) GetConfig() *commitpb.Config {
@@ -749,6 +886,20 @@ func (x *Response) GetChunk() *BackupChunk {
 	return nil
 }
 
+func (x *Response) GetDispute() *Dispute {
+	if x != nil {
+		return x.Dispute
+	}
+	return nil
+}
+
+func (x *Response) GetUnwritten() bool {
+	if x != nil {
+		return x.Unwritten
+	}
+	return false
+}
+
 type Enlisted struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Replica       uint64                 `protobuf:"fixed64,1,opt,name=replica,proto3" json:"replica,omitempty"`
@@ -759,7 +910,7 @@ type Enlisted struct {
 
 func (x *Enlisted) Reset() {
 	*x = Enlisted{}
-	mi := &file_replicapb_replica_proto_msgTypes[8]
+	mi := &file_replicapb_replica_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -771,7 +922,7 @@ func (x *Enlisted) String() string {
 func (*Enlisted) ProtoMessage() {}
 
 func (x *Enlisted) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[8]
+	mi := &file_replicapb_replica_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -784,7 +935,7 @@ func (x *Enlisted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Enlisted.ProtoReflect.Descriptor instead.
 func (*Enlisted) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{8}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Enlisted) GetReplica() uint64 {
@@ -820,7 +971,7 @@ type Thread struct {
 
 func (x *Thread) Reset() {
 	*x = Thread{}
-	mi := &file_replicapb_replica_proto_msgTypes[9]
+	mi := &file_replicapb_replica_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -832,7 +983,7 @@ func (x *Thread) String() string {
 func (*Thread) ProtoMessage() {}
 
 func (x *Thread) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[9]
+	mi := &file_replicapb_replica_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -845,7 +996,7 @@ func (x *Thread) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Thread.ProtoReflect.Descriptor instead.
 func (*Thread) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{9}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Thread) GetTxn() *v1.TxnRequest {
@@ -908,7 +1059,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_replicapb_replica_proto_msgTypes[10]
+	mi := &file_replicapb_replica_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -920,7 +1071,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[10]
+	mi := &file_replicapb_replica_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -933,7 +1084,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{10}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Changes) GetPrefix() []byte {
@@ -960,7 +1111,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_replicapb_replica_proto_msgTypes[11]
+	mi := &file_replicapb_replica_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -972,7 +1123,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[11]
+	mi := &file_replicapb_replica_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -985,7 +1136,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{11}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Cursor) GetLog() uint64 {
@@ -1014,7 +1165,7 @@ type Changed struct {
 
 func (x *Changed) Reset() {
 	*x = Changed{}
-	mi := &file_replicapb_replica_proto_msgTypes[12]
+	mi := &file_replicapb_replica_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1026,7 +1177,7 @@ func (x *Changed) String() string {
 func (*Changed) ProtoMessage() {}
 
 func (x *Changed) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[12]
+	mi := &file_replicapb_replica_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1039,7 +1190,7 @@ func (x *Changed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changed.ProtoReflect.Descriptor instead.
 func (*Changed) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{12}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Changed) GetCursor() *Cursor {
@@ -1073,7 +1224,7 @@ type Backup struct {
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_replicapb_replica_proto_msgTypes[13]
+	mi := &file_replicapb_replica_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1085,7 +1236,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[13]
+	mi := &file_replicapb_replica_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1098,7 +1249,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{13}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Backup) GetSession() uint64 {
@@ -1114,14 +1265,16 @@ type BackupChunk struct {
 	Data    []byte                 `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
 	Last    bool                   `protobuf:"varint,3,opt,name=last,proto3" json:"last,omitempty"`
 	// With last: how many of the users' objects the backup holds.
-	Objects       uint64 `protobuf:"varint,4,opt,name=objects,proto3" json:"objects,omitempty"`
+	Objects uint64 `protobuf:"varint,4,opt,name=objects,proto3" json:"objects,omitempty"`
+	// With last: the large objects that are left out because a part of them is lost.
+	Lost          []string `protobuf:"bytes,5,rep,name=lost,proto3" json:"lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BackupChunk) Reset() {
 	*x = BackupChunk{}
-	mi := &file_replicapb_replica_proto_msgTypes[14]
+	mi := &file_replicapb_replica_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1133,7 +1286,7 @@ func (x *BackupChunk) String() string {
 func (*BackupChunk) ProtoMessage() {}
 
 func (x *BackupChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[14]
+	mi := &file_replicapb_replica_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1146,7 +1299,7 @@ func (x *BackupChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupChunk.ProtoReflect.Descriptor instead.
 func (*BackupChunk) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{14}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *BackupChunk) GetSession() uint64 {
@@ -1177,6 +1330,13 @@ func (x *BackupChunk) GetObjects() uint64 {
 	return 0
 }
 
+func (x *BackupChunk) GetLost() []string {
+	if x != nil {
+		return x.Lost
+	}
+	return nil
+}
+
 // A backup file is the line "kith backup", then length-delimited messages: a
 // BackupHeader, and BackupItems of which the last has only the checksum.
 type BackupHeader struct {
@@ -1193,7 +1353,7 @@ type BackupHeader struct {
 
 func (x *BackupHeader) Reset() {
 	*x = BackupHeader{}
-	mi := &file_replicapb_replica_proto_msgTypes[15]
+	mi := &file_replicapb_replica_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1205,7 +1365,7 @@ func (x *BackupHeader) String() string {
 func (*BackupHeader) ProtoMessage() {}
 
 func (x *BackupHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[15]
+	mi := &file_replicapb_replica_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1218,7 +1378,7 @@ func (x *BackupHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupHeader.ProtoReflect.Descriptor instead.
 func (*BackupHeader) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{15}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *BackupHeader) GetFormat() uint32 {
@@ -1270,7 +1430,7 @@ type BackupItem struct {
 
 func (x *BackupItem) Reset() {
 	*x = BackupItem{}
-	mi := &file_replicapb_replica_proto_msgTypes[16]
+	mi := &file_replicapb_replica_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1282,7 +1442,7 @@ func (x *BackupItem) String() string {
 func (*BackupItem) ProtoMessage() {}
 
 func (x *BackupItem) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[16]
+	mi := &file_replicapb_replica_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1295,7 +1455,7 @@ func (x *BackupItem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupItem.ProtoReflect.Descriptor instead.
 func (*BackupItem) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{16}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *BackupItem) GetKey() []byte {
@@ -1345,7 +1505,7 @@ const file_replicapb_replica_proto_rawDesc = "" +
 	"\x05Frame\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x121\n" +
 	"\benvelope\x18\x02 \x01(\v2\x15.kith.commit.EnvelopeR\benvelope\x12+\n" +
-	"\x06notice\x18\x03 \x01(\v2\x13.kith.commit.ConfigR\x06notice\"\x9b\x04\n" +
+	"\x06notice\x18\x03 \x01(\v2\x13.kith.commit.ConfigR\x06notice\"\x85\x05\n" +
 	"\aRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\rR\vincarnation\x12\x14\n" +
@@ -1360,12 +1520,19 @@ const file_replicapb_replica_proto_rawDesc = "" +
 	" \x01(\v2\x14.kith.replica.ThreadH\x00R\x06thread\x12\x18\n" +
 	"\x06cancel\x18\v \x01(\tH\x00R\x06cancel\x121\n" +
 	"\achanges\x18\f \x01(\v2\x15.kith.replica.ChangesH\x00R\achanges\x12.\n" +
-	"\x06backup\x18\r \x01(\v2\x14.kith.replica.BackupH\x00R\x06backupB\x06\n" +
+	"\x06backup\x18\r \x01(\v2\x14.kith.replica.BackupH\x00R\x06backup\x125\n" +
+	"\tchallenge\x18\x0e \x01(\v2\x15.kith.replica.DisputeH\x00R\tchallenge\x121\n" +
+	"\aprevail\x18\x0f \x01(\v2\x15.kith.replica.PrevailH\x00R\aprevailB\x06\n" +
 	"\x04body\"M\n" +
 	"\x06Locate\x12)\n" +
 	"\x05known\x18\x01 \x01(\v2\x13.kith.commit.ConfigR\x05known\x12\x18\n" +
 	"\aconfirm\x18\x02 \x01(\bR\aconfirm\"\t\n" +
-	"\aRecheck\"\xef\x02\n" +
+	"\aRecheck\"u\n" +
+	"\aDispute\x12)\n" +
+	"\x05lower\x18\x01 \x01(\v2\x13.kith.commit.ConfigR\x05lower\x12+\n" +
+	"\x06higher\x18\x02 \x01(\v2\x13.kith.commit.ConfigR\x06higher\x12\x12\n" +
+	"\x04lost\x18\x03 \x03(\fR\x04lost\"\t\n" +
+	"\aPrevail\"\xbe\x03\n" +
 	"\bResponse\x12+\n" +
 	"\x06config\x18\x01 \x01(\v2\x13.kith.commit.ConfigR\x06config\x12\x12\n" +
 	"\x04lost\x18\x02 \x03(\fR\x04lost\x12/\n" +
@@ -1374,7 +1541,10 @@ const file_replicapb_replica_proto_rawDesc = "" +
 	"\benlisted\x18\x05 \x01(\v2\x16.kith.replica.EnlistedR\benlisted\x12.\n" +
 	"\aeffects\x18\x06 \x01(\v2\x14.kith.object.EffectsR\aeffects\x12/\n" +
 	"\achanged\x18\a \x01(\v2\x15.kith.replica.ChangedR\achanged\x12/\n" +
-	"\x05chunk\x18\b \x01(\v2\x19.kith.replica.BackupChunkR\x05chunk\"A\n" +
+	"\x05chunk\x18\b \x01(\v2\x19.kith.replica.BackupChunkR\x05chunk\x12/\n" +
+	"\adispute\x18\t \x01(\v2\x15.kith.replica.DisputeR\adispute\x12\x1c\n" +
+	"\tunwritten\x18\n" +
+	" \x01(\bR\tunwritten\"A\n" +
 	"\bEnlisted\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\x06R\areplica\x12\x1b\n" +
 	"\tcaught_up\x18\x02 \x01(\bR\bcaughtUp\"\xf4\x01\n" +
@@ -1397,12 +1567,13 @@ const file_replicapb_replica_proto_rawDesc = "" +
 	"\x06relist\x18\x02 \x01(\bR\x06relist\x12,\n" +
 	"\aentries\x18\x03 \x03(\v2\x12.kith.object.EntryR\aentries\"\"\n" +
 	"\x06Backup\x12\x18\n" +
-	"\asession\x18\x01 \x01(\x06R\asession\"i\n" +
+	"\asession\x18\x01 \x01(\x06R\asession\"}\n" +
 	"\vBackupChunk\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x06R\asession\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x12\n" +
 	"\x04last\x18\x03 \x01(\bR\x04last\x12\x18\n" +
-	"\aobjects\x18\x04 \x01(\x04R\aobjects\"\x80\x01\n" +
+	"\aobjects\x18\x04 \x01(\x04R\aobjects\x12\x12\n" +
+	"\x04lost\x18\x05 \x03(\tR\x04lost\"\x80\x01\n" +
 	"\fBackupHeader\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
 	"\anetwork\x18\x02 \x01(\tR\anetwork\x12\x14\n" +
@@ -1435,7 +1606,7 @@ func file_replicapb_replica_proto_rawDescGZIP() []byte {
 }
 
 var file_replicapb_replica_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_replicapb_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_replicapb_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_replicapb_replica_proto_goTypes = []any{
 	(Refusal)(0),                 // 0: kith.replica.Refusal
 	(*Holding)(nil),              // 1: kith.replica.Holding
@@ -1445,56 +1616,63 @@ var file_replicapb_replica_proto_goTypes = []any{
 	(*Request)(nil),              // 5: kith.replica.Request
 	(*Locate)(nil),               // 6: kith.replica.Locate
 	(*Recheck)(nil),              // 7: kith.replica.Recheck
-	(*Response)(nil),             // 8: kith.replica.Response
-	(*Enlisted)(nil),             // 9: kith.replica.Enlisted
-	(*Thread)(nil),               // 10: kith.replica.Thread
-	(*Changes)(nil),              // 11: kith.replica.Changes
-	(*Cursor)(nil),               // 12: kith.replica.Cursor
-	(*Changed)(nil),              // 13: kith.replica.Changed
-	(*Backup)(nil),               // 14: kith.replica.Backup
-	(*BackupChunk)(nil),          // 15: kith.replica.BackupChunk
-	(*BackupHeader)(nil),         // 16: kith.replica.BackupHeader
-	(*BackupItem)(nil),           // 17: kith.replica.BackupItem
-	(*v1.QuorumSystem)(nil),      // 18: kith.v1.QuorumSystem
-	(*commitpb.Envelope)(nil),    // 19: kith.commit.Envelope
-	(*commitpb.Config)(nil),      // 20: kith.commit.Config
-	(*objectpb.Command)(nil),     // 21: kith.object.Command
-	(*objectpb.Result)(nil),      // 22: kith.object.Result
-	(*objectpb.Effects)(nil),     // 23: kith.object.Effects
-	(*v1.TxnRequest)(nil),        // 24: kith.v1.TxnRequest
-	(*objectpb.Computation)(nil), // 25: kith.object.Computation
-	(*objectpb.Entry)(nil),       // 26: kith.object.Entry
+	(*Dispute)(nil),              // 8: kith.replica.Dispute
+	(*Prevail)(nil),              // 9: kith.replica.Prevail
+	(*Response)(nil),             // 10: kith.replica.Response
+	(*Enlisted)(nil),             // 11: kith.replica.Enlisted
+	(*Thread)(nil),               // 12: kith.replica.Thread
+	(*Changes)(nil),              // 13: kith.replica.Changes
+	(*Cursor)(nil),               // 14: kith.replica.Cursor
+	(*Changed)(nil),              // 15: kith.replica.Changed
+	(*Backup)(nil),               // 16: kith.replica.Backup
+	(*BackupChunk)(nil),          // 17: kith.replica.BackupChunk
+	(*BackupHeader)(nil),         // 18: kith.replica.BackupHeader
+	(*BackupItem)(nil),           // 19: kith.replica.BackupItem
+	(*v1.QuorumSystem)(nil),      // 20: kith.v1.QuorumSystem
+	(*commitpb.Envelope)(nil),    // 21: kith.commit.Envelope
+	(*commitpb.Config)(nil),      // 22: kith.commit.Config
+	(*objectpb.Command)(nil),     // 23: kith.object.Command
+	(*objectpb.Result)(nil),      // 24: kith.object.Result
+	(*objectpb.Effects)(nil),     // 25: kith.object.Effects
+	(*v1.TxnRequest)(nil),        // 26: kith.v1.TxnRequest
+	(*objectpb.Computation)(nil), // 27: kith.object.Computation
+	(*objectpb.Entry)(nil),       // 28: kith.object.Entry
 }
 var file_replicapb_replica_proto_depIdxs = []int32{
-	18, // 0: kith.replica.Policy.quorums:type_name -> kith.v1.QuorumSystem
-	19, // 1: kith.replica.Frame.envelope:type_name -> kith.commit.Envelope
-	20, // 2: kith.replica.Frame.notice:type_name -> kith.commit.Config
+	20, // 0: kith.replica.Policy.quorums:type_name -> kith.v1.QuorumSystem
+	21, // 1: kith.replica.Frame.envelope:type_name -> kith.commit.Envelope
+	22, // 2: kith.replica.Frame.notice:type_name -> kith.commit.Config
 	6,  // 3: kith.replica.Request.locate:type_name -> kith.replica.Locate
-	21, // 4: kith.replica.Request.run:type_name -> kith.object.Command
-	21, // 5: kith.replica.Request.peek:type_name -> kith.object.Command
-	20, // 6: kith.replica.Request.enlist:type_name -> kith.commit.Config
+	23, // 4: kith.replica.Request.run:type_name -> kith.object.Command
+	23, // 5: kith.replica.Request.peek:type_name -> kith.object.Command
+	22, // 6: kith.replica.Request.enlist:type_name -> kith.commit.Config
 	7,  // 7: kith.replica.Request.recheck:type_name -> kith.replica.Recheck
-	10, // 8: kith.replica.Request.thread:type_name -> kith.replica.Thread
-	11, // 9: kith.replica.Request.changes:type_name -> kith.replica.Changes
-	14, // 10: kith.replica.Request.backup:type_name -> kith.replica.Backup
-	20, // 11: kith.replica.Locate.known:type_name -> kith.commit.Config
-	20, // 12: kith.replica.Response.config:type_name -> kith.commit.Config
-	0,  // 13: kith.replica.Response.refusal:type_name -> kith.replica.Refusal
-	22, // 14: kith.replica.Response.result:type_name -> kith.object.Result
-	9,  // 15: kith.replica.Response.enlisted:type_name -> kith.replica.Enlisted
-	23, // 16: kith.replica.Response.effects:type_name -> kith.object.Effects
-	13, // 17: kith.replica.Response.changed:type_name -> kith.replica.Changed
-	15, // 18: kith.replica.Response.chunk:type_name -> kith.replica.BackupChunk
-	24, // 19: kith.replica.Thread.txn:type_name -> kith.v1.TxnRequest
-	25, // 20: kith.replica.Thread.computation:type_name -> kith.object.Computation
-	12, // 21: kith.replica.Changes.after:type_name -> kith.replica.Cursor
-	12, // 22: kith.replica.Changed.cursor:type_name -> kith.replica.Cursor
-	26, // 23: kith.replica.Changed.entries:type_name -> kith.object.Entry
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	12, // 8: kith.replica.Request.thread:type_name -> kith.replica.Thread
+	13, // 9: kith.replica.Request.changes:type_name -> kith.replica.Changes
+	16, // 10: kith.replica.Request.backup:type_name -> kith.replica.Backup
+	8,  // 11: kith.replica.Request.challenge:type_name -> kith.replica.Dispute
+	9,  // 12: kith.replica.Request.prevail:type_name -> kith.replica.Prevail
+	22, // 13: kith.replica.Locate.known:type_name -> kith.commit.Config
+	22, // 14: kith.replica.Dispute.lower:type_name -> kith.commit.Config
+	22, // 15: kith.replica.Dispute.higher:type_name -> kith.commit.Config
+	22, // 16: kith.replica.Response.config:type_name -> kith.commit.Config
+	0,  // 17: kith.replica.Response.refusal:type_name -> kith.replica.Refusal
+	24, // 18: kith.replica.Response.result:type_name -> kith.object.Result
+	11, // 19: kith.replica.Response.enlisted:type_name -> kith.replica.Enlisted
+	25, // 20: kith.replica.Response.effects:type_name -> kith.object.Effects
+	15, // 21: kith.replica.Response.changed:type_name -> kith.replica.Changed
+	17, // 22: kith.replica.Response.chunk:type_name -> kith.replica.BackupChunk
+	8,  // 23: kith.replica.Response.dispute:type_name -> kith.replica.Dispute
+	26, // 24: kith.replica.Thread.txn:type_name -> kith.v1.TxnRequest
+	27, // 25: kith.replica.Thread.computation:type_name -> kith.object.Computation
+	14, // 26: kith.replica.Changes.after:type_name -> kith.replica.Cursor
+	14, // 27: kith.replica.Changed.cursor:type_name -> kith.replica.Cursor
+	28, // 28: kith.replica.Changed.entries:type_name -> kith.object.Entry
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_replicapb_replica_proto_init() }
@@ -1512,6 +1690,8 @@ func file_replicapb_replica_proto_init() {
 		(*Request_Cancel)(nil),
 		(*Request_Changes)(nil),
 		(*Request_Backup)(nil),
+		(*Request_Challenge)(nil),
+		(*Request_Prevail)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1519,7 +1699,7 @@ func file_replicapb_replica_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_replicapb_replica_proto_rawDesc), len(file_replicapb_replica_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   17,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

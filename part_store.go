@@ -11,6 +11,7 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/internal/doctor"
+	"example.com/kith/internal/durable"
 	"example.com/kith/internal/socket"
 	"example.com/kith/internal/store"
 )
@@ -44,7 +45,7 @@ func openDataDir(ctx context.Context, dir string, log *slog.Logger) (*store.Stor
 // makePrivate creates dir for this user alone: it holds the peer's key, and
 // whoever reaches its socket acts as the peer.
 func makePrivate(dir string) error {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := durable.MkdirAll(dir); err != nil {
 		return err
 	}
 	info, err := os.Stat(dir)

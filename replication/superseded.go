@@ -3,7 +3,6 @@ package replication
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -11,6 +10,7 @@ import (
 	"strings"
 
 	"example.com/kith/consensus/commit"
+	"example.com/kith/internal/durable"
 	"example.com/kith/internal/store"
 	"example.com/kith/replication/objects"
 )
@@ -44,7 +44,7 @@ func (s *Service) discard(r *replica, superseded bool) {
 // saveRemains leaves out large objects, whose fragments are on several peers.
 // It makes no file if there is nothing to save.
 func (r *replica) saveRemains(ctx context.Context, path string) (saved, large int, err error) {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+	if err := durable.MkdirAll(filepath.Dir(path)); err != nil {
 		return 0, 0, err
 	}
 	out, err := os.OpenFile(path+".partial", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
@@ -71,8 +71,8 @@ func (r *replica) saveRemains(ctx context.Context, path string) (saved, large in
 	if err != nil || saved == 0 {
 		return 0, large, err
 	}
-	if err := errors.Join(file.finish(), out.Sync()); err != nil {
+	if err := file.finish(); err != nil {
 		return 0, 0, err
 	}
-	return saved, large, os.Rename(out.Name(), path)
+	return saved, large, durable.Commit(out, path)
 }

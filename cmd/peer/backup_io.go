@@ -11,6 +11,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/internal/durable"
 )
 
 const stallLimit = 90 * time.Second
@@ -81,15 +82,8 @@ func writeWhole(path string, fill func(io.Writer) error) error {
 	if err := fill(file); err != nil {
 		return err
 	}
-	if err = errors.Join(file.Sync(), file.Close()); err == nil {
-		err = os.Rename(file.Name(), path)
-	}
-	if err != nil {
+	if err := durable.Commit(file, path); err != nil {
 		return fmt.Errorf("cannot write %s: %w", path, err)
-	}
-	if dir, err := os.Open(filepath.Dir(path)); err == nil {
-		defer dir.Close()
-		_ = dir.Sync() // not every system can sync a directory
 	}
 	return nil
 }

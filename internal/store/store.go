@@ -38,6 +38,7 @@ type Store struct {
 	free      func() uint64 // the bytes left on the disk
 
 	boots   uint64
+	failure *failure
 	damaged chan error
 	writes  chan write
 	writer  chan struct{} // holds a token while somebody is the writer
@@ -58,7 +59,7 @@ func openOn(dir string, log *slog.Logger, free func() uint64) (*Store, error) {
 		log = slog.New(slog.DiscardHandler)
 	}
 	s := &Store{
-		dir: dir, log: log, free: free,
+		dir: dir, log: log, free: free, failure: newFailure(),
 		damaged: make(chan error, 1), writes: make(chan write, maxQueuedWrites), writer: make(chan struct{}, 1),
 	}
 	if left := free(); left < flushReserve {

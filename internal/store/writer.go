@@ -78,5 +78,9 @@ func (s *Store) writeBatches(batches [][]Op) error {
 	if s.measureSpace(); s.Space() == Full {
 		return ErrFull
 	}
-	return s.db.write(batches)
+	err := s.db.write(batches)
+	if s.db.failure != nil {
+		return s.failure.set(s.db.failure)
+	}
+	return err
 }

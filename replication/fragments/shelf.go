@@ -9,12 +9,12 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/durable"
 	pb "example.com/kith/internal/pb/fragmentpb"
 )
 
@@ -75,7 +75,7 @@ func (s shelf) create(upload *pb.Upload) error {
 	}
 	return errors.Join(
 		s.write(filepath.Join(s.dir(upload.Id), uploadFile), append(raw, hashOf(raw)...)),
-		syncDir(string(s)), syncDir(filepath.Dir(string(s))))
+		durable.SyncDir(string(s)), durable.SyncDir(filepath.Dir(string(s))))
 }
 
 func (s shelf) put(id, data []byte) error { return s.write(s.path(id, hashOf(data)), data) }
@@ -86,26 +86,13 @@ func (s shelf) write(path string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	_, err = f.Write(data)
-	if err = errors.Join(err, f.Sync(), f.Close()); err == nil {
-		err = os.Rename(f.Name(), path)
+	if _, err = f.Write(data); err == nil {
+		err = durable.Commit(f, path)
 	}
 	if err != nil {
-		_ = os.Remove(f.Name()) // or else at the next start
-		return err
+		_, _ = f.Close(), os.Remove(f.Name()) // or else at the next start
 	}
-	return syncDir(filepath.Dir(path))
-}
-
-func syncDir(dir string) error {
-	if runtime.GOOS == "windows" {
-		return nil // which cannot sync a directory
-	}
-	d, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(d.Sync(), d.Close())
+	return err
 }
 
 // get returns a fragment that matches its hash, and removes one that does not.

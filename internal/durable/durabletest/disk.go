@@ -1,0 +1,195 @@
+// Package durabletest is a disk that loses power and fails, for tests. It knows
+// only the syncs of package durable: those of libraries count for nothing.
+package durabletest
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"syscall"
+	"testing"
+
+	"example.com/kith/internal/durable"
+)
+
+// Disk remembers what has been synced under Root.
+type Disk struct {
+	Root string
+
+	t      testing.TB
+	mu     sync.Mutex
+	files  []*file
+	root   *file
+	before func(path string) error
+}
+
+// file is a file or a directory, as it was when it was last synced.
+type file struct {
+	// open keeps the system from giving its identity to another.
+	open    *os.File
+	info    fs.FileInfo
+	synced  content
+	entries map[string]*file
+}
+
+// content ends at the first chunk of zeros, because logs are large and sparse.
+type content struct {
+	head []byte
+	size int64
+}
+
+// New returns an empty disk.
+func New(t testing.TB) *Disk {
+	if runtime.GOOS == "windows" {
+		t.Skip("files that the disk holds open could not be renamed")
+	}
+	d := &Disk{Root: t.TempDir(), t: t}
+	d.root = d.find(d.Root)
+	stop := durable.Intercept(d.Root, d.sync)
+	t.Cleanup(func() {
+		stop()
+		for _, f := range d.files {
+			_ = f.open.Close()
+		}
+	})
+	return d
+}
+
+// BeforeSync has check called before each sync, which fails with its error. It may call Cut.
+func (d *Disk) BeforeSync(check func(path string) error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.before = check
+}
+
+// Fail makes the syncs of the paths whose base name matches pattern fail.
+func (d *Disk) Fail(pattern string) {
+	d.BeforeSync(func(path string) error {
+		if matches, _ := filepath.Match(pattern, filepath.Base(path)); matches {
+			return syscall.EIO
+		}
+		return nil
+	})
+}
+
+func (d *Disk) sync(path string) error {
+	d.mu.Lock()
+	before := d.before
+	d.mu.Unlock()
+	if before != nil {
+		if err := before(path); err != nil {
+			return err
+		}
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch f := d.find(path); {
+	case f == nil:
+	case f.info.IsDir():
+		f.entries = d.list(path)
+	default:
+		f.synced = d.read(f)
+	}
+	return nil
+}
+
+// find returns nil for a file that has gone.
+func (d *Disk) find(path string) *file {
+	open, err := os.Open(path)
+	if err != nil {
+		return nil
+	}
+	info, err := open.Stat()
+	d.check(err)
+	for _, f := range d.files {
+		if os.SameFile(f.info, info) {
+			d.check(open.Close())
+			return f
+		}
+	}
+	d.files = append(d.files, &file{open: open, info: info})
+	return d.files[len(d.files)-1]
+}
+
+func (d *Disk) list(dir string) map[string]*file {
+	entries, _ := os.ReadDir(dir) // one that has gone is empty
+	files := map[string]*file{}
+	for _, entry := range entries {
+		if f := d.find(filepath.Join(dir, entry.Name())); f != nil {
+			files[entry.Name()] = f
+		}
+	}
+	return files
+}
+
+func (d *Disk) read(f *file) content {
+	info, err := f.open.Stat()
+	d.check(err)
+	c, chunk := content{size: info.Size()}, make([]byte, 128<<10)
+	for {
+		n, err := f.open.ReadAt(chunk, int64(len(c.head)))
+		if !errors.Is(err, io.EOF) {
+			d.check(err)
+		}
+		if bytes.Count(chunk[:n], []byte{0}) == n {
+			return c
+		}
+		c.head = append(c.head, chunk[:n]...)
+	}
+}
+
+// Loss says what a power cut does with changes that were not synced.
+type Loss int
+
+const (
+	// LoseAll loses every one.
+	LoseAll Loss = iota
+	// LoseData loses what was written to files, but not that files were created,
+	// renamed, emptied or removed.
+	LoseData
+	// LoseNames is the reverse.
+	LoseNames
+)
+
+// Losses lists every Loss.
+var Losses = []Loss{LoseAll, LoseData, LoseNames}
+
+// Cut returns a copy of Root as a power cut at this moment would leave it.
+func (d *Disk) Cut(loss Loss) string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	to := d.t.TempDir()
+	d.copyDir(d.root, d.Root, to, loss)
+	return to
+}
+
+func (d *Disk) copyDir(dir *file, from, to string, loss Loss) {
+	entries := dir.entries
+	if loss == LoseData {
+		entries = d.list(from)
+	}
+	for name, f := range entries {
+		path := filepath.Join(to, name)
+		if f.info.IsDir() {
+			d.check(os.Mkdir(path, 0o700))
+			d.copyDir(f, filepath.Join(from, name), path, loss)
+			continue
+		}
+		c := f.synced
+		if now, err := f.open.Stat(); loss == LoseNames || loss == LoseData && err == nil && now.Size() == 0 {
+			c = d.read(f)
+		}
+		d.check(errors.Join(os.WriteFile(path, c.head, 0o600), os.Truncate(path, c.size)))
+	}
+}
+
+func (d *Disk) check(err error) {
+	if err != nil {
+		d.t.Errorf("the test's disk: %v", err)
+	}
+}

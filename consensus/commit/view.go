@@ -36,6 +36,9 @@ func (n *Node) newView(b *batch) *View {
 // Epoch returns the epoch in which this run would commit.
 func (v *View) Epoch() uint32 { return v.node.epoch() }
 
+// Incarnation returns the epoch in which the group was founded, restored or recovered.
+func (v *View) Incarnation() uint32 { return v.node.state.Config.Incarnation }
+
 // Get returns the object under key, if there is one.
 func (v *View) Get(key string) (Object, bool) {
 	o := v.current(key)

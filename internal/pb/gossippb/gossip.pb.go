@@ -167,7 +167,9 @@ type Message struct {
 	// Entries may ride on a message of any kind.
 	Entries []*Entry `protobuf:"bytes,8,rep,name=entries,proto3" json:"entries,omitempty"`
 	// The capacity reachable through the sender, in thousandths.
-	Reach         uint32 `protobuf:"varint,9,opt,name=reach,proto3" json:"reach,omitempty"`
+	Reach uint32 `protobuf:"varint,9,opt,name=reach,proto3" json:"reach,omitempty"`
+	// The sender's wall clock, in a PING or an ACK. The protocol only carries it along.
+	UnixMs        int64 `protobuf:"varint,10,opt,name=unix_ms,json=unixMs,proto3" json:"unix_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -261,6 +263,13 @@ func (x *Message) GetEntries() []*Entry {
 func (x *Message) GetReach() uint32 {
 	if x != nil {
 		return x.Reach
+	}
+	return 0
+}
+
+func (x *Message) GetUnixMs() int64 {
+	if x != nil {
+		return x.UnixMs
 	}
 	return 0
 }
@@ -558,7 +567,7 @@ var File_gossippb_gossip_proto protoreflect.FileDescriptor
 
 const file_gossippb_gossip_proto_rawDesc = "" +
 	"\n" +
-	"\x15gossippb/gossip.proto\x12\vkith.gossip\"\x90\x02\n" +
+	"\x15gossippb/gossip.proto\x12\vkith.gossip\"\xa9\x02\n" +
 	"\aMessage\x12%\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x11.kith.gossip.KindR\x04kind\x12\x14\n" +
 	"\x05clock\x18\x02 \x01(\x04R\x05clock\x12\x16\n" +
@@ -568,7 +577,9 @@ const file_gossippb_gossip_proto_rawDesc = "" +
 	"\abuckets\x18\x06 \x03(\rR\abuckets\x12*\n" +
 	"\x06stamps\x18\a \x03(\v2\x12.kith.gossip.StampR\x06stamps\x12,\n" +
 	"\aentries\x18\b \x03(\v2\x12.kith.gossip.EntryR\aentries\x12\x14\n" +
-	"\x05reach\x18\t \x01(\rR\x05reach\"\x82\x01\n" +
+	"\x05reach\x18\t \x01(\rR\x05reach\x12\x17\n" +
+	"\aunix_ms\x18\n" +
+	" \x01(\x03R\x06unixMs\"\x82\x01\n" +
 	"\x05Stamp\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x06R\x03key\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x18\n" +

@@ -171,7 +171,9 @@ type Attempt struct {
 	// The group that holds its Record.
 	Home string `protobuf:"bytes,2,opt,name=home,proto3" json:"home,omitempty"`
 	// When its first try began, in Unix microseconds: the older wins a conflict.
-	Started       int64 `protobuf:"varint,3,opt,name=started,proto3" json:"started,omitempty"`
+	Started int64 `protobuf:"varint,3,opt,name=started,proto3" json:"started,omitempty"`
+	// Of the home group, when the Record was created.
+	Incarnation   uint32 `protobuf:"varint,4,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -223,6 +225,13 @@ func (x *Attempt) GetHome() string {
 func (x *Attempt) GetStarted() int64 {
 	if x != nil {
 		return x.Started
+	}
+	return 0
+}
+
+func (x *Attempt) GetIncarnation() uint32 {
+	if x != nil {
+		return x.Incarnation
 	}
 	return 0
 }
@@ -470,7 +479,9 @@ type Receipt struct {
 	Fingerprint []byte                 `protobuf:"bytes,1,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	Reply       *Reply                 `protobuf:"bytes,2,opt,name=reply,proto3" json:"reply,omitempty"`
 	// Unix milliseconds.
-	Written       int64 `protobuf:"varint,3,opt,name=written,proto3" json:"written,omitempty"`
+	Written int64 `protobuf:"varint,3,opt,name=written,proto3" json:"written,omitempty"`
+	// The attempt that committed it, if it went across groups.
+	Attempt       []byte `protobuf:"bytes,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -526,6 +537,182 @@ func (x *Receipt) GetWritten() int64 {
 	return 0
 }
 
+func (x *Receipt) GetAttempt() []byte {
+	if x != nil {
+		return x.Attempt
+	}
+	return nil
+}
+
+// Ages is stored once in a group. It says how long ago some epochs were current
+// at least, as measured while the group was running, and by no wall clock.
+type Ages struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The oldest first.
+	Ages []*Age `protobuf:"bytes,1,rep,name=ages,proto3" json:"ages,omitempty"`
+	// Of the Ageing that wrote it.
+	Token         uint64 `protobuf:"fixed64,2,opt,name=token,proto3" json:"token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Ages) Reset() {
+	*x = Ages{}
+	mi := &file_objectpb_object_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ages) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ages) ProtoMessage() {}
+
+func (x *Ages) ProtoReflect() protoreflect.Message {
+	mi := &file_objectpb_object_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ages.ProtoReflect.Descriptor instead.
+func (*Ages) Descriptor() ([]byte, []int) {
+	return file_objectpb_object_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Ages) GetAges() []*Age {
+	if x != nil {
+		return x.Ages
+	}
+	return nil
+}
+
+func (x *Ages) GetToken() uint64 {
+	if x != nil {
+		return x.Token
+	}
+	return 0
+}
+
+type Age struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Epoch         uint32                 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Millis        int64                  `protobuf:"varint,2,opt,name=millis,proto3" json:"millis,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Age) Reset() {
+	*x = Age{}
+	mi := &file_objectpb_object_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Age) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Age) ProtoMessage() {}
+
+func (x *Age) ProtoReflect() protoreflect.Message {
+	mi := &file_objectpb_object_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Age.ProtoReflect.Descriptor instead.
+func (*Age) Descriptor() ([]byte, []int) {
+	return file_objectpb_object_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Age) GetEpoch() uint32 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Age) GetMillis() int64 {
+	if x != nil {
+		return x.Millis
+	}
+	return 0
+}
+
+// Ageing adds time to the Ages, if they still have the token "after".
+type Ageing struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	After         uint64                 `protobuf:"fixed64,1,opt,name=after,proto3" json:"after,omitempty"`
+	Token         uint64                 `protobuf:"fixed64,2,opt,name=token,proto3" json:"token,omitempty"`
+	Millis        int64                  `protobuf:"varint,3,opt,name=millis,proto3" json:"millis,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Ageing) Reset() {
+	*x = Ageing{}
+	mi := &file_objectpb_object_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ageing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ageing) ProtoMessage() {}
+
+func (x *Ageing) ProtoReflect() protoreflect.Message {
+	mi := &file_objectpb_object_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ageing.ProtoReflect.Descriptor instead.
+func (*Ageing) Descriptor() ([]byte, []int) {
+	return file_objectpb_object_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Ageing) GetAfter() uint64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
+func (x *Ageing) GetToken() uint64 {
+	if x != nil {
+		return x.Token
+	}
+	return 0
+}
+
+func (x *Ageing) GetMillis() int64 {
+	if x != nil {
+		return x.Millis
+	}
+	return 0
+}
+
 // Reply is the final answer to a request.
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -539,7 +726,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_objectpb_object_proto_msgTypes[7]
+	mi := &file_objectpb_object_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -551,7 +738,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[7]
+	mi := &file_objectpb_object_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -564,7 +751,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{7}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Reply) GetCode() uint32 {
@@ -603,7 +790,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_objectpb_object_proto_msgTypes[8]
+	mi := &file_objectpb_object_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -615,7 +802,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[8]
+	mi := &file_objectpb_object_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -628,7 +815,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{8}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Identity) GetId() string {
@@ -683,7 +870,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_objectpb_object_proto_msgTypes[9]
+	mi := &file_objectpb_object_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -695,7 +882,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[9]
+	mi := &file_objectpb_object_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -708,7 +895,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{9}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Command) GetIdentity() *Identity {
@@ -904,7 +1091,7 @@ type Read struct {
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_objectpb_object_proto_msgTypes[10]
+	mi := &file_objectpb_object_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -916,7 +1103,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[10]
+	mi := &file_objectpb_object_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -929,7 +1116,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{10}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Read) GetKeys() [][]byte {
@@ -951,7 +1138,7 @@ type List struct {
 
 func (x *List) Reset() {
 	*x = List{}
-	mi := &file_objectpb_object_proto_msgTypes[11]
+	mi := &file_objectpb_object_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +1150,7 @@ func (x *List) String() string {
 func (*List) ProtoMessage() {}
 
 func (x *List) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[11]
+	mi := &file_objectpb_object_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -976,7 +1163,7 @@ func (x *List) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use List.ProtoReflect.Descriptor instead.
 func (*List) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{11}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *List) GetStart() []byte {
@@ -1019,7 +1206,7 @@ type Part struct {
 
 func (x *Part) Reset() {
 	*x = Part{}
-	mi := &file_objectpb_object_proto_msgTypes[12]
+	mi := &file_objectpb_object_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1031,7 +1218,7 @@ func (x *Part) String() string {
 func (*Part) ProtoMessage() {}
 
 func (x *Part) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[12]
+	mi := &file_objectpb_object_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1044,7 +1231,7 @@ func (x *Part) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Part.ProtoReflect.Descriptor instead.
 func (*Part) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{12}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Part) GetGroup() string {
@@ -1079,7 +1266,7 @@ type Expectation struct {
 
 func (x *Expectation) Reset() {
 	*x = Expectation{}
-	mi := &file_objectpb_object_proto_msgTypes[13]
+	mi := &file_objectpb_object_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1091,7 +1278,7 @@ func (x *Expectation) String() string {
 func (*Expectation) ProtoMessage() {}
 
 func (x *Expectation) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[13]
+	mi := &file_objectpb_object_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1104,7 +1291,7 @@ func (x *Expectation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expectation.ProtoReflect.Descriptor instead.
 func (*Expectation) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{13}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Expectation) GetKey() []byte {
@@ -1133,7 +1320,7 @@ type Effects struct {
 
 func (x *Effects) Reset() {
 	*x = Effects{}
-	mi := &file_objectpb_object_proto_msgTypes[14]
+	mi := &file_objectpb_object_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1145,7 +1332,7 @@ func (x *Effects) String() string {
 func (*Effects) ProtoMessage() {}
 
 func (x *Effects) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[14]
+	mi := &file_objectpb_object_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1158,7 +1345,7 @@ func (x *Effects) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Effects.ProtoReflect.Descriptor instead.
 func (*Effects) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{14}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Effects) GetParts() []*Part {
@@ -1195,7 +1382,7 @@ type Computation struct {
 
 func (x *Computation) Reset() {
 	*x = Computation{}
-	mi := &file_objectpb_object_proto_msgTypes[15]
+	mi := &file_objectpb_object_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1207,7 +1394,7 @@ func (x *Computation) String() string {
 func (*Computation) ProtoMessage() {}
 
 func (x *Computation) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[15]
+	mi := &file_objectpb_object_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1220,7 +1407,7 @@ func (x *Computation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Computation.ProtoReflect.Descriptor instead.
 func (*Computation) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{15}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Computation) GetPin() []byte {
@@ -1252,7 +1439,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_objectpb_object_proto_msgTypes[16]
+	mi := &file_objectpb_object_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1264,7 +1451,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[16]
+	mi := &file_objectpb_object_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1277,7 +1464,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{16}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Checkpoint) GetSequence() uint64 {
@@ -1320,7 +1507,7 @@ type Blank struct {
 
 func (x *Blank) Reset() {
 	*x = Blank{}
-	mi := &file_objectpb_object_proto_msgTypes[17]
+	mi := &file_objectpb_object_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1332,7 +1519,7 @@ func (x *Blank) String() string {
 func (*Blank) ProtoMessage() {}
 
 func (x *Blank) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[17]
+	mi := &file_objectpb_object_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1345,7 +1532,7 @@ func (x *Blank) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blank.ProtoReflect.Descriptor instead.
 func (*Blank) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{17}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Blank) GetResult() uint32 {
@@ -1382,7 +1569,7 @@ type Commit struct {
 
 func (x *Commit) Reset() {
 	*x = Commit{}
-	mi := &file_objectpb_object_proto_msgTypes[18]
+	mi := &file_objectpb_object_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1394,7 +1581,7 @@ func (x *Commit) String() string {
 func (*Commit) ProtoMessage() {}
 
 func (x *Commit) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[18]
+	mi := &file_objectpb_object_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1407,7 +1594,7 @@ func (x *Commit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Commit.ProtoReflect.Descriptor instead.
 func (*Commit) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{18}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Commit) GetPart() *Part {
@@ -1449,7 +1636,7 @@ type Begin struct {
 
 func (x *Begin) Reset() {
 	*x = Begin{}
-	mi := &file_objectpb_object_proto_msgTypes[19]
+	mi := &file_objectpb_object_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1461,7 +1648,7 @@ func (x *Begin) String() string {
 func (*Begin) ProtoMessage() {}
 
 func (x *Begin) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[19]
+	mi := &file_objectpb_object_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1474,7 +1661,7 @@ func (x *Begin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Begin.ProtoReflect.Descriptor instead.
 func (*Begin) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{19}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Begin) GetAttempt() []byte {
@@ -1502,7 +1689,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_objectpb_object_proto_msgTypes[20]
+	mi := &file_objectpb_object_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1514,7 +1701,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[20]
+	mi := &file_objectpb_object_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1527,7 +1714,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{20}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Hold) GetAttempt() *Attempt {
@@ -1555,7 +1742,7 @@ type Decide struct {
 
 func (x *Decide) Reset() {
 	*x = Decide{}
-	mi := &file_objectpb_object_proto_msgTypes[21]
+	mi := &file_objectpb_object_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1567,7 +1754,7 @@ func (x *Decide) String() string {
 func (*Decide) ProtoMessage() {}
 
 func (x *Decide) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[21]
+	mi := &file_objectpb_object_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1580,7 +1767,7 @@ func (x *Decide) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decide.ProtoReflect.Descriptor instead.
 func (*Decide) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{21}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Decide) GetAttempt() []byte {
@@ -1599,16 +1786,18 @@ func (x *Decide) GetAbort() bool {
 
 // Resolve removes an attempt's marks, and installs their changes if it committed.
 type Resolve struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Attempt       []byte                 `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	Committed     bool                   `protobuf:"varint,2,opt,name=committed,proto3" json:"committed,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Attempt   []byte                 `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Committed bool                   `protobuf:"varint,2,opt,name=committed,proto3" json:"committed,omitempty"`
+	// The home group has been deleted or started anew, and may have lost a commit.
+	Orphaned      bool `protobuf:"varint,3,opt,name=orphaned,proto3" json:"orphaned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Resolve) Reset() {
 	*x = Resolve{}
-	mi := &file_objectpb_object_proto_msgTypes[22]
+	mi := &file_objectpb_object_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1620,7 +1809,7 @@ func (x *Resolve) String() string {
 func (*Resolve) ProtoMessage() {}
 
 func (x *Resolve) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[22]
+	mi := &file_objectpb_object_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1633,7 +1822,7 @@ func (x *Resolve) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resolve.ProtoReflect.Descriptor instead.
 func (*Resolve) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{22}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Resolve) GetAttempt() []byte {
@@ -1650,6 +1839,13 @@ func (x *Resolve) GetCommitted() bool {
 	return false
 }
 
+func (x *Resolve) GetOrphaned() bool {
+	if x != nil {
+		return x.Orphaned
+	}
+	return false
+}
+
 // Forget deletes the Record of a committed attempt whose marks are all gone.
 type Forget struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1660,7 +1856,7 @@ type Forget struct {
 
 func (x *Forget) Reset() {
 	*x = Forget{}
-	mi := &file_objectpb_object_proto_msgTypes[23]
+	mi := &file_objectpb_object_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1672,7 +1868,7 @@ func (x *Forget) String() string {
 func (*Forget) ProtoMessage() {}
 
 func (x *Forget) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[23]
+	mi := &file_objectpb_object_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1685,7 +1881,7 @@ func (x *Forget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forget.ProtoReflect.Descriptor instead.
 func (*Forget) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{23}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Forget) GetAttempt() []byte {
@@ -1699,13 +1895,14 @@ func (x *Forget) GetAttempt() []byte {
 type Expire struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Keys          [][]byte               `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
+	Ageing        *Ageing                `protobuf:"bytes,2,opt,name=ageing,proto3" json:"ageing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Expire) Reset() {
 	*x = Expire{}
-	mi := &file_objectpb_object_proto_msgTypes[24]
+	mi := &file_objectpb_object_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1717,7 +1914,7 @@ func (x *Expire) String() string {
 func (*Expire) ProtoMessage() {}
 
 func (x *Expire) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[24]
+	mi := &file_objectpb_object_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1730,12 +1927,19 @@ func (x *Expire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expire.ProtoReflect.Descriptor instead.
 func (*Expire) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{24}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Expire) GetKeys() [][]byte {
 	if x != nil {
 		return x.Keys
+	}
+	return nil
+}
+
+func (x *Expire) GetAgeing() *Ageing {
+	if x != nil {
+		return x.Ageing
 	}
 	return nil
 }
@@ -1749,7 +1953,7 @@ type Recall struct {
 
 func (x *Recall) Reset() {
 	*x = Recall{}
-	mi := &file_objectpb_object_proto_msgTypes[25]
+	mi := &file_objectpb_object_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1761,7 +1965,7 @@ func (x *Recall) String() string {
 func (*Recall) ProtoMessage() {}
 
 func (x *Recall) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[25]
+	mi := &file_objectpb_object_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1774,7 +1978,7 @@ func (x *Recall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recall.ProtoReflect.Descriptor instead.
 func (*Recall) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{25}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Recall) GetId() string {
@@ -1793,20 +1997,24 @@ type Result struct {
 	// With any of the next three, nothing was changed or recorded.
 	// An attempt's mark is in the way.
 	BlockedBy *Attempt `protobuf:"bytes,3,opt,name=blocked_by,json=blockedBy,proto3" json:"blocked_by,omitempty"`
-	// An expectation failed, or the attempt was aborted.
+	// An expectation failed, the attempt was aborted, or its marks were dropped as orphans.
 	Conflict bool `protobuf:"varint,4,opt,name=conflict,proto3" json:"conflict,omitempty"`
 	// The identity's deadline has passed.
-	Expired       bool     `protobuf:"varint,5,opt,name=expired,proto3" json:"expired,omitempty"`
-	Entries       []*Entry `protobuf:"bytes,6,rep,name=entries,proto3" json:"entries,omitempty"`
-	Next          []byte   `protobuf:"bytes,7,opt,name=next,proto3" json:"next,omitempty"`
-	Standing      Standing `protobuf:"varint,8,opt,name=standing,proto3,enum=kith.object.Standing" json:"standing,omitempty"`
+	Expired  bool     `protobuf:"varint,5,opt,name=expired,proto3" json:"expired,omitempty"`
+	Entries  []*Entry `protobuf:"bytes,6,rep,name=entries,proto3" json:"entries,omitempty"`
+	Next     []byte   `protobuf:"bytes,7,opt,name=next,proto3" json:"next,omitempty"`
+	Standing Standing `protobuf:"varint,8,opt,name=standing,proto3,enum=kith.object.Standing" json:"standing,omitempty"`
+	// The group's, for a Begin or a Decide.
+	Incarnation uint32 `protobuf:"varint,9,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	// With replayed: the attempt that committed, if it may still have marks.
+	Unfinished    *Begin `protobuf:"bytes,10,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_objectpb_object_proto_msgTypes[26]
+	mi := &file_objectpb_object_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1818,7 +2026,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[26]
+	mi := &file_objectpb_object_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1831,7 +2039,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{26}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Result) GetReply() *Reply {
@@ -1890,6 +2098,20 @@ func (x *Result) GetStanding() Standing {
 	return Standing_STANDING_UNSPECIFIED
 }
 
+func (x *Result) GetIncarnation() uint32 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *Result) GetUnfinished() *Begin {
+	if x != nil {
+		return x.Unfinished
+	}
+	return nil
+}
+
 // Entry is an object as read or listed. One that does not exist has version 0.
 type Entry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1905,7 +2127,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_objectpb_object_proto_msgTypes[27]
+	mi := &file_objectpb_object_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1917,7 +2139,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_objectpb_object_proto_msgTypes[27]
+	mi := &file_objectpb_object_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1930,7 +2152,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_objectpb_object_proto_rawDescGZIP(), []int{27}
+	return file_objectpb_object_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Entry) GetKey() []byte {
@@ -1986,11 +2208,12 @@ const file_objectpb_object_proto_rawDesc = "" +
 	"\aexpires\x18\x03 \x01(\x03R\aexpires\x12%\n" +
 	"\x04mark\x18\x04 \x01(\v2\x11.kith.object.MarkR\x04mark\x12\x18\n" +
 	"\amissing\x18\x05 \x01(\bR\amissing\x123\n" +
-	"\bmanifest\x18\x06 \x01(\v2\x17.kith.fragment.ManifestR\bmanifest\"G\n" +
+	"\bmanifest\x18\x06 \x01(\v2\x17.kith.fragment.ManifestR\bmanifest\"i\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x12\n" +
 	"\x04home\x18\x02 \x01(\tR\x04home\x12\x18\n" +
-	"\astarted\x18\x03 \x01(\x03R\astarted\"c\n" +
+	"\astarted\x18\x03 \x01(\x03R\astarted\x12 \n" +
+	"\vincarnation\x18\x04 \x01(\rR\vincarnation\"c\n" +
 	"\x04Mark\x12.\n" +
 	"\aattempt\x18\x01 \x01(\v2\x14.kith.object.AttemptR\aattempt\x12+\n" +
 	"\x06change\x18\x02 \x01(\v2\x13.kith.object.ChangeR\x06change\"\x97\x01\n" +
@@ -2005,11 +2228,22 @@ const file_objectpb_object_proto_rawDesc = "" +
 	"\x06groups\x18\x02 \x03(\tR\x06groups\"O\n" +
 	"\tMarkIndex\x12.\n" +
 	"\aattempt\x18\x01 \x01(\v2\x14.kith.object.AttemptR\aattempt\x12\x12\n" +
-	"\x04keys\x18\x02 \x03(\fR\x04keys\"o\n" +
+	"\x04keys\x18\x02 \x03(\fR\x04keys\"\x89\x01\n" +
 	"\aReceipt\x12 \n" +
 	"\vfingerprint\x18\x01 \x01(\fR\vfingerprint\x12(\n" +
 	"\x05reply\x18\x02 \x01(\v2\x12.kith.object.ReplyR\x05reply\x12\x18\n" +
-	"\awritten\x18\x03 \x01(\x03R\awritten\"`\n" +
+	"\awritten\x18\x03 \x01(\x03R\awritten\x12\x18\n" +
+	"\aattempt\x18\x04 \x01(\fR\aattempt\"B\n" +
+	"\x04Ages\x12$\n" +
+	"\x04ages\x18\x01 \x03(\v2\x10.kith.object.AgeR\x04ages\x12\x14\n" +
+	"\x05token\x18\x02 \x01(\x06R\x05token\"3\n" +
+	"\x03Age\x12\x14\n" +
+	"\x05epoch\x18\x01 \x01(\rR\x05epoch\x12\x16\n" +
+	"\x06millis\x18\x02 \x01(\x03R\x06millis\"L\n" +
+	"\x06Ageing\x12\x14\n" +
+	"\x05after\x18\x01 \x01(\x06R\x05after\x12\x14\n" +
+	"\x05token\x18\x02 \x01(\x06R\x05token\x12\x16\n" +
+	"\x06millis\x18\x03 \x01(\x03R\x06millis\"`\n" +
 	"\x05Reply\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\rR\x04code\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12-\n" +
@@ -2081,16 +2315,18 @@ const file_objectpb_object_proto_rawDesc = "" +
 	"\x04part\x18\x02 \x01(\v2\x11.kith.object.PartR\x04part\"8\n" +
 	"\x06Decide\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\fR\aattempt\x12\x14\n" +
-	"\x05abort\x18\x02 \x01(\bR\x05abort\"A\n" +
+	"\x05abort\x18\x02 \x01(\bR\x05abort\"]\n" +
 	"\aResolve\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\fR\aattempt\x12\x1c\n" +
-	"\tcommitted\x18\x02 \x01(\bR\tcommitted\"\"\n" +
+	"\tcommitted\x18\x02 \x01(\bR\tcommitted\x12\x1a\n" +
+	"\borphaned\x18\x03 \x01(\bR\borphaned\"\"\n" +
 	"\x06Forget\x12\x18\n" +
-	"\aattempt\x18\x01 \x01(\fR\aattempt\"\x1c\n" +
+	"\aattempt\x18\x01 \x01(\fR\aattempt\"I\n" +
 	"\x06Expire\x12\x12\n" +
-	"\x04keys\x18\x01 \x03(\fR\x04keys\"\x18\n" +
+	"\x04keys\x18\x01 \x03(\fR\x04keys\x12+\n" +
+	"\x06ageing\x18\x02 \x01(\v2\x13.kith.object.AgeingR\x06ageing\"\x18\n" +
 	"\x06Recall\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xae\x02\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x84\x03\n" +
 	"\x06Result\x12(\n" +
 	"\x05reply\x18\x01 \x01(\v2\x12.kith.object.ReplyR\x05reply\x12\x1a\n" +
 	"\breplayed\x18\x02 \x01(\bR\breplayed\x123\n" +
@@ -2100,7 +2336,12 @@ const file_objectpb_object_proto_rawDesc = "" +
 	"\aexpired\x18\x05 \x01(\bR\aexpired\x12,\n" +
 	"\aentries\x18\x06 \x03(\v2\x12.kith.object.EntryR\aentries\x12\x12\n" +
 	"\x04next\x18\a \x01(\fR\x04next\x121\n" +
-	"\bstanding\x18\b \x01(\x0e2\x15.kith.object.StandingR\bstanding\"\xac\x01\n" +
+	"\bstanding\x18\b \x01(\x0e2\x15.kith.object.StandingR\bstanding\x12 \n" +
+	"\vincarnation\x18\t \x01(\rR\vincarnation\x122\n" +
+	"\n" +
+	"unfinished\x18\n" +
+	" \x01(\v2\x12.kith.object.BeginR\n" +
+	"unfinished\"\xac\x01\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x14\n" +
@@ -2127,7 +2368,7 @@ func file_objectpb_object_proto_rawDescGZIP() []byte {
 }
 
 var file_objectpb_object_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_objectpb_object_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_objectpb_object_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_objectpb_object_proto_goTypes = []any{
 	(Standing)(0),               // 0: kith.object.Standing
 	(*Cell)(nil),                // 1: kith.object.Cell
@@ -2137,75 +2378,81 @@ var file_objectpb_object_proto_goTypes = []any{
 	(*Record)(nil),              // 5: kith.object.Record
 	(*MarkIndex)(nil),           // 6: kith.object.MarkIndex
 	(*Receipt)(nil),             // 7: kith.object.Receipt
-	(*Reply)(nil),               // 8: kith.object.Reply
-	(*Identity)(nil),            // 9: kith.object.Identity
-	(*Command)(nil),             // 10: kith.object.Command
-	(*Read)(nil),                // 11: kith.object.Read
-	(*List)(nil),                // 12: kith.object.List
-	(*Part)(nil),                // 13: kith.object.Part
-	(*Expectation)(nil),         // 14: kith.object.Expectation
-	(*Effects)(nil),             // 15: kith.object.Effects
-	(*Computation)(nil),         // 16: kith.object.Computation
-	(*Checkpoint)(nil),          // 17: kith.object.Checkpoint
-	(*Blank)(nil),               // 18: kith.object.Blank
-	(*Commit)(nil),              // 19: kith.object.Commit
-	(*Begin)(nil),               // 20: kith.object.Begin
-	(*Hold)(nil),                // 21: kith.object.Hold
-	(*Decide)(nil),              // 22: kith.object.Decide
-	(*Resolve)(nil),             // 23: kith.object.Resolve
-	(*Forget)(nil),              // 24: kith.object.Forget
-	(*Expire)(nil),              // 25: kith.object.Expire
-	(*Recall)(nil),              // 26: kith.object.Recall
-	(*Result)(nil),              // 27: kith.object.Result
-	(*Entry)(nil),               // 28: kith.object.Entry
-	nil,                         // 29: kith.object.Checkpoint.VersionsEntry
-	(*fragmentpb.Manifest)(nil), // 30: kith.fragment.Manifest
-	(*v1.StepResult)(nil),       // 31: kith.v1.StepResult
-	(*v1.TxnRequest)(nil),       // 32: kith.v1.TxnRequest
+	(*Ages)(nil),                // 8: kith.object.Ages
+	(*Age)(nil),                 // 9: kith.object.Age
+	(*Ageing)(nil),              // 10: kith.object.Ageing
+	(*Reply)(nil),               // 11: kith.object.Reply
+	(*Identity)(nil),            // 12: kith.object.Identity
+	(*Command)(nil),             // 13: kith.object.Command
+	(*Read)(nil),                // 14: kith.object.Read
+	(*List)(nil),                // 15: kith.object.List
+	(*Part)(nil),                // 16: kith.object.Part
+	(*Expectation)(nil),         // 17: kith.object.Expectation
+	(*Effects)(nil),             // 18: kith.object.Effects
+	(*Computation)(nil),         // 19: kith.object.Computation
+	(*Checkpoint)(nil),          // 20: kith.object.Checkpoint
+	(*Blank)(nil),               // 21: kith.object.Blank
+	(*Commit)(nil),              // 22: kith.object.Commit
+	(*Begin)(nil),               // 23: kith.object.Begin
+	(*Hold)(nil),                // 24: kith.object.Hold
+	(*Decide)(nil),              // 25: kith.object.Decide
+	(*Resolve)(nil),             // 26: kith.object.Resolve
+	(*Forget)(nil),              // 27: kith.object.Forget
+	(*Expire)(nil),              // 28: kith.object.Expire
+	(*Recall)(nil),              // 29: kith.object.Recall
+	(*Result)(nil),              // 30: kith.object.Result
+	(*Entry)(nil),               // 31: kith.object.Entry
+	nil,                         // 32: kith.object.Checkpoint.VersionsEntry
+	(*fragmentpb.Manifest)(nil), // 33: kith.fragment.Manifest
+	(*v1.StepResult)(nil),       // 34: kith.v1.StepResult
+	(*v1.TxnRequest)(nil),       // 35: kith.v1.TxnRequest
 }
 var file_objectpb_object_proto_depIdxs = []int32{
 	3,  // 0: kith.object.Cell.mark:type_name -> kith.object.Mark
-	30, // 1: kith.object.Cell.manifest:type_name -> kith.fragment.Manifest
+	33, // 1: kith.object.Cell.manifest:type_name -> kith.fragment.Manifest
 	2,  // 2: kith.object.Mark.attempt:type_name -> kith.object.Attempt
 	4,  // 3: kith.object.Mark.change:type_name -> kith.object.Change
-	30, // 4: kith.object.Change.manifest:type_name -> kith.fragment.Manifest
+	33, // 4: kith.object.Change.manifest:type_name -> kith.fragment.Manifest
 	2,  // 5: kith.object.MarkIndex.attempt:type_name -> kith.object.Attempt
-	8,  // 6: kith.object.Receipt.reply:type_name -> kith.object.Reply
-	31, // 7: kith.object.Reply.results:type_name -> kith.v1.StepResult
-	9,  // 8: kith.object.Command.identity:type_name -> kith.object.Identity
-	32, // 9: kith.object.Command.run:type_name -> kith.v1.TxnRequest
-	11, // 10: kith.object.Command.read:type_name -> kith.object.Read
-	12, // 11: kith.object.Command.list:type_name -> kith.object.List
-	19, // 12: kith.object.Command.commit:type_name -> kith.object.Commit
-	20, // 13: kith.object.Command.begin:type_name -> kith.object.Begin
-	21, // 14: kith.object.Command.hold:type_name -> kith.object.Hold
-	22, // 15: kith.object.Command.decide:type_name -> kith.object.Decide
-	23, // 16: kith.object.Command.resolve:type_name -> kith.object.Resolve
-	24, // 17: kith.object.Command.forget:type_name -> kith.object.Forget
-	25, // 18: kith.object.Command.expire:type_name -> kith.object.Expire
-	26, // 19: kith.object.Command.recall:type_name -> kith.object.Recall
-	14, // 20: kith.object.Part.expects:type_name -> kith.object.Expectation
-	4,  // 21: kith.object.Part.changes:type_name -> kith.object.Change
-	13, // 22: kith.object.Effects.parts:type_name -> kith.object.Part
-	8,  // 23: kith.object.Effects.reply:type_name -> kith.object.Reply
-	18, // 24: kith.object.Effects.blanks:type_name -> kith.object.Blank
-	13, // 25: kith.object.Checkpoint.parts:type_name -> kith.object.Part
-	29, // 26: kith.object.Checkpoint.versions:type_name -> kith.object.Checkpoint.VersionsEntry
-	13, // 27: kith.object.Commit.part:type_name -> kith.object.Part
-	8,  // 28: kith.object.Commit.reply:type_name -> kith.object.Reply
-	18, // 29: kith.object.Commit.blanks:type_name -> kith.object.Blank
-	2,  // 30: kith.object.Hold.attempt:type_name -> kith.object.Attempt
-	13, // 31: kith.object.Hold.part:type_name -> kith.object.Part
-	8,  // 32: kith.object.Result.reply:type_name -> kith.object.Reply
-	2,  // 33: kith.object.Result.blocked_by:type_name -> kith.object.Attempt
-	28, // 34: kith.object.Result.entries:type_name -> kith.object.Entry
-	0,  // 35: kith.object.Result.standing:type_name -> kith.object.Standing
-	30, // 36: kith.object.Entry.manifest:type_name -> kith.fragment.Manifest
-	37, // [37:37] is the sub-list for method output_type
-	37, // [37:37] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	11, // 6: kith.object.Receipt.reply:type_name -> kith.object.Reply
+	9,  // 7: kith.object.Ages.ages:type_name -> kith.object.Age
+	34, // 8: kith.object.Reply.results:type_name -> kith.v1.StepResult
+	12, // 9: kith.object.Command.identity:type_name -> kith.object.Identity
+	35, // 10: kith.object.Command.run:type_name -> kith.v1.TxnRequest
+	14, // 11: kith.object.Command.read:type_name -> kith.object.Read
+	15, // 12: kith.object.Command.list:type_name -> kith.object.List
+	22, // 13: kith.object.Command.commit:type_name -> kith.object.Commit
+	23, // 14: kith.object.Command.begin:type_name -> kith.object.Begin
+	24, // 15: kith.object.Command.hold:type_name -> kith.object.Hold
+	25, // 16: kith.object.Command.decide:type_name -> kith.object.Decide
+	26, // 17: kith.object.Command.resolve:type_name -> kith.object.Resolve
+	27, // 18: kith.object.Command.forget:type_name -> kith.object.Forget
+	28, // 19: kith.object.Command.expire:type_name -> kith.object.Expire
+	29, // 20: kith.object.Command.recall:type_name -> kith.object.Recall
+	17, // 21: kith.object.Part.expects:type_name -> kith.object.Expectation
+	4,  // 22: kith.object.Part.changes:type_name -> kith.object.Change
+	16, // 23: kith.object.Effects.parts:type_name -> kith.object.Part
+	11, // 24: kith.object.Effects.reply:type_name -> kith.object.Reply
+	21, // 25: kith.object.Effects.blanks:type_name -> kith.object.Blank
+	16, // 26: kith.object.Checkpoint.parts:type_name -> kith.object.Part
+	32, // 27: kith.object.Checkpoint.versions:type_name -> kith.object.Checkpoint.VersionsEntry
+	16, // 28: kith.object.Commit.part:type_name -> kith.object.Part
+	11, // 29: kith.object.Commit.reply:type_name -> kith.object.Reply
+	21, // 30: kith.object.Commit.blanks:type_name -> kith.object.Blank
+	2,  // 31: kith.object.Hold.attempt:type_name -> kith.object.Attempt
+	16, // 32: kith.object.Hold.part:type_name -> kith.object.Part
+	10, // 33: kith.object.Expire.ageing:type_name -> kith.object.Ageing
+	11, // 34: kith.object.Result.reply:type_name -> kith.object.Reply
+	2,  // 35: kith.object.Result.blocked_by:type_name -> kith.object.Attempt
+	31, // 36: kith.object.Result.entries:type_name -> kith.object.Entry
+	0,  // 37: kith.object.Result.standing:type_name -> kith.object.Standing
+	23, // 38: kith.object.Result.unfinished:type_name -> kith.object.Begin
+	33, // 39: kith.object.Entry.manifest:type_name -> kith.fragment.Manifest
+	40, // [40:40] is the sub-list for method output_type
+	40, // [40:40] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_objectpb_object_proto_init() }
@@ -2213,7 +2460,7 @@ func file_objectpb_object_proto_init() {
 	if File_objectpb_object_proto != nil {
 		return
 	}
-	file_objectpb_object_proto_msgTypes[9].OneofWrappers = []any{
+	file_objectpb_object_proto_msgTypes[12].OneofWrappers = []any{
 		(*Command_Run)(nil),
 		(*Command_Read)(nil),
 		(*Command_List)(nil),
@@ -2232,7 +2479,7 @@ func file_objectpb_object_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_objectpb_object_proto_rawDesc), len(file_objectpb_object_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   29,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -202,9 +202,14 @@ func (x *Policy) GetQuorums() *v1.QuorumSystem {
 type Registration struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// If deleted, the replicas of this and earlier incarnations are void.
-	Incarnation   uint32 `protobuf:"varint,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	Deleted       bool   `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
-	Founder       []byte `protobuf:"bytes,3,opt,name=founder,proto3" json:"founder,omitempty"`
+	Incarnation uint32 `protobuf:"varint,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Deleted     bool   `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	Founder     []byte `protobuf:"bytes,3,opt,name=founder,proto3" json:"founder,omitempty"`
+	// The last epoch that was known when a group of this name was last deleted. The
+	// incarnations up to it stay void when the name is used again.
+	DeletedEpoch uint32 `protobuf:"varint,4,opt,name=deleted_epoch,json=deletedEpoch,proto3" json:"deleted_epoch,omitempty"`
+	// The group is causal or slow.
+	Weak          bool `protobuf:"varint,5,opt,name=weak,proto3" json:"weak,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -258,6 +263,20 @@ func (x *Registration) GetFounder() []byte {
 		return x.Founder
 	}
 	return nil
+}
+
+func (x *Registration) GetDeletedEpoch() uint32 {
+	if x != nil {
+		return x.DeletedEpoch
+	}
+	return 0
+}
+
+func (x *Registration) GetWeak() bool {
+	if x != nil {
+		return x.Weak
+	}
+	return false
 }
 
 // Frame travels on the commit channel.
@@ -345,6 +364,7 @@ type Request struct {
 	//	*Request_Backup
 	//	*Request_Challenge
 	//	*Request_Prevail
+	//	*Request_Seal
 	Body          isRequest_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -514,6 +534,15 @@ func (x *Request) GetPrevail() *Prevail {
 	return nil
 }
 
+func (x *Request) GetSeal() *Seal {
+	if x != nil {
+		if x, ok := x.Body.(*Request_Seal); ok {
+			return x.Seal
+		}
+	}
+	return nil
+}
+
 type isRequest_Body interface {
 	isRequest_Body()
 }
@@ -569,6 +598,10 @@ type Request_Prevail struct {
 	Prevail *Prevail `protobuf:"bytes,15,opt,name=prevail,proto3,oneof"`
 }
 
+type Request_Seal struct {
+	Seal *Seal `protobuf:"bytes,20,opt,name=seal,proto3,oneof"`
+}
+
 func (*Request_Locate) isRequest_Body() {}
 
 func (*Request_Run) isRequest_Body() {}
@@ -590,6 +623,8 @@ func (*Request_Backup) isRequest_Body() {}
 func (*Request_Challenge) isRequest_Body() {}
 
 func (*Request_Prevail) isRequest_Body() {}
+
+func (*Request_Seal) isRequest_Body() {}
 
 type Locate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -681,6 +716,52 @@ func (*Recheck) Descriptor() ([]byte, []int) {
 	return file_replicapb_replica_proto_rawDescGZIP(), []int{6}
 }
 
+// Seal has a replica take no users' writes for a time, while its group is being
+// deleted or replaced. It is answered when those under way have ended. 0 lifts it.
+type Seal struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Micros        int64                  `protobuf:"varint,1,opt,name=micros,proto3" json:"micros,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Seal) Reset() {
+	*x = Seal{}
+	mi := &file_replicapb_replica_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Seal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Seal) ProtoMessage() {}
+
+func (x *Seal) ProtoReflect() protoreflect.Message {
+	mi := &file_replicapb_replica_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Seal.ProtoReflect.Descriptor instead.
+func (*Seal) Descriptor() ([]byte, []int) {
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Seal) GetMicros() int64 {
+	if x != nil {
+		return x.Micros
+	}
+	return 0
+}
+
 // Dispute is two incarnations of a group, of which neither gives way.
 type Dispute struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -694,7 +775,7 @@ type Dispute struct {
 
 func (x *Dispute) Reset() {
 	*x = Dispute{}
-	mi := &file_replicapb_replica_proto_msgTypes[7]
+	mi := &file_replicapb_replica_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -706,7 +787,7 @@ func (x *Dispute) String() string {
 func (*Dispute) ProtoMessage() {}
 
 func (x *Dispute) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[7]
+	mi := &file_replicapb_replica_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -719,7 +800,7 @@ func (x *Dispute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dispute.ProtoReflect.Descriptor instead.
 func (*Dispute) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{7}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Dispute) GetLower() *commitpb.Config {
@@ -751,7 +832,7 @@ type Prevail struct {
 
 func (x *Prevail) Reset() {
 	*x = Prevail{}
-	mi := &file_replicapb_replica_proto_msgTypes[8]
+	mi := &file_replicapb_replica_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -763,7 +844,7 @@ func (x *Prevail) String() string {
 func (*Prevail) ProtoMessage() {}
 
 func (x *Prevail) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[8]
+	mi := &file_replicapb_replica_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -776,7 +857,7 @@ func (x *Prevail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prevail.ProtoReflect.Descriptor instead.
 func (*Prevail) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{8}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{9}
 }
 
 type Response struct {
@@ -802,7 +883,7 @@ type Response struct {
 
 func (x *Response) Reset() {
 	*x = Response{}
-	mi := &file_replicapb_replica_proto_msgTypes[9]
+	mi := &file_replicapb_replica_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -814,7 +895,7 @@ func (x *Response) String() string {
 func (*Response) ProtoMessage() {}
 
 func (x *Response) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[9]
+	mi := &file_replicapb_replica_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -827,7 +908,7 @@ func (x *Response) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Response.ProtoReflect.Descriptor instead.
 func (*Response) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{9}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Response) GetConfig() *commitpb.Config {
@@ -910,7 +991,7 @@ type Enlisted struct {
 
 func (x *Enlisted) Reset() {
 	*x = Enlisted{}
-	mi := &file_replicapb_replica_proto_msgTypes[10]
+	mi := &file_replicapb_replica_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -922,7 +1003,7 @@ func (x *Enlisted) String() string {
 func (*Enlisted) ProtoMessage() {}
 
 func (x *Enlisted) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[10]
+	mi := &file_replicapb_replica_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -935,7 +1016,7 @@ func (x *Enlisted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Enlisted.ProtoReflect.Descriptor instead.
 func (*Enlisted) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{10}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Enlisted) GetReplica() uint64 {
@@ -971,7 +1052,7 @@ type Thread struct {
 
 func (x *Thread) Reset() {
 	*x = Thread{}
-	mi := &file_replicapb_replica_proto_msgTypes[11]
+	mi := &file_replicapb_replica_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -983,7 +1064,7 @@ func (x *Thread) String() string {
 func (*Thread) ProtoMessage() {}
 
 func (x *Thread) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[11]
+	mi := &file_replicapb_replica_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -996,7 +1077,7 @@ func (x *Thread) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Thread.ProtoReflect.Descriptor instead.
 func (*Thread) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{11}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Thread) GetTxn() *v1.TxnRequest {
@@ -1059,7 +1140,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_replicapb_replica_proto_msgTypes[12]
+	mi := &file_replicapb_replica_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1071,7 +1152,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[12]
+	mi := &file_replicapb_replica_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1084,7 +1165,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{12}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Changes) GetPrefix() []byte {
@@ -1111,7 +1192,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_replicapb_replica_proto_msgTypes[13]
+	mi := &file_replicapb_replica_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1123,7 +1204,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[13]
+	mi := &file_replicapb_replica_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1136,7 +1217,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{13}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Cursor) GetLog() uint64 {
@@ -1165,7 +1246,7 @@ type Changed struct {
 
 func (x *Changed) Reset() {
 	*x = Changed{}
-	mi := &file_replicapb_replica_proto_msgTypes[14]
+	mi := &file_replicapb_replica_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1177,7 +1258,7 @@ func (x *Changed) String() string {
 func (*Changed) ProtoMessage() {}
 
 func (x *Changed) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[14]
+	mi := &file_replicapb_replica_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1190,7 +1271,7 @@ func (x *Changed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changed.ProtoReflect.Descriptor instead.
 func (*Changed) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{14}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Changed) GetCursor() *Cursor {
@@ -1224,7 +1305,7 @@ type Backup struct {
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_replicapb_replica_proto_msgTypes[15]
+	mi := &file_replicapb_replica_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1236,7 +1317,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[15]
+	mi := &file_replicapb_replica_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1249,7 +1330,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{15}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Backup) GetSession() uint64 {
@@ -1274,7 +1355,7 @@ type BackupChunk struct {
 
 func (x *BackupChunk) Reset() {
 	*x = BackupChunk{}
-	mi := &file_replicapb_replica_proto_msgTypes[16]
+	mi := &file_replicapb_replica_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1286,7 +1367,7 @@ func (x *BackupChunk) String() string {
 func (*BackupChunk) ProtoMessage() {}
 
 func (x *BackupChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[16]
+	mi := &file_replicapb_replica_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1299,7 +1380,7 @@ func (x *BackupChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupChunk.ProtoReflect.Descriptor instead.
 func (*BackupChunk) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{16}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *BackupChunk) GetSession() uint64 {
@@ -1353,7 +1434,7 @@ type BackupHeader struct {
 
 func (x *BackupHeader) Reset() {
 	*x = BackupHeader{}
-	mi := &file_replicapb_replica_proto_msgTypes[17]
+	mi := &file_replicapb_replica_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1365,7 +1446,7 @@ func (x *BackupHeader) String() string {
 func (*BackupHeader) ProtoMessage() {}
 
 func (x *BackupHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[17]
+	mi := &file_replicapb_replica_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1378,7 +1459,7 @@ func (x *BackupHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupHeader.ProtoReflect.Descriptor instead.
 func (*BackupHeader) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{17}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *BackupHeader) GetFormat() uint32 {
@@ -1430,7 +1511,7 @@ type BackupItem struct {
 
 func (x *BackupItem) Reset() {
 	*x = BackupItem{}
-	mi := &file_replicapb_replica_proto_msgTypes[18]
+	mi := &file_replicapb_replica_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1442,7 +1523,7 @@ func (x *BackupItem) String() string {
 func (*BackupItem) ProtoMessage() {}
 
 func (x *BackupItem) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[18]
+	mi := &file_replicapb_replica_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1455,7 +1536,7 @@ func (x *BackupItem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupItem.ProtoReflect.Descriptor instead.
 func (*BackupItem) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{18}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *BackupItem) GetKey() []byte {
@@ -1497,15 +1578,17 @@ const file_replicapb_replica_proto_rawDesc = "" +
 	"\breplicas\x18\x01 \x01(\rR\breplicas\x120\n" +
 	"\x14replace_after_millis\x18\x02 \x01(\x03R\x12replaceAfterMillis\x12\x1c\n" +
 	"\tpreferred\x18\x03 \x03(\fR\tpreferred\x12/\n" +
-	"\aquorums\x18\x04 \x01(\v2\x15.kith.v1.QuorumSystemR\aquorums\"d\n" +
+	"\aquorums\x18\x04 \x01(\v2\x15.kith.v1.QuorumSystemR\aquorums\"\x9d\x01\n" +
 	"\fRegistration\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\rR\vincarnation\x12\x18\n" +
 	"\adeleted\x18\x02 \x01(\bR\adeleted\x12\x18\n" +
-	"\afounder\x18\x03 \x01(\fR\afounder\"}\n" +
+	"\afounder\x18\x03 \x01(\fR\afounder\x12#\n" +
+	"\rdeleted_epoch\x18\x04 \x01(\rR\fdeletedEpoch\x12\x12\n" +
+	"\x04weak\x18\x05 \x01(\bR\x04weak\"}\n" +
 	"\x05Frame\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x121\n" +
 	"\benvelope\x18\x02 \x01(\v2\x15.kith.commit.EnvelopeR\benvelope\x12+\n" +
-	"\x06notice\x18\x03 \x01(\v2\x13.kith.commit.ConfigR\x06notice\"\x85\x05\n" +
+	"\x06notice\x18\x03 \x01(\v2\x13.kith.commit.ConfigR\x06notice\"\xaf\x05\n" +
 	"\aRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\rR\vincarnation\x12\x14\n" +
@@ -1522,12 +1605,15 @@ const file_replicapb_replica_proto_rawDesc = "" +
 	"\achanges\x18\f \x01(\v2\x15.kith.replica.ChangesH\x00R\achanges\x12.\n" +
 	"\x06backup\x18\r \x01(\v2\x14.kith.replica.BackupH\x00R\x06backup\x125\n" +
 	"\tchallenge\x18\x0e \x01(\v2\x15.kith.replica.DisputeH\x00R\tchallenge\x121\n" +
-	"\aprevail\x18\x0f \x01(\v2\x15.kith.replica.PrevailH\x00R\aprevailB\x06\n" +
+	"\aprevail\x18\x0f \x01(\v2\x15.kith.replica.PrevailH\x00R\aprevail\x12(\n" +
+	"\x04seal\x18\x14 \x01(\v2\x12.kith.replica.SealH\x00R\x04sealB\x06\n" +
 	"\x04body\"M\n" +
 	"\x06Locate\x12)\n" +
 	"\x05known\x18\x01 \x01(\v2\x13.kith.commit.ConfigR\x05known\x12\x18\n" +
 	"\aconfirm\x18\x02 \x01(\bR\aconfirm\"\t\n" +
-	"\aRecheck\"u\n" +
+	"\aRecheck\"\x1e\n" +
+	"\x04Seal\x12\x16\n" +
+	"\x06micros\x18\x01 \x01(\x03R\x06micros\"u\n" +
 	"\aDispute\x12)\n" +
 	"\x05lower\x18\x01 \x01(\v2\x13.kith.commit.ConfigR\x05lower\x12+\n" +
 	"\x06higher\x18\x02 \x01(\v2\x13.kith.commit.ConfigR\x06higher\x12\x12\n" +
@@ -1606,7 +1692,7 @@ func file_replicapb_replica_proto_rawDescGZIP() []byte {
 }
 
 var file_replicapb_replica_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_replicapb_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_replicapb_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_replicapb_replica_proto_goTypes = []any{
 	(Refusal)(0),                 // 0: kith.replica.Refusal
 	(*Holding)(nil),              // 1: kith.replica.Holding
@@ -1616,63 +1702,65 @@ var file_replicapb_replica_proto_goTypes = []any{
 	(*Request)(nil),              // 5: kith.replica.Request
 	(*Locate)(nil),               // 6: kith.replica.Locate
 	(*Recheck)(nil),              // 7: kith.replica.Recheck
-	(*Dispute)(nil),              // 8: kith.replica.Dispute
-	(*Prevail)(nil),              // 9: kith.replica.Prevail
-	(*Response)(nil),             // 10: kith.replica.Response
-	(*Enlisted)(nil),             // 11: kith.replica.Enlisted
-	(*Thread)(nil),               // 12: kith.replica.Thread
-	(*Changes)(nil),              // 13: kith.replica.Changes
-	(*Cursor)(nil),               // 14: kith.replica.Cursor
-	(*Changed)(nil),              // 15: kith.replica.Changed
-	(*Backup)(nil),               // 16: kith.replica.Backup
-	(*BackupChunk)(nil),          // 17: kith.replica.BackupChunk
-	(*BackupHeader)(nil),         // 18: kith.replica.BackupHeader
-	(*BackupItem)(nil),           // 19: kith.replica.BackupItem
-	(*v1.QuorumSystem)(nil),      // 20: kith.v1.QuorumSystem
-	(*commitpb.Envelope)(nil),    // 21: kith.commit.Envelope
-	(*commitpb.Config)(nil),      // 22: kith.commit.Config
-	(*objectpb.Command)(nil),     // 23: kith.object.Command
-	(*objectpb.Result)(nil),      // 24: kith.object.Result
-	(*objectpb.Effects)(nil),     // 25: kith.object.Effects
-	(*v1.TxnRequest)(nil),        // 26: kith.v1.TxnRequest
-	(*objectpb.Computation)(nil), // 27: kith.object.Computation
-	(*objectpb.Entry)(nil),       // 28: kith.object.Entry
+	(*Seal)(nil),                 // 8: kith.replica.Seal
+	(*Dispute)(nil),              // 9: kith.replica.Dispute
+	(*Prevail)(nil),              // 10: kith.replica.Prevail
+	(*Response)(nil),             // 11: kith.replica.Response
+	(*Enlisted)(nil),             // 12: kith.replica.Enlisted
+	(*Thread)(nil),               // 13: kith.replica.Thread
+	(*Changes)(nil),              // 14: kith.replica.Changes
+	(*Cursor)(nil),               // 15: kith.replica.Cursor
+	(*Changed)(nil),              // 16: kith.replica.Changed
+	(*Backup)(nil),               // 17: kith.replica.Backup
+	(*BackupChunk)(nil),          // 18: kith.replica.BackupChunk
+	(*BackupHeader)(nil),         // 19: kith.replica.BackupHeader
+	(*BackupItem)(nil),           // 20: kith.replica.BackupItem
+	(*v1.QuorumSystem)(nil),      // 21: kith.v1.QuorumSystem
+	(*commitpb.Envelope)(nil),    // 22: kith.commit.Envelope
+	(*commitpb.Config)(nil),      // 23: kith.commit.Config
+	(*objectpb.Command)(nil),     // 24: kith.object.Command
+	(*objectpb.Result)(nil),      // 25: kith.object.Result
+	(*objectpb.Effects)(nil),     // 26: kith.object.Effects
+	(*v1.TxnRequest)(nil),        // 27: kith.v1.TxnRequest
+	(*objectpb.Computation)(nil), // 28: kith.object.Computation
+	(*objectpb.Entry)(nil),       // 29: kith.object.Entry
 }
 var file_replicapb_replica_proto_depIdxs = []int32{
-	20, // 0: kith.replica.Policy.quorums:type_name -> kith.v1.QuorumSystem
-	21, // 1: kith.replica.Frame.envelope:type_name -> kith.commit.Envelope
-	22, // 2: kith.replica.Frame.notice:type_name -> kith.commit.Config
+	21, // 0: kith.replica.Policy.quorums:type_name -> kith.v1.QuorumSystem
+	22, // 1: kith.replica.Frame.envelope:type_name -> kith.commit.Envelope
+	23, // 2: kith.replica.Frame.notice:type_name -> kith.commit.Config
 	6,  // 3: kith.replica.Request.locate:type_name -> kith.replica.Locate
-	23, // 4: kith.replica.Request.run:type_name -> kith.object.Command
-	23, // 5: kith.replica.Request.peek:type_name -> kith.object.Command
-	22, // 6: kith.replica.Request.enlist:type_name -> kith.commit.Config
+	24, // 4: kith.replica.Request.run:type_name -> kith.object.Command
+	24, // 5: kith.replica.Request.peek:type_name -> kith.object.Command
+	23, // 6: kith.replica.Request.enlist:type_name -> kith.commit.Config
 	7,  // 7: kith.replica.Request.recheck:type_name -> kith.replica.Recheck
-	12, // 8: kith.replica.Request.thread:type_name -> kith.replica.Thread
-	13, // 9: kith.replica.Request.changes:type_name -> kith.replica.Changes
-	16, // 10: kith.replica.Request.backup:type_name -> kith.replica.Backup
-	8,  // 11: kith.replica.Request.challenge:type_name -> kith.replica.Dispute
-	9,  // 12: kith.replica.Request.prevail:type_name -> kith.replica.Prevail
-	22, // 13: kith.replica.Locate.known:type_name -> kith.commit.Config
-	22, // 14: kith.replica.Dispute.lower:type_name -> kith.commit.Config
-	22, // 15: kith.replica.Dispute.higher:type_name -> kith.commit.Config
-	22, // 16: kith.replica.Response.config:type_name -> kith.commit.Config
-	0,  // 17: kith.replica.Response.refusal:type_name -> kith.replica.Refusal
-	24, // 18: kith.replica.Response.result:type_name -> kith.object.Result
-	11, // 19: kith.replica.Response.enlisted:type_name -> kith.replica.Enlisted
-	25, // 20: kith.replica.Response.effects:type_name -> kith.object.Effects
-	15, // 21: kith.replica.Response.changed:type_name -> kith.replica.Changed
-	17, // 22: kith.replica.Response.chunk:type_name -> kith.replica.BackupChunk
-	8,  // 23: kith.replica.Response.dispute:type_name -> kith.replica.Dispute
-	26, // 24: kith.replica.Thread.txn:type_name -> kith.v1.TxnRequest
-	27, // 25: kith.replica.Thread.computation:type_name -> kith.object.Computation
-	14, // 26: kith.replica.Changes.after:type_name -> kith.replica.Cursor
-	14, // 27: kith.replica.Changed.cursor:type_name -> kith.replica.Cursor
-	28, // 28: kith.replica.Changed.entries:type_name -> kith.object.Entry
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	13, // 8: kith.replica.Request.thread:type_name -> kith.replica.Thread
+	14, // 9: kith.replica.Request.changes:type_name -> kith.replica.Changes
+	17, // 10: kith.replica.Request.backup:type_name -> kith.replica.Backup
+	9,  // 11: kith.replica.Request.challenge:type_name -> kith.replica.Dispute
+	10, // 12: kith.replica.Request.prevail:type_name -> kith.replica.Prevail
+	8,  // 13: kith.replica.Request.seal:type_name -> kith.replica.Seal
+	23, // 14: kith.replica.Locate.known:type_name -> kith.commit.Config
+	23, // 15: kith.replica.Dispute.lower:type_name -> kith.commit.Config
+	23, // 16: kith.replica.Dispute.higher:type_name -> kith.commit.Config
+	23, // 17: kith.replica.Response.config:type_name -> kith.commit.Config
+	0,  // 18: kith.replica.Response.refusal:type_name -> kith.replica.Refusal
+	25, // 19: kith.replica.Response.result:type_name -> kith.object.Result
+	12, // 20: kith.replica.Response.enlisted:type_name -> kith.replica.Enlisted
+	26, // 21: kith.replica.Response.effects:type_name -> kith.object.Effects
+	16, // 22: kith.replica.Response.changed:type_name -> kith.replica.Changed
+	18, // 23: kith.replica.Response.chunk:type_name -> kith.replica.BackupChunk
+	9,  // 24: kith.replica.Response.dispute:type_name -> kith.replica.Dispute
+	27, // 25: kith.replica.Thread.txn:type_name -> kith.v1.TxnRequest
+	28, // 26: kith.replica.Thread.computation:type_name -> kith.object.Computation
+	15, // 27: kith.replica.Changes.after:type_name -> kith.replica.Cursor
+	15, // 28: kith.replica.Changed.cursor:type_name -> kith.replica.Cursor
+	29, // 29: kith.replica.Changed.entries:type_name -> kith.object.Entry
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_replicapb_replica_proto_init() }
@@ -1692,6 +1780,7 @@ func file_replicapb_replica_proto_init() {
 		(*Request_Backup)(nil),
 		(*Request_Challenge)(nil),
 		(*Request_Prevail)(nil),
+		(*Request_Seal)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1699,7 +1788,7 @@ func file_replicapb_replica_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_replicapb_replica_proto_rawDesc), len(file_replicapb_replica_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -66,6 +66,105 @@ func (x *Head) GetPosition() uint64 {
 	return 0
 }
 
+// Gaps are the positions that were passed over when the group was started anew.
+type Gaps struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In ascending order.
+	Gaps          []*Gap `protobuf:"bytes,1,rep,name=gaps,proto3" json:"gaps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Gaps) Reset() {
+	*x = Gaps{}
+	mi := &file_topicpb_topic_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Gaps) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Gaps) ProtoMessage() {}
+
+func (x *Gaps) ProtoReflect() protoreflect.Message {
+	mi := &file_topicpb_topic_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Gaps.ProtoReflect.Descriptor instead.
+func (*Gaps) Descriptor() ([]byte, []int) {
+	return file_topicpb_topic_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Gaps) GetGaps() []*Gap {
+	if x != nil {
+		return x.Gaps
+	}
+	return nil
+}
+
+// Gap says that no message has a position above after and up to last.
+type Gap struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	After         uint64                 `protobuf:"varint,1,opt,name=after,proto3" json:"after,omitempty"`
+	Last          uint64                 `protobuf:"varint,2,opt,name=last,proto3" json:"last,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Gap) Reset() {
+	*x = Gap{}
+	mi := &file_topicpb_topic_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Gap) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Gap) ProtoMessage() {}
+
+func (x *Gap) ProtoReflect() protoreflect.Message {
+	mi := &file_topicpb_topic_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Gap.ProtoReflect.Descriptor instead.
+func (*Gap) Descriptor() ([]byte, []int) {
+	return file_topicpb_topic_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Gap) GetAfter() uint64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
+func (x *Gap) GetLast() uint64 {
+	if x != nil {
+		return x.Last
+	}
+	return 0
+}
+
 // Entry holds the messages of one publication, and is stored under the position
 // of the last.
 type Entry struct {
@@ -80,7 +179,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_topicpb_topic_proto_msgTypes[1]
+	mi := &file_topicpb_topic_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -92,7 +191,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_topicpb_topic_proto_msgTypes[1]
+	mi := &file_topicpb_topic_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -105,7 +204,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_topicpb_topic_proto_rawDescGZIP(), []int{1}
+	return file_topicpb_topic_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Entry) GetLast() uint64 {
@@ -147,7 +246,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_topicpb_topic_proto_msgTypes[2]
+	mi := &file_topicpb_topic_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -159,7 +258,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_topicpb_topic_proto_msgTypes[2]
+	mi := &file_topicpb_topic_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -172,7 +271,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_topicpb_topic_proto_rawDescGZIP(), []int{2}
+	return file_topicpb_topic_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Receipt) GetLast() uint64 {
@@ -199,7 +298,7 @@ type Receipts struct {
 
 func (x *Receipts) Reset() {
 	*x = Receipts{}
-	mi := &file_topicpb_topic_proto_msgTypes[3]
+	mi := &file_topicpb_topic_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -211,7 +310,7 @@ func (x *Receipts) String() string {
 func (*Receipts) ProtoMessage() {}
 
 func (x *Receipts) ProtoReflect() protoreflect.Message {
-	mi := &file_topicpb_topic_proto_msgTypes[3]
+	mi := &file_topicpb_topic_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -224,7 +323,7 @@ func (x *Receipts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipts.ProtoReflect.Descriptor instead.
 func (*Receipts) Descriptor() ([]byte, []int) {
-	return file_topicpb_topic_proto_rawDescGZIP(), []int{3}
+	return file_topicpb_topic_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Receipts) GetReceipts() []*Receipt {
@@ -251,7 +350,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_topicpb_topic_proto_msgTypes[4]
+	mi := &file_topicpb_topic_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -263,7 +362,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_topicpb_topic_proto_msgTypes[4]
+	mi := &file_topicpb_topic_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -276,7 +375,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_topicpb_topic_proto_rawDescGZIP(), []int{4}
+	return file_topicpb_topic_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Request) GetGroup() string {
@@ -383,7 +482,7 @@ type Append struct {
 
 func (x *Append) Reset() {
 	*x = Append{}
-	mi := &file_topicpb_topic_proto_msgTypes[5]
+	mi := &file_topicpb_topic_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -395,7 +494,7 @@ func (x *Append) String() string {
 func (*Append) ProtoMessage() {}
 
 func (x *Append) ProtoReflect() protoreflect.Message {
-	mi := &file_topicpb_topic_proto_msgTypes[5]
+	mi := &file_topicpb_topic_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -408,7 +507,7 @@ func (x *Append) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Append.ProtoReflect.Descriptor instead.
 func (*Append) Descriptor() ([]byte, []int) {
-	return file_topicpb_topic_proto_rawDescGZIP(), []int{5}
+	return file_topicpb_topic_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Append) GetId() string {
@@ -441,7 +540,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_topicpb_topic_proto_msgTypes[6]
+	mi := &file_topicpb_topic_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -453,7 +552,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_topicpb_topic_proto_msgTypes[6]
+	mi := &file_topicpb_topic_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -466,7 +565,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_topicpb_topic_proto_rawDescGZIP(), []int{6}
+	return file_topicpb_topic_proto_rawDescGZIP(), []int{8}
 }
 
 type Leave struct {
@@ -477,7 +576,7 @@ type Leave struct {
 
 func (x *Leave) Reset() {
 	*x = Leave{}
-	mi := &file_topicpb_topic_proto_msgTypes[7]
+	mi := &file_topicpb_topic_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -489,7 +588,7 @@ func (x *Leave) String() string {
 func (*Leave) ProtoMessage() {}
 
 func (x *Leave) ProtoReflect() protoreflect.Message {
-	mi := &file_topicpb_topic_proto_msgTypes[7]
+	mi := &file_topicpb_topic_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -502,7 +601,7 @@ func (x *Leave) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave.ProtoReflect.Descriptor instead.
 func (*Leave) Descriptor() ([]byte, []int) {
-	return file_topicpb_topic_proto_rawDescGZIP(), []int{7}
+	return file_topicpb_topic_proto_rawDescGZIP(), []int{9}
 }
 
 // Probe asks a member for its place in the tree.
@@ -514,7 +613,7 @@ type Probe struct {
 
 func (x *Probe) Reset() {
 	*x = Probe{}
-	mi := &file_topicpb_topic_proto_msgTypes[8]
+	mi := &file_topicpb_topic_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -526,7 +625,7 @@ func (x *Probe) String() string {
 func (*Probe) ProtoMessage() {}
 
 func (x *Probe) ProtoReflect() protoreflect.Message {
-	mi := &file_topicpb_topic_proto_msgTypes[8]
+	mi := &file_topicpb_topic_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -539,7 +638,7 @@ func (x *Probe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe.ProtoReflect.Descriptor instead.
 func (*Probe) Descriptor() ([]byte, []int) {
-	return file_topicpb_topic_proto_rawDescGZIP(), []int{8}
+	return file_topicpb_topic_proto_rawDescGZIP(), []int{10}
 }
 
 // Pull waits until the parent has entries after a position, or a later pulse.
@@ -555,7 +654,7 @@ type Pull struct {
 
 func (x *Pull) Reset() {
 	*x = Pull{}
-	mi := &file_topicpb_topic_proto_msgTypes[9]
+	mi := &file_topicpb_topic_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -567,7 +666,7 @@ func (x *Pull) String() string {
 func (*Pull) ProtoMessage() {}
 
 func (x *Pull) ProtoReflect() protoreflect.Message {
-	mi := &file_topicpb_topic_proto_msgTypes[9]
+	mi := &file_topicpb_topic_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -580,7 +679,7 @@ func (x *Pull) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pull.ProtoReflect.Descriptor instead.
 func (*Pull) Descriptor() ([]byte, []int) {
-	return file_topicpb_topic_proto_rawDescGZIP(), []int{9}
+	return file_topicpb_topic_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Pull) GetAfter() uint64 {
@@ -624,7 +723,7 @@ type Response struct {
 
 func (x *Response) Reset() {
 	*x = Response{}
-	mi := &file_topicpb_topic_proto_msgTypes[10]
+	mi := &file_topicpb_topic_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -636,7 +735,7 @@ func (x *Response) String() string {
 func (*Response) ProtoMessage() {}
 
 func (x *Response) ProtoReflect() protoreflect.Message {
-	mi := &file_topicpb_topic_proto_msgTypes[10]
+	mi := &file_topicpb_topic_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -649,7 +748,7 @@ func (x *Response) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Response.ProtoReflect.Descriptor instead.
 func (*Response) Descriptor() ([]byte, []int) {
-	return file_topicpb_topic_proto_rawDescGZIP(), []int{10}
+	return file_topicpb_topic_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Response) GetLast() uint64 {
@@ -708,7 +807,12 @@ const file_topicpb_topic_proto_rawDesc = "" +
 	"\x13topicpb/topic.proto\x12\n" +
 	"kith.topic\"\"\n" +
 	"\x04Head\x12\x1a\n" +
-	"\bposition\x18\x01 \x01(\x04R\bposition\"f\n" +
+	"\bposition\x18\x01 \x01(\x04R\bposition\"+\n" +
+	"\x04Gaps\x12#\n" +
+	"\x04gaps\x18\x01 \x03(\v2\x0f.kith.topic.GapR\x04gaps\"/\n" +
+	"\x03Gap\x12\x14\n" +
+	"\x05after\x18\x01 \x01(\x04R\x05after\x12\x12\n" +
+	"\x04last\x18\x02 \x01(\x04R\x04last\"f\n" +
 	"\x05Entry\x12\x12\n" +
 	"\x04last\x18\x01 \x01(\x04R\x04last\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1a\n" +
@@ -759,33 +863,36 @@ func file_topicpb_topic_proto_rawDescGZIP() []byte {
 	return file_topicpb_topic_proto_rawDescData
 }
 
-var file_topicpb_topic_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_topicpb_topic_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_topicpb_topic_proto_goTypes = []any{
 	(*Head)(nil),     // 0: kith.topic.Head
-	(*Entry)(nil),    // 1: kith.topic.Entry
-	(*Receipt)(nil),  // 2: kith.topic.Receipt
-	(*Receipts)(nil), // 3: kith.topic.Receipts
-	(*Request)(nil),  // 4: kith.topic.Request
-	(*Append)(nil),   // 5: kith.topic.Append
-	(*Join)(nil),     // 6: kith.topic.Join
-	(*Leave)(nil),    // 7: kith.topic.Leave
-	(*Probe)(nil),    // 8: kith.topic.Probe
-	(*Pull)(nil),     // 9: kith.topic.Pull
-	(*Response)(nil), // 10: kith.topic.Response
+	(*Gaps)(nil),     // 1: kith.topic.Gaps
+	(*Gap)(nil),      // 2: kith.topic.Gap
+	(*Entry)(nil),    // 3: kith.topic.Entry
+	(*Receipt)(nil),  // 4: kith.topic.Receipt
+	(*Receipts)(nil), // 5: kith.topic.Receipts
+	(*Request)(nil),  // 6: kith.topic.Request
+	(*Append)(nil),   // 7: kith.topic.Append
+	(*Join)(nil),     // 8: kith.topic.Join
+	(*Leave)(nil),    // 9: kith.topic.Leave
+	(*Probe)(nil),    // 10: kith.topic.Probe
+	(*Pull)(nil),     // 11: kith.topic.Pull
+	(*Response)(nil), // 12: kith.topic.Response
 }
 var file_topicpb_topic_proto_depIdxs = []int32{
-	2, // 0: kith.topic.Receipts.receipts:type_name -> kith.topic.Receipt
-	5, // 1: kith.topic.Request.append:type_name -> kith.topic.Append
-	6, // 2: kith.topic.Request.join:type_name -> kith.topic.Join
-	7, // 3: kith.topic.Request.leave:type_name -> kith.topic.Leave
-	8, // 4: kith.topic.Request.probe:type_name -> kith.topic.Probe
-	9, // 5: kith.topic.Request.pull:type_name -> kith.topic.Pull
-	1, // 6: kith.topic.Response.entries:type_name -> kith.topic.Entry
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	2,  // 0: kith.topic.Gaps.gaps:type_name -> kith.topic.Gap
+	4,  // 1: kith.topic.Receipts.receipts:type_name -> kith.topic.Receipt
+	7,  // 2: kith.topic.Request.append:type_name -> kith.topic.Append
+	8,  // 3: kith.topic.Request.join:type_name -> kith.topic.Join
+	9,  // 4: kith.topic.Request.leave:type_name -> kith.topic.Leave
+	10, // 5: kith.topic.Request.probe:type_name -> kith.topic.Probe
+	11, // 6: kith.topic.Request.pull:type_name -> kith.topic.Pull
+	3,  // 7: kith.topic.Response.entries:type_name -> kith.topic.Entry
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_topicpb_topic_proto_init() }
@@ -793,7 +900,7 @@ func file_topicpb_topic_proto_init() {
 	if File_topicpb_topic_proto != nil {
 		return
 	}
-	file_topicpb_topic_proto_msgTypes[4].OneofWrappers = []any{
+	file_topicpb_topic_proto_msgTypes[6].OneofWrappers = []any{
 		(*Request_Append)(nil),
 		(*Request_Join)(nil),
 		(*Request_Leave)(nil),
@@ -806,7 +913,7 @@ func file_topicpb_topic_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_topicpb_topic_proto_rawDesc), len(file_topicpb_topic_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

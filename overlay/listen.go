@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"syscall"
 
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	ma "github.com/multiformats/go-multiaddr"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/errno"
 )
 
 // defaultPort is tried first when no listen address is given, so that a
@@ -75,7 +75,7 @@ func (n *Network) bind(addr ma.Multiaddr, preferred int) (err error) {
 
 func explainBind(addr ma.Multiaddr, err error) error {
 	switch {
-	case errors.Is(err, syscall.EADDRINUSE):
+	case errno.IsAddressInUse(err):
 		return fmt.Errorf("cannot listen on %s: port %d is already in use; stop what holds it, or choose another with --listen", addr, portOf(addr))
 	case errors.Is(err, swarm.ErrNoTransport):
 		return api.Errorf(api.ErrInvalid, "cannot listen on %s; give --listen as /ip4/IP/tcp/PORT, /ip4/IP/udp/PORT/quic-v1 or /ip4/IP/tcp/PORT/ws", addr)

@@ -3,7 +3,6 @@ package overlay
 import (
 	"context"
 	"errors"
-	"syscall"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
@@ -12,6 +11,8 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
+
+	"example.com/kith/internal/errno"
 )
 
 var errRefused = errors.New("connection refused: its machine answers, but no peer listens there")
@@ -59,7 +60,7 @@ func (t *tcpTransport) DialWithUpdates(ctx context.Context, addr ma.Multiaddr, i
 	}
 	done := t.dials.beginTCP(id)
 	c, err := t.TcpTransport.DialWithUpdates(ctx, addr, id, updates)
-	done(errors.Is(err, syscall.ECONNREFUSED))
+	done(errno.IsRefused(err))
 	return c, err
 }
 

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"syscall"
 
 	"connectrpc.com/connect/v2"
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/errno"
 	"example.com/kith/internal/socket"
 )
 
@@ -90,7 +90,7 @@ func (e *dialError) explain() error {
 	switch {
 	case errors.Is(e.err, fs.ErrPermission):
 		return api.Errorf(api.ErrDenied, "this user may not open %s; run the command as the user who runs the peer", socket.Path(e.dataDir))
-	case errors.Is(e.err, fs.ErrNotExist), errors.Is(e.err, syscall.ECONNREFUSED):
+	case errors.Is(e.err, fs.ErrNotExist), errno.IsRefused(e.err):
 		return api.Errorf(api.ErrUnavailable, "no peer is running in %s; start it with `peer run`, or name another with --data-dir or PEER_DATA_DIR", e.dataDir)
 	}
 	return api.Errorf(api.ErrUnavailable, "%s", e.Error())

@@ -215,7 +215,7 @@ func (c Config) withDefaults() (Config, error) {
 	c.Labels = maps.Clone(c.Labels)
 	c.Token = strings.Join(strings.Fields(c.Token), "") // mail and chat wrap long lines
 	if c.Logger == nil {
-		c.Logger = logging.New(os.Stderr, c.LogLevel, c.LogFormat)
+		c.Logger = logging.New(logging.NewQueue(logging.Stderr(), c.LogFormat), c.LogLevel, c.LogFormat)
 	}
 	return c, nil
 }

@@ -17,6 +17,7 @@ import (
 	"example.com/kith"
 	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/internal/logging"
 	"example.com/kith/internal/settings"
 )
 
@@ -70,6 +71,7 @@ Exit codes: 0 done, 1 other failure, 2 wrong usage or input, 3 not found,
 
 // execute runs a command line and returns its exit code.
 func (a *app) execute(args []string) int {
+	defer a.flushLog()
 	root := a.root()
 	if len(args) > 0 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd) {
 		a.offerNames(root)
@@ -89,6 +91,12 @@ func (a *app) execute(args []string) int {
 	}
 	fmt.Fprintf(a.stderr, "peer: %s\n", plainLines(err.Error()))
 	return exitCode(err)
+}
+
+func (a *app) flushLog() {
+	if log, ok := a.stderr.(*logging.Queue); ok {
+		log.Flush()
+	}
 }
 
 // config merges the file, the environment and the global flags, weakest first.

@@ -39,6 +39,9 @@ func (a *app) runPeer() error {
 	if err != nil {
 		return err
 	}
+	outliveOutput()
+	forbidCoreDumps()
+	a.stderr = logging.NewQueue(a.stderr, cfg.LogFormat) // for warnings and the last error too
 	cfg.Logger = logging.ForProcess(a.stderr, cfg.LogLevel, cfg.LogFormat)
 	paceCollector()
 	hangups := make(chan os.Signal, 1)

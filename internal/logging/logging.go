@@ -7,6 +7,8 @@ import (
 
 	golog "github.com/ipfs/go-log/v2"
 	"github.com/libp2p/go-libp2p/gologshim"
+	"go.uber.org/zap/zapcore"
+	"google.golang.org/grpc/grpclog"
 )
 
 // The formats of a log.
@@ -28,17 +30,16 @@ func New(w io.Writer, level, format string) *slog.Logger {
 	return slog.New(slog.NewTextHandler(w, options))
 }
 
-// ForProcess is New for a program that is only a peer. The libraries, which log
-// to standard error by themselves, then keep to the format too.
+// ForProcess is New for a program that is only a peer. The libraries, which would
+// write to standard error by themselves, then write to w too, in the same format.
 func ForProcess(w io.Writer, level, format string) *slog.Logger {
 	log := New(w, level, format)
 	slog.SetDefault(log)
-	if format == JSON {
-		gologshim.SetDefaultHandler(New(w, "error", JSON).Handler())
-		dht := golog.GetConfig()
-		dht.Format = golog.JSONOutput
-		golog.SetupLogging(dht)
-	}
+	gologshim.SetDefaultHandler(New(w, gologshim.ConfigFromEnv().LevelForSystem("").String(), format).Handler())
+	errorLines := slog.NewLogLogger(log.Handler(), slog.LevelError).Writer()
+	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, errorLines))
+	dht := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{NameKey: "logger", MessageKey: "msg"})
+	golog.SetPrimaryCore(zapcore.NewCore(dht, zapcore.AddSync(errorLines), zapcore.ErrorLevel))
 	return log
 }
 

@@ -36,6 +36,9 @@ If the lease cannot be renewed, the command is stopped before anybody else gets 
 lock, and the exit code is 6. A machine that freezes cannot stop anything in time,
 so guard writes with --if-lock, and have other systems refuse lower tokens.
 
+Signals are passed on. After one that stops the command, the lock is held until all
+its processes have ended.
+
 --timeout bounds the wait (exit code 5), and not the command.`,
 		Example: `  peer lock deploy -- ./deploy.sh
   peer lock nightly --try -- ./report.sh
@@ -61,11 +64,13 @@ so guard writes with --if-lock, and have other systems refuse lower tokens.
 			if try {
 				opts = append(opts, client.Try())
 			}
-			signals := make(chan os.Signal, 4)
+			signals := make(chan os.Signal, 16)
 			defer signal.Stop(signals)
 			var lease *client.Lease
 			err = a.unbounded(func(ctx context.Context) (err error) {
-				signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+				signal.Notify(signals, os.Interrupt, syscall.SIGQUIT, syscall.SIGTERM)
+				ctx, stop := signal.NotifyContext(ctx, syscall.SIGQUIT)
+				defer stop()
 				lease, err = peer.Lock(ctx, args[0], opts...)
 				return err
 			})
@@ -73,9 +78,7 @@ so guard writes with --if-lock, and have other systems refuse lower tokens.
 				return err
 			}
 			defer a.release(lease)
-			if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
-				signal.Notify(signals, syscall.SIGHUP)
-			}
+			signal.Notify(signals, child.PassedSignals()...)
 			return a.runLocked(lease, child.Attached{Command: args[1:], Signals: signals}, cfg.DataDir)
 		},
 	}

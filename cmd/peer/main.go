@@ -3,9 +3,13 @@
 package main
 
 import (
+	"fmt"
 	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
+
+	"example.com/kith/internal/child"
 )
 
 // sections lists every command, in the order of the help.
@@ -77,6 +81,16 @@ type section struct {
 type command func(*app) *cobra.Command
 
 func main() {
+	if os.Getpid() == 1 {
+		code, err := child.Init()
+		if err != nil {
+			fmt.Fprintln(os.Stderr, "peer:", err)
+			code = 1
+		}
+		os.Exit(code)
+	}
+	// A crash then ends with SIGABRT. Go's own exit code, 2, means a mistake in the input here.
+	debug.SetTraceback("crash")
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
 	os.Exit(a.execute(os.Args[1:]))
 }

@@ -1,8 +1,8 @@
 // Package child runs a command under limits, and leaves no process of it behind.
 //
 // On Unix the command has a process group of its own, which is killed when the
-// command ends, and also when this process dies. On Linux, descendants that left
-// the group are found by a mark in their environment, and memory is limited.
+// command ends, and also when this process dies. On Linux and macOS, descendants
+// that left the group are found too. On Linux, memory is limited.
 // This keeps accidents in bounds; it is no sandbox.
 package child
 
@@ -16,7 +16,6 @@ import (
 	"os"
 	"os/exec"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,7 +25,7 @@ import (
 type Spec struct {
 	// Command is the program and its arguments. No shell reads them.
 	Command []string
-	// Env is added to this process's environment, less PEER_TOKEN.
+	// Env is added to this process's environment, less its secrets.
 	Env   []string
 	Dir   string
 	Stdin []byte
@@ -99,8 +98,7 @@ func (r *run) execute(ctx context.Context) error {
 	cmd := exec.Command(r.Command[0], r.Command[1:]...)
 	cmd.Dir, cmd.Stdin = r.Dir, bytes.NewReader(r.Stdin)
 	cmd.WaitDelay = memoryEvery // a descendant may hold standard input without reading it
-	inherited := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "PEER_TOKEN=") })
-	cmd.Env = slices.Concat(inherited, r.Env, []string{mark})
+	cmd.Env = slices.Concat(publicEnviron(), r.Env, []string{mark})
 
 	var copying sync.WaitGroup
 	var pipes [][2]*os.File

@@ -22,4 +22,4 @@ func (f *family) terminate() { f.kill() }
 func (f *family) kill()      { _ = f.command.Kill() }
 func (f *family) end()       {}
 
-func exitError(state *os.ProcessState) error { return &ExitError{Code: state.ExitCode()} }
+func exitError(state *os.ProcessState) *ExitError { return &ExitError{Code: state.ExitCode()} }

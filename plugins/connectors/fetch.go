@@ -24,7 +24,11 @@ func (c *connector) execute(ctx context.Context, program string, args ...string)
 	if len(command) == 0 {
 		command = []string{program}
 	}
-	output, err := child.Output(ctx, child.Spec{Command: slices.Concat(command, args), MaxOutput: maxAnswerBytes, MaxMemory: maxCommandMemory})
+	spec := child.Spec{Command: slices.Concat(command, args), MaxOutput: maxAnswerBytes, MaxMemory: maxCommandMemory}
+	if token, set := os.LookupEnv(child.SlurmToken); set && c.Kind == "slurm" {
+		spec.Env = []string{child.SlurmToken + "=" + token}
+	}
+	output, err := child.Output(ctx, spec)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", command[0], err)
 	}
@@ -70,6 +74,18 @@ func (c *connector) get(ctx context.Context, address, accept string) ([]byte, er
 		return nil, fmt.Errorf("%s answered with more than the limit of 16 MiB", req.URL.Host)
 	}
 	return body, err
+}
+
+// Secrets returns the credentials that the connector would use now.
+func (c Config) Secrets() (secrets []string) {
+	if token, err := readText(c.TokenFile); err == nil {
+		secrets = append(secrets, string(token))
+	}
+	if u, err := url.Parse(c.URL); err == nil && (u.User != nil || u.RawQuery != "") {
+		password, _ := u.User.Password()
+		secrets = append(secrets, c.URL, password)
+	}
+	return secrets
 }
 
 // withoutURL keeps out of the log a secret that the URL may hold.

@@ -4,20 +4,26 @@ import "context"
 
 // leave takes the node out of its network. Its replicas go first, as only a
 // member can hand them over.
-func (n *Node) leave(ctx context.Context) error {
+func (n *Node) leave(ctx context.Context, force bool) (recorded bool, err error) {
+	if !force {
+		if err := n.network.CheckLeave(ctx); err != nil {
+			return false, err
+		}
+	}
 	if err := n.causal.HandOver(ctx); err != nil {
-		return err
+		return false, err
 	}
 	if err := n.replication.HandOver(ctx); err != nil {
-		return err
+		return false, err
 	}
-	if err := n.monitor.Leave(ctx); err != nil {
-		return err
+	n.leaving.Store(true)
+	if recorded, err = n.network.Leave(ctx, force); err != nil {
+		n.leaving.Store(false)
+		n.replication.Stay()
+		n.checkStanding() // the members may have taken it at its word
+		return false, err
 	}
-	if err := n.network.Leave(ctx); err != nil {
-		return err
-	}
+	defer n.markDone()
 	n.cfg.Logger.Info("left the network")
-	n.markDone()
-	return nil
+	return recorded, n.monitor.Leave(ctx)
 }

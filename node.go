@@ -52,6 +52,7 @@ type Node struct {
 	reloads  reloads
 
 	failure   atomic.Pointer[error]
+	leaving   atomic.Bool // it ends its own certificate, or has
 	done      chan struct{}
 	markDone  func()
 	closeOnce sync.Once

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"example.com/kith/api"
 	"example.com/kith/api/server"
 	"example.com/kith/overlay"
 )
@@ -36,11 +35,15 @@ func (n *Node) checkStanding() {
 	}
 }
 
-// Err says why the node is Done against its will: it was revoked, or one of its
-// parts has stopped for good. Otherwise it is nil.
+// Err says why the node is Done against its will: it was revoked, it runs on a
+// copy of the directory of a peer that has left, or one of its parts has stopped
+// for good. Otherwise it is nil.
 func (n *Node) Err() error {
-	if n.network.IsRevoked(n.network.ID()) {
-		return api.Errorf(api.ErrDenied, "this peer was revoked by an admin; to return, join with a new --data-dir and a new token")
+	if n.leaving.Load() {
+		return nil
+	}
+	if err := n.network.Standing(); err != nil {
+		return err
 	}
 	if cause := n.failure.Load(); cause != nil {
 		// Without its kind: that would be the exit code of a failed request.

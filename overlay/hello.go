@@ -86,6 +86,7 @@ func (n *Network) sayHello(c network.Conn) error {
 	}
 	// Revocations carry their own proof, whoever brings them.
 	n.acceptRevocations(theirs.Revocations)
+	n.acceptDepartures(theirs.Departures)
 	l, err := n.judgeHello(c, &theirs)
 	if err != nil {
 		return refusalError{err}
@@ -130,7 +131,7 @@ func (n *Network) answerHello(s network.Stream) error {
 	}
 	reply.Refusal = err.Error()
 	if errors.Is(err, trust.ErrRevoked) {
-		reply.Revocations = n.self.authority.Revocations()
+		reply.Revocations, reply.Departures = n.self.authority.Revocations(), n.self.authority.DepartureOf(c.RemotePeer())
 	}
 	n.noteRefusal(c.RemotePeer(), err)
 	return writeReply(s, reply)

@@ -79,10 +79,26 @@ func loadIdentity(dir string, token *trust.Token) (*identity, error) {
 	}
 	self.network, self.authority = peer.ID(saved.Network), trust.NewAuthority(peer.ID(saved.Network))
 	self.authority.Accept(saved.Revocations)
-	if len(saved.Chain) == 0 {
+	self.authority.AcceptDepartures(saved.Departures)
+	switch left := self.authority.Left(self.id); {
+	case left && token == nil:
+		return nil, errLeft
+	case left:
+		return self, self.startAfresh()
+	case len(saved.Chain) == 0:
 		return self, nil
 	}
 	return self, self.adopt(saved.Chain)
+}
+
+// startAfresh replaces the key of a peer that has left, which no member accepts
+// any more. A copy of its directory still has the certificate, and that goes
+// first: beside a new key it would look like damage.
+func (s *identity) startAfresh() error {
+	if err := s.resign(); err != nil {
+		return err
+	}
+	return s.createKey()
 }
 
 func readMembership(dir string) (*pb.Membership, error) {
@@ -172,7 +188,7 @@ func (s *identity) save() error {
 	defer s.mu.Unlock()
 	return writeProto(s.dir, membershipFile, &pb.Membership{
 		Format: membershipFormat, Network: []byte(s.network), Chain: s.chain,
-		Revocations: s.authority.Revocations(), Machine: s.machine,
+		Revocations: s.authority.Revocations(), Departures: s.authority.Departures(), Machine: s.machine,
 	})
 }
 

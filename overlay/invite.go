@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/ed25519"
+	"errors"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -11,6 +12,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/ledger"
+	pb "example.com/kith/internal/pb/overlaypb"
 	"example.com/kith/overlay/internal/trust"
 )
 
@@ -137,23 +139,40 @@ func variedAddrs(addrs []ma.Multiaddr, limit int) []ma.Multiaddr {
 
 // administer runs one ledger transaction as an admin.
 func (n *Network) administer(ctx context.Context, verb string, change func(*trust.Registry) error) error {
+	revocations, err := n.updateRegistry(ctx, verb, change)
+	if left, ok := errors.AsType[*trust.LeftError](err); ok {
+		revocations, err = left.Revocations, api.Errorf(api.ErrUnavailable, "%v", err)
+	}
+	// This also spreads a revocation whose author died just after committing it.
+	n.acceptRevocations(revocations)
+	return err
+}
+
+// updateRegistry is administer, but leaves the ledger's revocations to the caller.
+func (n *Network) updateRegistry(ctx context.Context, verb string, change func(*trust.Registry) error) ([]*pb.Decree, error) {
 	if !n.self.isAdmin() {
-		return api.Errorf(api.ErrDenied, "only an admin may %s, and this peer is not one; run this on an admin", verb)
+		return nil, api.Errorf(api.ErrDenied, "only an admin may %s, and this peer is not one; run this on an admin", verb)
 	}
 	l := n.ledger.Load()
 	if l == nil {
-		return api.Errorf(api.ErrUnavailable, "this peer is still starting; try again")
+		return nil, api.Errorf(api.ErrUnavailable, "this peer is still starting; try again")
 	}
-	var registry *trust.Registry
-	err := (*l).Update(ctx, func(tx ledger.Tx) (err error) {
-		if registry, err = trust.OpenRegistry(tx, n.self.signer(), n.self.authority.Revocations(), time.Now()); err != nil {
+	// The last run may fail only because an earlier one has committed, which Update finds out.
+	var revocations []*pb.Decree
+	err := (*l).Update(ctx, func(tx ledger.Tx) error {
+		registry, err := trust.OpenRegistry(tx, n.self.signer(), n.self.authority.Revocations(), time.Now())
+		if left, ok := errors.AsType[*trust.LeftError](err); ok {
+			revocations = left.Revocations
+		}
+		if err != nil {
 			return err
 		}
-		return change(registry)
+		err = change(registry)
+		revocations = registry.Revocations()
+		return err
 	})
-	if err == nil {
-		// This also spreads a revocation whose author died just after committing it.
-		n.acceptRevocations(registry.Revocations())
+	if err != nil {
+		return nil, err
 	}
-	return err
+	return revocations, nil
 }

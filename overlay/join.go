@@ -54,10 +54,6 @@ func (n *Network) Join(ctx context.Context) error {
 	return n.book.save()
 }
 
-// Leave gives up this peer's certificate, so that its data directory does not
-// start again without a new token. Close the network next.
-func (n *Network) Leave(context.Context) error { return n.self.resign() }
-
 // enrol gets a certificate, through a member that this peer dials or one that dials it.
 func (n *Network) enrol(ctx context.Context) error {
 	if n.token == nil {

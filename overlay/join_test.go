@@ -181,7 +181,8 @@ func TestDataDirectories(t *testing.T) {
 	wantError(t, reopen(admin.cfg.Dir, invite(t, found(t), InviteOptions{})), "another network")
 
 	leaver := add(t, admin, "")
-	if err := errors.Join(leaver.Leave(t.Context()), leaver.Close()); err != nil {
+	must(leaver.Leave(t.Context(), false))
+	if err := leaver.Close(); err != nil {
 		t.Fatal(err)
 	}
 	wantError(t, reopen(leaver.cfg.Dir, ""), "has left")

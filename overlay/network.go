@@ -180,7 +180,7 @@ func (n *Network) IsAdmin(id peer.ID) bool {
 	return ok && l.admin
 }
 
-// IsRevoked reports whether this peer knows of a revocation of id.
+// IsRevoked reports whether this peer knows that id was revoked, or has left.
 func (n *Network) IsRevoked(id peer.ID) bool { return n.self.authority.Revoked(id) }
 
 // Known returns the other members that this peer has learned of or remembers.

@@ -24,7 +24,10 @@ func (n *Network) ownContact() contact {
 
 // introduce tells a newly connected member of this peer and its neighbours.
 func (n *Network) introduce(to peer.ID) {
-	news := &pb.News{Contacts: []*pb.Contact{n.ownContact().encode()}, RevocationsDigest: n.self.authority.Digest()}
+	news := &pb.News{
+		Contacts:          []*pb.Contact{n.ownContact().encode()},
+		RevocationsDigest: n.self.authority.Digest(), DeparturesDigest: n.self.authority.DeparturesDigest(),
+	}
 	for _, c := range n.neighbours() {
 		if c.id != to && len(news.Contacts) < maxIntroduced {
 			news.Contacts = append(news.Contacts, c.encode())
@@ -68,6 +71,10 @@ func (n *Network) receiveNews(from peer.ID, msg []byte) {
 	n.acceptRevocations(news.Revocations)
 	if len(news.RevocationsDigest) > 0 && !bytes.Equal(news.RevocationsDigest, n.self.authority.Digest()) {
 		n.sendNews(&pb.News{Revocations: n.self.authority.Revocations()}, from)
+	}
+	n.acceptDepartures(news.Departures)
+	if len(news.DeparturesDigest) > 0 && !bytes.Equal(news.DeparturesDigest, n.self.authority.DeparturesDigest()) {
+		n.sendDepartures(n.self.authority.Departures(), from)
 	}
 	for _, m := range news.Contacts[:min(len(news.Contacts), maxIntroduced)] {
 		if c, ok := decodeContact(m); ok {

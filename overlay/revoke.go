@@ -2,6 +2,7 @@ package overlay
 
 import (
 	"context"
+	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -28,33 +29,82 @@ func (n *Network) Revoke(ctx context.Context, id peer.ID) (Revocation, error) {
 		out, err = r.Revoke(id)
 		return err
 	})
+	out.Kept = slices.DeleteFunc(out.Kept, n.IsRevoked) // the ledger does not know who has left
 	return Revocation(out), err
 }
 
 // acceptRevocations applies those that are new and valid, and passes them on.
 func (n *Network) acceptRevocations(revocations []*pb.Decree) {
-	expelled := n.self.authority.Accept(revocations)
+	n.enforceRevocations(n.self.authority.Accept(revocations))
+}
+
+// acceptDepartures does the same for departures.
+func (n *Network) acceptDepartures(departures []*pb.Decree) {
+	n.enforceDepartures(n.self.authority.AcceptDepartures(departures))
+}
+
+func (n *Network) enforceRevocations(expelled []peer.ID) {
 	if len(expelled) == 0 {
 		return
 	}
-	for _, id := range n.links.ids() {
-		for _, l := range n.links.to(id) {
-			n.cutIfRevoked(l)
-		}
-	}
+	n.cutRevokedLinks()
 	// The whole log goes out, so that nobody gets the revocation of an admin
 	// without those that the admin made before.
 	n.sendNews(&pb.News{Revocations: n.self.authority.Revocations()}, n.links.ids()...)
+	n.noteRevoked(expelled)
+}
+
+func (n *Network) enforceDepartures(left []peer.ID) {
+	if len(left) == 0 {
+		return
+	}
+	n.cutRevokedLinks()
+	n.sendDepartures(n.self.authority.DepartureOf(left...), n.links.ids()...)
+	n.noteRevoked(left)
+}
+
+func (n *Network) sendDepartures(departures []*pb.Decree, to ...peer.ID) {
+	const perMessage = 256 // with the longest chains, well within maxNews
+	for some := range slices.Chunk(departures, perMessage) {
+		n.sendNews(&pb.News{Departures: some}, to...)
+	}
+}
+
+// noteRevoked stores and announces the end of these peers' certificates.
+func (n *Network) noteRevoked(ids []peer.ID) {
 	if n.self.isMember() {
 		if err := n.self.save(); err != nil {
 			n.log.Error("cannot save a revocation; it will be learned again after a restart", "error", err)
 		}
 	}
-	for _, id := range expelled {
-		n.log.Info("peer revoked", "peer", id)
+	for _, id := range ids {
+		if n.self.authority.Left(id) {
+			n.log.Info("peer left", "peer", id)
+		} else {
+			n.log.Info("peer revoked", "peer", id)
+		}
 		n.Forget(id)
 		n.events.emit(Event{Kind: Revoked, Peer: id})
 	}
+}
+
+func (n *Network) cutRevokedLinks() {
+	for _, id := range n.links.ids() {
+		for _, l := range n.links.to(id) {
+			n.cutIfRevoked(l)
+		}
+	}
+}
+
+// Standing returns why this peer is no longer a member, or nil if it knows of no reason.
+func (n *Network) Standing() error {
+	switch {
+	case n.self.authority.Left(n.ID()):
+		return errLeft
+	case n.IsRevoked(n.ID()):
+		return errExpelled
+	}
+	return nil
 }
 
 func (n *Network) cutIfRevoked(l *link) bool {

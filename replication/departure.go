@@ -40,6 +40,9 @@ func (s *Service) HandOver(ctx context.Context) error {
 	}
 }
 
+// Stay lets the peer take replicas again after HandOver.
+func (s *Service) Stay() { s.leaving.Store(false) }
+
 func (s *Service) errNotHandedOver(group string) error {
 	advice := "that needs the group's quorum, a live peer to take it, and time to copy; check `peer group show`, or raise --timeout"
 	route := s.routes.get(group)

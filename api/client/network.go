@@ -142,8 +142,30 @@ func (c *Client) Invite(ctx context.Context, inv Invitation) (token string, err 
 }
 
 // Leave takes the client's peer out of the network for good, after handing its
-// replicas to others. The peer then stops.
+// replicas to others. The peer then stops. An admin gets api.ErrCondition
+// unless another admin is running.
 func (c *Client) Leave(ctx context.Context) error {
-	_, err := write(ctx, c.network().Leave, &kithv1.LeaveRequest{})
+	_, err := c.LeaveWith(ctx, LeaveOptions{})
 	return err
+}
+
+// LeaveOptions change how a peer leaves.
+type LeaveOptions struct {
+	// Force leaves even if no other admin is running, or no member can be told.
+	Force bool
+}
+
+// Departure says how a peer left.
+type Departure struct {
+	// ID is the one that the peer had. If it joins again, it gets another.
+	ID string `json:"id"`
+	// Recorded says that the network has stored the end of the peer's
+	// certificate. If it has not, revoke ID on an admin.
+	Recorded bool `json:"recorded"`
+}
+
+// LeaveWith is Leave with options.
+func (c *Client) LeaveWith(ctx context.Context, o LeaveOptions) (Departure, error) {
+	res, err := write(ctx, c.network().Leave, &kithv1.LeaveRequest{Force: o.Force})
+	return Departure{ID: res.GetId(), Recorded: res.GetRecorded()}, err
 }

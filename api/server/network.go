@@ -15,8 +15,11 @@ import (
 	"example.com/kith/overlay"
 )
 
-// Network serves kith.v1.NetworkService. leave takes the peer out of the network.
-func Network(network *overlay.Network, mon *monitor.Monitor, leave func(context.Context) error) Service {
+// Leave takes the peer out of the network, and reports whether the network has stored that.
+type Leave func(ctx context.Context, force bool) (recorded bool, err error)
+
+// Network serves kith.v1.NetworkService.
+func Network(network *overlay.Network, mon *monitor.Monitor, leave Leave) Service {
 	return func(s *connect.Server) {
 		kithv1connect.RegisterNetworkServiceHandler(s, networkService{network, mon, leave})
 	}
@@ -25,7 +28,7 @@ func Network(network *overlay.Network, mon *monitor.Monitor, leave func(context.
 type networkService struct {
 	network *overlay.Network
 	monitor *monitor.Monitor
-	leave   func(context.Context) error
+	leave   Leave
 }
 
 func (s networkService) Status(context.Context, *kithv1.StatusRequest) (*kithv1.StatusResponse, error) {
@@ -86,6 +89,7 @@ func (s networkService) Invite(ctx context.Context, req *kithv1.InviteRequest) (
 	return &kithv1.InviteResponse{Token: token}, err
 }
 
-func (s networkService) Leave(ctx context.Context, _ *kithv1.LeaveRequest) (*kithv1.LeaveResponse, error) {
-	return &kithv1.LeaveResponse{}, s.leave(ctx)
+func (s networkService) Leave(ctx context.Context, req *kithv1.LeaveRequest) (*kithv1.LeaveResponse, error) {
+	recorded, err := s.leave(ctx, req.GetForce())
+	return &kithv1.LeaveResponse{Id: s.network.ID().String(), Recorded: recorded}, err
 }

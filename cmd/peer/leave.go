@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -9,20 +10,28 @@ import (
 )
 
 func leaveCommand(a *app) *cobra.Command {
-	return &cobra.Command{
+	var options client.LeaveOptions
+	cmd := &cobra.Command{
 		Use:   "leave",
 		Short: "Take this peer out of the network for good",
-		Long: `Hand this peer's replicas to others, tell the network that it has left, and stop
-it. To come back it needs a new token. To stop a peer for a while, end its
-'peer run' instead.`,
-		Example: "  peer leave",
+		Long: `Hand this peer's replicas to others, end its certificate, and stop it. To come
+back it needs a new token, and gets a new ID. An admin leaves only while another
+admin is running. To stop a peer for a while, end its 'peer run' instead.`,
+		Example: `  peer leave
+  peer leave --force`,
 		RunE: func(*cobra.Command, []string) error {
 			return a.call(func(ctx context.Context, peer *client.Client) error {
-				if err := peer.Leave(ctx); err != nil {
+				departure, err := peer.LeaveWith(ctx, options)
+				if err != nil {
 					return ifUnknown(err, "It is safe to run `peer leave` again.")
 				}
-				return a.print(struct{}{}, "This peer has left the network, and is stopping.\n")
+				if !departure.Recorded {
+					fmt.Fprintf(a.stderr, "peer: warning: no member has stored the end of this peer's certificate; run `peer revoke %s` on an admin\n", departure.ID)
+				}
+				return a.print(departure, "This peer has left the network, and is stopping.\n")
 			})
 		},
 	}
+	cmd.Flags().BoolVar(&options.Force, "force", false, "leave even if no other admin is running, or no member can be told")
+	return cmd
 }

@@ -535,7 +535,9 @@ func (x *InviteResponse) GetToken() string {
 }
 
 type LeaveRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Leave even if no other admin is running, or no member can be told.
+	Force         bool `protobuf:"varint,1,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -570,8 +572,20 @@ func (*LeaveRequest) Descriptor() ([]byte, []int) {
 	return file_kith_v1_network_proto_rawDescGZIP(), []int{8}
 }
 
+func (x *LeaveRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
 type LeaveResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ID that the peer had. If it joins again, it gets another.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Whether the network has stored the end of the peer's certificate. If not,
+	// revoke the ID on an admin.
+	Recorded      bool `protobuf:"varint,2,opt,name=recorded,proto3" json:"recorded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -604,6 +618,20 @@ func (x *LeaveResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use LeaveResponse.ProtoReflect.Descriptor instead.
 func (*LeaveResponse) Descriptor() ([]byte, []int) {
 	return file_kith_v1_network_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *LeaveResponse) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *LeaveResponse) GetRecorded() bool {
+	if x != nil {
+		return x.Recorded
+	}
+	return false
 }
 
 var File_kith_v1_network_proto protoreflect.FileDescriptor
@@ -649,9 +677,12 @@ const file_kith_v1_network_proto_rawDesc = "" +
 	"\x04uses\x18\x02 \x01(\rR\x04uses\x12+\n" +
 	"\x03ttl\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"&\n" +
 	"\x0eInviteResponse\x12\x14\n" +
-	"\x05token\x18\x01 \x01(\tR\x05token\"\x0e\n" +
-	"\fLeaveRequest\"\x0f\n" +
-	"\rLeaveResponse2\xfc\x01\n" +
+	"\x05token\x18\x01 \x01(\tR\x05token\"$\n" +
+	"\fLeaveRequest\x12\x14\n" +
+	"\x05force\x18\x01 \x01(\bR\x05force\";\n" +
+	"\rLeaveResponse\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
+	"\brecorded\x18\x02 \x01(\bR\brecorded2\xfc\x01\n" +
 	"\x0eNetworkService\x129\n" +
 	"\x06Status\x12\x16.kith.v1.StatusRequest\x1a\x17.kith.v1.StatusResponse\x12<\n" +
 	"\aMembers\x12\x17.kith.v1.MembersRequest\x1a\x18.kith.v1.MembersResponse\x129\n" +

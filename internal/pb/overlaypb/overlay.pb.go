@@ -255,7 +255,9 @@ type Hello struct {
 	// The sender's address as it sees it itself.
 	Local []byte `protobuf:"bytes,8,opt,name=local,proto3" json:"local,omitempty"`
 	// The sender has a token but no certificate, and will ask to join on this connection.
-	Joining       bool `protobuf:"varint,9,opt,name=joining,proto3" json:"joining,omitempty"`
+	Joining bool `protobuf:"varint,9,opt,name=joining,proto3" json:"joining,omitempty"`
+	// With a refusal: the receiver's own departure.
+	Departures    []*Decree `protobuf:"bytes,10,rep,name=departures,proto3" json:"departures,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -351,6 +353,13 @@ func (x *Hello) GetJoining() bool {
 		return x.Joining
 	}
 	return false
+}
+
+func (x *Hello) GetDepartures() []*Decree {
+	if x != nil {
+		return x.Departures
+	}
+	return nil
 }
 
 // Probe is echoed on one particular connection.
@@ -692,8 +701,11 @@ type News struct {
 	// A digest of the sender's revocations. A receiver with another answers with its own.
 	RevocationsDigest []byte    `protobuf:"bytes,2,opt,name=revocations_digest,json=revocationsDigest,proto3" json:"revocations_digest,omitempty"`
 	Revocations       []*Decree `protobuf:"bytes,3,rep,name=revocations,proto3" json:"revocations,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The same for departures.
+	DeparturesDigest []byte    `protobuf:"bytes,4,opt,name=departures_digest,json=departuresDigest,proto3" json:"departures_digest,omitempty"`
+	Departures       []*Decree `protobuf:"bytes,5,rep,name=departures,proto3" json:"departures,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *News) Reset() {
@@ -743,6 +755,20 @@ func (x *News) GetRevocationsDigest() []byte {
 func (x *News) GetRevocations() []*Decree {
 	if x != nil {
 		return x.Revocations
+	}
+	return nil
+}
+
+func (x *News) GetDeparturesDigest() []byte {
+	if x != nil {
+		return x.DeparturesDigest
+	}
+	return nil
+}
+
+func (x *News) GetDepartures() []*Decree {
+	if x != nil {
+		return x.Departures
 	}
 	return nil
 }
@@ -986,7 +1012,8 @@ type Membership struct {
 	Chain       []*Signed `protobuf:"bytes,3,rep,name=chain,proto3" json:"chain,omitempty"`
 	Revocations []*Decree `protobuf:"bytes,4,rep,name=revocations,proto3" json:"revocations,omitempty"`
 	// A hash of the identifier of the machine that the directory belongs to.
-	Machine       []byte `protobuf:"bytes,5,opt,name=machine,proto3" json:"machine,omitempty"`
+	Machine       []byte    `protobuf:"bytes,5,opt,name=machine,proto3" json:"machine,omitempty"`
+	Departures    []*Decree `protobuf:"bytes,6,rep,name=departures,proto3" json:"departures,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1052,6 +1079,13 @@ func (x *Membership) GetRevocations() []*Decree {
 func (x *Membership) GetMachine() []byte {
 	if x != nil {
 		return x.Machine
+	}
+	return nil
+}
+
+func (x *Membership) GetDepartures() []*Decree {
+	if x != nil {
+		return x.Departures
 	}
 	return nil
 }
@@ -1179,7 +1213,7 @@ const file_overlaypb_overlay_proto_rawDesc = "" +
 	"\aVersion\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12'\n" +
 	"\x0foldest_protocol\x18\x02 \x01(\rR\x0eoldestProtocol\x12\x1a\n" +
-	"\bsoftware\x18\x03 \x01(\tR\bsoftware\"\xaa\x02\n" +
+	"\bsoftware\x18\x03 \x01(\tR\bsoftware\"\xe0\x02\n" +
 	"\x05Hello\x12/\n" +
 	"\aversion\x18\x01 \x01(\v2\x15.kith.overlay.VersionR\aversion\x12*\n" +
 	"\x05chain\x18\x02 \x03(\v2\x14.kith.overlay.SignedR\x05chain\x12\x10\n" +
@@ -1189,7 +1223,11 @@ const file_overlaypb_overlay_proto_rawDesc = "" +
 	"\vrevocations\x18\x06 \x03(\v2\x14.kith.overlay.DecreeR\vrevocations\x12\x14\n" +
 	"\x05twins\x18\a \x03(\tR\x05twins\x12\x14\n" +
 	"\x05local\x18\b \x01(\fR\x05local\x12\x18\n" +
-	"\ajoining\x18\t \x01(\bR\ajoining\"]\n" +
+	"\ajoining\x18\t \x01(\bR\ajoining\x124\n" +
+	"\n" +
+	"departures\x18\n" +
+	" \x03(\v2\x14.kith.overlay.DecreeR\n" +
+	"departures\"]\n" +
 	"\x05Probe\x12\"\n" +
 	"\rclock_unix_ms\x18\x01 \x01(\x03R\vclockUnixMs\x12\x14\n" +
 	"\x05twins\x18\x02 \x03(\tR\x05twins\x12\x1a\n" +
@@ -1212,11 +1250,15 @@ const file_overlaypb_overlay_proto_rawDesc = "" +
 	"\x05admin\x18\x03 \x01(\bR\x05admin\x12\x1c\n" +
 	"\treachable\x18\x04 \x01(\bR\treachable\x12\x12\n" +
 	"\x04site\x18\x05 \x03(\fR\x04site\x12\x12\n" +
-	"\x04near\x18\x06 \x01(\bR\x04near\"\xa0\x01\n" +
+	"\x04near\x18\x06 \x01(\bR\x04near\"\x83\x02\n" +
 	"\x04News\x121\n" +
 	"\bcontacts\x18\x01 \x03(\v2\x15.kith.overlay.ContactR\bcontacts\x12-\n" +
 	"\x12revocations_digest\x18\x02 \x01(\fR\x11revocationsDigest\x126\n" +
-	"\vrevocations\x18\x03 \x03(\v2\x14.kith.overlay.DecreeR\vrevocations\" \n" +
+	"\vrevocations\x18\x03 \x03(\v2\x14.kith.overlay.DecreeR\vrevocations\x12+\n" +
+	"\x11departures_digest\x18\x04 \x01(\fR\x10departuresDigest\x124\n" +
+	"\n" +
+	"departures\x18\x05 \x03(\v2\x14.kith.overlay.DecreeR\n" +
+	"departures\" \n" +
 	"\bDialBack\x12\x14\n" +
 	"\x05addrs\x18\x01 \x03(\fR\x05addrs\"3\n" +
 	"\x05Punch\x12\x14\n" +
@@ -1246,14 +1288,17 @@ const file_overlaypb_overlay_proto_rawDesc = "" +
 	"\fKIND_REQUEST\x10\x01\x12\x0e\n" +
 	"\n" +
 	"KIND_REPLY\x10\x02\x12\x0f\n" +
-	"\vKIND_CANCEL\x10\x03\"\xbc\x01\n" +
+	"\vKIND_CANCEL\x10\x03\"\xf2\x01\n" +
 	"\n" +
 	"Membership\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
 	"\anetwork\x18\x02 \x01(\fR\anetwork\x12*\n" +
 	"\x05chain\x18\x03 \x03(\v2\x14.kith.overlay.SignedR\x05chain\x126\n" +
 	"\vrevocations\x18\x04 \x03(\v2\x14.kith.overlay.DecreeR\vrevocations\x12\x18\n" +
-	"\amachine\x18\x05 \x01(\fR\amachine\"\x8f\x02\n" +
+	"\amachine\x18\x05 \x01(\fR\amachine\x124\n" +
+	"\n" +
+	"departures\x18\x06 \x03(\v2\x14.kith.overlay.DecreeR\n" +
+	"departures\"\x8f\x02\n" +
 	"\x06Memory\x12/\n" +
 	"\x05peers\x18\x01 \x03(\v2\x19.kith.overlay.Memory.PeerR\x05peers\x125\n" +
 	"\x05ports\x18\x02 \x03(\v2\x1f.kith.overlay.Memory.PortsEntryR\x05ports\x12\x12\n" +
@@ -1308,28 +1353,31 @@ var file_overlaypb_overlay_proto_depIdxs = []int32{
 	3,  // 0: kith.overlay.Hello.version:type_name -> kith.overlay.Version
 	19, // 1: kith.overlay.Hello.chain:type_name -> kith.overlay.Signed
 	20, // 2: kith.overlay.Hello.revocations:type_name -> kith.overlay.Decree
-	3,  // 3: kith.overlay.JoinRequest.version:type_name -> kith.overlay.Version
-	21, // 4: kith.overlay.JoinRequest.claim:type_name -> kith.overlay.Claim
-	3,  // 5: kith.overlay.JoinReply.version:type_name -> kith.overlay.Version
-	19, // 6: kith.overlay.JoinReply.chain:type_name -> kith.overlay.Signed
-	8,  // 7: kith.overlay.JoinReply.failure:type_name -> kith.overlay.Failure
-	20, // 8: kith.overlay.JoinReply.revocations:type_name -> kith.overlay.Decree
-	9,  // 9: kith.overlay.News.contacts:type_name -> kith.overlay.Contact
-	20, // 10: kith.overlay.News.revocations:type_name -> kith.overlay.Decree
-	0,  // 11: kith.overlay.Position.inbound:type_name -> kith.overlay.Position.Inbound
-	1,  // 12: kith.overlay.Position.udp:type_name -> kith.overlay.Position.Udp
-	2,  // 13: kith.overlay.Envelope.kind:type_name -> kith.overlay.Envelope.Kind
-	8,  // 14: kith.overlay.Envelope.failure:type_name -> kith.overlay.Failure
-	19, // 15: kith.overlay.Membership.chain:type_name -> kith.overlay.Signed
-	20, // 16: kith.overlay.Membership.revocations:type_name -> kith.overlay.Decree
-	17, // 17: kith.overlay.Memory.peers:type_name -> kith.overlay.Memory.Peer
-	18, // 18: kith.overlay.Memory.ports:type_name -> kith.overlay.Memory.PortsEntry
-	9,  // 19: kith.overlay.Memory.Peer.contact:type_name -> kith.overlay.Contact
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	20, // 3: kith.overlay.Hello.departures:type_name -> kith.overlay.Decree
+	3,  // 4: kith.overlay.JoinRequest.version:type_name -> kith.overlay.Version
+	21, // 5: kith.overlay.JoinRequest.claim:type_name -> kith.overlay.Claim
+	3,  // 6: kith.overlay.JoinReply.version:type_name -> kith.overlay.Version
+	19, // 7: kith.overlay.JoinReply.chain:type_name -> kith.overlay.Signed
+	8,  // 8: kith.overlay.JoinReply.failure:type_name -> kith.overlay.Failure
+	20, // 9: kith.overlay.JoinReply.revocations:type_name -> kith.overlay.Decree
+	9,  // 10: kith.overlay.News.contacts:type_name -> kith.overlay.Contact
+	20, // 11: kith.overlay.News.revocations:type_name -> kith.overlay.Decree
+	20, // 12: kith.overlay.News.departures:type_name -> kith.overlay.Decree
+	0,  // 13: kith.overlay.Position.inbound:type_name -> kith.overlay.Position.Inbound
+	1,  // 14: kith.overlay.Position.udp:type_name -> kith.overlay.Position.Udp
+	2,  // 15: kith.overlay.Envelope.kind:type_name -> kith.overlay.Envelope.Kind
+	8,  // 16: kith.overlay.Envelope.failure:type_name -> kith.overlay.Failure
+	19, // 17: kith.overlay.Membership.chain:type_name -> kith.overlay.Signed
+	20, // 18: kith.overlay.Membership.revocations:type_name -> kith.overlay.Decree
+	20, // 19: kith.overlay.Membership.departures:type_name -> kith.overlay.Decree
+	17, // 20: kith.overlay.Memory.peers:type_name -> kith.overlay.Memory.Peer
+	18, // 21: kith.overlay.Memory.ports:type_name -> kith.overlay.Memory.PortsEntry
+	9,  // 22: kith.overlay.Memory.Peer.contact:type_name -> kith.overlay.Contact
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_overlaypb_overlay_proto_init() }

@@ -143,7 +143,7 @@ func (x *Certificate) GetAdmin() bool {
 	return false
 }
 
-// Decree is something an admin signed, with the proof that it is an admin.
+// Decree is a signed message, with the proof of its signer's role.
 type Decree struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Signed *Signed                `protobuf:"bytes,1,opt,name=signed,proto3" json:"signed,omitempty"`
@@ -295,12 +295,14 @@ func (x *Roster) GetAdmitted() []*Admission {
 	return nil
 }
 
-// Revocation expels its subject for good.
+// Revocation expels its subject for good. An admin that leaves signs its own.
 type Revocation struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Subject []byte                 `protobuf:"bytes,1,opt,name=subject,proto3" json:"subject,omitempty"`
 	// Of the certificates that the subject issued, only these stay valid.
-	Kept          []*Admission `protobuf:"bytes,2,rep,name=kept,proto3" json:"kept,omitempty"`
+	Kept []*Admission `protobuf:"bytes,2,rep,name=kept,proto3" json:"kept,omitempty"`
+	// If the subject leaves: the SHA-256 of each of its invitations that stays open.
+	Invitations   [][]byte `protobuf:"bytes,3,rep,name=invitations,proto3" json:"invitations,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -349,6 +351,58 @@ func (x *Revocation) GetKept() []*Admission {
 	return nil
 }
 
+func (x *Revocation) GetInvitations() [][]byte {
+	if x != nil {
+		return x.Invitations
+	}
+	return nil
+}
+
+// Departure ends the certificate of the member that signs it, which is no admin.
+type Departure struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Subject       []byte                 `protobuf:"bytes,1,opt,name=subject,proto3" json:"subject,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Departure) Reset() {
+	*x = Departure{}
+	mi := &file_overlaypb_trust_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Departure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Departure) ProtoMessage() {}
+
+func (x *Departure) ProtoReflect() protoreflect.Message {
+	mi := &file_overlaypb_trust_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Departure.ProtoReflect.Descriptor instead.
+func (*Departure) Descriptor() ([]byte, []int) {
+	return file_overlaypb_trust_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Departure) GetSubject() []byte {
+	if x != nil {
+		return x.Subject
+	}
+	return nil
+}
+
 // RevocationLog holds revocations in an order in which each signer is still
 // an admin when its turn comes. It is a ledger record.
 type RevocationLog struct {
@@ -360,7 +414,7 @@ type RevocationLog struct {
 
 func (x *RevocationLog) Reset() {
 	*x = RevocationLog{}
-	mi := &file_overlaypb_trust_proto_msgTypes[6]
+	mi := &file_overlaypb_trust_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -372,7 +426,7 @@ func (x *RevocationLog) String() string {
 func (*RevocationLog) ProtoMessage() {}
 
 func (x *RevocationLog) ProtoReflect() protoreflect.Message {
-	mi := &file_overlaypb_trust_proto_msgTypes[6]
+	mi := &file_overlaypb_trust_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -385,7 +439,7 @@ func (x *RevocationLog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevocationLog.ProtoReflect.Descriptor instead.
 func (*RevocationLog) Descriptor() ([]byte, []int) {
-	return file_overlaypb_trust_proto_rawDescGZIP(), []int{6}
+	return file_overlaypb_trust_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RevocationLog) GetRevocations() []*Decree {
@@ -409,7 +463,7 @@ type Invitation struct {
 
 func (x *Invitation) Reset() {
 	*x = Invitation{}
-	mi := &file_overlaypb_trust_proto_msgTypes[7]
+	mi := &file_overlaypb_trust_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -421,7 +475,7 @@ func (x *Invitation) String() string {
 func (*Invitation) ProtoMessage() {}
 
 func (x *Invitation) ProtoReflect() protoreflect.Message {
-	mi := &file_overlaypb_trust_proto_msgTypes[7]
+	mi := &file_overlaypb_trust_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -434,7 +488,7 @@ func (x *Invitation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Invitation.ProtoReflect.Descriptor instead.
 func (*Invitation) Descriptor() ([]byte, []int) {
-	return file_overlaypb_trust_proto_rawDescGZIP(), []int{7}
+	return file_overlaypb_trust_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Invitation) GetKey() []byte {
@@ -477,7 +531,7 @@ type InvitationState struct {
 
 func (x *InvitationState) Reset() {
 	*x = InvitationState{}
-	mi := &file_overlaypb_trust_proto_msgTypes[8]
+	mi := &file_overlaypb_trust_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -489,7 +543,7 @@ func (x *InvitationState) String() string {
 func (*InvitationState) ProtoMessage() {}
 
 func (x *InvitationState) ProtoReflect() protoreflect.Message {
-	mi := &file_overlaypb_trust_proto_msgTypes[8]
+	mi := &file_overlaypb_trust_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -502,7 +556,7 @@ func (x *InvitationState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InvitationState.ProtoReflect.Descriptor instead.
 func (*InvitationState) Descriptor() ([]byte, []int) {
-	return file_overlaypb_trust_proto_rawDescGZIP(), []int{8}
+	return file_overlaypb_trust_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *InvitationState) GetInvitation() *Decree {
@@ -539,7 +593,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_overlaypb_trust_proto_msgTypes[9]
+	mi := &file_overlaypb_trust_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -551,7 +605,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_overlaypb_trust_proto_msgTypes[9]
+	mi := &file_overlaypb_trust_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -564,7 +618,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_overlaypb_trust_proto_rawDescGZIP(), []int{9}
+	return file_overlaypb_trust_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Token) GetNetwork() []byte {
@@ -600,7 +654,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_overlaypb_trust_proto_msgTypes[10]
+	mi := &file_overlaypb_trust_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -612,7 +666,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_overlaypb_trust_proto_msgTypes[10]
+	mi := &file_overlaypb_trust_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -625,7 +679,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_overlaypb_trust_proto_rawDescGZIP(), []int{10}
+	return file_overlaypb_trust_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Claim) GetSubject() []byte {
@@ -659,7 +713,7 @@ type Token_Member struct {
 
 func (x *Token_Member) Reset() {
 	*x = Token_Member{}
-	mi := &file_overlaypb_trust_proto_msgTypes[11]
+	mi := &file_overlaypb_trust_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -671,7 +725,7 @@ func (x *Token_Member) String() string {
 func (*Token_Member) ProtoMessage() {}
 
 func (x *Token_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_overlaypb_trust_proto_msgTypes[11]
+	mi := &file_overlaypb_trust_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -684,7 +738,7 @@ func (x *Token_Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token_Member.ProtoReflect.Descriptor instead.
 func (*Token_Member) Descriptor() ([]byte, []int) {
-	return file_overlaypb_trust_proto_rawDescGZIP(), []int{9, 0}
+	return file_overlaypb_trust_proto_rawDescGZIP(), []int{10, 0}
 }
 
 func (x *Token_Member) GetId() []byte {
@@ -721,11 +775,14 @@ const file_overlaypb_trust_proto_rawDesc = "" +
 	"\asubject\x18\x01 \x01(\fR\asubject\x12\x14\n" +
 	"\x05admin\x18\x02 \x01(\bR\x05admin\"=\n" +
 	"\x06Roster\x123\n" +
-	"\badmitted\x18\x01 \x03(\v2\x17.kith.overlay.AdmissionR\badmitted\"S\n" +
+	"\badmitted\x18\x01 \x03(\v2\x17.kith.overlay.AdmissionR\badmitted\"u\n" +
 	"\n" +
 	"Revocation\x12\x18\n" +
 	"\asubject\x18\x01 \x01(\fR\asubject\x12+\n" +
-	"\x04kept\x18\x02 \x03(\v2\x17.kith.overlay.AdmissionR\x04kept\"G\n" +
+	"\x04kept\x18\x02 \x03(\v2\x17.kith.overlay.AdmissionR\x04kept\x12 \n" +
+	"\vinvitations\x18\x03 \x03(\fR\vinvitations\"%\n" +
+	"\tDeparture\x12\x18\n" +
+	"\asubject\x18\x01 \x01(\fR\asubject\"G\n" +
 	"\rRevocationLog\x126\n" +
 	"\vrevocations\x18\x01 \x03(\v2\x14.kith.overlay.DecreeR\vrevocations\"p\n" +
 	"\n" +
@@ -764,7 +821,7 @@ func file_overlaypb_trust_proto_rawDescGZIP() []byte {
 	return file_overlaypb_trust_proto_rawDescData
 }
 
-var file_overlaypb_trust_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_overlaypb_trust_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_overlaypb_trust_proto_goTypes = []any{
 	(*Signed)(nil),          // 0: kith.overlay.Signed
 	(*Certificate)(nil),     // 1: kith.overlay.Certificate
@@ -772,12 +829,13 @@ var file_overlaypb_trust_proto_goTypes = []any{
 	(*Admission)(nil),       // 3: kith.overlay.Admission
 	(*Roster)(nil),          // 4: kith.overlay.Roster
 	(*Revocation)(nil),      // 5: kith.overlay.Revocation
-	(*RevocationLog)(nil),   // 6: kith.overlay.RevocationLog
-	(*Invitation)(nil),      // 7: kith.overlay.Invitation
-	(*InvitationState)(nil), // 8: kith.overlay.InvitationState
-	(*Token)(nil),           // 9: kith.overlay.Token
-	(*Claim)(nil),           // 10: kith.overlay.Claim
-	(*Token_Member)(nil),    // 11: kith.overlay.Token.Member
+	(*Departure)(nil),       // 6: kith.overlay.Departure
+	(*RevocationLog)(nil),   // 7: kith.overlay.RevocationLog
+	(*Invitation)(nil),      // 8: kith.overlay.Invitation
+	(*InvitationState)(nil), // 9: kith.overlay.InvitationState
+	(*Token)(nil),           // 10: kith.overlay.Token
+	(*Claim)(nil),           // 11: kith.overlay.Claim
+	(*Token_Member)(nil),    // 12: kith.overlay.Token.Member
 }
 var file_overlaypb_trust_proto_depIdxs = []int32{
 	0,  // 0: kith.overlay.Decree.signed:type_name -> kith.overlay.Signed
@@ -786,7 +844,7 @@ var file_overlaypb_trust_proto_depIdxs = []int32{
 	3,  // 3: kith.overlay.Revocation.kept:type_name -> kith.overlay.Admission
 	2,  // 4: kith.overlay.RevocationLog.revocations:type_name -> kith.overlay.Decree
 	2,  // 5: kith.overlay.InvitationState.invitation:type_name -> kith.overlay.Decree
-	11, // 6: kith.overlay.Token.members:type_name -> kith.overlay.Token.Member
+	12, // 6: kith.overlay.Token.members:type_name -> kith.overlay.Token.Member
 	7,  // [7:7] is the sub-list for method output_type
 	7,  // [7:7] is the sub-list for method input_type
 	7,  // [7:7] is the sub-list for extension type_name
@@ -805,7 +863,7 @@ func file_overlaypb_trust_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_overlaypb_trust_proto_rawDesc), len(file_overlaypb_trust_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

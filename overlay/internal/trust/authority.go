@@ -14,21 +14,39 @@ import (
 	pb "example.com/kith/internal/pb/overlaypb"
 )
 
-// Authority judges credentials by the founder's key and the revocations that
-// it has accepted. It is safe for concurrent use.
+// Authority judges credentials by the founder's key, and by the revocations and
+// departures that it has accepted. It is safe for concurrent use.
 type Authority struct {
 	network peer.ID
 
-	mu sync.RWMutex
-	// For each revoked peer, the certificates that it issued and that stay valid.
-	revoked map[peer.ID]map[Member]bool
+	mu      sync.RWMutex
+	revoked map[peer.ID]*revocation
 	log     []*pb.Decree
-	digest  [sha256.Size]byte
+	digest  digest
+
+	departed         map[peer.ID]*pb.Decree
+	departuresDigest digest
+}
+
+// revocation is what stays valid of a revoked peer's signatures.
+type revocation struct {
+	own         bool // an admin signed it for itself, when it left
+	kept        map[Member]bool
+	invitations [][]byte
+}
+
+// digest stands for a set, whatever the order in which it was built.
+type digest [sha256.Size]byte
+
+// toggle adds an item that is not in the set, or removes one that is.
+func (d *digest) toggle(item string) {
+	hash := sha256.Sum256([]byte(item))
+	subtle.XORBytes(d[:], d[:], hash[:])
 }
 
 // NewAuthority returns the authority of the network that the given peer founded.
 func NewAuthority(network peer.ID) *Authority {
-	return &Authority{network: network, revoked: map[peer.ID]map[Member]bool{}}
+	return &Authority{network: network, revoked: map[peer.ID]*revocation{}, departed: map[peer.ID]*pb.Decree{}}
 }
 
 // Verify returns the member that chain proves.
@@ -43,15 +61,26 @@ func (a *Authority) verify(chain Chain) (Member, error) {
 	if err != nil {
 		return Member{}, err
 	}
-	if a.revoked[members[0].ID] != nil {
-		return Member{}, fmt.Errorf("%s was %w", members[0].ID, ErrRevoked)
+	switch id := members[0].ID; {
+	case a.left(id):
+		return Member{}, fmt.Errorf("%s has left, so its certificate is %w", id, ErrRevoked)
+	case a.revoked[id] != nil:
+		return Member{}, fmt.Errorf("%s was %w", id, ErrRevoked)
 	}
-	for i, issuer := range members[1:] {
-		if kept := a.revoked[issuer.ID]; kept != nil && !kept[members[i]] {
-			return Member{}, fmt.Errorf("the admin who signed for %s was %w", members[i].ID, ErrRevoked)
-		}
+	if err := a.checkIssuers(members); err != nil {
+		return Member{}, err
 	}
 	return members[0], nil
+}
+
+// checkIssuers fails if a revocation has voided one of a chain's certificates.
+func (a *Authority) checkIssuers(members []Member) error {
+	for i, issuer := range members[1:] {
+		if r := a.revoked[issuer.ID]; r != nil && !r.kept[members[i]] {
+			return fmt.Errorf("the admin who signed for %s was %w", members[i].ID, ErrRevoked)
+		}
+	}
+	return nil
 }
 
 // openDecree checks that an admin in good standing signed d, and decodes it.
@@ -68,42 +97,55 @@ func (a *Authority) openDecree(d *pb.Decree, into proto.Message) (peer.ID, error
 
 // Accept applies, in order, the revocations that are new and validly signed,
 // and returns the peers that they expel. A revocation is never undone, not
-// even when its signer is revoked later.
+// even when its signer is revoked later. One that an admin signed for itself
+// gives way to another admin's, since a thief may have chosen what it keeps.
 func (a *Authority) Accept(revocations []*pb.Decree) []peer.ID {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	var expelled []peer.ID
 	for _, d := range revocations {
 		var r pb.Revocation
-		if proto.Unmarshal(d.GetSigned().GetPayload(), &r) != nil || a.revoked[peer.ID(r.Subject)] != nil {
+		if proto.Unmarshal(d.GetSigned().GetPayload(), &r) != nil || a.expelled(peer.ID(r.Subject)) {
 			continue
 		}
 		subject, err := peer.IDFromBytes(r.Subject)
 		if err != nil {
 			continue
 		}
-		if _, err := a.openDecree(d, &r); err != nil {
+		signer, err := a.openDecree(d, &r)
+		if err != nil {
 			continue
 		}
-		kept := map[Member]bool{}
-		for _, k := range r.Kept {
-			kept[Member{peer.ID(k.Subject), k.Admin}] = true
-		}
-		a.revoked[subject] = kept
+		a.revoke(subject, &r, signer == subject)
 		a.log = append(a.log, d)
-		hash := sha256.Sum256(r.Subject)
-		subtle.XORBytes(a.digest[:], a.digest[:], hash[:])
 		expelled = append(expelled, subject)
 	}
 	return expelled
 }
 
-// Revoked reports whether a revocation names id.
+func (a *Authority) revoke(subject peer.ID, r *pb.Revocation, own bool) {
+	if own || a.revoked[subject] != nil {
+		a.digest.toggle("left " + string(subject))
+	}
+	if !own {
+		a.digest.toggle(string(subject))
+	}
+	kept := map[Member]bool{}
+	for _, k := range r.Kept {
+		kept[Member{peer.ID(k.Subject), k.Admin}] = true
+	}
+	a.revoked[subject] = &revocation{own: own, kept: kept, invitations: r.Invitations}
+}
+
+// Revoked reports whether id's certificate has ended: it was expelled, or has left.
 func (a *Authority) Revoked(id peer.ID) bool {
 	a.mu.RLock()
 	defer a.mu.RUnlock()
-	return a.revoked[id] != nil
+	return a.revoked[id] != nil || a.departed[id] != nil
 }
+
+// expelled reports whether another admin has revoked id.
+func (a *Authority) expelled(id peer.ID) bool { return a.revoked[id] != nil && !a.revoked[id].own }
 
 // Revocations returns what Accept has applied, in that order.
 func (a *Authority) Revocations() []*pb.Decree {

@@ -45,6 +45,9 @@ func OpenRegistry(tx ledger.Tx, signer Signer, known []*pb.Decree, now time.Time
 	}
 	r.authority.Accept(log.Revocations)
 	r.authority.Accept(known)
+	if r.authority.Left(signer.ID) {
+		return nil, &LeftError{r.Revocations()}
+	}
 	if _, err := r.authority.Verify(signer.Chain); err != nil {
 		return nil, api.Errorf(api.ErrUnavailable, "this admin may no longer act: %w", err)
 	}
@@ -126,12 +129,13 @@ func (r *Registry) Invitations() ([]Invitation, error) {
 }
 
 // judge treats as cancelled an invitation that no admin in good standing
-// signed, or that a revoked peer used and so still holds.
+// signed or left open, or that an expelled peer used and so still holds.
 func (r *Registry) judge(id string, state *pb.InvitationState) Invitation {
 	var terms pb.Invitation
 	issuer, err := r.authority.openDecree(state.Invitation, &terms)
 	if errors.Is(err, ErrRevoked) {
-		_ = proto.Unmarshal(state.Invitation.GetSigned().GetPayload(), &terms) // only for display
+		_ = proto.Unmarshal(state.Invitation.GetSigned().GetPayload(), &terms) // for display, unless it was left open
+		issuer, err = r.authority.leftOpen(state.Invitation)
 	}
 	inv := Invitation{
 		ID: id, Issuer: issuer, Admin: terms.Admin, Uses: int(terms.Uses), Expires: time.UnixMilli(terms.ExpiresUnixMs),
@@ -140,7 +144,7 @@ func (r *Registry) judge(id string, state *pb.InvitationState) Invitation {
 	for _, user := range state.UsedBy {
 		inv.UsedBy = append(inv.UsedBy, peer.ID(user))
 	}
-	inv.Cancelled = inv.Cancelled || slices.ContainsFunc(inv.UsedBy, r.authority.Revoked)
+	inv.Cancelled = inv.Cancelled || slices.ContainsFunc(inv.UsedBy, r.authority.expelled)
 	return inv
 }
 
@@ -229,7 +233,9 @@ func (r *Registry) Revoke(subject peer.ID) (Outcome, error) {
 	}
 	// The whole roster is kept, revoked peers too: one of those may be a link
 	// in the chain of a member who stays.
-	decree, err := r.signer.Decree(&pb.Revocation{Subject: []byte(subject), Kept: roster.Admitted})
+	// So is the signer's own line, which a roster from a backup may lack.
+	kept := keep(roster.Admitted, IssuedBy(subject, r.signer.Chain))
+	decree, err := r.signer.Decree(&pb.Revocation{Subject: []byte(subject), Kept: kept})
 	if err != nil {
 		return Outcome{}, err
 	}

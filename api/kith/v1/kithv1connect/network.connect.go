@@ -73,7 +73,8 @@ type NetworkServiceClient interface {
 	Members(context.Context, *v1.MembersRequest) (*v1.MembersResponse, error)
 	// Invite makes a token that admits new peers. Only an admin may.
 	Invite(context.Context, *v1.InviteRequest) (*v1.InviteResponse, error)
-	// Leave takes this peer out of the network for good, and stops it.
+	// Leave takes this peer out of the network for good, ends its certificate,
+	// and stops it.
 	Leave(context.Context, *v1.LeaveRequest) (*v1.LeaveResponse, error)
 }
 
@@ -91,7 +92,8 @@ type NetworkServiceHandler interface {
 	Members(context.Context, *v1.MembersRequest) (*v1.MembersResponse, error)
 	// Invite makes a token that admits new peers. Only an admin may.
 	Invite(context.Context, *v1.InviteRequest) (*v1.InviteResponse, error)
-	// Leave takes this peer out of the network for good, and stops it.
+	// Leave takes this peer out of the network for good, ends its certificate,
+	// and stops it.
 	Leave(context.Context, *v1.LeaveRequest) (*v1.LeaveResponse, error)
 }
 

@@ -1,0 +1,183 @@
+package trust
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
+
+	pb "example.com/kith/internal/pb/overlaypb"
+)
+
+// A peer that leaves signs the end of its own certificate. An admin signs a
+// revocation, because what it signed for others must be settled too, in order
+// with the other revocations. A member signs a departure, which needs no order
+// and no ledger, and however many there are cannot crowd out a revocation.
+
+// Depart signs the departure of a member that is no admin.
+func (s Signer) Depart() (*pb.Decree, error) { return s.Decree(&pb.Departure{Subject: []byte(s.ID)}) }
+
+// AcceptDepartures applies those that are new and validly signed, and returns
+// the members that have left by them.
+func (a *Authority) AcceptDepartures(departures []*pb.Decree) (left []peer.ID) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, d := range departures {
+		var departure pb.Departure
+		if proto.Unmarshal(d.GetSigned().GetPayload(), &departure) != nil || a.departed[peer.ID(departure.Subject)] != nil {
+			continue
+		}
+		// A revocation of the member itself is no obstacle, or the digests would
+		// depend on which of the two came first.
+		members, err := verifyChain(a.network, d.GetChain())
+		if err != nil || members[0] != (Member{ID: peer.ID(departure.Subject)}) || a.checkIssuers(members) != nil {
+			continue
+		}
+		if id := members[0].ID; open(id, d.GetSigned(), &departure) == nil {
+			a.departed[id] = d
+			a.departuresDigest.toggle(string(id))
+			left = append(left, id)
+		}
+	}
+	return left
+}
+
+// Departures returns what AcceptDepartures has applied.
+func (a *Authority) Departures() []*pb.Decree {
+	a.mu.RLock()
+	defer a.mu.RUnlock()
+	return slices.Collect(maps.Values(a.departed))
+}
+
+// DepartureOf returns the departures of those of the peers that have one.
+func (a *Authority) DepartureOf(ids ...peer.ID) (departures []*pb.Decree) {
+	a.mu.RLock()
+	defer a.mu.RUnlock()
+	for _, id := range ids {
+		if d := a.departed[id]; d != nil {
+			departures = append(departures, d)
+		}
+	}
+	return departures
+}
+
+// DeparturesDigest is equal for authorities that have accepted the same departures.
+func (a *Authority) DeparturesDigest() []byte {
+	a.mu.RLock()
+	defer a.mu.RUnlock()
+	return slices.Clone(a.departuresDigest[:])
+}
+
+// Left reports whether id has ended its own certificate, and nobody has expelled it.
+func (a *Authority) Left(id peer.ID) bool {
+	a.mu.RLock()
+	defer a.mu.RUnlock()
+	return a.left(id)
+}
+
+func (a *Authority) left(id peer.ID) bool {
+	return (a.revoked[id] != nil || a.departed[id] != nil) && !a.expelled(id)
+}
+
+// leftOpen returns the issuer of an invitation, if it vouched for that when it left.
+func (a *Authority) leftOpen(invitation *pb.Decree) (peer.ID, error) {
+	members, err := verifyChain(a.network, invitation.GetChain())
+	if err != nil {
+		return "", err
+	}
+	hash, r := hashOf(invitation), a.revoked[members[0].ID]
+	if r == nil || !slices.ContainsFunc(r.invitations, func(open []byte) bool { return bytes.Equal(open, hash) }) {
+		return "", ErrRevoked
+	}
+	return members[0].ID, nil
+}
+
+func hashOf(d *pb.Decree) []byte {
+	hash := sha256.Sum256(d.GetSigned().GetPayload())
+	return hash[:]
+}
+
+// LeftError says that the ledger already has the signer's own revocation.
+type LeftError struct{ Revocations []*pb.Decree }
+
+func (*LeftError) Error() string { return "this admin has left the network" }
+
+// Admins lists the other admins whose certificates have not ended.
+func (r *Registry) Admins() ([]peer.ID, error) {
+	rosters, err := r.tx.List(rosterPrefix)
+	if err != nil {
+		return nil, err
+	}
+	admins := []peer.ID{r.signer.Network}
+	for _, record := range rosters {
+		var roster pb.Roster
+		if err := proto.Unmarshal(record.Value, &roster); err != nil {
+			return nil, fmt.Errorf("ledger record %s: %w", record.Name, err)
+		}
+		for _, a := range roster.Admitted {
+			if a.Admin {
+				admins = append(admins, peer.ID(a.Subject))
+			}
+		}
+	}
+	return slices.DeleteFunc(admins, func(id peer.ID) bool { return id == r.signer.ID || r.Revoked(id) }), nil
+}
+
+// Revoked reports whether a revocation names id.
+func (r *Registry) Revoked(id peer.ID) bool { return r.authority.Revoked(id) }
+
+// Leave records the signer's own revocation. Its open invitations stay valid,
+// and so do the certificates that it issued: those in its roster, and those of
+// the given members, which a roster from a backup may lack.
+func (r *Registry) Leave(members []Member) error {
+	var roster pb.Roster
+	if _, err := r.get(rosterPrefix+r.signer.ID.String(), &roster); err != nil {
+		return err
+	}
+	invitations, err := r.Invitations()
+	if err != nil {
+		return err
+	}
+	revocation := &pb.Revocation{Subject: []byte(r.signer.ID), Kept: keep(roster.Admitted, members)}
+	for _, inv := range invitations {
+		if inv.Issuer == r.signer.ID && inv.Open(r.now) {
+			revocation.Invitations = append(revocation.Invitations, hashOf(inv.state.Invitation))
+		}
+	}
+	decree, err := r.signer.Decree(revocation)
+	if err != nil {
+		return err
+	}
+	r.authority.Accept([]*pb.Decree{decree})
+	return r.put(revocationsName, &pb.RevocationLog{Revocations: r.Revocations()})
+}
+
+// keep adds to a roster the members that it lacks.
+func keep(roster []*pb.Admission, members []Member) []*pb.Admission {
+	listed := map[Member]bool{}
+	for _, a := range roster {
+		listed[Member{peer.ID(a.Subject), a.Admin}] = true
+	}
+	for _, m := range members {
+		if !listed[m] {
+			listed[m] = true
+			roster = append(roster, &pb.Admission{Subject: []byte(m.ID), Admin: m.Admin})
+		}
+	}
+	return roster
+}
+
+// IssuedBy returns the members of a verified chain whom issuer admitted.
+func IssuedBy(issuer peer.ID, chain Chain) (members []Member) {
+	for _, signed := range chain {
+		var cert pb.Certificate
+		if proto.Unmarshal(signed.GetPayload(), &cert) == nil && peer.ID(cert.Issuer) == issuer {
+			members = append(members, Member{peer.ID(cert.Subject), cert.Admin})
+		}
+	}
+	return members
+}

@@ -101,7 +101,8 @@ func (n *Node) epoch() uint32 { return n.state.Config.Epoch }
 
 func (n *Node) isMember() bool { return !n.superseded && n.current.index(n.opts.Self) >= 0 }
 
-// serves reports whether this replica may vote and answer reads in an epoch.
+// serves reports whether this replica may coordinate in an epoch and, unless it
+// is in doubt, vote and answer reads.
 func (n *Node) serves(epoch, base uint32) bool {
 	return n.isMember() && base == n.current.base && base <= epoch && epoch <= n.epoch() &&
 		n.state.Closed < epoch && n.state.Floor >= base-1
@@ -120,6 +121,9 @@ func (n *Node) loadState() error {
 		return errors.New("the replica has no valid stored config")
 	}
 	n.syncedFloor = n.state.Floor
+	if n.state.Doubt != pb.Doubt_DOUBT_UNSPECIFIED {
+		n.doubt = &doubt{}
+	}
 	n.adoptMemberships()
 	return nil
 }

@@ -43,7 +43,7 @@ func Bounce(env *pb.Envelope, latest *pb.Config) *pb.Envelope {
 // Receive takes an envelope that was addressed to this replica.
 func (n *Node) Receive(peer string, env *pb.Envelope) {
 	from := Addr{peer, env.GetFrom()}
-	if from == n.opts.Self || !wellFormed(env) {
+	if from == n.opts.Self || !wellFormed(env) || n.journal.err != nil {
 		return
 	}
 	n.Learn(env.GetConfig())
@@ -58,8 +58,15 @@ func (n *Node) Receive(peer string, env *pb.Envelope) {
 		}
 		return
 	}
+	// A sender of a later membership first tells its config, which has to outlast the restart.
+	if env.Base <= n.current.base && !n.positions.reached(env.Seen) {
+		n.journal.fail(&WentBack{peer, max(env.Seen.Syncs, n.positions.written), n.state.Config})
+		return
+	}
 	if l != nil && !l.gone {
 		l.base, l.floor, l.down, l.late = env.Base, max(l.floor, env.Floor), false, false
+		l.inDoubt, l.compared = env.InDoubt, l.compared || env.Base <= n.current.base
+		n.positions.note(from.Replica, env.Position)
 	}
 	if env.Base != n.current.base {
 		n.enqueue(from, nil) // the envelope alone tells whoever is behind
@@ -138,9 +145,14 @@ func (n *Node) takeSends() []Send {
 		env := &pb.Envelope{
 			From: n.opts.Self.Replica, To: out.to.Replica, Messages: out.messages,
 			Epoch: n.epoch(), Base: n.current.base, Floor: n.syncedFloor,
+			Seen: n.positions.seen[out.to.Replica], InDoubt: n.doubt != nil,
 		}
-		if l := n.links[out.to]; l == nil || l.base < n.current.base {
+		l := n.links[out.to]
+		if l == nil || l.base < n.current.base {
 			env.Config = n.state.Config
+		}
+		if l != nil && l.compared { // any earlier, it could replace the proof that this replica went back
+			env.Position = n.positions.synced
 		}
 		sends[i] = Send{out.to.Peer, env}
 	}

@@ -27,11 +27,14 @@ const sweepLag = 2
 func (n *Node) tendEpochs() {
 	n.catchUp()
 	hasGarbage := n.dirtyEpoch > n.state.Floor && n.dirtyEpoch+sweepLag > n.epoch()
-	if !hasGarbage || n.advancing || n.epochTimer.active() || !n.serving() {
+	if !hasGarbage && !n.doubtNeedsEpoch() || n.advancing || n.epochTimer.active() || !n.serving() {
 		return
 	}
 	// Members wait by rank, so that they rarely compete.
 	every := n.opts.Tuning.EpochEvery
+	if n.doubtNeedsEpoch() {
+		every = min(every, n.opts.Tuning.MinPatience)
+	}
 	rank := time.Duration(n.current.index(n.opts.Self))
 	if wait := n.epochBegan.Add(every + every*rank/20).Sub(n.now); wait > 0 {
 		n.epochTimer = n.after(wait, func() {})

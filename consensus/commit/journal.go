@@ -128,10 +128,10 @@ func (j *journal) lingering() bool {
 	return len(j.queued.writes) > 0 && len(j.queued.waiters) == 0
 }
 
+// due reports whether somebody waits for writes that the driver can take now.
+func (j *journal) due() bool { return len(j.inFlight.writes) == 0 && len(j.queued.waiters) > 0 }
+
 func (j *journal) take() [][]Write {
-	if len(j.inFlight.writes) > 0 || len(j.queued.waiters) == 0 {
-		return nil
-	}
 	j.inFlight, j.queued = j.queued, generation{}
 	flat := make([]Write, len(j.inFlight.writes))
 	for i, w := range j.inFlight.writes {

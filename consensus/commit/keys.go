@@ -8,6 +8,8 @@ import (
 // The first byte of a key on the Disk says what it holds.
 const (
 	stateKey        = "s"
+	positionsKey    = "n" // a Positions
+	runsKey         = "h" // a Runs
 	objectPrefix    = "o" // + key: an Object
 	intentPrefix    = "i" // + transaction id: a Prepare
 	registerPrefix  = "p" // + transaction id: a Register

@@ -24,6 +24,10 @@ type link struct {
 	down   bool // not heard from since the start, or since its connection broke
 	late   bool // not heard from since it kept somebody waiting
 	gone   bool // its data no longer exists
+	// inDoubt says that it may have lost votes that it gave.
+	inDoubt bool
+	// compared says that what it has seen of this replica agrees with the disk.
+	compared bool
 }
 
 const probeEvery = 250 * time.Millisecond
@@ -91,12 +95,13 @@ func (n *Node) where(m *membership, self bool, is func(*link) bool) quorum.Set {
 	return set
 }
 
+// reachable returns the members of m that can be asked for a vote.
 func (n *Node) reachable(m *membership) quorum.Set {
-	return n.where(m, true, func(l *link) bool { return !l.down })
+	return n.where(m, true, func(l *link) bool { return !l.down }) &^ n.abstaining(m)
 }
 
 func (n *Node) responsive(m *membership) quorum.Set {
-	return n.where(m, true, func(l *link) bool { return !l.down && !l.late })
+	return n.where(m, true, func(l *link) bool { return !l.down && !l.late }) &^ n.abstaining(m)
 }
 
 func (n *Node) markLate(m *membership, set quorum.Set) {
@@ -186,7 +191,7 @@ func (n *Node) tendLinks() {
 	unsettled := !n.settled()
 	wanted := func(l *link) bool {
 		relevant := n.current.index(l.addr) >= 0 || n.state.Floor < n.current.base-1
-		return !l.gone && relevant && (unsettled || busy && (l.down || l.late))
+		return !l.gone && relevant && (unsettled || busy && (l.down || l.late || l.inDoubt))
 	}
 	if slices.ContainsFunc(n.linkOrder, wanted) {
 		n.ping(wanted)

@@ -7,6 +7,7 @@
 package commit
 
 import (
+	"math/bits"
 	"math/rand/v2"
 	"time"
 
@@ -16,7 +17,7 @@ import (
 // Options are what a Node needs from its driver.
 type Options struct {
 	Self Addr
-	// Boot is a durable count that grows with every start.
+	// Boot differs at every start, also after the disk has gone back in time.
 	Boot uint64
 	// Disk holds what Found or Enlist, and then Flush, said to write.
 	Disk Disk
@@ -50,6 +51,9 @@ type Node struct {
 	superseded        bool   // another incarnation of the group exists
 	syncedFloor       uint32 // the floor that others may rely on
 
+	positions positions
+	doubt     *doubt // nil for a replica that has lost nothing
+
 	network
 	records
 	voter
@@ -77,13 +81,14 @@ func New(opts Options, now time.Time) (*Node, error) {
 	opts.Tuning = opts.Tuning.withDefaults()
 	n := &Node{opts: opts, now: now, booted: now, journal: newJournal(opts.Disk), pulls: map[uint64]*pull{}}
 	// Tokens differ between boots, so that an old reply answers no new request.
-	n.serial = opts.Boot << 40
+	n.serial = bits.RotateLeft64(opts.Boot, 40)
 	n.links = map[Addr]*link{}
 	n.proposals, n.awaited = map[txnID]*proposal{}, map[txnID]*awaited{}
 	n.rounds = map[uint64]*round{}
 	if err := n.loadState(); err != nil {
 		return nil, err
 	}
+	n.loadPositions()
 	n.loadRecords()
 	n.epochBegan = now
 	n.ping(func(*link) bool { return true })
@@ -107,11 +112,12 @@ func (n *Node) Synced() { n.journal.synced() }
 func (n *Node) Backlog() int { return n.journal.bytes }
 
 // Flush starts the work that the inputs since the last call made possible.
-// After an error, which comes from the Disk, the Node must be stopped.
+// After an error, which is a *WentBack or the Disk's, the Node must be stopped.
 func (n *Node) Flush() (Output, error) {
 	for again := true; again && n.journal.err == nil; {
 		n.reconsiderParked()
 		n.answerQuietWaiters()
+		n.tendDoubt()
 		n.tendEpochs()
 		n.execute()
 		n.startRounds()
@@ -124,8 +130,10 @@ func (n *Node) Flush() (Output, error) {
 	if n.journal.lingering() && !n.lazyWrite.active() {
 		n.lazyWrite = n.after(n.opts.Tuning.LazyWriteDelay, func() { n.journal.afterSync(func() {}) })
 	}
-	out := Output{Sends: n.takeSends(), Writes: n.journal.take()}
-	if len(out.Writes) > 0 {
+	out := Output{Sends: n.takeSends()}
+	if n.journal.due() {
+		n.savePositions()
+		out.Writes = n.journal.take()
 		n.lazyWrite.stop()
 	}
 	return out, nil
@@ -179,6 +187,7 @@ func (n *Node) dispatch(from Addr, m *pb.Message) {
 	case *pb.Message_Check:
 		n.onCheck(req, body.Check)
 	case *pb.Message_Checked:
+		n.onInquiryAnswer(from, body.Checked)
 		n.onChecked(from, body.Checked)
 	case *pb.Message_Close:
 		n.onClose(req, body.Close)

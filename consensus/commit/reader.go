@@ -163,7 +163,7 @@ func (n *Node) repeatRound(r *round) {
 }
 
 func (n *Node) onCheck(req request, c *pb.Check) {
-	answer := &pb.Checked{Token: c.GetToken(), Floor: n.state.Floor, Refused: !n.serves(c.GetEpoch(), c.GetBase())}
+	answer := &pb.Checked{Token: c.GetToken(), Floor: n.state.Floor, Refused: !n.serves(c.GetEpoch(), c.GetBase()) || n.doubt != nil}
 	if !answer.Refused {
 		n.handled += uint64(len(c.Reads) + len(c.Spans))
 		if !c.Exact || req.from != n.opts.Self { // an exact check only brings the asker's copy up to date

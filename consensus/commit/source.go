@@ -29,7 +29,7 @@ func (n *Node) onClose(req request, m *pb.Close) {
 	case n.state.Floor > m.GetFloor():
 		n.sendReport(req.from, m.GetToken())
 	// Below base-1 it lacks what earlier members committed, and must not vouch.
-	case m.GetEpoch() > 0 && n.state.Floor+1 >= m.Base:
+	case m.GetEpoch() > 0 && n.state.Floor+1 >= m.Base && n.decides(m.Epoch):
 		if n.state.Closed < m.Epoch {
 			n.state.Closed = m.Epoch
 			n.saveState()
@@ -78,7 +78,7 @@ func (n *Node) sendReport(to Addr, token uint64) {
 func (n *Node) paused() bool { return len(n.pausedBy) > 0 }
 
 func (n *Node) onPause(req request, m *pb.Pause) {
-	if !n.serves(m.GetEpoch(), m.GetBase()) || n.links[req.from] == nil && req.from != n.opts.Self {
+	if !n.serves(m.GetEpoch(), m.GetBase()) || n.doubt != nil || n.links[req.from] == nil && req.from != n.opts.Self {
 		return
 	}
 	if n.pausedBy == nil {

@@ -13,6 +13,10 @@ type Status struct {
 	Floor uint32
 	// Readable and Writable say that it serves and can reach such a quorum.
 	Readable, Writable bool
+	// Serving says that it is a member, and has all from before its time.
+	Serving bool
+	// Doubt says why it counts in no quorum until it has caught up, if that is so.
+	Doubt pb.Doubt
 	// Settled says that the current members no longer need the previous ones.
 	Settled bool
 	// CaughtUp says that it has a whole copy, and knows of no higher floor.
@@ -29,7 +33,7 @@ type Status struct {
 func (n *Node) Status() Status {
 	_, behind := n.floorTarget()
 	s := Status{
-		Config: n.state.Config, Floor: n.syncedFloor,
+		Config: n.state.Config, Floor: n.syncedFloor, Serving: n.serving(), Doubt: n.state.Doubt,
 		Readable: n.serving() && n.current.IsRead(n.reachable(n.current)), Writable: n.canWrite(),
 		Settled: n.settled(), CaughtUp: n.syncedFloor > 0 && !behind, Enlisted: !n.state.WasMember,
 	}
@@ -46,5 +50,5 @@ func (n *Node) Status() Status {
 func (s Status) Equal(other Status) bool {
 	return s.Config == other.Config && s.Floor == other.Floor && s.Readable == other.Readable && s.Writable == other.Writable &&
 		s.Settled == other.Settled && s.CaughtUp == other.CaughtUp && s.Enlisted == other.Enlisted && s.Retired == other.Retired &&
-		slices.Equal(s.Gone, other.Gone)
+		s.Serving == other.Serving && s.Doubt == other.Doubt && slices.Equal(s.Gone, other.Gone)
 }

@@ -68,6 +68,11 @@ func (n *Node) vote(ask parkedPrepare) {
 	}
 	vote := &pb.Vote{Txn: p.Txn, Verdict: pb.Verdict_VERDICT_YES}
 	message := &pb.Message{Body: &pb.Message_Vote{Vote: vote}}
+	if !n.decides(id.epoch()) { // not even an intent from before makes a yes
+		vote.Verdict = pb.Verdict_VERDICT_NOT_SERVING
+		n.reply(ask.request, message)
+		return
+	}
 	if n.intents[id] == nil {
 		if wait := n.judge(id, p, vote); wait && len(n.parked) < maxParked && n.now.Before(ask.until) {
 			n.parked = append(n.parked, ask)
@@ -123,7 +128,7 @@ func (n *Node) reconsiderParked() {
 
 func (n *Node) onRecover(req request, m *pb.Recover) {
 	id := txnID(m.Txn)
-	if n.answerIfKnown(req, id) || n.space == Full {
+	if n.answerIfKnown(req, id) || n.space == Full || !n.decides(id.epoch()) {
 		return
 	}
 	register := n.registers[id]
@@ -131,13 +136,13 @@ func (n *Node) onRecover(req request, m *pb.Recover) {
 		register = &pb.Register{Promised: m.Ballot, Accepted: register.GetAccepted(), Value: register.GetValue()}
 		n.setRegister(id, register)
 	}
-	promise := &pb.Promise{Txn: m.Txn, Ballot: m.Ballot, Register: register, VotedYes: n.intents[id] != nil}
+	promise := &pb.Promise{Txn: m.Txn, Ballot: m.Ballot, Register: register, VotedYes: n.intents[id] != nil || n.mayHaveVoted(id)}
 	n.replyWhenSynced(req, &pb.Message{Body: &pb.Message_Promise{Promise: promise}})
 }
 
 func (n *Node) onAccept(req request, m *pb.Accept) {
 	id := txnID(m.Txn)
-	if n.answerIfKnown(req, id) || n.space == Full {
+	if n.answerIfKnown(req, id) || n.space == Full || !n.decides(id.epoch()) {
 		return
 	}
 	if bytes.Compare(m.Ballot, n.registers[id].GetPromised()) >= 0 {

@@ -1,6 +1,7 @@
 package commitsim
 
 import (
+	"maps"
 	"slices"
 
 	"example.com/kith/consensus/commit"
@@ -17,6 +18,8 @@ func newDisk(writes []commit.Write) *disk {
 	d.apply(writes)
 	return d
 }
+
+func (d *disk) clone() *disk { return &disk{maps.Clone(d.values), slices.Clone(d.keys)} }
 
 func (d *disk) apply(writes []commit.Write) {
 	for _, w := range writes {

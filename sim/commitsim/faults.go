@@ -11,6 +11,7 @@ import (
 var faults = []func(*world){
 	(*world).crashOne, (*world).crashOne, (*world).crashAll, (*world).pauseOne, (*world).cutOneWay, (*world).isolateOne,
 	(*world).suspectWrongly, (*world).reconfigureOne, (*world).reconfigureOne, (*world).backUp, (*world).fillDisk, (*world).loseDisk,
+	(*world).copyDiskBack,
 }
 
 func (w *world) scheduleFault() {
@@ -128,6 +129,37 @@ func (w *world) loseDisk() {
 		w.crash(r.host, w.outage())
 		r.host.drop(r)
 	}
+}
+
+// copyDiskBack copies one replica's disk in a run, and later puts the copy in its place.
+func (w *world) copyDiskBack() {
+	g := w.anyGroup()
+	members := g.members()
+	r := members[w.rand.IntN(len(members))]
+	earlier := r.disk.clone()
+	state := decode(earlier.values[stateKey], &pb.State{})
+	w.after(w.outage(), func() {
+		if !w.faulty || !w.plan.copyDisks || g.lostDisk || g.replicas[r.addr] == nil || g.decidedAlone(r.addr, state.Floor) {
+			return
+		}
+		w.tracef("%s goes back to an earlier copy of %s", r.host.name, g.name)
+		w.crash(r.host, w.outage())
+		w.Copies++
+		writes, _ := commit.Copied(earlier)
+		earlier.apply(writes)
+		g.lostDisk, g.wentBack, r.disk = true, r, earlier
+		g.floors[r.addr] = state.Floor
+	})
+}
+
+// decidedAlone reports whether a replica has been a write quorum by itself after an epoch.
+func (g *group) decidedAlone(addr commit.Addr, after uint32) bool {
+	for epoch := after + 1; epoch <= g.config.Epoch; epoch++ {
+		if g.isWrite(epoch, func(a commit.Addr) bool { return a == addr }) {
+			return true
+		}
+	}
+	return false
 }
 
 // backUp checks that a disk is exactly the committed state whenever a freeze says so.

@@ -1,6 +1,7 @@
 package commitsim
 
 import (
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -137,6 +138,10 @@ func (r *replica) step(input func(*commit.Node)) {
 	node.Advance(h.now())
 	input(node)
 	out, err := node.Flush()
+	if wentBack, ok := errors.AsType[*commit.WentBack](err); ok && r == r.group.wentBack {
+		r.restartInDoubt(wentBack)
+		return
+	}
 	if err != nil {
 		h.w.failf("%s: %v", h.name, err)
 	}
@@ -161,6 +166,16 @@ func (r *replica) step(input func(*commit.Node)) {
 	if !r.group.includes(r.addr) && node.Status().Retired {
 		h.drop(r)
 	}
+}
+
+func (r *replica) restartInDoubt(wentBack *commit.WentBack) {
+	r.node = nil
+	// Not at once: a client on this host may be in the middle of a step.
+	r.host.after(0, func() {
+		r.host.w.crash(r.host, r.host.w.upTo(time.Millisecond))
+		writes, _ := wentBack.Writes(r.disk)
+		r.disk.apply(writes)
+	})
 }
 
 func (r *replica) store() {

@@ -28,6 +28,7 @@ type group struct {
 	floors   map[commit.Addr]uint32
 	maxFloor uint32
 	lostDisk bool
+	wentBack *replica // whose disk was replaced by an earlier copy
 }
 
 type txn struct {
@@ -63,6 +64,11 @@ func decode[M proto.Message](raw []byte, m M) M {
 
 func (g *group) includes(addr commit.Addr) bool {
 	return slices.ContainsFunc(g.config.Current.Members, func(m *pb.Member) bool { return m.Replica == addr.Replica })
+}
+
+func (g *group) inDoubt(addr commit.Addr) bool {
+	r := g.wentBack
+	return r != nil && r.addr == addr && decode(r.disk.values[stateKey], &pb.State{}).Doubt != pb.Doubt_DOUBT_UNSPECIFIED
 }
 
 func (g *group) txn(id string) *txn {
@@ -134,7 +140,10 @@ func (g *group) decided(rawID []byte, isCommit bool) {
 		return
 	}
 	g.w.Commits++
-	if !g.isWrite(epochOf(id), func(addr commit.Addr) bool { return slices.Contains(t.yes, addr) }) {
+	if !g.isWrite(epochOf(id), func(addr commit.Addr) bool {
+		// One in doubt cannot know its vote, so it stands in where no quorum could do without it.
+		return slices.Contains(t.yes, addr) || g.inDoubt(addr) && !g.isWrite(epochOf(id), func(a commit.Addr) bool { return a != addr })
+	}) {
 		g.w.failf("invariant 1: transaction %x committed without a write quorum's synced yes", id)
 		return
 	}
@@ -246,7 +255,7 @@ func (g *group) checkDurable() {
 		last := g.versions[key][len(g.versions[key])-1]
 		held := g.isWrite(epochOf(last.txn), func(addr commit.Addr) bool {
 			r := g.replicas[addr]
-			return r == nil || r.disk.values[intentPrefix+last.txn] != nil || g.covers(r, last.Object)
+			return r == nil || g.inDoubt(addr) || r.disk.values[intentPrefix+last.txn] != nil || g.covers(r, last.Object)
 		})
 		if !held {
 			g.w.failf("invariant 2: no write quorum has version %x of %q, or its intent", last.Version, key)

@@ -45,6 +45,15 @@ func TestQuorumSystems(t *testing.T) {
 	runSeeds(t, max(seedCount()/3, 1), opts)
 }
 
+// In most of these no write quorum can do without the member that is in doubt.
+func TestCopiedDisksInQuorumSystems(t *testing.T) {
+	opts := drawing(t, quorum.Equal(2), quorum.ReadOneWriteAll(3), quorum.Equal(3), quorum.Grid(2, 2))
+	opts.CopyDisks = true
+	if total := runSeeds(t, max(seedCount()/5, 1), opts); seedCount() >= 100 && total.Copies == 0 {
+		t.Errorf("no disk was copied back: %+v", total)
+	}
+}
+
 func TestNestedQuorumSystems(t *testing.T) {
 	opts := drawing(t, quorum.Hierarchy(3, 3), quorum.Grid(3, 3), quorum.Zones([]int{0, 0, 0, 1, 1, 1, 2, 2, 2}))
 	runSeeds(t, max(seedCount()/20, 1), opts)

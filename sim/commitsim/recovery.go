@@ -114,7 +114,7 @@ func (g *group) converged() bool {
 			return true
 		}
 		_, differs := g.differs(r.disk)
-		return differs || slices.ContainsFunc(r.disk.keys, func(key string) bool {
+		return differs || g.inDoubt(r.addr) || slices.ContainsFunc(r.disk.keys, func(key string) bool {
 			return key[:1] == objectPrefix && decode(r.disk.values[key], &commitpb.Object{}).Deleted
 		})
 	})

@@ -20,7 +20,7 @@ import (
 type Stats struct {
 	Succeeded, Unavailable, Unknown           int // the clients' requests
 	Commits, Aborts, Epochs, Reconfigurations int
-	Crashes, Backups, Messages                int
+	Crashes, Copies, Backups, Messages        int
 }
 
 // Add adds another run's counts.
@@ -28,7 +28,7 @@ func (s *Stats) Add(o Stats) {
 	*s = Stats{
 		s.Succeeded + o.Succeeded, s.Unavailable + o.Unavailable, s.Unknown + o.Unknown,
 		s.Commits + o.Commits, s.Aborts + o.Aborts, s.Epochs + o.Epochs, s.Reconfigurations + o.Reconfigurations,
-		s.Crashes + o.Crashes, s.Backups + o.Backups, s.Messages + o.Messages,
+		s.Crashes + o.Crashes, s.Copies + o.Copies, s.Backups + o.Backups, s.Messages + o.Messages,
 	}
 }
 
@@ -43,6 +43,8 @@ type Options struct {
 	// function that builds the membership from their replicas. No disk is then
 	// destroyed, since the system might not survive it.
 	Membership func(r *rand.Rand, hosts int) (size int, build func([]commit.Addr) *pb.Membership)
+	// CopyDisks says that those systems all survive a disk that goes back in time.
+	CopyDisks bool
 }
 
 // plan is what the seed decides about a run.
@@ -52,7 +54,7 @@ type plan struct {
 	faultEvery, thinkTime        time.Duration
 	faults                       []func(*world)
 	keys                         int
-	loseDisks                    bool
+	loseDisks, copyDisks         bool
 	tuning                       commit.Tuning
 }
 
@@ -118,6 +120,7 @@ func (w *world) drawPlan() plan {
 		loss: oneOf(0, 0.01, 0.05, 0.2), duplication: oneOf(0, 0.02, 0.2), lateShare: oneOf(0, 0.02, 0.1),
 		faultEvery: millis(60, 200, 500), thinkTime: millis(150, 500),
 		keys: int(oneOf(1, 2, 3)), loseDisks: w.opts.Membership == nil && w.chance(0.25),
+		copyDisks: w.opts.Membership == nil || w.opts.CopyDisks,
 		tuning: commit.Tuning{
 			EpochEvery: millis(60, 250, 1000), MinPatience: millis(10, 40), LazyWriteDelay: millis(2, 100),
 			KeptEntries: int64(oneOf(1, 1000)), PageEntries: int(oneOf(3, 50)),

@@ -129,6 +129,58 @@ func (Decision) EnumDescriptor() ([]byte, []int) {
 	return file_commitpb_commit_proto_rawDescGZIP(), []int{1}
 }
 
+// Doubt is why a replica may have lost votes that it gave.
+type Doubt int32
+
+const (
+	Doubt_DOUBT_UNSPECIFIED Doubt = 0
+	// Its files are a copy.
+	Doubt_DOUBT_COPIED Doubt = 1
+	// Another member has seen it at a position that its files never reached.
+	Doubt_DOUBT_BEHIND Doubt = 2
+)
+
+// Enum value maps for Doubt.
+var (
+	Doubt_name = map[int32]string{
+		0: "DOUBT_UNSPECIFIED",
+		1: "DOUBT_COPIED",
+		2: "DOUBT_BEHIND",
+	}
+	Doubt_value = map[string]int32{
+		"DOUBT_UNSPECIFIED": 0,
+		"DOUBT_COPIED":      1,
+		"DOUBT_BEHIND":      2,
+	}
+)
+
+func (x Doubt) Enum() *Doubt {
+	p := new(Doubt)
+	*p = x
+	return p
+}
+
+func (x Doubt) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Doubt) Descriptor() protoreflect.EnumDescriptor {
+	return file_commitpb_commit_proto_enumTypes[2].Descriptor()
+}
+
+func (Doubt) Type() protoreflect.EnumType {
+	return &file_commitpb_commit_proto_enumTypes[2]
+}
+
+func (x Doubt) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Doubt.Descriptor instead.
+func (Doubt) EnumDescriptor() ([]byte, []int) {
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{2}
+}
+
 // Member is one replica. A peer that loses its data comes back as another.
 type Member struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -691,8 +743,14 @@ type Envelope struct {
 	// Attached unless the receiver is known to have this base.
 	Config *Config `protobuf:"bytes,6,opt,name=config,proto3" json:"config,omitempty"`
 	// The replica `from` no longer exists, and its peer answers in its place.
-	Gone          bool       `protobuf:"varint,7,opt,name=gone,proto3" json:"gone,omitempty"`
-	Messages      []*Message `protobuf:"bytes,8,rep,name=messages,proto3" json:"messages,omitempty"`
+	Gone     bool       `protobuf:"varint,7,opt,name=gone,proto3" json:"gone,omitempty"`
+	Messages []*Message `protobuf:"bytes,8,rep,name=messages,proto3" json:"messages,omitempty"`
+	// The sender's position, once the receiver has had the chance to contradict it.
+	Position *Position `protobuf:"bytes,9,opt,name=position,proto3" json:"position,omitempty"`
+	// The highest position of the receiver that the sender has seen.
+	Seen *Position `protobuf:"bytes,10,opt,name=seen,proto3" json:"seen,omitempty"`
+	// The sender may have lost votes that it gave.
+	InDoubt       bool `protobuf:"varint,11,opt,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -781,6 +839,27 @@ func (x *Envelope) GetMessages() []*Message {
 		return x.Messages
 	}
 	return nil
+}
+
+func (x *Envelope) GetPosition() *Position {
+	if x != nil {
+		return x.Position
+	}
+	return nil
+}
+
+func (x *Envelope) GetSeen() *Position {
+	if x != nil {
+		return x.Seen
+	}
+	return nil
+}
+
+func (x *Envelope) GetInDoubt() bool {
+	if x != nil {
+		return x.InDoubt
+	}
+	return false
 }
 
 type Message struct {
@@ -2874,7 +2953,8 @@ type State struct {
 	// Roughly how many objects there are.
 	Objects int64 `protobuf:"varint,6,opt,name=objects,proto3" json:"objects,omitempty"`
 	// It has been a member, as opposed to copying in order to become one.
-	WasMember bool `protobuf:"varint,7,opt,name=was_member,json=wasMember,proto3" json:"was_member,omitempty"`
+	WasMember bool  `protobuf:"varint,7,opt,name=was_member,json=wasMember,proto3" json:"was_member,omitempty"`
+	Doubt     Doubt `protobuf:"varint,15,opt,name=doubt,proto3,enum=kith.commit.Doubt" json:"doubt,omitempty"`
 	// A later incarnation to which this replica does not give way by itself.
 	HeldOutAgainst *Config `protobuf:"bytes,8,opt,name=held_out_against,json=heldOutAgainst,proto3" json:"held_out_against,omitempty"`
 	unknownFields  protoimpl.UnknownFields
@@ -2960,9 +3040,219 @@ func (x *State) GetWasMember() bool {
 	return false
 }
 
+func (x *State) GetDoubt() Doubt {
+	if x != nil {
+		return x.Doubt
+	}
+	return Doubt_DOUBT_UNSPECIFIED
+}
+
 func (x *State) GetHeldOutAgainst() *Config {
 	if x != nil {
 		return x.HeldOutAgainst
+	}
+	return nil
+}
+
+// Position is how often a replica has synced, and in which of its runs it last did.
+type Position struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Run           uint64                 `protobuf:"fixed64,1,opt,name=run,proto3" json:"run,omitempty"`
+	Syncs         uint64                 `protobuf:"varint,2,opt,name=syncs,proto3" json:"syncs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Position) Reset() {
+	*x = Position{}
+	mi := &file_commitpb_commit_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Position) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Position) ProtoMessage() {}
+
+func (x *Position) ProtoReflect() protoreflect.Message {
+	mi := &file_commitpb_commit_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Position.ProtoReflect.Descriptor instead.
+func (*Position) Descriptor() ([]byte, []int) {
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *Position) GetRun() uint64 {
+	if x != nil {
+		return x.Run
+	}
+	return 0
+}
+
+func (x *Position) GetSyncs() uint64 {
+	if x != nil {
+		return x.Syncs
+	}
+	return 0
+}
+
+// Positions is stored with every sync.
+type Positions struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Own           *Position              `protobuf:"bytes,1,opt,name=own,proto3" json:"own,omitempty"`
+	Seen          []*Seen                `protobuf:"bytes,2,rep,name=seen,proto3" json:"seen,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Positions) Reset() {
+	*x = Positions{}
+	mi := &file_commitpb_commit_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Positions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Positions) ProtoMessage() {}
+
+func (x *Positions) ProtoReflect() protoreflect.Message {
+	mi := &file_commitpb_commit_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Positions.ProtoReflect.Descriptor instead.
+func (*Positions) Descriptor() ([]byte, []int) {
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *Positions) GetOwn() *Position {
+	if x != nil {
+		return x.Own
+	}
+	return nil
+}
+
+func (x *Positions) GetSeen() []*Seen {
+	if x != nil {
+		return x.Seen
+	}
+	return nil
+}
+
+type Seen struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Replica       uint64                 `protobuf:"fixed64,1,opt,name=replica,proto3" json:"replica,omitempty"`
+	Position      *Position              `protobuf:"bytes,2,opt,name=position,proto3" json:"position,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Seen) Reset() {
+	*x = Seen{}
+	mi := &file_commitpb_commit_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Seen) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Seen) ProtoMessage() {}
+
+func (x *Seen) ProtoReflect() protoreflect.Message {
+	mi := &file_commitpb_commit_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Seen.ProtoReflect.Descriptor instead.
+func (*Seen) Descriptor() ([]byte, []int) {
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *Seen) GetReplica() uint64 {
+	if x != nil {
+		return x.Replica
+	}
+	return 0
+}
+
+func (x *Seen) GetPosition() *Position {
+	if x != nil {
+		return x.Position
+	}
+	return nil
+}
+
+// Runs are a replica's last few starts, oldest first, each with the syncs before it.
+type Runs struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Starts        []*Position            `protobuf:"bytes,1,rep,name=starts,proto3" json:"starts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Runs) Reset() {
+	*x = Runs{}
+	mi := &file_commitpb_commit_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Runs) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Runs) ProtoMessage() {}
+
+func (x *Runs) ProtoReflect() protoreflect.Message {
+	mi := &file_commitpb_commit_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Runs.ProtoReflect.Descriptor instead.
+func (*Runs) Descriptor() ([]byte, []int) {
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *Runs) GetStarts() []*Position {
+	if x != nil {
+		return x.Starts
 	}
 	return nil
 }
@@ -2977,7 +3267,7 @@ type KeptList struct {
 
 func (x *KeptList) Reset() {
 	*x = KeptList{}
-	mi := &file_commitpb_commit_proto_msgTypes[36]
+	mi := &file_commitpb_commit_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2989,7 +3279,7 @@ func (x *KeptList) String() string {
 func (*KeptList) ProtoMessage() {}
 
 func (x *KeptList) ProtoReflect() protoreflect.Message {
-	mi := &file_commitpb_commit_proto_msgTypes[36]
+	mi := &file_commitpb_commit_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3002,7 +3292,7 @@ func (x *KeptList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeptList.ProtoReflect.Descriptor instead.
 func (*KeptList) Descriptor() ([]byte, []int) {
-	return file_commitpb_commit_proto_rawDescGZIP(), []int{36}
+	return file_commitpb_commit_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *KeptList) GetThrough() uint32 {
@@ -3062,7 +3352,7 @@ const file_commitpb_commit_proto_rawDesc = "" +
 	"\x04Span\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x14\n" +
-	"\x05floor\x18\x03 \x01(\rR\x05floor\"\xe1\x01\n" +
+	"\x05floor\x18\x03 \x01(\rR\x05floor\"\xda\x02\n" +
 	"\bEnvelope\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\x06R\x04from\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\x06R\x02to\x12\x14\n" +
@@ -3071,7 +3361,11 @@ const file_commitpb_commit_proto_rawDesc = "" +
 	"\x05floor\x18\x05 \x01(\rR\x05floor\x12+\n" +
 	"\x06config\x18\x06 \x01(\v2\x13.kith.commit.ConfigR\x06config\x12\x12\n" +
 	"\x04gone\x18\a \x01(\bR\x04gone\x120\n" +
-	"\bmessages\x18\b \x03(\v2\x14.kith.commit.MessageR\bmessages\"\x94\b\n" +
+	"\bmessages\x18\b \x03(\v2\x14.kith.commit.MessageR\bmessages\x121\n" +
+	"\bposition\x18\t \x01(\v2\x15.kith.commit.PositionR\bposition\x12)\n" +
+	"\x04seen\x18\n" +
+	" \x01(\v2\x15.kith.commit.PositionR\x04seen\x12\x19\n" +
+	"\bin_doubt\x18\v \x01(\bR\ainDoubt\"\x94\b\n" +
 	"\aMessage\x12\x12\n" +
 	"\x04sent\x18\x01 \x01(\x03R\x04sent\x12\x12\n" +
 	"\x04echo\x18\x02 \x01(\x03R\x04echo\x120\n" +
@@ -3215,7 +3509,7 @@ const file_commitpb_commit_proto_rawDesc = "" +
 	"\x05token\x18\x01 \x01(\x04R\x05token\x12,\n" +
 	"\x06intent\x18\x02 \x01(\v2\x14.kith.commit.PrepareR\x06intent\x12\x18\n" +
 	"\aaborted\x18\x03 \x03(\fR\aaborted\x12/\n" +
-	"\baccepted\x18\x04 \x03(\v2\x13.kith.commit.AcceptR\baccepted\"\x9d\x02\n" +
+	"\baccepted\x18\x04 \x03(\v2\x13.kith.commit.AcceptR\baccepted\"\xc7\x02\n" +
 	"\x05State\x12+\n" +
 	"\x06config\x18\x01 \x01(\v2\x13.kith.commit.ConfigR\x06config\x12\x16\n" +
 	"\x06closed\x18\x02 \x01(\rR\x06closed\x12\x14\n" +
@@ -3224,8 +3518,20 @@ const file_commitpb_commit_proto_rawDesc = "" +
 	"\x04kept\x18\x05 \x03(\v2\x15.kith.commit.KeptListR\x04kept\x12\x18\n" +
 	"\aobjects\x18\x06 \x01(\x03R\aobjects\x12\x1d\n" +
 	"\n" +
-	"was_member\x18\a \x01(\bR\twasMember\x12=\n" +
-	"\x10held_out_against\x18\b \x01(\v2\x13.kith.commit.ConfigR\x0eheldOutAgainst\">\n" +
+	"was_member\x18\a \x01(\bR\twasMember\x12(\n" +
+	"\x05doubt\x18\x0f \x01(\x0e2\x12.kith.commit.DoubtR\x05doubt\x12=\n" +
+	"\x10held_out_against\x18\b \x01(\v2\x13.kith.commit.ConfigR\x0eheldOutAgainst\"2\n" +
+	"\bPosition\x12\x10\n" +
+	"\x03run\x18\x01 \x01(\x06R\x03run\x12\x14\n" +
+	"\x05syncs\x18\x02 \x01(\x04R\x05syncs\"[\n" +
+	"\tPositions\x12'\n" +
+	"\x03own\x18\x01 \x01(\v2\x15.kith.commit.PositionR\x03own\x12%\n" +
+	"\x04seen\x18\x02 \x03(\v2\x11.kith.commit.SeenR\x04seen\"S\n" +
+	"\x04Seen\x12\x18\n" +
+	"\areplica\x18\x01 \x01(\x06R\areplica\x121\n" +
+	"\bposition\x18\x02 \x01(\v2\x15.kith.commit.PositionR\bposition\"5\n" +
+	"\x04Runs\x12-\n" +
+	"\x06starts\x18\x01 \x03(\v2\x15.kith.commit.PositionR\x06starts\">\n" +
 	"\bKeptList\x12\x18\n" +
 	"\athrough\x18\x01 \x01(\rR\athrough\x12\x18\n" +
 	"\aentries\x18\x02 \x01(\x03R\aentries*\x8a\x01\n" +
@@ -3239,7 +3545,11 @@ const file_commitpb_commit_proto_rawDesc = "" +
 	"\bDecision\x12\x18\n" +
 	"\x14DECISION_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fDECISION_COMMIT\x10\x01\x12\x12\n" +
-	"\x0eDECISION_ABORT\x10\x02B'Z%example.com/kith/internal/pb/commitpbb\x06proto3"
+	"\x0eDECISION_ABORT\x10\x02*B\n" +
+	"\x05Doubt\x12\x15\n" +
+	"\x11DOUBT_UNSPECIFIED\x10\x00\x12\x10\n" +
+	"\fDOUBT_COPIED\x10\x01\x12\x10\n" +
+	"\fDOUBT_BEHIND\x10\x02B'Z%example.com/kith/internal/pb/commitpbb\x06proto3"
 
 var (
 	file_commitpb_commit_proto_rawDescOnce sync.Once
@@ -3253,108 +3563,120 @@ func file_commitpb_commit_proto_rawDescGZIP() []byte {
 	return file_commitpb_commit_proto_rawDescData
 }
 
-var file_commitpb_commit_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_commitpb_commit_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_commitpb_commit_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_commitpb_commit_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_commitpb_commit_proto_goTypes = []any{
 	(Verdict)(0),            // 0: kith.commit.Verdict
 	(Decision)(0),           // 1: kith.commit.Decision
-	(*Member)(nil),          // 2: kith.commit.Member
-	(*Membership)(nil),      // 3: kith.commit.Membership
-	(*Config)(nil),          // 4: kith.commit.Config
-	(*Origin)(nil),          // 5: kith.commit.Origin
-	(*Weak)(nil),            // 6: kith.commit.Weak
-	(*Object)(nil),          // 7: kith.commit.Object
-	(*Stamp)(nil),           // 8: kith.commit.Stamp
-	(*Span)(nil),            // 9: kith.commit.Span
-	(*Envelope)(nil),        // 10: kith.commit.Envelope
-	(*Message)(nil),         // 11: kith.commit.Message
-	(*Prepare)(nil),         // 12: kith.commit.Prepare
-	(*Vote)(nil),            // 13: kith.commit.Vote
-	(*Register)(nil),        // 14: kith.commit.Register
-	(*Recover)(nil),         // 15: kith.commit.Recover
-	(*Promise)(nil),         // 16: kith.commit.Promise
-	(*Accept)(nil),          // 17: kith.commit.Accept
-	(*Accepted)(nil),        // 18: kith.commit.Accepted
-	(*Outcome)(nil),         // 19: kith.commit.Outcome
-	(*Forgotten)(nil),       // 20: kith.commit.Forgotten
-	(*Check)(nil),           // 21: kith.commit.Check
-	(*Checked)(nil),         // 22: kith.commit.Checked
-	(*Pending)(nil),         // 23: kith.commit.Pending
-	(*Close)(nil),           // 24: kith.commit.Close
-	(*Report)(nil),          // 25: kith.commit.Report
-	(*Digest)(nil),          // 26: kith.commit.Digest
-	(*Record)(nil),          // 27: kith.commit.Record
-	(*List)(nil),            // 28: kith.commit.List
-	(*Scan)(nil),            // 29: kith.commit.Scan
-	(*Fetch)(nil),           // 30: kith.commit.Fetch
-	(*Page)(nil),            // 31: kith.commit.Page
-	(*Pause)(nil),           // 32: kith.commit.Pause
-	(*Resume)(nil),          // 33: kith.commit.Resume
-	(*Ping)(nil),            // 34: kith.commit.Ping
-	(*Inquire)(nil),         // 35: kith.commit.Inquire
-	(*Testimony)(nil),       // 36: kith.commit.Testimony
-	(*State)(nil),           // 37: kith.commit.State
-	(*KeptList)(nil),        // 38: kith.commit.KeptList
-	(*v1.QuorumSystem)(nil), // 39: kith.v1.QuorumSystem
+	(Doubt)(0),              // 2: kith.commit.Doubt
+	(*Member)(nil),          // 3: kith.commit.Member
+	(*Membership)(nil),      // 4: kith.commit.Membership
+	(*Config)(nil),          // 5: kith.commit.Config
+	(*Origin)(nil),          // 6: kith.commit.Origin
+	(*Weak)(nil),            // 7: kith.commit.Weak
+	(*Object)(nil),          // 8: kith.commit.Object
+	(*Stamp)(nil),           // 9: kith.commit.Stamp
+	(*Span)(nil),            // 10: kith.commit.Span
+	(*Envelope)(nil),        // 11: kith.commit.Envelope
+	(*Message)(nil),         // 12: kith.commit.Message
+	(*Prepare)(nil),         // 13: kith.commit.Prepare
+	(*Vote)(nil),            // 14: kith.commit.Vote
+	(*Register)(nil),        // 15: kith.commit.Register
+	(*Recover)(nil),         // 16: kith.commit.Recover
+	(*Promise)(nil),         // 17: kith.commit.Promise
+	(*Accept)(nil),          // 18: kith.commit.Accept
+	(*Accepted)(nil),        // 19: kith.commit.Accepted
+	(*Outcome)(nil),         // 20: kith.commit.Outcome
+	(*Forgotten)(nil),       // 21: kith.commit.Forgotten
+	(*Check)(nil),           // 22: kith.commit.Check
+	(*Checked)(nil),         // 23: kith.commit.Checked
+	(*Pending)(nil),         // 24: kith.commit.Pending
+	(*Close)(nil),           // 25: kith.commit.Close
+	(*Report)(nil),          // 26: kith.commit.Report
+	(*Digest)(nil),          // 27: kith.commit.Digest
+	(*Record)(nil),          // 28: kith.commit.Record
+	(*List)(nil),            // 29: kith.commit.List
+	(*Scan)(nil),            // 30: kith.commit.Scan
+	(*Fetch)(nil),           // 31: kith.commit.Fetch
+	(*Page)(nil),            // 32: kith.commit.Page
+	(*Pause)(nil),           // 33: kith.commit.Pause
+	(*Resume)(nil),          // 34: kith.commit.Resume
+	(*Ping)(nil),            // 35: kith.commit.Ping
+	(*Inquire)(nil),         // 36: kith.commit.Inquire
+	(*Testimony)(nil),       // 37: kith.commit.Testimony
+	(*State)(nil),           // 38: kith.commit.State
+	(*Position)(nil),        // 39: kith.commit.Position
+	(*Positions)(nil),       // 40: kith.commit.Positions
+	(*Seen)(nil),            // 41: kith.commit.Seen
+	(*Runs)(nil),            // 42: kith.commit.Runs
+	(*KeptList)(nil),        // 43: kith.commit.KeptList
+	(*v1.QuorumSystem)(nil), // 44: kith.v1.QuorumSystem
 }
 var file_commitpb_commit_proto_depIdxs = []int32{
-	2,  // 0: kith.commit.Membership.members:type_name -> kith.commit.Member
-	39, // 1: kith.commit.Membership.quorums:type_name -> kith.v1.QuorumSystem
-	3,  // 2: kith.commit.Config.current:type_name -> kith.commit.Membership
-	3,  // 3: kith.commit.Config.previous:type_name -> kith.commit.Membership
-	6,  // 4: kith.commit.Config.weak:type_name -> kith.commit.Weak
-	5,  // 5: kith.commit.Config.origin:type_name -> kith.commit.Origin
-	4,  // 6: kith.commit.Envelope.config:type_name -> kith.commit.Config
-	11, // 7: kith.commit.Envelope.messages:type_name -> kith.commit.Message
-	12, // 8: kith.commit.Message.prepare:type_name -> kith.commit.Prepare
-	13, // 9: kith.commit.Message.vote:type_name -> kith.commit.Vote
-	15, // 10: kith.commit.Message.recover:type_name -> kith.commit.Recover
-	16, // 11: kith.commit.Message.promise:type_name -> kith.commit.Promise
-	17, // 12: kith.commit.Message.accept:type_name -> kith.commit.Accept
-	18, // 13: kith.commit.Message.accepted:type_name -> kith.commit.Accepted
-	19, // 14: kith.commit.Message.outcome:type_name -> kith.commit.Outcome
-	20, // 15: kith.commit.Message.forgotten:type_name -> kith.commit.Forgotten
-	21, // 16: kith.commit.Message.check:type_name -> kith.commit.Check
-	22, // 17: kith.commit.Message.checked:type_name -> kith.commit.Checked
-	24, // 18: kith.commit.Message.close:type_name -> kith.commit.Close
-	25, // 19: kith.commit.Message.report:type_name -> kith.commit.Report
-	28, // 20: kith.commit.Message.list:type_name -> kith.commit.List
-	29, // 21: kith.commit.Message.scan:type_name -> kith.commit.Scan
-	30, // 22: kith.commit.Message.fetch:type_name -> kith.commit.Fetch
-	31, // 23: kith.commit.Message.page:type_name -> kith.commit.Page
-	32, // 24: kith.commit.Message.pause:type_name -> kith.commit.Pause
-	33, // 25: kith.commit.Message.resume:type_name -> kith.commit.Resume
-	34, // 26: kith.commit.Message.ping:type_name -> kith.commit.Ping
-	35, // 27: kith.commit.Message.inquire:type_name -> kith.commit.Inquire
-	36, // 28: kith.commit.Message.testimony:type_name -> kith.commit.Testimony
-	8,  // 29: kith.commit.Prepare.reads:type_name -> kith.commit.Stamp
-	9,  // 30: kith.commit.Prepare.spans:type_name -> kith.commit.Span
-	7,  // 31: kith.commit.Prepare.writes:type_name -> kith.commit.Object
-	0,  // 32: kith.commit.Vote.verdict:type_name -> kith.commit.Verdict
-	7,  // 33: kith.commit.Vote.newer:type_name -> kith.commit.Object
-	1,  // 34: kith.commit.Register.value:type_name -> kith.commit.Decision
-	14, // 35: kith.commit.Promise.register:type_name -> kith.commit.Register
-	1,  // 36: kith.commit.Accept.value:type_name -> kith.commit.Decision
-	7,  // 37: kith.commit.Outcome.writes:type_name -> kith.commit.Object
-	8,  // 38: kith.commit.Check.reads:type_name -> kith.commit.Stamp
-	9,  // 39: kith.commit.Check.spans:type_name -> kith.commit.Span
-	7,  // 40: kith.commit.Checked.newer:type_name -> kith.commit.Object
-	23, // 41: kith.commit.Checked.pending:type_name -> kith.commit.Pending
-	26, // 42: kith.commit.Report.digests:type_name -> kith.commit.Digest
-	8,  // 43: kith.commit.Record.writes:type_name -> kith.commit.Stamp
-	27, // 44: kith.commit.Page.commits:type_name -> kith.commit.Record
-	8,  // 45: kith.commit.Page.stamps:type_name -> kith.commit.Stamp
-	7,  // 46: kith.commit.Page.objects:type_name -> kith.commit.Object
-	12, // 47: kith.commit.Testimony.intent:type_name -> kith.commit.Prepare
-	17, // 48: kith.commit.Testimony.accepted:type_name -> kith.commit.Accept
-	4,  // 49: kith.commit.State.config:type_name -> kith.commit.Config
-	38, // 50: kith.commit.State.kept:type_name -> kith.commit.KeptList
-	4,  // 51: kith.commit.State.held_out_against:type_name -> kith.commit.Config
-	52, // [52:52] is the sub-list for method output_type
-	52, // [52:52] is the sub-list for method input_type
-	52, // [52:52] is the sub-list for extension type_name
-	52, // [52:52] is the sub-list for extension extendee
-	0,  // [0:52] is the sub-list for field type_name
+	3,  // 0: kith.commit.Membership.members:type_name -> kith.commit.Member
+	44, // 1: kith.commit.Membership.quorums:type_name -> kith.v1.QuorumSystem
+	4,  // 2: kith.commit.Config.current:type_name -> kith.commit.Membership
+	4,  // 3: kith.commit.Config.previous:type_name -> kith.commit.Membership
+	7,  // 4: kith.commit.Config.weak:type_name -> kith.commit.Weak
+	6,  // 5: kith.commit.Config.origin:type_name -> kith.commit.Origin
+	5,  // 6: kith.commit.Envelope.config:type_name -> kith.commit.Config
+	12, // 7: kith.commit.Envelope.messages:type_name -> kith.commit.Message
+	39, // 8: kith.commit.Envelope.position:type_name -> kith.commit.Position
+	39, // 9: kith.commit.Envelope.seen:type_name -> kith.commit.Position
+	13, // 10: kith.commit.Message.prepare:type_name -> kith.commit.Prepare
+	14, // 11: kith.commit.Message.vote:type_name -> kith.commit.Vote
+	16, // 12: kith.commit.Message.recover:type_name -> kith.commit.Recover
+	17, // 13: kith.commit.Message.promise:type_name -> kith.commit.Promise
+	18, // 14: kith.commit.Message.accept:type_name -> kith.commit.Accept
+	19, // 15: kith.commit.Message.accepted:type_name -> kith.commit.Accepted
+	20, // 16: kith.commit.Message.outcome:type_name -> kith.commit.Outcome
+	21, // 17: kith.commit.Message.forgotten:type_name -> kith.commit.Forgotten
+	22, // 18: kith.commit.Message.check:type_name -> kith.commit.Check
+	23, // 19: kith.commit.Message.checked:type_name -> kith.commit.Checked
+	25, // 20: kith.commit.Message.close:type_name -> kith.commit.Close
+	26, // 21: kith.commit.Message.report:type_name -> kith.commit.Report
+	29, // 22: kith.commit.Message.list:type_name -> kith.commit.List
+	30, // 23: kith.commit.Message.scan:type_name -> kith.commit.Scan
+	31, // 24: kith.commit.Message.fetch:type_name -> kith.commit.Fetch
+	32, // 25: kith.commit.Message.page:type_name -> kith.commit.Page
+	33, // 26: kith.commit.Message.pause:type_name -> kith.commit.Pause
+	34, // 27: kith.commit.Message.resume:type_name -> kith.commit.Resume
+	35, // 28: kith.commit.Message.ping:type_name -> kith.commit.Ping
+	36, // 29: kith.commit.Message.inquire:type_name -> kith.commit.Inquire
+	37, // 30: kith.commit.Message.testimony:type_name -> kith.commit.Testimony
+	9,  // 31: kith.commit.Prepare.reads:type_name -> kith.commit.Stamp
+	10, // 32: kith.commit.Prepare.spans:type_name -> kith.commit.Span
+	8,  // 33: kith.commit.Prepare.writes:type_name -> kith.commit.Object
+	0,  // 34: kith.commit.Vote.verdict:type_name -> kith.commit.Verdict
+	8,  // 35: kith.commit.Vote.newer:type_name -> kith.commit.Object
+	1,  // 36: kith.commit.Register.value:type_name -> kith.commit.Decision
+	15, // 37: kith.commit.Promise.register:type_name -> kith.commit.Register
+	1,  // 38: kith.commit.Accept.value:type_name -> kith.commit.Decision
+	8,  // 39: kith.commit.Outcome.writes:type_name -> kith.commit.Object
+	9,  // 40: kith.commit.Check.reads:type_name -> kith.commit.Stamp
+	10, // 41: kith.commit.Check.spans:type_name -> kith.commit.Span
+	8,  // 42: kith.commit.Checked.newer:type_name -> kith.commit.Object
+	24, // 43: kith.commit.Checked.pending:type_name -> kith.commit.Pending
+	27, // 44: kith.commit.Report.digests:type_name -> kith.commit.Digest
+	9,  // 45: kith.commit.Record.writes:type_name -> kith.commit.Stamp
+	28, // 46: kith.commit.Page.commits:type_name -> kith.commit.Record
+	9,  // 47: kith.commit.Page.stamps:type_name -> kith.commit.Stamp
+	8,  // 48: kith.commit.Page.objects:type_name -> kith.commit.Object
+	13, // 49: kith.commit.Testimony.intent:type_name -> kith.commit.Prepare
+	18, // 50: kith.commit.Testimony.accepted:type_name -> kith.commit.Accept
+	5,  // 51: kith.commit.State.config:type_name -> kith.commit.Config
+	43, // 52: kith.commit.State.kept:type_name -> kith.commit.KeptList
+	2,  // 53: kith.commit.State.doubt:type_name -> kith.commit.Doubt
+	5,  // 54: kith.commit.State.held_out_against:type_name -> kith.commit.Config
+	39, // 55: kith.commit.Positions.own:type_name -> kith.commit.Position
+	41, // 56: kith.commit.Positions.seen:type_name -> kith.commit.Seen
+	39, // 57: kith.commit.Seen.position:type_name -> kith.commit.Position
+	39, // 58: kith.commit.Runs.starts:type_name -> kith.commit.Position
+	59, // [59:59] is the sub-list for method output_type
+	59, // [59:59] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_commitpb_commit_proto_init() }
@@ -3390,8 +3712,8 @@ func file_commitpb_commit_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_commitpb_commit_proto_rawDesc), len(file_commitpb_commit_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   37,
+			NumEnums:      3,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

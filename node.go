@@ -62,6 +62,8 @@ type Node struct {
 // parts build a node, in this order. Each registers how it closes with onClose,
 // and its part of the control API with serve.
 var parts = []func(*Node, context.Context) error{
+	(*Node).withholdSecrets,
+	(*Node).watchDescriptors,
 	(*Node).openStore,
 	(*Node).openOverlay,
 	(*Node).startMonitor,

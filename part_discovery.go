@@ -17,7 +17,7 @@ func (n *Node) startDiscovery(context.Context) (err error) {
 	n.onClose(n.directory.Close)
 	n.serve(server.Resources(n.directory))
 	if n.cfg.DNS != "" {
-		stop, err := n.directory.ServeDNS(n.cfg.DNS)
+		stop, err := n.directory.ServeDNS(n.cfg.DNS, n.fail)
 		if err != nil {
 			return err
 		}

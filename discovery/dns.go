@@ -10,6 +10,7 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/net/netutil"
 
+	"example.com/kith/internal/descriptors"
 	"example.com/kith/internal/wait"
 )
 
@@ -22,8 +23,9 @@ const (
 	maxUDPReply = 1232
 )
 
-// ServeDNS answers for the zone kith on a UDP and a TCP port, until stop.
-func (d *Directory) ServeDNS(addr string) (stop func() error, err error) {
+// ServeDNS answers for the zone kith on a UDP and a TCP port, until stop. It calls
+// fail if it cannot go on.
+func (d *Directory) ServeDNS(addr string, fail func(error)) (stop func() error, err error) {
 	packets, listener, err := listenBoth(addr)
 	if err != nil {
 		return nil, fmt.Errorf("cannot serve DNS: %w; choose another address with --dns", err)
@@ -42,14 +44,16 @@ func (d *Directory) ServeDNS(addr string) (stop func() error, err error) {
 			d.log.Debug("cannot send a DNS reply", "error", err)
 		}
 	})
-	servers := []*dns.Server{{PacketConn: packets, UDPSize: maxUDPReply}, {Listener: netutil.LimitListener(listener, maxDNSConnections)}}
+	// A surplus connection is served for the moment that it has: an answer is no dearer than a refusal.
+	listener = descriptors.Process.Listener(netutil.LimitListener(listener, maxDNSConnections), descriptors.DNS)
+	servers := []*dns.Server{{PacketConn: packets, UDPSize: maxUDPReply}, {Listener: listener}}
 	for _, server := range servers {
 		started := make(chan struct{}, 1)
 		server.Handler, server.NotifyStartedFunc = handler, func() { wait.Wake(started) }
 		d.workers.Go(func() {
 			defer wait.Wake(started)
 			if err := server.ActivateAndServe(); err != nil {
-				d.log.Error("DNS has stopped", "error", err)
+				fail(fmt.Errorf("the DNS server has stopped: %w", err))
 			}
 		})
 		<-started

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/descriptors"
 	"example.com/kith/internal/wait"
 	"example.com/kith/monitor"
 )
@@ -52,6 +53,8 @@ type forwarder struct {
 
 	mu     sync.Mutex
 	status ForwardEvent
+	// holder is status.Holder, but outlasts a refusal that was not its doing.
+	holder *Resource
 }
 
 // Forward listens on a TCP address and carries each connection to a holder of
@@ -68,6 +71,11 @@ func (d *Directory) Forward(ctx context.Context, name, listen string, wait bool,
 	} else if f.note(nil, err); !wait {
 		return err
 	}
+	release, err := descriptors.Process.Take(descriptors.Forward)
+	if err != nil {
+		return err
+	}
+	defer release()
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", listen)
 	if err != nil {
 		return fmt.Errorf("%w; choose another address with --listen", err)
@@ -115,8 +123,16 @@ func (f *forwarder) accept(ctx context.Context, listener *net.TCPListener, worke
 			time.Sleep(stepInterval) // out of descriptors, or closed
 			continue
 		}
+		release, err := descriptors.Process.Take(descriptors.Forward)
+		if err != nil {
+			<-open
+			abort(conn)
+			f.noteRefusal(err)
+			continue
+		}
 		workers.Go(func() {
 			defer func() { <-open }()
+			defer release()
 			defer conn.Close()
 			if err := f.carry(ctx, conn); err != nil {
 				abort(conn)
@@ -136,7 +152,7 @@ func (f *forwarder) carry(ctx context.Context, conn *net.TCPConn) error {
 		}
 		return err == nil
 	}
-	last := f.current().Holder
+	last := f.chosen()
 	if last != nil {
 		if m, _ := f.monitor.Member(last.Peer); m.State != monitor.Alive {
 			last = nil
@@ -149,7 +165,7 @@ func (f *forwarder) carry(ctx context.Context, conn *net.TCPConn) error {
 		return err
 	}
 	// Another connection may have chosen meanwhile, and the holder that has just failed goes last.
-	chosen := f.current().Holder
+	chosen := f.chosen()
 	preference := func(m Match) int {
 		switch {
 		case last != nil && m.Peer == last.Peer:
@@ -186,10 +202,29 @@ func (f *forwarder) current() ForwardEvent {
 	return f.status
 }
 
+func (f *forwarder) chosen() *Resource {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.holder
+}
+
 // note records the holder in use, or why there is none.
 func (f *forwarder) note(holder *Resource, problem error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.holder = holder
+	f.setStatus(holder, problem)
+}
+
+// noteRefusal records why this peer itself takes no more connections.
+func (f *forwarder) noteRefusal(problem error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.setStatus(nil, problem)
+}
+
+// setStatus needs f.mu.
+func (f *forwarder) setStatus(holder *Resource, problem error) {
 	was := f.status
 	if holder != nil && was.Holder != nil && holder.Peer == was.Holder.Peer ||
 		problem != nil && was.Problem != nil && problem.Error() == was.Problem.Error() {

@@ -12,6 +12,9 @@ import (
 	"time"
 
 	"example.com/kith/internal/child"
+	"example.com/kith/internal/descriptors"
+	"example.com/kith/internal/errno"
+	"example.com/kith/internal/wait"
 )
 
 const (
@@ -54,7 +57,7 @@ func (d *Directory) checkOnce(ctx context.Context, spec Spec, h *health) {
 	case <-ctx.Done():
 		return
 	}
-	problem := spec.Check.run(ctx, spec.Port)
+	problem := spec.Check.verdict(ctx, spec.Port)
 	<-d.checking
 
 	d.editing.Lock()
@@ -73,6 +76,21 @@ func (d *Directory) checkOnce(ctx context.Context, spec Spec, h *health) {
 		d.log.Warn("resource is unhealthy", "name", spec.Name, "error", problem)
 		d.unlist(spec.Name, "")
 		d.do(nil)
+	}
+}
+
+// verdict outwaits this peer's own shortage of descriptors, which says nothing of the resource.
+func (c Check) verdict(ctx context.Context, port int) error {
+	for {
+		release, err := descriptors.Process.Await(ctx, descriptors.Check)
+		if err != nil {
+			return err
+		}
+		err = c.run(ctx, port)
+		release()
+		if !errno.IsOutOfDescriptors(err) || !wait.Sleep(ctx, stepInterval) {
+			return err
+		}
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/descriptors"
 	"example.com/kith/internal/pb/locatepb"
 	"example.com/kith/overlay"
 )
@@ -26,11 +27,11 @@ const handshakeTime = 3 * time.Second
 // ended. It fails only before taken, with nothing read from conn.
 func (d *Directory) connect(ctx context.Context, holder Resource, conn *net.TCPConn, taken func()) error {
 	if holder.Peer == d.net.ID() {
-		local, err := d.dialService(ctx, holder.Name)
+		local, hangUp, err := d.openService(ctx, holder.Name)
 		if err != nil {
 			return err
 		}
-		defer local.Close()
+		defer hangUp()
 		taken()
 		splice(ctx, conn, local)
 		return nil
@@ -67,18 +68,34 @@ func (d *Directory) serveTunnel(_ peer.ID, s overlay.Stream) error {
 	if err := readHandshake(s, request); err != nil {
 		return err
 	}
-	local, err := d.dialService(d.ctx, request.GetName())
+	local, hangUp, err := d.openService(d.ctx, request.GetName())
 	if err != nil {
 		_, err = protodelim.MarshalTo(s, &locatepb.Dialled{Refusal: err.Error()})
 		return err
 	}
-	defer local.Close()
+	defer hangUp()
 	if _, err := protodelim.MarshalTo(s, &locatepb.Dialled{}); err != nil {
 		return err
 	}
 	_ = s.SetDeadline(time.Time{})
 	splice(d.ctx, local, s)
 	return nil
+}
+
+// openService connects to a service of this peer, if a descriptor can be spared.
+func (d *Directory) openService(ctx context.Context, name string) (conn *net.TCPConn, hangUp func(), err error) {
+	release, err := descriptors.Process.Take(descriptors.Forward)
+	if err != nil {
+		return nil, nil, err
+	}
+	if conn, err = d.dialService(ctx, name); err != nil {
+		release()
+		return nil, nil, err
+	}
+	return conn, func() {
+		defer release()
+		_ = conn.Close() // both directions have ended
+	}, nil
 }
 
 func (d *Directory) dialService(ctx context.Context, name string) (*net.TCPConn, error) {
@@ -136,7 +153,8 @@ func splice(ctx context.Context, a, b duplex) {
 	}
 	defer context.AfterFunc(ctx, cut)()
 	flow := func(to, from duplex) {
-		if _, err := io.Copy(to, from); err != nil {
+		// Between two bare sockets, Go would copy through a pipe, which holds two more descriptors.
+		if _, err := io.Copy(struct{ io.Writer }{to}, struct{ io.Reader }{from}); err != nil {
 			cut()
 		}
 		_ = to.CloseWrite() // the other direction will find it broken

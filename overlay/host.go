@@ -1,6 +1,7 @@
 package overlay
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -35,6 +36,11 @@ func (n *Network) startHost() error {
 	n.swarm.Notify(&network.NotifyBundle{
 		ConnectedF:    func(_ network.Network, c network.Conn) { n.opened(c) },
 		DisconnectedF: func(_ network.Network, c network.Conn) { n.disconnected(c) },
+		ListenCloseF: func(_ network.Network, addr ma.Multiaddr) {
+			if n.ctx.Err() == nil && n.cfg.Fail != nil {
+				n.cfg.Fail(fmt.Errorf("the listener on %s has stopped", addr))
+			}
+		},
 	})
 	n.handle(helloProtocol, n.answerHello)
 	n.handle(joinProtocol, n.answerJoin)
@@ -60,6 +66,9 @@ func (n *Network) hostOptions() ([]libp2p.Option, error) {
 	limits, err := newResourceManager()
 	if err != nil {
 		return nil, err
+	}
+	if n.cfg.Wire == nil {
+		limits = budgeted{limits}
 	}
 	n.gate = newGate(limits, n.links)
 	trimmer, err := connmgr.NewConnManager(fewConnections, manyConnections, connmgr.WithGracePeriod(30*time.Second))

@@ -47,6 +47,8 @@ type Config struct {
 	// Wire, if set, carries TCP in place of the system.
 	Wire   Wire
 	Logger *slog.Logger
+	// Fail, if set, is told when the peer can no longer accept connections on one of its addresses.
+	Fail func(error)
 }
 
 // Network is one peer's end of the overlay. It is safe for concurrent use.

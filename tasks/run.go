@@ -17,6 +17,7 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/internal/child"
+	"example.com/kith/internal/errno"
 	pb "example.com/kith/internal/pb/taskpb"
 	"example.com/kith/internal/wait"
 	"example.com/kith/replication"
@@ -152,7 +153,7 @@ func (r *run) runCommand(ctx context.Context, args []string) error {
 		}
 	}
 	self, _ := r.cfg.Monitor.Member(r.self)
-	return child.Run(ctx, child.Spec{
+	err := child.Run(ctx, child.Spec{
 		Command: slices.Concat(r.command.Argv, args), Dir: r.command.Dir,
 		Env: slices.Concat(r.command.Env, []string{
 			"PEER_TASK_ID=" + r.id, "PEER_TASK_RUN=" + r.token, "PEER_CHECKPOINT=" + checkpoint,
@@ -161,6 +162,10 @@ func (r *run) runCommand(ctx context.Context, args []string) error {
 		Stdout: r.output.writer(stdout), Stderr: r.output.writer(stderr), Grace: stopGrace,
 		Timeout: r.command.Timeout, MaxMemory: r.command.MaxMemory, MaxOutput: api.MaxTaskOutputBytes,
 	})
+	if errno.IsOutOfDescriptors(err) { // it has not started, and may elsewhere or later
+		return api.Errorf(api.ErrUnavailable, "%w", err)
+	}
+	return err
 }
 
 // restore writes the latest checkpoint to a file. If another copy has saved one

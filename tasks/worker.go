@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/descriptors"
 	pb "example.com/kith/internal/pb/taskpb"
 	"example.com/kith/internal/placement"
 	"example.com/kith/internal/wait"
@@ -78,7 +79,11 @@ func (w *worker) level() (level placement.Level, inUse bool) {
 	self, _ := w.cfg.Monitor.Member(w.self)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.gauge.Update(len(w.runs), w.slots, 1-self.ARP.Availability), len(w.commands)+len(w.runs) > 0
+	level = w.gauge.Update(len(w.runs), w.slots, 1-self.ARP.Availability)
+	if len(w.commands) > 0 && !descriptors.Process.Admits(descriptors.Task) {
+		level = placement.Full
+	}
+	return level, len(w.commands)+len(w.runs) > 0
 }
 
 // announceLevel keeps the peer subscribed to the topic of its level.
@@ -164,6 +169,12 @@ func (w *worker) reserve(token string, start *pb.Start) (reserved bool, err erro
 	case len(w.runs) >= w.slots || w.runs[token] != nil:
 		return false, nil
 	}
+	release := func() {} // an operation opens nothing
+	if listed {
+		if release, err = descriptors.Process.Take(descriptors.Task); err != nil {
+			return false, nil // as with no free slot, the task goes elsewhere or waits
+		}
+	}
 	r := &run{
 		Service: w.Service, token: token, id: start.Id, commandName: start.Command, command: command,
 		recheck: newBell(), over: make(chan struct{}),
@@ -172,6 +183,7 @@ func (w *worker) reserve(token string, start *pb.Start) (reserved bool, err erro
 	w.changed.ring()
 	w.running.Go(func() {
 		r.do()
+		release()
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		delete(w.runs, token)

@@ -10,6 +10,8 @@ import (
 	"connectrpc.com/connect/v2"
 
 	"example.com/kith/api"
+	"example.com/kith/api/kith/v1/kithv1connect"
+	"example.com/kith/internal/descriptors"
 	"example.com/kith/internal/socket"
 )
 
@@ -81,6 +83,17 @@ func withReplyMargin(ctx context.Context) (context.Context, context.CancelFunc) 
 		timeout -= min(timeout/5, maxReplyMargin)
 	}
 	return context.WithTimeout(ctx, timeout)
+}
+
+// refuseSurplus answers the calls on connections that there are no descriptors for.
+// It lets through the one that says what is wrong.
+func refuseSurplus(next connect.ServerFunc) connect.ServerFunc {
+	return func(ctx context.Context, spec connect.Spec, stream connect.ServerStream) error {
+		if err := descriptors.Refusal(ctx); err != nil && spec.Procedure != kithv1connect.LinkServiceDiagnoseProcedure {
+			return err
+		}
+		return next(ctx, spec, stream)
+	}
 }
 
 // admit runs handlers only between Ready and Close.

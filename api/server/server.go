@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc"
 
 	"example.com/kith/internal/crew"
+	"example.com/kith/internal/descriptors"
 	"example.com/kith/internal/socket"
 )
 
@@ -53,10 +54,10 @@ func Start(dataDir string, log *slog.Logger, observers []connect.ServerIntercept
 	if err != nil {
 		return nil, fmt.Errorf("cannot create the control socket: %w", err)
 	}
-	s := &Server{dataDir: dataDir, socket: split(listener), ready: make(chan struct{})}
+	s := &Server{dataDir: dataDir, socket: split(descriptors.Process.Listener(listener, descriptors.Control)), ready: make(chan struct{})}
 	s.calls, _ = crew.New()
 	s.stopping, s.stopCalls = context.WithCancel(context.Background())
-	s.rpc = connect.NewServer(slices.Insert([]connect.ServerInterceptor{encodeErrors, containPanics, s.admit}, 1, observers...)...)
+	s.rpc = connect.NewServer(slices.Insert([]connect.ServerInterceptor{encodeErrors, containPanics, refuseSurplus, s.admit}, 1, observers...)...)
 	for _, register := range services {
 		register(s.rpc)
 	}
@@ -66,7 +67,8 @@ func Start(dataDir string, log *slog.Logger, observers []connect.ServerIntercept
 		connecthttp.WithReadMaxBytes(socket.MaxMessageBytes),
 		connecthttp.WithCompressMinBytes(math.MaxInt32)) // compression only costs time on a local socket
 	s.http = &http.Server{
-		Handler:           mux,
+		Handler:           descriptors.CloseSurplus(mux),
+		ConnContext:       descriptors.ConnContext,
 		Protocols:         new(http.Protocols),
 		ReadHeaderTimeout: defaultTimeout,
 		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
@@ -74,7 +76,7 @@ func Start(dataDir string, log *slog.Logger, observers []connect.ServerIntercept
 	s.http.Protocols.SetHTTP1(true)
 	s.http.Protocols.SetUnencryptedHTTP2(true)
 	s.grpc = newGRPC(s.rpc)
-	// These end only when Close has closed their listeners.
+	// These end only when Close has closed their listeners, which outwait every failure.
 	s.serving.Go(func() { _ = s.http.Serve(s.socket.rest) })
 	s.serving.Go(func() { _ = s.grpc.Serve(s.socket.grpc) })
 	return s, nil

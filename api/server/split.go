@@ -13,6 +13,8 @@ import (
 
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
+
+	"example.com/kith/internal/descriptors"
 )
 
 // splitter makes two listeners of one. A connection whose first request is gRPC
@@ -24,17 +26,17 @@ type splitter struct {
 	running    sync.WaitGroup
 }
 
+// split needs a socket whose Accept fails only when it is closed.
 func split(socket net.Listener) *splitter {
 	ctx, stop := context.WithCancel(context.Background())
 	s := &splitter{socket: socket, grpc: newBranch(ctx, socket), rest: newBranch(ctx, socket), stop: stop}
 	s.running.Go(func() {
 		for ctx.Err() == nil {
 			conn, err := socket.Accept()
-			if err == nil {
-				s.running.Go(func() { s.route(ctx, conn) })
-			} else if ctx.Err() == nil { // out of descriptors, which passes
-				time.Sleep(50 * time.Millisecond)
+			if err != nil {
+				return
 			}
+			s.running.Go(func() { s.route(ctx, conn) })
 		}
 	})
 	return s
@@ -47,6 +49,10 @@ func (s *splitter) close() error {
 }
 
 func (s *splitter) route(ctx context.Context, conn net.Conn) {
+	if descriptors.IsSurplus(conn) { // net/http can refuse in every protocol
+		s.rest.offer(conn)
+		return
+	}
 	hangUp := func() { _ = conn.Close() }
 	keep := context.AfterFunc(ctx, hangUp)
 	_ = conn.SetDeadline(time.Now().Add(defaultTimeout))
@@ -59,11 +65,7 @@ func (s *splitter) route(ctx context.Context, conn net.Conn) {
 	if isGRPC {
 		to = s.grpc
 	}
-	select {
-	case to.conns <- replayed{conn, whole}:
-	case <-to.closed.Done():
-		hangUp()
-	}
+	to.offer(replayed{conn, whole})
 }
 
 // sniff reads up to the first request's headers, and returns all that the client sends.
@@ -154,6 +156,14 @@ func newBranch(ctx context.Context, socket net.Listener) *branch {
 	b := &branch{Listener: socket, conns: make(chan net.Conn)}
 	b.closed, b.close = context.WithCancel(ctx)
 	return b
+}
+
+func (b *branch) offer(conn net.Conn) {
+	select {
+	case b.conns <- conn:
+	case <-b.closed.Done():
+		_ = conn.Close()
+	}
 }
 
 func (b *branch) Accept() (net.Conn, error) {

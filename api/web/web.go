@@ -19,6 +19,7 @@ import (
 
 	"example.com/kith/api/client"
 	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/internal/descriptors"
 	"example.com/kith/monitor"
 	"example.com/kith/replication"
 )
@@ -29,7 +30,7 @@ var assets embed.FS
 // askTimeout bounds whatever one request asks of the peer.
 const askTimeout = 8 * time.Second
 
-// maxConnections keeps visitors from using up the descriptors that the peer needs.
+// maxConnections bounds the visitors, however many descriptors there are.
 const maxConnections = 256
 
 // Client is the part of client.Client that the dashboard uses.
@@ -105,7 +106,8 @@ func Start(cfg Config) (*Server, error) {
 	s := &Server{cfg: cfg, addr: listener.Addr(), finding: make(chan struct{}, maxFinding)}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.http = &http.Server{
-		Handler:        s.routes(),
+		Handler:        descriptors.CloseSurplus(s.routes()),
+		ConnContext:    descriptors.ConnContext,
 		BaseContext:    func(net.Listener) context.Context { return s.ctx },
 		ReadTimeout:    10 * time.Second,
 		WriteTimeout:   30 * time.Second,
@@ -113,7 +115,8 @@ func Start(cfg Config) (*Server, error) {
 		MaxHeaderBytes: 32 << 10,
 		ErrorLog:       slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelWarn),
 	}
-	s.running.Go(func() { _ = s.http.Serve(netutil.LimitListener(listener, maxConnections)) }) // it ends with Close
+	listener = descriptors.Process.Listener(netutil.LimitListener(listener, maxConnections), descriptors.Dashboard)
+	s.running.Go(func() { _ = s.http.Serve(listener) }) // it ends only with Close: the listener outwaits every failure
 	s.running.Go(s.recordHistory)
 	s.running.Go(s.recordEvents)
 	return s, nil
@@ -136,11 +139,23 @@ func (s *Server) routes() http.Handler {
 
 	guard := newGuard(s.cfg.Access)
 	all := http.NewServeMux()
-	all.Handle("GET /", guard.askPassword(private))
+	all.Handle("GET /", guard.askPassword(refuseSurplus(private)))
 	all.Handle("GET /healthz", serveCheck(func() error { return nil }))
 	all.Handle("GET /readyz", serveCheck(s.cfg.Ready))
 	all.Handle("GET /readyz/quorum", serveCheck(s.quorumCheck()))
 	return guard.refuseForeign(all)
+}
+
+// refuseSurplus answers the requests on connections that there are no descriptors for.
+// Health checks do not pass here, lest a flood of visitors get the peer restarted.
+func refuseSurplus(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := descriptors.Refusal(r.Context()); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
 }
 
 // URL is where the dashboard can be opened on this machine.

@@ -27,6 +27,8 @@ type Peer struct {
 	Client *client.Client
 	// Env is added to the environment of each start.
 	Env []string
+	// Wrapper, if set, is a command that becomes the peer, whose command line follows it.
+	Wrapper []string
 
 	binary  string
 	process *os.Process
@@ -76,7 +78,8 @@ func (p *Peer) Launch(flags ...string) error {
 		return err
 	}
 	defer log.Close()
-	cmd := Command(context.Background(), p.binary, append(p.RunArgs(), flags...)...)
+	line := slices.Concat(p.Wrapper, []string{p.binary}, p.RunArgs(), flags)
+	cmd := Command(context.Background(), line[0], line[1:]...)
 	cmd.Env = append(cmd.Env, p.Env...)
 	cmd.Stdout, cmd.Stderr = log, log
 	if err := cmd.Start(); err != nil {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/descriptors"
 	"example.com/kith/plugins/local"
 )
 
@@ -99,6 +100,11 @@ func (c *connector) checkSource() error {
 }
 
 func (c *connector) Probe(ctx context.Context) (local.Report, error) {
+	release, err := descriptors.Process.Await(ctx, descriptors.Plugin)
+	if err != nil {
+		return local.Report{}, err
+	}
+	defer release()
 	resources, err := c.list(c, ctx)
 	for _, r := range resources {
 		r.Attrs["connector"] = c.name

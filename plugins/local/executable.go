@@ -11,6 +11,7 @@ import (
 
 	"example.com/kith/api/client"
 	"example.com/kith/internal/child"
+	"example.com/kith/internal/descriptors"
 	"example.com/kith/overlay/fleet"
 )
 
@@ -32,6 +33,11 @@ func (e Executable) run(ctx context.Context, input any) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	release, err := descriptors.Process.Await(ctx, descriptors.Plugin)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	return child.Output(ctx, child.Spec{
 		Command: e.Command, Env: e.Env, Stdin: append(line, '\n'),
 		MaxOutput: maxOutputBytes, MaxMemory: int64(cmp.Or(e.MaxMemoryMiB, defaultMemoryMiB)) << 20,

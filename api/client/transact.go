@@ -41,6 +41,7 @@ func (c *Client) Transact(ctx context.Context, fn func(*Tx) error, opts ...Optio
 	if !bounded {
 		deadline = time.Now().Add(defaultTimeout)
 	}
+	var lostGuard error
 	for try := 0; ; try++ {
 		began := time.Now()
 		tx := &Tx{ctx: ctx, client: c, group: cmp.Or(o.group, api.MainGroup), objects: map[txKey]*txObject{}}
@@ -48,12 +49,22 @@ func (c *Client) Transact(ctx context.Context, fn func(*Tx) error, opts ...Optio
 			// A try that failed keeps its result, so the next needs another id.
 			tx.id = fmt.Sprintf("%s#%d", o.requestID, try)
 		}
+		// An earlier call's tries come first: one of them may have committed, whatever
+		// has become of the lock since, and however little time is left.
+		switch found, again, err := tx.recall(); {
+		case found && again:
+			continue
+		case found:
+			return err
+		case lostGuard != nil:
+			return lostGuard
+		}
 		if again, err := tx.try(fn, o.guard); !again {
 			return err
 		}
 		if g := o.guard; g != nil { // a lost lock fails like a conflict, but for good
-			if _, err := c.Txn(ctx, new(Txn).IfLock(g.Lock, g.Token), InGroup(g.Group)); err != nil {
-				return err
+			if _, lostGuard = c.Txn(ctx, new(Txn).IfLock(g.Lock, g.Token), InGroup(g.Group)); lostGuard != nil {
+				continue
 			}
 		}
 		pause := rand.N(min(time.Since(began)*time.Duration(min(try, 8)), maxBackOff) + 1)
@@ -141,9 +152,6 @@ func (tx *Tx) object(method, name string, opts []Option, allowed ...string) *txO
 // try runs fn and commits. again says that this try has not committed and never
 // will, and that another might.
 func (tx *Tx) try(fn func(*Tx) error, guard *kithv1.Fence) (again bool, err error) {
-	if found, again, err := tx.recall(); found {
-		return again, err
-	}
 	failure := fn(tx)
 	if tx.err != nil {
 		return false, tx.err

@@ -59,7 +59,7 @@ func (ops Operations) Apply(v *commit.View, cmd *pb.Command, now time.Time) *pb.
 		reused := api.Errorf(api.ErrInvalid, "the request id %q was used for a different request; choose a new id", id.Id)
 		return &pb.Result{Reply: failure(reused), Replayed: true}
 	case found:
-		return &pb.Result{Reply: receipt.Reply, Replayed: true}
+		return &pb.Result{Reply: receipt.Reply, Replayed: true, Unfinished: c.unfinished(receipt)}
 	// Past the deadline the receipt may have been dropped.
 	case id.Id == "" && (v.Epoch() > id.Deadline || id.Deadline-v.Epoch() > maxDeadlineEpochs):
 		return &pb.Result{Expired: true}
@@ -67,7 +67,7 @@ func (ops Operations) Apply(v *commit.View, cmd *pb.Command, now time.Time) *pb.
 	result := c.conclude(ops.act(c, cmd, now))
 	// A failure is kept too, or a delayed copy of the request could still apply.
 	if result.Reply != nil {
-		v.Put(key, encode(&pb.Receipt{Fingerprint: id.Fingerprint, Reply: result.Reply, Written: now.UnixMilli()}))
+		v.Put(key, encode(&pb.Receipt{Fingerprint: id.Fingerprint, Reply: result.Reply, Written: now.UnixMilli(), Attempt: cmd.GetCommit().GetAttempt()}))
 	}
 	return result
 }
@@ -140,7 +140,7 @@ func (ops Operations) act(c *cells, cmd *pb.Command, now time.Time) *pb.Result {
 	case *pb.Command_Decide:
 		return c.decide(action.Decide)
 	case *pb.Command_Resolve:
-		return c.resolve(action.Resolve)
+		return c.resolve(action.Resolve, now)
 	case *pb.Command_Forget:
 		return c.forget(action.Forget)
 	case *pb.Command_Expire:
@@ -245,7 +245,7 @@ func (c *cells) list(m *pb.List) *pb.Result {
 func (c *cells) recall(id string) *pb.Result {
 	receipt := &pb.Receipt{Reply: &pb.Reply{}}
 	_, found := c.load(receiptPrefix+id, receipt)
-	return &pb.Result{Reply: receipt.Reply, Replayed: found}
+	return &pb.Result{Reply: receipt.Reply, Replayed: found, Unfinished: c.unfinished(receipt)}
 }
 
 // Visible returns objects as this replica has them, whatever their marks.

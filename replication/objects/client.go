@@ -45,6 +45,18 @@ var ErrConflict = api.Errorf(api.ErrUnavailable, "the transaction kept conflicti
 type Client struct {
 	Cluster    Cluster
 	Operations Operations
+	// WallClock, if set, is where times to live are counted from, instead of Cluster.Now.
+	WallClock func() time.Time
+	// Orphaned, if set, is told of marks in a group that were dropped because their
+	// home had been deleted or started anew.
+	Orphaned func(group, home string)
+}
+
+func (c *Client) wallTime() time.Time {
+	if c.WallClock == nil {
+		return c.Cluster.Now()
+	}
+	return c.WallClock()
 }
 
 // Request is one logical request, which applies at most once however often its
@@ -100,6 +112,11 @@ func (c *Client) Do(ctx context.Context, r *Request, group string, cmd *pb.Comma
 			err = c.Cluster.Sleep(ctx, time.Millisecond)
 		case result.BlockedBy != nil:
 			err = c.unblock(ctx, group, result.BlockedBy, r.started)
+		case result.Unfinished != nil:
+			if err := c.install(ctx, result.Unfinished.Attempt, result.Unfinished.Groups); err != nil {
+				return nil, err
+			}
+			return result, nil
 		default:
 			return result, nil
 		}
@@ -201,7 +218,7 @@ func (c *Client) Txn(ctx context.Context, r *Request, txn *kithv1.TxnRequest) (*
 // Evaluate runs a transaction on a private copy, and fails if that could not be read.
 func (c *Client) Evaluate(ctx context.Context, txn *kithv1.TxnRequest, read Reader) (*pb.Effects, error) {
 	ctx = WithComputation(ctx, nil)
-	e := &evaluation{ctx: ctx, ops: c.Operations, txn: txn, now: c.Cluster.Now(), copy: NewCopy(read), checkpoints: checkpoints{client: c}}
+	e := &evaluation{ctx: ctx, ops: c.Operations, txn: txn, now: c.wallTime(), copy: NewCopy(read), checkpoints: checkpoints{client: c}}
 	effects, failed := e.effects()
 	e.dropCheckpoint(effects)
 	// An operation that was cut short has no result, not even its error.

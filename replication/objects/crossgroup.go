@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -55,19 +56,30 @@ func (c *Client) commitAtHome(ctx context.Context, r *Request, home string, last
 }
 
 // commitAcross creates a pending record at home, marks the objects in the other
-// groups, and then commits the record together with the home group's part.
+// groups, and then commits the record together with the home group's part. It
+// returns when the changes have replaced their marks.
 func (c *Client) commitAcross(ctx context.Context, r *Request, home string, last *pb.Commit, others []*pb.Part) (*pb.Reply, error) {
 	attempt := &pb.Attempt{Id: c.unique(), Home: home, Started: r.started.UnixMicro()}
-	groups := make([]string, len(others))
-	for i, part := range others {
-		groups[i] = part.GetGroup()
+	var changed, onlyRead []string
+	for _, part := range others {
+		if len(part.GetChanges()) > 0 {
+			changed = append(changed, part.Group)
+		} else {
+			onlyRead = append(onlyRead, part.GetGroup())
+		}
 	}
-	// Whatever happens below, the record says how it ended.
-	defer c.Cluster.Background(func(ctx context.Context) { _ = c.Finish(ctx, attempt, groups) })
+	groups, installed := slices.Concat(changed, onlyRead), false
+	defer c.Cluster.Background(func(ctx context.Context) {
+		if installed {
+			_ = c.finishAs(ctx, attempt, committed, onlyRead)
+		} else { // whatever has happened, the record says how it ended
+			_ = c.Finish(ctx, attempt, groups)
+		}
+	})
 
-	_, err := c.Once(ctx, home, &pb.Command{Action: &pb.Command_Begin{Begin: &pb.Begin{Attempt: attempt.Id, Groups: groups}}})
+	begun, err := c.Once(ctx, home, &pb.Command{Action: &pb.Command_Begin{Begin: &pb.Begin{Attempt: attempt.Id, Groups: groups}}})
 	if err == nil {
-		last.Attempt = attempt.Id
+		last.Attempt, attempt.Incarnation = attempt.Id, begun.Incarnation
 		last.Reply, err = c.holdAll(ctx, attempt, others, last)
 	}
 	switch {
@@ -77,7 +89,33 @@ func (c *Client) commitAcross(ctx context.Context, r *Request, home string, last
 		return nil, r.Failed(notApplied(err))
 	}
 	result, err := c.commitAtHome(ctx, r, home, last)
-	return result.GetReply(), err
+	// Do has installed whichever attempt a replayed reply is of. One that is a
+	// failure of the commit itself was rolled back, and left the record pending.
+	if err != nil || result.Replayed || result.Reply.GetError() != "" {
+		return result.GetReply(), err
+	}
+	if err := c.install(ctx, attempt.Id, changed); err != nil {
+		return nil, err
+	}
+	installed = true
+	return result.Reply, nil
+}
+
+// install has the marks of a committed attempt give way to their changes. No
+// success is reported before that: a mark depends on the record in the home
+// group, which a restore, a recovery or a deletion can lose.
+func (c *Client) install(ctx context.Context, attempt []byte, groups []string) error {
+	const tries = 3
+	for try := 1; ; try++ {
+		err := c.resolveAll(ctx, &pb.Attempt{Id: attempt}, committed, groups)
+		if err == nil {
+			return nil
+		}
+		if try == tries || c.Cluster.Sleep(ctx, time.Millisecond) != nil {
+			return api.Errorf(api.ErrUnknown, "the outcome is unknown: the transaction has committed, but has not reached all its groups: %s",
+				strings.TrimPrefix(err.Error(), "the outcome is unknown: "))
+		}
+	}
 }
 
 // holdAll marks the parts, and returns the reply with their versions filled in.
@@ -107,61 +145,99 @@ func (c *Client) holdAll(ctx context.Context, attempt *pb.Attempt, parts []*pb.P
 	return reply, nil
 }
 
+// verdict is how an attempt stands.
+type verdict struct {
+	standing pb.Standing
+	// orphaned says that it counts as aborted, but that its home may have lost a commit.
+	orphaned bool
+}
+
+var committed = verdict{standing: pb.Standing_STANDING_COMMITTED}
+
 // Finish aborts an attempt unless it has committed, and resolves its marks.
-// Only when all are gone may a committed record go, since a mark without a
-// record counts as aborted.
 func (c *Client) Finish(ctx context.Context, attempt *pb.Attempt, groups []string) error {
-	standing, err := c.Decide(ctx, attempt, true)
+	v, err := c.decide(ctx, attempt, true)
 	if err != nil {
 		return err
 	}
-	errs := make([]error, len(groups))
-	c.Cluster.Parallel(len(groups), func(i int) { errs[i] = c.resolve(ctx, groups[i], attempt, standing) })
-	if err := cmp.Or(errs...); err != nil || standing != pb.Standing_STANDING_COMMITTED {
+	return c.finishAs(ctx, attempt, v, groups)
+}
+
+// finishAs resolves the marks that are left. Only when all are gone may a
+// committed record go, since a mark without a record counts as aborted.
+func (c *Client) finishAs(ctx context.Context, attempt *pb.Attempt, v verdict, groups []string) error {
+	if err := c.resolveAll(ctx, attempt, v, groups); err != nil && !errors.Is(err, errOrphaned) || v != committed {
 		return err
 	}
-	_, err = c.Once(ctx, attempt.Home, &pb.Command{Action: &pb.Command_Forget{Forget: &pb.Forget{Attempt: attempt.Id}}})
+	_, err := c.Once(ctx, attempt.Home, &pb.Command{Action: &pb.Command_Forget{Forget: &pb.Forget{Attempt: attempt.Id}}})
 	return err
 }
 
 // FinishAll finishes every attempt whose record is in a group. It comes before
-// deleting the group, which would undo what committed attempts have left as marks.
+// deleting the group, which would leave half of a committed attempt undone.
 func (c *Client) FinishAll(ctx context.Context, home string) error {
-	for from := []byte(recordPrefix); len(from) > 0; {
-		list := &pb.List{Start: from, End: []byte(commit.PrefixEnd(recordPrefix)), Limit: maxLeft, Values: true}
-		page, err := c.Once(ctx, home, &pb.Command{Action: &pb.Command_List{List: list}})
-		if err != nil {
-			return err
-		}
-		errs := make([]error, len(page.Entries))
+	err := c.eachPageOfRecords(ctx, home, func(entries []*pb.Entry) error {
+		errs := make([]error, len(entries))
 		c.Cluster.Parallel(len(errs), func(i int) {
-			entry, record := page.Entries[i], &pb.Record{}
+			entry, record := entries[i], &pb.Record{}
 			if errs[i] = proto.Unmarshal(entry.GetValue(), record); errs[i] == nil {
 				errs[i] = c.Finish(ctx, &pb.Attempt{Id: bytes.TrimPrefix(entry.GetKey(), []byte(recordPrefix)), Home: home}, record.Groups)
 			}
 		})
-		if err := cmp.Or(errs...); err != nil {
-			return notApplied(err)
+		return cmp.Or(errs...)
+	})
+	if err != nil {
+		return notApplied(err)
+	}
+	return nil
+}
+
+// eachPageOfRecords visits the records of a group's attempts, a page at a time.
+func (c *Client) eachPageOfRecords(ctx context.Context, home string, visit func([]*pb.Entry) error) error {
+	for from := []byte(recordPrefix); len(from) > 0; {
+		list := &pb.List{Start: from, End: []byte(commit.PrefixEnd(recordPrefix)), Limit: maxLeft, Values: true}
+		page, err := c.Once(ctx, home, &pb.Command{Action: &pb.Command_List{List: list}})
+		if err == nil {
+			err = visit(page.Entries)
+		}
+		if err != nil {
+			return err
 		}
 		from = page.Next
 	}
 	return nil
 }
 
-// Decide returns how an attempt stands. With abort set it is not left pending.
-func (c *Client) Decide(ctx context.Context, attempt *pb.Attempt, abort bool) (pb.Standing, error) {
+// decide returns how an attempt stands. With abort set it is not left pending.
+func (c *Client) decide(ctx context.Context, attempt *pb.Attempt, abort bool) (verdict, error) {
 	result, err := c.Once(ctx, attempt.GetHome(), &pb.Command{Action: &pb.Command_Decide{Decide: &pb.Decide{Attempt: attempt.GetId(), Abort: abort}}})
 	if errors.Is(err, api.ErrNotFound) { // the group was deleted, and the record with it
-		return pb.Standing_STANDING_ABORTED, nil
+		return verdict{pb.Standing_STANDING_ABORTED, true}, nil
 	}
-	return result.GetStanding(), err
+	then, now := attempt.GetIncarnation(), result.GetIncarnation()
+	startedAnew := then != 0 && now != 0 && then != now
+	return verdict{result.GetStanding(), startedAnew && result.GetStanding() == pb.Standing_STANDING_ABORTED}, err
 }
 
-func (c *Client) resolve(ctx context.Context, group string, attempt *pb.Attempt, standing pb.Standing) error {
-	resolve := &pb.Resolve{Attempt: attempt.GetId(), Committed: standing == pb.Standing_STANDING_COMMITTED}
-	_, err := c.Once(ctx, group, &pb.Command{Action: &pb.Command_Resolve{Resolve: resolve}})
-	if errors.Is(err, api.ErrNotFound) {
+var errOrphaned = errors.New("the group in which it began was deleted, restored or recovered meanwhile")
+
+func (c *Client) resolveAll(ctx context.Context, attempt *pb.Attempt, v verdict, groups []string) error {
+	errs := make([]error, len(groups))
+	c.Cluster.Parallel(len(groups), func(i int) { errs[i] = c.resolve(ctx, groups[i], attempt, v) })
+	// A failure that may pass comes first, so that the record stays for another try.
+	return cmp.Or(append(slices.DeleteFunc(slices.Clone(errs), func(err error) bool { return errors.Is(err, errOrphaned) }), errs...)...)
+}
+
+func (c *Client) resolve(ctx context.Context, group string, attempt *pb.Attempt, v verdict) error {
+	resolve := &pb.Resolve{Attempt: attempt.GetId(), Committed: v == committed, Orphaned: v.orphaned}
+	result, err := c.Once(ctx, group, &pb.Command{Action: &pb.Command_Resolve{Resolve: resolve}})
+	switch {
+	case errors.Is(err, api.ErrNotFound):
 		return nil
+	case result.GetConflict():
+		return errOrphaned
+	case err == nil && v.orphaned && c.Orphaned != nil:
+		c.Orphaned(group, attempt.GetHome())
 	}
 	return err
 }
@@ -182,12 +258,12 @@ func (c *Client) unblock(ctx context.Context, group string, attempt *pb.Attempt,
 	}
 	for look := 1; ; look++ {
 		began := c.Cluster.Now()
-		standing, err := c.Decide(ctx, attempt, look >= looks)
+		v, err := c.decide(ctx, attempt, look >= looks)
 		if err != nil {
 			return err
 		}
-		if standing != pb.Standing_STANDING_PENDING {
-			return c.resolve(ctx, group, attempt, standing)
+		if v.standing != pb.Standing_STANDING_PENDING {
+			return c.resolve(ctx, group, attempt, v)
 		}
 		if err := c.Cluster.Sleep(ctx, max(c.Cluster.Now().Sub(began), time.Millisecond<<look)); err != nil {
 			return err

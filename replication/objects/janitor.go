@@ -2,6 +2,7 @@ package objects
 
 import (
 	"context"
+	"encoding/binary"
 	"strings"
 	"time"
 
@@ -17,11 +18,19 @@ type Janitor struct {
 	// The pass over the receipts goes on at cursor, or begins again at nextPass.
 	cursor   string
 	nextPass time.Time
+	running  stopwatch
+
+	// Skew is added to the time by which objects are found due.
+	Skew time.Duration
 }
+
+// Interrupt says that the group may not have been running since the last Look.
+func (j *Janitor) Interrupt() { j.running = stopwatch{} }
 
 // Chores is what a Janitor found to do.
 type Chores struct {
 	due     [][]byte
+	ageing  *pb.Ageing
 	records []leftRecord
 	marks   []*pb.Attempt
 	// More says that there is more to look at straight away.
@@ -45,7 +54,7 @@ const (
 // Look finds chores in a replica's local copy.
 func (j *Janitor) Look(v *commit.View, group string, now time.Time) Chores {
 	c, chores := &cells{view: v}, Chores{}
-	scanAll(v, expiryPrefix, expiryKey(now.UnixMilli()+1, ""), func(key string, _ commit.Object) bool {
+	scanAll(v, expiryPrefix, expiryKey(now.Add(j.Skew).UnixMilli()+1, ""), func(key string, _ commit.Object) bool {
 		chores.due = append(chores.due, []byte(key))
 		chores.More = len(chores.due) >= maxDue
 		return !chores.More
@@ -95,11 +104,19 @@ func (j *Janitor) lookAtReceipts(c *cells, chores *Chores, now time.Time) {
 			return
 		}
 		j.cursor, j.nextPass = receiptPrefix, now.Add(receiptPassEvery)
+		if ages, _ := c.ages(nil); hasIDs(c.view) {
+			chores.ageing = j.running.read(ages.Token, now)
+		}
 	}
-	looked, bytes := 0, 0
+	ages, _ := c.ages(chores.ageing)
+	looked, bytes, old := 0, 0, dayOld(ages)
+	if old == 0 {
+		j.cursor = ""
+		return
+	}
 	j.cursor = c.view.Scan(j.cursor, commit.PrefixEnd(receiptPrefix), func(key string, o commit.Object) bool {
 		receipt := &pb.Receipt{}
-		if c.decode(key, o.Value, receipt); outlived(receipt, now) {
+		if c.decode(key, o.Value, receipt); o.Version < old && outlived(receipt, now.Add(j.Skew)) {
 			chores.due = append(chores.due, []byte(key))
 		}
 		looked, bytes = looked+1, bytes+len(o.Value)
@@ -108,17 +125,17 @@ func (j *Janitor) lookAtReceipts(c *cells, chores *Chores, now time.Time) {
 	})
 }
 
-// outlived allows an hour for the difference between two replicas' clocks.
+// outlived is the wall clocks' consent. A receipt from the future needs none.
 func outlived(receipt *pb.Receipt, now time.Time) bool {
-	return now.Sub(time.UnixMilli(receipt.Written)) > ReceiptLife+time.Hour
+	return now.Sub(time.UnixMilli(receipt.Written)).Abs() > ReceiptLife
 }
 
 // Expire deletes what is due. If that fails, the next Look finds it again.
 func (c *Client) Expire(ctx context.Context, group string, chores Chores) error {
-	if len(chores.due) == 0 {
+	if len(chores.due) == 0 && chores.ageing == nil {
 		return nil
 	}
-	_, err := c.Once(ctx, group, &pb.Command{Action: &pb.Command_Expire{Expire: &pb.Expire{Keys: chores.due}}})
+	_, err := c.Once(ctx, group, &pb.Command{Action: &pb.Command_Expire{Expire: &pb.Expire{Keys: chores.due, Ageing: chores.ageing}}})
 	return err
 }
 
@@ -140,10 +157,15 @@ func (chores Chores) HasAttempts() bool { return len(chores.records)+len(chores.
 // expire deletes by an ordinary transaction, so that clocks decide when an
 // object goes but never what a reader sees.
 func (c *cells) expire(m *pb.Expire, now time.Time) *pb.Result {
+	ages, changed := c.ages(m.GetAgeing())
+	if changed {
+		c.view.Put(agesKey, encode(ages))
+	}
+	old := dayOld(ages)
 	for _, raw := range m.GetKeys() {
 		entry, receipt := string(raw), &pb.Receipt{}
 		if strings.HasPrefix(entry, receiptPrefix) {
-			if _, found := c.load(entry, receipt); found && outlived(receipt, now) {
+			if version, found := c.load(entry, receipt); found && version < old && outlived(receipt, now) {
 				c.view.Delete(entry)
 			}
 			continue
@@ -152,11 +174,17 @@ func (c *cells) expire(m *pb.Expire, now time.Time) *pb.Result {
 		if !ok || !strings.HasPrefix(entry, expiryPrefix) || at > now.UnixMilli() {
 			continue
 		}
-		cell := c.cell(key)
-		if cell.Expires == at && cell.Mark != nil {
-			continue // its turn comes when the mark has gone
+		expires := at
+		if postponed, _ := c.view.Get(entry); len(postponed.Value) == 8 {
+			expires = int64(binary.BigEndian.Uint64(postponed.Value))
 		}
-		if cell.Expires == at {
+		switch cell := c.cell(key); {
+		case cell.Expires != expires:
+		case cell.Mark != nil:
+			continue // its turn comes when the mark has gone
+		case keepsID(key) && cell.Version >= old:
+			c.view.Put(expiryKey(now.Add(ageStep).UnixMilli(), key), binary.BigEndian.AppendUint64(nil, uint64(expires)))
+		default:
 			c.view.Delete(key)
 		}
 		c.view.Delete(entry)

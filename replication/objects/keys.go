@@ -22,7 +22,11 @@ const (
 	receiptPrefix = "r" // + request id: a Receipt
 	recordPrefix  = "t" // + attempt: a Record
 	markPrefix    = "m" // + attempt: a MarkIndex
-	expiryPrefix  = "x" // + time + key: nothing; finds the objects that are due
+	expiryPrefix  = "x" // + time + key: finds the objects that are due; if postponed, has the Cell's own time
+	agesKey       = "a" // the Ages
+
+	// OrphanPrefix, + attempt, has an empty Cell for a while after marks were dropped as orphans.
+	OrphanPrefix = SpacePrefix + "orphan/"
 )
 
 func expiryKey(at int64, key string) string {

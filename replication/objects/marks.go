@@ -1,7 +1,9 @@
 package objects
 
 import (
+	"encoding/hex"
 	"slices"
+	"time"
 
 	kithv1 "example.com/kith/api/kith/v1"
 	pb "example.com/kith/internal/pb/objectpb"
@@ -13,7 +15,7 @@ func done() *pb.Result { return &pb.Result{Reply: &pb.Reply{}} }
 
 func (c *cells) begin(m *pb.Begin) *pb.Result {
 	c.view.Put(recordPrefix+string(m.GetAttempt()), encode(&pb.Record{Groups: m.GetGroups()}))
-	return done()
+	return &pb.Result{Reply: &pb.Reply{}, Incarnation: c.view.Incarnation()}
 }
 
 // hold marks every object that the part read or changes. Its reply has, for
@@ -59,6 +61,7 @@ func (c *cells) commitRecord(attempt []byte) bool {
 
 func (c *cells) decide(m *pb.Decide) *pb.Result {
 	key, record, result := recordPrefix+string(m.GetAttempt()), &pb.Record{}, done()
+	result.Incarnation = c.view.Incarnation()
 	switch _, found := c.load(key, record); {
 	case record.Committed:
 		result.Standing = pb.Standing_STANDING_COMMITTED
@@ -71,11 +74,30 @@ func (c *cells) decide(m *pb.Decide) *pb.Result {
 	return result
 }
 
+// unfinished returns the attempt that wrote a receipt, if its record still exists.
+func (c *cells) unfinished(receipt *pb.Receipt) *pb.Begin {
+	if len(receipt.Attempt) == 0 {
+		return nil
+	}
+	record := &pb.Record{}
+	if _, found := c.load(recordPrefix+string(receipt.Attempt), record); !found {
+		return nil
+	}
+	return &pb.Begin{Attempt: receipt.Attempt, Groups: record.Groups}
+}
+
 // resolve touches only marks that are still this attempt's: a slow resolver
 // must not take away the next transaction's.
-func (c *cells) resolve(m *pb.Resolve) *pb.Result {
+func (c *cells) resolve(m *pb.Resolve, now time.Time) *pb.Result {
 	indexKey, index := markPrefix+string(m.GetAttempt()), &pb.MarkIndex{}
-	c.load(indexKey, index)
+	// A requester that saw the commit before the home lost it must not report success.
+	orphanKey := OrphanPrefix + hex.EncodeToString(m.GetAttempt())
+	switch _, marked := c.load(indexKey, index); {
+	case marked && m.GetOrphaned():
+		c.change(&pb.Change{Key: []byte(orphanKey), Expires: ExpiresAfter(now, ReceiptLife)})
+	case !marked && m.GetCommitted() && c.cell(orphanKey).Version != 0:
+		return &pb.Result{Conflict: true}
+	}
 	for _, key := range index.Keys {
 		cell := &pb.Cell{}
 		markVersion, _ := c.load(string(key), cell)

@@ -25,11 +25,11 @@ func (c *Client) Judge(ctx context.Context, disk commit.Disk) (Verdicts, error) 
 	})
 	verdicts := Verdicts{}
 	for _, attempt := range attempts {
-		var standing pb.Standing
+		var v verdict
 		if err == nil {
-			standing, err = c.Decide(ctx, attempt, true)
+			v, err = c.decide(ctx, attempt, true)
 		}
-		verdicts[string(attempt.GetId())] = standing == pb.Standing_STANDING_COMMITTED
+		verdicts[string(attempt.GetId())] = v == committed
 	}
 	return verdicts, err
 }
@@ -39,7 +39,7 @@ func (c *Client) Judge(ctx context.Context, disk commit.Disk) (Verdicts, error) 
 func (verdicts Verdicts) Settle(key string, value []byte) ([]byte, bool, error) {
 	if !isCellKey(key) {
 		// Expiry entries are made again from the cells.
-		return value, strings.HasPrefix(key, receiptPrefix), nil
+		return value, strings.HasPrefix(key, receiptPrefix) || IsCommitted(key, value), nil
 	}
 	cell := &pb.Cell{}
 	if err := proto.Unmarshal(value, cell); err != nil {
@@ -49,6 +49,38 @@ func (verdicts Verdicts) Settle(key string, value []byte) ([]byte, bool, error) 
 		cell.Value, cell.Manifest, cell.Expires, cell.Missing = change.Value, change.Manifest, change.Expires, change.Delete
 	}
 	return encode(&pb.Cell{Value: cell.Value, Manifest: cell.Manifest, Expires: cell.Expires}), !cell.Missing && key[:1] != UploadPrefix, nil
+}
+
+// IsRecord reports whether a key is that of an attempt's record.
+func IsRecord(key string) bool { return strings.HasPrefix(key, recordPrefix) }
+
+// IsCommitted reports whether a stored object is the record of a committed attempt.
+// Marks in other groups depend on it, so the group's next incarnation needs it.
+func IsCommitted(key string, value []byte) bool {
+	record := &pb.Record{}
+	return IsRecord(key) && proto.Unmarshal(value, record) == nil && record.Committed
+}
+
+// ExportCommitted visits the records of committed attempts on a replica's disk.
+func ExportCommitted(disk commit.Disk, visit func(key string, value []byte) error) error {
+	return commit.Export(disk, recordPrefix, commit.PrefixEnd(recordPrefix), func(key string, o commit.Object) error {
+		if !IsCommitted(key, o.Value) {
+			return nil
+		}
+		return visit(key, o.Value)
+	})
+}
+
+// ListCommitted is ExportCommitted through the group's quorum.
+func (c *Client) ListCommitted(ctx context.Context, home string, visit func(key string, value []byte) error) error {
+	return c.eachPageOfRecords(ctx, home, func(entries []*pb.Entry) (err error) {
+		for _, entry := range entries {
+			if err == nil && IsCommitted(string(entry.Key), entry.Value) {
+				err = visit(string(entry.Key), entry.Value)
+			}
+		}
+		return err
+	})
 }
 
 // Transplant returns the writes that give a stored object to an incarnation

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/miekg/dns"
-	"golang.org/x/net/netutil"
 
 	"example.com/kith/internal/descriptors"
 	"example.com/kith/internal/wait"
@@ -45,7 +44,7 @@ func (d *Directory) ServeDNS(addr string, fail func(error)) (stop func() error, 
 		}
 	})
 	// A surplus connection is served for the moment that it has: an answer is no dearer than a refusal.
-	listener = descriptors.Process.Listener(netutil.LimitListener(listener, maxDNSConnections), descriptors.DNS)
+	listener = descriptors.Process.Listener(listener, descriptors.DNS, maxDNSConnections)
 	servers := []*dns.Server{{PacketConn: packets, UDPSize: maxUDPReply}, {Listener: listener}}
 	for _, server := range servers {
 		started := make(chan struct{}, 1)

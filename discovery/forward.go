@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"example.com/kith/api"
@@ -18,7 +19,7 @@ import (
 )
 
 const (
-	// maxForwarded bounds the open connections of one Forward. More wait to be accepted.
+	// maxForwarded bounds the open connections of one Forward.
 	maxForwarded = 1024
 	// chooseTime bounds the lookup of a service's holders.
 	chooseTime = 5 * time.Second
@@ -114,24 +115,22 @@ func (f *forwarder) register(addr netip.AddrPort) (undo func()) {
 }
 
 func (f *forwarder) accept(ctx context.Context, listener *net.TCPListener, workers *sync.WaitGroup) {
-	open := make(chan struct{}, maxForwarded)
+	var open atomic.Int32
 	for ctx.Err() == nil {
-		open <- struct{}{} // the end of ctx ends every connection, so this returns
 		conn, err := listener.AcceptTCP()
 		if err != nil {
-			<-open
 			time.Sleep(stepInterval) // out of descriptors, or closed
 			continue
 		}
-		release, err := descriptors.Process.Take(descriptors.Forward)
+		release, err := admitForwarded(int(open.Load()))
 		if err != nil {
-			<-open
 			abort(conn)
 			f.noteRefusal(err)
 			continue
 		}
+		open.Add(1)
 		workers.Go(func() {
-			defer func() { <-open }()
+			defer open.Add(-1)
 			defer release()
 			defer conn.Close()
 			if err := f.carry(ctx, conn); err != nil {
@@ -140,6 +139,14 @@ func (f *forwarder) accept(ctx context.Context, listener *net.TCPListener, worke
 			}
 		})
 	}
+}
+
+// admitForwarded admits one more connection to a Forward that has so many open.
+func admitForwarded(open int) (release func(), err error) {
+	if open >= maxForwarded {
+		return nil, api.Errorf(api.ErrUnavailable, "this forward has reached its limit of %d connections", maxForwarded)
+	}
+	return descriptors.Process.Take(descriptors.Forward)
 }
 
 // carry fails only if no holder took the connection.

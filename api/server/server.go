@@ -54,7 +54,7 @@ func Start(dataDir string, log *slog.Logger, observers []connect.ServerIntercept
 	if err != nil {
 		return nil, fmt.Errorf("cannot create the control socket: %w", err)
 	}
-	s := &Server{dataDir: dataDir, socket: split(descriptors.Process.Listener(listener, descriptors.Control)), ready: make(chan struct{})}
+	s := &Server{dataDir: dataDir, socket: split(descriptors.Process.Listener(listener, descriptors.Control, 0)), ready: make(chan struct{})}
 	s.calls, _ = crew.New()
 	s.stopping, s.stopCalls = context.WithCancel(context.Background())
 	s.rpc = connect.NewServer(slices.Insert([]connect.ServerInterceptor{encodeErrors, containPanics, refuseSurplus, s.admit}, 1, observers...)...)

@@ -15,7 +15,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/net/netutil"
 
 	"example.com/kith/api/client"
 	kithv1 "example.com/kith/api/kith/v1"
@@ -115,7 +114,7 @@ func Start(cfg Config) (*Server, error) {
 		MaxHeaderBytes: 32 << 10,
 		ErrorLog:       slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelWarn),
 	}
-	listener = descriptors.Process.Listener(netutil.LimitListener(listener, maxConnections), descriptors.Dashboard)
+	listener = descriptors.Process.Listener(listener, descriptors.Dashboard, maxConnections)
 	s.running.Go(func() { _ = s.http.Serve(listener) }) // it ends only with Close: the listener outwaits every failure
 	s.running.Go(s.recordHistory)
 	s.running.Go(s.recordEvents)
@@ -146,7 +145,7 @@ func (s *Server) routes() http.Handler {
 	return guard.refuseForeign(all)
 }
 
-// refuseSurplus answers the requests on connections that there are no descriptors for.
+// refuseSurplus answers the requests on connections beyond the limits.
 // Health checks do not pass here, lest a flood of visitors get the peer restarted.
 func refuseSurplus(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

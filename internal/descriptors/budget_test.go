@@ -106,11 +106,29 @@ func (s *scripted) Accept() (net.Conn, error) {
 	return server, nil
 }
 
+func TestAListenerRefusesBeyondItsOwnLimit(t *testing.T) {
+	others := 20
+	l := machine(&others).Listener(&scripted{errs: make([]error, 3)}, Dashboard, 1)
+	accept := func() (net.Conn, error) {
+		c, _ := l.Accept()
+		t.Cleanup(func() { c.Close() })
+		return c, Refusal(ConnContext(t.Context(), c))
+	}
+	first, _ := accept()
+	if _, err := accept(); err == nil || !strings.Contains(err.Error(), "limit of 1 connections to the dashboard") {
+		t.Fatal(err)
+	}
+	first.Close()
+	if _, err := accept(); err != nil {
+		t.Fatal(err)
+	}
+}
+
 func TestAListenerOutwaitsFailuresAndBoundsItsSurplus(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		others := 20
 		b := machine(&others)
-		l := b.Listener(&scripted{errs: append([]error{syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM}, make([]error, 300)...)}, DNS)
+		l := b.Listener(&scripted{errs: append([]error{syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM}, make([]error, 300)...)}, DNS, 0)
 		var conns []net.Conn
 		for c, err := l.Accept(); err == nil; c, err = l.Accept() {
 			conns = append(conns, c)

@@ -4,7 +4,10 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"example.com/kith/api"
 )
 
 const (
@@ -16,17 +19,20 @@ const (
 	acceptPause = 50 * time.Millisecond
 )
 
-// Listener charges inner's connections to a use. It returns the surplus ones too,
-// a few at a time, so that the server can tell them why not: see Refusal. Its
-// Accept outwaits every failure until inner is closed, and is for one goroutine.
-func (b *Budget) Listener(inner net.Listener, use Use) net.Listener {
-	return &listener{Listener: inner, budget: b, use: use}
+// Listener charges inner's connections to a use, and admits at most limit of them,
+// unless that is 0. It returns the surplus ones too, a few at a time, so that the
+// server can tell them why not: see Refusal. Its Accept outwaits every failure
+// until inner is closed, and is for one goroutine.
+func (b *Budget) Listener(inner net.Listener, use Use, limit int) net.Listener {
+	return &listener{Listener: inner, budget: b, use: use, limit: int64(limit)}
 }
 
 type listener struct {
 	net.Listener
 	budget *Budget
 	use    Use
+	limit int64
+	open atomic.Int64
 
 	surplus [maxSurplus]*conn
 	next    int
@@ -46,7 +52,7 @@ func (l *listener) Accept() (net.Conn, error) {
 }
 
 func (l *listener) charge(accepted net.Conn) *conn {
-	release, refusal := l.budget.Take(l.use)
+	release, refusal := l.take()
 	if refusal == nil {
 		return &conn{Conn: accepted, release: release}
 	}
@@ -65,6 +71,21 @@ func (l *listener) charge(accepted net.Conn) *conn {
 	})
 	l.surplus[l.next], l.next = c, (l.next+1)%maxSurplus
 	return c
+}
+
+func (l *listener) take() (release func(), err error) {
+	if l.limit > 0 && l.open.Load() >= l.limit {
+		return nil, api.Errorf(api.ErrUnavailable, "the peer has reached its limit of %d %s", l.limit, l.use)
+	}
+	giveBack, err := l.budget.Take(l.use)
+	if err != nil {
+		return nil, err
+	}
+	l.open.Add(1)
+	return sync.OnceFunc(func() {
+		l.open.Add(-1)
+		giveBack()
+	}), nil
 }
 
 type conn struct {

@@ -288,6 +288,7 @@ func TestEveryListenerKeepsToTheBudget(t *testing.T) {
 		leave()
 	}
 	p.awaitServing()
+	p.awaitShortage("")
 	if log := p.Log(); !strings.Contains(log, "more connections from peers") || !strings.Contains(log, "more DNS connections") {
 		t.Error("the log does not tell of each shortage")
 	}

@@ -44,7 +44,8 @@ func (c *census) count() (members []process) {
 	var found []process
 	children, foreign := map[int][]process{}, map[int]bool{}
 	for _, pid := range listProcesses() {
-		if foreign[pid] = true; c.foreign[pid] || pid == c.group {
+		foreign[pid] = true
+		if c.foreign[pid] || pid == c.group || pid == os.Getpid() {
 			continue
 		}
 		p, ok := readProcess(pid)

@@ -95,7 +95,7 @@ func TestCancelGivesGrace(t *testing.T) {
 
 func TestDiesWithItsParent(t *testing.T) {
 	if os.Getenv("BE_PARENT") != "" {
-		t.Fatal(Run(t.Context(), Spec{Command: shell(`sleep 600 & echo $!; wait`), Stdout: os.Stdout}))
+		t.Fatal(Run(t.Context(), Spec{Command: shell(`setsid sh -c 'echo $$; exec sleep 600' & wait`), Stdout: os.Stdout}))
 	}
 	parent := exec.Command(os.Args[0], "-test.run=TestDiesWithItsParent")
 	parent.Env = append(os.Environ(), "BE_PARENT=1")

@@ -23,21 +23,24 @@ type guard struct {
 
 const (
 	shellPath = "/bin/sh"
-	// guardName is the name under which this program is a guard.
-	guardName = "kith-guard"
+	selfLink  = "/proc/self/exe"
+	// guardFlag, followed by a run's mark, makes this program a guard. So that
+	// nobody does that by typing it, guardVariable must be set too.
+	guardFlag     = "--kith-guard"
+	guardVariable = "KITH_GUARD"
 )
 
 // This comes before main, and so works in any program that embeds a peer.
 func init() {
-	if len(os.Args) == 2 && os.Args[0] == guardName {
-		runGuard(os.Args[1])
+	if len(os.Args) == 3 && os.Args[1] == guardFlag && os.Getenv(guardVariable) != "" {
+		runGuard(os.Args[2])
 	}
 }
 
 func runGuard(mark string) {
 	signal.Ignore()
 	os.Stdout.Close()
-	run := census{group: os.Getpid(), mark: mark}
+	run := census{group: syscall.Getpgrp(), mark: mark}
 	var command int
 	if _, err := fmt.Fscanln(os.Stdin, &command); err == nil {
 		run.adopt(command)
@@ -58,19 +61,28 @@ func startGuard(mark string) (*guard, error) {
 	if err != nil {
 		return nil, err
 	}
-	return launchGuard(&exec.Cmd{Path: self, Args: []string{guardName, mark}})
+	return launchGuard(&exec.Cmd{Path: self, Args: []string{os.Args[0], guardFlag, mark}})
 }
+
+// lightGuard waits as a shell, and runs this program, which is its descriptor 3,
+// only when there is something to kill.
+const lightGuard = `trap '' HUP INT QUIT TERM; exec >&- 2>&-; read -r _; [ -z "$1" ] || /proc/self/fd/3 "$@"; kill -s KILL 0`
 
 // startLightGuard prefers a shell, which costs each check and task far less.
 func startLightGuard(mark string) (*guard, error) {
 	if _, err := exec.LookPath(shellPath); err != nil {
 		return startGuard(mark)
 	}
-	return launchGuard(exec.Command(shellPath, "-c", `trap '' HUP INT QUIT TERM; exec >&- 2>&-; read -r _; kill -s KILL 0`))
+	cmd := exec.Command(shellPath, "-c", lightGuard, "sh")
+	if self, err := os.Open(selfLink); err == nil {
+		defer self.Close()
+		cmd.Args, cmd.ExtraFiles = append(cmd.Args, guardFlag, mark), []*os.File{self}
+	}
+	return launchGuard(cmd)
 }
 
 func launchGuard(cmd *exec.Cmd) (g *guard, err error) {
-	cmd.Env, cmd.SysProcAttr = []string{}, &syscall.SysProcAttr{Setpgid: true}
+	cmd.Env, cmd.SysProcAttr = []string{guardVariable + "=1"}, &syscall.SysProcAttr{Setpgid: true}
 	g = &guard{cmd: cmd}
 	if g.lifeline, err = cmd.StdinPipe(); err != nil {
 		return nil, err
@@ -104,9 +116,8 @@ func (g *guard) stop() {
 // executable returns a path of this program. On Linux it holds even if an upgrade
 // has replaced the file.
 func executable() (string, error) {
-	const link = "/proc/self/exe"
-	if _, err := os.Stat(link); err == nil {
-		return link, nil
+	if _, err := os.Stat(selfLink); err == nil {
+		return selfLink, nil
 	}
 	if path, err := os.Executable(); err == nil {
 		return path, nil

@@ -54,9 +54,7 @@ func TestLargeObjects(t *testing.T) {
 		return outsider.pipe(value, append([]string{"put", "big", "-", "--json", "--timeout=50s"}, flags...)...)
 	}
 	version := put(first, "--id=one", "--if-version=0").ok()
-	if err := wantFragments(2*largeFragments, n.peers...); err != nil {
-		t.Fatal(err)
-	}
+	eventually(t, func(context.Context) error { return wantFragments(3*largeFragments, n.peers...) })
 	a.hasLarge(first, "big")
 	if object := decode[client.Object](outsider.cli("get", "big", "--json")); !bytes.Equal(object.Value, first) {
 		t.Fatalf("--json has %d other bytes", len(object.Value))
@@ -81,7 +79,7 @@ func TestLargeObjects(t *testing.T) {
 	if got, err := io.ReadAll(reader); err != nil || !bytes.Equal(got, first) {
 		t.Fatalf("a reader that was overtaken got %d bytes: %v", len(got), err)
 	}
-	eventually(t, func(context.Context) error { return wantFragments(2*largeFragments, n.peers...) })
+	eventually(t, func(context.Context) error { return wantFragments(3*largeFragments, n.peers...) })
 	a.hasLarge(second, "big")
 }
 
@@ -99,7 +97,7 @@ func TestLargeObjectsOutliveTheirHolders(t *testing.T) {
 	p[4].Kill()
 	p[0].hasLarge(value, "big", "--group=g")
 
-	eventually(t, func(context.Context) error { return wantFragments(2*largeFragments, p[0], p[3], p[5]) })
+	eventually(t, func(context.Context) error { return wantFragments(3*largeFragments, p[0], p[3], p[5]) })
 	p[5].cli("leave", "--timeout=50s").ok()
 	if err := wantFragments(2*largeFragments, p[0], p[3]); err != nil {
 		t.Fatal(err)

@@ -178,7 +178,7 @@ func TestAnyReadQuorumHoldsTheWholeValue(t *testing.T) {
 		var used quorum.Set
 		for i := range 200 {
 			home := layout.home([]byte{byte(i)})
-			if used |= home; system.IsRead(layout.all()&^home) || home == layout.all() || home.Len() < 2 {
+			if used |= home; system.IsRead(layout.all()&^home) || (home == layout.all()) != (plan.Members() <= smallGroup) || home.Len() < 2 {
 				t.Fatalf("%v: a fragment is at %b", plan, home)
 			}
 		}
@@ -230,17 +230,18 @@ func TestFragmentsFollowTheMembers(t *testing.T) {
 		t := w.t
 		w.put()
 		w.change(func() { w.full["3"], w.full["4"], w.full["5"] = true, true, true })
+		time.Sleep(2 * tendEvery)
 		w.reconfigure(3, 3)
 		time.Sleep(time.Minute)
-		w.wantCopies(2)
+		w.wantCopies(3)
 		w.get("4", func() {})
 		w.change(func() { clear(w.full) })
 		if err := w.keepers["4"].SettleAt(t.Context(), "g", []string{"0", "1", "2"}); err != nil {
 			t.Fatal(err)
 		}
-		w.wantCopies(2)
+		w.wantCopies(3)
 		w.change(func() { w.health["0"], w.health["1"], w.health["2"] = Lost, Lost, Lost })
-		w.wantCopies(2)
+		w.wantCopies(3)
 	})
 }
 
@@ -278,13 +279,16 @@ func TestDamageIsNeverServedAndIsMended(t *testing.T) {
 			}
 		}
 		w.get("1", func() {})
-		w.wantCopies(2)
+		if mended, _ := w.keepers["1"].shelf.hashes(w.upload.Id); len(mended) != len(w.hashes) {
+			t.Errorf("the reader has %d of %d fragments", len(mended), len(w.hashes))
+		}
 		time.Sleep(2 * tendEvery)
+		w.wantCopies(3)
 		if err := w.keepers["1"].shelf.drop(w.upload.Id, own[0]); err != nil {
 			t.Fatal(err)
 		}
 		time.Sleep(recheckAfter + 2*tendEvery)
-		w.wantCopies(2)
+		w.wantCopies(3)
 	})
 }
 
@@ -315,5 +319,54 @@ func TestFragmentsAreFoundAgainAfterARestart(t *testing.T) {
 		if err != nil || len(again.byGroup()["g"]) != 1 || again.byGroup()["g"][0].Name != "big" {
 			t.Fatal(again.byGroup(), err)
 		}
+	})
+}
+
+func TestEveryMemberOfASmallGroupSoonHasEveryFragment(t *testing.T) {
+	inWorld(t, 3, 3, func(w *world) {
+		w.change(func() { w.health["2"] = Down })
+		w.put()
+		time.Sleep(2 * tendEvery)
+		w.change(func() { clear(w.health) })
+		time.Sleep(2 * tendEvery)
+		w.wantCopies(3)
+		w.change(func() { w.health["0"], w.health["1"] = Lost, Lost })
+		w.get("2", func() {})
+	})
+}
+
+func TestAValueIsLostOnlyIfAReadQuorumLacksAPart(t *testing.T) {
+	inWorld(t, 4, 3, func(w *world) {
+		t := w.t
+		w.put()
+		lost := func() (bool, error) { return w.keepers["0"].Lost(t.Context(), w.layout, w.upload, w.hashes) }
+		if _, err := w.keepers["3"].Import(w.upload, w.value[:Size]); err != nil {
+			t.Fatal(err)
+		}
+		for _, member := range w.layout.Peers {
+			_ = w.keepers[member].shelf.drop(w.upload.Id, w.hashes[0]) // it may have none
+		}
+		if lost, err := lost(); lost || err != nil {
+			t.Errorf("while a former member has the part: %v, %v", lost, err)
+		}
+		w.change(func() { w.health["1"], w.health["2"], w.health["3"] = Down, Down, Down })
+		if lost, err := lost(); lost || !errors.Is(err, api.ErrUnavailable) {
+			t.Errorf("without a read quorum: %v, %v", lost, err)
+		}
+		w.change(func() { w.health["1"] = Up })
+		if lost, err := lost(); !lost || err != nil {
+			t.Errorf("with one: %v, %v", lost, err)
+		}
+	})
+}
+
+func TestFragmentsAreKeptForAWhileAfterTheyAreFirstFoundUnnamed(t *testing.T) {
+	inWorld(t, 1, 1, func(w *world) {
+		w.put()
+		k := w.keepers["0"]
+		k.uploads[string(w.upload.Id)].used = time.Now().Add(-time.Hour) // the group was out of reach
+		w.change(func() { w.standing = Unnamed })
+		time.Sleep(collectAfter / 2)
+		w.wantCopies(1)
 	})
 }

@@ -1,5 +1,5 @@
-// Package fragments stores large values in pieces, each on only some of a
-// group's members.
+// Package fragments stores large values in pieces. In a group of more than three,
+// each is on only some of the members.
 //
 // A fragment never changes and is named by its hash, so any one copy can be
 // trusted. It is synced on a write quorum of its own, which therefore meets every
@@ -94,6 +94,8 @@ type held struct {
 	upload *pb.Upload
 	used   time.Time // when it was last stored to, asked about, or found named
 	pins   int
+	// unnamed says that no manifest named it when the group was last asked.
+	unnamed bool
 	// settled describes the situation in which its fragments were last found to be
 	// in place, and when.
 	settled   string

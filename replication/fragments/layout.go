@@ -16,8 +16,13 @@ type Layout struct {
 	Quorums quorum.System
 }
 
-// minCopies holds even where one member alone is a write quorum.
-const minCopies = 2
+const (
+	// minCopies holds even where one member alone is a write quorum.
+	minCopies = 2
+	// In a group of up to smallGroup members each gets every fragment, so that
+	// the group can be recovered from any one of them.
+	smallGroup = 3
+)
 
 // ranked returns the members in the order in which a fragment prefers them. A
 // member's place does not depend on the others, so a change moves few fragments.
@@ -33,7 +38,7 @@ func (l Layout) ranked(hash []byte) []int {
 
 func (l Layout) all() quorum.Set { return quorum.All(len(l.Peers)) }
 
-// holders returns where a fragment belongs if only some members are usable, or
+// holders returns where a fragment must be if only some members are usable, or
 // false if they hold no write quorum. Those that have it already come first.
 func (l Layout) holders(hash []byte, usable, have quorum.Set) (quorum.Set, bool) {
 	var order []int
@@ -45,9 +50,19 @@ func (l Layout) holders(hash []byte, usable, have quorum.Set) (quorum.Set, bool)
 	return quorum.Pick(enough, order)
 }
 
+// keepers is holders for upkeep, which may give a fragment to more members than
+// a write waits for.
+func (l Layout) keepers(hash []byte, usable quorum.Set) (quorum.Set, bool) {
+	holders, possible := l.holders(hash, usable, 0)
+	if len(l.Peers) <= smallGroup {
+		return usable, possible
+	}
+	return holders, possible
+}
+
 // home returns where a fragment belongs when all is well.
 func (l Layout) home(hash []byte) quorum.Set {
-	home, _ := l.holders(hash, l.all(), 0)
+	home, _ := l.keepers(hash, l.all())
 	return home
 }
 

@@ -27,6 +27,11 @@ func (k *Keeper) Read(ctx context.Context, upload *pb.Upload, hashes [][]byte, p
 	if stop(); err != nil {
 		return err
 	}
+	return k.ReadFrom(ctx, layout, upload, hashes, patience, emit)
+}
+
+// ReadFrom is Read from the given members, which need not be the group's any more.
+func (k *Keeper) ReadFrom(ctx context.Context, layout Layout, upload *pb.Upload, hashes [][]byte, patience time.Duration, emit func([]byte) error) error {
 	r := &reader{Keeper: k, upload: upload, layout: layout, patience: patience}
 	ctx, cancel := context.WithCancel(ctx)
 	var workers sync.WaitGroup
@@ -143,8 +148,7 @@ func (r *reader) fetch(ctx context.Context, hash []byte) ([]byte, error) {
 		}
 		r.findOthers(ctx)
 	}
-	return nil, api.Errorf(api.ErrUnavailable, "no peer that can be reached has a part of %q; bring back the replicas of group %q that are down, and try again",
-		r.upload.Name, r.upload.Group)
+	return nil, errNoPart(r.upload)
 }
 
 // askAround also gives the fragment back to those of its home that lack it.

@@ -87,7 +87,7 @@ var errUnplaced = errors.New("a replica that should hold them does not answer")
 func (k *Keeper) spread(ctx context.Context, layout Layout, usable quorum.Set, upload *pb.Upload, hashes [][]byte) (surplus [][]byte, failure error) {
 	have, answered := k.whoHas(ctx, layout, usable, upload, &pb.Survey{Hashes: hashes})
 	for i, hash := range hashes {
-		holders, possible := layout.holders(hash, usable, 0)
+		holders, possible := layout.keepers(hash, usable)
 		if missing := holders & answered &^ have[i]; missing != 0 {
 			data, err := k.load(upload, hash)
 			if errors.Is(err, errMissing) {

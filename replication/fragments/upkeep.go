@@ -102,11 +102,10 @@ func (k *Keeper) tend(ctx context.Context, group string, hurry bool) (failure er
 			return err
 		}
 		for i, upload := range uploads {
+			k.noteStanding(upload, standings[i])
 			if standings[i] == Unnamed {
 				k.collect(upload, asked.Add(-collectAfter))
-				continue
-			}
-			if k.touch(upload); standings[i] == Named || hurry {
+			} else if standings[i] == Named || hurry {
 				if err := k.repair(ctx, layout, upload, hurry); err != nil {
 					failure = err
 				}
@@ -114,6 +113,17 @@ func (k *Keeper) tend(ctx context.Context, group string, hurry bool) (failure er
 		}
 	}
 	return failure
+}
+
+// noteStanding counts an upload as used until it is first found unnamed. The
+// group may have been out of reach for long, and just now been started anew,
+// which is when a superseded replica needs the fragments for its backup.
+func (k *Keeper) noteStanding(upload *pb.Upload, standing Standing) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if h := k.uploads[string(upload.Id)]; h != nil && (standing != Unnamed || !h.unnamed) {
+		h.used, h.unnamed = time.Now(), standing == Unnamed
+	}
 }
 
 func (k *Keeper) ask(ctx context.Context, group string, uploads []*pb.Upload) (Layout, []Standing, error) {

@@ -12,7 +12,7 @@ import (
 // says of this peer's own identity.
 func (n *Node) startAccess(context.Context) error {
 	n.serve(server.Access(n.network, n.monitor, n.replication.QuorumsNeeding))
-	n.serve(server.Links(n.network, n.monitor, n.replication.QuorumsNeeding, n.judgeMachine))
+	n.serve(server.Links(n.network, n.monitor, n.replication.QuorumsNeeding, n.judgeLocally))
 	stop := n.network.Watch(func(e overlay.Event) {
 		if e.Kind == overlay.Revoked || e.Kind == overlay.Duplicated {
 			n.checkStanding()

@@ -3,7 +3,9 @@ package kith
 import (
 	"context"
 
+	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/server"
+	"example.com/kith/internal/doctor"
 	"example.com/kith/replication"
 	"example.com/kith/replication/causal"
 )
@@ -29,4 +31,9 @@ func (n *Node) startReplication(context.Context) (err error) {
 	n.serve(server.Transfers(front))
 	n.serve(server.Groups(front))
 	return nil
+}
+
+// judgeLocally returns what is wrong with this peer's machine and with its groups.
+func (n *Node) judgeLocally() []*kithv1.Finding {
+	return append(n.judgeMachine(), doctor.Splits(n.replication.Splits())...)
 }

@@ -18,6 +18,7 @@ import (
 	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wait"
+	"example.com/kith/replication/fragments"
 	"example.com/kith/replication/objects"
 )
 
@@ -48,7 +49,7 @@ func (s *Service) backup(ctx context.Context, req *kithv1.BackupRequest, send fu
 	if err != nil {
 		return err
 	}
-	return send(&kithv1.BackupResponse{Chunk: chunk.Data, Summary: &kithv1.BackupSummary{Group: group, Objects: chunk.Objects}})
+	return send(&kithv1.BackupResponse{Chunk: chunk.Data, Summary: &kithv1.BackupSummary{Group: group, Objects: chunk.Objects, Lost: chunk.Lost}})
 }
 
 func (s *Service) beginBackup(ctx context.Context, group string) (peer.ID, *pb.BackupChunk, error) {
@@ -90,7 +91,7 @@ type backups struct {
 type backupSession struct {
 	file    *io.PipeReader
 	idle    *time.Timer
-	objects uint64 // valid once the file has ended
+	summary kithv1.BackupSummary // valid once the file has ended
 }
 
 func (s *Service) onBackup(ctx context.Context, from peer.ID, r *replica, req *pb.Backup) (*pb.BackupChunk, error) {
@@ -114,7 +115,7 @@ func (s *Service) onBackup(ctx context.Context, from peer.ID, r *replica, req *p
 		session.idle.Reset(0)
 	}
 	if chunk.Data, chunk.Last = chunk.Data[:n], errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF); chunk.Last {
-		chunk.Objects, err = session.objects, nil
+		chunk.Objects, chunk.Lost, err = session.summary.Objects, session.summary.Lost, nil
 	}
 	return chunk, err
 }
@@ -132,7 +133,7 @@ func (s *Service) openBackup(ctx context.Context, r *replica) (uint64, error) {
 	started := len(s.backups.sessions) < maxBackups && s.start(func(ctx context.Context) {
 		defer snapshot.Close()
 		defer context.AfterFunc(ctx, func() { _ = file.Close() })()
-		out.CloseWithError(r.writeBackup(out, snapshot, verdicts, &session.objects))
+		out.CloseWithError(r.writeBackup(out, snapshot, verdicts, &session.summary))
 	})
 	if !started {
 		snapshot.Close()
@@ -170,23 +171,26 @@ func (r *replica) snapshot(ctx context.Context) (*store.Snapshot, objects.Verdic
 	return snapshot, verdicts, err
 }
 
-func (r *replica) writeBackup(out io.Writer, snapshot *store.Snapshot, verdicts objects.Verdicts, count *uint64) error {
-	defer r.preserveFragments()()
+func (r *replica) writeBackup(out io.Writer, snapshot *store.Snapshot, verdicts objects.Verdicts, summary *kithv1.BackupSummary) error {
+	large := &packer{fragments: r.s.fragments, log: r.s.Logger, group: r.group, layout: func() fragments.Layout { return layoutOf(r.status().Config) }}
+	defer large.preserve(r.ctx)()
 	file := newBackupWriter(out, r.backupHeader())
 	err := commit.Export(disk{r.id, snapshot}, "", commit.PrefixEnd(""), func(key string, o commit.Object) error {
 		value, keep, err := verdicts.Settle(key, o.Value)
 		if !keep {
 			return err
 		}
-		if strings.HasPrefix(key, objects.UserPrefix) {
-			*count++
-		}
 		item := &pb.BackupItem{Key: []byte(key), Value: value}
 		if strings.HasPrefix(key, objects.SystemPrefix) {
 			item.Version = o.Version
 		}
-		return cmp.Or(file.write(item), r.addFragments(file, key, value))
+		added, err := large.add(r.ctx, file, item)
+		if added && strings.HasPrefix(key, objects.UserPrefix) {
+			summary.Objects++
+		}
+		return err
 	})
+	summary.Lost = large.lost
 	if err == nil {
 		err = snapshot.Verify()
 	}

@@ -3,13 +3,22 @@ package replication
 import (
 	"bytes"
 	"context"
+	"log/slog"
+	"slices"
 	"strings"
+	"sync"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
 
+	"example.com/kith/consensus/commit"
+	"example.com/kith/consensus/quorum"
+	"example.com/kith/internal/pb/commitpb"
 	"example.com/kith/internal/pb/fragmentpb"
 	"example.com/kith/internal/pb/objectpb"
+	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/wire"
+	"example.com/kith/replication/fragments"
 	"example.com/kith/replication/objects"
 )
 
@@ -26,22 +35,94 @@ func manifestIn(key string, value []byte) *objectpb.Cell {
 	return cell
 }
 
-// preserveFragments keeps the values of a snapshot's large objects from being
-// collected, should they be replaced, until stop is called.
-func (r *replica) preserveFragments() (stop func()) {
-	ctx, stop := context.WithCancel(r.ctx)
-	r.s.start(func(context.Context) { r.s.fragments.Preserve(ctx, r.group, peerNames(membersOf(r.status().Config))) })
-	return stop
+// maxLostNames bounds the lost objects that a summary names. The log has all.
+const maxLostNames = 1000
+
+// packer finds the values of a group's large objects, for a backup.
+type packer struct {
+	fragments *fragments.Keeper
+	log       *slog.Logger
+	group     string
+	layout    func() fragments.Layout
+	// lost names the objects of which a part is nowhere to be found.
+	lost []string
+	// leaveOut treats every large object as lost, for want of space.
+	leaveOut bool
 }
 
-// addFragments follows a large object in a backup with its value.
-func (r *replica) addFragments(file *backupWriter, key string, value []byte) error {
+func layoutOf(config *commitpb.Config) fragments.Layout {
+	return fragments.Layout{Base: config.GetCurrent().GetBase(), Peers: peerNames(membersOf(config)), Quorums: commit.Quorums(config.GetCurrent())}
+}
+
+// remainsLayout is the layout of an incarnation that has no quorum to wait for:
+// what this peer and those that it reaches do not have counts as lost.
+func remainsLayout(self peer.ID, config *commitpb.Config) fragments.Layout {
+	others := slices.DeleteFunc(membersOf(config), func(id peer.ID) bool { return id == self })
+	peers := append([]peer.ID{self}, others[:min(len(others), quorum.MaxMembers-1)]...)
+	return fragments.Layout{Peers: peerNames(peers), Quorums: firstAlone{}}
+}
+
+// firstAlone is the quorum system in which only the first member counts.
+type firstAlone struct{}
+
+func (firstAlone) IsRead(s quorum.Set) bool  { return s.Has(0) }
+func (firstAlone) IsWrite(s quorum.Set) bool { return s.Has(0) }
+
+// preserve keeps the values of a snapshot's large objects from being collected,
+// should they be replaced, until stop is called.
+func (p *packer) preserve(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { p.fragments.Preserve(ctx, p.group, p.layout().Peers) })
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+func (p *packer) uploadOf(key string, cell *objectpb.Cell) *fragmentpb.Upload {
+	return &fragmentpb.Upload{Id: cell.Manifest.Upload, Group: p.group, Name: nameOfKey([]byte(key))}
+}
+
+// checkWhole reports whether a stored object's value can be had, and notes the
+// object as lost otherwise.
+func (p *packer) checkWhole(ctx context.Context, key string, value []byte) (bool, error) {
 	cell := manifestIn(key, value)
 	if cell == nil {
-		return nil
+		return true, nil
 	}
-	upload := &fragmentpb.Upload{Id: cell.Manifest.Upload, Group: r.group, Name: nameOfKey([]byte(key))}
-	return r.s.fragments.Read(r.ctx, upload, cell.Manifest.Hashes, backupStart, func(data []byte) error { return file.add(fragmentKey, data) })
+	ctx, cancel := context.WithTimeout(ctx, backupIdle/2)
+	defer cancel()
+	upload := p.uploadOf(key, cell)
+	switch lost, err := p.fragments.Lost(ctx, p.layout(), upload, cell.Manifest.Hashes); {
+	case err != nil:
+		return false, err
+	case lost:
+		p.log.Error("a large object is lost: no replica has one of its parts", "group", p.group, "object", upload.Name)
+	case p.leaveOut:
+		p.log.Error("the disk has no room to save a superseded replica's large object", "group", p.group, "object", upload.Name)
+	default:
+		return true, nil
+	}
+	if len(p.lost) < maxLostNames {
+		p.lost = append(p.lost, upload.Name)
+	}
+	return false, nil
+}
+
+// add writes an object to a backup, a large one followed by its value. It leaves
+// out one that is lost.
+func (p *packer) add(ctx context.Context, file *backupWriter, item *pb.BackupItem) (added bool, err error) {
+	key := string(item.Key)
+	if whole, err := p.checkWhole(ctx, key, item.Value); !whole {
+		return false, err
+	}
+	err = file.write(item)
+	if cell := manifestIn(key, item.Value); cell != nil && err == nil {
+		emit := func(data []byte) error { return file.add(fragmentKey, data) }
+		err = p.fragments.ReadFrom(ctx, p.layout(), p.uploadOf(key, cell), cell.Manifest.Hashes, backupStart, emit)
+	}
+	return err == nil, err
 }
 
 // unpacker takes the fragments out of a backup that is being restored, and keeps

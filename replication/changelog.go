@@ -48,6 +48,9 @@ func (r *replica) noteChange(key string) {
 	if key == policyKey {
 		wait.Wake(r.nudge)
 	}
+	if isUsersData(key) {
+		r.edits.Add(1)
+	}
 	l := &r.changes
 	if !strings.HasPrefix(key, objects.UserPrefix) && !strings.HasPrefix(key, objects.SpacePrefix) {
 		return

@@ -49,7 +49,7 @@ func (s *Service) CreateGroup(ctx context.Context, req *kithv1.CreateGroupReques
 	if err != nil {
 		return nil, err
 	}
-	if err := s.incarnate(name, newReplicaID(), epoch, 0, weakness(req.Settings, epoch), commit.Seed(epoch, policyKey, objects.NewCell(wire.Encode(policy)))); err != nil {
+	if err := s.incarnate(name, newReplicaID(), epoch, 0, weakness(req.Settings, epoch), nil, commit.Seed(epoch, policyKey, objects.NewCell(wire.Encode(policy)))); err != nil {
 		return nil, err
 	}
 	group, err := s.awaitArranged(ctx, name)

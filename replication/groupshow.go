@@ -57,6 +57,7 @@ func (s *Service) describe(name string, route route, policy *pb.Policy) *kithv1.
 		group.ReadOnly = group.Consistency == string(api.Strict) && !s.canWrite(route, "")
 	}
 	group.Members = s.describeMembers(route)
+	group.Sides = s.sidesOf(s.disputes.about(name, route.config), route.config)
 	return group
 }
 

@@ -64,7 +64,7 @@ func (s *Service) loadHoldings() error {
 	}
 	for _, id := range ids {
 		if group, held := groups[id]; !held {
-			s.wipe(id)
+			s.discard(id)
 		} else if err == nil {
 			err = s.startReplica(group, id)
 		}
@@ -85,12 +85,16 @@ func (s *Service) install(group string, id uint64, writes []commit.Write) error 
 	if old == nil && len(s.allHeld()) >= maxReplicas {
 		return api.Errorf(api.ErrUnavailable, "this peer holds the limit of %d replicas", maxReplicas)
 	}
-	if err := s.Store.Write(append(storeOps(id, writes), holdingOp(group, id))...); err != nil {
+	ops := append(storeOps(id, writes), holdingOp(group, id))
+	if old != nil {
+		ops = append(ops, old.supersededOp())
+	}
+	if err := s.Store.Write(ops...); err != nil {
 		return err
 	}
 	if old != nil {
 		s.unlist(old)
-		s.discard(old, true)
+		s.discard(old.id)
 	}
 	return s.startReplica(group, id)
 }
@@ -104,12 +108,15 @@ func (s *Service) drop(r *replica, reason string) error {
 	}
 	// The Holding goes first: once others hear that the replica is gone, no
 	// restart may bring it back.
-	if err := s.Store.Write(store.Op{Key: []byte(holdingPrefix + r.group), Delete: true}); err != nil {
+	ops := []store.Op{{Key: []byte(holdingPrefix + r.group), Delete: true}}
+	if r.isSuperseded() {
+		ops = append(ops, r.supersededOp())
+	}
+	if err := s.Store.Write(ops...); err != nil {
 		return err
 	}
-	superseded := r.isSuperseded()
 	s.unlist(r)
-	s.discard(r, superseded)
+	s.discard(r.id)
 	s.Logger.Info("dropped a replica", "group", r.group, "reason", reason)
 	return nil
 }
@@ -157,8 +164,11 @@ func (s *Service) enlist(group string, config *commitpb.Config) (*replica, error
 	if !running {
 		return nil, noReplica
 	}
+	if status.HoldsOut && !status.Retired {
+		return nil, api.Errorf(api.ErrUnavailable, "it holds another incarnation of the group")
+	}
 	// A former member is about to drop its data, and then enlists under a new id.
-	if status.Retired || !status.Enlisted && !r.isMember(status) {
+	if status.Retired || status.Rival != nil || !status.Enlisted && !r.isMember(status) {
 		return nil, busy
 	}
 	return r, nil

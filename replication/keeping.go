@@ -11,7 +11,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/api"
-	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/pb/fragmentpb"
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wait"
@@ -73,8 +72,7 @@ func (k *keeping) Layout(ctx context.Context, group string) (fragments.Layout, e
 			err = k.s.errNoQuorum(group)
 		}
 	}
-	current := route.config.GetCurrent()
-	return fragments.Layout{Base: current.GetBase(), Peers: peerNames(membersOf(route.config)), Quorums: commit.Quorums(current)}, err
+	return layoutOf(route.config), err
 }
 
 func peerNames(ids []peer.ID) (names []string) {

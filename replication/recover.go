@@ -3,12 +3,15 @@ package replication
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
+	"example.com/kith/replication/fragments"
+	"example.com/kith/replication/objects"
 )
 
 // RecoverGroup starts a new incarnation of a group from its surviving replicas.
@@ -48,10 +51,55 @@ func (s *Service) RecoverGroup(ctx context.Context, req *kithv1.RecoverGroupRequ
 	if err := r.callBack(ctx, func(n *commit.Node, done func(error)) { n.Gather(time.Second, done) }); err != nil {
 		return nil, api.Errorf(api.ErrUnavailable, "could not merge the surviving replicas: %v; try again, or raise --timeout", err)
 	}
-	seed, err := s.newSeedbed(ctx, group, 0)
+	summary, err := s.refound(ctx, r, req.KeepPartial)
+	return &kithv1.RecoverGroupResponse{Summary: summary}, err
+}
+
+// refound starts a new incarnation from what a replica has gathered.
+func (s *Service) refound(ctx context.Context, r *replica, keepPartial bool) (*kithv1.BackupSummary, error) {
+	status := r.status()
+	seed, err := s.newSeedbed(ctx, r.group, status.Rival.GetEpoch())
 	if err != nil {
 		return nil, err
 	}
-	summary, err := seed.finish(ctx, s.withSnapshot(r, func(from disk) error { return commit.Salvage(from, seed.plantObject) }))
-	return &kithv1.RecoverGroupResponse{Summary: summary}, err
+	layout := remainsLayout(s.self, status.Config)
+	large := &packer{fragments: s.fragments, log: s.Logger, group: r.group, layout: func() fragments.Layout { return layout }}
+	summary, err := seed.finish(ctx, s.withSnapshot(r.id, func(from disk) error {
+		if !keepPartial {
+			if err := refusePartial(from); err != nil {
+				return err
+			}
+		}
+		return commit.Salvage(from, func(key string, o commit.Object) error {
+			// A lost object stays, since a replica that returns may bring its parts.
+			if _, err := large.checkWhole(ctx, key, o.Value); err != nil {
+				return err
+			}
+			return seed.plantObject(key, o)
+		})
+	}))
+	if err == nil {
+		summary.Lost = large.lost
+	}
+	return summary, err
+}
+
+// refusePartial fails if a recovery might keep only a part of a transaction.
+func refusePartial(from commit.Disk) error {
+	keys, err := commit.Partial(from)
+	var names []string
+	for _, key := range keys {
+		if name := objects.Describe(key); name != "" {
+			names = append(names, name)
+		}
+	}
+	if err != nil || len(names) == 0 {
+		return err
+	}
+	const maxNamed = 100
+	if len(names) > maxNamed {
+		names = append(names[:maxNamed], fmt.Sprintf("and %d more", len(names)-maxNamed))
+	}
+	return api.Errorf(api.ErrCondition, "nothing was changed, because the survivors may have only a part of the transactions that wrote %s; "+
+		"bring back another replica, use `peer restore`, or add --keep-partial and check those and the objects that are written with them", strings.Join(names, ", "))
 }

@@ -25,8 +25,12 @@ type replica struct {
 	s     *Service
 	group string
 	id    uint64
-	// returning says that it was on the disk when the peer started.
-	returning bool
+	// starting says that it was on the disk when the peer started, and has yet to ask around.
+	starting atomic.Bool
+	// edits counts the changes to the users' data, and writtenIn is the
+	// incarnation that is known to have had one.
+	edits     atomic.Uint64
+	writtenIn atomic.Uint32
 
 	node    *commit.Node // only the loop may touch node and changes
 	changes changeLog
@@ -77,6 +81,7 @@ func (s *Service) startReplica(group string, id uint64) error {
 		return err
 	}
 	r.node = node
+	r.starting.Store(s.loading.Load())
 	r.lastWanted.Store(&now)
 	r.ctx, r.cancel = context.WithCancel(s.ctx)
 	r.publish()
@@ -86,7 +91,6 @@ func (s *Service) startReplica(group string, id uint64) error {
 	if s.silenced.Load() {
 		r.cancel()
 	}
-	r.returning = s.loading.Load()
 	if !s.start(r.run) {
 		close(r.stopped)
 	}
@@ -117,7 +121,7 @@ func (r *replica) run(context.Context) {
 			stored <- r.store(batches)
 		}
 	}()
-	if r.returning {
+	if r.starting.Load() {
 		r.callRoll()
 	}
 	err := r.loop(writes, stored)

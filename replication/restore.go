@@ -36,6 +36,8 @@ func (s *Service) restore(ctx context.Context, name string, force bool, file io.
 	if err != nil {
 		return nil, err
 	}
+	// An admin who can see the group at work means to replace it.
+	seed.overrules = hasQuorum || force && !s.seemsLost(s.routes.get(group))
 	// Another network's or another group's own records mean nothing here, except
 	// for the plugins, without which some objects could not be used.
 	same := backup.header.Network == s.Network.NetworkID() && backup.header.Group == group
@@ -76,7 +78,7 @@ func (s *Service) keepSystemRecords(ctx context.Context, seed *seedbed, hasQuoru
 	if r == nil {
 		return nil
 	}
-	return s.withSnapshot(r, func(from disk) error {
+	return s.withSnapshot(r.id, func(from disk) error {
 		return commit.Export(from, objects.SystemPrefix, commit.PrefixEnd(objects.SystemPrefix), func(key string, o commit.Object) error {
 			if o.Version <= saved[key] {
 				return nil
@@ -86,13 +88,13 @@ func (s *Service) keepSystemRecords(ctx context.Context, seed *seedbed, hasQuoru
 	})
 }
 
-func (s *Service) withSnapshot(r *replica, use func(disk) error) error {
+func (s *Service) withSnapshot(id uint64, use func(disk) error) error {
 	snapshot, err := s.Store.Snapshot()
 	if err != nil {
 		return err
 	}
 	defer snapshot.Close()
-	if err := use(disk{r.id, snapshot}); err != nil {
+	if err := use(disk{id, snapshot}); err != nil {
 		return err
 	}
 	return snapshot.Verify()

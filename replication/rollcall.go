@@ -8,6 +8,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/pb/commitpb"
 	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/wait"
@@ -42,6 +43,7 @@ func (s *Service) witnesses(config *commitpb.Config) []peer.ID {
 // callRoll keeps a replica that was loaded from disk silent until it has asked
 // around, and stops it if its group was restored or recovered meanwhile. Old
 // replicas that return together would otherwise be a quorum until they heard.
+// One that was holding out when it stopped goes on with that.
 func (r *replica) callRoll() {
 	config := r.status().Config
 	// The exchange may outlast its own timeout: news waits for room among r.calls.
@@ -57,7 +59,8 @@ func (r *replica) callRoll() {
 		r.tick()
 		r.node.Receive(string(in.from), in.envelope)
 	}
-	if r.s.routes.config(r.group).GetIncarnation() <= config.Incarnation {
+	r.starting.Store(false)
+	if !commit.Supersedes(r.s.routes.config(r.group), config) {
 		return
 	}
 	r.cancel()

@@ -38,6 +38,7 @@ func (s *Service) call(ctx context.Context, to peer.ID, group string, req *pb.Re
 	if err := proto.Unmarshal(raw, res); err != nil {
 		return nil, errors.Join(overlay.ErrNoReply, err)
 	}
+	s.disputes.note(group, res.Dispute)
 	if res.Config != nil {
 		s.learn(group, res.Config, wire.IDs[peer.ID](res.Lost))
 	} else if len(res.Lost) > 0 {
@@ -78,16 +79,20 @@ func (s *Service) onRequest(ctx context.Context, from peer.ID, raw []byte) ([]by
 		return nil, err
 	}
 	route := s.routes.get(req.Group)
-	if res.Lost = wire.Bytes(route.lost); commit.Newer(route.config, &commitpb.Config{Incarnation: req.Incarnation, Epoch: req.Epoch}) {
+	if route.config.GetIncarnation() >= req.Incarnation {
+		res.Lost = wire.Bytes(route.lost)
+	}
+	if commit.Newer(route.config, &commitpb.Config{Incarnation: req.Incarnation, Epoch: req.Epoch}) {
 		res.Config = route.config
 	}
+	res.Dispute = s.disputes.about(req.Group, route.config)
 	return wire.Encode(res), nil
 }
 
 func (s *Service) serve(ctx context.Context, from peer.ID, req *pb.Request) (*pb.Response, error) {
 	switch body := req.Body.(type) {
 	case *pb.Request_Locate:
-		s.learn(req.Group, body.Locate.GetKnown(), nil)
+		s.learnFromFounder(req.Group, body.Locate.GetKnown())
 		if body.Locate.GetConfirm() {
 			if _, _, err := s.confirm(ctx, req.Group); err != nil {
 				return nil, noQuorum
@@ -103,12 +108,16 @@ func (s *Service) serve(ctx context.Context, from peer.ID, req *pb.Request) (*pb
 		return &pb.Response{}, nil
 	}
 	r := s.held(req.Group)
-	if r == nil {
+	if r == nil || !r.isMeantBy(req) {
 		return nil, noReplica
 	}
 	res := &pb.Response{}
 	var err error
 	switch body := req.Body.(type) {
+	case *pb.Request_Challenge:
+		res.Unwritten, err = r.onChallenge(ctx, body.Challenge)
+	case *pb.Request_Prevail:
+		err = r.onPrevail(ctx, from)
 	case *pb.Request_Run:
 		if err = s.authorise(from, body.Run); err == nil {
 			res.Result, err = r.execute(ctx, body.Run)
@@ -125,6 +134,16 @@ func (s *Service) serve(ctx context.Context, from peer.ID, req *pb.Request) (*pb
 		err = errors.New("the peer does not know this request; upgrade it")
 	}
 	return res, err
+}
+
+// isMeantBy keeps a caller that uses one incarnation from reading or writing
+// another, which a peer that both name as a member may hold.
+func (r *replica) isMeantBy(req *pb.Request) bool {
+	switch req.Body.(type) {
+	case *pb.Request_Challenge, *pb.Request_Prevail, *pb.Request_Recheck:
+		return true
+	}
+	return req.Incarnation == 0 || req.Incarnation == r.status().Config.Incarnation
 }
 
 // authorise lets only admins change a group's system records.

@@ -31,6 +31,8 @@ type seedbed struct {
 	bytes   int
 	objects uint64
 	first   []byte // the first key that it stored
+	// overrules makes the old incarnation give way even if it works, and has later writes.
+	overrules bool
 }
 
 func (s *Service) newSeedbed(ctx context.Context, group string, lastKnown uint32) (*seedbed, error) {
@@ -90,10 +92,25 @@ func (b *seedbed) checkIntact() error {
 	return nil
 }
 
+// origin is what an old incarnation that turns out to be at work compares itself with.
+// A weak group needs none, since its objects outlive its incarnations.
+func (b *seedbed) origin(ctx context.Context) (*commitpb.Origin, error) {
+	old := b.s.routes.config(b.group)
+	if old.GetWeak() != nil {
+		return nil, nil
+	}
+	digest, err := digestOf(ctx, disk{b.id, b.s.Store})
+	return &commitpb.Origin{Parent: commit.Lineage(old), Overrules: b.overrules, Digest: digest}, err
+}
+
 // finish makes the key space the group, unless filling it failed.
 func (b *seedbed) finish(ctx context.Context, err error) (*kithv1.BackupSummary, error) {
 	if err = cmp.Or(err, ctx.Err()); err == nil {
 		err = cmp.Or(b.flush(), b.checkIntact())
+	}
+	var origin *commitpb.Origin
+	if err == nil {
+		origin, err = b.origin(ctx)
 	}
 	old := b.s.routes.config(b.group)
 	if err == nil && old.GetEpoch()+1 >= b.epoch { // versions would not jump ahead
@@ -111,7 +128,7 @@ func (b *seedbed) finish(ctx context.Context, err error) (*kithv1.BackupSummary,
 		b.s.wipe(b.id)
 		return nil, err
 	}
-	if err := b.s.incarnate(b.group, b.id, b.epoch, int64(b.objects), old.GetWeak()); err != nil {
+	if err := b.s.incarnate(b.group, b.id, b.epoch, int64(b.objects), old.GetWeak(), origin); err != nil {
 		return nil, err
 	}
 	b.s.Logger.Warn("started a new incarnation of a group", "group", b.group, "objects", b.objects)
@@ -126,17 +143,13 @@ func (b *seedbed) finish(ctx context.Context, err error) (*kithv1.BackupSummary,
 }
 
 // incarnate makes this peer the one replica of a new incarnation, and tells everybody.
-func (s *Service) incarnate(group string, id uint64, epoch uint32, objects int64, weak *commitpb.Weak, seeds ...commit.Write) error {
+func (s *Service) incarnate(group string, id uint64, epoch uint32, objects int64, weak *commitpb.Weak, origin *commitpb.Origin, seeds ...commit.Write) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	_, writes := commit.FoundWeak(commit.Addr{Peer: string(s.self), Replica: id}, epoch, objects, weak)
+	_, writes := commit.FoundWith(commit.Addr{Peer: string(s.self), Replica: id}, epoch, objects, weak, origin)
 	if err := s.install(group, id, append(writes, seeds...)); err != nil {
 		return err
 	}
-	for _, member := range s.Monitor.Members() {
-		if s.alive(member.ID) {
-			s.sendNotice(member.ID, s.held(group))
-		}
-	}
+	s.announce(s.held(group))
 	return nil
 }

@@ -44,10 +44,11 @@ type Service struct {
 	rpc     *overlay.Service
 
 	holdings
-	routes  routes
-	threads threads
-	traces  traces
-	backups backups
+	routes   routes
+	disputes disputes
+	threads  threads
+	traces   traces
+	backups  backups
 
 	fragments *fragments.Keeper
 
@@ -77,6 +78,11 @@ func Start(cfg Config) (*Service, error) {
 	s.client = &objects.Client{Cluster: router{s}, Operations: ops}
 	s.crew, s.ctx = crew.New()
 	s.replicas = map[string]*replica{}
+	// A superseded replica needs its fragments as soon as it is loaded.
+	if err := s.keepFragments(); err != nil {
+		_ = s.Close()
+		return nil, err
+	}
 	// Until the replicas are loaded, nothing may be answered with "gone".
 	s.changing.Lock()
 	s.loading.Store(true)
@@ -87,10 +93,6 @@ func Start(cfg Config) (*Service, error) {
 	if err != nil {
 		_ = s.Close()
 		return nil, fmt.Errorf("loading the replicas: %w", err)
-	}
-	if err := s.keepFragments(); err != nil {
-		_ = s.Close()
-		return nil, err
 	}
 	s.start(s.replaceDamagedStore)
 	return s, nil

@@ -29,6 +29,7 @@ type steward struct {
 	nextRecheck time.Time
 	advice      advice
 	passedOver  passedOver
+	contest     contest
 }
 
 const (
@@ -62,13 +63,21 @@ func (r *replica) runSteward(context.Context) {
 }
 
 func (st *steward) tend() error {
-	switch status := st.status(); {
+	status := st.status()
+	if status.Rival == nil || st.contest.replica == nil {
+		st.contest = contest{replica: st.replica, heard: time.Now()}
+	}
+	switch {
+	case st.isSuperseded():
+		return st.s.drop(st.replica, "the group was started anew")
 	case status.Retired:
 		return st.s.drop(st.replica, "other peers hold the group now")
 	case status.Enlisted && st.isUnwanted():
 		return st.s.drop(st.replica, "it was not made a member")
 	case st.isVoid():
 		return st.s.drop(st.replica, "the group was deleted or restored")
+	case status.Rival != nil:
+		return st.contest.step(status)
 	case status.Writable && status.Settled:
 		return st.arrange()
 	}

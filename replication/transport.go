@@ -67,9 +67,25 @@ func (s *Service) learn(group string, config *commitpb.Config, lost []peer.ID) {
 	if config == nil || !commit.ValidConfig(config) {
 		return
 	}
-	s.routes.learn(group, config, lost)
-	if r := s.held(group); r != nil && commit.Newer(config, r.status().Config) {
+	r := s.held(group)
+	if r == nil || !r.contests(config) {
+		s.routes.learn(group, config, lost)
+	}
+	if r != nil && commit.Newer(config, r.status().Config) {
 		r.do(func(n *commit.Node) { n.Learn(config) })
+	}
+}
+
+// learnFromFounder is learn for a peer that the founder of an incarnation saw
+// alive, and so with no partition whose end could bring its quorum back.
+func (s *Service) learnFromFounder(group string, config *commitpb.Config) {
+	s.learn(group, config, nil)
+	r := s.held(group)
+	if r == nil || !commit.ValidConfig(config) || !r.contests(config) {
+		return
+	}
+	if status := r.status(); !status.Writable && !status.HoldsOut {
+		r.giveWay(config)
 	}
 }
 
@@ -83,6 +99,15 @@ func (s *Service) onReachable(id peer.ID) {
 	for _, r := range s.allHeld() {
 		r.hint(id, (*commit.Node).Reachable)
 		s.sendNotice(id, r)
+	}
+}
+
+// announce tells every live peer of a replica's new incarnation.
+func (s *Service) announce(r *replica) {
+	for _, member := range s.Monitor.Members() {
+		if s.alive(member.ID) {
+			s.sendNotice(member.ID, r)
+		}
 	}
 }
 

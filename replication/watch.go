@@ -12,6 +12,7 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/pb/objectpb"
 	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/wait"
@@ -63,6 +64,7 @@ type watcher struct {
 	send          func(*kithv1.WatchResponse) error
 	sendErr       error
 	versions      map[string]uint64 // of the objects that the receiver knows to exist
+	lineage       uint32            // in which it got them
 	current       bool
 	heard         time.Time
 	// failed are the replicas that have let it down since it last heard from one.
@@ -110,6 +112,13 @@ func (w *watcher) choose(candidates []peer.ID) peer.ID {
 
 func (w *watcher) relist(ctx context.Context, at peer.ID) error {
 	client := &objects.Client{Cluster: pinned{router{w.s}, w.group, at}, Operations: w.s.client.Operations}
+	// A side of a split that prevails may have lower versions than the one that was watched.
+	if lineage := commit.Lineage(w.s.routes.config(w.group)); lineage != w.lineage {
+		w.lineage = lineage
+		for key := range w.versions {
+			w.versions[key] = 0
+		}
+	}
 	unseen := maps.Clone(w.versions)
 	for from := w.prefix; from != ""; {
 		limited, cancel := w.step(ctx)

@@ -14,10 +14,13 @@ import (
 type BackupSummary struct {
 	Group   string `json:"group"`
 	Objects uint64 `json:"objects"`
+	// Lost names the first 1,000 large objects of which no replica has every
+	// part. A backup leaves them out.
+	Lost []string `json:"lost,omitempty"`
 }
 
 func toBackupSummary(s *kithv1.BackupSummary) BackupSummary {
-	return BackupSummary{Group: s.GetGroup(), Objects: s.GetObjects()}
+	return BackupSummary{Group: s.GetGroup(), Objects: s.GetObjects(), Lost: s.GetLost()}
 }
 
 // Backup writes a consistent snapshot of a group to w. It needs an admin and a
@@ -97,8 +100,15 @@ func (c *Client) Restore(ctx context.Context, r io.Reader, opts RestoreOptions) 
 // good, from the replica of the client's peer and those that it still reaches.
 // Writes that only the lost replicas had are gone, so without force it fails
 // with api.ErrCondition, and names those replicas. It copies the whole group,
-// for which ctx must leave time.
+// for which ctx must leave time. It also fails with api.ErrCondition, and names
+// the objects, if the survivors may have only a part of a transaction.
 func (c *Client) RecoverGroup(ctx context.Context, group string, force bool) (BackupSummary, error) {
 	res, err := write(ctx, c.groups().RecoverGroup, &kithv1.RecoverGroupRequest{Name: group, Force: force})
+	return toBackupSummary(res.GetSummary()), err
+}
+
+// RecoverGroupPartial is a forced RecoverGroup that keeps such parts.
+func (c *Client) RecoverGroupPartial(ctx context.Context, group string) (BackupSummary, error) {
+	res, err := write(ctx, c.groups().RecoverGroup, &kithv1.RecoverGroupRequest{Name: group, Force: true, KeepPartial: true})
 	return toBackupSummary(res.GetSummary()), err
 }

@@ -34,6 +34,17 @@ type Group struct {
 	// handled since it started; 0 if it has none.
 	ReadsHandled uint64          `json:"reads_handled"`
 	Consistency  api.Consistency `json:"consistency"`
+	// Sides is set while the group is split: two incarnations of it run, and each
+	// has writes that the other may lack. ChooseGroup ends that.
+	Sides []GroupSide `json:"sides,omitempty"`
+}
+
+// GroupSide is one incarnation of a split group.
+type GroupSide struct {
+	// Peers are the names of the peers that hold its replicas.
+	Peers []string `json:"peers"`
+	// UsedHere is whether the client's peer sends its requests to this side.
+	UsedHere bool `json:"used_here"`
 }
 
 // GroupMember is a peer that holds one of a group's replicas.
@@ -131,6 +142,14 @@ func (c *Client) DeleteGroup(ctx context.Context, name string, force bool) error
 	return err
 }
 
+// ChooseGroup ends a group's split, and keeps the side on which a peer holds a
+// replica. The other side's replicas save their objects as a backup, and give
+// way. It needs an admin, and fails with api.ErrCondition if there is no split.
+func (c *Client) ChooseGroup(ctx context.Context, name, keep string) (Group, error) {
+	res, err := write(ctx, c.groups().ChooseGroup, &kithv1.ChooseGroupRequest{Name: name, Keep: keep})
+	return toGroup(res.GetGroup()), err
+}
+
 func toGroup(g *kithv1.Group) Group {
 	return Group{
 		Name: g.GetName(),
@@ -145,5 +164,6 @@ func toGroup(g *kithv1.Group) Group {
 		Voting:       toVoting(g.GetQuorum()),
 		ReadsHandled: g.GetReadsHandled(),
 		Consistency:  api.Consistency(g.GetConsistency()),
+		Sides:        convertAll(g.GetSides(), func(s *kithv1.GroupSide) GroupSide { return GroupSide{s.GetPeers(), s.GetUsedHere()} }),
 	}
 }

@@ -29,6 +29,7 @@ There is no time limit while data flows, unless --timeout is given.`,
 			save := func(w io.Writer) error {
 				return a.whileFlowing(func(ctx context.Context, peer *client.Client, stall *stallTimer) (err error) {
 					summary, err = peer.Backup(ctx, flags.group, stall.writer(w))
+					a.warnOfLost(summary, "the backup leaves it out")
 					return err
 				})
 			}
@@ -104,7 +105,7 @@ const recoverTimeout = time.Hour
 
 func groupRecoverCommand(a *app) *cobra.Command {
 	var flags objectFlags
-	var force bool
+	var force, keepPartial bool
 	cmd := &cobra.Command{
 		Use:   "recover [GROUP]",
 		Short: "Start a group anew from the replicas that survive",
@@ -112,7 +113,8 @@ func groupRecoverCommand(a *app) *cobra.Command {
 replica and those that it still reaches. Run it on one survivor. Writes that only
 the lost replicas had are gone, and versions jump ahead by this machine's clock.
 Recovering main cancels the open invitations. Without --force it only says which
-replicas it would abandon. The default --timeout is an hour.`,
+replicas it would abandon. If the survivors may have only a part of a transaction,
+it names the objects, and the exit code is 4. The default --timeout is an hour.`,
 		Example: `  peer group recover
   peer group recover ledger --force`,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -129,17 +131,31 @@ replicas it would abandon. The default --timeout is an hour.`,
 				a.timeout = recoverTimeout
 			}
 			return a.call(func(ctx context.Context, peer *client.Client) error {
-				summary, err := peer.RecoverGroup(ctx, flags.group, force)
+				var summary client.BackupSummary
+				var err error
+				if force && keepPartial {
+					summary, err = peer.RecoverGroupPartial(ctx, flags.group)
+				} else {
+					summary, err = peer.RecoverGroup(ctx, flags.group, force)
+				}
 				if err != nil {
 					return ifUnknown(err, "`peer group show` tells which.")
 				}
+				a.warnOfLost(summary, "put it again or delete it, unless a lost replica may yet return")
 				return a.print(summary, fmt.Sprintf("Recovered %s.\n", describeSummary(summary)))
 			})
 		},
 	}
 	flags.addGroup(cmd)
 	cmd.Flags().BoolVar(&force, "force", false, "accept that the replicas that are down, and writes that only they have, are lost")
+	cmd.Flags().BoolVar(&keepPartial, "keep-partial", false, "accept objects that may hold only a part of a transaction")
 	return cmd
+}
+
+func (a *app) warnOfLost(s client.BackupSummary, consequence string) {
+	for _, name := range s.Lost {
+		fmt.Fprintf(a.stderr, "peer: the large object %q is lost, since no replica has all its parts; %s\n", name, consequence)
+	}
 }
 
 func describeSummary(s client.BackupSummary) string {

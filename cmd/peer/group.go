@@ -26,6 +26,7 @@ func groupCommand(a *app) *cobra.Command {
 		groupSetCommand(a),
 		groupDeleteCommand(a),
 		groupRecoverCommand(a),
+		groupChooseCommand(a),
 	)
 	return cmd
 }
@@ -63,7 +64,7 @@ func groupTable(group client.Group) string {
 		rows = append(rows, []string{group.Name, m.Name, shortID(m.ID), m.State, m.Zone})
 	}
 	addSeats(rows, group)
-	return table(rows...) + "\n" + groupSummary(group) + quorumSummary(group) + consistencySummary(group)
+	return table(rows...) + "\n" + groupSummary(group) + quorumSummary(group) + consistencySummary(group) + splitSummary(group)
 }
 
 func consistencySummary(group client.Group) string {
@@ -121,6 +122,9 @@ func groupRow(group client.Group) []string {
 			name += " (" + m.State + ")"
 		}
 		members = append(members, name)
+	}
+	if len(group.Sides) > 0 {
+		return []string{group.Name, "split", "", strings.Join(members, ", ")}
 	}
 	if !group.Available {
 		return []string{group.Name, "no quorum", "", strings.Join(members, ", ")}

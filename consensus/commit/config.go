@@ -120,7 +120,7 @@ func (n *Node) loadState() error {
 	if !ValidConfig(n.state.Config) {
 		return errors.New("the replica has no valid stored config")
 	}
-	n.syncedFloor = n.state.Floor
+	n.syncedFloor, n.rival = n.state.Floor, n.state.HeldOutAgainst
 	if n.state.Doubt != pb.Doubt_DOUBT_UNSPECIFIED {
 		n.doubt = &doubt{}
 	}
@@ -134,10 +134,11 @@ func (n *Node) saveState() { n.journal.put(stateKey, n.state) }
 func (n *Node) Learn(c *pb.Config) {
 	switch {
 	case !Newer(c, n.state.Config) || !ValidConfig(c):
-	case c.Incarnation != n.state.Config.Incarnation:
-		n.superseded = true
+	case Supersedes(c, n.state.Config):
+		n.learnOfRival(c)
 	default:
-		n.state.Config = c
+		n.state.Config = keepOrigin(c, n.state.Config)
+		n.forgetOutrankedRival()
 		n.epochBegan = n.now
 		if c.Current.Base != n.current.base {
 			n.adoptMemberships()
@@ -150,7 +151,7 @@ func (n *Node) Learn(c *pb.Config) {
 // learnEpoch notes a later epoch of the current membership.
 func (n *Node) learnEpoch(epoch uint32) {
 	if c := n.state.Config; epoch > c.Epoch {
-		n.Learn(&pb.Config{Epoch: epoch, Incarnation: c.Incarnation, Current: c.Current, Previous: c.Previous, Weak: c.Weak})
+		n.Learn(&pb.Config{Epoch: epoch, Incarnation: c.Incarnation, Current: c.Current, Previous: c.Previous, Weak: c.Weak, Origin: c.Origin})
 	}
 }
 

@@ -60,22 +60,34 @@ func Reconfiguration(base uint32, next *pb.Membership, done func(error)) *Job {
 
 // changeConfig returns a job that starts the next epoch, if applies says so.
 func changeConfig(applies func(*pb.Config) bool, next *pb.Membership, done func(error)) *Job {
-	var refusal error
-	run := func(v *View) {
-		refusal = ErrReconfigured
-		stored, _ := v.Get(configKey)
-		c := &pb.Config{}
-		// The transaction that starts epoch e+1 must be one of epoch e.
-		if proto.Unmarshal(stored.Value, c) != nil || c.Epoch != v.Epoch() || !applies(c) {
-			return
+	return editConfig(func(c *pb.Config) bool {
+		if !applies(c) {
+			return false
 		}
 		c.Epoch++
 		if next != nil {
 			c.Previous, c.Current = c.Current, proto.CloneOf(next)
 			c.Current.Base = c.Epoch
 		}
-		refusal = nil
-		v.Put(configKey, encode(c))
+		return true
+	}, done)
+}
+
+// editConfig returns a job that writes the config as edit leaves it, unless that returns false.
+func editConfig(edit func(*pb.Config) bool, done func(error)) *Job {
+	var refusal error
+	run := func(v *View) {
+		refusal = ErrReconfigured
+		stored, _ := v.Get(configKey)
+		c := &pb.Config{}
+		// The transaction that starts epoch e+1 must be one of epoch e.
+		if proto.Unmarshal(stored.Value, c) != nil || c.Epoch != v.Epoch() {
+			return
+		}
+		if edited := edit(c); edited {
+			refusal = nil
+			v.Put(configKey, encode(c))
+		}
 	}
 	return &Job{Run: run, Frees: true, Done: func(err error) {
 		if err == nil {

@@ -189,6 +189,9 @@ func (n *Node) launch(b *batch) {
 	b.patience = backoff(n.patience(n.current), b.attempt/2, maxPatience) + backoff(transferTime(b.bytes), b.attempt, time.Minute)
 	p := b.prepare
 	p.Txn, p.Base = []byte(n.newTxnID()), n.current.base
+	for _, w := range p.Writes { // each written key has been read
+		w.Replaces = p.Reads[b.read[string(w.Key)]].Version
+	}
 	p.Patience, p.Reserve = uint32(b.patience.Milliseconds()), b.attempt >= reserveAfter
 	b.hold = n.batches.beginRound(n)
 	n.coordinate(b)

@@ -34,7 +34,6 @@ const (
 	pausing freezeStage = iota
 	copying
 	thawing
-	gathering
 )
 
 // Freeze pauses the group's writes for at most hold, and calls done once this
@@ -95,7 +94,7 @@ func (n *Node) onFreezeReport(f *freeze, r report) {
 		return
 	}
 	f.answered, f.reports = f.answered.With(member), append(f.reports, r)
-	if f.stage == pausing && f.members.IsRead(f.answered) {
+	if f.members.IsRead(f.answered) {
 		f.stage = copying
 		n.pullAll(f.reports, n.epoch(), func(result pullResult) {
 			if result == pullFailed {
@@ -118,26 +117,4 @@ func (n *Node) onThawReport(f *freeze, member int, r report) {
 			n.endFreeze(f, nil)
 		}
 	}
-}
-
-// Gather merges what the members that answer within wait have, quorum or not,
-// and calls done once that is synced. It prepares recovery from a lost quorum.
-func (n *Node) Gather(wait time.Duration, done func(error)) {
-	if n.freeze != nil {
-		done(ErrNotFrozen)
-		return
-	}
-	f := &freeze{token: n.nextToken(), members: n.current, stage: gathering, done: done}
-	n.freeze = f
-	n.askAll(f.members, f.members.all(), &pb.Message{Body: &pb.Message_Close{Close: &pb.Close{Token: f.token}}})
-	f.timer = n.after(wait, func() {
-		f.token = 0
-		n.pullAll(f.reports, n.epoch(), func(result pullResult) {
-			var err error
-			if result == pullFailed {
-				err = errors.New("a surviving replica stopped answering")
-			}
-			n.journal.afterSync(func() { n.endFreeze(f, err) })
-		})
-	})
 }

@@ -15,6 +15,9 @@ const (
 	registerPrefix  = "p" // + transaction id: a Register
 	recordPrefix    = "r" // + transaction id: a Record
 	tombstonePrefix = "t" // + epoch + key: nothing; finds the tombstones to purge
+	// What Gather has heard from other members.
+	heardIntentPrefix = "g" // + transaction id: a Prepare
+	heardAcceptPrefix = "a" // + transaction id: an Accept
 )
 
 // Keys of objects that begin with a zero byte belong to this package.

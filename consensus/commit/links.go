@@ -60,7 +60,11 @@ func (n *Node) Unreachable(peer string) {
 
 // Reachable says that a peer may have come back.
 func (n *Node) Reachable(peer string) {
-	n.ping(func(l *link) bool { return l.addr.Peer == peer })
+	isPeer := func(l *link) bool { return l.addr.Peer == peer }
+	n.ping(isPeer)
+	if slices.ContainsFunc(n.linkOrder, isPeer) {
+		n.backfill.wanted[peer] = true
+	}
 }
 
 // Probe looks for the members that are missing, for the sake of a job that was

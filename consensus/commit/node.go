@@ -50,6 +50,8 @@ type Node struct {
 	current, previous *membership
 	superseded        bool   // another incarnation of the group exists
 	syncedFloor       uint32 // the floor that others may rely on
+	// rival is a later incarnation to which this member has not given way.
+	rival *pb.Config
 
 	positions positions
 	doubt     *doubt // nil for a replica that has lost nothing
@@ -66,6 +68,8 @@ type Node struct {
 	// unfinished are the pulls, ended or not, of each pullAll that is under way.
 	unfinished []*pull
 	freeze     *freeze
+	survey     *survey
+	backfill   backfill
 }
 
 // Output is what a Node asks of its driver.
@@ -85,6 +89,7 @@ func New(opts Options, now time.Time) (*Node, error) {
 	n.links = map[Addr]*link{}
 	n.proposals, n.awaited = map[txnID]*proposal{}, map[txnID]*awaited{}
 	n.rounds = map[uint64]*round{}
+	n.backfill = backfill{wanted: map[string]bool{}, asked: map[Addr]uint64{}}
 	if err := n.loadState(); err != nil {
 		return nil, err
 	}
@@ -119,6 +124,7 @@ func (n *Node) Flush() (Output, error) {
 		n.answerQuietWaiters()
 		n.tendDoubt()
 		n.tendEpochs()
+		n.askForMissed()
 		n.execute()
 		n.startRounds()
 		n.tendLinks()
@@ -205,6 +211,10 @@ func (n *Node) dispatch(from Addr, m *pb.Message) {
 		n.onPause(req, body.Pause)
 	case *pb.Message_Resume:
 		n.onResume(req, body.Resume)
+	case *pb.Message_Inquire:
+		n.onInquire(req, body.Inquire)
+	case *pb.Message_Testimony:
+		n.onTestimony(body.Testimony)
 	case *pb.Message_Ping:
 		n.reply(req, &pb.Message{})
 	}

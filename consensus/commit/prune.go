@@ -7,7 +7,7 @@ import (
 )
 
 // pruneCursors say where deleting goes on, so that it does not rescan.
-type pruneCursors struct{ records, tombstones, ephemerals string }
+type pruneCursors struct{ records, tombstones, ephemerals, heardIntents, heardAccepts string }
 
 // talliedEpochs is how many epochs below the floor keep their digests, for the
 // members that raise theirs a moment later.
@@ -58,6 +58,8 @@ func (n *Node) prune() {
 	}
 	floor := epochKey(n.state.Floor + 1)
 	more := n.prunePage(recordPrefix, &n.pruned.records, epochKey(n.state.Listed+1), nil) ||
+		n.prunePage(heardIntentPrefix, &n.pruned.heardIntents, floor, nil) ||
+		n.prunePage(heardAcceptPrefix, &n.pruned.heardAccepts, floor, nil) ||
 		n.prunePage(tombstonePrefix, &n.pruned.tombstones, floor, n.purgeTombstone) ||
 		n.prunePage(objectPrefix+ephemeralPrefix, &n.pruned.ephemerals, floor, func(string) { n.state.Objects-- })
 	if more {

@@ -171,6 +171,7 @@ func commitRecord(writes []*pb.Object) *pb.Record {
 	record := &pb.Record{Committed: true, Writes: make([]*pb.Stamp, len(writes))}
 	for i, w := range writes {
 		record.Writes[i] = stampOf(w)
+		record.Writes[i].Replaces = w.Replaces
 	}
 	return record
 }

@@ -65,7 +65,7 @@ func (n *Node) answerQuietWaiters() {
 func (n *Node) sendReport(to Addr, token uint64) {
 	r := &pb.Report{
 		Token: token, Floor: n.state.Floor, Listed: n.state.Listed, DigestsAbove: n.talliedAbove,
-		IntentsTaken: n.intentsTaken, Boot: n.opts.Boot,
+		IntentsTaken: n.intentsTaken, Boot: n.opts.Boot, Testifies: true,
 	}
 	for _, epoch := range sortedKeys(n.tallies) {
 		if t := n.tallies[epoch]; t.commits > 0 {

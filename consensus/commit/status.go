@@ -27,6 +27,9 @@ type Status struct {
 	Retired bool
 	// Gone are the current members whose data is known not to exist any more.
 	Gone []Addr
+	// Rival is a later incarnation that it Contests, and HoldsOut says that HoldOut has settled that.
+	Rival    *pb.Config
+	HoldsOut bool
 }
 
 // Status returns how the replica stands.
@@ -37,6 +40,7 @@ func (n *Node) Status() Status {
 		Readable: n.serving() && n.current.IsRead(n.reachable(n.current)), Writable: n.canWrite(),
 		Settled: n.settled(), CaughtUp: n.syncedFloor > 0 && !behind, Enlisted: !n.state.WasMember,
 	}
+	s.Rival, s.HoldsOut = n.rival, n.state.HeldOutAgainst != nil
 	s.Retired = n.superseded || n.state.WasMember && !n.isMember() && s.Settled
 	for _, l := range n.linkOrder {
 		if l.gone && n.current.index(l.addr) >= 0 {
@@ -50,5 +54,6 @@ func (n *Node) Status() Status {
 func (s Status) Equal(other Status) bool {
 	return s.Config == other.Config && s.Floor == other.Floor && s.Readable == other.Readable && s.Writable == other.Writable &&
 		s.Settled == other.Settled && s.CaughtUp == other.CaughtUp && s.Enlisted == other.Enlisted && s.Retired == other.Retired &&
-		s.Serving == other.Serving && s.Doubt == other.Doubt && slices.Equal(s.Gone, other.Gone)
+		s.Serving == other.Serving && s.Doubt == other.Doubt && slices.Equal(s.Gone, other.Gone) &&
+		s.Rival == other.Rival && s.HoldsOut == other.HoldsOut
 }

@@ -97,6 +97,8 @@ func (n *Node) onReport(from Addr, r *pb.Report) {
 	if f := n.freeze; f != nil && r.GetToken() == f.token {
 		n.onFreezeReport(f, report{from, r})
 	}
+	n.onSurveyReport(report{from, r})
+	n.onBackfillReport(report{from, r})
 	s := n.sweep
 	if s == nil || s.pulling || r.GetToken() != s.close.Token {
 		return

@@ -50,6 +50,12 @@ func wellFormedMessage(m *pb.Message, epoch uint32) bool {
 		return body.Report.GetFloor() < epoch
 	case *pb.Message_Fetch:
 		return every(body.Fetch.GetKeys(), validKey)
+	case *pb.Message_Inquire:
+		return every(body.Inquire.GetTxns(), txn)
+	case *pb.Message_Testimony:
+		intent := body.Testimony.GetIntent()
+		return (intent == nil || txn(intent.Txn) && validStamps(intent.Reads) && writes(intent.Writes)) && every(body.Testimony.GetAborted(), txn) &&
+			every(body.Testimony.GetAccepted(), func(a *pb.Accept) bool { return txn(a.GetTxn()) && validBallot(a.GetBallot()) })
 	case *pb.Message_Page:
 		return body.Page.GetFloor() < epoch && objects(body.Page.GetObjects()) && validStamps(body.Page.GetStamps()) &&
 			every(body.Page.GetCommits(), func(r *pb.Record) bool { return txn(r.GetTxn()) && validStamps(r.GetWrites()) })

@@ -37,7 +37,8 @@ func (n *Node) newView(b *batch) *View {
 func (v *View) Epoch() uint32 { return v.node.epoch() }
 
 // Incarnation returns the epoch in which the group was founded, restored or recovered.
-func (v *View) Incarnation() uint32 { return v.node.state.Config.Incarnation }
+// A promotion does not change it.
+func (v *View) Incarnation() uint32 { return Lineage(v.node.state.Config) }
 
 // Get returns the object under key, if there is one.
 func (v *View) Get(key string) (Object, bool) {

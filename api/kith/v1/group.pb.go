@@ -38,7 +38,10 @@ type Group struct {
 	// "strict", "causal" or "slow".
 	Consistency string `protobuf:"bytes,8,opt,name=consistency,proto3" json:"consistency,omitempty"`
 	// Whether enough replicas are up for reads, but too few for writes.
-	ReadOnly      bool `protobuf:"varint,9,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	ReadOnly bool `protobuf:"varint,9,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	// Set while the group is split: two incarnations of it run, and each has
+	// writes that the other may lack.
+	Sides         []*GroupSide `protobuf:"bytes,10,rep,name=sides,proto3" json:"sides,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -136,6 +139,67 @@ func (x *Group) GetReadOnly() bool {
 	return false
 }
 
+func (x *Group) GetSides() []*GroupSide {
+	if x != nil {
+		return x.Sides
+	}
+	return nil
+}
+
+type GroupSide struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The names of the peers that hold its replicas.
+	Peers []string `protobuf:"bytes,1,rep,name=peers,proto3" json:"peers,omitempty"`
+	// Whether the answering peer sends its requests to this side.
+	UsedHere      bool `protobuf:"varint,2,opt,name=used_here,json=usedHere,proto3" json:"used_here,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GroupSide) Reset() {
+	*x = GroupSide{}
+	mi := &file_kith_v1_group_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupSide) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupSide) ProtoMessage() {}
+
+func (x *GroupSide) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_group_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupSide.ProtoReflect.Descriptor instead.
+func (*GroupSide) Descriptor() ([]byte, []int) {
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *GroupSide) GetPeers() []string {
+	if x != nil {
+		return x.Peers
+	}
+	return nil
+}
+
+func (x *GroupSide) GetUsedHere() bool {
+	if x != nil {
+		return x.UsedHere
+	}
+	return false
+}
+
 type GroupMember struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -151,7 +215,7 @@ type GroupMember struct {
 
 func (x *GroupMember) Reset() {
 	*x = GroupMember{}
-	mi := &file_kith_v1_group_proto_msgTypes[1]
+	mi := &file_kith_v1_group_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -163,7 +227,7 @@ func (x *GroupMember) String() string {
 func (*GroupMember) ProtoMessage() {}
 
 func (x *GroupMember) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[1]
+	mi := &file_kith_v1_group_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -176,7 +240,7 @@ func (x *GroupMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupMember.ProtoReflect.Descriptor instead.
 func (*GroupMember) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{1}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *GroupMember) GetId() string {
@@ -235,7 +299,7 @@ type GroupSettings struct {
 
 func (x *GroupSettings) Reset() {
 	*x = GroupSettings{}
-	mi := &file_kith_v1_group_proto_msgTypes[2]
+	mi := &file_kith_v1_group_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -247,7 +311,7 @@ func (x *GroupSettings) String() string {
 func (*GroupSettings) ProtoMessage() {}
 
 func (x *GroupSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[2]
+	mi := &file_kith_v1_group_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -260,7 +324,7 @@ func (x *GroupSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupSettings.ProtoReflect.Descriptor instead.
 func (*GroupSettings) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{2}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *GroupSettings) GetReplicas() uint32 {
@@ -321,7 +385,7 @@ type ShowGroupRequest struct {
 
 func (x *ShowGroupRequest) Reset() {
 	*x = ShowGroupRequest{}
-	mi := &file_kith_v1_group_proto_msgTypes[3]
+	mi := &file_kith_v1_group_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -333,7 +397,7 @@ func (x *ShowGroupRequest) String() string {
 func (*ShowGroupRequest) ProtoMessage() {}
 
 func (x *ShowGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[3]
+	mi := &file_kith_v1_group_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -346,7 +410,7 @@ func (x *ShowGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShowGroupRequest.ProtoReflect.Descriptor instead.
 func (*ShowGroupRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{3}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ShowGroupRequest) GetName() string {
@@ -365,7 +429,7 @@ type ShowGroupResponse struct {
 
 func (x *ShowGroupResponse) Reset() {
 	*x = ShowGroupResponse{}
-	mi := &file_kith_v1_group_proto_msgTypes[4]
+	mi := &file_kith_v1_group_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -377,7 +441,7 @@ func (x *ShowGroupResponse) String() string {
 func (*ShowGroupResponse) ProtoMessage() {}
 
 func (x *ShowGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[4]
+	mi := &file_kith_v1_group_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -390,7 +454,7 @@ func (x *ShowGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShowGroupResponse.ProtoReflect.Descriptor instead.
 func (*ShowGroupResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{4}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ShowGroupResponse) GetGroup() *Group {
@@ -408,7 +472,7 @@ type ListGroupsRequest struct {
 
 func (x *ListGroupsRequest) Reset() {
 	*x = ListGroupsRequest{}
-	mi := &file_kith_v1_group_proto_msgTypes[5]
+	mi := &file_kith_v1_group_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -420,7 +484,7 @@ func (x *ListGroupsRequest) String() string {
 func (*ListGroupsRequest) ProtoMessage() {}
 
 func (x *ListGroupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[5]
+	mi := &file_kith_v1_group_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -433,7 +497,7 @@ func (x *ListGroupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGroupsRequest.ProtoReflect.Descriptor instead.
 func (*ListGroupsRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{5}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{6}
 }
 
 type ListGroupsResponse struct {
@@ -445,7 +509,7 @@ type ListGroupsResponse struct {
 
 func (x *ListGroupsResponse) Reset() {
 	*x = ListGroupsResponse{}
-	mi := &file_kith_v1_group_proto_msgTypes[6]
+	mi := &file_kith_v1_group_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -457,7 +521,7 @@ func (x *ListGroupsResponse) String() string {
 func (*ListGroupsResponse) ProtoMessage() {}
 
 func (x *ListGroupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[6]
+	mi := &file_kith_v1_group_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -470,7 +534,7 @@ func (x *ListGroupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGroupsResponse.ProtoReflect.Descriptor instead.
 func (*ListGroupsResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{6}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListGroupsResponse) GetGroups() []*Group {
@@ -490,7 +554,7 @@ type CreateGroupRequest struct {
 
 func (x *CreateGroupRequest) Reset() {
 	*x = CreateGroupRequest{}
-	mi := &file_kith_v1_group_proto_msgTypes[7]
+	mi := &file_kith_v1_group_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -502,7 +566,7 @@ func (x *CreateGroupRequest) String() string {
 func (*CreateGroupRequest) ProtoMessage() {}
 
 func (x *CreateGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[7]
+	mi := &file_kith_v1_group_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -515,7 +579,7 @@ func (x *CreateGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateGroupRequest.ProtoReflect.Descriptor instead.
 func (*CreateGroupRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{7}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CreateGroupRequest) GetName() string {
@@ -541,7 +605,7 @@ type CreateGroupResponse struct {
 
 func (x *CreateGroupResponse) Reset() {
 	*x = CreateGroupResponse{}
-	mi := &file_kith_v1_group_proto_msgTypes[8]
+	mi := &file_kith_v1_group_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -553,7 +617,7 @@ func (x *CreateGroupResponse) String() string {
 func (*CreateGroupResponse) ProtoMessage() {}
 
 func (x *CreateGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[8]
+	mi := &file_kith_v1_group_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -566,7 +630,7 @@ func (x *CreateGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateGroupResponse.ProtoReflect.Descriptor instead.
 func (*CreateGroupResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{8}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CreateGroupResponse) GetGroup() *Group {
@@ -586,7 +650,7 @@ type SetGroupRequest struct {
 
 func (x *SetGroupRequest) Reset() {
 	*x = SetGroupRequest{}
-	mi := &file_kith_v1_group_proto_msgTypes[9]
+	mi := &file_kith_v1_group_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -598,7 +662,7 @@ func (x *SetGroupRequest) String() string {
 func (*SetGroupRequest) ProtoMessage() {}
 
 func (x *SetGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[9]
+	mi := &file_kith_v1_group_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -611,7 +675,7 @@ func (x *SetGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetGroupRequest.ProtoReflect.Descriptor instead.
 func (*SetGroupRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{9}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SetGroupRequest) GetName() string {
@@ -637,7 +701,7 @@ type SetGroupResponse struct {
 
 func (x *SetGroupResponse) Reset() {
 	*x = SetGroupResponse{}
-	mi := &file_kith_v1_group_proto_msgTypes[10]
+	mi := &file_kith_v1_group_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -649,7 +713,7 @@ func (x *SetGroupResponse) String() string {
 func (*SetGroupResponse) ProtoMessage() {}
 
 func (x *SetGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[10]
+	mi := &file_kith_v1_group_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -662,7 +726,7 @@ func (x *SetGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetGroupResponse.ProtoReflect.Descriptor instead.
 func (*SetGroupResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{10}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *SetGroupResponse) GetGroup() *Group {
@@ -683,7 +747,7 @@ type DeleteGroupRequest struct {
 
 func (x *DeleteGroupRequest) Reset() {
 	*x = DeleteGroupRequest{}
-	mi := &file_kith_v1_group_proto_msgTypes[11]
+	mi := &file_kith_v1_group_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -695,7 +759,7 @@ func (x *DeleteGroupRequest) String() string {
 func (*DeleteGroupRequest) ProtoMessage() {}
 
 func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[11]
+	mi := &file_kith_v1_group_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -708,7 +772,7 @@ func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteGroupRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{11}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DeleteGroupRequest) GetName() string {
@@ -733,7 +797,7 @@ type DeleteGroupResponse struct {
 
 func (x *DeleteGroupResponse) Reset() {
 	*x = DeleteGroupResponse{}
-	mi := &file_kith_v1_group_proto_msgTypes[12]
+	mi := &file_kith_v1_group_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -745,7 +809,7 @@ func (x *DeleteGroupResponse) String() string {
 func (*DeleteGroupResponse) ProtoMessage() {}
 
 func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[12]
+	mi := &file_kith_v1_group_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -758,7 +822,7 @@ func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteGroupResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{12}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{13}
 }
 
 type BackupRequest struct {
@@ -770,7 +834,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_kith_v1_group_proto_msgTypes[13]
+	mi := &file_kith_v1_group_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -782,7 +846,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[13]
+	mi := &file_kith_v1_group_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -795,7 +859,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{13}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *BackupRequest) GetGroup() string {
@@ -817,7 +881,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_kith_v1_group_proto_msgTypes[14]
+	mi := &file_kith_v1_group_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -829,7 +893,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[14]
+	mi := &file_kith_v1_group_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -842,7 +906,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{14}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *BackupResponse) GetChunk() []byte {
@@ -860,16 +924,19 @@ func (x *BackupResponse) GetSummary() *BackupSummary {
 }
 
 type BackupSummary struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	Objects       uint64                 `protobuf:"varint,2,opt,name=objects,proto3" json:"objects,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Group   string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Objects uint64                 `protobuf:"varint,2,opt,name=objects,proto3" json:"objects,omitempty"`
+	// The first 1,000 large objects of which no replica has every part. A backup
+	// leaves them out.
+	Lost          []string `protobuf:"bytes,3,rep,name=lost,proto3" json:"lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BackupSummary) Reset() {
 	*x = BackupSummary{}
-	mi := &file_kith_v1_group_proto_msgTypes[15]
+	mi := &file_kith_v1_group_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -881,7 +948,7 @@ func (x *BackupSummary) String() string {
 func (*BackupSummary) ProtoMessage() {}
 
 func (x *BackupSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[15]
+	mi := &file_kith_v1_group_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -894,7 +961,7 @@ func (x *BackupSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupSummary.ProtoReflect.Descriptor instead.
 func (*BackupSummary) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{15}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *BackupSummary) GetGroup() string {
@@ -911,6 +978,13 @@ func (x *BackupSummary) GetObjects() uint64 {
 	return 0
 }
 
+func (x *BackupSummary) GetLost() []string {
+	if x != nil {
+		return x.Lost
+	}
+	return nil
+}
+
 type RestoreRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The next bytes of the file.
@@ -925,7 +999,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_kith_v1_group_proto_msgTypes[16]
+	mi := &file_kith_v1_group_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -937,7 +1011,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[16]
+	mi := &file_kith_v1_group_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -950,7 +1024,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{16}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RestoreRequest) GetChunk() []byte {
@@ -983,7 +1057,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_kith_v1_group_proto_msgTypes[17]
+	mi := &file_kith_v1_group_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -995,7 +1069,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[17]
+	mi := &file_kith_v1_group_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1008,7 +1082,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{17}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RestoreResponse) GetSummary() *BackupSummary {
@@ -1023,14 +1097,17 @@ type RecoverGroupRequest struct {
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Accepts that writes which only the lost replicas had are gone. Without it
 	// the call only says what it would do, with FAILED_PRECONDITION.
-	Force         bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
+	Force bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
+	// Accepts objects that may hold only a part of a transaction. Without it the
+	// call names them, with FAILED_PRECONDITION.
+	KeepPartial   bool `protobuf:"varint,3,opt,name=keep_partial,json=keepPartial,proto3" json:"keep_partial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RecoverGroupRequest) Reset() {
 	*x = RecoverGroupRequest{}
-	mi := &file_kith_v1_group_proto_msgTypes[18]
+	mi := &file_kith_v1_group_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1042,7 +1119,7 @@ func (x *RecoverGroupRequest) String() string {
 func (*RecoverGroupRequest) ProtoMessage() {}
 
 func (x *RecoverGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[18]
+	mi := &file_kith_v1_group_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1055,7 +1132,7 @@ func (x *RecoverGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverGroupRequest.ProtoReflect.Descriptor instead.
 func (*RecoverGroupRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{18}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RecoverGroupRequest) GetName() string {
@@ -1072,6 +1149,13 @@ func (x *RecoverGroupRequest) GetForce() bool {
 	return false
 }
 
+func (x *RecoverGroupRequest) GetKeepPartial() bool {
+	if x != nil {
+		return x.KeepPartial
+	}
+	return false
+}
+
 type RecoverGroupResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Summary       *BackupSummary         `protobuf:"bytes,1,opt,name=summary,proto3" json:"summary,omitempty"`
@@ -1081,7 +1165,7 @@ type RecoverGroupResponse struct {
 
 func (x *RecoverGroupResponse) Reset() {
 	*x = RecoverGroupResponse{}
-	mi := &file_kith_v1_group_proto_msgTypes[19]
+	mi := &file_kith_v1_group_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1093,7 +1177,7 @@ func (x *RecoverGroupResponse) String() string {
 func (*RecoverGroupResponse) ProtoMessage() {}
 
 func (x *RecoverGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[19]
+	mi := &file_kith_v1_group_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1106,7 +1190,7 @@ func (x *RecoverGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverGroupResponse.ProtoReflect.Descriptor instead.
 func (*RecoverGroupResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{19}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RecoverGroupResponse) GetSummary() *BackupSummary {
@@ -1116,11 +1200,108 @@ func (x *RecoverGroupResponse) GetSummary() *BackupSummary {
 	return nil
 }
 
+type ChooseGroupRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// A peer, by name or ID, that holds a replica of the side to keep.
+	Keep          string `protobuf:"bytes,2,opt,name=keep,proto3" json:"keep,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChooseGroupRequest) Reset() {
+	*x = ChooseGroupRequest{}
+	mi := &file_kith_v1_group_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChooseGroupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChooseGroupRequest) ProtoMessage() {}
+
+func (x *ChooseGroupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_group_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChooseGroupRequest.ProtoReflect.Descriptor instead.
+func (*ChooseGroupRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *ChooseGroupRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ChooseGroupRequest) GetKeep() string {
+	if x != nil {
+		return x.Keep
+	}
+	return ""
+}
+
+type ChooseGroupResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         *Group                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChooseGroupResponse) Reset() {
+	*x = ChooseGroupResponse{}
+	mi := &file_kith_v1_group_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChooseGroupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChooseGroupResponse) ProtoMessage() {}
+
+func (x *ChooseGroupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_group_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChooseGroupResponse.ProtoReflect.Descriptor instead.
+func (*ChooseGroupResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ChooseGroupResponse) GetGroup() *Group {
+	if x != nil {
+		return x.Group
+	}
+	return nil
+}
+
 var File_kith_v1_group_proto protoreflect.FileDescriptor
 
 const file_kith_v1_group_proto_rawDesc = "" +
 	"\n" +
-	"\x13kith/v1/group.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14kith/v1/quorum.proto\"\xd8\x02\n" +
+	"\x13kith/v1/group.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14kith/v1/quorum.proto\"\x82\x03\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12.\n" +
 	"\amembers\x18\x02 \x03(\v2\x14.kith.v1.GroupMemberR\amembers\x12\x1a\n" +
@@ -1130,7 +1311,12 @@ const file_kith_v1_group_proto_rawDesc = "" +
 	"\x06quorum\x18\x06 \x01(\v2\x15.kith.v1.QuorumSystemR\x06quorum\x12#\n" +
 	"\rreads_handled\x18\a \x01(\x04R\freadsHandled\x12 \n" +
 	"\vconsistency\x18\b \x01(\tR\vconsistency\x12\x1b\n" +
-	"\tread_only\x18\t \x01(\bR\breadOnly\"o\n" +
+	"\tread_only\x18\t \x01(\bR\breadOnly\x12(\n" +
+	"\x05sides\x18\n" +
+	" \x03(\v2\x12.kith.v1.GroupSideR\x05sides\">\n" +
+	"\tGroupSide\x12\x14\n" +
+	"\x05peers\x18\x01 \x03(\tR\x05peers\x12\x1b\n" +
+	"\tused_here\x18\x02 \x01(\bR\busedHere\"o\n" +
 	"\vGroupMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -1171,21 +1357,28 @@ const file_kith_v1_group_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\"X\n" +
 	"\x0eBackupResponse\x12\x14\n" +
 	"\x05chunk\x18\x01 \x01(\fR\x05chunk\x120\n" +
-	"\asummary\x18\x02 \x01(\v2\x16.kith.v1.BackupSummaryR\asummary\"?\n" +
+	"\asummary\x18\x02 \x01(\v2\x16.kith.v1.BackupSummaryR\asummary\"S\n" +
 	"\rBackupSummary\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
-	"\aobjects\x18\x02 \x01(\x04R\aobjects\"R\n" +
+	"\aobjects\x18\x02 \x01(\x04R\aobjects\x12\x12\n" +
+	"\x04lost\x18\x03 \x03(\tR\x04lost\"R\n" +
 	"\x0eRestoreRequest\x12\x14\n" +
 	"\x05chunk\x18\x01 \x01(\fR\x05chunk\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x14\n" +
 	"\x05force\x18\x03 \x01(\bR\x05force\"C\n" +
 	"\x0fRestoreResponse\x120\n" +
-	"\asummary\x18\x01 \x01(\v2\x16.kith.v1.BackupSummaryR\asummary\"?\n" +
+	"\asummary\x18\x01 \x01(\v2\x16.kith.v1.BackupSummaryR\asummary\"b\n" +
 	"\x13RecoverGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05force\x18\x02 \x01(\bR\x05force\"H\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\x12!\n" +
+	"\fkeep_partial\x18\x03 \x01(\bR\vkeepPartial\"H\n" +
 	"\x14RecoverGroupResponse\x120\n" +
-	"\asummary\x18\x01 \x01(\v2\x16.kith.v1.BackupSummaryR\asummary2\xb8\x04\n" +
+	"\asummary\x18\x01 \x01(\v2\x16.kith.v1.BackupSummaryR\asummary\"<\n" +
+	"\x12ChooseGroupRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04keep\x18\x02 \x01(\tR\x04keep\";\n" +
+	"\x13ChooseGroupResponse\x12$\n" +
+	"\x05group\x18\x01 \x01(\v2\x0e.kith.v1.GroupR\x05group2\x82\x05\n" +
 	"\fGroupService\x12B\n" +
 	"\tShowGroup\x12\x19.kith.v1.ShowGroupRequest\x1a\x1a.kith.v1.ShowGroupResponse\x12E\n" +
 	"\n" +
@@ -1195,7 +1388,8 @@ const file_kith_v1_group_proto_rawDesc = "" +
 	"\vDeleteGroup\x12\x1b.kith.v1.DeleteGroupRequest\x1a\x1c.kith.v1.DeleteGroupResponse\x12;\n" +
 	"\x06Backup\x12\x16.kith.v1.BackupRequest\x1a\x17.kith.v1.BackupResponse0\x01\x12>\n" +
 	"\aRestore\x12\x17.kith.v1.RestoreRequest\x1a\x18.kith.v1.RestoreResponse(\x01\x12K\n" +
-	"\fRecoverGroup\x12\x1c.kith.v1.RecoverGroupRequest\x1a\x1d.kith.v1.RecoverGroupResponseB%Z#example.com/kith/api/kith/v1;kithv1b\x06proto3"
+	"\fRecoverGroup\x12\x1c.kith.v1.RecoverGroupRequest\x1a\x1d.kith.v1.RecoverGroupResponse\x12H\n" +
+	"\vChooseGroup\x12\x1b.kith.v1.ChooseGroupRequest\x1a\x1c.kith.v1.ChooseGroupResponseB%Z#example.com/kith/api/kith/v1;kithv1b\x06proto3"
 
 var (
 	file_kith_v1_group_proto_rawDescOnce sync.Once
@@ -1209,67 +1403,74 @@ func file_kith_v1_group_proto_rawDescGZIP() []byte {
 	return file_kith_v1_group_proto_rawDescData
 }
 
-var file_kith_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_kith_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_kith_v1_group_proto_goTypes = []any{
 	(*Group)(nil),                // 0: kith.v1.Group
-	(*GroupMember)(nil),          // 1: kith.v1.GroupMember
-	(*GroupSettings)(nil),        // 2: kith.v1.GroupSettings
-	(*ShowGroupRequest)(nil),     // 3: kith.v1.ShowGroupRequest
-	(*ShowGroupResponse)(nil),    // 4: kith.v1.ShowGroupResponse
-	(*ListGroupsRequest)(nil),    // 5: kith.v1.ListGroupsRequest
-	(*ListGroupsResponse)(nil),   // 6: kith.v1.ListGroupsResponse
-	(*CreateGroupRequest)(nil),   // 7: kith.v1.CreateGroupRequest
-	(*CreateGroupResponse)(nil),  // 8: kith.v1.CreateGroupResponse
-	(*SetGroupRequest)(nil),      // 9: kith.v1.SetGroupRequest
-	(*SetGroupResponse)(nil),     // 10: kith.v1.SetGroupResponse
-	(*DeleteGroupRequest)(nil),   // 11: kith.v1.DeleteGroupRequest
-	(*DeleteGroupResponse)(nil),  // 12: kith.v1.DeleteGroupResponse
-	(*BackupRequest)(nil),        // 13: kith.v1.BackupRequest
-	(*BackupResponse)(nil),       // 14: kith.v1.BackupResponse
-	(*BackupSummary)(nil),        // 15: kith.v1.BackupSummary
-	(*RestoreRequest)(nil),       // 16: kith.v1.RestoreRequest
-	(*RestoreResponse)(nil),      // 17: kith.v1.RestoreResponse
-	(*RecoverGroupRequest)(nil),  // 18: kith.v1.RecoverGroupRequest
-	(*RecoverGroupResponse)(nil), // 19: kith.v1.RecoverGroupResponse
-	(*durationpb.Duration)(nil),  // 20: google.protobuf.Duration
-	(*QuorumSystem)(nil),         // 21: kith.v1.QuorumSystem
+	(*GroupSide)(nil),            // 1: kith.v1.GroupSide
+	(*GroupMember)(nil),          // 2: kith.v1.GroupMember
+	(*GroupSettings)(nil),        // 3: kith.v1.GroupSettings
+	(*ShowGroupRequest)(nil),     // 4: kith.v1.ShowGroupRequest
+	(*ShowGroupResponse)(nil),    // 5: kith.v1.ShowGroupResponse
+	(*ListGroupsRequest)(nil),    // 6: kith.v1.ListGroupsRequest
+	(*ListGroupsResponse)(nil),   // 7: kith.v1.ListGroupsResponse
+	(*CreateGroupRequest)(nil),   // 8: kith.v1.CreateGroupRequest
+	(*CreateGroupResponse)(nil),  // 9: kith.v1.CreateGroupResponse
+	(*SetGroupRequest)(nil),      // 10: kith.v1.SetGroupRequest
+	(*SetGroupResponse)(nil),     // 11: kith.v1.SetGroupResponse
+	(*DeleteGroupRequest)(nil),   // 12: kith.v1.DeleteGroupRequest
+	(*DeleteGroupResponse)(nil),  // 13: kith.v1.DeleteGroupResponse
+	(*BackupRequest)(nil),        // 14: kith.v1.BackupRequest
+	(*BackupResponse)(nil),       // 15: kith.v1.BackupResponse
+	(*BackupSummary)(nil),        // 16: kith.v1.BackupSummary
+	(*RestoreRequest)(nil),       // 17: kith.v1.RestoreRequest
+	(*RestoreResponse)(nil),      // 18: kith.v1.RestoreResponse
+	(*RecoverGroupRequest)(nil),  // 19: kith.v1.RecoverGroupRequest
+	(*RecoverGroupResponse)(nil), // 20: kith.v1.RecoverGroupResponse
+	(*ChooseGroupRequest)(nil),   // 21: kith.v1.ChooseGroupRequest
+	(*ChooseGroupResponse)(nil),  // 22: kith.v1.ChooseGroupResponse
+	(*durationpb.Duration)(nil),  // 23: google.protobuf.Duration
+	(*QuorumSystem)(nil),         // 24: kith.v1.QuorumSystem
 }
 var file_kith_v1_group_proto_depIdxs = []int32{
-	1,  // 0: kith.v1.Group.members:type_name -> kith.v1.GroupMember
-	20, // 1: kith.v1.Group.replace_after:type_name -> google.protobuf.Duration
-	21, // 2: kith.v1.Group.quorum:type_name -> kith.v1.QuorumSystem
-	20, // 3: kith.v1.GroupSettings.replace_after:type_name -> google.protobuf.Duration
-	21, // 4: kith.v1.GroupSettings.quorum:type_name -> kith.v1.QuorumSystem
-	0,  // 5: kith.v1.ShowGroupResponse.group:type_name -> kith.v1.Group
-	0,  // 6: kith.v1.ListGroupsResponse.groups:type_name -> kith.v1.Group
-	2,  // 7: kith.v1.CreateGroupRequest.settings:type_name -> kith.v1.GroupSettings
-	0,  // 8: kith.v1.CreateGroupResponse.group:type_name -> kith.v1.Group
-	2,  // 9: kith.v1.SetGroupRequest.settings:type_name -> kith.v1.GroupSettings
-	0,  // 10: kith.v1.SetGroupResponse.group:type_name -> kith.v1.Group
-	15, // 11: kith.v1.BackupResponse.summary:type_name -> kith.v1.BackupSummary
-	15, // 12: kith.v1.RestoreResponse.summary:type_name -> kith.v1.BackupSummary
-	15, // 13: kith.v1.RecoverGroupResponse.summary:type_name -> kith.v1.BackupSummary
-	3,  // 14: kith.v1.GroupService.ShowGroup:input_type -> kith.v1.ShowGroupRequest
-	5,  // 15: kith.v1.GroupService.ListGroups:input_type -> kith.v1.ListGroupsRequest
-	7,  // 16: kith.v1.GroupService.CreateGroup:input_type -> kith.v1.CreateGroupRequest
-	9,  // 17: kith.v1.GroupService.SetGroup:input_type -> kith.v1.SetGroupRequest
-	11, // 18: kith.v1.GroupService.DeleteGroup:input_type -> kith.v1.DeleteGroupRequest
-	13, // 19: kith.v1.GroupService.Backup:input_type -> kith.v1.BackupRequest
-	16, // 20: kith.v1.GroupService.Restore:input_type -> kith.v1.RestoreRequest
-	18, // 21: kith.v1.GroupService.RecoverGroup:input_type -> kith.v1.RecoverGroupRequest
-	4,  // 22: kith.v1.GroupService.ShowGroup:output_type -> kith.v1.ShowGroupResponse
-	6,  // 23: kith.v1.GroupService.ListGroups:output_type -> kith.v1.ListGroupsResponse
-	8,  // 24: kith.v1.GroupService.CreateGroup:output_type -> kith.v1.CreateGroupResponse
-	10, // 25: kith.v1.GroupService.SetGroup:output_type -> kith.v1.SetGroupResponse
-	12, // 26: kith.v1.GroupService.DeleteGroup:output_type -> kith.v1.DeleteGroupResponse
-	14, // 27: kith.v1.GroupService.Backup:output_type -> kith.v1.BackupResponse
-	17, // 28: kith.v1.GroupService.Restore:output_type -> kith.v1.RestoreResponse
-	19, // 29: kith.v1.GroupService.RecoverGroup:output_type -> kith.v1.RecoverGroupResponse
-	22, // [22:30] is the sub-list for method output_type
-	14, // [14:22] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	2,  // 0: kith.v1.Group.members:type_name -> kith.v1.GroupMember
+	23, // 1: kith.v1.Group.replace_after:type_name -> google.protobuf.Duration
+	24, // 2: kith.v1.Group.quorum:type_name -> kith.v1.QuorumSystem
+	1,  // 3: kith.v1.Group.sides:type_name -> kith.v1.GroupSide
+	23, // 4: kith.v1.GroupSettings.replace_after:type_name -> google.protobuf.Duration
+	24, // 5: kith.v1.GroupSettings.quorum:type_name -> kith.v1.QuorumSystem
+	0,  // 6: kith.v1.ShowGroupResponse.group:type_name -> kith.v1.Group
+	0,  // 7: kith.v1.ListGroupsResponse.groups:type_name -> kith.v1.Group
+	3,  // 8: kith.v1.CreateGroupRequest.settings:type_name -> kith.v1.GroupSettings
+	0,  // 9: kith.v1.CreateGroupResponse.group:type_name -> kith.v1.Group
+	3,  // 10: kith.v1.SetGroupRequest.settings:type_name -> kith.v1.GroupSettings
+	0,  // 11: kith.v1.SetGroupResponse.group:type_name -> kith.v1.Group
+	16, // 12: kith.v1.BackupResponse.summary:type_name -> kith.v1.BackupSummary
+	16, // 13: kith.v1.RestoreResponse.summary:type_name -> kith.v1.BackupSummary
+	16, // 14: kith.v1.RecoverGroupResponse.summary:type_name -> kith.v1.BackupSummary
+	0,  // 15: kith.v1.ChooseGroupResponse.group:type_name -> kith.v1.Group
+	4,  // 16: kith.v1.GroupService.ShowGroup:input_type -> kith.v1.ShowGroupRequest
+	6,  // 17: kith.v1.GroupService.ListGroups:input_type -> kith.v1.ListGroupsRequest
+	8,  // 18: kith.v1.GroupService.CreateGroup:input_type -> kith.v1.CreateGroupRequest
+	10, // 19: kith.v1.GroupService.SetGroup:input_type -> kith.v1.SetGroupRequest
+	12, // 20: kith.v1.GroupService.DeleteGroup:input_type -> kith.v1.DeleteGroupRequest
+	14, // 21: kith.v1.GroupService.Backup:input_type -> kith.v1.BackupRequest
+	17, // 22: kith.v1.GroupService.Restore:input_type -> kith.v1.RestoreRequest
+	19, // 23: kith.v1.GroupService.RecoverGroup:input_type -> kith.v1.RecoverGroupRequest
+	21, // 24: kith.v1.GroupService.ChooseGroup:input_type -> kith.v1.ChooseGroupRequest
+	5,  // 25: kith.v1.GroupService.ShowGroup:output_type -> kith.v1.ShowGroupResponse
+	7,  // 26: kith.v1.GroupService.ListGroups:output_type -> kith.v1.ListGroupsResponse
+	9,  // 27: kith.v1.GroupService.CreateGroup:output_type -> kith.v1.CreateGroupResponse
+	11, // 28: kith.v1.GroupService.SetGroup:output_type -> kith.v1.SetGroupResponse
+	13, // 29: kith.v1.GroupService.DeleteGroup:output_type -> kith.v1.DeleteGroupResponse
+	15, // 30: kith.v1.GroupService.Backup:output_type -> kith.v1.BackupResponse
+	18, // 31: kith.v1.GroupService.Restore:output_type -> kith.v1.RestoreResponse
+	20, // 32: kith.v1.GroupService.RecoverGroup:output_type -> kith.v1.RecoverGroupResponse
+	22, // 33: kith.v1.GroupService.ChooseGroup:output_type -> kith.v1.ChooseGroupResponse
+	25, // [25:34] is the sub-list for method output_type
+	16, // [16:25] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_kith_v1_group_proto_init() }
@@ -1278,14 +1479,14 @@ func file_kith_v1_group_proto_init() {
 		return
 	}
 	file_kith_v1_quorum_proto_init()
-	file_kith_v1_group_proto_msgTypes[2].OneofWrappers = []any{}
+	file_kith_v1_group_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kith_v1_group_proto_rawDesc), len(file_kith_v1_group_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -124,6 +124,60 @@ func (x *Holding) GetReplica() uint64 {
 	return 0
 }
 
+// Superseded says, in a peer's store, that a key space which is no group's any
+// more has yet to be saved as a backup.
+type Superseded struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Config        *commitpb.Config       `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Superseded) Reset() {
+	*x = Superseded{}
+	mi := &file_replicapb_replica_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Superseded) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Superseded) ProtoMessage() {}
+
+func (x *Superseded) ProtoReflect() protoreflect.Message {
+	mi := &file_replicapb_replica_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Superseded.ProtoReflect.Descriptor instead.
+func (*Superseded) Descriptor() ([]byte, []int) {
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Superseded) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Superseded) GetConfig() *commitpb.Config {
+	if x != nil {
+		return x.Config
+	}
+	return nil
+}
+
 // Policy is what a group's replicas should be. The group itself stores it, so
 // that it can repair itself without any other.
 type Policy struct {
@@ -142,7 +196,7 @@ type Policy struct {
 
 func (x *Policy) Reset() {
 	*x = Policy{}
-	mi := &file_replicapb_replica_proto_msgTypes[1]
+	mi := &file_replicapb_replica_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -154,7 +208,7 @@ func (x *Policy) String() string {
 func (*Policy) ProtoMessage() {}
 
 func (x *Policy) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[1]
+	mi := &file_replicapb_replica_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -167,7 +221,7 @@ func (x *Policy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Policy.ProtoReflect.Descriptor instead.
 func (*Policy) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{1}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Policy) GetReplicas() uint32 {
@@ -216,7 +270,7 @@ type Registration struct {
 
 func (x *Registration) Reset() {
 	*x = Registration{}
-	mi := &file_replicapb_replica_proto_msgTypes[2]
+	mi := &file_replicapb_replica_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -228,7 +282,7 @@ func (x *Registration) String() string {
 func (*Registration) ProtoMessage() {}
 
 func (x *Registration) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[2]
+	mi := &file_replicapb_replica_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -241,7 +295,7 @@ func (x *Registration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Registration.ProtoReflect.Descriptor instead.
 func (*Registration) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{2}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Registration) GetIncarnation() uint32 {
@@ -292,7 +346,7 @@ type Frame struct {
 
 func (x *Frame) Reset() {
 	*x = Frame{}
-	mi := &file_replicapb_replica_proto_msgTypes[3]
+	mi := &file_replicapb_replica_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -304,7 +358,7 @@ func (x *Frame) String() string {
 func (*Frame) ProtoMessage() {}
 
 func (x *Frame) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[3]
+	mi := &file_replicapb_replica_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -317,7 +371,7 @@ func (x *Frame) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Frame.ProtoReflect.Descriptor instead.
 func (*Frame) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{3}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Frame) GetGroup() string {
@@ -372,7 +426,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_replicapb_replica_proto_msgTypes[4]
+	mi := &file_replicapb_replica_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -384,7 +438,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[4]
+	mi := &file_replicapb_replica_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -397,7 +451,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{4}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Request) GetGroup() string {
@@ -638,7 +692,7 @@ type Locate struct {
 
 func (x *Locate) Reset() {
 	*x = Locate{}
-	mi := &file_replicapb_replica_proto_msgTypes[5]
+	mi := &file_replicapb_replica_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -650,7 +704,7 @@ func (x *Locate) String() string {
 func (*Locate) ProtoMessage() {}
 
 func (x *Locate) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[5]
+	mi := &file_replicapb_replica_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -663,7 +717,7 @@ func (x *Locate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Locate.ProtoReflect.Descriptor instead.
 func (*Locate) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{5}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Locate) GetKnown() *commitpb.Config {
@@ -688,7 +742,7 @@ type Recheck struct {
 
 func (x *Recheck) Reset() {
 	*x = Recheck{}
-	mi := &file_replicapb_replica_proto_msgTypes[6]
+	mi := &file_replicapb_replica_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -700,7 +754,7 @@ func (x *Recheck) String() string {
 func (*Recheck) ProtoMessage() {}
 
 func (x *Recheck) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[6]
+	mi := &file_replicapb_replica_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -713,7 +767,7 @@ func (x *Recheck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recheck.ProtoReflect.Descriptor instead.
 func (*Recheck) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{6}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{7}
 }
 
 // Seal has a replica take no users' writes for a time, while its group is being
@@ -727,7 +781,7 @@ type Seal struct {
 
 func (x *Seal) Reset() {
 	*x = Seal{}
-	mi := &file_replicapb_replica_proto_msgTypes[7]
+	mi := &file_replicapb_replica_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -739,7 +793,7 @@ func (x *Seal) String() string {
 func (*Seal) ProtoMessage() {}
 
 func (x *Seal) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[7]
+	mi := &file_replicapb_replica_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -752,7 +806,7 @@ func (x *Seal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seal.ProtoReflect.Descriptor instead.
 func (*Seal) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{7}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Seal) GetMicros() int64 {
@@ -775,7 +829,7 @@ type Dispute struct {
 
 func (x *Dispute) Reset() {
 	*x = Dispute{}
-	mi := &file_replicapb_replica_proto_msgTypes[8]
+	mi := &file_replicapb_replica_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -787,7 +841,7 @@ func (x *Dispute) String() string {
 func (*Dispute) ProtoMessage() {}
 
 func (x *Dispute) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[8]
+	mi := &file_replicapb_replica_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -800,7 +854,7 @@ func (x *Dispute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dispute.ProtoReflect.Descriptor instead.
 func (*Dispute) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{8}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Dispute) GetLower() *commitpb.Config {
@@ -832,7 +886,7 @@ type Prevail struct {
 
 func (x *Prevail) Reset() {
 	*x = Prevail{}
-	mi := &file_replicapb_replica_proto_msgTypes[9]
+	mi := &file_replicapb_replica_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -844,7 +898,7 @@ func (x *Prevail) String() string {
 func (*Prevail) ProtoMessage() {}
 
 func (x *Prevail) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[9]
+	mi := &file_replicapb_replica_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -857,7 +911,7 @@ func (x *Prevail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prevail.ProtoReflect.Descriptor instead.
 func (*Prevail) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{9}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{10}
 }
 
 type Response struct {
@@ -883,7 +937,7 @@ type Response struct {
 
 func (x *Response) Reset() {
 	*x = Response{}
-	mi := &file_replicapb_replica_proto_msgTypes[10]
+	mi := &file_replicapb_replica_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -895,7 +949,7 @@ func (x *Response) String() string {
 func (*Response) ProtoMessage() {}
 
 func (x *Response) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[10]
+	mi := &file_replicapb_replica_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -908,7 +962,7 @@ func (x *Response) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Response.ProtoReflect.Descriptor instead.
 func (*Response) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{10}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Response) GetConfig() *commitpb.Config {
@@ -991,7 +1045,7 @@ type Enlisted struct {
 
 func (x *Enlisted) Reset() {
 	*x = Enlisted{}
-	mi := &file_replicapb_replica_proto_msgTypes[11]
+	mi := &file_replicapb_replica_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1003,7 +1057,7 @@ func (x *Enlisted) String() string {
 func (*Enlisted) ProtoMessage() {}
 
 func (x *Enlisted) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[11]
+	mi := &file_replicapb_replica_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1016,7 +1070,7 @@ func (x *Enlisted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Enlisted.ProtoReflect.Descriptor instead.
 func (*Enlisted) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{11}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Enlisted) GetReplica() uint64 {
@@ -1052,7 +1106,7 @@ type Thread struct {
 
 func (x *Thread) Reset() {
 	*x = Thread{}
-	mi := &file_replicapb_replica_proto_msgTypes[12]
+	mi := &file_replicapb_replica_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1064,7 +1118,7 @@ func (x *Thread) String() string {
 func (*Thread) ProtoMessage() {}
 
 func (x *Thread) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[12]
+	mi := &file_replicapb_replica_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1077,7 +1131,7 @@ func (x *Thread) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Thread.ProtoReflect.Descriptor instead.
 func (*Thread) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{12}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Thread) GetTxn() *v1.TxnRequest {
@@ -1140,7 +1194,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_replicapb_replica_proto_msgTypes[13]
+	mi := &file_replicapb_replica_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1152,7 +1206,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[13]
+	mi := &file_replicapb_replica_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1165,7 +1219,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{13}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Changes) GetPrefix() []byte {
@@ -1192,7 +1246,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_replicapb_replica_proto_msgTypes[14]
+	mi := &file_replicapb_replica_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1204,7 +1258,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[14]
+	mi := &file_replicapb_replica_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1217,7 +1271,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{14}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Cursor) GetLog() uint64 {
@@ -1246,7 +1300,7 @@ type Changed struct {
 
 func (x *Changed) Reset() {
 	*x = Changed{}
-	mi := &file_replicapb_replica_proto_msgTypes[15]
+	mi := &file_replicapb_replica_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1258,7 +1312,7 @@ func (x *Changed) String() string {
 func (*Changed) ProtoMessage() {}
 
 func (x *Changed) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[15]
+	mi := &file_replicapb_replica_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1271,7 +1325,7 @@ func (x *Changed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changed.ProtoReflect.Descriptor instead.
 func (*Changed) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{15}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Changed) GetCursor() *Cursor {
@@ -1305,7 +1359,7 @@ type Backup struct {
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_replicapb_replica_proto_msgTypes[16]
+	mi := &file_replicapb_replica_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1317,7 +1371,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[16]
+	mi := &file_replicapb_replica_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1330,7 +1384,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{16}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Backup) GetSession() uint64 {
@@ -1355,7 +1409,7 @@ type BackupChunk struct {
 
 func (x *BackupChunk) Reset() {
 	*x = BackupChunk{}
-	mi := &file_replicapb_replica_proto_msgTypes[17]
+	mi := &file_replicapb_replica_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1367,7 +1421,7 @@ func (x *BackupChunk) String() string {
 func (*BackupChunk) ProtoMessage() {}
 
 func (x *BackupChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[17]
+	mi := &file_replicapb_replica_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1380,7 +1434,7 @@ func (x *BackupChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupChunk.ProtoReflect.Descriptor instead.
 func (*BackupChunk) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{17}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *BackupChunk) GetSession() uint64 {
@@ -1434,7 +1488,7 @@ type BackupHeader struct {
 
 func (x *BackupHeader) Reset() {
 	*x = BackupHeader{}
-	mi := &file_replicapb_replica_proto_msgTypes[18]
+	mi := &file_replicapb_replica_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1446,7 +1500,7 @@ func (x *BackupHeader) String() string {
 func (*BackupHeader) ProtoMessage() {}
 
 func (x *BackupHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[18]
+	mi := &file_replicapb_replica_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1459,7 +1513,7 @@ func (x *BackupHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupHeader.ProtoReflect.Descriptor instead.
 func (*BackupHeader) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{18}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *BackupHeader) GetFormat() uint32 {
@@ -1511,7 +1565,7 @@ type BackupItem struct {
 
 func (x *BackupItem) Reset() {
 	*x = BackupItem{}
-	mi := &file_replicapb_replica_proto_msgTypes[19]
+	mi := &file_replicapb_replica_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1523,7 +1577,7 @@ func (x *BackupItem) String() string {
 func (*BackupItem) ProtoMessage() {}
 
 func (x *BackupItem) ProtoReflect() protoreflect.Message {
-	mi := &file_replicapb_replica_proto_msgTypes[19]
+	mi := &file_replicapb_replica_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1536,7 +1590,7 @@ func (x *BackupItem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupItem.ProtoReflect.Descriptor instead.
 func (*BackupItem) Descriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{19}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *BackupItem) GetKey() []byte {
@@ -1573,7 +1627,11 @@ const file_replicapb_replica_proto_rawDesc = "" +
 	"\n" +
 	"\x17replicapb/replica.proto\x12\fkith.replica\x1a\x15commitpb/commit.proto\x1a\x14kith/v1/object.proto\x1a\x14kith/v1/quorum.proto\x1a\x15objectpb/object.proto\"#\n" +
 	"\aHolding\x12\x18\n" +
-	"\areplica\x18\x01 \x01(\x06R\areplica\"\xa5\x01\n" +
+	"\areplica\x18\x01 \x01(\x06R\areplica\"O\n" +
+	"\n" +
+	"Superseded\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12+\n" +
+	"\x06config\x18\x02 \x01(\v2\x13.kith.commit.ConfigR\x06config\"\xa5\x01\n" +
 	"\x06Policy\x12\x1a\n" +
 	"\breplicas\x18\x01 \x01(\rR\breplicas\x120\n" +
 	"\x14replace_after_millis\x18\x02 \x01(\x03R\x12replaceAfterMillis\x12\x1c\n" +
@@ -1692,75 +1750,77 @@ func file_replicapb_replica_proto_rawDescGZIP() []byte {
 }
 
 var file_replicapb_replica_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_replicapb_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_replicapb_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_replicapb_replica_proto_goTypes = []any{
 	(Refusal)(0),                 // 0: kith.replica.Refusal
 	(*Holding)(nil),              // 1: kith.replica.Holding
-	(*Policy)(nil),               // 2: kith.replica.Policy
-	(*Registration)(nil),         // 3: kith.replica.Registration
-	(*Frame)(nil),                // 4: kith.replica.Frame
-	(*Request)(nil),              // 5: kith.replica.Request
-	(*Locate)(nil),               // 6: kith.replica.Locate
-	(*Recheck)(nil),              // 7: kith.replica.Recheck
-	(*Seal)(nil),                 // 8: kith.replica.Seal
-	(*Dispute)(nil),              // 9: kith.replica.Dispute
-	(*Prevail)(nil),              // 10: kith.replica.Prevail
-	(*Response)(nil),             // 11: kith.replica.Response
-	(*Enlisted)(nil),             // 12: kith.replica.Enlisted
-	(*Thread)(nil),               // 13: kith.replica.Thread
-	(*Changes)(nil),              // 14: kith.replica.Changes
-	(*Cursor)(nil),               // 15: kith.replica.Cursor
-	(*Changed)(nil),              // 16: kith.replica.Changed
-	(*Backup)(nil),               // 17: kith.replica.Backup
-	(*BackupChunk)(nil),          // 18: kith.replica.BackupChunk
-	(*BackupHeader)(nil),         // 19: kith.replica.BackupHeader
-	(*BackupItem)(nil),           // 20: kith.replica.BackupItem
-	(*v1.QuorumSystem)(nil),      // 21: kith.v1.QuorumSystem
-	(*commitpb.Envelope)(nil),    // 22: kith.commit.Envelope
-	(*commitpb.Config)(nil),      // 23: kith.commit.Config
-	(*objectpb.Command)(nil),     // 24: kith.object.Command
-	(*objectpb.Result)(nil),      // 25: kith.object.Result
-	(*objectpb.Effects)(nil),     // 26: kith.object.Effects
-	(*v1.TxnRequest)(nil),        // 27: kith.v1.TxnRequest
-	(*objectpb.Computation)(nil), // 28: kith.object.Computation
-	(*objectpb.Entry)(nil),       // 29: kith.object.Entry
+	(*Superseded)(nil),           // 2: kith.replica.Superseded
+	(*Policy)(nil),               // 3: kith.replica.Policy
+	(*Registration)(nil),         // 4: kith.replica.Registration
+	(*Frame)(nil),                // 5: kith.replica.Frame
+	(*Request)(nil),              // 6: kith.replica.Request
+	(*Locate)(nil),               // 7: kith.replica.Locate
+	(*Recheck)(nil),              // 8: kith.replica.Recheck
+	(*Seal)(nil),                 // 9: kith.replica.Seal
+	(*Dispute)(nil),              // 10: kith.replica.Dispute
+	(*Prevail)(nil),              // 11: kith.replica.Prevail
+	(*Response)(nil),             // 12: kith.replica.Response
+	(*Enlisted)(nil),             // 13: kith.replica.Enlisted
+	(*Thread)(nil),               // 14: kith.replica.Thread
+	(*Changes)(nil),              // 15: kith.replica.Changes
+	(*Cursor)(nil),               // 16: kith.replica.Cursor
+	(*Changed)(nil),              // 17: kith.replica.Changed
+	(*Backup)(nil),               // 18: kith.replica.Backup
+	(*BackupChunk)(nil),          // 19: kith.replica.BackupChunk
+	(*BackupHeader)(nil),         // 20: kith.replica.BackupHeader
+	(*BackupItem)(nil),           // 21: kith.replica.BackupItem
+	(*commitpb.Config)(nil),      // 22: kith.commit.Config
+	(*v1.QuorumSystem)(nil),      // 23: kith.v1.QuorumSystem
+	(*commitpb.Envelope)(nil),    // 24: kith.commit.Envelope
+	(*objectpb.Command)(nil),     // 25: kith.object.Command
+	(*objectpb.Result)(nil),      // 26: kith.object.Result
+	(*objectpb.Effects)(nil),     // 27: kith.object.Effects
+	(*v1.TxnRequest)(nil),        // 28: kith.v1.TxnRequest
+	(*objectpb.Computation)(nil), // 29: kith.object.Computation
+	(*objectpb.Entry)(nil),       // 30: kith.object.Entry
 }
 var file_replicapb_replica_proto_depIdxs = []int32{
-	21, // 0: kith.replica.Policy.quorums:type_name -> kith.v1.QuorumSystem
-	22, // 1: kith.replica.Frame.envelope:type_name -> kith.commit.Envelope
-	23, // 2: kith.replica.Frame.notice:type_name -> kith.commit.Config
-	6,  // 3: kith.replica.Request.locate:type_name -> kith.replica.Locate
-	24, // 4: kith.replica.Request.run:type_name -> kith.object.Command
-	24, // 5: kith.replica.Request.peek:type_name -> kith.object.Command
-	23, // 6: kith.replica.Request.enlist:type_name -> kith.commit.Config
-	7,  // 7: kith.replica.Request.recheck:type_name -> kith.replica.Recheck
-	13, // 8: kith.replica.Request.thread:type_name -> kith.replica.Thread
-	14, // 9: kith.replica.Request.changes:type_name -> kith.replica.Changes
-	17, // 10: kith.replica.Request.backup:type_name -> kith.replica.Backup
-	9,  // 11: kith.replica.Request.challenge:type_name -> kith.replica.Dispute
-	10, // 12: kith.replica.Request.prevail:type_name -> kith.replica.Prevail
-	8,  // 13: kith.replica.Request.seal:type_name -> kith.replica.Seal
-	23, // 14: kith.replica.Locate.known:type_name -> kith.commit.Config
-	23, // 15: kith.replica.Dispute.lower:type_name -> kith.commit.Config
-	23, // 16: kith.replica.Dispute.higher:type_name -> kith.commit.Config
-	23, // 17: kith.replica.Response.config:type_name -> kith.commit.Config
-	0,  // 18: kith.replica.Response.refusal:type_name -> kith.replica.Refusal
-	25, // 19: kith.replica.Response.result:type_name -> kith.object.Result
-	12, // 20: kith.replica.Response.enlisted:type_name -> kith.replica.Enlisted
-	26, // 21: kith.replica.Response.effects:type_name -> kith.object.Effects
-	16, // 22: kith.replica.Response.changed:type_name -> kith.replica.Changed
-	18, // 23: kith.replica.Response.chunk:type_name -> kith.replica.BackupChunk
-	9,  // 24: kith.replica.Response.dispute:type_name -> kith.replica.Dispute
-	27, // 25: kith.replica.Thread.txn:type_name -> kith.v1.TxnRequest
-	28, // 26: kith.replica.Thread.computation:type_name -> kith.object.Computation
-	15, // 27: kith.replica.Changes.after:type_name -> kith.replica.Cursor
-	15, // 28: kith.replica.Changed.cursor:type_name -> kith.replica.Cursor
-	29, // 29: kith.replica.Changed.entries:type_name -> kith.object.Entry
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	22, // 0: kith.replica.Superseded.config:type_name -> kith.commit.Config
+	23, // 1: kith.replica.Policy.quorums:type_name -> kith.v1.QuorumSystem
+	24, // 2: kith.replica.Frame.envelope:type_name -> kith.commit.Envelope
+	22, // 3: kith.replica.Frame.notice:type_name -> kith.commit.Config
+	7,  // 4: kith.replica.Request.locate:type_name -> kith.replica.Locate
+	25, // 5: kith.replica.Request.run:type_name -> kith.object.Command
+	25, // 6: kith.replica.Request.peek:type_name -> kith.object.Command
+	22, // 7: kith.replica.Request.enlist:type_name -> kith.commit.Config
+	8,  // 8: kith.replica.Request.recheck:type_name -> kith.replica.Recheck
+	14, // 9: kith.replica.Request.thread:type_name -> kith.replica.Thread
+	15, // 10: kith.replica.Request.changes:type_name -> kith.replica.Changes
+	18, // 11: kith.replica.Request.backup:type_name -> kith.replica.Backup
+	10, // 12: kith.replica.Request.challenge:type_name -> kith.replica.Dispute
+	11, // 13: kith.replica.Request.prevail:type_name -> kith.replica.Prevail
+	9,  // 14: kith.replica.Request.seal:type_name -> kith.replica.Seal
+	22, // 15: kith.replica.Locate.known:type_name -> kith.commit.Config
+	22, // 16: kith.replica.Dispute.lower:type_name -> kith.commit.Config
+	22, // 17: kith.replica.Dispute.higher:type_name -> kith.commit.Config
+	22, // 18: kith.replica.Response.config:type_name -> kith.commit.Config
+	0,  // 19: kith.replica.Response.refusal:type_name -> kith.replica.Refusal
+	26, // 20: kith.replica.Response.result:type_name -> kith.object.Result
+	13, // 21: kith.replica.Response.enlisted:type_name -> kith.replica.Enlisted
+	27, // 22: kith.replica.Response.effects:type_name -> kith.object.Effects
+	17, // 23: kith.replica.Response.changed:type_name -> kith.replica.Changed
+	19, // 24: kith.replica.Response.chunk:type_name -> kith.replica.BackupChunk
+	10, // 25: kith.replica.Response.dispute:type_name -> kith.replica.Dispute
+	28, // 26: kith.replica.Thread.txn:type_name -> kith.v1.TxnRequest
+	29, // 27: kith.replica.Thread.computation:type_name -> kith.object.Computation
+	16, // 28: kith.replica.Changes.after:type_name -> kith.replica.Cursor
+	16, // 29: kith.replica.Changed.cursor:type_name -> kith.replica.Cursor
+	30, // 30: kith.replica.Changed.entries:type_name -> kith.object.Entry
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_replicapb_replica_proto_init() }
@@ -1768,7 +1828,7 @@ func file_replicapb_replica_proto_init() {
 	if File_replicapb_replica_proto != nil {
 		return
 	}
-	file_replicapb_replica_proto_msgTypes[4].OneofWrappers = []any{
+	file_replicapb_replica_proto_msgTypes[5].OneofWrappers = []any{
 		(*Request_Locate)(nil),
 		(*Request_Run)(nil),
 		(*Request_Peek)(nil),
@@ -1788,7 +1848,7 @@ func file_replicapb_replica_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_replicapb_replica_proto_rawDesc), len(file_replicapb_replica_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   20,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

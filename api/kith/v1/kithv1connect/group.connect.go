@@ -40,6 +40,8 @@ const (
 	GroupServiceRestoreProcedure = "/kith.v1.GroupService/Restore"
 	// GroupServiceRecoverGroupProcedure is the procedure name of the GroupService's RecoverGroup RPC.
 	GroupServiceRecoverGroupProcedure = "/kith.v1.GroupService/RecoverGroup"
+	// GroupServiceChooseGroupProcedure is the procedure name of the GroupService's ChooseGroup RPC.
+	GroupServiceChooseGroupProcedure = "/kith.v1.GroupService/ChooseGroup"
 )
 
 var (
@@ -99,6 +101,13 @@ var (
 			Procedure:  GroupServiceRecoverGroupProcedure,
 		}
 	})
+	groupServiceChooseGroupSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_kith_v1_group_proto.Services().ByName("GroupService").Methods().ByName("ChooseGroup"),
+			Procedure:  GroupServiceChooseGroupProcedure,
+		}
+	})
 )
 
 // GroupServiceClient is a client for the kith.v1.GroupService service.
@@ -118,6 +127,9 @@ type GroupServiceClient interface {
 	// RecoverGroup starts a new incarnation of a group that has lost its quorum
 	// for good, from this peer's replica and those that it can still reach.
 	RecoverGroup(context.Context, *v1.RecoverGroupRequest) (*v1.RecoverGroupResponse, error)
+	// ChooseGroup ends a group's split. The replicas of the other side save their
+	// objects as a backup, and give way.
+	ChooseGroup(context.Context, *v1.ChooseGroupRequest) (*v1.ChooseGroupResponse, error)
 }
 
 // NewGroupServiceClient constructs a client for the kith.v1.GroupService service. Multiple service
@@ -192,6 +204,9 @@ type GroupServiceHandler interface {
 	// RecoverGroup starts a new incarnation of a group that has lost its quorum
 	// for good, from this peer's replica and those that it can still reach.
 	RecoverGroup(context.Context, *v1.RecoverGroupRequest) (*v1.RecoverGroupResponse, error)
+	// ChooseGroup ends a group's split. The replicas of the other side save their
+	// objects as a backup, and give way.
+	ChooseGroup(context.Context, *v1.ChooseGroupRequest) (*v1.ChooseGroupResponse, error)
 }
 
 // RegisterGroupServiceHandler registers svc as the kith.v1.GroupService implementation on server.
@@ -206,6 +221,7 @@ func RegisterGroupServiceHandler(server *connect.Server, svc GroupServiceHandler
 		connect.Method{Spec: groupServiceBackupSpec(), Handler: adapter.backup},
 		connect.Method{Spec: groupServiceRestoreSpec(), Handler: adapter.restore},
 		connect.Method{Spec: groupServiceRecoverGroupSpec(), Handler: adapter.recoverGroup},
+		connect.Method{Spec: groupServiceChooseGroupSpec(), Handler: adapter.chooseGroup},
 	)
 }
 
@@ -273,6 +289,10 @@ func (UnimplementedGroupServiceHandler) RecoverGroup(context.Context, *v1.Recove
 	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.GroupService.RecoverGroup is not implemented")
 }
 
+func (UnimplementedGroupServiceHandler) ChooseGroup(context.Context, *v1.ChooseGroupRequest) (*v1.ChooseGroupResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.GroupService.ChooseGroup is not implemented")
+}
+
 type groupServiceClient struct {
 	client *connect.Client
 }
@@ -336,6 +356,14 @@ func (c *groupServiceClient) Restore(ctx context.Context) (GroupServiceRestoreCl
 func (c *groupServiceClient) RecoverGroup(ctx context.Context, req *v1.RecoverGroupRequest) (*v1.RecoverGroupResponse, error) {
 	var res v1.RecoverGroupResponse
 	if err := c.client.CallUnary(ctx, groupServiceRecoverGroupSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *groupServiceClient) ChooseGroup(ctx context.Context, req *v1.ChooseGroupRequest) (*v1.ChooseGroupResponse, error) {
+	var res v1.ChooseGroupResponse
+	if err := c.client.CallUnary(ctx, groupServiceChooseGroupSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -425,6 +453,18 @@ func (h groupServiceHandler) recoverGroup(ctx context.Context, _ connect.Spec, s
 		return err
 	}
 	res, err := h.svc.RecoverGroup(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h groupServiceHandler) chooseGroup(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ChooseGroupRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ChooseGroup(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -17,6 +17,7 @@ import (
 	"connectrpc.com/connect/v2"
 	"connectrpc.com/connect/v2/connecthttp"
 	"connectrpc.com/connect/v2/connectinprocess"
+	"connectrpc.com/connect/v2/connectproto"
 	"google.golang.org/grpc"
 
 	"example.com/kith/internal/crew"
@@ -64,6 +65,7 @@ func Start(dataDir string, log *slog.Logger, observers []connect.ServerIntercept
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /debug/pprof/{name}", s.serveProfile)
 	connecthttp.Mount(mux, s.rpc,
+		connecthttp.WithCodecs(connectproto.NewBinaryCodec(), newJSONCodec()),
 		connecthttp.WithReadMaxBytes(socket.MaxMessageBytes),
 		connecthttp.WithCompressMinBytes(math.MaxInt32)) // compression only costs time on a local socket
 	s.http = &http.Server{

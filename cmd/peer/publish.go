@@ -12,6 +12,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/internal/plaintext"
 )
 
 type published struct {
@@ -59,17 +60,16 @@ for 24 hours by default, whether or not anybody subscribes.`,
 
 // publishLines sends together the lines that arrive during one publication.
 func (a *app) publishLines(ctx context.Context, peer *client.Client, topic, group string) error {
-	lines, scanner := make(chan []byte, 64), bufio.NewScanner(a.stdin)
-	scanner.Buffer(nil, api.MaxPublishBytes+len("\r\n"))
-	go func() { // a read cannot be interrupted, so this may last until the process ends
+	lines := make(chan []byte, 64)
+	var readErr error // set before lines is closed
+	go func() {       // a read cannot be interrupted, so this may last until the process ends
 		defer close(lines)
-		for first := true; scanner.Scan(); first = false {
-			line := bytes.Clone(scanner.Bytes())
-			if first {
-				line = bytes.TrimPrefix(line, []byte("\uFEFF"))
-			}
-			lines <- line
+		scanner := bufio.NewScanner(plaintext.Reader(a.stdin))
+		scanner.Buffer(nil, api.MaxPublishBytes+len("\r\n"))
+		for scanner.Scan() {
+			lines <- bytes.Clone(scanner.Bytes())
 		}
+		readErr = scanner.Err()
 	}()
 	var batch [][]byte
 	var last uint64
@@ -112,10 +112,10 @@ func (a *app) publishLines(ctx context.Context, peer *client.Client, topic, grou
 	if err := flush(); err != nil {
 		return err
 	}
-	if err := scanner.Err(); errors.Is(err, bufio.ErrTooLong) {
+	if errors.Is(readErr, bufio.ErrTooLong) {
 		return api.Errorf(api.ErrInvalid, "line %d is longer than the limit of 1 MiB; those before it were published", done+1)
-	} else if err != nil {
-		return fmt.Errorf("cannot read standard input after %d lines: %w", done, err)
+	} else if readErr != nil {
+		return fmt.Errorf("cannot read standard input after %d lines: %w", done, readErr)
 	}
 	return a.print(published{last}, fmt.Sprintf("Published %d lines, up to position %d.\n", done, last))
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -17,6 +16,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/internal/plaintext"
 )
 
 // taskRun is one `peer task run`.
@@ -101,33 +101,32 @@ func (r *taskRun) options(cmd *cobra.Command) ([]client.Option, error) {
 
 // readArguments returns the lines that are not blank.
 func readArguments(input io.Reader) (lines []string, err error) {
-	limited := &io.LimitedReader{R: input, N: api.MaxBatchBytes + 1}
-	scanner, number := bufio.NewScanner(limited), 1
-	for scanner.Buffer(nil, api.MaxTaskArgsBytes+len("\uFEFF\r\n")); scanner.Scan(); number++ {
-		line := scanner.Text()
-		if number == 1 {
-			line = strings.TrimPrefix(line, "\uFEFF")
-		}
-		switch {
+	saved, err := io.ReadAll(io.LimitReader(input, api.MaxBatchBytes+1))
+	switch {
+	case err != nil:
+		return nil, api.Errorf(api.ErrInvalid, "--each: %w", err)
+	case len(saved) > api.MaxBatchBytes:
+		return nil, api.Errorf(api.ErrInvalid, "--each: the file is larger than the limit of 16 MiB")
+	}
+	text, number := lineEndings.Replace(string(plaintext.Bytes(saved))), 0
+	for line := range strings.SplitSeq(text, "\n") {
+		line = strings.TrimPrefix(line, "\uFEFF") // of a file that was appended to another
+		switch number++; {
 		case strings.TrimSpace(line) == "":
 		case !utf8.ValidString(line) || strings.Contains(line, "\x00"):
 			return nil, api.Errorf(api.ErrInvalid, "--each: line %d is not text; save the file as UTF-8", number)
+		case len(line) > api.MaxTaskArgsBytes:
+			return nil, api.Errorf(api.ErrInvalid, "--each: line %d is longer than the limit of 64 KiB", number)
 		case len(lines) == api.MaxBatchTasks:
 			return nil, api.Errorf(api.ErrInvalid, "--each: there are more lines than the limit of 10,000; split the file")
 		default:
 			lines = append(lines, line)
 		}
 	}
-	switch err := scanner.Err(); {
-	case errors.Is(err, bufio.ErrTooLong):
-		return nil, api.Errorf(api.ErrInvalid, "--each: line %d is longer than the limit of 64 KiB", number)
-	case err != nil:
-		return nil, api.Errorf(api.ErrInvalid, "--each: %w", err)
-	case limited.N == 0:
-		return nil, api.Errorf(api.ErrInvalid, "--each: the file is larger than the limit of 16 MiB")
-	}
 	return lines, nil
 }
+
+var lineEndings = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n")
 
 func (r *taskRun) run(ctx context.Context, peer *client.Client, opts []client.Option) error {
 	limit := r.timeout

@@ -53,6 +53,7 @@ func (a *app) prepare(cmd *cobra.Command) {
 	for _, sub := range cmd.Commands() {
 		a.prepare(sub)
 	}
+	cmd.Flags().VisitAll(readAsDecimal)
 	run := cmd.RunE
 	if run == nil {
 		cmd.Args, cmd.RunE = cobra.ArbitraryArgs, a.needSubcommand

@@ -1,58 +1,42 @@
 package settings
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"reflect"
-	"slices"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/yamldoc"
 )
 
 const maxFileBytes = 1 << 20
 
+// anchorsPrefix begins the top-level keys that only hold what others refer to.
+const anchorsPrefix = "x-"
+
 // FromFile applies a YAML file to cfg.
 func FromFile(cfg Config, path string) error {
-	root, err := parse(path)
-	if err != nil || root == nil {
-		return err
-	}
-	d := &decoder{file: path, lines: map[string]int{}}
-	if err := d.decode(root, reflect.ValueOf(cfg).Elem(), ""); err != nil {
-		return err
-	}
-	return validate(cfg, d.origin)
-}
-
-// parse returns the file's one document, or nil if it has none.
-func parse(path string) (*yaml.Node, error) {
 	text, err := readLimited(path)
 	if err != nil {
-		return nil, api.Errorf(api.ErrInvalid, "cannot read the configuration: %w", err)
+		return api.Errorf(api.ErrInvalid, "cannot read the configuration: %w", err)
 	}
-	var root *yaml.Node
-	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
-		var document yaml.Node
-		switch err := documents.Decode(&document); {
-		case errors.Is(err, io.EOF):
-			return root, nil
-		case err != nil:
-			return nil, api.Errorf(api.ErrInvalid, "%s is not valid YAML: %s; look for tabs, no-break spaces, ``` fences and text that is not UTF-8",
-				path, strings.TrimPrefix(err.Error(), "yaml: "))
-		case isNull(document.Content[0]):
-		case root != nil:
-			return nil, api.Errorf(api.ErrInvalid, "%s, line %d: a second document begins; remove the ---", path, document.Line)
-		default:
-			root = document.Content[0]
-		}
+	d := &decoder{file: path, lines: map[string]int{}}
+	root, err := yamldoc.Parse(text)
+	if err == nil && root != nil {
+		err = d.decode(root, reflect.ValueOf(cfg).Elem(), "")
 	}
+	switch {
+	case err != nil:
+		return api.Errorf(api.ErrInvalid, "%s, %w", path, err)
+	case root == nil:
+		return nil
+	}
+	return validate(cfg, d.origin)
 }
 
 func readLimited(path string) ([]byte, error) {
@@ -68,8 +52,6 @@ func readLimited(path string) ([]byte, error) {
 	return text, err
 }
 
-func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
-
 // decoder walks a document beside the struct. The YAML library's own errors
 // speak of Go types, and quote values, which may be secret.
 type decoder struct {
@@ -79,13 +61,13 @@ type decoder struct {
 
 func (d *decoder) decode(node *yaml.Node, into reflect.Value, path string) error {
 	if d.lines[path] = node.Line; len(d.lines) > maxFileBytes/2 { // more than a file without aliases can hold
-		return d.errorAt(node, "the aliases expand to too many values")
+		return yamldoc.ErrorAt(node, "the aliases expand to too many values")
 	}
-	if node.Kind == yaml.AliasNode {
-		node = node.Alias
-	}
+	node = yamldoc.Resolve(node)
 	switch kind := into.Kind(); {
-	case isNull(node):
+	case yamldoc.LostToSyntax(node):
+		return yamldoc.ErrorAt(node, "%s: YAML gives a meaning to a ! or & at the start of a value; put it in quotes", path)
+	case yamldoc.IsNull(node):
 		return nil
 	case kind == reflect.Struct || kind == reflect.Map:
 		if node.Kind == yaml.MappingNode {
@@ -95,21 +77,21 @@ func (d *decoder) decode(node *yaml.Node, into reflect.Value, path string) error
 		if node.Kind != yaml.MappingNode {
 			return d.decodeList(node, into, path)
 		}
-	case node.Decode(into.Addr().Interface()) == nil:
+	case decodeScalar(node, into):
 		return nil
 	case readsUnquoted(node, into):
-		return d.errorAt(node, "%s: expected %s; write it without quotes", path, expected(into.Type()))
+		return yamldoc.ErrorAt(node, "%s: expected %s; write it without quotes", path, expected(into.Type()))
 	}
 	if path == "" {
-		return d.errorAt(node, "expected %s", expected(into.Type()))
+		return yamldoc.ErrorAt(node, "expected %s", expected(into.Type()))
 	}
-	return d.errorAt(node, "%s: expected %s", path, expected(into.Type()))
+	return yamldoc.ErrorAt(node, "%s: expected %s", path, expected(into.Type()))
 }
 
 // readsUnquoted reports whether only its quotes keep a value from being read.
 func readsUnquoted(node *yaml.Node, into reflect.Value) bool {
 	bare := yaml.Node{Kind: yaml.ScalarNode, Value: node.Value}
-	return node.Kind == yaml.ScalarNode && bare.ShortTag() != "!!null" && bare.Decode(reflect.New(into.Type()).Interface()) == nil
+	return node.Kind == yaml.ScalarNode && bare.ShortTag() != "!!null" && decodeScalar(&bare, reflect.New(into.Type()).Elem())
 }
 
 func (d *decoder) decodeList(node *yaml.Node, into reflect.Value, path string) error {
@@ -119,8 +101,8 @@ func (d *decoder) decodeList(node *yaml.Node, into reflect.Value, path string) e
 	}
 	into.Set(reflect.MakeSlice(into.Type(), len(items), len(items)))
 	for i, item := range items {
-		if isNull(item) {
-			return d.errorAt(item, "%s: item %d is empty", path, i+1)
+		if yamldoc.IsNull(item) {
+			return yamldoc.ErrorAt(item, "%s: item %d is empty", path, i+1)
 		}
 		if err := d.decode(item, into.Index(i), join(path, strconv.Itoa(i))); err != nil {
 			return err
@@ -130,21 +112,19 @@ func (d *decoder) decodeList(node *yaml.Node, into reflect.Value, path string) e
 }
 
 func (d *decoder) decodePairs(node *yaml.Node, into reflect.Value, path string) error {
-	seen := map[string]int{}
-	for pair := range slices.Chunk(node.Content, 2) {
-		key, value := pair[0], pair[1]
-		if key.Kind != yaml.ScalarNode || key.ShortTag() == "!!merge" {
-			return d.errorAt(key, "a key must be plain text")
+	pairs, err := yamldoc.Pairs(node)
+	if err != nil {
+		return err
+	}
+	decodePair := d.decodeField
+	if into.Kind() == reflect.Map {
+		decodePair = d.decodeEntry
+	}
+	for _, pair := range pairs {
+		if path == "" && strings.HasPrefix(pair.Key.Value, anchorsPrefix) {
+			continue
 		}
-		if first, twice := seen[key.Value]; twice {
-			return d.errorAt(key, "%q is already set on line %d; keep one", key.Value, first)
-		}
-		seen[key.Value] = key.Line
-		decodePair := d.decodeField
-		if into.Kind() == reflect.Map {
-			decodePair = d.decodeEntry
-		}
-		if err := decodePair(key, value, into, join(path, key.Value)); err != nil {
+		if err := decodePair(pair.Key, pair.Value, into, join(path, pair.Key.Value)); err != nil {
 			return err
 		}
 	}
@@ -160,7 +140,7 @@ func (d *decoder) decodeField(key, value *yaml.Node, into reflect.Value, path st
 		keys = append(keys, f.key)
 	}
 	closest, _ := nearest(key.Value, keys)
-	return d.errorAt(key, "unknown key %q; did you mean %q? The keys here are %s", key.Value, closest, strings.Join(keys, ", "))
+	return yamldoc.ErrorAt(key, "unknown key %q; did you mean %q? The keys here are %s", key.Value, closest, strings.Join(keys, ", "))
 }
 
 func (d *decoder) decodeEntry(key, value *yaml.Node, into reflect.Value, path string) error {
@@ -173,10 +153,6 @@ func (d *decoder) decodeEntry(key, value *yaml.Node, into reflect.Value, path st
 	}
 	into.SetMapIndex(reflect.ValueOf(key.Value), entry)
 	return nil
-}
-
-func (d *decoder) errorAt(node *yaml.Node, format string, args ...any) error {
-	return api.Errorf(api.ErrInvalid, "%s, line %d: %s", d.file, node.Line, fmt.Sprintf(format, args...))
 }
 
 // origin names the line of a value, or of the nearest one around it.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -72,13 +73,16 @@ func FromFlags(cfg Config, flags *pflag.FlagSet) error {
 	return nil
 }
 
-// FromEnv applies to cfg the variables that are set and not empty. Commas
-// separate the items of a list or a map.
+// FromEnv applies to cfg the variables that are set and not empty. Commas or
+// line breaks separate the items of a list or a map.
 func FromEnv(cfg Config, getenv func(string) string) error {
 	for _, f := range flagFields(cfg) {
-		text := getenv(f.variable())
+		text := Unended(getenv(f.variable()))
 		if text == "" {
 			continue
+		}
+		if inQuotes.MatchString(text) {
+			return api.Errorf(api.ErrInvalid, "%s: the value is in quotes, which `docker --env-file` and Windows's `set` pass on; remove them", f.variable())
 		}
 		texts := []string{text}
 		if f.repeats() {
@@ -90,6 +94,12 @@ func FromEnv(cfg Config, getenv func(string) string) error {
 	}
 	return nil
 }
+
+var inQuotes = regexp.MustCompile(`^("[^"]*"|'[^']*')$`)
+
+// Unended drops the line ending that a variable keeps when it comes from a file
+// of secrets, or from a file that was saved on Windows.
+func Unended(value string) string { return strings.TrimRight(value, "\r\n") }
 
 // Misspelt returns a warning for each of environ's variables that is nearly one
 // of cfg's. Other programs share the environment, so these are not errors.
@@ -108,7 +118,7 @@ func Misspelt(cfg Config, environ []string) (warnings []string) {
 }
 
 func splitList(text string) (items []string) {
-	for item := range strings.SplitSeq(text, ",") {
+	for item := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || r == '\n' }) {
 		if item = strings.TrimSpace(item); item != "" {
 			items = append(items, item)
 		}
@@ -140,7 +150,7 @@ func assign(into reflect.Value, texts []string) error {
 		}
 		maps.Copy(*target, pairs)
 	default:
-		if (&yaml.Node{Kind: yaml.ScalarNode, Value: last}).Decode(target) != nil {
+		if !decodeScalar(&yaml.Node{Kind: yaml.ScalarNode, Value: strings.TrimSpace(last)}, into) {
 			return fmt.Errorf("expected %s, not %q", expected(into.Type()), last)
 		}
 	}
@@ -154,6 +164,9 @@ func Pairs(texts []string) (map[string]string, error) {
 		key, value, ok := strings.Cut(text, "=")
 		if !ok || key == "" {
 			return nil, fmt.Errorf("expected KEY=VALUE, not %q", text)
+		}
+		if key != strings.TrimSpace(key) {
+			return nil, fmt.Errorf("expected KEY=VALUE with no space around the key, not %q", text)
 		}
 		pairs[key] = value
 	}

@@ -96,6 +96,48 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
+func TestNumbersAreDecimal(t *testing.T) {
+	for text, want := range map[string]int{"0443": 443, "-010": -10, "08": 8, "0": 0, "00": 0, "443.0": 443, "1_000": 1000, "0x10": 16, "0o10": 8} {
+		fromFile, errFile := load(t, "max_slots: "+text, nil)
+		fromEnv, errEnv := load(t, "", map[string]string{"PEER_MAX_SLOTS": text})
+		if err := errors.Join(errFile, errEnv); err != nil || fromFile.Slots != want || fromEnv.Slots != want {
+			t.Errorf("%s: got %d and %d, %v", text, fromFile.Slots, fromEnv.Slots, err)
+		}
+	}
+}
+
+func TestMergeKeys(t *testing.T) {
+	got, err := load(t, `
+x-hourly: &hourly {every: 1h}
+labels: &labels {a: b, <<: *labels}
+jobs:
+  base: &base {command: [x], every: 5m}
+  own: &own
+    every: 1m
+    <<: *base
+  first: {<<: [*hourly, *own]}
+`, nil)
+	x := []string{"x"}
+	want := sample{Labels: map[string]string{"a": "b"}, Jobs: map[string]job{"base": {x, 5 * time.Minute}, "own": {x, time.Minute}, "first": {x, time.Hour}}}
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestJSONAsProgramsWriteIt(t *testing.T) {
+	got, err := load(t, `{"name": "\ud83d\ude00\/", "max_slots": 2, "quiet": true, "hosts": null, "labels": {"<<": "1"}}`, nil)
+	if want := (sample{Name: "😀/", Slots: 2, Quiet: true, Labels: map[string]string{"<<": "1"}}); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestVariablesFromFilesLoseTheirLineEndings(t *testing.T) {
+	got, err := load(t, "max_slots: 1", map[string]string{"PEER_NAME": "ada\r", "PEER_HOSTS": "a\r\nb\n", "PEER_MAX_SLOTS": "\r", "PEER_QUIET": "true "})
+	if want := (sample{Name: "ada", Hosts: []string{"a", "b"}, Slots: 1, Quiet: true}); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
 func TestRefusalsNameTheirPlace(t *testing.T) {
 	for _, c := range []struct {
 		file string
@@ -110,6 +152,16 @@ func TestRefusalsNameTheirPlace(t *testing.T) {
 		{file: "jobs:\n  a:\n    every: soon", want: "line 3: jobs.a.every: expected a duration"},
 		{file: `max_slots: "4"`, want: "line 1: max_slots: expected a whole number; write it without quotes"},
 		{file: "\nmax_slots: many", want: "line 2: max_slots: expected a whole number"},
+		{file: "max_slots: 1.5", want: "line 1: max_slots: expected a whole number"},
+		{file: "name: !hunter2", want: "line 1: name: YAML gives a meaning"},
+		{file: "name: &hunter2", want: "line 1: name: YAML gives a meaning"},
+		{file: "\nname: *hunter2", want: "line 2: a value begins with *"},
+		{file: "quiet: true\nname: zo\xeb", want: "line 2: this is not UTF-8"},
+		{file: "labels: {<<: a}", want: "line 1: << takes"},
+		{file: "x-a: &a {comand: [x]}\njobs: {a: {<<: *a}}", want: `line 1: unknown key "comand"`},
+		{file: `{"name": "a", "name": "b"}`, want: `"name" is already set`},
+		{env: map[string]string{"PEER_LABELS": `"a=1,b=2"`}, want: "PEER_LABELS: the value is in quotes"},
+		{env: map[string]string{"PEER_LABELS": "a = 1"}, want: "no space around the key"},
 		{file: "name: [a]", want: "line 1: name: expected text"},
 		{file: "labels:\n  - a=b", want: "line 2: labels: expected `key: value` pairs"},
 		{file: "name=a", want: "line 1: expected `key: value` pairs"},
@@ -124,7 +176,7 @@ func TestRefusalsNameTheirPlace(t *testing.T) {
 		{args: []string{"--label", "zone"}, want: "--label: expected KEY=VALUE"},
 	} {
 		_, err := load(t, c.file, c.env, c.args...)
-		if !errors.Is(err, api.ErrInvalid) || !strings.Contains(err.Error(), c.want) {
+		if !errors.Is(err, api.ErrInvalid) || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
 	}

@@ -2,16 +2,13 @@ package txnfile
 
 import (
 	"encoding/base64"
-	"fmt"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-)
 
-func errorAt(node *yaml.Node, format string, args ...any) error {
-	return fmt.Errorf("line %d: %s", node.Line, fmt.Sprintf(format, args...))
-}
+	"example.com/kith/internal/yamldoc"
+)
 
 // fields are the keys and values of one mapping. The first error sticks.
 type fields struct {
@@ -21,36 +18,27 @@ type fields struct {
 	err          error
 }
 
-func resolve(node *yaml.Node) *yaml.Node {
-	if node.Kind == yaml.AliasNode {
-		return node.Alias
-	}
-	return node
-}
-
 // fieldsOf reads a mapping, which may have only the known keys.
 func fieldsOf(node *yaml.Node, what string, known ...string) *fields {
 	f := &fields{node: node, what: what, keys: map[string]*yaml.Node{}, values: map[string]*yaml.Node{}}
-	if node = resolve(node); node.Kind != yaml.MappingNode {
+	if node = yamldoc.Resolve(node); node.Kind != yaml.MappingNode {
 		f.fail(f.node, "%s must have keys and values; the keys are %s", what, strings.Join(known, ", "))
 		return f
 	}
-	for pair := range slices.Chunk(node.Content, 2) {
-		switch key := resolve(pair[0]); {
-		case !slices.Contains(known, key.Value):
-			f.fail(key, "%s has no key %.80q; the keys are %s", what, key.Value, strings.Join(known, ", "))
-		case f.has(key.Value):
-			f.fail(key, "%q is already given on line %d; is a - missing before it?", key.Value, f.keys[key.Value].Line)
-		default:
-			f.keys[key.Value], f.values[key.Value] = key, resolve(pair[1])
+	var pairs []yamldoc.Pair
+	pairs, f.err = yamldoc.Pairs(node)
+	for _, pair := range pairs {
+		if !slices.Contains(known, pair.Key.Value) {
+			f.fail(pair.Key, "%s has no key %.80q; the keys are %s", what, pair.Key.Value, strings.Join(known, ", "))
 		}
+		f.keys[pair.Key.Value], f.values[pair.Key.Value] = pair.Key, yamldoc.Resolve(pair.Value)
 	}
 	return f
 }
 
 func (f *fields) fail(at *yaml.Node, format string, args ...any) {
 	if f.err == nil {
-		f.err = errorAt(at, format, args...)
+		f.err = yamldoc.ErrorAt(at, format, args...)
 	}
 }
 
@@ -77,9 +65,9 @@ func (f *fields) text(key string) string {
 	case value == nil:
 	case value.Kind != yaml.ScalarNode:
 		f.fail(f.keys[key], "%s must be text; put it in quotes", key)
-	case isNull(value):
+	case yamldoc.IsNull(value):
 		f.fail(f.keys[key], "%s has no value; put it in quotes, or write \"\" for an empty one", key)
-	case value.ShortTag() == "!!binary" || !strings.HasPrefix(value.ShortTag(), "!!"):
+	case value.ShortTag() == "!!binary" || yamldoc.LostToSyntax(value):
 		f.fail(f.keys[key], "%s begins with the YAML tag %.80s; put it in quotes, or give it in base64", key, value.ShortTag())
 	default:
 		return value.Value
@@ -104,7 +92,7 @@ func (f *fields) bytes(key string) []byte {
 // list returns the items under a key, which may be left out or empty.
 func (f *fields) list(key string) []*yaml.Node {
 	switch value := f.values[key]; {
-	case value == nil || isNull(value):
+	case value == nil || yamldoc.IsNull(value):
 	case value.Kind != yaml.SequenceNode:
 		f.fail(f.keys[key], "%s must be a list; begin each item with -", key)
 	default:

@@ -14,6 +14,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/internal/yamldoc"
 )
 
 // maxFileBytes leaves room for the largest transaction in base64.
@@ -52,7 +53,7 @@ func Read(r io.Reader, origin string) (*File, error) {
 var errEmpty = errors.New("there are no conditions and no steps; `peer txn --help` shows a transaction")
 
 func (f *File) decode(text []byte) error {
-	root, err := parse(text)
+	root, err := yamldoc.Parse(text)
 	if err != nil || root == nil {
 		return cmp.Or(err, errEmpty)
 	}
@@ -70,7 +71,7 @@ func (f *File) decode(text []byte) error {
 			return err
 		}
 		if err := f.Txn.Err(); err != nil {
-			return errorAt(node, "%v", err)
+			return yamldoc.ErrorAt(node, "%v", err)
 		}
 	}
 	return nil

@@ -78,3 +78,11 @@ func TestMistakesAreNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestMergeKeys(t *testing.T) {
+	got, err := Read(strings.NewReader("steps:\n- &base {put: a, value: x, group: g}\n- {<<: *base, put: b}"), "file")
+	want := new(client.Txn).Put("a", []byte("x"), client.InGroup("g")).Put("b", []byte("x"), client.InGroup("g"))
+	if err != nil || !reflect.DeepEqual(&got.Txn, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}

@@ -64,6 +64,24 @@ func write(t *testing.T, text string) string {
 	return path
 }
 
+func TestOutputAsOtherSystemsPrintIt(t *testing.T) {
+	t.Parallel()
+	for kind, clean := range map[string]string{
+		"slurm":      "n1@a@up@infinite@0/4/0/4@1@(null)@(null)@idle\nn2@a@up@infinite@0/4/0/4@1@(null)@(null)@idle\n",
+		"kubernetes": `{"kind": "NodeList", "items": [{"metadata": {"name": "n1"}}]}`,
+	} {
+		printing := func(text string) Config { return Config{Kind: kind, Command: script("cat " + write(t, text))} }
+		want := probe(t, printing(clean))
+		if !strings.HasPrefix(want, "\nn1.lab") {
+			t.Fatal(want)
+		}
+		utf16 := "\xff\xfe" + strings.Join(strings.Split(clean, ""), "\x00") + "\x00"
+		for _, text := range []string{"\uFEFF" + clean, strings.ReplaceAll(clean, "\n", "\r"), utf16} {
+			expect(t, printing(text), want)
+		}
+	}
+}
+
 func TestSlurm(t *testing.T) {
 	t.Parallel()
 	expect(t, Config{Kind: "slurm", Command: script("cat testdata/sinfo.txt")}, `

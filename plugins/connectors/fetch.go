@@ -14,6 +14,7 @@ import (
 	"slices"
 
 	"example.com/kith/internal/child"
+	"example.com/kith/internal/plaintext"
 )
 
 const maxAnswerBytes, maxCommandMemory = 16 << 20, 1 << 30
@@ -32,7 +33,7 @@ func (c *connector) execute(ctx context.Context, program string, args ...string)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", command[0], err)
 	}
-	return output, nil
+	return plaintext.Bytes(output), nil
 }
 
 // get follows no redirect and uses no proxy, so the token goes to one place only.
@@ -73,7 +74,7 @@ func (c *connector) get(ctx context.Context, address, accept string) ([]byte, er
 	if len(body) > maxAnswerBytes {
 		return nil, fmt.Errorf("%s answered with more than the limit of 16 MiB", req.URL.Host)
 	}
-	return body, err
+	return plaintext.Bytes(body), err
 }
 
 // Secrets returns the credentials that the connector would use now.
@@ -98,5 +99,5 @@ func withoutURL(err error) error {
 
 func readText(path string) ([]byte, error) {
 	text, err := os.ReadFile(path)
-	return bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\uFEFF"))), err
+	return bytes.TrimSpace(plaintext.Bytes(text)), err
 }

@@ -41,7 +41,7 @@ func parseSelectors(metrics map[string]string) (map[string]selector, error) {
 }
 
 func parseSamples(text []byte) (model.Vector, error) {
-	text = bytes.ReplaceAll(bytes.TrimPrefix(text, []byte("\uFEFF")), []byte("\r\n"), []byte("\n"))
+	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(bytes.NewReader(append(text, '\n')))
 	if err != nil {

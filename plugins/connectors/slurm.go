@@ -74,7 +74,7 @@ func capacity(kind, state string, ready bool, nodes ...*slurmNode) map[string]st
 
 func parseSinfo(output string) (map[string]*slurmNode, map[string]*slurmPartition, error) {
 	nodes, partitions, gpus := map[string]*slurmNode{}, map[string]*slurmPartition{}, regexp.MustCompile(gpuCount)
-	for line := range strings.Lines(output) {
+	for line := range strings.FieldsFuncSeq(output, func(r rune) bool { return r == '\n' || r == '\r' }) {
 		// With --clusters, sinfo names the cluster first.
 		if line = strings.TrimSpace(line); line == "" || strings.HasPrefix(line, "CLUSTER: ") {
 			continue

@@ -5,13 +5,13 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"strings"
 
 	"example.com/kith/api/client"
 	"example.com/kith/internal/child"
 	"example.com/kith/internal/descriptors"
+	"example.com/kith/internal/plaintext"
+	"example.com/kith/internal/strictjson"
 	"example.com/kith/overlay/fleet"
 )
 
@@ -66,36 +66,35 @@ func (e Executable) Probe(ctx context.Context) (Report, error) {
 	report, err := parseReport(output)
 	if err != nil {
 		return Report{}, fmt.Errorf(`its output is not a report such as {"metrics": {"load": 1}, "resources": [{"name": "x"}]}: %.200s`,
-			strings.TrimPrefix(err.Error(), "json: "))
+			err.Error())
 	}
 	return report, nil
 }
 
 func parseReport(output []byte) (report Report, err error) {
-	if output = bytes.TrimSpace(bytes.TrimPrefix(output, []byte("\uFEFF"))); !bytes.HasPrefix(output, []byte("{")) {
+	if output = bytes.TrimSpace(plaintext.Bytes(output)); !bytes.HasPrefix(output, []byte("{")) {
 		return report, fmt.Errorf("it printed %.40q", output)
 	}
 	var doc struct {
-		Metrics   map[string]float64
+		Metrics   map[string]*float64
 		Resources []struct {
 			Name  string
 			Attrs map[string]any
 			Port  int
 		}
 	}
-	decoder := json.NewDecoder(bytes.NewReader(output))
-	decoder.DisallowUnknownFields()
-	decoder.UseNumber()
-	if err := decoder.Decode(&doc); err != nil {
-		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-			return report, fmt.Errorf("%s holds a value of the wrong type (%s)", strings.ToLower(wrong.Field), wrong.Value)
-		}
+	if err := strictjson.Decode(output, &doc); err != nil {
 		return report, err
 	}
-	if rest := output[decoder.InputOffset():]; len(rest) > 0 {
-		return report, fmt.Errorf("%.40q follows the JSON", rest)
+	if doc.Metrics != nil {
+		report.Metrics = map[string]float64{}
 	}
-	report.Metrics = doc.Metrics
+	for name, value := range doc.Metrics {
+		if value == nil {
+			return report, fmt.Errorf("the metric %q is null; leave out one that is not known", name)
+		}
+		report.Metrics[name] = *value
+	}
 	for _, r := range doc.Resources {
 		attrs := map[string]string{}
 		for key, value := range r.Attrs {

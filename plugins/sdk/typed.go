@@ -3,7 +3,9 @@ package sdk
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"unicode/utf8"
 )
 
 // Define defines an operation, named TYPE.OP, on a state that is stored as JSON.
@@ -69,6 +71,9 @@ func typed[State, Args, Result any](op func(*Object, *State, Args) (Result, erro
 func decodeArgs(raw []byte, into any) error {
 	if raw = bytes.TrimSpace(bytes.TrimPrefix(raw, []byte("\uFEFF"))); len(raw) == 0 {
 		return nil
+	}
+	if !utf8.Valid(raw) { // the decoder would replace such bytes, in an object's name too
+		return errors.New("they are not UTF-8")
 	}
 	decoder := json.NewDecoder(bytes.NewReader(raw))
 	decoder.DisallowUnknownFields()

@@ -2,10 +2,11 @@ package types
 
 import (
 	"bytes"
-	"encoding/json"
 	"strconv"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/plaintext"
+	"example.com/kith/internal/strictjson"
 )
 
 // A counter is stored as a decimal integer, so get and put work on it too.
@@ -23,7 +24,7 @@ func counterValue(o Object) (int64, error) {
 }
 
 func parseInteger(text []byte) (int64, error) {
-	return strconv.ParseInt(string(bytes.TrimSpace(withoutBOM(text))), 10, 64)
+	return strconv.ParseInt(string(bytes.TrimSpace(plaintext.Bytes(text))), 10, 64)
 }
 
 func decimal[N int | int64](n N) []byte { return strconv.AppendInt(nil, int64(n), 10) }
@@ -64,11 +65,12 @@ func counterTransfer(o Object, args []byte) ([]byte, error) {
 		To, Group string
 		Amount    int64
 	}
-	args = withoutBOM(args)
-	decoder := json.NewDecoder(bytes.NewReader(args))
-	decoder.DisallowUnknownFields()
-	if !json.Valid(args) || decoder.Decode(&transfer) != nil || transfer.To == "" || transfer.Amount <= 0 {
-		return nil, api.Errorf(api.ErrInvalid, `counter.transfer takes {"to": NAME, "amount": N} with N above 0, and optionally "group"`)
+	const usage = `counter.transfer takes {"to": NAME, "amount": N} with N above 0, and optionally "group"`
+	if err := strictjson.Decode(args, &transfer); err != nil {
+		return nil, api.Errorf(api.ErrInvalid, "%s: %v", usage, err)
+	}
+	if transfer.To == "" || transfer.Amount <= 0 {
+		return nil, api.Errorf(api.ErrInvalid, usage)
 	}
 	value, err := counterValue(o)
 	if err != nil {

@@ -8,12 +8,13 @@ import (
 	"unicode/utf8"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/strictjson"
 )
 
 // jsonMerge applies a JSON merge patch (RFC 7386), and returns the document.
 func jsonMerge(o Object, args []byte) ([]byte, error) {
-	patch, err := unmarshal(args)
-	if err != nil {
+	var patch any
+	if err := strictjson.Decode(args, &patch); err != nil {
 		return nil, api.Errorf(api.ErrInvalid, "json.merge takes a JSON merge patch: %v", err)
 	}
 	document, err := loadDocument(o)
@@ -66,7 +67,7 @@ func mergePatch(target, patch any) any {
 
 func withoutBOM(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\uFEFF")) }
 
-// unmarshal keeps numbers as they were written, however long.
+// unmarshal reads a stored document. It keeps numbers as they were written, however long.
 func unmarshal(text []byte) (value any, err error) {
 	if !utf8.Valid(text) {
 		return nil, errors.New("it is not UTF-8")

@@ -47,6 +47,9 @@ func TestBuiltins(t *testing.T) {
 		{"5", "counter.transfer", `{"to": "other", "amount": 5}`, "0", "0", nil},
 		{"5", "counter.transfer", "\uFEFF{\"to\": \"it\", \"amount\": 2}\r\n", "5", "5", nil},
 		{before: "5", op: "counter.transfer", args: `{"to": "other", "amount": 6}`, err: api.ErrCondition},
+		{before: "5", op: "counter.transfer", args: "{\"to\": \"zo\xeb\", \"amount\": 1}", err: api.ErrInvalid},
+		{before: "5", op: "counter.transfer", args: `{"to": "other", "amount": 1, "amount": 5}`, err: api.ErrInvalid},
+		{"7", "counter.add", "\xff\xfe1\x00\r\x00\n\x00", "8", "8", nil},
 		{before: "5", op: "counter.transfer", args: `{"to": "other", "amount": -1}`, err: api.ErrInvalid},
 		{before: "5", op: "counter.transfer", args: `{"to": "other", "amount": 1, "gruop": "g"}`, err: api.ErrInvalid},
 		{before: "5", op: "counter.transfer", args: `{"to": "a", "amount": 1} {"to": "b", "amount": 1}`, err: api.ErrInvalid},
@@ -77,6 +80,8 @@ func TestBuiltins(t *testing.T) {
 			`{"a":{"c":2},"n":12345678901234567890}`, `{"a":{"c":2},"n":12345678901234567890}`, nil},
 		{`{"a":1}`, "json.merge", `[1]`, `[1]`, `[1]`, nil},
 		{before: `{}`, op: "json.merge", args: `{} {}`, err: api.ErrInvalid},
+		{before: `{}`, op: "json.merge", args: `{"a": [{"b": 1, "b": 2}]}`, err: api.ErrInvalid},
+		{`{}`, "json.merge", "\xfe\xff\x00[\x00]", `[]`, `[]`, nil},
 		{before: `{`, op: "json.get", err: api.ErrInvalid},
 	} {
 		o := memoryObject{map[string][]byte{}, "it"}

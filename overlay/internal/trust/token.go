@@ -55,14 +55,14 @@ func (t Token) InvitationID() string { return InvitationID(t.Secret.Public().(ed
 // LooksLikeToken tells a token, whole or not, from an invitation's ID.
 func LooksLikeToken(text string) bool { return strings.Contains(text, tokenPrefix) }
 
-// ParseToken reads a token, ignoring white space anywhere in it. Its errors
-// never quote the text, which may be most of a secret.
+// ParseToken reads a token, ignoring white space and invisible marks anywhere in
+// it. Its errors never quote the text, which may be most of a secret.
 func ParseToken(text string) (Token, error) {
 	const advice = "copy all of it again, or make a new one with `peer invite` on an admin"
 	if len(text) > maxTokenBytes {
 		return Token{}, api.Errorf(api.ErrInvalid, "the token is longer than 16 KiB; %s", advice)
 	}
-	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' }), "")
+	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) }), "")
 	body, ok := strings.CutPrefix(text, tokenPrefix)
 	if !ok {
 		return Token{}, api.Errorf(api.ErrInvalid, "the token does not begin with %q; %s", tokenPrefix, advice)

@@ -25,7 +25,7 @@ func sampleToken(t testing.TB) (Token, string) {
 
 func TestATokenSurvivesPasting(t *testing.T) {
 	token, text := sampleToken(t)
-	for _, pasted := range []string{text, "  " + text + "\r\n", "\ufeff" + text, text[:70] + "\n\t" + text[70:]} {
+	for _, pasted := range []string{text, "  " + text + "\r\n", "\ufeff" + text, text[:9] + "\u200b\u00ad" + text[9:], text[:70] + "\n\t" + text[70:]} {
 		if got := must(ParseToken(pasted)); !reflect.DeepEqual(got, token) {
 			t.Errorf("%q became %+v", pasted, got)
 		}

@@ -1,0 +1,66 @@
+package integration
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"example.com/kith/api/client"
+)
+
+func TestTheOnlySurvivorKeepsWholeTransactionsAndLargeObjects(t *testing.T) {
+	t.Parallel()
+	n := startNetwork(t, 3)
+	n.awaitReplicas(3)
+	a, b := n.peers[0], n.peers[1]
+	transfer := func(p *node, x, y int) {
+		p.pipe(fmt.Appendf(nil, `{"steps": [{"put": "x", "value": "%d"}, {"put": "y", "value": "%d"}]}`, x, y), "txn", "-", "--timeout=50s").ok()
+	}
+	large := largeValue(6)
+	a.pipe(large, "put", "large", "-", "--timeout=50s").ok()
+	eventually(t, func(context.Context) error { return wantFragments(largeFragments, a) })
+	transfer(a, 200, 100)
+	a.stop()
+	transfer(b, 100, 200)
+	a.start()
+	a.holds("x", "100")
+	b.Kill()
+	n.peers[2].Kill()
+
+	// It has as a rule fetched the rest of the transfer by now.
+	if r := a.cli("group", "recover", "--force"); r.code == 0 {
+		a.holds("y", "200")
+	} else {
+		r.fails(4, `"x"`, "--keep-partial")
+		a.cli("group", "recover", "--force", "--keep-partial").ok()
+	}
+	a.holds("x", "100")
+	a.hasLarge(large, "large")
+}
+
+func TestALostLargeObjectIsNamedAndBlocksNoBackup(t *testing.T) {
+	t.Parallel()
+	n := startNetwork(t, 2)
+	a, file := n.peers[0], filepath.Join(t.TempDir(), "main.kith")
+	a.group("set", "main", "--members=p1,p2")
+	whole := largeValue(7)[:5<<20]
+	a.pipe(largeValue(8)[:5<<20], "put", "gone", "-", "--timeout=50s").ok()
+	parts, _ := filepath.Glob(filepath.Join(a.Dir, "fragments", "*", "[0-9a-f]*"))
+	a.pipe(whole, "put", "whole", "-", "--timeout=50s").ok()
+	n.peers[1].Kill()
+	noErrors(t, os.Remove(parts[0]))
+
+	for _, command := range [][]string{{"group", "recover", "--force"}, {"backup", file}} {
+		r := a.cli(append(command, "--json")...)
+		if summary := decode[client.BackupSummary](r); !slices.Equal(summary.Lost, []string{"gone"}) || !strings.Contains(r.stderr, `"gone" is lost`) {
+			t.Errorf("the lost object is not named: %v", r)
+		}
+	}
+	a.cli("restore", file, "--group=copy").ok()
+	a.hasLarge(whole, "whole", "--group=copy")
+	a.cli("get", "gone", "--group=copy").fails(3)
+}

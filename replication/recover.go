@@ -39,7 +39,8 @@ func (s *Service) RecoverGroup(ctx context.Context, req *kithv1.RecoverGroupRequ
 	case r == nil || r.status().Floor == 0:
 		return nil, api.Errorf(api.ErrInvalid, "this peer has no copy of the group %q; run this on a surviving replica's peer, or use `peer restore`", group)
 	}
-	if noQuorum != nil {
+	// In a split, the quorum that others reach may be the other side's.
+	if noQuorum != nil && !r.status().HoldsOut && s.disputes.about(group, r.status().Config) == nil {
 		if err := s.refuseIfCutOff(ctx, group, "it needs no recovery"); err != nil {
 			return nil, err
 		}

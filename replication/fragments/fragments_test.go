@@ -346,6 +346,9 @@ func TestAValueIsLostOnlyIfAReadQuorumLacksAPart(t *testing.T) {
 		for _, member := range w.layout.Peers {
 			_ = w.keepers[member].shelf.drop(w.upload.Id, w.hashes[0]) // it may have none
 		}
+		if err := os.WriteFile(w.keepers["0"].shelf.path(w.upload.Id, w.hashes[0]), []byte("rot"), 0o600); err != nil {
+			t.Fatal(err)
+		}
 		if lost, err := lost(); lost || err != nil {
 			t.Errorf("while a former member has the part: %v, %v", lost, err)
 		}

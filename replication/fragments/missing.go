@@ -3,16 +3,24 @@ package fragments
 import (
 	"context"
 	"slices"
+	"time"
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/quorum"
 	pb "example.com/kith/internal/pb/fragmentpb"
 )
 
+// verifyFor bounds the time spent on checking this peer's own copies of one value.
+const verifyFor = 5 * time.Second
+
 // Lost reports whether a fragment of a manifest is on no peer that can be
 // reached. It fails unless a read quorum of the layout has answered, since only
 // that is sure to hold every fragment that the group still has.
 func (k *Keeper) Lost(ctx context.Context, layout Layout, upload *pb.Upload, hashes [][]byte) (bool, error) {
+	// Loading removes a damaged copy, which would otherwise count until it is read.
+	for i, began := 0, time.Now(); i < len(hashes) && time.Since(began) < verifyFor; i++ {
+		_, _ = k.load(upload, hashes[i])
+	}
 	missing, answered := k.missingAt(ctx, layout.Peers, upload, hashes)
 	if len(missing) == 0 {
 		return false, nil

@@ -1,8 +1,19 @@
 package kith
 
-import "example.com/kith/overlay"
+import (
+	"path/filepath"
 
-// Adopt binds a data directory that was moved here to this machine. Start
-// refuses a directory from another machine, because two copies of one replica
-// could vote twice; so the original must never run again.
-func Adopt(dataDir string) error { return overlay.Adopt(dataDir) }
+	"example.com/kith/overlay"
+	"example.com/kith/replication"
+)
+
+// Adopt vouches that a data directory which was moved here is the latest, and
+// binds it to this machine. The original must never run again. Without this,
+// Start refuses a directory from another machine, and the replicas in a copy do
+// not vote until they have caught up from the others.
+func Adopt(dataDir string) error {
+	if err := overlay.Adopt(dataDir); err != nil {
+		return err
+	}
+	return replication.Adopt(filepath.Join(dataDir, "store"))
+}

@@ -11,8 +11,8 @@ import (
 // startAccess serves revocation and diagnosis, and acts on what the network
 // says of this peer's own identity.
 func (n *Node) startAccess(context.Context) error {
-	n.serve(server.Access(n.network, n.monitor, n.replication.QuorumsNeeding))
-	n.serve(server.Links(n.network, n.monitor, n.replication.QuorumsNeeding, n.judgeLocally))
+	n.serve(server.Access(n.network, n.monitor, n.surveyGroups))
+	n.serve(server.Links(n.network, n.monitor, n.surveyGroups, n.judgeLocally))
 	stop := n.network.Watch(func(e overlay.Event) {
 		if e.Kind == overlay.Revoked || e.Kind == overlay.Duplicated {
 			n.checkStanding()

@@ -2,6 +2,9 @@ package kith
 
 import (
 	"context"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/server"
@@ -13,7 +16,7 @@ import (
 func (n *Node) startReplication(context.Context) (err error) {
 	n.replication, err = replication.Start(replication.Config{
 		Network: n.network, Store: n.store, Monitor: n.monitor, Directory: n.directory, Logger: n.cfg.Logger,
-		Operations: n.cfg.Operations,
+		Operations: n.cfg.Operations, Fail: n.fail,
 	})
 	if err != nil {
 		return err
@@ -36,4 +39,16 @@ func (n *Node) startReplication(context.Context) (err error) {
 // judgeLocally returns what is wrong with this peer's machine and with its groups.
 func (n *Node) judgeLocally() []*kithv1.Finding {
 	return append(n.judgeMachine(), doctor.Splits(n.replication.Splits())...)
+}
+
+// surveyGroups returns what is wrong with the groups, and those that cannot write without a peer.
+func (n *Node) surveyGroups(ctx context.Context, id peer.ID) (needing []string, findings []*kithv1.Finding) {
+	var groups []*kithv1.Group
+	for _, h := range n.replication.Survey(ctx) {
+		groups = append(groups, h.Group)
+		if slices.Contains(h.Needed, id) {
+			needing = append(needing, h.Name)
+		}
+	}
+	return needing, doctor.Groups(groups)
 }

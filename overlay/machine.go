@@ -6,11 +6,13 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"runtime"
 
 	"github.com/shirou/gopsutil/v4/host"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/durable"
 )
 
 // machineID returns a hash of what the system calls this machine, or nil if it
@@ -36,8 +38,8 @@ func checkMachine(dir string, bound, here []byte) error {
 	if len(bound) == 0 || len(here) == 0 || bytes.Equal(bound, here) {
 		return nil
 	}
-	return api.Errorf(api.ErrCondition, "%s belongs to another machine. If it was moved here and the original will never run again, "+
-		"run `peer adopt`; if it is a copy, join with a new --data-dir and a token", dir)
+	return api.Errorf(api.ErrCondition, "%s belongs to another machine. If it was moved here as it last stopped, and the original "+
+		"will never run again, run `peer adopt`; if it is an older or a second copy, join with a new --data-dir and a token", dir)
 }
 
 // Adopt binds a data directory that was moved here to this machine.
@@ -50,5 +52,8 @@ func Adopt(dir string) error {
 		return err
 	}
 	saved.Machine = machineID()
-	return writeProto(dir, membershipFile, saved)
+	if err := writeProto(dir, membershipFile, saved); err != nil {
+		return err
+	}
+	return durable.GiveToDirOwner(filepath.Join(dir, membershipFile))
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -51,35 +50,10 @@ func (s *Service) errNotHandedOver(group string) error {
 	} else if missing != "" {
 		advice = "it has no quorum without " + missing + "; bring them back, or see `peer group recover` if they are lost for good"
 	}
+	if hindered := s.hindered(route); hindered != "" {
+		advice += ". " + hindered
+	}
 	return api.Errorf(api.ErrUnavailable, "this peer has not left, because its replica of the group %q could not be handed over: %s", group, advice)
-}
-
-// QuorumsNeeding returns the groups that can write now, and could not without
-// the peer. It takes a few seconds at most, and may miss a group if the main
-// one has no quorum.
-func (s *Service) QuorumsNeeding(id peer.ID) []string {
-	ctx, cancel := context.WithTimeout(s.ctx, 3*time.Second)
-	defer cancel()
-	listing, cancelListing := context.WithTimeout(ctx, time.Second)
-	defer cancelListing()
-	groups, _ := s.groupNames(listing)
-	for _, r := range s.allHeld() {
-		groups = append(groups, r.group)
-	}
-	slices.Sort(groups)
-	groups = slices.Compact(groups)
-	needed := make([]bool, len(groups))
-	router{s}.Parallel(len(groups), func(i int) {
-		route, _, _ := s.confirm(ctx, groups[i])
-		needed[i] = s.canWrite(route, "") && !s.canWrite(route, id)
-	})
-	var names []string
-	for i, group := range groups {
-		if needed[i] {
-			names = append(names, group)
-		}
-	}
-	return names
 }
 
 // canWrite reports whether the members that are up, less one, are a write quorum.

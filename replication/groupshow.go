@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -20,11 +21,22 @@ func (s *Service) ShowGroup(ctx context.Context, req *kithv1.ShowGroupRequest) (
 	if err != nil {
 		return nil, err
 	}
-	route, policy, err := s.confirm(ctx, name)
+	route, policy, err := s.inspect(ctx, name)
 	if route.config == nil || errors.Is(err, api.ErrNotFound) {
 		return nil, err
 	}
 	return &kithv1.ShowGroupResponse{Group: s.describe(name, route, policy)}, nil
+}
+
+// inspect is confirm that also asks each member whether it votes.
+func (s *Service) inspect(ctx context.Context, group string) (route, *pb.Policy, error) {
+	if _, err := s.locate(ctx, group); err != nil {
+		return route{}, nil, err
+	}
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	asking.Go(func() { s.askMembers(ctx, group) })
+	return s.confirm(ctx, group)
 }
 
 // confirm returns a group's members once a quorum of them has answered a read,
@@ -65,11 +77,19 @@ func (s *Service) describeMembers(route route) (members []*kithv1.GroupMember) {
 	for i, id := range membersOf(route.config) {
 		m, known := s.Monitor.Member(id)
 		member := &kithv1.GroupMember{Id: id.String(), Name: m.Name, State: m.State.String(), Zone: m.Labels[zoneLabel], Seat: uint32(i + 1)}
-		if slices.Contains(route.lost, id) {
+		var why explanation
+		switch what := s.hindrance(route.group, id); {
+		case slices.Contains(route.lost, id):
 			member.State = "lost"
-		} else if !known {
+			if s.alive(id) {
+				why = explanation{"it has lost its data", "It gets a new copy while the group has a quorum."}
+			}
+		case !known:
 			member.State = monitor.Dead.String()
+		case s.alive(id) && what != unhindered:
+			member.State, why = "not-voting", explain(what)
 		}
+		member.Reason, member.Advice = why.reason, why.advice
 		members = append(members, member)
 	}
 	slices.SortFunc(members, func(a, b *kithv1.GroupMember) int {
@@ -88,7 +108,7 @@ func (s *Service) ListGroups(ctx context.Context, _ *kithv1.ListGroupsRequest) (
 	defer cancel()
 	groups := make([]*kithv1.Group, len(names))
 	router{s}.Parallel(len(names), func(i int) {
-		route, policy, _ := s.confirm(ctx, names[i])
+		route, policy, _ := s.inspect(ctx, names[i])
 		groups[i] = s.describe(names[i], route, policy)
 	})
 	return &kithv1.ListGroupsResponse{Groups: groups}, nil

@@ -17,11 +17,13 @@ import (
 // Health is how a group stands, as this peer sees it.
 type Health struct {
 	*kithv1.Group
-	// Up counts the members that are alive and have their data.
+	// Up counts the members that vote.
 	Up int
 	// Margin is how many more of them may fail, whichever they are, before
 	// writes stop; or -1 if writes have stopped.
 	Margin int
+	// Needed are the live peers without which the group cannot write.
+	Needed []peer.ID
 }
 
 // Survey asks every group for a quorum. While the main group cannot list the
@@ -32,11 +34,14 @@ func (s *Service) Survey(ctx context.Context) []Health {
 	names, err := s.groupNames(listing)
 	if err != nil {
 		s.routes.mu.RLock()
-		names = append(names, slices.Sorted(maps.Keys(s.routes.groups))...)
+		names = slices.AppendSeq(names, maps.Keys(s.routes.groups))
 		s.routes.mu.RUnlock()
-		slices.Sort(names)
-		names = slices.Compact(names)
 	}
+	for _, r := range s.allHeld() { // a restored main group may not know of them
+		names = append(names, r.group)
+	}
+	slices.Sort(names[1:])
+	names = append(names[:1], slices.DeleteFunc(slices.Compact(names[1:]), func(name string) bool { return name == api.MainGroup })...)
 	groups := make([]Health, len(names))
 	router{s}.Parallel(len(names), func(i int) { groups[i] = s.Health(ctx, names[i]) })
 	return groups
@@ -46,8 +51,18 @@ func (s *Service) Survey(ctx context.Context) []Health {
 func (s *Service) Health(ctx context.Context, group string) Health {
 	ctx, cancel := context.WithTimeout(ctx, 2*confirmTimeout)
 	defer cancel()
-	route, policy, _ := s.confirm(ctx, group)
-	return s.health(route, s.describe(group, route, policy), policy != nil)
+	route, policy, _ := s.inspect(ctx, group)
+	h := s.health(route, s.describe(group, route, policy), policy != nil)
+	for _, id := range membersOf(route.config) {
+		if s.hasData(route, id) && !s.canWrite(route, id) {
+			h.Needed = append(h.Needed, id)
+		}
+	}
+	// The new members of a group cannot start without the old.
+	if r := s.held(group); r != nil && !r.status().Settled && hasPeer(r.status().Config.Previous, s.self) && !slices.Contains(h.Needed, s.self) {
+		h.Needed = append(h.Needed, s.self)
+	}
+	return h
 }
 
 // HeldHealth describes the groups of which this peer is a member. It asks no
@@ -55,7 +70,7 @@ func (s *Service) Health(ctx context.Context, group string) Health {
 func (s *Service) HeldHealth() (groups []Health) {
 	for _, r := range s.allHeld() {
 		if status := r.status(); status.Config != nil && r.isMember(status) {
-			route := route{config: status.Config}
+			route := route{group: r.group, config: status.Config}
 			for _, gone := range status.Gone {
 				route.lost = append(route.lost, peer.ID(gone.Peer))
 			}

@@ -3,6 +3,7 @@ package replication
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -60,6 +61,9 @@ func (s *Service) loadHoldings() error {
 	})
 	var ids []uint64
 	if err = errors.Join(err, unreadable); err == nil {
+		err = judgeStore(s.Store, slices.Collect(maps.Keys(groups)))
+	}
+	if err == nil {
 		ids, err = storedReplicaIDs(s.Store)
 	}
 	for _, id := range ids {
@@ -195,7 +199,7 @@ func (s *Service) replaceDamagedStore(ctx context.Context) {
 		case cause := <-s.Store.Damaged():
 			s.changing.Lock()
 			if err := s.startOver(cause); err != nil {
-				s.Logger.Error("the damaged store could not be replaced; restart this peer", "error", err)
+				s.Fail(fmt.Errorf("the damaged store could not be replaced: %w", err))
 			}
 			s.changing.Unlock()
 		}
@@ -214,5 +218,5 @@ func (s *Service) startOver(cause error) error {
 	for _, r := range damaged {
 		s.unlist(r)
 	}
-	return nil
+	return renewStamp(s.Store)
 }

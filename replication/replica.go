@@ -3,6 +3,7 @@ package replication
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"runtime"
 	"slices"
@@ -57,6 +58,8 @@ type received struct {
 type standing struct {
 	commit.Status
 	replaced chan struct{}
+	// memberSince is when it learned of the current membership.
+	memberSince time.Time
 }
 
 const (
@@ -74,7 +77,7 @@ func (s *Service) startReplica(group string, id uint64) error {
 	}
 	now := time.Now()
 	node, err := commit.New(commit.Options{
-		Self: r.addr(), Boot: s.Store.Boots(), Disk: disk{id, s.Store},
+		Self: r.addr(), Boot: newBoot(), Disk: disk{id, s.Store},
 		Rand: rand.New(rand.NewPCG(rand.Uint64(), id)), Changed: r.noteChange, Contended: r.contended.note,
 	}, now)
 	if err != nil {
@@ -125,14 +128,24 @@ func (r *replica) run(context.Context) {
 		r.callRoll()
 	}
 	err := r.loop(writes, stored)
-	if err != nil && r.ctx.Err() == nil && !errors.Is(err, store.ErrDamaged) {
-		r.s.Logger.Error("a replica has stopped; restart this peer", "group", r.group, "error", err)
+	if wentBack, ok := errors.AsType[*commit.WentBack](err); ok {
+		r.s.Logger.Warn("another peer has seen later files of a replica than this peer has", "group", r.group, "peer", r.s.nameOf(peer.ID(wentBack.Witness)))
+		r.s.start(func(context.Context) { r.s.restart(r, wentBack.Writes) })
+	} else if r.ctx.Err() == nil {
+		r.failOn(err)
 	}
 	r.cancel()
 	r.node.Stop()
 	r.replaceStanding(commit.Status{Config: r.status().Config})
 	r.protect(r.status().Config, nil)
 	close(writes)
+}
+
+// failOn ends the peer if the replica has stopped with an error that nothing mends.
+func (r *replica) failOn(err error) {
+	if err != nil && r.s.ctx.Err() == nil && !errors.Is(err, store.ErrDamaged) {
+		r.s.Fail(fmt.Errorf("the replica of the group %q has stopped: %w", r.group, err))
+	}
 }
 
 func (r *replica) store(batches [][]commit.Write) error {
@@ -226,13 +239,15 @@ func (r *replica) publish() {
 		return
 	}
 	var before *commitpb.Config
+	var doubt commitpb.Doubt
 	if old != nil {
-		before = old.Config
+		before, doubt = old.Config, old.Doubt
 		// A replica that keeps up raises its floor by one epoch at a time.
 		if old.Floor > 0 && status.Floor > old.Floor+1 {
 			r.s.Logger.Info("a replica has caught up", "group", r.group)
 		}
 	}
+	r.logDoubt(doubt, status.Doubt)
 	r.replaceStanding(status)
 	r.s.routes.learn(r.group, status.Config, peersOf(status.Gone))
 	if before.GetCurrent().GetBase() != status.Config.Current.Base {
@@ -245,7 +260,12 @@ func (r *replica) publish() {
 }
 
 func (r *replica) replaceStanding(status commit.Status) {
-	if old := r.standing.Swap(&standing{status, make(chan struct{})}); old != nil {
+	next, old := &standing{status, make(chan struct{}), time.Now()}, r.standing.Load()
+	if old != nil && old.Config.Current.Base == status.Config.Current.Base {
+		next.memberSince = old.memberSince
+	}
+	r.standing.Store(next)
+	if old != nil {
 		close(old.replaced)
 	}
 }

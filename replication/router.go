@@ -222,15 +222,20 @@ func (f *forwarding) tolerates(a answer) bool {
 	return true
 }
 
-// up reports whether a member of a group is alive and has its data.
+// up reports whether a member of a group votes.
 func (s *Service) up(route route, id peer.ID) bool {
+	return s.hasData(route, id) && s.hindrance(route.group, id) == unhindered
+}
+
+// hasData reports whether a member of a group is alive and has its data.
+func (s *Service) hasData(route route, id peer.ID) bool {
 	return s.alive(id) && !slices.Contains(route.lost, id)
 }
 
-// missing names the members that are not up.
+// missing names the members that are down, or have lost their data.
 func (s *Service) missing(route route) (names []string) {
 	for _, id := range membersOf(route.config) {
-		if !s.up(route, id) {
+		if !s.hasData(route, id) {
 			names = append(names, s.nameOf(id))
 		}
 	}
@@ -244,6 +249,12 @@ func (s *Service) errNoQuorum(group string) error {
 	if len(missing) > 0 && !s.canWrite(route, "") {
 		advice = fmt.Sprintf("%d of its %d replicas are down (%s); bring them back, or see `peer group recover` if they are lost for good",
 			len(missing), len(members), strings.Join(missing, ", "))
+	}
+	if hindered := s.hindered(route); hindered != "" && !s.canWrite(route, "") {
+		if len(missing) == 0 {
+			advice = "too few of its replicas vote"
+		}
+		advice += ". " + hindered
 	}
 	return api.Errorf(api.ErrUnavailable, "no quorum of the group %q answered in time: %s", group, advice)
 }

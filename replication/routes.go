@@ -27,6 +27,7 @@ type routes struct {
 }
 
 type route struct {
+	group  string
 	config *commitpb.Config
 	lost   []peer.ID // members whose data is gone
 	// served is when a replica last ran a command for this peer, by the wall
@@ -44,7 +45,9 @@ const maxRoutes = 4096
 func (t *routes) get(group string) route {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	return t.groups[group]
+	known := t.groups[group]
+	known.group = group
+	return known
 }
 
 func (t *routes) config(group string) *commitpb.Config { return t.get(group).config }

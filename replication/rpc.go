@@ -39,6 +39,7 @@ func (s *Service) call(ctx context.Context, to peer.ID, group string, req *pb.Re
 		return nil, errors.Join(overlay.ErrNoReply, err)
 	}
 	s.disputes.note(group, res.Dispute)
+	s.hindrances.note(group, to, res.Hindrance)
 	if res.Config != nil {
 		s.learn(group, res.Config, wire.IDs[peer.ID](res.Lost))
 	} else if len(res.Lost) > 0 {
@@ -84,6 +85,9 @@ func (s *Service) onRequest(ctx context.Context, from peer.ID, raw []byte) ([]by
 	}
 	if commit.Newer(route.config, &commitpb.Config{Incarnation: req.Incarnation, Epoch: req.Epoch}) {
 		res.Config = route.config
+	}
+	if hasPeer(route.config.GetCurrent(), s.self) {
+		res.Hindrance = s.hindrance(req.Group, s.self)
 	}
 	res.Dispute = s.disputes.about(req.Group, route.config)
 	return wire.Encode(res), nil

@@ -31,6 +31,8 @@ type Config struct {
 	Logger    *slog.Logger
 	// Operations are offered beside the built-in ones, by TYPE.OP.
 	Operations map[string]types.Op
+	// Fail, if set, is told when a replica has stopped for good.
+	Fail func(error)
 }
 
 // Service is a peer's part in replication, whether or not it holds replicas. It
@@ -44,13 +46,17 @@ type Service struct {
 	rpc     *overlay.Service
 
 	holdings
-	routes   routes
-	disputes disputes
-	threads  threads
-	traces   traces
-	backups  backups
+	routes     routes
+	hindrances hindrances
+	disputes   disputes
+	threads    threads
+	traces     traces
+	backups    backups
 
 	fragments *fragments.Keeper
+
+	// judged says that the store's stamp has been acted on, and so may be renewed.
+	judged bool
 
 	ctx      context.Context
 	crew     *crew.Crew
@@ -74,6 +80,9 @@ func Start(cfg Config) (*Service, error) {
 	if cfg.Logger == nil {
 		cfg.Logger = slog.New(slog.DiscardHandler)
 	}
+	if cfg.Fail == nil {
+		cfg.Fail = func(error) {}
+	}
 	s := &Service{Config: cfg, self: cfg.Network.ID(), cleanups: make(chan struct{}, maxCleanups)}
 	s.client = &objects.Client{Cluster: router{s}, Operations: ops}
 	s.crew, s.ctx = crew.New()
@@ -94,7 +103,10 @@ func Start(cfg Config) (*Service, error) {
 		_ = s.Close()
 		return nil, fmt.Errorf("loading the replicas: %w", err)
 	}
+	s.judged = true
 	s.start(s.replaceDamagedStore)
+	s.start(s.awaitAdoption)
+	s.start(s.tellHindrances)
 	return s, nil
 }
 
@@ -109,6 +121,9 @@ func (s *Service) Close() error {
 	}
 	s.crew.Dismiss()
 	s.crew.Wait()
+	if s.judged {
+		_ = renewStamp(s.Store) // it only exposes copies that were taken while the peer ran
+	}
 	return nil
 }
 

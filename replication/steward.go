@@ -107,7 +107,7 @@ func (st *steward) isVoid() bool {
 
 func (st *steward) arrange() error {
 	status := st.status()
-	route := route{config: status.Config, lost: peersOf(status.Gone)}
+	route := route{group: st.group, config: status.Config, lost: peersOf(status.Gone)}
 	var policy *pb.Policy
 	err := st.peek(func(v *commit.View) {
 		entry, _ := objects.Visible(v, policyKey)
@@ -191,12 +191,17 @@ func (st *steward) move(status commit.Status, wanted seating) error {
 			next[i], errs[i] = st.enlist(peers[i], status.Config)
 		}
 	})
+	// Full disks still vote for a change of members, which may be the way off them.
+	votes := func(id peer.ID) bool {
+		what := st.s.hindrance(st.group, id)
+		return what == unhindered || what == pb.Hindrance_HINDRANCE_DISK_FULL && !st.s.canWrite(route{group: st.group, config: status.Config}, "")
+	}
 	var live quorum.Set
 	for i, id := range peers {
 		if errs[i] != nil && !errors.Is(errs[i], errStillCopying) {
 			st.shunned[id] = time.Now().Add(shunFor)
 		}
-		if st.s.alive(id) {
+		if st.s.alive(id) && votes(id) {
 			live = live.With(i)
 		}
 	}
@@ -206,7 +211,7 @@ func (st *steward) move(status commit.Status, wanted seating) error {
 	}
 	membership := wanted.membership(next)
 	if !commit.Quorums(membership).IsWrite(live) {
-		return errors.New("too few of the new members are alive")
+		return errors.New("too few of the new members are alive and vote")
 	}
 	return st.reconfigure(status.Config.Current.Base, membership)
 }

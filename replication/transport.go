@@ -44,6 +44,9 @@ func (s *Service) onFrame(from peer.ID, raw []byte) {
 		return
 	}
 	s.learn(frame.Group, frame.Notice, nil)
+	if frame.Hindrance != nil {
+		s.hindrances.note(frame.Group, from, *frame.Hindrance)
+	}
 	if frame.Envelope == nil {
 		return
 	}

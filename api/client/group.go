@@ -51,8 +51,12 @@ type GroupSide struct {
 type GroupMember struct {
 	ID   string `json:"id"`
 	Name string `json:"name"`
-	// State is that of the Member, or "lost" if it no longer has the data.
+	// State is that of the Member, or "lost" if it no longer has the data, or
+	// "not-voting" if it is alive and something else keeps its replica from voting.
 	State string `json:"state"`
+	// Reason says why a live peer's replica does not vote, and Advice what to do.
+	Reason string `json:"reason,omitempty"`
+	Advice string `json:"advice,omitempty"`
 	// Zone is the peer's "zone" label.
 	Zone string `json:"zone"`
 	// Seat is its place among the voters of the quorum system, from 1.
@@ -154,7 +158,10 @@ func toGroup(g *kithv1.Group) Group {
 	return Group{
 		Name: g.GetName(),
 		Members: convertAll(g.GetMembers(), func(m *kithv1.GroupMember) GroupMember {
-			return GroupMember{ID: m.GetId(), Name: m.GetName(), State: m.GetState(), Zone: m.GetZone(), Seat: int(m.GetSeat())}
+			return GroupMember{
+				ID: m.GetId(), Name: m.GetName(), State: m.GetState(), Reason: m.GetReason(), Advice: m.GetAdvice(),
+				Zone: m.GetZone(), Seat: int(m.GetSeat()),
+			}
 		}),
 		Available:    g.GetAvailable(),
 		ReadOnly:     g.GetReadOnly(),

@@ -16,20 +16,20 @@ import (
 	"example.com/kith/overlay"
 )
 
-// QuorumsNeeding returns the groups that lose their quorum if a peer goes.
-type QuorumsNeeding func(peer.ID) []string
+// Survey returns the groups that have no quorum if a peer goes, and what is wrong with any group.
+type Survey func(context.Context, peer.ID) (needing []string, findings []*kithv1.Finding)
 
 // Access serves kith.v1.AccessService.
-func Access(network *overlay.Network, mon *monitor.Monitor, needing QuorumsNeeding) Service {
+func Access(network *overlay.Network, mon *monitor.Monitor, survey Survey) Service {
 	return func(s *connect.Server) {
-		kithv1connect.RegisterAccessServiceHandler(s, accessService{network, mon, needing})
+		kithv1connect.RegisterAccessServiceHandler(s, accessService{network, mon, survey})
 	}
 }
 
 type accessService struct {
 	network *overlay.Network
 	monitor *monitor.Monitor
-	needing QuorumsNeeding
+	survey  Survey
 }
 
 func peerRef(mon *monitor.Monitor, id peer.ID) *kithv1.PeerRef {
@@ -62,7 +62,7 @@ func (s accessService) Revoke(ctx context.Context, req *kithv1.RevokeRequest) (*
 	// Where the overlay will refuse anyway, --force is the wrong advice.
 	allowed := s.network.IsAdmin(s.network.ID()) && id != s.network.ID()
 	if allowed && !req.GetForce() && !s.network.IsRevoked(id) {
-		if groups := s.needing(id); len(groups) > 0 {
+		if groups, _ := s.survey(ctx, id); len(groups) > 0 {
 			return nil, api.Errorf(api.ErrCondition, "without %s there would be no quorum in: %s. "+
 				"Bring the other replicas back, or add peers, first; or revoke it anyway with --force", req.GetPeer(), strings.Join(groups, ", "))
 		}

@@ -24,16 +24,16 @@ import (
 const maxExamined = 32
 
 // Links serves kith.v1.LinkService.
-func Links(network *overlay.Network, mon *monitor.Monitor, needing QuorumsNeeding, disk func() []*kithv1.Finding) Service {
+func Links(network *overlay.Network, mon *monitor.Monitor, survey Survey, disk func() []*kithv1.Finding) Service {
 	return func(s *connect.Server) {
-		kithv1connect.RegisterLinkServiceHandler(s, linkService{network, mon, needing, disk})
+		kithv1connect.RegisterLinkServiceHandler(s, linkService{network, mon, survey, disk})
 	}
 }
 
 type linkService struct {
 	network *overlay.Network
 	monitor *monitor.Monitor
-	needing QuorumsNeeding
+	survey  Survey
 	disk    func() []*kithv1.Finding
 }
 
@@ -57,7 +57,8 @@ func (s linkService) Diagnose(ctx context.Context, req *kithv1.DiagnoseRequest) 
 		examining.Go(func() { links[i] = s.examine(ctx, subjects[i]) })
 	}
 	var neededBy []string
-	examining.Go(func() { neededBy = s.needing(s.network.ID()) })
+	var ofGroups []*kithv1.Finding
+	examining.Go(func() { neededBy, ofGroups = s.survey(ctx, s.network.ID()) })
 	self := s.network.Examine(ctx)
 	examining.Wait()
 	slices.SortFunc(links, func(a, b *kithv1.Link) int { return strings.Compare(a.GetPeer().GetName(), b.GetPeer().GetName()) })
@@ -70,7 +71,7 @@ func (s linkService) Diagnose(ctx context.Context, req *kithv1.DiagnoseRequest) 
 	for _, ip := range self.Outside {
 		res.OutsideIps = append(res.OutsideIps, ip.String())
 	}
-	res.Findings = append(s.disk(), doctor.Findings(res, self.Duplicates)...)
+	res.Findings = slices.Concat(s.disk(), ofGroups, doctor.Findings(res, self.Duplicates))
 	return res, nil
 }
 

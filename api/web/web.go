@@ -15,7 +15,6 @@ import (
 	"sync"
 	"time"
 
-
 	"example.com/kith/api/client"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/internal/descriptors"

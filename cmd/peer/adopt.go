@@ -11,10 +11,11 @@ import (
 func adoptCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "adopt",
-		Short: "Bind a data directory that was moved here to this machine",
-		Long: `Bind a data directory to this machine. A directory runs only on the machine that
-made it, because two copies of one replica could vote twice. Stop the peer, move
-the directory, and adopt it here. Never run the original again.`,
+		Short: "Vouch for a data directory that was moved here",
+		Long: `Vouch that a data directory was moved here as it was when its peer last stopped.
+It then runs on this machine, and its replicas vote without first catching up from
+the others. The peer may be running. Never run the original again, and never adopt
+an older copy: that needs nothing but the other replicas.`,
 		Example: "  peer adopt --data-dir /var/lib/kith && peer run --data-dir /var/lib/kith",
 		RunE: func(*cobra.Command, []string) error {
 			cfg, err := a.config()
@@ -25,7 +26,7 @@ the directory, and adopt it here. Never run the original again.`,
 				return err
 			}
 			return a.print(map[string]string{"data_dir": cfg.DataDir}, fmt.Sprintf(
-				"%s now belongs to this machine. Delete the original, and start this one with `peer run`.\n", plain(cfg.DataDir)))
+				"%s now belongs to this machine. Delete the original, and start this one with `peer run` unless it is running.\n", plain(cfg.DataDir)))
 		},
 	}
 }

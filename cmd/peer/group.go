@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -64,7 +65,17 @@ func groupTable(group client.Group) string {
 		rows = append(rows, []string{group.Name, m.Name, shortID(m.ID), m.State, m.Zone})
 	}
 	addSeats(rows, group)
-	return table(rows...) + "\n" + groupSummary(group) + quorumSummary(group) + consistencySummary(group) + splitSummary(group)
+	return table(rows...) + "\n" + groupSummary(group) + hindranceSummary(group) + quorumSummary(group) + consistencySummary(group) + splitSummary(group)
+}
+
+func hindranceSummary(group client.Group) string {
+	var text strings.Builder
+	for _, m := range group.Members {
+		if m.Reason != "" {
+			fmt.Fprintf(&text, "%s does not vote: %s. %s\n", plain(cmp.Or(m.Name, shortID(m.ID))), plain(m.Reason), plain(m.Advice))
+		}
+	}
+	return text.String()
 }
 
 func consistencySummary(group client.Group) string {

@@ -31,8 +31,8 @@ type listener struct {
 	net.Listener
 	budget *Budget
 	use    Use
-	limit int64
-	open atomic.Int64
+	limit  int64
+	open   atomic.Int64
 
 	surplus [maxSurplus]*conn
 	next    int

@@ -204,11 +204,15 @@ type GroupMember struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// The peer's state, or "lost" if it no longer has the replica's data.
+	// The peer's state, or "lost" if it no longer has the replica's data, or
+	// "not-voting" if it is alive and something else keeps the replica from voting.
 	State string `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
 	Zone  string `protobuf:"bytes,4,opt,name=zone,proto3" json:"zone,omitempty"`
 	// Its place among the voters of the group's quorum system, from 1.
-	Seat          uint32 `protobuf:"varint,5,opt,name=seat,proto3" json:"seat,omitempty"`
+	Seat uint32 `protobuf:"varint,5,opt,name=seat,proto3" json:"seat,omitempty"`
+	// Why a live peer's replica does not vote, and what to do about that.
+	Reason        string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	Advice        string `protobuf:"bytes,7,opt,name=advice,proto3" json:"advice,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -276,6 +280,20 @@ func (x *GroupMember) GetSeat() uint32 {
 		return x.Seat
 	}
 	return 0
+}
+
+func (x *GroupMember) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *GroupMember) GetAdvice() string {
+	if x != nil {
+		return x.Advice
+	}
+	return ""
 }
 
 // GroupSettings are the settings to change; the others stay as they are.
@@ -1316,13 +1334,15 @@ const file_kith_v1_group_proto_rawDesc = "" +
 	" \x03(\v2\x12.kith.v1.GroupSideR\x05sides\">\n" +
 	"\tGroupSide\x12\x14\n" +
 	"\x05peers\x18\x01 \x03(\tR\x05peers\x12\x1b\n" +
-	"\tused_here\x18\x02 \x01(\bR\busedHere\"o\n" +
+	"\tused_here\x18\x02 \x01(\bR\busedHere\"\x9f\x01\n" +
 	"\vGroupMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x03 \x01(\tR\x05state\x12\x12\n" +
 	"\x04zone\x18\x04 \x01(\tR\x04zone\x12\x12\n" +
-	"\x04seat\x18\x05 \x01(\rR\x04seat\"\x92\x02\n" +
+	"\x04seat\x18\x05 \x01(\rR\x04seat\x12\x16\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason\x12\x16\n" +
+	"\x06advice\x18\a \x01(\tR\x06advice\"\x92\x02\n" +
 	"\rGroupSettings\x12\x1f\n" +
 	"\breplicas\x18\x01 \x01(\rH\x00R\breplicas\x88\x01\x01\x12>\n" +
 	"\rreplace_after\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\freplaceAfter\x12\x18\n" +

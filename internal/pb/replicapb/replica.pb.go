@@ -24,6 +24,72 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Hindrance is what keeps the replica of a live peer from voting.
+type Hindrance int32
+
+const (
+	Hindrance_HINDRANCE_UNSPECIFIED Hindrance = 0
+	Hindrance_HINDRANCE_TWIN        Hindrance = 1
+	Hindrance_HINDRANCE_COPIED      Hindrance = 2
+	Hindrance_HINDRANCE_BEHIND      Hindrance = 3
+	Hindrance_HINDRANCE_DISK_FULL   Hindrance = 4
+	Hindrance_HINDRANCE_JOINING     Hindrance = 5
+	Hindrance_HINDRANCE_NO_REPLICA  Hindrance = 6
+	// Never sent: it is what a peer notes when no answer comes.
+	Hindrance_HINDRANCE_SILENT Hindrance = 7
+)
+
+// Enum value maps for Hindrance.
+var (
+	Hindrance_name = map[int32]string{
+		0: "HINDRANCE_UNSPECIFIED",
+		1: "HINDRANCE_TWIN",
+		2: "HINDRANCE_COPIED",
+		3: "HINDRANCE_BEHIND",
+		4: "HINDRANCE_DISK_FULL",
+		5: "HINDRANCE_JOINING",
+		6: "HINDRANCE_NO_REPLICA",
+		7: "HINDRANCE_SILENT",
+	}
+	Hindrance_value = map[string]int32{
+		"HINDRANCE_UNSPECIFIED": 0,
+		"HINDRANCE_TWIN":        1,
+		"HINDRANCE_COPIED":      2,
+		"HINDRANCE_BEHIND":      3,
+		"HINDRANCE_DISK_FULL":   4,
+		"HINDRANCE_JOINING":     5,
+		"HINDRANCE_NO_REPLICA":  6,
+		"HINDRANCE_SILENT":      7,
+	}
+)
+
+func (x Hindrance) Enum() *Hindrance {
+	p := new(Hindrance)
+	*p = x
+	return p
+}
+
+func (x Hindrance) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Hindrance) Descriptor() protoreflect.EnumDescriptor {
+	return file_replicapb_replica_proto_enumTypes[0].Descriptor()
+}
+
+func (Hindrance) Type() protoreflect.EnumType {
+	return &file_replicapb_replica_proto_enumTypes[0]
+}
+
+func (x Hindrance) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Hindrance.Descriptor instead.
+func (Hindrance) EnumDescriptor() ([]byte, []int) {
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{0}
+}
+
 type Refusal int32
 
 const (
@@ -63,11 +129,11 @@ func (x Refusal) String() string {
 }
 
 func (Refusal) Descriptor() protoreflect.EnumDescriptor {
-	return file_replicapb_replica_proto_enumTypes[0].Descriptor()
+	return file_replicapb_replica_proto_enumTypes[1].Descriptor()
 }
 
 func (Refusal) Type() protoreflect.EnumType {
-	return &file_replicapb_replica_proto_enumTypes[0]
+	return &file_replicapb_replica_proto_enumTypes[1]
 }
 
 func (x Refusal) Number() protoreflect.EnumNumber {
@@ -76,7 +142,7 @@ func (x Refusal) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Refusal.Descriptor instead.
 func (Refusal) EnumDescriptor() ([]byte, []int) {
-	return file_replicapb_replica_proto_rawDescGZIP(), []int{0}
+	return file_replicapb_replica_proto_rawDescGZIP(), []int{1}
 }
 
 // Holding says, in a peer's store, which replica of a group it has.
@@ -339,7 +405,9 @@ type Frame struct {
 	Group    string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	Envelope *commitpb.Envelope     `protobuf:"bytes,2,opt,name=envelope,proto3" json:"envelope,omitempty"`
 	// Tells of a new incarnation, whose old replicas must stop.
-	Notice        *commitpb.Config `protobuf:"bytes,3,opt,name=notice,proto3" json:"notice,omitempty"`
+	Notice *commitpb.Config `protobuf:"bytes,3,opt,name=notice,proto3" json:"notice,omitempty"`
+	// Says what keeps the sender's replica from voting, or that nothing does any more.
+	Hindrance     *Hindrance `protobuf:"varint,10,opt,name=hindrance,proto3,enum=kith.replica.Hindrance,oneof" json:"hindrance,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -393,6 +461,13 @@ func (x *Frame) GetNotice() *commitpb.Config {
 		return x.Notice
 	}
 	return nil
+}
+
+func (x *Frame) GetHindrance() Hindrance {
+	if x != nil && x.Hindrance != nil {
+		return *x.Hindrance
+	}
+	return Hindrance_HINDRANCE_UNSPECIFIED
 }
 
 // Request is a call on another peer about one group.
@@ -921,12 +996,14 @@ type Response struct {
 	// The peers whose replicas are known to be gone.
 	Lost [][]byte `protobuf:"bytes,2,rep,name=lost,proto3" json:"lost,omitempty"`
 	// Why the request was not applied here; another replica may take it.
-	Refusal  Refusal           `protobuf:"varint,3,opt,name=refusal,proto3,enum=kith.replica.Refusal" json:"refusal,omitempty"`
-	Result   *objectpb.Result  `protobuf:"bytes,4,opt,name=result,proto3" json:"result,omitempty"`
-	Enlisted *Enlisted         `protobuf:"bytes,5,opt,name=enlisted,proto3" json:"enlisted,omitempty"`
-	Effects  *objectpb.Effects `protobuf:"bytes,6,opt,name=effects,proto3" json:"effects,omitempty"`
-	Changed  *Changed          `protobuf:"bytes,7,opt,name=changed,proto3" json:"changed,omitempty"`
-	Chunk    *BackupChunk      `protobuf:"bytes,8,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	Refusal Refusal `protobuf:"varint,3,opt,name=refusal,proto3,enum=kith.replica.Refusal" json:"refusal,omitempty"`
+	// Of the answering peer's replica, if it is a member.
+	Hindrance Hindrance         `protobuf:"varint,30,opt,name=hindrance,proto3,enum=kith.replica.Hindrance" json:"hindrance,omitempty"`
+	Result    *objectpb.Result  `protobuf:"bytes,4,opt,name=result,proto3" json:"result,omitempty"`
+	Enlisted  *Enlisted         `protobuf:"bytes,5,opt,name=enlisted,proto3" json:"enlisted,omitempty"`
+	Effects   *objectpb.Effects `protobuf:"bytes,6,opt,name=effects,proto3" json:"effects,omitempty"`
+	Changed   *Changed          `protobuf:"bytes,7,opt,name=changed,proto3" json:"changed,omitempty"`
+	Chunk     *BackupChunk      `protobuf:"bytes,8,opt,name=chunk,proto3" json:"chunk,omitempty"`
 	// Set while the answering peer knows of one.
 	Dispute *Dispute `protobuf:"bytes,9,opt,name=dispute,proto3" json:"dispute,omitempty"`
 	// Answers a challenge: the users' data is as it was at the incarnation's origin.
@@ -984,6 +1061,13 @@ func (x *Response) GetRefusal() Refusal {
 		return x.Refusal
 	}
 	return Refusal_REFUSAL_UNSPECIFIED
+}
+
+func (x *Response) GetHindrance() Hindrance {
+	if x != nil {
+		return x.Hindrance
+	}
+	return Hindrance_HINDRANCE_UNSPECIFIED
 }
 
 func (x *Response) GetResult() *objectpb.Result {
@@ -1642,11 +1726,15 @@ const file_replicapb_replica_proto_rawDesc = "" +
 	"\adeleted\x18\x02 \x01(\bR\adeleted\x12\x18\n" +
 	"\afounder\x18\x03 \x01(\fR\afounder\x12#\n" +
 	"\rdeleted_epoch\x18\x04 \x01(\rR\fdeletedEpoch\x12\x12\n" +
-	"\x04weak\x18\x05 \x01(\bR\x04weak\"}\n" +
+	"\x04weak\x18\x05 \x01(\bR\x04weak\"\xc7\x01\n" +
 	"\x05Frame\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x121\n" +
 	"\benvelope\x18\x02 \x01(\v2\x15.kith.commit.EnvelopeR\benvelope\x12+\n" +
-	"\x06notice\x18\x03 \x01(\v2\x13.kith.commit.ConfigR\x06notice\"\xaf\x05\n" +
+	"\x06notice\x18\x03 \x01(\v2\x13.kith.commit.ConfigR\x06notice\x12:\n" +
+	"\thindrance\x18\n" +
+	" \x01(\x0e2\x17.kith.replica.HindranceH\x00R\thindrance\x88\x01\x01B\f\n" +
+	"\n" +
+	"_hindrance\"\xaf\x05\n" +
 	"\aRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\rR\vincarnation\x12\x14\n" +
@@ -1676,11 +1764,12 @@ const file_replicapb_replica_proto_rawDesc = "" +
 	"\x05lower\x18\x01 \x01(\v2\x13.kith.commit.ConfigR\x05lower\x12+\n" +
 	"\x06higher\x18\x02 \x01(\v2\x13.kith.commit.ConfigR\x06higher\x12\x12\n" +
 	"\x04lost\x18\x03 \x03(\fR\x04lost\"\t\n" +
-	"\aPrevail\"\xbe\x03\n" +
+	"\aPrevail\"\xf5\x03\n" +
 	"\bResponse\x12+\n" +
 	"\x06config\x18\x01 \x01(\v2\x13.kith.commit.ConfigR\x06config\x12\x12\n" +
 	"\x04lost\x18\x02 \x03(\fR\x04lost\x12/\n" +
-	"\arefusal\x18\x03 \x01(\x0e2\x15.kith.replica.RefusalR\arefusal\x12+\n" +
+	"\arefusal\x18\x03 \x01(\x0e2\x15.kith.replica.RefusalR\arefusal\x125\n" +
+	"\thindrance\x18\x1e \x01(\x0e2\x17.kith.replica.HindranceR\thindrance\x12+\n" +
 	"\x06result\x18\x04 \x01(\v2\x13.kith.object.ResultR\x06result\x122\n" +
 	"\benlisted\x18\x05 \x01(\v2\x16.kith.replica.EnlistedR\benlisted\x12.\n" +
 	"\aeffects\x18\x06 \x01(\v2\x14.kith.object.EffectsR\aeffects\x12/\n" +
@@ -1729,7 +1818,16 @@ const file_replicapb_replica_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\x12\x16\n" +
 	"\x06sha256\x18\x03 \x01(\fR\x06sha256\x12\x18\n" +
-	"\aversion\x18\x04 \x01(\x04R\aversion*z\n" +
+	"\aversion\x18\x04 \x01(\x04R\aversion*\xc6\x01\n" +
+	"\tHindrance\x12\x19\n" +
+	"\x15HINDRANCE_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0eHINDRANCE_TWIN\x10\x01\x12\x14\n" +
+	"\x10HINDRANCE_COPIED\x10\x02\x12\x14\n" +
+	"\x10HINDRANCE_BEHIND\x10\x03\x12\x17\n" +
+	"\x13HINDRANCE_DISK_FULL\x10\x04\x12\x15\n" +
+	"\x11HINDRANCE_JOINING\x10\x05\x12\x18\n" +
+	"\x14HINDRANCE_NO_REPLICA\x10\x06\x12\x14\n" +
+	"\x10HINDRANCE_SILENT\x10\a*z\n" +
 	"\aRefusal\x12\x17\n" +
 	"\x13REFUSAL_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12REFUSAL_NO_REPLICA\x10\x01\x12\x15\n" +
@@ -1749,78 +1847,81 @@ func file_replicapb_replica_proto_rawDescGZIP() []byte {
 	return file_replicapb_replica_proto_rawDescData
 }
 
-var file_replicapb_replica_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_replicapb_replica_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_replicapb_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_replicapb_replica_proto_goTypes = []any{
-	(Refusal)(0),                 // 0: kith.replica.Refusal
-	(*Holding)(nil),              // 1: kith.replica.Holding
-	(*Superseded)(nil),           // 2: kith.replica.Superseded
-	(*Policy)(nil),               // 3: kith.replica.Policy
-	(*Registration)(nil),         // 4: kith.replica.Registration
-	(*Frame)(nil),                // 5: kith.replica.Frame
-	(*Request)(nil),              // 6: kith.replica.Request
-	(*Locate)(nil),               // 7: kith.replica.Locate
-	(*Recheck)(nil),              // 8: kith.replica.Recheck
-	(*Seal)(nil),                 // 9: kith.replica.Seal
-	(*Dispute)(nil),              // 10: kith.replica.Dispute
-	(*Prevail)(nil),              // 11: kith.replica.Prevail
-	(*Response)(nil),             // 12: kith.replica.Response
-	(*Enlisted)(nil),             // 13: kith.replica.Enlisted
-	(*Thread)(nil),               // 14: kith.replica.Thread
-	(*Changes)(nil),              // 15: kith.replica.Changes
-	(*Cursor)(nil),               // 16: kith.replica.Cursor
-	(*Changed)(nil),              // 17: kith.replica.Changed
-	(*Backup)(nil),               // 18: kith.replica.Backup
-	(*BackupChunk)(nil),          // 19: kith.replica.BackupChunk
-	(*BackupHeader)(nil),         // 20: kith.replica.BackupHeader
-	(*BackupItem)(nil),           // 21: kith.replica.BackupItem
-	(*commitpb.Config)(nil),      // 22: kith.commit.Config
-	(*v1.QuorumSystem)(nil),      // 23: kith.v1.QuorumSystem
-	(*commitpb.Envelope)(nil),    // 24: kith.commit.Envelope
-	(*objectpb.Command)(nil),     // 25: kith.object.Command
-	(*objectpb.Result)(nil),      // 26: kith.object.Result
-	(*objectpb.Effects)(nil),     // 27: kith.object.Effects
-	(*v1.TxnRequest)(nil),        // 28: kith.v1.TxnRequest
-	(*objectpb.Computation)(nil), // 29: kith.object.Computation
-	(*objectpb.Entry)(nil),       // 30: kith.object.Entry
+	(Hindrance)(0),               // 0: kith.replica.Hindrance
+	(Refusal)(0),                 // 1: kith.replica.Refusal
+	(*Holding)(nil),              // 2: kith.replica.Holding
+	(*Superseded)(nil),           // 3: kith.replica.Superseded
+	(*Policy)(nil),               // 4: kith.replica.Policy
+	(*Registration)(nil),         // 5: kith.replica.Registration
+	(*Frame)(nil),                // 6: kith.replica.Frame
+	(*Request)(nil),              // 7: kith.replica.Request
+	(*Locate)(nil),               // 8: kith.replica.Locate
+	(*Recheck)(nil),              // 9: kith.replica.Recheck
+	(*Seal)(nil),                 // 10: kith.replica.Seal
+	(*Dispute)(nil),              // 11: kith.replica.Dispute
+	(*Prevail)(nil),              // 12: kith.replica.Prevail
+	(*Response)(nil),             // 13: kith.replica.Response
+	(*Enlisted)(nil),             // 14: kith.replica.Enlisted
+	(*Thread)(nil),               // 15: kith.replica.Thread
+	(*Changes)(nil),              // 16: kith.replica.Changes
+	(*Cursor)(nil),               // 17: kith.replica.Cursor
+	(*Changed)(nil),              // 18: kith.replica.Changed
+	(*Backup)(nil),               // 19: kith.replica.Backup
+	(*BackupChunk)(nil),          // 20: kith.replica.BackupChunk
+	(*BackupHeader)(nil),         // 21: kith.replica.BackupHeader
+	(*BackupItem)(nil),           // 22: kith.replica.BackupItem
+	(*commitpb.Config)(nil),      // 23: kith.commit.Config
+	(*v1.QuorumSystem)(nil),      // 24: kith.v1.QuorumSystem
+	(*commitpb.Envelope)(nil),    // 25: kith.commit.Envelope
+	(*objectpb.Command)(nil),     // 26: kith.object.Command
+	(*objectpb.Result)(nil),      // 27: kith.object.Result
+	(*objectpb.Effects)(nil),     // 28: kith.object.Effects
+	(*v1.TxnRequest)(nil),        // 29: kith.v1.TxnRequest
+	(*objectpb.Computation)(nil), // 30: kith.object.Computation
+	(*objectpb.Entry)(nil),       // 31: kith.object.Entry
 }
 var file_replicapb_replica_proto_depIdxs = []int32{
-	22, // 0: kith.replica.Superseded.config:type_name -> kith.commit.Config
-	23, // 1: kith.replica.Policy.quorums:type_name -> kith.v1.QuorumSystem
-	24, // 2: kith.replica.Frame.envelope:type_name -> kith.commit.Envelope
-	22, // 3: kith.replica.Frame.notice:type_name -> kith.commit.Config
-	7,  // 4: kith.replica.Request.locate:type_name -> kith.replica.Locate
-	25, // 5: kith.replica.Request.run:type_name -> kith.object.Command
-	25, // 6: kith.replica.Request.peek:type_name -> kith.object.Command
-	22, // 7: kith.replica.Request.enlist:type_name -> kith.commit.Config
-	8,  // 8: kith.replica.Request.recheck:type_name -> kith.replica.Recheck
-	14, // 9: kith.replica.Request.thread:type_name -> kith.replica.Thread
-	15, // 10: kith.replica.Request.changes:type_name -> kith.replica.Changes
-	18, // 11: kith.replica.Request.backup:type_name -> kith.replica.Backup
-	10, // 12: kith.replica.Request.challenge:type_name -> kith.replica.Dispute
-	11, // 13: kith.replica.Request.prevail:type_name -> kith.replica.Prevail
-	9,  // 14: kith.replica.Request.seal:type_name -> kith.replica.Seal
-	22, // 15: kith.replica.Locate.known:type_name -> kith.commit.Config
-	22, // 16: kith.replica.Dispute.lower:type_name -> kith.commit.Config
-	22, // 17: kith.replica.Dispute.higher:type_name -> kith.commit.Config
-	22, // 18: kith.replica.Response.config:type_name -> kith.commit.Config
-	0,  // 19: kith.replica.Response.refusal:type_name -> kith.replica.Refusal
-	26, // 20: kith.replica.Response.result:type_name -> kith.object.Result
-	13, // 21: kith.replica.Response.enlisted:type_name -> kith.replica.Enlisted
-	27, // 22: kith.replica.Response.effects:type_name -> kith.object.Effects
-	17, // 23: kith.replica.Response.changed:type_name -> kith.replica.Changed
-	19, // 24: kith.replica.Response.chunk:type_name -> kith.replica.BackupChunk
-	10, // 25: kith.replica.Response.dispute:type_name -> kith.replica.Dispute
-	28, // 26: kith.replica.Thread.txn:type_name -> kith.v1.TxnRequest
-	29, // 27: kith.replica.Thread.computation:type_name -> kith.object.Computation
-	16, // 28: kith.replica.Changes.after:type_name -> kith.replica.Cursor
-	16, // 29: kith.replica.Changed.cursor:type_name -> kith.replica.Cursor
-	30, // 30: kith.replica.Changed.entries:type_name -> kith.object.Entry
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	23, // 0: kith.replica.Superseded.config:type_name -> kith.commit.Config
+	24, // 1: kith.replica.Policy.quorums:type_name -> kith.v1.QuorumSystem
+	25, // 2: kith.replica.Frame.envelope:type_name -> kith.commit.Envelope
+	23, // 3: kith.replica.Frame.notice:type_name -> kith.commit.Config
+	0,  // 4: kith.replica.Frame.hindrance:type_name -> kith.replica.Hindrance
+	8,  // 5: kith.replica.Request.locate:type_name -> kith.replica.Locate
+	26, // 6: kith.replica.Request.run:type_name -> kith.object.Command
+	26, // 7: kith.replica.Request.peek:type_name -> kith.object.Command
+	23, // 8: kith.replica.Request.enlist:type_name -> kith.commit.Config
+	9,  // 9: kith.replica.Request.recheck:type_name -> kith.replica.Recheck
+	15, // 10: kith.replica.Request.thread:type_name -> kith.replica.Thread
+	16, // 11: kith.replica.Request.changes:type_name -> kith.replica.Changes
+	19, // 12: kith.replica.Request.backup:type_name -> kith.replica.Backup
+	11, // 13: kith.replica.Request.challenge:type_name -> kith.replica.Dispute
+	12, // 14: kith.replica.Request.prevail:type_name -> kith.replica.Prevail
+	10, // 15: kith.replica.Request.seal:type_name -> kith.replica.Seal
+	23, // 16: kith.replica.Locate.known:type_name -> kith.commit.Config
+	23, // 17: kith.replica.Dispute.lower:type_name -> kith.commit.Config
+	23, // 18: kith.replica.Dispute.higher:type_name -> kith.commit.Config
+	23, // 19: kith.replica.Response.config:type_name -> kith.commit.Config
+	1,  // 20: kith.replica.Response.refusal:type_name -> kith.replica.Refusal
+	0,  // 21: kith.replica.Response.hindrance:type_name -> kith.replica.Hindrance
+	27, // 22: kith.replica.Response.result:type_name -> kith.object.Result
+	14, // 23: kith.replica.Response.enlisted:type_name -> kith.replica.Enlisted
+	28, // 24: kith.replica.Response.effects:type_name -> kith.object.Effects
+	18, // 25: kith.replica.Response.changed:type_name -> kith.replica.Changed
+	20, // 26: kith.replica.Response.chunk:type_name -> kith.replica.BackupChunk
+	11, // 27: kith.replica.Response.dispute:type_name -> kith.replica.Dispute
+	29, // 28: kith.replica.Thread.txn:type_name -> kith.v1.TxnRequest
+	30, // 29: kith.replica.Thread.computation:type_name -> kith.object.Computation
+	17, // 30: kith.replica.Changes.after:type_name -> kith.replica.Cursor
+	17, // 31: kith.replica.Changed.cursor:type_name -> kith.replica.Cursor
+	31, // 32: kith.replica.Changed.entries:type_name -> kith.object.Entry
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_replicapb_replica_proto_init() }
@@ -1828,6 +1929,7 @@ func file_replicapb_replica_proto_init() {
 	if File_replicapb_replica_proto != nil {
 		return
 	}
+	file_replicapb_replica_proto_msgTypes[4].OneofWrappers = []any{}
 	file_replicapb_replica_proto_msgTypes[5].OneofWrappers = []any{
 		(*Request_Locate)(nil),
 		(*Request_Run)(nil),
@@ -1847,7 +1949,7 @@ func file_replicapb_replica_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_replicapb_replica_proto_rawDesc), len(file_replicapb_replica_proto_rawDesc)),
-			NumEnums:      1,
+			NumEnums:      2,
 			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,

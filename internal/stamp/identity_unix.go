@@ -1,0 +1,18 @@
+//go:build unix && !linux
+
+package stamp
+
+import (
+	"fmt"
+	"os"
+	"syscall"
+)
+
+// identity is the inode, whose number APFS never uses again.
+func identity(file *os.File) (string, error) {
+	info, err := file.Stat()
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintln(info.Sys().(*syscall.Stat_t).Ino), nil
+}

@@ -1,0 +1,133 @@
+package replication
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"time"
+
+	"example.com/kith/consensus/commit"
+	"example.com/kith/internal/durable"
+	"example.com/kith/internal/pb/commitpb"
+	"example.com/kith/internal/stamp"
+	"example.com/kith/internal/store"
+	"example.com/kith/internal/wait"
+)
+
+// Two stamps in the store's directory say whether its replicas can be trusted.
+const (
+	// ownStamp is renewed at every start and stop. A copy of it is a copy of the store.
+	ownStamp = "STAMP"
+	// adoptedStamp is an operator's word that the store is the latest, until a peer takes it.
+	adoptedStamp = "ADOPTED"
+)
+
+// newBoot cannot count the starts, since the count goes back with the disk. Nor can
+// it use this process's generator, which a snapshot of a running machine includes.
+func newBoot() uint64 {
+	var raw [8]byte
+	rand.Read(raw[:])
+	return binary.BigEndian.Uint64(raw[:])
+}
+
+// stateChange gives the writes that change a replica that is not running.
+type stateChange func(commit.Disk) ([]commit.Write, error)
+
+// Adopt vouches that the store in dir, although it is a copy, is the latest. A
+// peer that is running there takes that up within a second.
+func Adopt(dir string) error {
+	path := filepath.Join(dir, adoptedStamp)
+	err := stamp.Write(path)
+	if err == nil {
+		err = durable.GiveToDirOwner(path)
+	}
+	if errors.Is(err, fs.ErrNotExist) { // there is no store, or a peer has taken the stamp already
+		return nil
+	}
+	return err
+}
+
+// judgeStore puts the replicas of a copied store in doubt, before they start.
+func judgeStore(st *store.Store, ids []uint64) error {
+	own, err := stamp.Check(filepath.Join(st.Dir(), ownStamp))
+	if err != nil {
+		return err
+	}
+	var change stateChange
+	switch {
+	case isAdopted(st):
+		change = commit.Adopted
+	case own == stamp.Copy:
+		change = commit.Copied
+	default:
+		ids = nil
+	}
+	for _, id := range ids {
+		writes, err := change(disk{id, st})
+		if err != nil {
+			return err
+		}
+		if err := st.Write(storeOps(id, writes)...); err != nil {
+			return err
+		}
+	}
+	if err := renewStamp(st); err != nil {
+		return err
+	}
+	return durable.Remove(filepath.Join(st.Dir(), adoptedStamp))
+}
+
+func renewStamp(st *store.Store) error { return stamp.Write(filepath.Join(st.Dir(), ownStamp)) }
+
+func isAdopted(st *store.Store) bool {
+	state, err := stamp.Check(filepath.Join(st.Dir(), adoptedStamp))
+	return err == nil && state == stamp.Original
+}
+
+// awaitAdoption acts on `peer adopt` while the peer runs.
+func (s *Service) awaitAdoption(ctx context.Context) {
+	for wait.Sleep(ctx, time.Second) {
+		if !isAdopted(s.Store) {
+			continue
+		}
+		for _, r := range s.allHeld() {
+			if r.status().Doubt == commitpb.Doubt_DOUBT_COPIED {
+				s.restart(r, commit.Adopted)
+			}
+		}
+		_ = durable.Remove(filepath.Join(s.Store.Dir(), adoptedStamp)) // the next round tries again
+	}
+}
+
+// restart stops a replica, changes what it has stored, and starts it again.
+func (s *Service) restart(r *replica, change stateChange) {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	if s.held(r.group) != r {
+		return
+	}
+	r.halt()
+	writes, err := change(disk{r.id, s.Store})
+	if err == nil {
+		err = writeWhenRoom(s.ctx, s.Store, [][]store.Op{storeOps(r.id, writes)})
+	}
+	if err == nil {
+		err = s.startReplica(r.group, r.id)
+	}
+	r.failOn(err)
+}
+
+// logDoubt tells the operator when a replica's doubt begins and ends.
+func (r *replica) logDoubt(before, now commitpb.Doubt) {
+	switch {
+	case before == now:
+	case now == commitpb.Doubt_DOUBT_UNSPECIFIED:
+		r.s.Logger.Info("a replica that was in doubt votes again", "group", r.group)
+	default:
+		why := explain(hindranceOf(now))
+		r.s.Logger.Warn("a replica does not vote: "+why.reason, "group", r.group, "advice", why.advice)
+	}
+}

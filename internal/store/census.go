@@ -60,6 +60,12 @@ func (c *census) get(key []byte) entry {
 	return c.keys[c.fingerprint(key)]
 }
 
+func (c *census) size() int {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return len(c.keys)
+}
+
 func (c *census) agrees(key []byte, commit uint64) bool { return c.get(key)&^logged == entryAt(commit) }
 
 // set is for the writer alone.
@@ -113,9 +119,7 @@ func (db *database) takeCensus() error {
 			c.keys[r.fingerprint] = r.entry
 		}
 	}
-	if db.clock.digest = c.digest; db.mark.commit == db.clock.last && db.mark.digest != c.digest {
-		return errMiscount
-	}
+	db.clock.digest = c.digest
 	return nil
 }
 

@@ -56,7 +56,7 @@ func TestRuinedFileNeverReadsAsData(t *testing.T) {
 						t.Fatalf("key %d: found %v, %d bytes, error %v", i, found, len(got), err)
 					}
 				}
-				if file.Name() == "MANIFEST" && how == "removed" && readTables(t, dir+".damaged") != tables {
+				if strings.HasSuffix(file.Name(), ".sst") && readTables(t, dir+".damaged") != tables {
 					t.Error("the tables were not set aside as they were")
 				}
 			})

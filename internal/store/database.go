@@ -3,23 +3,19 @@ package store
 import (
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"io/fs"
 	"log/slog"
 	"math"
-	"os"
 	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
-	"github.com/dgraph-io/ristretto/v2/z"
 	"google.golang.org/protobuf/proto"
 
+	"example.com/kith/internal/durable"
 	"example.com/kith/internal/pb/storepb"
 )
 
@@ -27,8 +23,6 @@ import (
 const MaxValueBytes = 64 << 20
 
 const (
-	// Badger limits a transaction to 15% of the memtable. This size takes the
-	// largest one that Kith accepts: 1,000 long names, each with an index entry.
 	memtableBytes = 24 << 20
 	// Values of this size and more go to the value log.
 	valueThreshold = 1 << 10
@@ -40,10 +34,14 @@ var headerKey = []byte("store/header")
 // the commits, because otherwise every read waits for the sync in flight.
 type database struct {
 	*badger.DB
-	boots  uint64
-	mark   *watermark
-	clock  clock
-	census census
+	dir         string
+	machine     machine
+	failure     *failure
+	checkpoints checkpointer
+	boots       uint64
+	mark        *watermark
+	clock       clock
+	census      census
 	// damage is the first that has shown. Nothing is read after it.
 	damage atomic.Pointer[error]
 	// committing is held while Badger and the census may differ.
@@ -54,47 +52,60 @@ type database struct {
 	recent recent
 	// Only the writer uses the rest.
 	log       redoLog
-	flushDone chan error // nil unless a flush has begun
-	failure   error      // after which nothing is written
+	flushDone chan struct{} // nil unless a flush has begun
+	// A flush that waits out a shortage says so on stalled, and gives up at quit.
+	stalled, quit chan struct{}
 }
 
 func badgerOptions(dir string, log *slog.Logger) badger.Options {
 	return badger.DefaultOptions(dir).
 		WithLogger(badgerLog{log}).
 		WithMetricsEnabled(false).
-		WithSyncWrites(true).
+		WithSyncWrites(false). // Badger would only log some failures; see checkpoint
 		WithDetectConflicts(false).
 		WithMemTableSize(memtableBytes).
 		WithNumMemtables(2).
 		WithNumCompactors(2).
 		WithNumLevelZeroTables(2).
 		WithValueThreshold(valueThreshold).
-		WithValueLogFileSize(MaxValueBytes + crc32.Size).
+		WithValueLogFileSize(valueLogBytes).
 		WithVerifyValueChecksum(true). // or Badger panics on a damaged value, with its file locked
 		WithCompression(options.None).
 		WithBlockCacheSize(0)
 }
 
-func openDatabase(dir string, log *slog.Logger) (*database, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
-	}
+func openDatabase(dir string, log *slog.Logger, on machine, failure *failure) (*database, error) {
 	if err := checkFormat(readFormatFile(dir)); err != nil {
 		return nil, err
 	}
-	opts := badgerOptions(dir, log)
+	if err := on.admit(dir); err != nil {
+		return nil, err
+	}
+	if err := durable.MkdirAll(dir); err != nil {
+		return nil, err
+	}
 	mark, err := openWatermark(dir)
 	if err != nil {
 		return nil, err
 	}
-	db := &database{mark: mark, recent: recent{active: layer{}}}
-	if err = verifyTables(opts, mark.commit > 0); err == nil {
-		db.DB, err = openBadger(opts)
+	db := &database{
+		dir: dir, machine: on, failure: failure, mark: mark, recent: recent{active: layer{}},
+		stalled: make(chan struct{}), quit: make(chan struct{}),
+	}
+	found, err := recoverFiles(dir, mark)
+	if err == nil {
+		// Go clears all of a memtable's arena, and so makes it resident, unless every
+		// page that it gets is untouched or has been given back.
+		debug.FreeOSMemory()
+		db.DB, err = badger.OpenManaged(badgerOptions(dir, log))
 	}
 	if err != nil {
-		return nil, errors.Join(classify(err, dir), mark.close())
+		return nil, errors.Join(err, mark.close())
 	}
-	if err = db.boot(dir); err == nil {
+	db.clock.last = db.MaxVersion()
+	db.checkpoints.db, db.checkpoints.last = db, found
+	db.checkpoints.pin.Store(db.newPin())
+	if err = db.boot(found); err == nil {
 		err = writeFormatFile(dir)
 	}
 	if err != nil {
@@ -103,48 +114,8 @@ func openDatabase(dir string, log *slog.Logger) (*database, error) {
 	return db, nil
 }
 
-// openBadger gets past the empty logs that a crash leaves if it strikes while one
-// is created or deleted. Badger fails on each of them once, and mends it.
-func openBadger(opts badger.Options) (db *badger.DB, err error) {
-	// Go clears all of a memtable's arena, and so makes it resident, unless every
-	// page that it gets is untouched or has been given back.
-	debug.FreeOSMemory()
-	const maxEmptyLogs = 16
-	for range maxEmptyLogs {
-		if db, err = badger.OpenManaged(opts); err == nil || !strings.Contains(err.Error(), z.NewFile.Error()) {
-			break
-		}
-	}
-	return db, err
-}
-
-// classify tells damage from the failures that the environment causes. Badger
-// flattens its errors into text, so they can only be recognised by that.
-func classify(err error, dir string) error {
-	text := strings.ReplaceAll(err.Error(), dir, "")
-	causes := []error{fs.ErrPermission, syscall.ENOSPC, syscall.ENOMEM, syscall.EMFILE, syscall.ENFILE, syscall.EROFS}
-	for _, cause := range causes {
-		if strings.Contains(text, cause.Error()) {
-			return err
-		}
-	}
-	if strings.Contains(text, "Another process is using") {
-		return errInUse
-	}
-	for _, sign := range []string{"checksum", "manifest", "table", "key registry", "encryption key", "key id", "datakey", "eof", "out of range"} {
-		if strings.Contains(strings.ToLower(text), sign) {
-			return fmt.Errorf("%w: %w", ErrDamaged, err)
-		}
-	}
-	return err
-}
-
-// boot checks the header, replays the log, and counts this opening.
-func (db *database) boot(dir string) error {
-	db.clock.last = db.MaxVersion()
-	if db.clock.last < db.mark.commit {
-		return fmt.Errorf("%w: its last %d commits are missing", ErrDamaged, db.mark.commit-db.clock.last)
-	}
+// boot checks the header and the keys, counts this opening, and replays the log.
+func (db *database) boot(found checkpoint) error {
 	txn := db.NewTransactionAt(math.MaxUint64, false)
 	defer txn.Discard()
 	var raw []byte
@@ -165,15 +136,23 @@ func (db *database) boot(dir string) error {
 	if err := db.takeCensus(); err != nil {
 		return err
 	}
-	db.boots = max(header.Boots, db.mark.boots) + 1
-	if err := db.replayLog(dir); err != nil {
+	if db.clock.last == found.commit && db.census.digest != found.digest {
+		return errMiscount
+	}
+	unflushed, err := db.readLog()
+	if err != nil {
 		return err
 	}
+	db.boots = max(header.Boots, found.boots) + 1
 	raw, err = proto.Marshal(&storepb.Header{Format: format, Boots: db.boots})
 	if err != nil {
 		return err
 	}
-	return db.commit([]Op{{Key: headerKey, Value: raw}})
+	if err := db.checkpoints.change(func() error { return db.commit([]Op{{Key: headerKey, Value: raw}}) }); err != nil {
+		return err
+	}
+	db.recent.add(unflushed)
+	return db.flush()
 }
 
 // commitAll commits the batches in order, in as few transactions as they fit.
@@ -204,7 +183,7 @@ func fitting(batches [][]Op) int {
 	return len(batches)
 }
 
-// commit writes the batches as one synced Badger transaction.
+// commit writes the batches as one Badger transaction, which a checkpoint must follow.
 func (db *database) commit(batches ...[]Op) error {
 	db.committing.Lock()
 	defer db.committing.Unlock()
@@ -220,21 +199,24 @@ func (db *database) commitLocked(batches ...[]Op) error {
 	for i, op := range ops {
 		var err error
 		if entries[i], err = db.stage(txn, op, at); err != nil {
-			return err
+			return db.failure.set(err)
 		}
 	}
 	if len(ops) == 0 {
 		return nil
 	}
 	if err := txn.CommitAt(at, nil); err != nil {
-		return fmt.Errorf("%w: %w", errSyncFailed, err)
+		return db.failure.set(err)
 	}
 	for i, op := range ops {
 		db.census.set(op.Key, entries[i])
 	}
 	db.SetDiscardTs(db.clock.advance(at, db.census.digest))
-	return db.mark.record(at, db.boots, db.census.digest)
+	return nil
 }
+
+// commitFiller makes a commit that changes nothing.
+func (db *database) commitFiller() error { return db.commit([]Op{{Key: fillerKey(0)}}) }
 
 // stage adds op to the commit numbered at, and returns the key's entry after it.
 func (db *database) stage(txn *badger.Txn, op Op, at uint64) (entry, error) {
@@ -244,8 +226,6 @@ func (db *database) stage(txn *badger.Txn, op Op, at uint64) (entry, error) {
 		return 0, txn.Delete(op.Key)
 	case op.Delete:
 		return e, txn.Set(op.Key, grave(op.Key))
-	case len(op.Value) > MaxValueBytes: // Badger's own error would quote the value
-		return 0, fmt.Errorf("a value has %d bytes; the store's limit is %d", len(op.Value), MaxValueBytes)
 	case mayBeLogged(int64(len(op.Value))):
 		e |= logged
 	}
@@ -287,9 +267,20 @@ func inlineBytes(op Op) int {
 	return len(op.Key) + len(op.Value) + overhead
 }
 
+// failUnlessShort stops the store, unless err is of a shortage that will pass.
+func (db *database) failUnlessShort(err error) error {
+	if isShortage(err) {
+		return err
+	}
+	return db.failure.set(err)
+}
+
 func (db *database) close() error {
-	db.awaitFlush()
-	return errors.Join(db.Close(), db.mark.close(), db.log.close())
+	close(db.quit)
+	if db.flushDone != nil {
+		<-db.flushDone
+	}
+	return errors.Join(db.checkpoints.close(), db.mark.close(), db.log.close())
 }
 
 // badgerLog keeps Badger's routine chatter out of the peer's log.

@@ -2,16 +2,14 @@ package store
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"math"
-	"syscall"
+	"time"
+
+	"example.com/kith/internal/durable"
 )
 
 const (
-	// maxLoggedBytes is the most that goes through the log at once. Writing more
-	// than that twice would cost more than the quicker sync saves.
-	maxLoggedBytes = 512 << 10
 	// The log turns at turnBytes if the last flush is over, and waits for that at maxLogBytes.
 	turnBytes   = 2 << 20
 	maxLogBytes = 4 << 20
@@ -21,90 +19,114 @@ const (
 var flushedKey = []byte("store/flushed")
 
 // write makes the batches durable and visible. There is one caller at a time.
-func (db *database) write(batches [][]Op) error {
-	bytes := 0
-	for _, ops := range batches {
-		for _, op := range ops {
-			bytes += len(op.Key) + len(op.Value) + 2*binary.MaxVarintLen32
-		}
-	}
-	if bytes > maxLoggedBytes {
-		// A replay of the log must not undo them.
-		if err := db.flush(); err != nil {
+func (db *database) write(batches [][]Op, bytes int) error {
+	if db.log.offset >= maxLogBytes || len(db.flushDone) > 0 {
+		if err := db.awaitFlush(); err != nil {
 			return err
 		}
-		defer db.recent.committed(batches)
-		err := db.commitAll(batches)
-		if errors.Is(err, errSyncFailed) { // some of it may be on the disk, under the next commit's number
-			db.failure = err
-		}
+	}
+	if err := db.failure.get(); err != nil {
 		return err
 	}
-	if db.log.offset >= maxLogBytes || len(db.flushDone) > 0 {
-		db.awaitFlush()
+	db.flushIfDue()
+	ops, err := db.log.append(batches, bytes)
+	if durable.IsFull(err) {
+		return ErrFull
 	}
-	if db.failure != nil {
-		return db.failure
+	if err != nil {
+		return db.failure.set(err)
 	}
+	db.recent.add(ops)
+	_ = db.mark.recordLogged(db.log.last) // a stale mark is only too low
+	db.flushIfDue()
+	return nil
+}
+
+func (db *database) flushIfDue() {
 	if db.log.offset >= turnBytes && db.flushDone == nil {
 		db.beginFlush()
 	}
-	ops, err := db.log.append(batches, bytes)
-	if errors.Is(err, syscall.ENOSPC) {
-		return ErrFull
-	}
-	if db.failure = err; err != nil {
-		return err
-	}
-	db.recent.add(ops)
-	return db.mark.recordLogged(db.log.last)
 }
 
 // flush moves all that the log holds to Badger.
 func (db *database) flush() error {
-	if db.awaitFlush(); db.failure == nil && len(db.recent.active) > 0 {
-		db.beginFlush()
-		db.awaitFlush()
+	if err := db.awaitFlush(); err != nil || len(db.recent.active) == 0 {
+		return err
 	}
-	return db.failure
+	db.beginFlush()
+	return db.awaitFlush()
 }
 
 func (db *database) beginFlush() {
-	changes, last, done := db.recent.beginFlush(), db.log.last, make(chan error, 1)
+	changes, last, full, done := db.recent.beginFlush(), db.log.last, db.log.current, make(chan struct{}, 1)
 	db.log.turn()
 	db.flushDone = done
-	go func() { done <- db.commitLayer(changes, last) }()
+	go func() {
+		if err := db.outwaitShortage(func() error { return db.commitLayer(changes, last) }); err != nil {
+			_ = db.failure.set(err) // awaitFlush returns it
+		} else {
+			db.log.shrink(full)
+		}
+		done <- struct{}{}
+	}()
 }
 
-func (db *database) awaitFlush() {
-	if db.flushDone != nil {
-		db.failure = errors.Join(db.failure, <-db.flushDone)
-		db.flushDone = nil
+func (db *database) outwaitShortage(try func() error) error {
+	for {
+		err := try()
+		if !isShortage(err) || db.failure.get() != nil {
+			return err
+		}
+		select {
+		case db.stalled <- struct{}{}:
+		case <-time.After(100 * time.Millisecond):
+		case <-db.quit:
+			return err
+		}
 	}
+}
+
+// awaitFlush fails with ErrFull rather than wait for a shortage to end.
+func (db *database) awaitFlush() error {
+	if db.flushDone != nil {
+		select {
+		case <-db.flushDone:
+			db.flushDone = nil
+		case <-db.stalled:
+			if db.machine.lacksDescriptors() {
+				return errNoDescriptors
+			}
+			return ErrFull
+		}
+	}
+	return db.failure.get()
 }
 
 // commitLayer need not be atomic: readers see the layer until it has ended, and
 // after a crash the log is replayed.
 func (db *database) commitLayer(changes layer, lastRecord uint64) error {
 	ops := append(changes.sorted(), Op{Key: flushedKey, Value: binary.BigEndian.AppendUint64(nil, lastRecord)})
-	batches := make([][]Op, 0, len(ops))
-	for i, op := range ops {
-		// Most deletions are of intents that never left the log.
-		if !op.Delete || db.census.get(op.Key) != 0 {
-			batches = append(batches, ops[i:i+1])
+	err := db.checkpoints.change(func() error {
+		batches := make([][]Op, 0, len(ops))
+		for i, op := range ops {
+			// Most deletions are of intents that never left the log.
+			if !op.Delete || db.census.get(op.Key) != 0 {
+				batches = append(batches, ops[i:i+1])
+			}
 		}
-	}
-	if err := db.commitAll(batches); err != nil {
+		return db.commitAll(batches)
+	})
+	if err != nil {
 		return err
 	}
-	db.recent.committed(batches)
+	db.recent.committed(ops)
 	return nil
 }
 
-// replayLog gives Badger what a crash has left in the log.
-func (db *database) replayLog(dir string) error {
-	if err := db.log.open(dir); err != nil {
-		return err
+// readLog returns what a crash has left in the log.
+func (db *database) readLog() ([]Op, error) {
+	if err := db.log.open(db.dir); err != nil {
+		return nil, err
 	}
 	var flushed uint64
 	err := db.readAt(math.MaxUint64, func(r reading) error {
@@ -118,12 +140,7 @@ func (db *database) replayLog(dir string) error {
 		return err
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	ops, err := db.log.replay(flushed, db.mark.logged)
-	if err != nil {
-		return err
-	}
-	db.recent.add(ops)
-	return db.flush()
+	return db.log.replay(flushed, db.mark.logged)
 }

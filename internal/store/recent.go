@@ -120,17 +120,15 @@ func (r *recent) beginFlush() layer {
 	return r.flushing
 }
 
-// committed notes that Badger has the batches, and with them the flushing layer.
-func (r *recent) committed(batches [][]Op) {
+// committed notes that Badger has the flushing layer, which these are.
+func (r *recent) committed(ops []Op) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.flushing = nil
 	r.era++
-	for _, ops := range batches {
-		for _, op := range ops {
-			delete(r.cache, string(op.Key))
-			delete(r.olderCache, string(op.Key))
-		}
+	for _, op := range ops {
+		delete(r.cache, string(op.Key))
+		delete(r.olderCache, string(op.Key))
 	}
 }
 

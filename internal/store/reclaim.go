@@ -87,24 +87,37 @@ func (r *reclaimer) measure(db *database) error {
 // compact merges the memtable and all tables, which tells Badger what is garbage
 // in the value log. Reads and commits wait for the first part of that.
 func (db *database) compact() error {
-	if err := db.emptyMemtable(); err != nil {
+	if err := db.checkpoints.change(db.emptyMemtable); err != nil {
 		return err
 	}
-	return db.Flatten(1)
+	flattened := make(chan error)
+	go func() { flattened <- db.Flatten(1) }()
+	for {
+		select {
+		case err := <-flattened:
+			return errors.Join(err, db.checkpoints.catchUp())
+		case <-time.After(100 * time.Millisecond):
+			_ = db.checkpoints.catchUp() // or the disk would have to hold all tables twice
+		}
+	}
 }
 
 // emptyMemtable drops a key, since Badger has no other way to ask for that.
 func (db *database) emptyMemtable() error {
-	db.committing.Lock()
-	defer db.committing.Unlock()
 	// What the last commit hides is spared until there is another.
-	if err := db.commitLocked([]Op{{Key: fillerKey(0)}}); err != nil {
+	if err := db.commitFiller(); err != nil {
 		return err
 	}
 	txn := db.NewTransactionAt(math.MaxUint64, true)
 	defer txn.Discard()
-	if err := errors.Join(txn.Set(decoyKey, nil), txn.CommitAt(db.clock.last, nil)); err != nil {
-		return err
+	if err := errors.Join(txn.Set(decoyKey, nil), txn.CommitAt(db.clock.last, nil), db.DropPrefix(decoyKey)); err != nil {
+		return db.failure.set(err)
 	}
-	return db.DropPrefix(decoyKey)
+	// The table that this has made and compacted is in no pin.
+	now := db.newPin()
+	defer now.release()
+	if err := now.verifyAll(&db.census); err != nil {
+		return db.failure.set(err)
+	}
+	return db.commitFiller()
 }

@@ -72,7 +72,7 @@ func TestCompactionDisturbsNobody(t *testing.T) {
 	go func() {
 		defer close(done)
 		for i := range 20 {
-			value := bytes.Repeat([]byte{byte(i)}, maxLoggedBytes) // straight to Badger
+			value := bytes.Repeat([]byte{byte(i)}, turnBytes) // which starts a flush
 			err := s.Write(Op{Key: []byte("k"), Value: value})
 			if got, _, readErr := s.Get([]byte("k")); err != nil || readErr != nil || !bytes.Equal(got, value) {
 				t.Errorf("write %d: %v, and reading it: %v", i, err, readErr)

@@ -8,14 +8,14 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
+
+	"example.com/kith/internal/durable"
 )
 
-// redoLog makes small writes durable before Badger has them. One sync of a file
-// that is overwritten in place costs a fraction of a Badger commit, which syncs
-// two growing files. Its two files take turns: one is written while the other's
-// records move to Badger.
+// redoLog makes writes durable before Badger has them: its sync is all that an
+// acknowledgement rests on. Its two files take turns, and are overwritten in
+// place: one is written while the other's records move to Badger.
 //
 // A record is a checksum (4 bytes), the length of the ops (4), its number (8),
 // and the ops. Each op is the length of its key as a varint, the key, the length
@@ -34,20 +34,16 @@ const (
 	logStepBytes = 256 << 10
 )
 
+func redoPath(dir string, i int) string { return filepath.Join(dir, fmt.Sprint("REDO", i)) }
+
+// open may create the files, whose names the next checkpoint syncs.
 func (l *redoLog) open(dir string) (err error) {
 	for i := range l.files {
-		if l.files[i], err = os.OpenFile(filepath.Join(dir, fmt.Sprint("REDO", i)), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+		if l.files[i], err = os.OpenFile(redoPath(dir, i), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
 			return err
 		}
 	}
-	if runtime.GOOS == "windows" { // which syncs a file's name with the file
-		return nil
-	}
-	folder, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(folder.Sync(), folder.Close())
+	return nil
 }
 
 // append syncs the batches as one record, and returns the ops as they lie in it.
@@ -70,7 +66,7 @@ func (l *redoLog) append(batches [][]Op, bytes int) ([]Op, error) {
 	file, end := l.files[l.current], l.offset+int64(len(record))
 	if size := &l.sizes[l.current]; end > *size {
 		grown := (end/logStepBytes + 1) * logStepBytes
-		if _, err := file.WriteAt(make([]byte, grown-*size), *size); err != nil {
+		if _, err := file.WriteAt(make([]byte, grown-end), end); err != nil {
 			return nil, err
 		}
 		*size = grown
@@ -78,17 +74,22 @@ func (l *redoLog) append(batches [][]Op, bytes int) ([]Op, error) {
 	if _, err := file.WriteAt(record, l.offset); err != nil {
 		return nil, err
 	}
-	if err := syncData(file); err != nil {
-		return nil, fmt.Errorf("%w: %v", errSyncFailed, err) //nolint:errorlint // it must not pass for a full disk
+	if err := durable.SyncData(file); err != nil {
+		return nil, err
 	}
 	l.offset, l.last = end, l.last+1
 	ops, _ := decodeOps(record[recordHeaderBytes:])
 	return ops, nil
 }
 
-var errSyncFailed = errors.New("the disk failed to sync a write")
+// shrink empties a file that a large write has stretched, once Badger has its records.
+func (l *redoLog) shrink(i int) {
+	if l.sizes[i] > 2*maxLogBytes && l.files[i].Truncate(0) == nil {
+		l.sizes[i] = 0
+	}
+}
 
-// turn goes on in the other file, whose records Badger must have.
+// turn goes on in the other file, whose records a checkpoint must hold.
 func (l *redoLog) turn() { l.current, l.offset = 1-l.current, 0 }
 
 type logRecord struct {
@@ -122,18 +123,29 @@ func (l *redoLog) replay(flushed, synced uint64) (ops []Op, err error) {
 
 // leadingRecords stops at a torn record, and at those of the file's earlier turns.
 func leadingRecords(raw []byte) (records []logRecord) {
-	for len(raw) >= recordHeaderBytes {
-		end, number := recordHeaderBytes+int64(binary.BigEndian.Uint32(raw[4:])), binary.BigEndian.Uint64(raw[8:])
-		if end > int64(len(raw)) || binary.BigEndian.Uint32(raw) != checksum(nil, raw[4:end]) {
-			break
+	for {
+		r, size := parseRecord(raw)
+		if size == 0 || len(records) > 0 && r.number != records[len(records)-1].number+1 {
+			return records
 		}
-		ops, ok := decodeOps(raw[recordHeaderBytes:end])
-		if !ok || len(records) > 0 && number != records[len(records)-1].number+1 {
-			break
-		}
-		records, raw = append(records, logRecord{number, ops}), raw[end:]
+		records, raw = append(records, r), raw[size:]
 	}
-	return records
+}
+
+// parseRecord returns the record at the start of raw and its size, or 0 unless there is a sound one.
+func parseRecord(raw []byte) (logRecord, int) {
+	if len(raw) < recordHeaderBytes {
+		return logRecord{}, 0
+	}
+	end := recordHeaderBytes + int64(binary.BigEndian.Uint32(raw[4:]))
+	if end > int64(len(raw)) || binary.BigEndian.Uint32(raw) != checksum(nil, raw[4:end]) {
+		return logRecord{}, 0
+	}
+	ops, ok := decodeOps(raw[recordHeaderBytes:end])
+	if !ok {
+		return logRecord{}, 0
+	}
+	return logRecord{binary.BigEndian.Uint64(raw[8:]), ops}, int(end)
 }
 
 func decodeOps(raw []byte) (ops []Op, ok bool) {

@@ -40,7 +40,7 @@ func (m model) check(t *testing.T, from interface {
 // crash returns a copy of an open store's files.
 func crash(t *testing.T, s *Store) string {
 	s.writer <- struct{}{}
-	s.db.awaitFlush()
+	must(t, s.db.awaitFlush())
 	<-s.writer
 	return copyUsedBytes(t, s.dir)
 }
@@ -61,13 +61,13 @@ func TestTheLogAndTheCacheAreInvisible(t *testing.T) {
 				delete(want, string(op.Key))
 			}
 		}
-		if step%100 == 50 { // too much for the log
-			ops = append(ops, Op{Key: []byte("large"), Value: make([]byte, maxLoggedBytes)}, Op{Key: []byte("large"), Delete: true})
+		if step%100 == 50 { // for the value log
+			ops = append(ops, Op{Key: []byte("large"), Value: make([]byte, 512<<10)}, Op{Key: []byte("large"), Delete: true})
 		}
 		must(t, s.Write(ops...))
 		if random.IntN(10) == 0 {
 			s.writer <- struct{}{}
-			s.db.awaitFlush()
+			must(t, s.db.awaitFlush())
 			<-s.writer
 			s.db.beginFlush()
 		}
@@ -88,10 +88,10 @@ func TestTheLogStaysSmall(t *testing.T) {
 	t.Parallel()
 	s := open(t, t.TempDir())
 	for i := range 60 {
-		must(t, s.Write(Op{Key: numbered(i % 3), Value: make([]byte, maxLoggedBytes/2)}))
+		must(t, s.Write(Op{Key: numbered(i % 3), Value: make([]byte, 256<<10)}))
 	}
 	for _, file := range s.db.log.files {
-		if info, err := file.Stat(); err != nil || info.Size() > maxLogBytes+maxLoggedBytes {
+		if info, err := file.Stat(); err != nil || info.Size() > maxLogBytes+512<<10 {
 			t.Errorf("%s has %d bytes, %v", file.Name(), info.Size(), err)
 		}
 	}

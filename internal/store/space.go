@@ -10,7 +10,8 @@ import (
 	"example.com/kith/api"
 )
 
-// Space says how much room the store's disk has. Badger maps sparse files, so
+// Space says how much room the store has, on its disk and in descriptors.
+// Badger maps sparse files, so
 // a write to a full disk would kill the process instead of failing.
 type Space int32
 
@@ -23,6 +24,17 @@ const (
 
 // ErrFull is the result of a write while the disk is Full.
 var ErrFull = api.Errorf(api.ErrUnavailable, "the disk is nearly full, so writes are refused; free some space and they resume")
+
+// shortage is ErrFull with another cause.
+type shortage string
+
+func (s shortage) Error() string { return string(s) }
+func (shortage) Unwrap() error   { return ErrFull }
+
+const (
+	errNoDescriptors shortage = "the process has too many open files, so writes are refused; raise its limit (ulimit -n), or they resume when connections close"
+	errTooLarge      shortage = "the store has reached 1 GiB, the limit of a 32-bit peer, so writes are refused; delete objects, or run a 64-bit peer"
+)
 
 const (
 	// flushReserve is what opening and closing need, to turn a log into a table.
@@ -39,8 +51,11 @@ const (
 // Space returns the level that was last measured.
 func (s *Store) Space() Space { return Space(s.space.Load()) }
 
+// Shortage says why Space is not Roomy, with an error that is ErrFull. Otherwise it is nil.
+func (s *Store) Shortage() error { return *s.shortage.Load() }
+
 // FreeBytes measures the room that is left on the store's disk.
-func (s *Store) FreeBytes() uint64 { return s.free() }
+func (s *Store) FreeBytes() uint64 { return s.machine.free() }
 
 // TableBytes is the size of the store's tables, without its logs.
 func (s *Store) TableBytes() uint64 { return s.tables.Load() }
@@ -72,14 +87,35 @@ func freeBytes(dir string) uint64 {
 func (s *Store) measureSpace() uint64 {
 	s.measuring.Lock()
 	defer s.measuring.Unlock()
-	free := s.free()
-	level := spaceLevel(free, s.tables.Load())
-	if before := Space(s.space.Swap(int32(level))); before == Roomy && level != Roomy {
-		s.log.Warn("the disk is nearly full; writes are refused until space returns", "dir", s.dir, "free_mib", free>>20)
-	} else if before != Roomy && level == Roomy {
-		s.log.Info("the disk has room again", "dir", s.dir)
+	free := s.machine.free()
+	level, cause := spaceLevel(free, s.tables.Load()), ErrFull
+	switch {
+	case s.noDescriptors.Load():
+		level, cause = Full, errNoDescriptors
+	case level == Roomy && s.tooLarge.Load():
+		level, cause = Low, errTooLarge
+	case level == Roomy:
+		cause = nil
+	}
+	s.space.Store(int32(level))
+	switch before := s.shortage.Swap(&cause); {
+	case cause != nil && (before == nil || *before != cause): //nolint:errorlint // all are ErrFull
+		s.log.Warn(cause.Error(), "dir", s.dir, "free_mib", free>>20)
+	case cause == nil && before != nil && *before != nil:
+		s.log.Info("the store has room again", "dir", s.dir)
 	}
 	return free
+}
+
+// measureProcess looks at the limits that cost too much to measure for each write.
+func (s *Store) measureProcess() {
+	s.noDescriptors.Store(s.machine.lacksDescriptors())
+	if s.machine.maxFileBytes == math.MaxUint64 {
+		return
+	}
+	if _, size, err := measureFiles(s.dir); err == nil {
+		s.tooLarge.Store(size > s.machine.maxFileBytes)
+	}
 }
 
 // measureTables sums the levels, since Badger's Size is 0 without its metrics.
@@ -99,6 +135,7 @@ func (s *Store) measureTables() {
 func (s *Store) runSpaceMeter() {
 	for {
 		s.measureTables()
+		s.measureProcess()
 		untilFull := time.Duration(float64(min(s.measureSpace(), 1<<40)) / fillBytesPerSecond * float64(time.Second))
 		select {
 		case <-time.After(min(max(untilFull/4, 20*time.Millisecond), time.Second)):

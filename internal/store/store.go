@@ -1,5 +1,5 @@
 // Package store is a peer's one Badger database. It adds what Badger lacks:
-// cheap syncs that writers share, a format version, checksums that cannot be skipped, and a stop
+// syncs whose results are seen, which writers share; a format version, checksums that cannot be skipped, and a stop
 // before the disk is full.
 package store
 
@@ -32,16 +32,19 @@ type Store struct {
 	mu sync.RWMutex // held exclusively only to replace or close db
 	db *database
 
-	measuring sync.Mutex
-	space     atomic.Int32
-	tables    atomic.Uint64 // their bytes
-	free      func() uint64 // the bytes left on the disk
+	measuring               sync.Mutex
+	space                   atomic.Int32
+	tables                  atomic.Uint64 // their bytes
+	noDescriptors, tooLarge atomic.Bool
+	shortage                atomic.Pointer[error]
+	machine                 machine
 
-	boots   uint64
-	failure *failure
-	damaged chan error
-	writes  chan write
-	writer  chan struct{} // holds a token while somebody is the writer
+	boots      uint64
+	failure    *failure
+	onlyCopies onlyCopies
+	damaged    chan error
+	writes     chan write
+	writer     chan struct{} // holds a token while somebody is the writer
 
 	closing <-chan struct{}
 	stop    context.CancelFunc
@@ -49,23 +52,21 @@ type Store struct {
 }
 
 // Open opens the store in dir, creating it if need be. A damaged store is set
-// aside, and an empty one takes its place.
+// aside, and an empty one takes its place, unless it holds the only copy of a group.
 func Open(dir string, log *slog.Logger) (*Store, error) {
-	return openOn(dir, log, func() uint64 { return freeBytes(dir) })
+	return openOn(dir, log, thisMachine(dir))
 }
 
-func openOn(dir string, log *slog.Logger, free func() uint64) (*Store, error) {
+func openOn(dir string, log *slog.Logger, on machine) (*Store, error) {
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
 	s := &Store{
-		dir: dir, log: log, free: free, failure: newFailure(),
+		dir: dir, log: log, machine: on, onlyCopies: onlyCopies{dir: dir}, failure: newFailure(),
 		damaged: make(chan error, 1), writes: make(chan write, maxQueuedWrites), writer: make(chan struct{}, 1),
 	}
-	if left := free(); left < flushReserve {
-		return nil, fmt.Errorf("the disk of %s has %d MiB free, and the store needs %d to open; free some space", dir, left>>20, flushReserve>>20)
-	}
-	db, err := openDatabase(dir, log)
+	s.onlyCopies.load()
+	db, err := s.openDatabase()
 	if errors.Is(err, ErrDamaged) {
 		db, err = s.replaceDamaged(err)
 	}
@@ -73,6 +74,7 @@ func openOn(dir string, log *slog.Logger, free func() uint64) (*Store, error) {
 		return nil, fmt.Errorf("opening the store in %s: %w", dir, err)
 	}
 	s.db, s.boots = db, db.boots
+	s.measureProcess()
 	s.measureSpace()
 
 	ctx, stop := context.WithCancel(context.Background())
@@ -80,6 +82,17 @@ func openOn(dir string, log *slog.Logger, free func() uint64) (*Store, error) {
 	s.workers.Go(s.runSpaceMeter)
 	s.workers.Go(s.runUpkeep)
 	return s, nil
+}
+
+func (s *Store) openDatabase() (*database, error) {
+	db, err := openDatabase(s.dir, s.log, s.machine, s.failure)
+	if err != nil || db.clock.now() > 1 || db.log.last > 0 {
+		return db, err
+	}
+	if err := s.onlyCopies.begin(); err != nil { // it holds only its header
+		return nil, errors.Join(err, db.close())
+	}
+	return db, nil
 }
 
 // Dir returns the directory that Open was given.
@@ -123,6 +136,9 @@ func (s *Store) Scan(prefix, from []byte, visit func(key, value []byte) bool) er
 func (s *Store) use(read func(*database) error) error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
+	if err := s.failure.get(); err != nil {
+		return err
+	}
 	if s.db == nil {
 		return ErrClosed
 	}
@@ -143,11 +159,11 @@ func (s *Store) Close() error {
 	}
 	db := s.db
 	s.db = nil
-	if db.awaitFlush(); s.free() < flushReserve {
+	if _ = db.awaitFlush(); s.machine.free() < flushReserve {
 		// Badger would write a table, and die of it. Its log has everything.
 		return errors.New("the disk is too full to close the store, which stays locked until this process ends; nothing is lost")
 	}
-	if db.damage.Load() != nil {
+	if db.damage.Load() != nil || s.failure.get() != nil {
 		return db.abandon()
 	}
 	return errors.Join(db.flush(), db.close())

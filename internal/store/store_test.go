@@ -138,7 +138,7 @@ func TestDamageNeverReadsAsData(t *testing.T) {
 		}
 	}
 	random := rand.New(rand.NewPCG(1, 2))
-	for _, pattern := range []string{"*.sst", "*.mem", "*1.vlog", "MANIFEST", "REDO1"} {
+	for _, pattern := range []string{"*.sst", "*.mem", "*1.vlog", "REDO1"} {
 		for trial := range 3 {
 			t.Run(fmt.Sprint(pattern, trial), func(t *testing.T) {
 				dir := copyUsedBytes(t, original)

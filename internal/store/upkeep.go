@@ -30,6 +30,7 @@ func (s *Store) runUpkeep() {
 	for {
 		select {
 		case <-collect.C:
+			s.catchUp()
 			if waited := time.Since(lastLook); waited > max(reclaimEvery, restFactor*took) || s.Space() == Low && waited > 4*took {
 				took, lastLook = timed(reclaimer.look), time.Now()
 			}
@@ -42,6 +43,14 @@ func (s *Store) runUpkeep() {
 		case <-s.closing:
 			return
 		}
+	}
+}
+
+// catchUp does what no write has come to do. It is tried again after an error.
+func (s *Store) catchUp() {
+	_ = s.onlyCopies.save()
+	if s.machine.free() > 1<<20 { // even on a Full disk, to which it gives back the tables that were compacted
+		_ = s.use(func(db *database) error { return db.checkpoints.catchUp() })
 	}
 }
 
@@ -70,10 +79,10 @@ func (s *Store) collectValueLog() bool {
 		return false
 	}
 	garbage := 0.5
-	if s.Space() == Low && s.free() > flushReserve+MaxValueBytes {
+	if s.Space() == Low && s.machine.free() > flushReserve+MaxValueBytes {
 		garbage = 0.1
 	}
-	return s.noteDamage(guarded(func() error { return s.db.RunValueLogGC(garbage) })) == nil
+	return s.noteDamage(s.db.checkpoints.collect(garbage)) == nil
 }
 
 // audit compares the keys with the census, and removes the empty graves.
@@ -89,10 +98,12 @@ func (s *Store) audit() error {
 			graves = append(graves, emptyGrave{bytes.Clone(key), e})
 		}
 	})
-	if err != nil || s.Space() == Full {
+	if err != nil || len(graves) == 0 || s.Space() == Full {
 		return err
 	}
-	return snap.read(func(r reading) error { return r.db.removeGraves(graves) })
+	return snap.read(func(r reading) error {
+		return r.db.checkpoints.change(func() error { return r.db.removeGraves(graves) })
+	})
 }
 
 // scrub verifies the checksums of all tables and values.

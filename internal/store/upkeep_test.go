@@ -56,7 +56,7 @@ func TestDamageWhileOpenNeverReadsAsData(t *testing.T) {
 		s := open(t, dir)
 		pattern := "*.sst"
 		if trial%8 == 0 {
-			pattern = "*2.vlog"
+			pattern = "*3.vlog"
 		}
 		overwrite(t, filepath.Join(dir, pattern), func(used []byte) (int, []byte) {
 			at := len(used)/10 + random.IntN(len(used)*7/10)
@@ -179,12 +179,18 @@ func waitFor(t *testing.T, condition func() bool) {
 	}
 }
 
+func withFree(free func() uint64) machine {
+	m := thisMachine("")
+	m.free = free
+	return m
+}
+
 func TestReserveGrowsWithTheTables(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	s := open(t, dir)
 	must(t, errors.Join(s.Write(put("k", "v")), s.Close()))
-	s, err := openOn(dir, nil, func() uint64 { return baseReserve + lowMargin })
+	s, err := openOn(dir, nil, withFree(func() uint64 { return baseReserve + lowMargin }))
 	must(t, err)
 	defer s.Close()
 	waitFor(t, func() bool { return s.Space() == Low })
@@ -194,11 +200,11 @@ func TestFullDiskRefusesWritesUntilSpaceReturns(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	var free atomic.Uint64
-	if _, err := openOn(dir, nil, free.Load); err == nil || !strings.Contains(err.Error(), "free some space") {
+	if _, err := openOn(dir, nil, withFree(free.Load)); err == nil || !strings.Contains(err.Error(), "free some space") {
 		t.Fatalf("opening on a full disk: %v", err)
 	}
 	free.Store(200 << 20)
-	s, err := openOn(dir, nil, free.Load)
+	s, err := openOn(dir, nil, withFree(free.Load))
 	must(t, err)
 	must(t, s.Write(put("k", "before")))
 
@@ -224,7 +230,7 @@ func TestAValueThatMovesDuringAReadIsNotTakenForDamage(t *testing.T) {
 	must(t, s.Write(put("garbage", "")))
 	flush(t, s)
 	must(t, errors.Join(s.Write(put("other", "")), s.Close()))
-	s = open(t, dir)
+	s = openIdle(t, dir)
 	waitFor(t, func() bool { return s.db.Levels()[0].NumTables < 2 })
 	snap, err := s.Snapshot()
 	must(t, err)
@@ -243,9 +249,11 @@ func TestAValueThatMovesDuringAReadIsNotTakenForDamage(t *testing.T) {
 			return strings.Contains(stack, ".vouch(") && strings.Contains(stack, t.Name())
 		})
 	})
-	if !s.collectValueLog() {
-		t.Error("the log was not collected")
+	s.db.checkpoints.pin.Load().release() // as collect would, which needs the census
+	if err := s.db.RunValueLogGC(0.5); err != nil {
+		t.Errorf("the log was not collected: %v", err)
 	}
+	s.db.checkpoints.pin.Store(s.db.newPin())
 	s.db.census.mu.Unlock()
 	reader.Wait()
 }

@@ -8,9 +8,9 @@ import (
 	"path/filepath"
 )
 
-// watermark is a file that holds the number of the last synced commit. Badger
-// takes damage in its log for the end of the log, and silently drops the rest;
-// the mark shows that. It needs no sync, since a stale mark is only too low.
+// watermark is a file that holds the number of the last synced commit, and
+// that of the last record. Damage at the end of a log looks like a torn tail;
+// the mark tells them apart. It needs no sync, since a stale mark is only too low.
 type watermark struct {
 	file *os.File
 	// These are as found on opening. digest is that of the census at the commit.
@@ -19,17 +19,24 @@ type watermark struct {
 	logged uint64
 }
 
-const loggedOffset = 24 + crc32.Size
+const (
+	watermarkFile = "WATERMARK"
+	loggedOffset  = 24 + crc32.Size
+)
 
 var errInUse = errors.New("another process is using it")
 
 // openWatermark also locks the store. Badger's own lock comes too late: the
 // tables are checked before it, and another process's compaction would look like damage.
 func openWatermark(dir string) (*watermark, error) {
-	file, err := os.OpenFile(filepath.Join(dir, "WATERMARK"), os.O_RDWR|os.O_CREATE, 0o600)
+	file, err := os.OpenFile(filepath.Join(dir, watermarkFile), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}
+	return readWatermark(file)
+}
+
+func readWatermark(file *os.File) (*watermark, error) {
 	if err := lock(file); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}

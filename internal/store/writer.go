@@ -1,17 +1,22 @@
 package store
 
 import (
+	"cmp"
+	"encoding/binary"
 	"fmt"
-	"slices"
 )
 
 const (
 	maxQueuedWrites = 1024
 	maxKeyBytes     = 65000 // Badger's limit
+	// Writes that wait share a record until it has this size.
+	sharedRecordBytes = 16 << 20
+	maxWriteBytes     = 1 << 30
 )
 
 type write struct {
 	batches [][]Op
+	bytes   int
 	done    chan error
 }
 
@@ -26,17 +31,23 @@ func (s *Store) Write(ops ...Op) error {
 // Concurrent callers share syncs: one at a time is the writer, for all that wait.
 func (s *Store) WriteAll(batches [][]Op) error {
 	if s.Space() == Full {
-		return ErrFull
+		return cmp.Or(s.Shortage(), ErrFull)
 	}
-	// The log would take such a key, and no flush or opening could get past it.
+	w := write{batches: batches, done: make(chan error, 1)}
+	// The log would take such a key or value, and no flush or opening could get past it.
 	for _, ops := range batches {
 		for _, op := range ops {
 			if len(op.Key) == 0 || len(op.Key) > maxKeyBytes {
 				return fmt.Errorf("a key has %d bytes; the store takes 1 to %d", len(op.Key), maxKeyBytes)
 			}
+			if len(op.Value) > MaxValueBytes {
+				return fmt.Errorf("a value has %d bytes; the store's limit is %d", len(op.Value), MaxValueBytes)
+			}
+			if w.bytes += len(op.Key) + len(op.Value) + 2*binary.MaxVarintLen32; w.bytes > maxWriteBytes {
+				return fmt.Errorf("a write has over %d bytes, the store's limit", maxWriteBytes)
+			}
 		}
 	}
-	w := write{batches, make(chan error, 1)}
 	select {
 	case s.writes <- w:
 	case <-s.closing:
@@ -53,34 +64,34 @@ func (s *Store) WriteAll(batches [][]Op) error {
 }
 
 func (s *Store) writeWaiting() {
-	waiting := make([]write, len(s.writes))
-	var batches [][]Op
-	for i := range waiting {
-		waiting[i] = <-s.writes
-		batches = append(batches, waiting[i].batches...)
-	}
-	err := s.writeBatches(batches)
-	for _, w := range waiting {
-		w.done <- err
+	for left := len(s.writes); left > 0; {
+		var sharing []write
+		var batches [][]Op
+		bytes := 0
+		for ; left > 0 && bytes < sharedRecordBytes; left-- {
+			w := <-s.writes
+			sharing, batches, bytes = append(sharing, w), append(batches, w.batches...), bytes+w.bytes
+		}
+		err := s.writeBatches(batches, bytes)
+		for _, w := range sharing {
+			w.done <- err
+		}
 	}
 }
 
-func (s *Store) writeBatches(batches [][]Op) error {
+func (s *Store) writeBatches(batches [][]Op, bytes int) error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if s.db == nil {
-		return ErrClosed
+		return cmp.Or(s.failure.get(), ErrClosed)
 	}
-	if !slices.ContainsFunc(batches, func(ops []Op) bool { return len(ops) > 0 }) {
+	if bytes == 0 {
 		return nil
 	}
-	// Another program can fill the disk between two looks of the meter.
-	if s.measureSpace(); s.Space() == Full {
-		return ErrFull
+	// Another program can fill the disk between two looks of the meter. A write
+	// is on it twice for a while: in the log, and in Badger.
+	if free := s.measureSpace(); s.Space() == Full || free < flushReserve+2*uint64(bytes) {
+		return cmp.Or(s.Shortage(), ErrFull)
 	}
-	err := s.db.write(batches)
-	if s.db.failure != nil {
-		return s.failure.set(s.db.failure)
-	}
-	return err
+	return s.db.write(batches, bytes)
 }

@@ -132,6 +132,21 @@ func leadingRecords(raw []byte) (records []logRecord) {
 	}
 }
 
+// allRecords goes on after damage.
+func allRecords(raw []byte) (records []logRecord) {
+	for len(raw) >= recordHeaderBytes {
+		size := 0
+		if number := binary.BigEndian.Uint64(raw[8:]); number > 0 && number < 1<<40 { // which spares most checksums
+			var r logRecord
+			if r, size = parseRecord(raw); size > 0 {
+				records = append(records, r)
+			}
+		}
+		raw = raw[max(size, 1):]
+	}
+	return records
+}
+
 // parseRecord returns the record at the start of raw and its size, or 0 unless there is a sound one.
 func parseRecord(raw []byte) (logRecord, int) {
 	if len(raw) < recordHeaderBytes {

@@ -11,6 +11,7 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
+	pb "example.com/kith/internal/pb/taskpb"
 	"example.com/kith/replication"
 )
 
@@ -23,7 +24,13 @@ func barKey(id string) replication.Key { return key(barPrefix + id[:min(len(id),
 func inBatch(id string) bool { return len(id) > idLength }
 
 func (r record) cancel() {
-	r.end(kithv1.TaskState_TASK_STATE_CANCELLED, 1, "it was cancelled", time.Now())
+	r.end(kithv1.TaskState_TASK_STATE_CANCELLED, 1, errCancelled.Error(), time.Now())
+}
+
+// mayCommit reports whether the task is an operation of which some run, even one
+// that was struck off, may be committing.
+func (r record) mayCommit() bool {
+	return !r.ended() && commandOf(r.Task.Spec) == "" && r.Task.Runs > 0
 }
 
 // CancelTasks ends a task or a batch, and has its runs stopped.
@@ -46,16 +53,71 @@ type cancellation struct {
 }
 
 func (c *cancellation) cancelOne(ctx context.Context, id string) error {
-	before, _, err := c.store.update(ctx, id, func(r record, _ *replication.Tx) error {
-		r.cancel()
+	before, after, err := c.store.update(ctx, id, func(r record, _ *replication.Tx) error {
+		if !r.mayCommit() {
+			r.cancel()
+		}
 		return nil
 	})
+	if err == nil && !after.ended() {
+		after, err = c.cancelOperation(ctx, after.Task)
+	}
 	if err == nil && !before.ended() {
-		c.count.Add(1)
+		if after.Task.State == kithv1.TaskState_TASK_STATE_CANCELLED {
+			c.count.Add(1)
+		}
 		c.keeper.forget(func(other string) bool { return other == id })
 		c.alert(ctx, before.Runs)
 	}
 	return err
+}
+
+// cancelOperation ends one that has committed with its result instead.
+func (c *cancellation) cancelOperation(ctx context.Context, task *kithv1.Task) (record, error) {
+	barred, err := c.barOperation(ctx, task)
+	if err != nil {
+		return record{}, err
+	}
+	end := func(r record, _ *replication.Tx) { r.cancel() }
+	if !barred {
+		if end, err = c.endingOf(ctx, task); err != nil {
+			return record{}, err
+		}
+	}
+	_, after, err := c.store.update(ctx, task.Id, func(r record, tx *replication.Tx) error {
+		if !r.ended() {
+			end(r, tx)
+		}
+		return nil
+	})
+	if err != nil {
+		return after, api.Errorf(api.ErrUnknown, "the operation can change nothing more, but its task may not show that yet: %v", err)
+	}
+	return after, nil
+}
+
+// endingOf returns the change that gives a task the result that its operation has committed.
+func (c *cancellation) endingOf(ctx context.Context, task *kithv1.Task) (func(record, *replication.Tx), error) {
+	call := callOf(task.Id, task.Spec)
+	res, failure := c.cfg.Groups.GetResult(ctx, &kithv1.GetResultRequest{Group: call.Group, RequestId: call.RequestId})
+	if transient(failure) {
+		return nil, failure
+	}
+	state := kithv1.TaskState_TASK_STATE_SUCCEEDED
+	if failure != nil {
+		state = kithv1.TaskState_TASK_STATE_FAILED
+	}
+	var printed []byte
+	for _, result := range res.GetResults() {
+		printed = asPrinted(result.Value)
+	}
+	code, reason := verdict(failure, task.Spec)
+	return func(r record, tx *replication.Tx) {
+		r.end(state, code, reason, time.Now())
+		// The output needs a run. A real one would store its own over it when it is stopped.
+		r.Runs = []*pb.Run{{Token: call.RequestId}}
+		putOutput(tx, r, [2][]byte{stdout: printed})
+	}, nil
 }
 
 // cancelBatch first bars the batch. After that nothing else can end a task that
@@ -89,7 +151,7 @@ func (c *cancellation) cancelBarred(ctx context.Context, records []record) error
 	for _, r := range records {
 		switch {
 		case r.ended():
-		case len(r.Runs) > 0 || len(r.OnlyOn) > 0: // it may end by itself
+		case len(r.Runs) > 0 || len(r.OnlyOn) > 0 || r.mayCommit(): // it may end by itself
 			updates.Go(func() error { return c.cancelOne(ctx, r.Task.Id) })
 		default:
 			r.cancel()

@@ -2,6 +2,9 @@ package tasks
 
 import (
 	"context"
+	"errors"
+	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -47,11 +50,45 @@ func (r *run) runOperation(ctx context.Context, claimed record) error {
 	defer cancel()
 	ctx = objects.WithComputation(ctx, &objectpb.Computation{Pin: claimed.Plugins})
 	ctx = plugins.WithOutput(ctx, guestLog{&r.output})
-	result, err := r.cfg.Groups.CallHere(ctx, callOf(r.id, claimed.Task.Spec))
-	if r.output.add(stdout, result); len(result) > 0 && result[len(result)-1] != '\n' {
-		r.output.add(stdout, []byte("\n")) // as `peer call` prints it
+	call := callOf(r.id, claimed.Task.Spec)
+	result, err := r.cfg.Groups.CallHere(ctx, call)
+	if errors.Is(err, api.ErrInvalid) && r.isBarred(ctx, call) {
+		return errCancelled
 	}
+	r.output.add(stdout, asPrinted(result))
 	return err
+}
+
+// asPrinted ends a result's last line, as `peer call` does.
+func asPrinted(result []byte) []byte {
+	if len(result) > 0 && result[len(result)-1] != '\n' {
+		return append(slices.Clip(result), '\n')
+	}
+	return result
+}
+
+var errCancelled = errors.New("it was cancelled")
+
+// barOperation spends an operation's request id on a write that cannot succeed,
+// so that no run commits afterwards. It reports false if one came first.
+func (s *Service) barOperation(ctx context.Context, task *kithv1.Task) (bool, error) {
+	call := callOf(task.Id, task.Spec)
+	_, err := s.cfg.Groups.Delete(ctx, &kithv1.DeleteRequest{
+		Group: call.Group, Name: call.Name, RequestId: call.RequestId, IfVersion: new(uint64(math.MaxUint64)),
+	})
+	switch {
+	case errors.Is(err, api.ErrCondition), errors.Is(err, api.ErrNotFound): // or the group is gone
+		return true, nil
+	case errors.Is(err, api.ErrInvalid): // the id is taken
+		return false, nil
+	}
+	return false, err
+}
+
+// isBarred reports whether a call was refused because barOperation has its id.
+func (s *Service) isBarred(ctx context.Context, call *kithv1.CallRequest) bool {
+	_, err := s.cfg.Groups.GetResult(ctx, &kithv1.GetResultRequest{Group: call.Group, RequestId: call.RequestId})
+	return errors.Is(err, api.ErrCondition)
 }
 
 // guestLog drops what would leave no room for the result.

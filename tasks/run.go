@@ -73,6 +73,9 @@ func (r *run) do() {
 				}
 				return nil
 			}
+			if errors.Is(failure, errCancelled) {
+				rec.cancel()
+			}
 			err := rec.finish(r.token, code, reason, time.Now())
 			if err == nil {
 				putOutput(tx, rec, r.output.all())

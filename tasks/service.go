@@ -53,6 +53,8 @@ type Groups interface {
 	Preferred(ctx context.Context, group, purpose string) (peer.ID, error)
 	CheckCall(context.Context, *kithv1.CallRequest) error
 	CallHere(context.Context, *kithv1.CallRequest) ([]byte, error)
+	Delete(context.Context, *kithv1.DeleteRequest) (*kithv1.DeleteResponse, error)
+	GetResult(context.Context, *kithv1.GetResultRequest) (*kithv1.GetResultResponse, error)
 }
 
 // Config names what a Service is built on.

@@ -149,8 +149,11 @@ func (r *taskRun) run(ctx context.Context, peer *client.Client, opts []client.Op
 	case err != nil && ctx.Err() != nil:
 		ctx, cancel := context.WithTimeout(context.Background(), defaultTimeout)
 		defer cancel()
-		if _, err := peer.CancelTasks(ctx, submitted.ID); err != nil {
+		switch count, err := peer.CancelTasks(ctx, submitted.ID); {
+		case err != nil:
 			return api.Errorf(api.ErrUnknown, "stopped waiting, but could not cancel: %v\nRun `peer task cancel %s` later", err, submitted.ID)
+		case count == 0:
+			return api.Errorf(api.ErrUnknown, "stopped waiting, but it was too late to cancel; `peer task status %s` shows how it ended", submitted.ID)
 		}
 		return fmt.Errorf("interrupted or out of time, so %s is cancelled", submitted.ID)
 	case errors.Is(err, api.ErrUnavailable):

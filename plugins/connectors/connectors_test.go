@@ -147,6 +147,21 @@ lost.lab arch= connector=lab cpus=2 gpus=0 kind=kubernetes-node memory_mib=3814 
 	}
 }
 
+func TestATaintedNodeIsNotReady(t *testing.T) {
+	t.Parallel()
+	for taint, want := range map[string]string{
+		`"key": "node.kubernetes.io/disk-pressure", "effect": "NoSchedule"`: "ready=false state=tainted taints=node.kubernetes.io/disk-pressure",
+		`"key": "spot", "effect": "PreferNoSchedule"`:                       "ready=true state=ready",
+		`"key": "nvidia.com/gpu", "effect": "NoSchedule"`:                   "ready=true state=ready",
+	} {
+		list := write(t, `{"kind": "NodeList", "items": [{"metadata": {"name": "n"}, "spec": {"taints": [{`+taint+`}]},
+			"status": {"allocatable": {"nvidia.com/gpu": "1"}, "conditions": [{"type": "Ready", "status": "True"}]}}]}`)
+		if got := probe(t, Config{Kind: "kubernetes", Command: script("cat " + list)}); !strings.HasSuffix(got, want) {
+			t.Errorf("%s: got %s", taint, got)
+		}
+	}
+}
+
 func TestPrometheus(t *testing.T) {
 	t.Parallel()
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

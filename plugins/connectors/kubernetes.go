@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -27,7 +28,10 @@ type kubeNode struct {
 		Name   string
 		Labels map[string]string
 	}
-	Spec   struct{ Unschedulable bool }
+	Spec struct {
+		Unschedulable bool
+		Taints        []struct{ Key, Effect string }
+	}
 	Status struct {
 		Allocatable map[string]string
 		Conditions  []struct{ Type, Status string }
@@ -78,6 +82,10 @@ func (n kubeNode) attrs() (map[string]string, error) {
 			}
 		}
 	}
+	taints := n.repellingTaints()
+	if state == "ready" && len(taints) > 0 {
+		state = "tainted"
+	}
 	amounts := map[string]float64{"cpus": 0, "memory_mib": 0, "gpus": 0, "pods": 0}
 	for name, text := range n.Status.Allocatable {
 		amount, err := parseQuantity(text)
@@ -98,6 +106,9 @@ func (n kubeNode) attrs() (map[string]string, error) {
 		"kind": "kubernetes-node", "state": state, "ready": strconv.FormatBool(state == "ready"),
 		"arch": n.Status.NodeInfo.Architecture, "os": n.Status.NodeInfo.OperatingSystem,
 	}
+	if len(taints) > 0 {
+		attrs["taints"] = strings.Join(taints, ",")
+	}
 	for key, amount := range amounts {
 		attrs[key] = decimal(amount)
 	}
@@ -105,6 +116,21 @@ func (n kubeNode) attrs() (map[string]string, error) {
 		attrs["label."+key] = value
 	}
 	return attrs, nil
+}
+
+// statusTaints only repeat what the node's conditions and spec say.
+var statusTaints = []string{"node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable", "node.kubernetes.io/unschedulable"}
+
+// repellingTaints lists those that keep an ordinary pod off the node. One that
+// names a resource, such as nvidia.com/gpu, reserves the node for pods that want that.
+func (n kubeNode) repellingTaints() (keys []string) {
+	for _, taint := range n.Spec.Taints {
+		_, reserves := n.Status.Allocatable[taint.Key]
+		if taint.Effect != "PreferNoSchedule" && !reserves && !slices.Contains(statusTaints, taint.Key) {
+			keys = append(keys, taint.Key)
+		}
+	}
+	return keys
 }
 
 // parseQuantity reads a number with a decimal or binary suffix, or an exponent.

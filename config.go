@@ -17,6 +17,7 @@ import (
 	"example.com/kith/api/client"
 	"example.com/kith/internal/logging"
 	"example.com/kith/internal/settings"
+	"example.com/kith/overlay"
 	"example.com/kith/replication/types"
 )
 
@@ -190,7 +191,11 @@ func (c Config) checkLog() error {
 // ValidateWhole is Validate for a Config that is complete, as Start takes it: it
 // also refuses a setting that lacks another.
 func (c Config) ValidateWhole() error {
-	if err := c.Validate(); err != nil || c.HTTP == "" {
+	err := c.Validate()
+	if err == nil && strings.TrimSpace(c.Token) != "" {
+		err = overlay.CheckToken(c.Token)
+	}
+	if err != nil || c.HTTP == "" {
 		return err
 	}
 	return c.webAccess().Check()

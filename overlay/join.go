@@ -16,6 +16,7 @@ import (
 	"example.com/kith/api"
 	pb "example.com/kith/internal/pb/overlaypb"
 	"example.com/kith/internal/wait"
+	"example.com/kith/overlay/internal/trust"
 )
 
 // joinTime bounds one request to join, from the newcomer's connection to the
@@ -52,6 +53,12 @@ func (n *Network) Join(ctx context.Context) error {
 		}
 	})
 	return n.book.save()
+}
+
+// CheckToken returns the error with which Open would refuse a token's text.
+func CheckToken(text string) error {
+	_, err := trust.ParseToken(text)
+	return err
 }
 
 // enrol gets a certificate, through a member that this peer dials or one that dials it.

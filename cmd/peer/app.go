@@ -54,7 +54,7 @@ Exit codes: 0 done, 1 other failure, 2 wrong usage or input, 3 not found,
 	}
 	flags := root.PersistentFlags()
 	flags.String("data-dir", "", "the peer's state is in `DIR` (default: kith in the XDG state directory)")
-	flags.StringVar(&a.configFile, "config", os.Getenv("PEER_CONFIG"), "read settings from a YAML `FILE`")
+	flags.StringVar(&a.configFile, "config", settings.Unended(os.Getenv("PEER_CONFIG")), "read settings from a YAML `FILE`")
 	flags.BoolVar(&a.json, "json", false, "print JSON")
 	flags.DurationVar(&a.timeout, "timeout", defaultTimeout, "give up on a call after this long")
 	for _, s := range sections {

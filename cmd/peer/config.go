@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"maps"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -24,7 +23,7 @@ func configCommand(a *app) *cobra.Command {
 		Short: "Check the settings that 'peer run' would use",
 		Long: `Check FILE, or else --config, together with the PEER_* variables, as 'peer run'
 would. It starts nothing, so it is safe beside a running peer. A mistake gives exit
-code 2; a task whose program is not on this machine, a warning.`,
+code 2; a listed program that is not on this machine, a warning.`,
 		Example: `  peer config check peer.yaml
   peer config check /etc/kith/peer.yaml && systemctl reload kith`,
 		RunE: func(_ *cobra.Command, args []string) error {
@@ -60,15 +59,34 @@ func (a *app) checkConfig() error {
 
 func missingPrograms(cfg kith.Config) []string {
 	warnings := []string{}
-	for _, name := range slices.Sorted(maps.Keys(cfg.Tasks)) {
-		task := cfg.Tasks[name]
-		program := task.Command[0]
-		if task.Dir != "" && !filepath.IsAbs(program) && filepath.Base(program) != program {
-			program = task.Dir + string(filepath.Separator) + program
+	look := func(kind, name, dir string, command []string) {
+		if len(command) == 0 {
+			return
+		}
+		program := command[0]
+		if dir != "" && !filepath.IsAbs(program) && filepath.Base(program) != program {
+			program = dir + string(filepath.Separator) + program
 		}
 		if _, err := exec.LookPath(program); err != nil {
-			warnings = append(warnings, fmt.Sprintf("the task %q cannot run here: %v", name, err))
+			warnings = append(warnings, fmt.Sprintf("the %s %q cannot run here: %v", kind, name, err))
 		}
 	}
+	for name, task := range cfg.Tasks {
+		look("task", name, task.Dir, task.Command)
+	}
+	for name, resource := range cfg.Resources {
+		look("check of", name, "", resource.Check.Command)
+	}
+	for name, connector := range cfg.Plugins.Connectors {
+		look("connector", name, "", connector.Command)
+	}
+	for kind, plugins := range map[string]map[string]kith.ExecutableConfig{
+		"probe": cfg.Plugins.Probes, "handler": cfg.Plugins.Handlers, "responder": cfg.Plugins.Responders,
+	} {
+		for name, plugin := range plugins {
+			look(kind, name, "", plugin.Command)
+		}
+	}
+	slices.Sort(warnings)
 	return warnings
 }

@@ -20,6 +20,9 @@ func TestConfigCheck(t *testing.T) {
 	}{
 		{"\ufeffname: ada\r\nhttp: localhost:4780\r\n", "", 0, "is valid"},
 		{"tasks: {greet: {command: [/no/such/program]}}", "", 0, `warning: the task "greet" cannot run here`},
+		{"plugins: {handlers: {page: {command: [/no/such/program]}}}", "", 0, `warning: the handler "page" cannot run here`},
+		{"resources: {db: {check: {command: [/no/such/program]}}}", "", 0, `warning: the check of "db" cannot run here`},
+		{"token: kith1hunter2", "", 2, "damaged or cut short"},
 		{"name: ada\nlisen: []", "", 2, `line 2: unknown key "lisen"`},
 		{"log_format: xml", "", 2, "text or json"},
 		{"http: 4780", "", 2, "not HOST:PORT"},

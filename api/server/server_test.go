@@ -301,7 +301,7 @@ func TestOtherClients(t *testing.T) {
 	t.Run("JSON over HTTP/1", func(t *testing.T) {
 		for request, want := range map[string]string{
 			`{"name": "k", "value": "YWJj"}`:      `"3"`,
-			`{"name": "k", "if_verison": "1"}`:    `unknown field \"if_verison\"`,
+			`{"name": "k", "if_verison": "1"}`:    `unknown field \"if_verison\"`, //nolint:misspell // that is the mistake
 			`{"name": "k", "vaule": "YWJj"}`:      `unknown field \"vaule\"`,
 			`{"name": "k", "guard": {"tokn": 1}}`: `"invalid_argument"`,
 			"\uFEFF" + `{"value": "YWJj"}`:        `"3"`,

@@ -16,6 +16,8 @@ import (
 	"example.com/kith/internal/store"
 )
 
+const storeDir = "store"
+
 func (n *Node) openStore(ctx context.Context) (err error) {
 	if n.store, err = openDataDir(ctx, n.cfg.DataDir, n.cfg.Logger); err != nil {
 		return err
@@ -25,7 +27,7 @@ func (n *Node) openStore(ctx context.Context) (err error) {
 }
 
 func (n *Node) judgeDisk() []*kithv1.Finding {
-	return doctor.Disk(n.store.Space() != store.Roomy, n.store.SetAside())
+	return doctor.Disk(n.store.Shortage(), n.store.SetAside())
 }
 
 // openDataDir prepares a data directory and opens its store, whose lock keeps
@@ -39,7 +41,7 @@ func openDataDir(ctx context.Context, dir string, log *slog.Logger) (*store.Stor
 	if err := makePrivate(dir); err != nil {
 		return nil, fmt.Errorf("cannot use the data directory: %w; choose another with --data-dir", err)
 	}
-	return store.Open(filepath.Join(dir, "store"), log)
+	return store.Open(filepath.Join(dir, storeDir), log)
 }
 
 // makePrivate creates dir for this user alone: it holds the peer's key, and

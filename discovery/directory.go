@@ -12,6 +12,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/netip"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -48,7 +49,7 @@ type Resource struct {
 // Directory holds the local peer's resources, and looks up those of others.
 type Directory struct {
 	net     *overlay.Network
-	store   *store.Store
+	saved   savedResources
 	monitor *monitor.Monitor
 	log     *slog.Logger
 	name    string
@@ -87,7 +88,8 @@ type Directory struct {
 func Start(cfg Config) (*Directory, error) {
 	self, _ := cfg.Monitor.Member(cfg.Network.ID())
 	d := &Directory{
-		net: cfg.Network, store: cfg.Store, monitor: cfg.Monitor, name: self.Name,
+		net: cfg.Network, saved: savedResources(filepath.Join(filepath.Dir(cfg.Store.Dir()), "resources")),
+		monitor: cfg.Monitor, name: self.Name,
 		log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), started: time.Now(),
 		checking: make(chan struct{}, maxChecks), claims: map[string]map[string]Spec{stored: {}}, held: map[string]*holding{},
 		moving: map[string]bool{}, forwarding: map[netip.AddrPort]string{},
@@ -99,7 +101,7 @@ func Start(cfg Config) (*Directory, error) {
 		View: view{d.monitor}, Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
 	})
 	d.attach()
-	if err := d.edit(d.load); err != nil {
+	if err := d.edit(func() error { return d.load(cfg.Store) }); err != nil {
 		return nil, errors.Join(fmt.Errorf("load the stored resources: %w", err), d.Close())
 	}
 	return d, nil

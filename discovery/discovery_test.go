@@ -21,7 +21,8 @@ import (
 
 type testPeer struct {
 	*Directory
-	dir string
+	dir   string
+	store *store.Store
 }
 
 func startPeer(t testing.TB, name, dir string, net *overlay.Network, maxGroups int) *testPeer {
@@ -38,7 +39,7 @@ func startPeer(t testing.TB, name, dir string, net *overlay.Network, maxGroups i
 	if err != nil {
 		t.Fatal(err)
 	}
-	p := &testPeer{d, dir}
+	p := &testPeer{d, dir, st}
 	t.Cleanup(func() { p.shutDown(t) })
 	return p
 }

@@ -3,7 +3,6 @@ package discovery
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,17 +10,14 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
 	"example.com/kith/internal/locate"
 	"example.com/kith/internal/pb/locatepb"
 	"example.com/kith/internal/store"
-	"example.com/kith/internal/wire"
 )
 
 const (
-	storePrefix = "resource/"
 	// stored stands for the source of the resources that Add keeps on disk.
 	stored = ""
 	// firstCheckWait is how long Add waits for a verdict on a new resource.
@@ -153,31 +149,26 @@ func (d *Directory) edit(change func() error) error {
 	return change()
 }
 
-func (d *Directory) load() error {
-	var failed error
-	err := d.store.Scan([]byte(storePrefix), nil, func(_, value []byte) bool {
-		r := &locatepb.Resource{}
-		if failed = proto.Unmarshal(value, r); failed == nil {
-			c := r.GetCheck()
-			d.claims[stored][r.GetName()] = Spec{r.GetName(), r.GetAttrs(), int(r.GetPort()), Check{
-				TCP: c.GetTcp(), HTTP: c.GetHttp(), Interval: time.Duration(c.GetIntervalNs()), Timeout: time.Duration(c.GetTimeoutNs()),
-			}}
-			d.reconcile(r.GetName(), "")
-		}
-		return failed == nil
-	})
-	return errors.Join(err, failed)
+func (d *Directory) load(st *store.Store) error {
+	if err := d.saved.takeFrom(st); err != nil {
+		return err
+	}
+	specs, damaged, err := d.saved.load()
+	for _, path := range damaged {
+		d.log.Error("the file of a resource is damaged; add the resource again, or delete the file", "file", path)
+	}
+	for _, spec := range specs {
+		d.claims[stored][spec.Name] = spec
+		d.reconcile(spec.Name, "")
+	}
+	return err
 }
 
 func (d *Directory) keep(spec Spec) error {
 	if err := d.checkEditable(spec.Name); err != nil {
 		return err
 	}
-	c := spec.Check
-	record := wire.Encode(&locatepb.Resource{Name: spec.Name, Attrs: spec.Attrs, Port: uint32(spec.Port), Check: &locatepb.Check{
-		Tcp: c.TCP, Http: c.HTTP, IntervalNs: int64(c.Interval), TimeoutNs: int64(c.Timeout),
-	}})
-	if err := d.store.Write(store.Op{Key: []byte(storePrefix + spec.Name), Value: record}); err != nil {
+	if err := d.saved.put(spec); err != nil {
 		return fmt.Errorf("store the resource: %w", err)
 	}
 	d.claims[stored][spec.Name] = spec
@@ -193,7 +184,7 @@ func (d *Directory) discard(name string, movedTo peer.ID) error {
 	if err := d.checkEditable(name); err != nil {
 		return err
 	}
-	if err := d.store.Write(store.Op{Key: []byte(storePrefix + name), Delete: true}); err != nil {
+	if err := d.saved.remove(name); err != nil {
 		return fmt.Errorf("remove the resource: %w", err)
 	}
 	delete(d.claims[stored], name)

@@ -5,8 +5,6 @@ package overlay
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"log/slog"
 	"math/rand/v2"
@@ -164,10 +162,7 @@ func (n *Network) SetLedger(l ledger.Ledger) { n.ledger.Store(&l) }
 func (n *Network) ID() peer.ID { return n.self.id }
 
 // NetworkID returns a short name that all members of the network share.
-func (n *Network) NetworkID() string {
-	hash := sha256.Sum256([]byte(n.self.network))
-	return hex.EncodeToString(hash[:8])
-}
+func (n *Network) NetworkID() string { return networkID(n.self.network) }
 
 // Addrs returns the addresses at which this peer may be dialled, without its ID.
 func (n *Network) Addrs() []ma.Multiaddr { return bestAddrs(n.host.Addrs(), maxAddrs) }

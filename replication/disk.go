@@ -41,10 +41,13 @@ func storeOps(id uint64, writes []commit.Write) []store.Op {
 // disk is a replica's key space in the store, or in a snapshot of it.
 type disk struct {
 	id   uint64
-	from interface {
-		Get(key []byte) ([]byte, bool, error)
-		Scan(prefix, from []byte, visit func(key, value []byte) bool) error
-	}
+	from storeReader
+}
+
+// storeReader is a store, a snapshot of one, or the remains of a damaged one.
+type storeReader interface {
+	Get(key []byte) ([]byte, bool, error)
+	Scan(prefix, from []byte, visit func(key, value []byte) bool) error
 }
 
 func (d disk) Get(key string) ([]byte, bool, error) { return d.from.Get(replicaKey(d.id, key)) }
@@ -94,7 +97,7 @@ func (s *Service) wipe(id uint64) {
 }
 
 // storedReplicaIDs returns the ids of all key spaces in the store.
-func storedReplicaIDs(st *store.Store) (ids []uint64, err error) {
+func storedReplicaIDs(st storeReader) (ids []uint64, err error) {
 	for from, more := []byte(replicaPrefix), true; more && err == nil; {
 		more = false
 		err = st.Scan([]byte(replicaPrefix), from, func(key, _ []byte) bool {

@@ -41,7 +41,7 @@ var explanations = map[pb.Hindrance]explanation{
 			"and not put back from an earlier time, run `peer adopt` there."},
 	pb.Hindrance_HINDRANCE_BEHIND: {"its files have gone back in time",
 		"It catches up by itself from a quorum of the other replicas. Bring those back, or see `peer group recover` if they are lost."},
-	pb.Hindrance_HINDRANCE_DISK_FULL:  {"its disk is nearly full", "Free some space there, or delete objects."},
+	pb.Hindrance_HINDRANCE_DISK_FULL:  {"its disk is nearly full, or it is out of file descriptors", "`peer doctor` there says which. Free some space, or delete objects."},
 	pb.Hindrance_HINDRANCE_JOINING:    {"it is still copying from the replicas before it", "Keep those running."},
 	pb.Hindrance_HINDRANCE_NO_REPLICA: {"its replica is not running", "See `peer doctor` and the log there."},
 	pb.Hindrance_HINDRANCE_SILENT:     {"it does not answer", "See `peer doctor` there; it may be overloaded, paused or cut off."},

@@ -127,6 +127,7 @@ func (s *Service) drop(r *replica, reason string) error {
 
 func (s *Service) unlist(r *replica) {
 	r.halt()
+	s.onlyCopies.note(r.group, false)
 	s.Directory.Withdraw(announcement(r.group))
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -30,10 +30,13 @@ type keeping struct {
 // is longer than a restart, which would otherwise copy everything that it holds.
 const holderLostAfter = 30 * time.Second
 
+// FragmentDir is where in a data directory the fragments of large objects lie.
+const FragmentDir = "fragments"
+
 // keepFragments opens the fragments, which lie beside the store.
 func (s *Service) keepFragments() (err error) {
 	k := &keeping{s: s}
-	dir := filepath.Join(filepath.Dir(s.Store.Dir()), "fragments")
+	dir := filepath.Join(filepath.Dir(s.Store.Dir()), FragmentDir)
 	if s.fragments, err = fragments.Open(dir, string(s.self), k, s.Logger); err != nil {
 		return err
 	}

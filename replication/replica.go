@@ -248,6 +248,7 @@ func (r *replica) publish() {
 		}
 	}
 	r.logDoubt(doubt, status.Doubt)
+	r.s.onlyCopies.note(r.group, isOnlyCopy(r.addr(), status))
 	r.replaceStanding(status)
 	r.s.routes.learn(r.group, status.Config, peersOf(status.Gone))
 	if before.GetCurrent().GetBase() != status.Config.Current.Base {

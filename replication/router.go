@@ -169,7 +169,7 @@ func (f *forwarding) errFull() error {
 	if commit.Quorums(config.Current).IsWrite(rest) {
 		return nil
 	}
-	return api.Errorf(api.ErrUnavailable, "the disks of too many replicas of the group %q are nearly full, so writes are refused; free some space and they resume", f.group)
+	return api.Errorf(api.ErrUnavailable, "the disks of too many replicas of the group %q are nearly full, or their peers are at another limit that `peer doctor` names, so writes are refused; free some space and they resume", f.group)
 }
 
 // beginPass lines up the members. After a pass in vain the route may be stale.

@@ -46,6 +46,7 @@ type Service struct {
 	rpc     *overlay.Service
 
 	holdings
+	onlyCopies onlyCopies
 	routes     routes
 	hindrances hindrances
 	disputes   disputes
@@ -68,6 +69,9 @@ type Service struct {
 func Found(st *store.Store, founder peer.ID) error {
 	id := newReplicaID()
 	_, writes := commit.Found(commit.Addr{Peer: string(founder), Replica: id}, commit.FirstEpoch, 0)
+	if err := st.SetOnlyCopies([]string{api.MainGroup}); err != nil {
+		return err
+	}
 	return st.Write(append(storeOps(id, writes), holdingOp(api.MainGroup, id))...)
 }
 
@@ -88,6 +92,7 @@ func Start(cfg Config) (*Service, error) {
 	s.crew, s.ctx = crew.New()
 	s.replicas = map[string]*replica{}
 	// A superseded replica needs its fragments as soon as it is loaded.
+	s.onlyCopies.start(s.Store)
 	if err := s.keepFragments(); err != nil {
 		_ = s.Close()
 		return nil, err

@@ -47,6 +47,7 @@ var sections = []section{
 		groupCommand,
 		backupCommand,
 		restoreCommand,
+		salvageCommand,
 		quorumCommand,
 	}},
 	{"Coordination", []command{

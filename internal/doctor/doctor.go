@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	kithv1 "example.com/kith/api/kith/v1"
@@ -42,14 +43,14 @@ func Findings(d *kithv1.DiagnoseResponse, duplicates []string) []*kithv1.Finding
 }
 
 // Disk judges the peer's own disk. setAside are the stores that were found damaged.
-func Disk(nearlyFull bool, setAside []string) []*kithv1.Finding {
+func Disk(shortage error, setAside []string) []*kithv1.Finding {
 	var f findings
-	if nearlyFull {
-		f.add(problem, "Free some space there, or delete objects. Writes resume by themselves.",
-			"The disk of the data directory is nearly full, so this peer's replicas refuse writes.")
+	if shortage != nil {
+		cause, advice, _ := strings.Cut(shortage.Error(), "; ")
+		f.add(problem, "To mend that, "+advice+".", "At this peer's store, %s.", cause)
 	}
 	for _, dir := range setAside {
-		f.add(problem, "Check the disk, and add this peer's resources again. Once `peer group list` shows that every group is well, delete that directory.",
+		f.add(problem, "Check the disk. Once `peer group list` shows that every group is well, delete that directory; `peer salvage` reads what is left in it.",
 			"A damaged store was set aside as %s.", dir)
 	}
 	return f

@@ -111,7 +111,10 @@ func SetAside(dir string) (aside string, err error) {
 		return aside, err
 	}
 	// The count of openings lives on, since others may remember it.
-	return aside, (&checkpoint{boots: old.boots}).write(dir)
+	if err := (&checkpoint{boots: old.boots}).write(dir); err != nil {
+		return aside, err
+	}
+	return aside, errors.Join(durable.GiveToDirOwner(dir), durable.GiveToDirOwner(filepath.Join(dir, checkpointFile)))
 }
 
 // SetAside returns the directories of the damaged stores that this one replaced.

@@ -32,7 +32,7 @@ func (s shortage) Error() string { return string(s) }
 func (shortage) Unwrap() error   { return ErrFull }
 
 const (
-	errNoDescriptors shortage = "the process has too many open files, so writes are refused; raise its limit (ulimit -n), or they resume when connections close"
+	errNoDescriptors shortage = "the process has too many open files, so writes are refused; raise its limit (ulimit -n) or close connections, and they resume"
 	errTooLarge      shortage = "the store has reached 1 GiB, the limit of a 32-bit peer, so writes are refused; delete objects, or run a 64-bit peer"
 )
 

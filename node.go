@@ -16,6 +16,7 @@ import (
 	"example.com/kith/api/server"
 	"example.com/kith/api/web"
 	"example.com/kith/discovery"
+	"example.com/kith/internal/platform"
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
@@ -29,7 +30,8 @@ import (
 
 // Node is a running peer.
 type Node struct {
-	cfg Config
+	cfg      Config
+	platform platform.Platform
 
 	store       *store.Store
 	network     *overlay.Network
@@ -89,7 +91,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{cfg: cfg, done: make(chan struct{})}
+	n := &Node{cfg: cfg, platform: platform.From(ctx), done: make(chan struct{})}
 	n.markDone = sync.OnceFunc(func() { close(n.done) })
 	for _, start := range parts {
 		if err := start(n, ctx); err != nil {

@@ -16,7 +16,9 @@ func (n *Node) startAPI(context.Context) (err error) {
 		n.meter = web.NewMeter()
 		observers = append(observers, n.meter.Intercept)
 	}
-	if n.api, err = server.Start(n.cfg.DataDir, n.cfg.Logger, observers, n.services...); err != nil {
+	if n.platform.NoSocket {
+		n.api = server.New(observers, n.services...)
+	} else if n.api, err = server.Start(n.cfg.DataDir, n.cfg.Logger, observers, n.services...); err != nil {
 		return err
 	}
 	n.onClose(n.api.Close)

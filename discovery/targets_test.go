@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"net/netip"
 	"runtime"
 	"slices"
 	"sync"
@@ -17,6 +18,7 @@ import (
 	"github.com/libp2p/go-libp2p/gologshim"
 	ma "github.com/multiformats/go-multiaddr"
 
+	"example.com/kith/internal/simnet"
 	"example.com/kith/overlay"
 	"example.com/kith/overlay/overlaytest"
 )
@@ -38,8 +40,9 @@ func inVirtualTime(t *testing.T, test func(*testing.T)) {
 // startHosts runs real libp2p hosts in this process, with rtt between any two.
 func startHosts(t testing.TB, count int, rtt time.Duration) (peers []*testPeer) {
 	gologshim.SetDefaultHandler(slog.DiscardHandler) // libp2p complains of each connection that it has no keep-alive
-	wire := &slowWire{rtt: rtt}
+	links := simnet.New(simnet.Link{Delay: rtt / 2})
 	for i := range count {
+		wire := links.Boot(netip.AddrFrom4([4]byte{127, 0, byte(i / 250), byte(1 + i%250)}))
 		cfg := overlay.Config{Dir: t.TempDir(), Listen: []ma.Multiaddr{ma.StringCast("/ip4/127.0.0.1/tcp/0")}, Wire: wire}
 		var err error
 		if i == 0 {

@@ -9,9 +9,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/peerstore"
-	libp2pquic "github.com/libp2p/go-libp2p/p2p/transport/quic"
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
-	"github.com/libp2p/go-libp2p/p2p/transport/websocket"
 	ma "github.com/multiformats/go-multiaddr"
 	"google.golang.org/protobuf/proto"
 
@@ -65,7 +63,7 @@ func (n *Network) answerDialBack(ctx context.Context, from peer.ID, msg []byte) 
 	var dialling sync.WaitGroup
 	for i, addr := range addrs {
 		dialling.Go(func() {
-			if !answersStrangers(ctx, from, addr) {
+			if !answersStrangers(ctx, n.cfg.Wire, from, addr) {
 				addrs[i] = nil
 			}
 		})
@@ -75,9 +73,9 @@ func (n *Network) answerDialBack(ctx context.Context, from peer.ID, msg []byte) 
 }
 
 // answersStrangers dials from a new host, whose sockets no NAT has seen before.
-func answersStrangers(ctx context.Context, id peer.ID, addr ma.Multiaddr) bool {
+func answersStrangers(ctx context.Context, wire Wire, id peer.ID, addr ma.Multiaddr) bool {
 	h, err := libp2p.New(libp2p.NoListenAddrs, libp2p.DisableMetrics(), libp2p.ResourceManager(&network.NullResourceManager{}),
-		libp2p.Transport(tcp.NewTCPTransport), libp2p.Transport(libp2pquic.NewTransport), libp2p.Transport(websocket.New))
+		libp2p.Transport(tcp.NewTCPTransport, dialOver(wire)), otherTransports(wire))
 	if err != nil {
 		return false
 	}

@@ -154,7 +154,7 @@ func (n *Network) judgeHello(c network.Conn, h *pb.Hello) (*link, error) {
 		software: printable(h.Version.GetSoftware()), observed: decodeAddr(h.Observed),
 	}
 	seen, theirs := ipOf(l.observed), ipOf(decodeAddr(h.Local))
-	l.behindNAT = seen.IsValid() && !seen.IsLoopback() && !isOwnIP(seen)
+	l.behindNAT = seen.IsValid() && !seen.IsLoopback() && !subnetsOn(n.cfg.Wire).hasIP(seen)
 	// A QUIC socket on every interface does not know which one it is using.
 	l.translated = l.behindNAT || (!theirs.IsUnspecified() && theirs != ipOf(c.RemoteMultiaddr()))
 	return l, nil

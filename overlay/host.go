@@ -11,8 +11,6 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	"github.com/libp2p/go-libp2p/p2p/security/noise"
 	libp2ptls "github.com/libp2p/go-libp2p/p2p/security/tls"
-	libp2pquic "github.com/libp2p/go-libp2p/p2p/transport/quic"
-	"github.com/libp2p/go-libp2p/p2p/transport/websocket"
 	ma "github.com/multiformats/go-multiaddr"
 )
 
@@ -84,8 +82,7 @@ func (n *Network) hostOptions() ([]libp2p.Option, error) {
 		libp2p.ConnectionGater(n.policy),
 		libp2p.MultiaddrResolver(n.policy.resolver()),
 		libp2p.Transport(n.newTCPTransport),
-		libp2p.Transport(libp2pquic.NewTransport),
-		libp2p.Transport(websocket.New),
+		otherTransports(n.cfg.Wire),
 		libp2p.Security(libp2ptls.ID, libp2ptls.New),
 		libp2p.Security(noise.ID, noise.New),
 		libp2p.ResourceManager(n.gate),

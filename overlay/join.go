@@ -118,7 +118,7 @@ func (n *Network) keepKnocking(ctx context.Context) (last error) {
 	}
 	var warned time.Time
 	for round := 0; ; round++ {
-		n.policy.setReach(knockReach(n.token.Members, n.bootstrap, round))
+		n.policy.setReach(knockReach(subnetsOn(n.cfg.Wire), n.token.Members, n.bootstrap, round))
 		err := n.knock(ctx)
 		if err == nil || isFinal(err) {
 			return err

@@ -30,7 +30,7 @@ func (n *Network) browseLAN() {
 	for {
 		select {
 		case info := <-found:
-			info.Addrs = ma.FilterAddrs(info.Addrs, func(a ma.Multiaddr) bool { return inOwnSubnet(ipOf(a)) && !isRelayed(a) })
+			info.Addrs = ma.FilterAddrs(info.Addrs, func(a ma.Multiaddr) bool { return subnetsOn(n.cfg.Wire).contain(ipOf(a)) && !isRelayed(a) })
 			n.policy.allow(info)
 			n.dials.hasten(info.ID)
 			if _, err := n.connect(n.ctx, info.ID); err != nil {

@@ -67,7 +67,7 @@ const (
 
 // knockReach says which of a token's private addresses a newcomer tries. It
 // does not know its site yet, so it leaves them until the others have failed.
-func knockReach(inToken, bootstrap []peer.AddrInfo, round int) reach {
+func knockReach(own subnets, inToken, bootstrap []peer.AddrInfo, round int) reach {
 	lists := func(infos []peer.AddrInfo, match func(ma.Multiaddr) bool) bool {
 		return slices.ContainsFunc(infos, func(i peer.AddrInfo) bool { return slices.ContainsFunc(i.Addrs, match) })
 	}
@@ -76,16 +76,22 @@ func knockReach(inToken, bootstrap []peer.AddrInfo, round int) reach {
 	case round == 0 && (outside || len(bootstrap) > 0):
 		return thisMachine
 	// A machine with a public address is a server, and the token's LAN is elsewhere.
-	case outside || len(ownPublicIPs()) > 0:
+	case outside || len(own.publicIPs()) > 0:
 		return ownSubnets
 	}
 	return anywhere
 }
 
-// subnets returns this machine's addresses, each with its prefix length.
-func subnets() []netip.Prefix {
-	addrs, _ := net.InterfaceAddrs() // without them, nothing counts as local
-	var prefixes []netip.Prefix
+// subnets are a machine's addresses, each with its prefix length.
+type subnets []netip.Prefix
+
+// subnetsOn returns this machine's subnets, or those on the wire if there is one.
+func subnetsOn(wire Wire) (prefixes subnets) {
+	list := net.InterfaceAddrs
+	if wire != nil {
+		list = wire.InterfaceAddrs
+	}
+	addrs, _ := list() // without them, nothing counts as local
 	for _, addr := range addrs {
 		if prefix, err := netip.ParsePrefix(addr.String()); err == nil {
 			prefixes = append(prefixes, prefix)
@@ -94,8 +100,8 @@ func subnets() []netip.Prefix {
 	return prefixes
 }
 
-func ownPublicIPs() (ips []netip.Addr) {
-	for _, prefix := range subnets() {
+func (s subnets) publicIPs() (ips []netip.Addr) {
+	for _, prefix := range s {
 		if ip := prefix.Addr(); ip.Is4() && isPublic(ip) {
 			ips = append(ips, ip)
 		}
@@ -103,12 +109,12 @@ func ownPublicIPs() (ips []netip.Addr) {
 	return ips
 }
 
-func isOwnIP(ip netip.Addr) bool {
-	return slices.ContainsFunc(subnets(), func(p netip.Prefix) bool { return p.Addr() == ip })
+func (s subnets) hasIP(ip netip.Addr) bool {
+	return slices.ContainsFunc(s, func(p netip.Prefix) bool { return p.Addr() == ip })
 }
 
-func inOwnSubnet(ip netip.Addr) bool {
-	return slices.ContainsFunc(subnets(), func(p netip.Prefix) bool { return p.Contains(ip) })
+func (s subnets) contain(ip netip.Addr) bool {
+	return slices.ContainsFunc(s, func(p netip.Prefix) bool { return p.Contains(ip) })
 }
 
 // policy vets each address before it is dialled, whether by Kith or the DHT.
@@ -177,14 +183,14 @@ func (p *policy) InterceptAddrDial(id peer.ID, addr ma.Multiaddr) bool {
 	case thisMachine:
 		return ip.IsLoopback()
 	case ownSubnets:
-		return inOwnSubnet(ip)
+		return subnetsOn(p.net.cfg.Wire).contain(ip)
 	case anywhere:
 		return true
 	}
 	c, _ := p.net.book.get(id)
 	site := p.net.book.ownSite()
 	if len(site) == 0 {
-		site = ownPublicIPs()
+		site = subnetsOn(p.net.cfg.Wire).publicIPs()
 	}
 	return mayDialPrivate(site, c, ip)
 }

@@ -5,22 +5,38 @@ import (
 	"errors"
 	"time"
 
+	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/transport"
+	libp2pquic "github.com/libp2p/go-libp2p/p2p/transport/quic"
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
+	"github.com/libp2p/go-libp2p/p2p/transport/websocket"
 	ma "github.com/multiformats/go-multiaddr"
-	manet "github.com/multiformats/go-multiaddr/net"
 
 	"example.com/kith/internal/errno"
+	"example.com/kith/internal/platform"
 )
 
 var errRefused = errors.New("connection refused: its machine answers, but no peer listens there")
 
-// Wire stands in for the system's TCP, so that real hosts can run over simulated links.
-type Wire interface {
-	tcp.ContextDialer
-	Listen(ma.Multiaddr) (manet.Listener, error)
+// Wire lets real hosts run over simulated links.
+type Wire = platform.Wire
+
+// dialOver makes a TCP transport dial over a wire, if there is one.
+func dialOver(wire Wire) tcp.Option {
+	if wire == nil {
+		return func(*tcp.TcpTransport) error { return nil }
+	}
+	return tcp.WithDialerForAddr(func(ma.Multiaddr) (tcp.ContextDialer, error) { return wire, nil })
+}
+
+// otherTransports returns those beside TCP. A wire has none.
+func otherTransports(wire Wire) libp2p.Option {
+	if wire != nil {
+		return libp2p.ChainOptions()
+	}
+	return libp2p.ChainOptions(libp2p.Transport(libp2pquic.NewTransport), libp2p.Transport(websocket.New))
 }
 
 // tcpTransport lets a refused TCP dial cut short the QUIC dial beside it,
@@ -35,11 +51,7 @@ type tcpTransport struct {
 func (n *Network) newTCPTransport(u transport.Upgrader, limits network.ResourceManager) (*tcpTransport, error) {
 	// With SO_REUSEPORT, a second peer on the same port would start without
 	// complaint and take half of the first one's connections.
-	options := []tcp.Option{tcp.DisableReuseport()}
-	if n.cfg.Wire != nil {
-		options = append(options, tcp.WithDialerForAddr(func(ma.Multiaddr) (tcp.ContextDialer, error) { return n.cfg.Wire, nil }))
-	}
-	t, err := tcp.NewTCPTransport(u, limits, nil, options...)
+	t, err := tcp.NewTCPTransport(u, limits, nil, tcp.DisableReuseport(), dialOver(n.cfg.Wire))
 	return &tcpTransport{t, n.dials, u, n.cfg.Wire}, err
 }
 

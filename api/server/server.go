@@ -48,20 +48,27 @@ type Server struct {
 	calls     *crew.Crew
 }
 
-// Start listens in dataDir, whose lock the caller holds. Calls wait for Ready.
-// The observers see each call's error while it still has its kind.
-func Start(dataDir string, log *slog.Logger, observers []connect.ServerInterceptor, services ...Service) (*Server, error) {
-	listener, err := socket.Listen(dataDir)
-	if err != nil {
-		return nil, fmt.Errorf("cannot create the control socket: %w", err)
-	}
-	s := &Server{dataDir: dataDir, socket: split(descriptors.Process.Listener(listener, descriptors.Control, 0)), ready: make(chan struct{})}
+// New serves only clients in this process. Calls wait for Ready. The observers
+// see each call's error while it still has its kind.
+func New(observers []connect.ServerInterceptor, services ...Service) *Server {
+	s := &Server{ready: make(chan struct{})}
 	s.calls, _ = crew.New()
 	s.stopping, s.stopCalls = context.WithCancel(context.Background())
 	s.rpc = connect.NewServer(slices.Insert([]connect.ServerInterceptor{encodeErrors, containPanics, refuseSurplus, s.admit}, 1, observers...)...)
 	for _, register := range services {
 		register(s.rpc)
 	}
+	return s
+}
+
+// Start is New with a socket in dataDir, whose lock the caller holds.
+func Start(dataDir string, log *slog.Logger, observers []connect.ServerInterceptor, services ...Service) (*Server, error) {
+	listener, err := socket.Listen(dataDir)
+	if err != nil {
+		return nil, fmt.Errorf("cannot create the control socket: %w", err)
+	}
+	s := New(observers, services...)
+	s.dataDir, s.socket = dataDir, split(descriptors.Process.Listener(listener, descriptors.Control, 0))
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /debug/pprof/{name}", s.serveProfile)
 	connecthttp.Mount(mux, s.rpc,
@@ -102,15 +109,23 @@ func (s *Server) Transport() connect.Transport { return connectinprocess.New(s.r
 
 // Close refuses new calls, gives those in flight a moment to finish, and
 // cancels the rest. No handler is running when it returns.
-func (s *Server) Close() error {
+func (s *Server) Close() (err error) {
 	s.calls.Dismiss()
+	overdue := time.AfterFunc(closeGrace, s.stopCalls)
+	defer overdue.Stop()
+	if s.socket != nil {
+		err = s.closeSocket()
+	}
+	s.calls.Wait()
+	s.stopCalls()
+	return err
+}
+
+func (s *Server) closeSocket() error {
 	removeErr := os.Remove(socket.Path(s.dataDir))
 	if errors.Is(removeErr, os.ErrNotExist) {
 		removeErr = nil
 	}
-
-	overdue := time.AfterFunc(closeGrace, s.stopCalls)
-	defer overdue.Stop()
 	ctx, cancel := context.WithTimeout(context.Background(), 2*closeGrace)
 	defer cancel()
 	closeErr := s.socket.close()
@@ -119,8 +134,6 @@ func (s *Server) Close() error {
 	if s.http.Shutdown(ctx) != nil {
 		_ = s.http.Close() // its only error is the listener's, which Shutdown has closed
 	}
-	s.calls.Wait()
-	s.stopCalls()
 	s.serving.Wait()
 	return errors.Join(closeErr, removeErr)
 }

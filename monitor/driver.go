@@ -45,6 +45,9 @@ func (m *Monitor) receive(from peer.ID, data []byte) {
 		m.log.Debug("malformed gossip", "peer", from, "error", err)
 		return
 	}
+	if msg.UnixMs != 0 {
+		m.Time.note(from, time.UnixMilli(msg.UnixMs), time.Now())
+	}
 	select {
 	case m.inbox <- incoming{from, msg}:
 	case <-m.stopped:
@@ -128,6 +131,7 @@ func (m *Monitor) run() {
 			m.apply(change)
 		}
 		for _, e := range out.Send {
+			e.Message.UnixMs = time.Now().UnixMilli()
 			m.channel.Send(peer.ID(e.To), wire.Encode(e.Message))
 		}
 		m.sendUpdates(updates)

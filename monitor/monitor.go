@@ -58,6 +58,9 @@ func (c Config) protocol() gossip.Config {
 
 // Monitor is the local peer's view of the network.
 type Monitor struct {
+	// Time is the time of day that this peer and those that it hears agree on.
+	Time WallClock
+
 	net      *overlay.Network
 	log      *slog.Logger
 	protocol gossip.Config

@@ -168,7 +168,7 @@ type Message struct {
 	Entries []*Entry `protobuf:"bytes,8,rep,name=entries,proto3" json:"entries,omitempty"`
 	// The capacity reachable through the sender, in thousandths.
 	Reach uint32 `protobuf:"varint,9,opt,name=reach,proto3" json:"reach,omitempty"`
-	// The sender's wall clock, in a PING or an ACK. The protocol only carries it along.
+	// The sender's wall clock. The protocol only carries it along.
 	UnixMs        int64 `protobuf:"varint,10,opt,name=unix_ms,json=unixMs,proto3" json:"unix_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

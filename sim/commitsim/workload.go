@@ -1,6 +1,7 @@
 package commitsim
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"time"
@@ -144,6 +145,9 @@ func (w *world) transact(h *host, txn *kithv1.TxnRequest) {
 		if err == nil && !op.end(w.now, reply) {
 			w.failf("the request %s got two different replies", txn.RequestId)
 		}
+		if err == nil && reply.Error == "" {
+			w.checkInPlace(txn)
+		}
 	}
 	if other := w.pick(w.hosts); txn.RequestId != "" && other.up {
 		w.spawn(other, func() {
@@ -152,6 +156,19 @@ func (w *world) transact(h *host, txn *kithv1.TxnRequest) {
 		})
 	}
 	send(h)
+}
+
+// checkInPlace requires that no write of an acknowledged request is still a mark,
+// which would be undone if its home group were lost now.
+func (w *world) checkInPlace(txn *kithv1.TxnRequest) {
+	receipt := w.groupNamed(txn.Group).latest("r" + txn.RequestId)
+	attempt := decode(receipt.GetValue(), &objectpb.Receipt{}).Attempt
+	for _, step := range txn.Steps {
+		cell := decode(w.groupNamed(step.Group).latest(objects.UserPrefix+step.Name).GetValue(), &objectpb.Cell{})
+		if cell.Mark.GetChange() != nil && bytes.Equal(cell.Mark.Attempt.Id, attempt) {
+			w.failf("the request %s was acknowledged while its write to %s was a mark", txn.RequestId, step.Name)
+		}
+	}
 }
 
 func (w *world) count(err error) {

@@ -11,12 +11,14 @@ import (
 	"example.com/kith/internal/doctor"
 	"example.com/kith/replication"
 	"example.com/kith/replication/causal"
+	"example.com/kith/replication/topics"
+	"example.com/kith/tasks"
 )
 
 func (n *Node) startReplication(context.Context) (err error) {
 	n.replication, err = replication.Start(replication.Config{
 		Network: n.network, Store: n.store, Monitor: n.monitor, Directory: n.directory, Logger: n.cfg.Logger,
-		Operations: n.cfg.Operations, Fail: n.fail,
+		Operations: n.cfg.Operations, Reseeders: []func(*replication.Seeds) error{topics.Reseed, tasks.Reseed}, Fail: n.fail,
 	})
 	if err != nil {
 		return err

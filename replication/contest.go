@@ -172,7 +172,7 @@ func (r *replica) promote(ctx context.Context, rival *commitpb.Config, origin *c
 	if !status.Settled {
 		return errors.New("the group's replicas are being changed")
 	}
-	incarnation, err := newIncarnation(time.Now(), max(status.Config.Epoch, rival.Epoch))
+	incarnation, err := newIncarnation(r.s.Monitor.Time.Latest(), max(status.Config.Epoch, rival.Epoch))
 	if err != nil {
 		return err
 	}

@@ -20,6 +20,9 @@ import (
 // isUsersData reports whether a key holds what users have written: an object, a
 // lock, a message, a task or a plugin.
 func isUsersData(key string) bool {
+	if key == topicHeadKey || key == topicGapsKey { // a new incarnation changes them
+		return false
+	}
 	return slices.ContainsFunc([]string{objects.UserPrefix, objects.SpacePrefix, objects.SystemPrefix + ledger.PluginPrefix},
 		func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 }

@@ -16,6 +16,7 @@ import (
 	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/wait"
 	"example.com/kith/internal/wire"
+	"example.com/kith/monitor"
 	"example.com/kith/replication/objects"
 )
 
@@ -34,6 +35,7 @@ func (s *Service) CreateGroup(ctx context.Context, req *kithv1.CreateGroupReques
 		return nil, exists
 	}
 	var epoch uint32
+	var again bool // a group has had this name before
 	err = s.register(ctx, name, func(registration *pb.Registration) (err error) {
 		known := s.routes.config(name)
 		if !registration.Deleted || known.GetIncarnation() > registration.Incarnation {
@@ -41,15 +43,23 @@ func (s *Service) CreateGroup(ctx context.Context, req *kithv1.CreateGroupReques
 		}
 		// An earlier run may yet commit, and must be of the same incarnation.
 		if epoch == 0 || epoch <= registration.Incarnation {
-			epoch, err = newIncarnation(time.Now(), max(registration.Incarnation, known.GetEpoch()))
+			epoch, err = newIncarnation(s.Monitor.Time.Latest(), max(registration.Incarnation, registration.DeletedEpoch, known.GetEpoch()))
 		}
+		again, registration.Weak = registration.Incarnation != 0, weakness(req.Settings, epoch) != nil
 		registration.Incarnation, registration.Deleted, registration.Founder = epoch, false, []byte(s.self)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	if err := s.incarnate(name, newReplicaID(), epoch, 0, weakness(req.Settings, epoch), nil, commit.Seed(epoch, policyKey, objects.NewCell(wire.Encode(policy)))); err != nil {
+	seed := &seedbed{s: s, group: name, id: newReplicaID(), epoch: epoch}
+	if again {
+		if err := seed.reseed(); err != nil {
+			s.wipe(seed.id)
+			return nil, fmt.Errorf("the group has no replica yet, so delete it with --force and try again: %w", err)
+		}
+	}
+	if err := s.incarnate(name, seed.id, epoch, 0, weakness(req.Settings, epoch), nil, commit.Seed(epoch, policyKey, objects.NewCell(wire.Encode(policy)))); err != nil {
 		return nil, err
 	}
 	group, err := s.awaitArranged(ctx, name)
@@ -104,61 +114,75 @@ func (s *Service) DeleteGroup(ctx context.Context, req *kithv1.DeleteGroupReques
 	if name == api.MainGroup {
 		return nil, api.Errorf(api.ErrInvalid, "the main group holds the network's own records, and cannot be deleted")
 	}
-	inUse, err := s.holdsObjects(ctx, name)
-	switch {
-	case errors.Is(err, api.ErrNotFound):
-		return nil, err
-	case req.Force:
-	case err != nil:
-		return nil, api.Errorf(api.ErrUnavailable, "cannot tell whether the group is empty (%v); --force deletes it anyway", err)
-	case inUse:
-		return nil, api.Errorf(api.ErrCondition, "the group %q holds objects; --force deletes them with it", name)
-	}
-	if err == nil {
-		if err := s.client.FinishAll(ctx, name); err != nil {
-			return nil, fmt.Errorf("the group is not deleted, because a transaction that began in it has yet to reach another group: %w", err)
-		}
-	}
-	known := s.routes.config(name)
-	var incarnation uint32
-	err = s.register(ctx, name, func(registration *pb.Registration) error {
-		incarnation = max(registration.Incarnation, known.GetIncarnation())
-		registration.Deleted, registration.Incarnation = true, incarnation
-		return nil
-	})
+	hasQuorum, err := s.mayDelete(ctx, name, req.Force)
 	if err != nil {
 		return nil, err
 	}
-	s.awaitDropped(ctx, name, membersOf(known))
+	lift := func() {}
+	if hasQuorum {
+		lift = s.sealGroup(ctx, name)
+		err = s.windUp(ctx, name, req.Force)
+	}
+	known := s.routes.config(name)
+	var incarnation uint32
+	if err == nil {
+		err = s.register(ctx, name, func(registration *pb.Registration) error {
+			incarnation = max(registration.Incarnation, known.GetIncarnation())
+			registration.Deleted, registration.Incarnation = true, incarnation
+			registration.DeletedEpoch = max(registration.DeletedEpoch, incarnation, known.GetEpoch())
+			return nil
+		})
+	}
+	if err != nil {
+		lift()
+		return nil, err
+	}
+	s.awaitDropped(ctx, name, membersOf(known), !hasQuorum)
 	s.routes.forget(name, incarnation)
 	return &kithv1.DeleteGroupResponse{}, nil
 }
 
+// mayDelete lets a deletion go on if the group is empty, or if it is forced.
+func (s *Service) mayDelete(ctx context.Context, group string, force bool) (hasQuorum bool, err error) {
+	held, err := contents(ctx, s.client, group)
+	switch {
+	case errors.Is(err, api.ErrNotFound):
+		return false, err
+	case force:
+	case err != nil:
+		return false, api.Errorf(api.ErrUnavailable, "cannot tell whether the group is empty (%v); --force deletes it anyway", err)
+	case held != "":
+		return true, api.Errorf(api.ErrCondition, "the group %q holds %s; --force deletes all that with it", group, held)
+	}
+	return err == nil, nil
+}
+
+// windUp checks a sealed group again, and finishes the transactions that began in it.
+func (s *Service) windUp(ctx context.Context, group string, force bool) error {
+	ctx, cancel := context.WithTimeout(ctx, sealFor/2)
+	defer cancel()
+	if err := s.client.FinishAll(ctx, group); err != nil {
+		return fmt.Errorf("the group is not deleted, because a transaction that began in it has yet to reach another group: %w", err)
+	}
+	if force {
+		return nil
+	}
+	_, err := s.mayDelete(ctx, group, false)
+	return err
+}
+
 // awaitDropped tells the holders of a deleted group, and gives them a moment to
-// stop. One that is away finds out when it returns.
-func (s *Service) awaitDropped(ctx context.Context, group string, holders []peer.ID) {
-	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
+// stop. With insist it gives that to the silent ones too. One that is frozen all
+// the while has then been away long enough to ask before it serves again.
+func (s *Service) awaitDropped(ctx context.Context, group string, holders []peer.ID, insist bool) {
+	ctx, cancel := context.WithTimeout(ctx, monitor.MinAbsence+time.Second/2)
 	defer cancel()
 	router{s}.Parallel(len(holders), func(i int) {
-		for s.alive(holders[i]) {
+		for insist || s.alive(holders[i]) {
 			_, err := s.call(ctx, holders[i], group, &pb.Request{Body: &pb.Request_Recheck{Recheck: &pb.Recheck{}}})
-			if err != nil || !wait.Sleep(ctx, retryEvery) {
+			if errors.Is(err, noReplica) || err != nil && !insist || !wait.Sleep(ctx, retryEvery) {
 				return
 			}
 		}
 	})
-}
-
-// holdsObjects asks a quorum whether a group has any of the users' objects.
-func (s *Service) holdsObjects(ctx context.Context, group string) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*confirmTimeout)
-	defer cancel()
-	for from := objects.UserPrefix; from != ""; {
-		result, err := s.client.Once(ctx, group, listCommand(objects.UserPrefix, from, 1, false))
-		if err != nil || len(result.Entries) > 0 {
-			return err == nil, err
-		}
-		from = string(result.Next)
-	}
-	return false, nil
 }

@@ -19,12 +19,18 @@ func (r *replica) runJanitor(context.Context) {
 	const standInEvery = 20
 	var janitor objects.Janitor
 	var tidying atomic.Bool
+	awake := time.Now()
 	for turn, pause := 1, janitorEvery; wait.Sleep(r.ctx, pause); turn++ {
 		pause = janitorEvery
-		if status := r.status(); !status.Writable || r.rank(status) > 0 && turn%standInEvery != 0 {
+		status := r.status()
+		if !status.Writable || time.Since(awake) > time.Minute {
+			janitor.Interrupt()
+		}
+		if awake = time.Now(); !status.Writable || r.rank(status) > 0 && turn%standInEvery != 0 {
 			continue
 		}
 		var chores objects.Chores
+		janitor.Skew = time.Until(r.s.Monitor.Time.Earliest())
 		if r.peek(func(v *commit.View) { chores = janitor.Look(v, r.group, time.Now()) }) != nil {
 			return
 		}

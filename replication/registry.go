@@ -2,7 +2,6 @@ package replication
 
 import (
 	"context"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -60,16 +59,11 @@ func (s *Service) groupNames(ctx context.Context) ([]string, error) {
 	return names, err
 }
 
-// epochZero is the moment from which incarnations are numbered, one a second.
-var epochZero = time.Date(2025, 1, 1, 0, 0, 0, 0, time.UTC)
-
-// newIncarnation returns the epoch in which to found a group anew. Nobody may
-// be left who knows how far the old one got, but epochs pass at a tenth of the
-// rate of seconds, so the wall clock is ahead of it. Versions jump with it.
-func newIncarnation(now time.Time, lastKnown uint32) (uint32, error) {
-	const margin, lastYear = 64, 2150
-	if now.Before(epochZero) || now.Year() > lastYear {
-		return 0, api.Errorf(api.ErrInvalid, "this machine's clock says %s; set it first, since new versions are counted from it", now.Format(time.DateOnly))
+// voids reports whether an incarnation is of a group that was deleted, even if its
+// name is in use again.
+func voids(registration *pb.Registration, incarnation uint32) bool {
+	if registration.GetDeleted() {
+		return incarnation <= registration.Incarnation
 	}
-	return max(uint32(now.Sub(epochZero)/time.Second), lastKnown+margin), nil
+	return incarnation < registration.GetIncarnation() && incarnation <= registration.DeletedEpoch
 }

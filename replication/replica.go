@@ -38,6 +38,8 @@ type replica struct {
 	calls   chan func(*commit.Node)
 	inbox   chan received
 
+	seal       seal
+	returned   ReturnCheck
 	contended  contention
 	standing   atomic.Pointer[standing]
 	lastWanted atomic.Pointer[time.Time] // when it was last asked to enlist
@@ -85,6 +87,9 @@ func (s *Service) startReplica(group string, id uint64) error {
 	}
 	r.node = node
 	r.starting.Store(s.loading.Load())
+	if !s.loading.Load() {
+		r.returned.Skip(s.Monitor.Absences())
+	}
 	r.lastWanted.Store(&now)
 	r.ctx, r.cancel = context.WithCancel(s.ctx)
 	r.publish()

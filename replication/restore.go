@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"strings"
+	"time"
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
@@ -32,12 +33,14 @@ func (s *Service) restore(ctx context.Context, name string, force bool, file io.
 	if err != nil {
 		return nil, err
 	}
-	seed, err := s.newSeedbed(ctx, group, backup.header.Epoch)
+	seed, err := s.newSeedbed(ctx, group, epochSince(backup.header, s.Monitor.Time.Latest()))
 	if err != nil {
 		return nil, err
 	}
 	// An admin who can see the group at work means to replace it.
-	seed.overrules = hasQuorum || force && !s.seemsLost(s.routes.get(group))
+	seed.overrules = seed.overrules || hasQuorum || force && !s.seemsLost(s.routes.get(group))
+	seed.fromBackup = true
+	began := time.Now()
 	// Another network's or another group's own records mean nothing here, except
 	// for the plugins, without which some objects could not be used.
 	same := backup.header.Network == s.Network.NetworkID() && backup.header.Group == group
@@ -45,6 +48,10 @@ func (s *Service) restore(ctx context.Context, name string, force bool, file io.
 	large := &unpacker{s: s, group: group, plant: seed.plant}
 	err = backup.each(func(item *pb.BackupItem) error {
 		key := string(item.Key)
+		// Other groups' marks name the group that the file was made of, not this one.
+		if objects.IsRecord(key) && (!same || !objects.IsCommitted(key, item.Value)) {
+			return nil
+		}
 		if strings.HasPrefix(key, objects.SystemPrefix) {
 			if !same && (group != api.MainGroup || !strings.HasPrefix(key, objects.SystemPrefix+ledger.PluginPrefix)) {
 				return nil
@@ -53,10 +60,21 @@ func (s *Service) restore(ctx context.Context, name string, force bool, file io.
 		}
 		return large.take(key, item.Value)
 	})
+	lift := func() {}
+	if err == nil && hasQuorum {
+		lift = s.sealGroup(ctx, group)
+	}
+	// The group may have been written to, or have come back, while the file was read.
+	if err == nil && !force && (hasQuorum || time.Since(began) > confirmTimeout) {
+		hasQuorum, err = s.mayReplace(ctx, group, false)
+	}
 	if err == nil {
-		err = s.keepSystemRecords(ctx, seed, hasQuorum, saved)
+		err = cmp.Or(s.keepSystemRecords(ctx, seed, hasQuorum, saved), s.keepCommitted(ctx, seed, hasQuorum))
 	}
 	summary, err := seed.finish(ctx, err)
+	if err != nil {
+		lift()
+	}
 	large.finish(ctx, err == nil)
 	return summary, err
 }
@@ -86,6 +104,20 @@ func (s *Service) keepSystemRecords(ctx context.Context, seed *seedbed, hasQuoru
 			return seed.plantObject(key, o)
 		})
 	})
+}
+
+// keepCommitted keeps the records of the transactions that have committed in the
+// group since the backup, and have yet to reach other groups.
+func (s *Service) keepCommitted(ctx context.Context, seed *seedbed, hasQuorum bool) error {
+	if hasQuorum {
+		ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
+		defer cancel()
+		return s.client.ListCommitted(ctx, seed.group, seed.plant)
+	}
+	if r := s.held(seed.group); r != nil {
+		return s.withSnapshot(r.id, func(from disk) error { return objects.ExportCommitted(from, seed.plant) })
+	}
+	return nil
 }
 
 func (s *Service) withSnapshot(id uint64, use func(disk) error) error {

@@ -22,14 +22,17 @@ const verdictWait = 30 * time.Second
 
 // mayReplace lets a restore go on if the group is absent, empty or lost, or if it is forced.
 func (s *Service) mayReplace(ctx context.Context, group string, force bool) (hasQuorum bool, err error) {
+	if err := s.refuseRegisteredWeak(ctx, group); err != nil {
+		return false, err
+	}
 	for began := time.Now(); ctx.Err() == nil; wait.Sleep(ctx, retryEvery) {
-		inUse, noQuorum := s.holdsObjects(ctx, group)
+		held, noQuorum := contents(ctx, s.client, group)
 		if err := s.refuseWeak(group, "a restore"); err != nil {
 			return false, err
 		}
 		switch {
-		case inUse && !force:
-			return true, api.Errorf(api.ErrCondition, "the group %q has a quorum and holds objects; --force replaces them all with the backup's", group)
+		case held != "" && !force:
+			return true, api.Errorf(api.ErrCondition, "the group %q has a quorum and holds %s; --force replaces all that with the backup's", group, held)
 		case noQuorum == nil || force || errors.Is(noQuorum, api.ErrNotFound):
 			return noQuorum == nil, nil
 		}
@@ -45,6 +48,20 @@ func (s *Service) mayReplace(ctx context.Context, group string, force bool) (has
 		}
 	}
 	return false, api.Errorf(api.ErrUnavailable, "could not tell in time whether the group %q is lost, so nothing was restored; raise --timeout", group)
+}
+
+// refuseRegisteredWeak covers a weak group none of whose replicas can be found.
+// Its objects live on in other peers' copies, which a restore would end.
+func (s *Service) refuseRegisteredWeak(ctx context.Context, group string) error {
+	if group == api.MainGroup || s.routes.config(group) != nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
+	defer cancel()
+	if registration, _ := s.registration(ctx, group); registration.GetWeak() && !registration.Deleted {
+		return api.Errorf(api.ErrInvalid, "the group %q is causal or slow, so it cannot be restored; restore under another name, or delete it first", group)
+	}
+	return nil
 }
 
 // seemsLost reports whether the members that may be running are short of a quorum.

@@ -128,6 +128,10 @@ func (s *Service) serve(ctx context.Context, from peer.ID, req *pb.Request) (*pb
 		}
 	case *pb.Request_Peek:
 		res.Result, err = r.onPeek(body.Peek)
+	case *pb.Request_Seal:
+		if err = s.requireAdmin(from, "delete or restore a group"); err == nil {
+			err = r.seal.set(ctx, micros(body.Seal.GetMicros()))
+		}
 	case *pb.Request_Recheck:
 		wait.Wake(r.recheck)
 	case *pb.Request_Changes:

@@ -1,12 +1,12 @@
 package replication
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -30,12 +30,15 @@ type seedbed struct {
 	batches [][]store.Op
 	bytes   int
 	objects uint64
-	first   []byte // the first key that it stored
+	first   []byte // the first key that it stored, and has not deleted
 	// overrules makes the old incarnation give way even if it works, and has later writes.
 	overrules bool
+	// fromBackup says that the objects are not those of the old incarnation's survivors.
+	fromBackup bool
 }
 
 func (s *Service) newSeedbed(ctx context.Context, group string, lastKnown uint32) (*seedbed, error) {
+	b := &seedbed{s: s, group: group, id: newReplicaID()}
 	if group != api.MainGroup {
 		ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 		defer cancel()
@@ -43,10 +46,14 @@ func (s *Service) newSeedbed(ctx context.Context, group string, lastKnown uint32
 		if err != nil && !errors.Is(err, api.ErrNotFound) {
 			return nil, api.Errorf(api.ErrUnavailable, "the main group must work first: %v", err)
 		}
-		lastKnown = max(lastKnown, registration.GetIncarnation())
+		lastKnown = max(lastKnown, registration.GetIncarnation(), registration.GetDeletedEpoch())
+		b.overrules = registration.GetDeleted()
 	}
-	epoch, err := newIncarnation(time.Now(), max(lastKnown, s.routes.config(group).GetEpoch()))
-	return &seedbed{s: s, group: group, id: newReplicaID(), epoch: epoch}, err
+	// Any live peer may have heard how far the old incarnation got.
+	s.exchangeConfigs(ctx, group, nil, slices.DeleteFunc(s.witnesses(s.routes.config(group)), func(id peer.ID) bool { return !s.alive(id) }))
+	var err error
+	b.epoch, err = newIncarnation(s.Monitor.Time.Latest(), max(lastKnown, s.routes.config(group).GetEpoch()))
+	return b, err
 }
 
 func (b *seedbed) plantObject(key string, o commit.Object) error { return b.plant(key, o.Value) }
@@ -62,8 +69,12 @@ func (b *seedbed) plant(key string, value []byte) error {
 	if strings.HasPrefix(key, objects.UserPrefix) {
 		b.objects++
 	}
+	return b.add(writes)
+}
+
+func (b *seedbed) add(writes []commit.Write) error {
 	const overhead = 256
-	if b.batches, b.bytes = append(b.batches, storeOps(b.id, writes)), b.bytes+len(value)+overhead; b.bytes >= 4<<20 {
+	if b.batches, b.bytes = append(b.batches, storeOps(b.id, writes)), b.bytes+len(writes[0].Value)+overhead; b.bytes >= 4<<20 {
 		return b.flush()
 	}
 	return nil
@@ -75,8 +86,15 @@ func (b *seedbed) flush() error {
 	}
 	batches := b.batches
 	b.batches, b.bytes = nil, 0
-	if b.first == nil && len(batches) > 0 {
-		b.first = batches[0][0].Key
+	for _, ops := range batches {
+		if op := ops[0]; b.first == nil && !op.Delete {
+			b.first = op.Key
+		} else if op.Delete && bytes.Equal(op.Key, b.first) {
+			if err := b.checkIntact(); err != nil {
+				return err
+			}
+			b.first = nil
+		}
 	}
 	return b.s.Store.WriteAll(batches)
 }
@@ -90,6 +108,19 @@ func (b *seedbed) checkIntact() error {
 		return api.Errorf(api.ErrUnavailable, "this peer's store was found damaged meanwhile, so the group was not replaced; try again")
 	}
 	return nil
+}
+
+// reseed stores all that was planted, and lets the features adapt their objects.
+func (b *seedbed) reseed() error {
+	if err := cmp.Or(b.flush(), b.checkIntact()); err != nil {
+		return err
+	}
+	for _, reseed := range b.s.Reseeders {
+		if err := reseed(&Seeds{b}); err != nil {
+			return err
+		}
+	}
+	return cmp.Or(b.flush(), b.checkIntact())
 }
 
 // origin is what an old incarnation that turns out to be at work compares itself with.
@@ -106,7 +137,7 @@ func (b *seedbed) origin(ctx context.Context) (*commitpb.Origin, error) {
 // finish makes the key space the group, unless filling it failed.
 func (b *seedbed) finish(ctx context.Context, err error) (*kithv1.BackupSummary, error) {
 	if err = cmp.Or(err, ctx.Err()); err == nil {
-		err = cmp.Or(b.flush(), b.checkIntact())
+		err = b.reseed()
 	}
 	var origin *commitpb.Origin
 	if err == nil {
@@ -121,6 +152,7 @@ func (b *seedbed) finish(ctx context.Context, err error) (*kithv1.BackupSummary,
 	if err == nil && b.group != api.MainGroup {
 		err = b.s.register(ctx, b.group, func(registration *pb.Registration) error {
 			registration.Incarnation, registration.Deleted, registration.Founder = b.epoch, false, []byte(b.s.self)
+			registration.Weak = old.GetWeak() != nil
 			return nil
 		})
 	}

@@ -31,6 +31,8 @@ type Config struct {
 	Logger    *slog.Logger
 	// Operations are offered beside the built-in ones, by TYPE.OP.
 	Operations map[string]types.Op
+	// Reseeders adapt the features' objects when a group is started anew.
+	Reseeders []func(*Seeds) error
 	// Fail, if set, is told when a replica has stopped for good.
 	Fail func(error)
 }
@@ -88,7 +90,10 @@ func Start(cfg Config) (*Service, error) {
 		cfg.Fail = func(error) {}
 	}
 	s := &Service{Config: cfg, self: cfg.Network.ID(), cleanups: make(chan struct{}, maxCleanups)}
-	s.client = &objects.Client{Cluster: router{s}, Operations: ops}
+	s.client = &objects.Client{Cluster: router{s}, Operations: ops, WallClock: cfg.Monitor.Time.Latest, Orphaned: func(group, home string) {
+		cfg.Logger.Warn("undid a part of a transaction that was not acknowledged, because the group in which it began was deleted, restored or recovered",
+			"group", group, "began_in", home)
+	}}
 	s.crew, s.ctx = crew.New()
 	s.replicas = map[string]*replica{}
 	// A superseded replica needs its fragments as soon as it is loaded.

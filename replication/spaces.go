@@ -150,7 +150,7 @@ func (s *Service) Transact(ctx context.Context, u Update) (Outcome, error) {
 	defer cancel()
 	request := s.client.RequestFor(&kithv1.TxnRequest{RequestId: u.RequestID})
 	res, err := response(s.client.Retry(ctx, request, home, func() (*objectpb.Effects, error) {
-		tx := &Tx{copy: objects.NewCopy(s.client.Reader(ctx))}
+		tx := &Tx{copy: objects.NewCopy(s.client.Reader(ctx)), now: s.Monitor.Time.Latest()}
 		result, err := u.Run(tx)
 		reply := &objectpb.Reply{Results: make([]*kithv1.StepResult, 0, len(tx.puts)+1)}
 		for range tx.puts {
@@ -172,6 +172,7 @@ func (s *Service) Transact(ctx context.Context, u Update) (Outcome, error) {
 // known and reads as the largest number. It is not safe for concurrent use.
 type Tx struct {
 	copy *objects.Copy
+	now  time.Time
 	puts []*objectpb.Blank
 	err  error // from Put or Delete; it fails the run
 }
@@ -188,7 +189,7 @@ func (tx *Tx) Get(k Key) (Object, error) {
 // Put stores a value, which must not be modified afterwards. A ttl above 0 has
 // it deleted that much later.
 func (tx *Tx) Put(k Key, value []byte, ttl time.Duration) {
-	change := &objectpb.Change{Value: value, Expires: objects.ExpiresAfter(time.Now(), min(ttl, maxTTL))}
+	change := &objectpb.Change{Value: value, Expires: objects.ExpiresAfter(tx.now, min(ttl, maxTTL))}
 	group := tx.change(k, change)
 	tx.puts = append(tx.puts, &objectpb.Blank{Result: uint32(len(tx.puts)), Group: group, Key: change.Key})
 }

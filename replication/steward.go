@@ -97,7 +97,7 @@ func (st *steward) isVoid() bool {
 	}
 	mine := st.status().Config.Incarnation
 	// A restore registers before it has a replica, and tells the old ones itself.
-	if !registration.GetDeleted() || registration.Incarnation < mine {
+	if !voids(registration, mine) {
 		return false
 	}
 	st.s.routes.forget(st.group, mine)

@@ -3,7 +3,6 @@ package replication
 import (
 	"context"
 	"errors"
-	"time"
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
@@ -38,11 +37,25 @@ func (r *replica) execute(ctx context.Context, cmd *objectpb.Command) (result *o
 	if err := r.refuseIfWeak(cmd); err != nil {
 		return nil, err
 	}
+	if err := r.awaitReturnCheck(ctx); err != nil {
+		return nil, err
+	}
+	// Where clocks disagree, things expire late rather than early.
+	now := r.s.Monitor.Time.Latest
+	if cmd.GetExpire() != nil {
+		now = r.s.Monitor.Time.Earliest
+	}
 	done := make(chan error, 1)
-	job := r.s.client.Operations.Job(cmd, time.Now, func(res *objectpb.Result, err error) {
+	job := r.s.client.Operations.Job(cmd, now, func(res *objectpb.Result, err error) {
 		result = res
 		done <- err
 	})
+	if !job.ReadOnly && !job.Frees {
+		if !r.seal.enter() {
+			return nil, busy
+		}
+		defer r.seal.leave()
+	}
 	if err := r.submit(ctx, job, done); err != nil {
 		return nil, err
 	}

@@ -104,7 +104,7 @@ func (s *Service) changeUpload(ctx context.Context, upload *fragmentpb.Upload, m
 		if err == nil && record.Version == 0 && (mustExist || life == 0) {
 			err = errUploadExpired
 		}
-		change := &objectpb.Change{Key: []byte(uploadKey(upload)), Delete: life == 0, Expires: time.Now().Add(life).UnixMilli()}
+		change := &objectpb.Change{Key: []byte(uploadKey(upload)), Delete: life == 0, Expires: s.Monitor.Time.Latest().Add(life).UnixMilli()}
 		err = cmp.Or(err, run.Change(upload.Group, change))
 		return run.Effects(&objectpb.Reply{}, nil, nil), err
 	}))

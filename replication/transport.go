@@ -31,6 +31,7 @@ func (s *Service) listen() {
 		}),
 		s.Monitor.Watch(func(member monitor.Member) {
 			if member.State == monitor.Alive {
+				s.recheckThrough(member.ID)
 				s.onReachable(member.ID)
 			} else {
 				s.onUnreachable(member.ID)

@@ -23,8 +23,9 @@ const (
 	barPrefix        = "x/" // for a batch, see barKey
 
 	pageBytes = 1 << 20
-	// retention is how long a task and its output are kept after its end.
-	retention = 24 * time.Hour
+	// retention is how long a task and its output are kept after its end: a day,
+	// and the time that the group takes to be sure of that without wall clocks.
+	retention = 25 * time.Hour
 )
 
 // The two streams of output.

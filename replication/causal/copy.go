@@ -67,6 +67,9 @@ type localCopy struct {
 	changed  chan struct{}
 	// unsettled says that staged writes may be partly applied.
 	unsettled bool
+	// days says when each day's latest receipt came, or else when the copy was opened.
+	days   map[string]time.Time
+	opened time.Time
 
 	staging sync.Mutex // held by the one pull that may stage
 	queue   queue
@@ -85,7 +88,7 @@ func createCopy(d disk, group *pb.Group, now func() time.Time) (*localCopy, erro
 func openCopy(d disk, id string, group *pb.Group, now func() time.Time) (*localCopy, error) {
 	c := &localCopy{group: group, id: id, disk: d, now: now, perPage: pageWrites, writer: rand.Uint64(), progress: &pb.Progress{}, changed: make(chan struct{}), unsettled: true}
 	_, err := c.load(progressKey, c.progress)
-	return c, err
+	return c, cmp.Or(err, c.loadDays())
 }
 
 func (c *localCopy) key(key string) []byte { return []byte(spacePrefix + c.id + key) }
@@ -210,6 +213,9 @@ func (b *batch) merge(w *pb.Write) error {
 	old, err := b.latest(key)
 	if err != nil || !newer(w, old) {
 		return err
+	}
+	if prefix, ok := dayOf(key); ok {
+		b.days[prefix] = b.now()
 	}
 	b.forget(old)
 	b.next.Position, b.next.Clock = b.next.Position+1, max(b.next.Clock, w.Version)

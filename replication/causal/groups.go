@@ -62,7 +62,7 @@ func (f Front) DeleteGroup(ctx context.Context, req *kithv1.DeleteGroupRequest) 
 	return res, err
 }
 
-// requireEmpty fetches from every replica and live holder, since this peer's copy may
+// requireEmpty fetches from every replica and holder, since this peer's copy may
 // be behind any of them.
 func (f Front) requireEmpty(ctx context.Context, group string, replicas []peer.ID) error {
 	h, err := f.weak.open(ctx, group)
@@ -73,12 +73,14 @@ func (f Front) requireEmpty(ctx context.Context, group string, replicas []peer.I
 		if err := h.requireEmpty(); err != nil {
 			return err
 		}
-		left := slices.DeleteFunc(append(h.liveHolders(), replicas...), func(id peer.ID) bool { return slices.Contains(asked, id) })
+		left := slices.DeleteFunc(append(h.holders(), replicas...), func(id peer.ID) bool { return slices.Contains(asked, id) })
 		if len(left) == 0 {
 			return nil
 		}
 		id := left[0]
-		if asked = append(asked, id); f.weak.stateOf(id) >= monitor.Dead {
+		if asked = append(asked, id); f.weak.stateOf(id) == monitor.Left {
+			continue // it handed over its writes first
+		} else if f.weak.stateOf(id) >= monitor.Dead {
 			return errCannotTell(group, id)
 		}
 		if _, _, err := h.fetch(ctx, id, nil, true); err != nil {

@@ -14,6 +14,7 @@ import (
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
+	"example.com/kith/replication"
 )
 
 const (
@@ -36,6 +37,7 @@ type holding struct {
 	// filled is closed once the copy has fetched what it could.
 	filled     chan struct{}
 	markFilled func()
+	returned   replication.ReturnCheck
 
 	linksMu sync.Mutex
 	links   map[peer.ID]*link
@@ -107,6 +109,37 @@ func (h *holding) recheck() {
 		h.s.drop(h)
 	} else if err := h.dropOldReceipts(); err != nil {
 		h.s.cfg.Logger.Debug("dropping old receipts", "group", h.group.Name, "error", err)
+	}
+}
+
+// awaitReturnCheck gives a peer that has just started or woken a moment to hear
+// whether the group was deleted meanwhile. One that is cut off goes on without.
+func (h *holding) awaitReturnCheck(ctx context.Context) {
+	checked := h.returned.Ensure(h.s.cfg.Monitor.Absences(), func(done func()) {
+		if !h.s.crew.Go(func() {
+			defer done()
+			ctx, cancel := context.WithTimeout(h.ctx, checkTimeout)
+			defer cancel()
+			if h.s.strict.Deleted(ctx, h.group.Name, h.group.Founded) {
+				h.s.drop(h)
+			}
+		}) {
+			done()
+		}
+	})
+	select {
+	case <-checked:
+		return
+	default:
+	}
+	patience := checkTimeout
+	if deadline, bounded := ctx.Deadline(); bounded {
+		patience = time.Until(deadline) / 2
+	}
+	select {
+	case <-checked:
+	case <-ctx.Done():
+	case <-time.After(patience):
 	}
 }
 

@@ -182,13 +182,20 @@ func (s *Service) adopt(ctx context.Context, group *pb.Group, holders ...peer.ID
 	if err != nil {
 		return nil, err
 	}
-	return s.hold(c, holders...)
+	h, err := s.hold(c, holders...)
+	if err == nil {
+		h.returned.Skip(s.cfg.Monitor.Absences())
+	}
+	return h, err
 }
 
 // open returns this peer's copy of a weak group once that can serve, and nil for a strict group.
 func (s *Service) open(ctx context.Context, group string) (*holding, error) {
 	if group == "" || group == api.MainGroup {
 		return nil, nil
+	}
+	if h := s.held(group); h != nil {
+		h.awaitReturnCheck(ctx)
 	}
 	h := s.current(group)
 	if h == nil {

@@ -4,12 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
-	"encoding/binary"
 	"fmt"
 	"sync"
 	"time"
-
-	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
 	pb "example.com/kith/internal/pb/causalpb"
@@ -126,55 +123,4 @@ func (b *batch) author(w *pb.Write) error {
 	w.Version = max(clock>>writerBits, b.next.Clock>>writerBits+1)<<writerBits | b.writer%(1<<writerBits)
 	b.next.Seen = union(b.next.Seen, map[uint64]uint64{w.Writer: w.Version})
 	return b.merge(w)
-}
-
-const day = 24 * time.Hour
-
-// Receipts are filed by the day, so that the old ones can be dropped without an index.
-func receiptKey(at time.Time, id string) string {
-	return receiptPrefix + string(binary.BigEndian.AppendUint32(nil, uint32(max(at.Unix(), 0)/int64(day/time.Second)))) + id
-}
-
-// recall returns the receipt of a request id, or nil.
-func (b *batch) recall(id string) (*pb.Receipt, error) {
-	if id == "" {
-		return nil, nil
-	}
-	for _, ago := range []time.Duration{day, 0, -day} { // another peer's day may have begun
-		w, err := b.latest(receiptKey(b.now().Add(-ago), id))
-		if err == nil && w.Value == nil {
-			err = b.fill(w)
-		}
-		if receipt := (&pb.Receipt{}); err != nil || exists(w) {
-			return receipt, cmp.Or(err, proto.Unmarshal(w.Value, receipt))
-		}
-	}
-	return nil, nil
-}
-
-func (c *localCopy) result(id string) (receipt *pb.Receipt, err error) {
-	err = c.locked(func() (err error) {
-		receipt, err = c.newBatch().recall(id)
-		return err
-	})
-	return receipt, err
-}
-
-// dropOldReceipts needs no tombstones: each copy drops them by itself.
-func (c *localCopy) dropOldReceipts() (err error) {
-	for more := true; more && err == nil; {
-		err = c.locked(func() error {
-			b, kept := c.newBatch(), receiptKey(c.now().Add(-day), "")
-			err := c.scan(headPrefix+receiptPrefix, "", func(w *pb.Write) bool {
-				if more = string(w.Key) < kept; more {
-					b.forget(w)
-					b.unset(headPrefix + string(w.Key))
-				}
-				return more && len(b.ops) < pageWrites
-			})
-			more = more && len(b.ops) > 0
-			return cmp.Or(err, b.commit())
-		})
-	}
-	return err
 }

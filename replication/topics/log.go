@@ -23,15 +23,16 @@ import (
 const (
 	space         = "topic"
 	headName      = "head" // a Head
+	gapsName      = "gaps" // the Gaps, if the group was ever started anew
 	entryPrefix   = "e/"   // + the last position: an Entry, for the retention
 	receiptPrefix = "r/"   // + a hash of the request id: a Receipt, for a day
 )
 
-// log is the messages of one group, numbered from 1 without gaps.
+// log is the messages of one group, numbered from 1. Only a new incarnation leaves a gap.
 type log struct {
 	groups Groups
 	group  string
-	// incarnation is set for reading: a restore gives old positions to new messages.
+	// incarnation is set for reading: a restore takes messages away.
 	incarnation uint32
 }
 
@@ -56,7 +57,7 @@ func (l log) checkCurrent() error {
 }
 
 func (l log) errRestored() error {
-	return api.Errorf(api.ErrCondition, "the group %q was restored, recovered or made anew, so its topics may have gone back; subscribe anew", l.group)
+	return api.Errorf(api.ErrCondition, "the group %q was restored, recovered or made anew, so its topics may have lost messages; subscribe again to go on", l.group)
 }
 
 func (l log) key(name string) replication.Key {

@@ -35,6 +35,7 @@ type subscription struct {
 	relay    *relay
 	topics   map[string]bool
 	position uint64
+	gaps     gaps
 	// skipping is set until a reader that asked for the oldest message has been
 	// given one, which may expire at any moment.
 	skipping bool
@@ -63,6 +64,11 @@ func (s *Service) subscribe(ctx context.Context, req *kithv1.SubscribeRequest, s
 		sub.position = req.GetAfter()
 	} else {
 		sub.position = head
+	}
+	if sub.position < head {
+		if sub.gaps, err = l.gaps(ctx); err != nil {
+			return err
+		}
 	}
 	if sub.position > head {
 		return api.Errorf(api.ErrInvalid, "the topics of the group %q have only reached position %d, not %d", group, head, sub.position)
@@ -127,6 +133,7 @@ func (sub *subscription) step(ctx context.Context) (err error) {
 
 // readLog serves a reader that is behind the relay's window.
 func (sub *subscription) readLog(ctx context.Context, reached uint64) ([]*pb.Entry, error) {
+	sub.position = sub.gaps.skip(sub.position)
 	entries, err := sub.relay.log.read(ctx, sub.position)
 	if err != nil {
 		return nil, err
@@ -157,7 +164,7 @@ func (sub *subscription) take(entries []*pb.Entry) (messages []*kithv1.TopicMess
 				size += len(data) + len(e.Topic) + messageOverhead
 			}
 		}
-		sub.position = max(sub.position, e.Last)
+		sub.position = sub.gaps.skip(max(sub.position, e.Last))
 	}
 	sub.skipping = sub.skipping && len(messages) == 0
 	return messages

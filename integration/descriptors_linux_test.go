@@ -354,7 +354,7 @@ func TestCommandsTakeTurnsAtTheDescriptors(t *testing.T) {
 	open, err := os.OpenFile(gate, os.O_RDWR, 0)
 	noErrors(t, err)
 	t.Cleanup(func() { open.Close() })
-	eventually(t, func(ctx context.Context) error {
+	eventually(t, func(context.Context) error {
 		if healthy := strings.Count(p.Log(), "resource is healthy"); healthy != count {
 			return fmt.Errorf("%d resources are healthy", healthy)
 		}

@@ -10,6 +10,7 @@ import (
 func (n *Node) startDiscovery(context.Context) (err error) {
 	n.directory, err = discovery.Start(discovery.Config{
 		Network: n.network, Store: n.store, Monitor: n.monitor, Logger: n.cfg.Logger, MaxGroups: n.cfg.LocationGroups,
+		Seed: n.platform.Seed,
 	})
 	if err != nil {
 		return err

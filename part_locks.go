@@ -8,7 +8,7 @@ import (
 )
 
 func (n *Node) startLocks(context.Context) error {
-	service := locks.Start(n.network, n.monitor, n.replication)
+	service := locks.Start(n.network, n.monitor, n.replication, n.platform.Clock)
 	n.onClose(service.Close)
 	n.serve(server.Locks(service))
 	return nil

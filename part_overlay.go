@@ -12,7 +12,7 @@ import (
 
 func (n *Node) openOverlay(context.Context) (err error) {
 	cfg := overlay.Config{Dir: n.cfg.DataDir, Token: n.cfg.Token, MDNS: n.cfg.MDNS, PortMapping: n.cfg.PortMapping, Logger: n.cfg.Logger, Fail: n.fail}
-	cfg.Wire = n.platform.Wire
+	cfg.Wire, cfg.Clock = n.platform.Wire, n.platform.Clock
 	if cfg.Announce, err = parseAddrs("announce", n.cfg.Announce); err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/internal/doctor"
 	"example.com/kith/internal/durable"
+	"example.com/kith/internal/platform"
 	"example.com/kith/internal/socket"
 	"example.com/kith/internal/store"
 )
@@ -41,7 +42,7 @@ func openDataDir(ctx context.Context, dir string, log *slog.Logger) (*store.Stor
 	if err := makePrivate(dir); err != nil {
 		return nil, fmt.Errorf("cannot use the data directory: %w; choose another with --data-dir", err)
 	}
-	return store.Open(filepath.Join(dir, storeDir), log)
+	return store.OpenWith(filepath.Join(dir, storeDir), log, platform.From(ctx).FreeBytes)
 }
 
 // makePrivate creates dir for this user alone: it holds the peer's key, and

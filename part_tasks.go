@@ -75,7 +75,7 @@ func (n *Node) startTasks(context.Context) error {
 	}
 	service, err := tasks.Start(tasks.Config{
 		Network: n.network, Monitor: n.monitor, Directory: n.directory, Groups: n.replication, Library: n.library,
-		Logger: n.cfg.Logger, DataDir: dataDir,
+		Logger: n.cfg.Logger, DataDir: dataDir, Seed: n.platform.Seed,
 	})
 	if err != nil {
 		return err

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"math/rand/v2"
 	"net/netip"
 	"path/filepath"
 	"sync"
@@ -21,6 +20,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/internal/locate"
 	"example.com/kith/internal/pb/locatepb"
+	"example.com/kith/internal/platform"
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
@@ -34,6 +34,7 @@ type Config struct {
 	Logger  *slog.Logger
 	// MaxGroups is how many location groups the peer subscribes to. The default is 32.
 	MaxGroups int
+	Seed      platform.Seed
 }
 
 // Resource is a name that one peer holds.
@@ -98,7 +99,7 @@ func Start(cfg Config) (*Directory, error) {
 	d.ctx, d.stop = context.WithCancel(context.Background())
 	d.machine = locate.New(locate.Config{
 		Self: locate.ID(d.net.ID()), Groups: locate.Groups, Table: cmp.Or(cfg.MaxGroups, locate.DefaultTable),
-		View: view{d.monitor}, Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
+		View: view{d.monitor}, Rand: cfg.Seed.Rand("locate"),
 	})
 	d.attach()
 	if err := d.edit(func() error { return d.load(cfg.Store) }); err != nil {

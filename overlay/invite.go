@@ -81,7 +81,7 @@ func (n *Network) Invitations(ctx context.Context) ([]Invitation, error) {
 		if i.Admin {
 			role = "admin"
 		}
-		if i.Open(time.Now()) {
+		if i.Open(n.cfg.Clock.Now()) {
 			open = append(open, Invitation{ID: i.ID, Issuer: i.Issuer, Role: role, Uses: i.Uses, UsedBy: i.UsedBy, Expires: i.Expires})
 		}
 	}
@@ -160,7 +160,7 @@ func (n *Network) updateRegistry(ctx context.Context, verb string, change func(*
 	// The last run may fail only because an earlier one has committed, which Update finds out.
 	var revocations []*pb.Decree
 	err := (*l).Update(ctx, func(tx ledger.Tx) error {
-		registry, err := trust.OpenRegistry(tx, n.self.signer(), n.self.authority.Revocations(), time.Now())
+		registry, err := trust.OpenRegistry(tx, n.self.signer(), n.self.authority.Revocations(), n.cfg.Clock.Now())
 		if left, ok := errors.AsType[*trust.LeftError](err); ok {
 			revocations = left.Revocations
 		}

@@ -21,6 +21,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/internal/crew"
 	"example.com/kith/internal/ledger"
+	"example.com/kith/internal/platform"
 	"example.com/kith/overlay/internal/trust"
 )
 
@@ -44,6 +45,7 @@ type Config struct {
 	PortMapping bool
 	// Wire, if set, carries TCP in place of the system.
 	Wire   Wire
+	Clock  platform.Clock
 	Logger *slog.Logger
 	// Fail, if set, is told when the peer can no longer accept connections on one of its addresses.
 	Fail func(error)

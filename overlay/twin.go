@@ -26,7 +26,7 @@ func (n *Network) probe(ctx context.Context, c network.Conn, patience time.Durat
 		return 0, 0, err
 	}
 	rtt = time.Since(start)
-	return rtt, time.UnixMilli(reply.ClockUnixMs).Sub(start.Add(rtt / 2)), nil
+	return rtt, time.UnixMilli(reply.ClockUnixMs).Sub(n.cfg.Clock.Now().Add(-rtt / 2)), nil
 }
 
 func (n *Network) answerProbe(s network.Stream) error {
@@ -35,7 +35,7 @@ func (n *Network) answerProbe(s network.Stream) error {
 		return err
 	}
 	n.heardOfTwin(request.Twins)
-	return writeReply(s, &pb.Probe{ClockUnixMs: time.Now().UnixMilli(), Observed: s.Conn().RemoteMultiaddr().Bytes()})
+	return writeReply(s, &pb.Probe{ClockUnixMs: n.cfg.Clock.Now().UnixMilli(), Observed: s.Conn().RemoteMultiaddr().Bytes()})
 }
 
 // findTwin looks at the member's connections from another run than l's. Most

@@ -10,7 +10,6 @@ package tasks
 import (
 	"context"
 	"log/slog"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"sync"
@@ -24,6 +23,7 @@ import (
 	"example.com/kith/discovery"
 	pb "example.com/kith/internal/pb/taskpb"
 	"example.com/kith/internal/placement"
+	"example.com/kith/internal/platform"
 	"example.com/kith/internal/wait"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
@@ -67,6 +67,7 @@ type Config struct {
 	Logger    *slog.Logger
 	// DataDir is the peer's, as an absolute path.
 	DataDir string
+	Seed    platform.Seed
 }
 
 // Service implements kith.v1.TaskService.
@@ -95,7 +96,7 @@ func Start(cfg Config) (*Service, error) {
 	s.worker = &worker{Service: s, runs: map[string]*run{}, changed: newBell()}
 	s.keeper = &keeper{
 		Service: s, began: time.Now(), jobs: map[string]*job{}, changed: newBell(), doubt: newBell(),
-		placer: placement.New[peer.ID](rand.New(rand.NewPCG(rand.Uint64(), 0))),
+		placer: placement.New[peer.ID](cfg.Seed.Rand("placement")),
 	}
 	s.rpc = cfg.Network.Service("tasks", maxWireBytes, s.worker.handle)
 	s.running.Go(s.worker.announceLevel)

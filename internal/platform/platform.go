@@ -5,6 +5,7 @@ package platform
 
 import (
 	"context"
+	"hash/crc32"
 	"math/rand/v2"
 	"net"
 	"time"
@@ -36,8 +37,8 @@ type Wire interface {
 	InterfaceAddrs() ([]net.Addr, error)
 }
 
-// Clock is a node's wall clock. Use it for every time that is stored or sent, or
-// compared with one that was. Timers and elapsed times use package time.
+// Clock is a node's wall clock. Use it for every time that is compared with one
+// from another node or run. Timers and elapsed times use package time.
 type Clock struct {
 	// Offset is how far it is ahead of the system's.
 	Offset time.Duration
@@ -50,12 +51,12 @@ func (c Clock) Now() time.Time { return time.Now().Add(c.Offset) }
 // must be secret or unique.
 type Seed uint64
 
-// Rand returns a generator. Each stream of a seed gives other numbers.
-func (s Seed) Rand(stream uint64) *rand.Rand {
+// Rand returns a generator. Each purpose gets other numbers.
+func (s Seed) Rand(purpose string) *rand.Rand {
 	if s == 0 {
 		s = Seed(rand.Uint64())
 	}
-	return rand.New(rand.NewPCG(uint64(s), stream))
+	return rand.New(rand.NewPCG(uint64(s), uint64(crc32.ChecksumIEEE([]byte(purpose)))))
 }
 
 type key struct{}

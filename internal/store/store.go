@@ -53,8 +53,15 @@ type Store struct {
 
 // Open opens the store in dir, creating it if need be. A damaged store is set
 // aside, and an empty one takes its place, unless it holds the only copy of a group.
-func Open(dir string, log *slog.Logger) (*Store, error) {
-	return openOn(dir, log, thisMachine(dir))
+func Open(dir string, log *slog.Logger) (*Store, error) { return OpenWith(dir, log, nil) }
+
+// OpenWith is Open with free, unless that is nil, to measure the room on the disk.
+func OpenWith(dir string, log *slog.Logger, free func() uint64) (*Store, error) {
+	on := thisMachine(dir)
+	if free != nil {
+		on.free = free
+	}
+	return openOn(dir, log, on)
 }
 
 func openOn(dir string, log *slog.Logger, on machine) (*Store, error) {

@@ -12,6 +12,7 @@ import (
 
 	"example.com/kith/api"
 	pb "example.com/kith/internal/pb/lockpb"
+	"example.com/kith/internal/platform"
 	"example.com/kith/internal/wire"
 	"example.com/kith/replication"
 	"example.com/kith/replication/objects"
@@ -32,6 +33,7 @@ type record struct {
 	grant        *pb.Grant
 	lineVersion  uint64
 	grantVersion uint64
+	clock        platform.Clock
 }
 
 // front returns the first place, or nil.
@@ -62,7 +64,7 @@ func (r *record) holds(first uint64) bool {
 func (r *record) add(p *pb.Place) {
 	if position(r.line, p.Id) < 0 && len(r.line.Places) < maxPlaces {
 		if r.line.Places = append(r.line.Places, p); len(r.line.Places) == 1 {
-			r.line.BeatMillis = time.Now().UnixMilli()
+			r.line.BeatMillis = r.clock.Now().UnixMilli()
 		}
 	}
 }
@@ -80,7 +82,7 @@ func (r *record) remove(id uint64) {
 		_, end := r.fences()
 		r.grant = &pb.Grant{Floor: end}
 	}
-	r.line.Beat, r.line.BeatMillis = 0, time.Now().UnixMilli()
+	r.line.Beat, r.line.BeatMillis = 0, r.clock.Now().UnixMilli()
 }
 
 // beat renews the first place's lease, after claiming the lock for it if need be.
@@ -91,7 +93,7 @@ func (r *record) beat() {
 			r.grant.Count = tokenFences
 		}
 	}
-	r.line.Beat, r.line.BeatMillis = rand.Uint64()|1, time.Now().UnixMilli()
+	r.line.Beat, r.line.BeatMillis = rand.Uint64()|1, r.clock.Now().UnixMilli()
 }
 
 // Groups is what locks need of replication.
@@ -109,12 +111,13 @@ type txn interface {
 
 // ledger keeps the records in replicated objects.
 type ledger struct {
+	clock    platform.Clock
 	transact func(ctx context.Context, group string, run func(txn) ([]byte, error)) (replication.Outcome, error)
 	watch    func(ctx context.Context, prefix replication.Key, fn func([]replication.Object, bool) error) error
 }
 
-func ledgerOf(groups Groups) ledger {
-	return ledger{watch: groups.Follow, transact: func(ctx context.Context, group string, run func(txn) ([]byte, error)) (replication.Outcome, error) {
+func ledgerOf(groups Groups, clock platform.Clock) ledger {
+	return ledger{clock: clock, watch: groups.Follow, transact: func(ctx context.Context, group string, run func(txn) ([]byte, error)) (replication.Outcome, error) {
 		return groups.Transact(ctx, replication.Update{Group: group, Run: func(tx *replication.Tx) ([]byte, error) { return run(tx) }})
 	}}
 }
@@ -125,12 +128,12 @@ func (k key) in(space string) replication.Key {
 
 // update runs change in a transaction, perhaps several times, and returns what it left.
 func (l ledger) update(ctx context.Context, k key, change func(*record)) (*record, error) {
-	outcome, err := l.transact(ctx, k.group, func(tx txn) ([]byte, error) { return rewrite(tx, k, change) })
+	outcome, err := l.transact(ctx, k.group, func(tx txn) ([]byte, error) { return l.rewrite(tx, k, change) })
 	state := &pb.State{}
 	if err = cmp.Or(err, proto.Unmarshal(outcome.Result, state)); err != nil {
 		return nil, err
 	}
-	r := &record{cmp.Or(state.Line, &pb.Line{}), cmp.Or(state.Grant, &pb.Grant{}), state.LineVersion, state.GrantVersion}
+	r := &record{cmp.Or(state.Line, &pb.Line{}), cmp.Or(state.Grant, &pb.Grant{}), state.LineVersion, state.GrantVersion, l.clock}
 	written := outcome.Versions
 	for _, version := range []*uint64{&r.lineVersion, &r.grantVersion} {
 		if *version != unwritten {
@@ -147,14 +150,14 @@ func (l ledger) update(ctx context.Context, k key, change func(*record)) (*recor
 // unwritten stands for a version that only the commit will tell.
 const unwritten = 1<<64 - 1
 
-func rewrite(tx txn, k key, change func(*record)) ([]byte, error) {
+func (l ledger) rewrite(tx txn, k key, change func(*record)) ([]byte, error) {
 	line, lineErr := tx.Get(k.in(objects.LineSpace))
 	grant, grantErr := tx.Get(k.in(objects.GrantSpace))
-	before := &record{&pb.Line{}, &pb.Grant{}, line.Version, grant.Version}
+	before := &record{&pb.Line{}, &pb.Grant{}, line.Version, grant.Version, l.clock}
 	if err := cmp.Or(lineErr, grantErr, proto.Unmarshal(line.Value, before.line), proto.Unmarshal(grant.Value, before.grant)); err != nil {
 		return nil, err
 	}
-	r := &record{proto.CloneOf(before.line), before.grant, line.Version, grant.Version}
+	r := &record{proto.CloneOf(before.line), before.grant, line.Version, grant.Version, l.clock}
 	change(r)
 	switch {
 	case len(r.line.Places) == 0:

@@ -22,6 +22,7 @@ import (
 	"example.com/kith/api/kith/v1/kithv1connect"
 	"example.com/kith/consensus/mutex"
 	pb "example.com/kith/internal/pb/lockpb"
+	"example.com/kith/internal/platform"
 	"example.com/kith/internal/wait"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
@@ -54,8 +55,8 @@ type Service struct {
 }
 
 // Start registers the service. Call it before the network joins.
-func Start(network *overlay.Network, members *monitor.Monitor, groups Groups) *Service {
-	s := newService(network.ID(), ledgerOf(groups))
+func Start(network *overlay.Network, members *monitor.Monitor, groups Groups, clock platform.Clock) *Service {
+	s := newService(network.ID(), ledgerOf(groups, clock))
 	s.dead = func(id peer.ID) bool {
 		m, known := members.Member(id)
 		return known && m.State >= monitor.Dead

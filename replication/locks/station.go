@@ -90,7 +90,7 @@ func (p *plan) apply(r *record) {
 		r.remove(p.evict)
 	}
 	for _, place := range p.places {
-		if !slices.Contains(p.tries, place) || !looksLive(r.line) || front(r.line).Token {
+		if !slices.Contains(p.tries, place) || !looksLive(r.line, r.clock.Now()) || front(r.line).Token {
 			r.add(place)
 		}
 	}
@@ -103,8 +103,8 @@ func (p *plan) apply(r *record) {
 }
 
 // looksLive reports whether the first place's lease is running, by the wall clock.
-func looksLive(line *pb.Line) bool {
-	return front(line) != nil && time.Since(time.UnixMilli(line.BeatMillis)).Abs() <= ttlOf(front(line))
+func looksLive(line *pb.Line, now time.Time) bool {
+	return front(line) != nil && now.Sub(time.UnixMilli(line.BeatMillis)).Abs() <= ttlOf(front(line))
 }
 
 // beats reports whether the plan claims or renews the first place.
@@ -218,7 +218,7 @@ func (st *station) isOverdue(now time.Duration, nearest int) bool {
 // there to notice a holder's death, so a lease that looks overdue by the wall clock
 // is watched until it is renewed or ends.
 func (st *station) isTaken(now time.Duration, w *waiter) bool {
-	if looksLive(st.line) && w.suspect == nil {
+	if looksLive(st.line, st.s.ledger.clock.Now()) && w.suspect == nil {
 		return !front(st.line).Token || now-w.arrived > tokenReturn
 	}
 	if w.suspect == nil {

@@ -38,6 +38,10 @@ func Newer(a, b *pb.Config) bool {
 	if a.GetIncarnation() != b.GetIncarnation() {
 		return a.GetIncarnation() > b.GetIncarnation()
 	}
+	// The two orders differ only for a forked replica, whose epochs count for nothing.
+	if x, y := a.GetCurrent().GetBase(), b.GetCurrent().GetBase(); x != y && min(x, y) > 0 {
+		return x > y
+	}
 	return a.GetEpoch() > b.GetEpoch()
 }
 
@@ -136,6 +140,8 @@ func (n *Node) Learn(c *pb.Config) {
 	case !Newer(c, n.state.Config) || !ValidConfig(c):
 	case Supersedes(c, n.state.Config):
 		n.learnOfRival(c)
+	case n.forkedFrom(c):
+		n.superseded = true
 	default:
 		n.state.Config = keepOrigin(c, n.state.Config)
 		n.forgetOutrankedRival()

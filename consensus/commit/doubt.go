@@ -11,8 +11,8 @@ import (
 // its disk is an older copy. What the disk does hold is true, so the replica may
 // coordinate, and be copied from; but it counts in no quorum.
 //
-// It asks a read quorum of the others for the epoch, which bounds those that it
-// can have voted in. It then starts epochs until its floor has passed that one,
+// It asks another member of every write quorum for the epoch, which bounds those that
+// it can have voted in. It then starts epochs until its floor has passed that one,
 // and so has all that those votes committed, and will be asked about them no more.
 type doubt struct {
 	// through is the floor that ends the doubt, or 0 while that is unknown.
@@ -127,7 +127,8 @@ func (n *Node) onInquiryAnswer(from Addr, m *pb.Checked) {
 		return
 	}
 	d.answered = d.answered.With(d.asked.index(from))
-	if !d.asked.IsRead(d.answered) {
+	// They must meet every write quorum. A read quorum does, but there may be none without this replica.
+	if d.asked.IsWrite(d.asked.all() &^ d.answered) {
 		return
 	}
 	d.through = d.asked.base - 1

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"testing"
 
+	"example.com/kith/consensus/quorum"
 	pb "example.com/kith/internal/pb/commitpb"
 )
 
@@ -61,6 +62,16 @@ func TestDoubtEndsOnlyPastEveryEpochThatItMayHaveVotedIn(t *testing.T) {
 	}
 	if s.restart(); s.check(s.header.Epoch).Refused {
 		t.Error("it has caught up, and still answers no reads")
+	}
+}
+
+func TestDoubtCanEndWhereEveryReadQuorumHoldsTheReplica(t *testing.T) {
+	s := newStage(t, copied, func(s *pb.State) { s.Config.Current.Quorums = quorum.Weighted([]int{1, 1, 1}, 3, 3).Proto("") })
+	for _, other := range []string{"A", "C"} {
+		s.hear(other, &pb.Checked{Token: expect[*pb.Check](s, other).Token})
+	}
+	if s.node.doubt.through != stageEpoch+1 {
+		t.Error("all the others have answered, and it still waits")
 	}
 }
 

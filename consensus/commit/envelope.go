@@ -58,6 +58,13 @@ func (n *Node) Receive(peer string, env *pb.Envelope) {
 		}
 		return
 	}
+	if n.isForked(env) {
+		if l != nil {
+			l.base = env.Base
+		}
+		n.enqueue(from, nil) // the config in the envelope stops it
+		return
+	}
 	// A sender of a later membership first tells its config, which has to outlast the restart.
 	if env.Base <= n.current.base && !n.positions.reached(env.Seen) {
 		n.journal.fail(&WentBack{peer, max(env.Seen.Syncs, n.positions.written), n.state.Config})

@@ -1,6 +1,7 @@
 package kith
 
 import (
+	"context"
 	"path/filepath"
 
 	"example.com/kith/overlay"
@@ -16,4 +17,8 @@ func Adopt(dataDir string) error {
 		return err
 	}
 	return replication.Adopt(filepath.Join(dataDir, "store"))
+}
+
+func (n *Node) inspectStore(context.Context) error {
+	return replication.InspectUnopened(filepath.Join(n.cfg.DataDir, "store"))
 }

@@ -66,6 +66,7 @@ type Node struct {
 var parts = []func(*Node, context.Context) error{
 	(*Node).withholdSecrets,
 	(*Node).watchDescriptors,
+	(*Node).inspectStore,
 	(*Node).openStore,
 	(*Node).openOverlay,
 	(*Node).startMonitor,

@@ -173,6 +173,57 @@ func TestALonePeerGoesOnAfterACopy(t *testing.T) {
 	p.awaitOutput("doctor", "Nothing is wrong")
 }
 
+func TestACopyFromWhenThePeerWasAloneGivesWayToItsGroup(t *testing.T) {
+	t.Parallel()
+	n := startNetwork(t, 1)
+	a := n.peers[0]
+	a.cli("put", "x", "one").ok()
+	a.stop()
+	earlier := a.copyAside()
+	a.start()
+	b, c, token := n.add(), n.add(), a.invite("--uses=2")
+	b.start("--token", token)
+	c.start("--token", token)
+	n.awaitReplicas(3)
+	a.cli("put", "x", "two").ok()
+	for _, p := range n.peers {
+		p.stop()
+	}
+	a.putBack(earlier)
+	a.start()
+	a.cli("put", "forked", "yes").ok() // it knows of no other peer
+	b.start()
+	c.start()
+	eventually(t, func(context.Context) error {
+		if saved, _ := filepath.Glob(filepath.Join(a.Dir, "superseded", "main-*.kith")); len(saved) == 0 {
+			return errors.New("the copy's objects are not set aside")
+		}
+		return nil
+	})
+	a.holds("x", "two")
+	a.awaitAllVoting()
+	for _, p := range n.peers {
+		p.cli("get", "forked").fails(3)
+	}
+}
+
+func TestAdoptingAMoveDoesNotEndAnEarlierDoubt(t *testing.T) {
+	t.Parallel()
+	n := startNetwork(t, 3)
+	n.awaitReplicas(3)
+	b := n.peers[1]
+	for _, p := range n.peers {
+		p.stop()
+	}
+	b.putBack(b.copyAside())
+	b.start()
+	b.stop()
+	b.putBack(b.copyAside())
+	b.cli("adopt").ok()
+	b.start()
+	b.awaitOutput("group show", "its files are a copy")
+}
+
 func TestAdoptingAsRootLeavesTheFilesToTheirOwner(t *testing.T) {
 	t.Parallel()
 	if os.Geteuid() != 0 {

@@ -50,6 +50,10 @@ func Adopt(dir string) error {
 	return err
 }
 
+// InspectUnopened looks at the store in dir while its files still have the times
+// that they came with. Nothing else exposes a copy from before there were stamps.
+func InspectUnopened(dir string) error { return stamp.Infer(filepath.Join(dir, ownStamp)) }
+
 // judgeStore puts the replicas of a copied store in doubt, before they start.
 func judgeStore(st *store.Store, ids []uint64) error {
 	own, err := stamp.Check(filepath.Join(st.Dir(), ownStamp))
@@ -57,12 +61,12 @@ func judgeStore(st *store.Store, ids []uint64) error {
 		return err
 	}
 	var change stateChange
-	switch {
-	case isAdopted(st):
+	switch copied, adopted := own == stamp.Copy, isAdopted(st); {
+	case adopted && !copied:
 		change = commit.Adopted
-	case own == stamp.Copy:
+	case copied && !adopted:
 		change = commit.Copied
-	default:
+	default: // to adopt a move is not to vouch for a copy that was in doubt before it
 		ids = nil
 	}
 	for _, id := range ids {

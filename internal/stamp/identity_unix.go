@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"syscall"
+	"time"
 )
 
 // identity is the inode, whose number APFS never uses again.
@@ -16,3 +17,6 @@ func identity(file *os.File) (string, error) {
 	}
 	return fmt.Sprintln(info.Sys().(*syscall.Stat_t).Ino), nil
 }
+
+// birth tells nothing here: setting a file's time of change back moves its birth too.
+func birth(string) time.Time { return time.Time{} }

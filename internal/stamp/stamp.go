@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"example.com/kith/internal/durable"
 )
@@ -58,4 +59,22 @@ func Check(path string) (State, error) {
 		return Original, err
 	}
 	return Copy, err
+}
+
+// Infer writes a stamp that reads as a Copy, if there is none at path and every
+// file beside it was last written before it was created. Those were copied with
+// their times, and have not been used since.
+func Infer(path string) error {
+	dir := filepath.Dir(path)
+	entries, _ := os.ReadDir(dir) // whoever opens the files reports what is wrong
+	for _, entry := range entries {
+		info, err := entry.Info()
+		if err != nil || entry.Name() == filepath.Base(path) || !birth(filepath.Join(dir, entry.Name())).After(info.ModTime()) {
+			return nil //nolint:nilerr // a file that has just gone was in use
+		}
+	}
+	if len(entries) == 0 {
+		return nil
+	}
+	return durable.WriteFile(path, nil)
 }

@@ -1,9 +1,11 @@
 package stamp
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 )
 
 func TestOnlyTheFileThatWasWrittenIsOriginal(t *testing.T) {
@@ -29,6 +31,27 @@ func TestOnlyTheFileThatWasWrittenIsOriginal(t *testing.T) {
 		}
 		if got, err := Check(path); got != step.want || err != nil {
 			t.Fatalf("after %s: state %d, want %d; %v", step.what, got, step.want, err)
+		}
+	}
+}
+
+func TestFilesWithoutAStampAreACopyIfNoneWasWrittenHere(t *testing.T) {
+	dir := t.TempDir()
+	path, files := filepath.Join(dir, "stamp"), []string{filepath.Join(dir, "a"), filepath.Join(dir, "b")}
+	for _, file := range files {
+		if err := os.WriteFile(file, nil, 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if birth(files[0]).IsZero() {
+		t.Skip("this file system keeps no time of birth")
+	}
+	for i, want := range []State{Absent, Copy} {
+		if err := errors.Join(os.Chtimes(files[i], time.Time{}, time.Now().Add(-time.Hour)), Infer(path)); err != nil {
+			t.Fatal(err)
+		}
+		if got, err := Check(path); got != want || err != nil {
+			t.Errorf("with %d of 2 files copied: state %d, want %d; %v", i+1, got, want, err)
 		}
 	}
 }

@@ -56,7 +56,7 @@ func (c *Client) Backup(ctx context.Context, group string, w io.Writer) (BackupS
 type RestoreOptions struct {
 	// Group is the group to replace or create. Empty means the one that was saved.
 	Group string
-	// Force replaces a group even though it has a quorum and holds objects, or
+	// Force replaces a group even though it has a quorum and is not empty, or
 	// is only out of this peer's reach. Without it, that fails with api.ErrCondition.
 	Force bool
 }

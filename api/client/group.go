@@ -140,7 +140,7 @@ func (c *Client) SetGroup(ctx context.Context, name string, settings GroupSettin
 }
 
 // DeleteGroup deletes a group. Unless forced, it fails with api.ErrCondition if
-// the group holds objects. It needs an admin.
+// the group holds objects, locks, messages or tasks. It needs an admin.
 func (c *Client) DeleteGroup(ctx context.Context, name string, force bool) error {
 	_, err := write(ctx, c.groups().DeleteGroup, &kithv1.DeleteGroupRequest{Name: name, Force: force})
 	return err

@@ -66,8 +66,8 @@ func restoreCommand(a *app) *cobra.Command {
 		Short: "Start a group anew from a backup",
 		Long: `Start a new incarnation of a group that holds exactly the backup's objects. Run it
 on one admin. It works when the quorum is lost, and in another network than the
-backup's. A group that works and holds objects is replaced only with --force.
-The old replicas are given up, and versions jump ahead by this machine's clock.
+backup's. A group that works and is not empty is replaced only with --force.
+The old replicas are given up, versions jump ahead, and open tasks fail.
 Restoring main cancels the open invitations. A damaged backup changes nothing.
 There is no time limit while data flows, unless --timeout is given.`,
 		Example: `  peer restore main.kith
@@ -96,7 +96,7 @@ There is no time limit while data flows, unless --timeout is given.`,
 		},
 	}
 	cmd.Flags().StringVar(&opts.Group, "group", "", "replace or create this `GROUP` (default: the one that was saved)")
-	cmd.Flags().BoolVar(&opts.Force, "force", false, "replace a group that holds objects and has a quorum, or may only be cut off")
+	cmd.Flags().BoolVar(&opts.Force, "force", false, "replace a group that is not empty and has a quorum, or may only be cut off")
 	return cmd
 }
 
@@ -111,7 +111,7 @@ func groupRecoverCommand(a *app) *cobra.Command {
 		Short: "Start a group anew from the replicas that survive",
 		Long: `Start a new incarnation of a group whose quorum is lost for good, from this peer's
 replica and those that it still reaches. Run it on one survivor. Writes that only
-the lost replicas had are gone, and versions jump ahead by this machine's clock.
+the lost replicas had are gone, and versions and positions jump ahead.
 Recovering main cancels the open invitations. Without --force it only says which
 replicas it would abandon. If the survivors may have only a part of a transaction,
 it names the objects, and the exit code is 4. The default --timeout is an hour.`,

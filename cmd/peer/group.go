@@ -153,7 +153,7 @@ func groupDeleteCommand(a *app) *cobra.Command {
 		Use:        "delete GROUP",
 		SuggestFor: []string{"rm", "remove"},
 		Short:      "Delete a group",
-		Long:       "Delete a group. If it holds objects, the exit code is 4 unless --force is given.",
+		Long:       "Delete a group. If it holds objects, locks, messages or tasks, the exit code is 4\nunless --force is given.",
 		Example:    "  peer group delete scratch --force",
 		RunE: func(_ *cobra.Command, args []string) error {
 			if err := api.CheckName("group", args[0]); err != nil {

@@ -159,3 +159,40 @@ func TestAnAdminChoosesBetweenSidesThatBothHaveWrites(t *testing.T) {
 		})
 	}
 }
+
+func TestAQuorumThatReturnsUndoesARecoveryThatHasHadNoWrites(t *testing.T) {
+	t.Parallel()
+	n, a, b, c := recoverCutOff(t, func(a *node) { a.cli("put", "k", "acknowledged", "--timeout=50s").ok() })
+	a.Kill()
+	b.Kill()
+	a.launch()
+	b.launch()
+	n.awaitReady()
+	c.comesToHold("k", "acknowledged")
+}
+
+func TestAnotherGroupThanMainOutlastsARecoveryToo(t *testing.T) {
+	t.Parallel()
+	n := startNetwork(t, 3)
+	admin, a, b := n.peers[0], n.peers[1], n.peers[2]
+	eventually(t, n.whole)
+	admin.group("set", "main", "--members=p1")
+	admin.group("create", "g", "--members=p1,p2,p3")
+	admin.cli("publish", "news", "first", "--group=g").ok()
+	admin.stop()
+	a.cli("put", "k", "acknowledged", "--group=g", "--timeout=50s").ok()
+	a.freeze()
+	b.freeze()
+	admin.start()
+	admin.cli("group", "recover", "g", "--force").ok()
+	a.thaw()
+	b.thaw()
+	eventually(t, func(context.Context) error { return admin.cli("get", "k", "--group=g").err() })
+	admin.cli("group", "delete", "g", "--force", "--timeout=50s").ok()
+	eventually(t, func(context.Context) error {
+		if r := a.cli("group", "show", "g"); r.code != 3 {
+			return fmt.Errorf("the group is still there: %v", r)
+		}
+		return nil
+	})
+}

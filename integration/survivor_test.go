@@ -64,3 +64,24 @@ func TestALostLargeObjectIsNamedAndBlocksNoBackup(t *testing.T) {
 	a.hasLarge(whole, "whole", "--group=copy")
 	a.cli("get", "gone", "--group=copy").fails(3)
 }
+
+func TestASurvivorThatIsInDoubtCanRecover(t *testing.T) {
+	t.Parallel()
+	n := startNetwork(t, 3)
+	n.awaitReplicas(3)
+	a, b := n.peers[0], n.peers[1]
+	a.cli("put", "k", "one", "--timeout=50s").ok()
+	a.stop()
+	b.cli("put", "k", "two", "--timeout=50s").ok()
+	b.stop()
+	n.peers[2].Kill()
+	for _, p := range []*node{a, b} {
+		p.putBack(p.copyAside())
+		p.start()
+	}
+	a.awaitOutput("group show", "its files are a copy")
+	eventually(t, n.whole)
+	a.cli("group", "recover", "--force").ok()
+	b.holds("k", "two")
+	b.cli("put", "k", "three", "--timeout=50s").ok()
+}

@@ -45,10 +45,9 @@ const (
 
 // contests reports whether the replica has yet to decide about a config, or has
 // decided against it. This peer then goes on using the replica's own incarnation.
-// One that learns of it while it starts is no part of a working quorum.
 func (r *replica) contests(config *commitpb.Config) bool {
 	status := r.status()
-	return status.Contests(config) && r.isMember(status) && r.ctx.Err() == nil && (status.HoldsOut || !r.starting.Load())
+	return status.Contests(config) && r.isMember(status) && r.ctx.Err() == nil
 }
 
 // giveWay has the steward drop the replica.
@@ -143,8 +142,17 @@ func (c *contest) challenge(dispute *pb.Dispute) (unwritten, answered bool) {
 	return anyUnwritten.Load(), anyAnswer.Load()
 }
 
-// onChallenge reports whether this incarnation was founded from the challenger's,
-// and has had no writes since. All that it holds is then the challenger's own past.
+// isUnwrittenSince reports whether this incarnation was founded from a lineage,
+// and has had no writes since. All that it holds is then that lineage's own past.
+func (r *replica) isUnwrittenSince(ctx context.Context, lineage uint32) (bool, error) {
+	origin := r.status().Config.Origin
+	if origin == nil || origin.Parent != lineage {
+		return false, nil
+	}
+	return r.hasDigest(ctx, origin.Digest)
+}
+
+// onChallenge notes the dispute, and reports whether this side can give way with no loss.
 func (r *replica) onChallenge(ctx context.Context, dispute *pb.Dispute) (unwritten bool, err error) {
 	config := r.status().Config
 	if !validDispute(dispute) || dispute.Higher.Incarnation != config.Incarnation {
@@ -154,10 +162,8 @@ func (r *replica) onChallenge(ctx context.Context, dispute *pb.Dispute) (unwritt
 	if r.writtenIn.Load() == config.Incarnation {
 		return false, nil
 	}
-	if config.Origin.GetParent() == commit.Lineage(dispute.Lower) {
-		if unwritten, err = r.hasDigest(ctx, config.Origin.Digest); unwritten || err != nil {
-			return unwritten, err
-		}
+	if unwritten, err = r.isUnwrittenSince(ctx, commit.Lineage(dispute.Lower)); unwritten || err != nil {
+		return unwritten, err
 	}
 	r.writtenIn.Store(config.Incarnation)
 	r.s.logSplit(r.group, dispute)

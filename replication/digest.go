@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"crypto/subtle"
 	"slices"
 	"strings"
 
@@ -30,8 +31,8 @@ func isUsersData(key string) bool {
 // digestOf stands for the users' data on a disk. It leaves out what a new
 // incarnation changes in any case: versions, and the names of uploads.
 func digestOf(ctx context.Context, from commit.Disk) ([]byte, error) {
-	sum := sha256.New()
-	err := commit.Export(from, "", commit.PrefixEnd(""), func(key string, o commit.Object) error {
+	sum := make([]byte, sha256.Size)
+	err := commit.Salvage(from, func(key string, o commit.Object) error {
 		if !isUsersData(key) {
 			return ctx.Err()
 		}
@@ -43,10 +44,10 @@ func digestOf(ctx context.Context, from commit.Disk) ([]byte, error) {
 			cell.Manifest.Upload = nil
 		}
 		item := sha256.Sum256(wire.Encode(&pb.BackupItem{Key: []byte(key), Value: wire.Encode(cell)}))
-		sum.Write(item[:])
+		subtle.XORBytes(sum, sum, item[:]) // intents come last, so the order must not matter
 		return ctx.Err()
 	})
-	return sum.Sum(nil), err
+	return sum, err
 }
 
 // hasDigest reports whether the users' data in the group, with every write that

@@ -26,8 +26,8 @@ type replica struct {
 	s     *Service
 	group string
 	id    uint64
-	// starting says that it was on the disk when the peer started, and has yet to ask around.
-	starting atomic.Bool
+	// returning says that it was on the disk when the peer started.
+	returning bool
 	// edits counts the changes to the users' data, and writtenIn is the
 	// incarnation that is known to have had one.
 	edits     atomic.Uint64
@@ -86,7 +86,7 @@ func (s *Service) startReplica(group string, id uint64) error {
 		return err
 	}
 	r.node = node
-	r.starting.Store(s.loading.Load())
+	r.returning = s.loading.Load()
 	if !s.loading.Load() {
 		r.returned.Skip(s.Monitor.Absences())
 	}
@@ -129,7 +129,7 @@ func (r *replica) run(context.Context) {
 			stored <- r.store(batches)
 		}
 	}()
-	if r.starting.Load() {
+	if r.returning {
 		r.callRoll()
 	}
 	err := r.loop(writes, stored)

@@ -1,9 +1,11 @@
 package replication
 
 import (
+	"bytes"
 	"context"
 	"math/rand/v2"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -19,6 +21,8 @@ const (
 	rollCallTimeout = 3 * time.Second
 	// rollCallOthers bounds the peers asked beside a group's members.
 	rollCallOthers = 32
+	// fellowWait is how long a running member may take to greet one that has returned.
+	fellowWait = time.Second
 )
 
 // exchangeConfigs tells the peers a group's config and learns theirs. It returns
@@ -43,7 +47,6 @@ func (s *Service) witnesses(config *commitpb.Config) []peer.ID {
 // callRoll keeps a replica that was loaded from disk silent until it has asked
 // around, and stops it if its group was restored or recovered meanwhile. Old
 // replicas that return together would otherwise be a quorum until they heard.
-// One that was holding out when it stopped goes on with that.
 func (r *replica) callRoll() {
 	config := r.status().Config
 	// The exchange may outlast its own timeout: news waits for room among r.calls.
@@ -53,13 +56,9 @@ func (r *replica) callRoll() {
 		defer cancel()
 		r.s.exchangeConfigs(ctx, r.group, nil, r.s.witnesses(config))
 	})
-	select {
-	case <-ctx.Done():
-	case in := <-r.inbox: // its sender has asked around already
-		r.tick()
-		r.node.Receive(string(in.from), in.envelope)
+	if !r.awaitFellow(ctx) {
+		r.judgeRival()
 	}
-	r.starting.Store(false)
 	if !commit.Supersedes(r.s.routes.config(r.group), config) {
 		return
 	}
@@ -71,4 +70,62 @@ func (r *replica) callRoll() {
 			}
 		}
 	})
+}
+
+// awaitFellow reports whether a running replica, which has asked around already,
+// was heard from before ctx ended.
+func (r *replica) awaitFellow(ctx context.Context) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case in := <-r.inbox:
+		r.tick()
+		r.node.Receive(string(in.from), in.envelope)
+		return true
+	}
+}
+
+// judgeRival gives way to an incarnation that was founded while this replica was
+// off, since it was then no part of a working quorum. It leaves the matter to a
+// contest if it was holding out, if its fellows are running, or if that could
+// bring back writes at no cost.
+func (r *replica) judgeRival() {
+	if len(r.calls) == 0 { // no news has come
+		return
+	}
+	r.tick()
+	r.drain(nil)
+	status := r.node.Status()
+	if status.Rival == nil || status.HoldsOut || r.couldUndoLoss(status) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(r.ctx, fellowWait)
+	defer cancel()
+	if !r.awaitFellow(ctx) {
+		r.giveWay(status.Rival)
+	}
+}
+
+// couldUndoLoss reports whether the rival is a recovery that lacks some of this
+// replica's data, and has had no writes of its own.
+func (r *replica) couldUndoLoss(status commit.Status) bool {
+	origin := status.Rival.Origin
+	if !origin.GetRecovered() {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(r.ctx, quorumGrace)
+	defer cancel()
+	if own, err := digestOf(ctx, disk{r.id, r.s.Store}); err != nil || bytes.Equal(own, origin.Digest) {
+		return false
+	}
+	var unwritten atomic.Bool
+	rivals := membersOf(status.Rival)
+	router{r.s}.Parallel(len(rivals), func(i int) {
+		res, err := r.s.call(ctx, rivals[i], r.group, &pb.Request{Body: &pb.Request_UnwrittenSince{UnwrittenSince: commit.Lineage(status.Config)}})
+		if err == nil {
+			unwritten.CompareAndSwap(false, res.Unwritten)
+			cancel()
+		}
+	})
+	return unwritten.Load()
 }

@@ -120,6 +120,8 @@ func (s *Service) serve(ctx context.Context, from peer.ID, req *pb.Request) (*pb
 	switch body := req.Body.(type) {
 	case *pb.Request_Challenge:
 		res.Unwritten, err = r.onChallenge(ctx, body.Challenge)
+	case *pb.Request_UnwrittenSince:
+		res.Unwritten, err = r.isUnwrittenSince(ctx, body.UnwrittenSince)
 	case *pb.Request_Prevail:
 		err = r.onPrevail(ctx, from)
 	case *pb.Request_Run:
@@ -148,7 +150,7 @@ func (s *Service) serve(ctx context.Context, from peer.ID, req *pb.Request) (*pb
 // another, which a peer that both name as a member may hold.
 func (r *replica) isMeantBy(req *pb.Request) bool {
 	switch req.Body.(type) {
-	case *pb.Request_Challenge, *pb.Request_Prevail, *pb.Request_Recheck:
+	case *pb.Request_Challenge, *pb.Request_UnwrittenSince, *pb.Request_Prevail, *pb.Request_Recheck:
 		return true
 	}
 	return req.Incarnation == 0 || req.Incarnation == r.status().Config.Incarnation

@@ -131,7 +131,7 @@ func (b *seedbed) origin(ctx context.Context) (*commitpb.Origin, error) {
 		return nil, nil
 	}
 	digest, err := digestOf(ctx, disk{b.id, b.s.Store})
-	return &commitpb.Origin{Parent: commit.Lineage(old), Overrules: b.overrules, Digest: digest}, err
+	return &commitpb.Origin{Parent: commit.Lineage(old), Overrules: b.overrules, Digest: digest, Recovered: !b.fromBackup}, err
 }
 
 // finish makes the key space the group, unless filling it failed.

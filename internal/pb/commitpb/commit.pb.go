@@ -404,7 +404,9 @@ type Origin struct {
 	// The parent is to give way whatever it holds.
 	Overrules bool `protobuf:"varint,3,opt,name=overrules,proto3" json:"overrules,omitempty"`
 	// Stands for the users' data at the point where the two parted.
-	Digest        []byte `protobuf:"bytes,4,opt,name=digest,proto3" json:"digest,omitempty"`
+	Digest []byte `protobuf:"bytes,4,opt,name=digest,proto3" json:"digest,omitempty"`
+	// It was seeded from the parent's survivors, and so was not meant to undo anything.
+	Recovered     bool `protobuf:"varint,5,opt,name=recovered,proto3" json:"recovered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -465,6 +467,13 @@ func (x *Origin) GetDigest() []byte {
 		return x.Digest
 	}
 	return nil
+}
+
+func (x *Origin) GetRecovered() bool {
+	if x != nil {
+		return x.Recovered
+	}
+	return false
 }
 
 type Weak struct {
@@ -3329,12 +3338,13 @@ const file_commitpb_commit_proto_rawDesc = "" +
 	"\acurrent\x18\x03 \x01(\v2\x17.kith.commit.MembershipR\acurrent\x123\n" +
 	"\bprevious\x18\x04 \x01(\v2\x17.kith.commit.MembershipR\bprevious\x12%\n" +
 	"\x04weak\x18\x05 \x01(\v2\x11.kith.commit.WeakR\x04weak\x12+\n" +
-	"\x06origin\x18\x06 \x01(\v2\x13.kith.commit.OriginR\x06origin\"p\n" +
+	"\x06origin\x18\x06 \x01(\v2\x13.kith.commit.OriginR\x06origin\"\x8e\x01\n" +
 	"\x06Origin\x12\x18\n" +
 	"\alineage\x18\x01 \x01(\rR\alineage\x12\x16\n" +
 	"\x06parent\x18\x02 \x01(\rR\x06parent\x12\x1c\n" +
 	"\toverrules\x18\x03 \x01(\bR\toverrules\x12\x16\n" +
-	"\x06digest\x18\x04 \x01(\fR\x06digest\"B\n" +
+	"\x06digest\x18\x04 \x01(\fR\x06digest\x12\x1c\n" +
+	"\trecovered\x18\x05 \x01(\bR\trecovered\"B\n" +
 	"\x04Weak\x12 \n" +
 	"\vconsistency\x18\x01 \x01(\tR\vconsistency\x12\x18\n" +
 	"\afounded\x18\x02 \x01(\rR\afounded\"\x80\x01\n" +

@@ -493,6 +493,7 @@ type Request struct {
 	//	*Request_Backup
 	//	*Request_Challenge
 	//	*Request_Prevail
+	//	*Request_UnwrittenSince
 	//	*Request_Seal
 	Body          isRequest_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
@@ -663,6 +664,15 @@ func (x *Request) GetPrevail() *Prevail {
 	return nil
 }
 
+func (x *Request) GetUnwrittenSince() uint32 {
+	if x != nil {
+		if x, ok := x.Body.(*Request_UnwrittenSince); ok {
+			return x.UnwrittenSince
+		}
+	}
+	return 0
+}
+
 func (x *Request) GetSeal() *Seal {
 	if x != nil {
 		if x, ok := x.Body.(*Request_Seal); ok {
@@ -727,6 +737,11 @@ type Request_Prevail struct {
 	Prevail *Prevail `protobuf:"bytes,15,opt,name=prevail,proto3,oneof"`
 }
 
+type Request_UnwrittenSince struct {
+	// Only asks what a challenge does, for a replica of this lineage.
+	UnwrittenSince uint32 `protobuf:"varint,16,opt,name=unwritten_since,json=unwrittenSince,proto3,oneof"`
+}
+
 type Request_Seal struct {
 	Seal *Seal `protobuf:"bytes,20,opt,name=seal,proto3,oneof"`
 }
@@ -752,6 +767,8 @@ func (*Request_Backup) isRequest_Body() {}
 func (*Request_Challenge) isRequest_Body() {}
 
 func (*Request_Prevail) isRequest_Body() {}
+
+func (*Request_UnwrittenSince) isRequest_Body() {}
 
 func (*Request_Seal) isRequest_Body() {}
 
@@ -1006,7 +1023,7 @@ type Response struct {
 	Chunk     *BackupChunk      `protobuf:"bytes,8,opt,name=chunk,proto3" json:"chunk,omitempty"`
 	// Set while the answering peer knows of one.
 	Dispute *Dispute `protobuf:"bytes,9,opt,name=dispute,proto3" json:"dispute,omitempty"`
-	// Answers a challenge: the users' data is as it was at the incarnation's origin.
+	// Answers challenge and unwritten_since: the users' data is as it was at the incarnation's origin.
 	Unwritten     bool `protobuf:"varint,10,opt,name=unwritten,proto3" json:"unwritten,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1734,7 +1751,7 @@ const file_replicapb_replica_proto_rawDesc = "" +
 	"\thindrance\x18\n" +
 	" \x01(\x0e2\x17.kith.replica.HindranceH\x00R\thindrance\x88\x01\x01B\f\n" +
 	"\n" +
-	"_hindrance\"\xaf\x05\n" +
+	"_hindrance\"\xda\x05\n" +
 	"\aRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\rR\vincarnation\x12\x14\n" +
@@ -1751,7 +1768,8 @@ const file_replicapb_replica_proto_rawDesc = "" +
 	"\achanges\x18\f \x01(\v2\x15.kith.replica.ChangesH\x00R\achanges\x12.\n" +
 	"\x06backup\x18\r \x01(\v2\x14.kith.replica.BackupH\x00R\x06backup\x125\n" +
 	"\tchallenge\x18\x0e \x01(\v2\x15.kith.replica.DisputeH\x00R\tchallenge\x121\n" +
-	"\aprevail\x18\x0f \x01(\v2\x15.kith.replica.PrevailH\x00R\aprevail\x12(\n" +
+	"\aprevail\x18\x0f \x01(\v2\x15.kith.replica.PrevailH\x00R\aprevail\x12)\n" +
+	"\x0funwritten_since\x18\x10 \x01(\rH\x00R\x0eunwrittenSince\x12(\n" +
 	"\x04seal\x18\x14 \x01(\v2\x12.kith.replica.SealH\x00R\x04sealB\x06\n" +
 	"\x04body\"M\n" +
 	"\x06Locate\x12)\n" +
@@ -1942,6 +1960,7 @@ func file_replicapb_replica_proto_init() {
 		(*Request_Backup)(nil),
 		(*Request_Challenge)(nil),
 		(*Request_Prevail)(nil),
+		(*Request_UnwrittenSince)(nil),
 		(*Request_Seal)(nil),
 	}
 	type x struct{}

@@ -19,6 +19,7 @@ func (n *Node) startReplication(context.Context) (err error) {
 	n.replication, err = replication.Start(replication.Config{
 		Network: n.network, Store: n.store, Monitor: n.monitor, Directory: n.directory, Logger: n.cfg.Logger,
 		Operations: n.cfg.Operations, Reseeders: []func(*replication.Seeds) error{topics.Reseed, tasks.Reseed}, Fail: n.fail,
+		Seed: n.platform.Seed,
 	})
 	if err != nil {
 		return err

@@ -46,7 +46,7 @@ func (m *Monitor) receive(from peer.ID, data []byte) {
 		return
 	}
 	if msg.UnixMs != 0 {
-		m.Time.note(from, time.UnixMilli(msg.UnixMs), time.Now())
+		m.Time.note(from, time.UnixMilli(msg.UnixMs), m.Time.Local.Now())
 	}
 	select {
 	case m.inbox <- incoming{from, msg}:
@@ -131,7 +131,7 @@ func (m *Monitor) run() {
 			m.apply(change)
 		}
 		for _, e := range out.Send {
-			e.Message.UnixMs = time.Now().UnixMilli()
+			e.Message.UnixMs = m.Time.Local.Now().UnixMilli()
 			m.channel.Send(peer.ID(e.To), wire.Encode(e.Message))
 		}
 		m.sendUpdates(updates)

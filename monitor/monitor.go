@@ -9,7 +9,6 @@ import (
 	"context"
 	"log/slog"
 	"maps"
-	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,6 +18,7 @@ import (
 	"example.com/kith/internal/gossip"
 	"example.com/kith/internal/hostload"
 	"example.com/kith/internal/pb/gossippb"
+	"example.com/kith/internal/platform"
 	"example.com/kith/internal/spread"
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wait"
@@ -43,6 +43,10 @@ type Config struct {
 	ForgetAfter time.Duration
 	// Dissemination is flooding, unbiased, biased, pdp, csp or adaptive.
 	Dissemination string
+	// Load measures the host.
+	Load  func() (hostload.Reading, error)
+	Clock platform.Clock
+	Seed  platform.Seed
 }
 
 // Weights are the shares of the three figures in a score. Only their ratios matter.
@@ -65,7 +69,7 @@ type Monitor struct {
 	log      *slog.Logger
 	protocol gossip.Config
 	clock    *clock
-	meter    *hostload.Meter
+	load     func() (hostload.Reading, error)
 	memory   *memory
 	tasks    atomic.Int64
 
@@ -95,9 +99,12 @@ func Start(cfg Config) (*Monitor, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	m := &Monitor{
 		net: cfg.Network, log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
-		protocol: cfg.protocol(), clock: newClock(), meter: hostload.NewMeter(),
+		protocol: cfg.protocol(), clock: newClock(), load: cfg.Load, Time: WallClock{Local: cfg.Clock},
 		inbox: make(chan incoming, 64), wake: make(chan struct{}, 1),
 		stopped: ctx.Done(), stop: stop,
+	}
+	if m.load == nil {
+		m.load = hostload.NewMeter().Read
 	}
 	var err error
 	if m.memory, err = recall(cfg.Store, m.protocol.Forget); err != nil {
@@ -113,8 +120,8 @@ func Start(cfg Config) (*Monitor, error) {
 		Boots:   cfg.Store.Boots(),
 		ARP:     arp,
 		Contact: m.contact,
-	}, rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())), m.clock.now())
-	m.startSpreading(spread.Protocol(cfg.Dissemination), cfg.Store.Boots())
+	}, cfg.Seed.Rand("gossip"), m.clock.now())
+	m.startSpreading(spread.Protocol(cfg.Dissemination), cfg.Store.Boots(), cfg.Seed.Rand("spread"))
 	m.connect()
 	m.workers.Go(m.run)
 	m.workers.Go(m.keepHouse)
@@ -160,7 +167,7 @@ func (m *Monitor) do(f func(now time.Duration)) {
 }
 
 func (m *Monitor) measure() (availability, performance float64, err error) {
-	reading, err := m.meter.Read()
+	reading, err := m.load()
 	if err != nil {
 		return 0, 0, err
 	}

@@ -39,11 +39,11 @@ type update struct {
 
 func keyOf(id peer.ID) spread.Peer { return spread.Peer(gossip.KeyOf(gossip.ID(id))) }
 
-func (m *Monitor) startSpreading(protocol spread.Protocol, boots uint64) {
+func (m *Monitor) startSpreading(protocol spread.Protocol, boots uint64, random *rand.Rand) {
 	cfg := spread.Defaults()
 	cfg.Protocol = cmp.Or(protocol, cfg.Protocol)
 	m.spreader.ids = map[spread.Peer]peer.ID{}
-	m.spreader.Machine = spread.New(cfg, keyOf(m.net.ID()), boots, rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())), m.clock.now())
+	m.spreader.Machine = spread.New(cfg, keyOf(m.net.ID()), boots, random, m.clock.now())
 	m.spreader.channel = m.net.Channel("spread", overlay.ChannelConfig{
 		MaxMessage: spread.MaxMessage, QueueBytes: 4 * spread.MaxMessage, Receive: m.receiveUpdates, Lost: m.lostUpdates,
 	})

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"example.com/kith/internal/platform"
 )
 
 const (
@@ -22,6 +24,9 @@ const (
 // Where there is no majority, as between two peers, Earliest and Latest differ.
 // The zero value is this machine's clock.
 type WallClock struct {
+	// Local is this machine's own clock.
+	Local platform.Clock
+
 	mu       sync.Mutex
 	readings map[peer.ID]reading
 	// The skews are worked out again when a reading comes or time moves on.
@@ -34,14 +39,14 @@ type reading struct{ theirs, at time.Time }
 
 // Earliest is the time by which to find that something has expired.
 func (w *WallClock) Earliest() time.Time {
-	now := time.Now()
+	now := w.Local.Now()
 	early, _ := w.skews(now)
 	return now.Round(0).Add(early)
 }
 
 // Latest is the time from which to count a time to live.
 func (w *WallClock) Latest() time.Time {
-	now := time.Now()
+	now := w.Local.Now()
 	_, late := w.skews(now)
 	return now.Round(0).Add(late)
 }

@@ -201,5 +201,5 @@ func (r *replica) writeBackup(out io.Writer, snapshot *store.Snapshot, verdicts 
 }
 
 func (r *replica) backupHeader() *pb.BackupHeader {
-	return &pb.BackupHeader{Network: r.s.Network.NetworkID(), Group: r.group, Epoch: r.status().Config.Epoch, Made: time.Now().Unix()}
+	return &pb.BackupHeader{Network: r.s.Network.NetworkID(), Group: r.group, Epoch: r.status().Config.Epoch, Made: r.s.Monitor.Time.Local.Now().Unix()}
 }

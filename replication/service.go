@@ -14,6 +14,7 @@ import (
 	"example.com/kith/consensus/commit"
 	"example.com/kith/discovery"
 	"example.com/kith/internal/crew"
+	"example.com/kith/internal/platform"
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
@@ -35,6 +36,7 @@ type Config struct {
 	Reseeders []func(*Seeds) error
 	// Fail, if set, is told when a replica has stopped for good.
 	Fail func(error)
+	Seed platform.Seed
 }
 
 // Service is a peer's part in replication, whether or not it holds replicas. It

@@ -87,7 +87,7 @@ func (s *Service) loadHoldings() error {
 		if err = cmp.Or(err, proto.Unmarshal(raw, group)); err != nil {
 			return err
 		}
-		c, err := openCopy(s.cfg.Store, id, group, time.Now)
+		c, err := openCopy(s.cfg.Store, id, group, s.cfg.Monitor.Time.Local.Now)
 		if err != nil {
 			return err
 		}
@@ -178,7 +178,7 @@ func (s *Service) adopt(ctx context.Context, group *pb.Group, holders ...peer.ID
 	case len(s.holdings) >= maxHoldings:
 		return nil, api.Errorf(api.ErrUnavailable, "this peer holds the limit of %d causal and slow groups", maxHoldings)
 	}
-	c, err := createCopy(s.cfg.Store, &pb.Group{Name: group.Name, Consistency: group.Consistency, Founded: group.Founded}, time.Now)
+	c, err := createCopy(s.cfg.Store, &pb.Group{Name: group.Name, Consistency: group.Consistency, Founded: group.Founded}, s.cfg.Monitor.Time.Local.Now)
 	if err != nil {
 		return nil, err
 	}

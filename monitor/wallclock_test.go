@@ -36,3 +36,15 @@ func TestOneWrongClockIsOutvoted(t *testing.T) {
 		}
 	}
 }
+
+func TestGossipCarriesTheClocks(t *testing.T) {
+	t.Parallel()
+	peers := startPeers(t, 2)
+	await(t, "a peer has read the other's clock", func() bool {
+		clock := &peers[0].Time
+		clock.mu.Lock()
+		defer clock.mu.Unlock()
+		r, heard := clock.readings[peers[1].net.ID()]
+		return heard && r.theirs.Sub(r.at).Abs() < time.Minute
+	})
+}

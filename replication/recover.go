@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
@@ -49,11 +52,35 @@ func (s *Service) RecoverGroup(ctx context.Context, req *kithv1.RecoverGroupRequ
 		return nil, api.Errorf(api.ErrCondition, "recovery would abandon the replicas that are down (%s), and any write that only they have; "+
 			"make sure that they are off for good, then repeat this with --force", strings.Join(s.missing(route), ", "))
 	}
-	if err := r.callBack(ctx, func(n *commit.Node, done func(error)) { n.Gather(time.Second, done) }); err != nil {
-		return nil, api.Errorf(api.ErrUnavailable, "could not merge the surviving replicas: %v; try again, or raise --timeout", err)
+	if err := r.gather(ctx, time.Second, 10*time.Second); err != nil {
+		return nil, err
 	}
 	summary, err := s.refound(ctx, r, req.KeepPartial)
 	return &kithv1.RecoverGroupResponse{Summary: summary}, err
+}
+
+// gather merges the other survivors' copies, with each wait in turn until all
+// have answered. One that runs and is silent may have the only copy of a write.
+func (r *replica) gather(ctx context.Context, waits ...time.Duration) error {
+	var silent []string
+	for _, wait := range waits {
+		if err := r.callBack(ctx, func(n *commit.Node, done func(error)) { n.Gather(wait, done) }); err != nil {
+			return api.Errorf(api.ErrUnavailable, "could not merge the surviving replicas: %v; try again, or raise --timeout", err)
+		}
+		var heard []commit.Addr
+		status, _ := r.ask(func(n *commit.Node) { heard = n.Gathered() })
+		silent = nil
+		for _, addr := range commit.Members(status.Config.GetCurrent()) {
+			if id := peer.ID(addr.Peer); r.s.alive(id) && !slices.Contains(heard, addr) && !slices.Contains(status.Gone, addr) {
+				silent = append(silent, r.s.nameOf(id))
+			}
+		}
+		if len(silent) == 0 {
+			return nil
+		}
+	}
+	return api.Errorf(api.ErrUnavailable, "nothing was changed, because the replica of %s does not answer although its peer runs; "+
+		"see `peer doctor` there, or stop that peer to abandon its copy", strings.Join(silent, ", "))
 }
 
 // refound starts a new incarnation from what a replica has gathered.

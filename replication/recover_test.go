@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
@@ -52,5 +53,22 @@ func TestASupersededReplicaStaysUntilItIsSaved(t *testing.T) {
 	defer file.Close()
 	if summary := orFatal(p.restore(patiently(t), "", false, file))(t); summary.Objects != 1 {
 		t.Errorf("the file has %v", summary)
+	}
+}
+
+func TestRecoveryDoesNotPassOverASurvivorThatIsSilent(t *testing.T) {
+	t.Parallel()
+	peers := startPeers(t, 3, noOperations)
+	peers[1].held(api.MainGroup).halt()
+	peers[2].stop()
+	waitUntil(t, "p2 is missed", func() bool { return !peers[0].alive(peers[2].self) })
+	r := peers[0].held(api.MainGroup)
+	if err := r.gather(patiently(t), time.Second); !errors.Is(err, api.ErrUnavailable) || !strings.Contains(err.Error(), "p1 does not answer") {
+		t.Errorf("with p1 running: %v", err)
+	}
+	peers[1].stop()
+	waitUntil(t, "p1 is missed", func() bool { return !peers[0].alive(peers[1].self) })
+	if err := r.gather(patiently(t), time.Second, time.Minute/2); err != nil {
+		t.Errorf("with p1 stopped: %v", err)
 	}
 }

@@ -69,6 +69,7 @@ type Node struct {
 	unfinished []*pull
 	freeze     *freeze
 	survey     *survey
+	gathered   []Addr // the members that the last survey heard from
 	backfill   backfill
 }
 

@@ -35,7 +35,10 @@ func (n *Node) Gather(wait time.Duration, done func(error)) {
 	n.survey = g
 	n.askAll(n.current, n.current.all(), &pb.Message{Body: &pb.Message_Close{Close: &pb.Close{Token: g.token}}})
 	n.after(wait, func() {
-		g.token = 0
+		g.token, n.gathered = 0, nil
+		for _, r := range g.reports {
+			n.gathered = append(n.gathered, r.from)
+		}
 		witnesses := slices.DeleteFunc(slices.Clone(g.reports), func(r report) bool { return !r.Testifies })
 		// Intents come before commits, or one that turns into a commit meanwhile would be missed.
 		n.gatherIntents(witnesses, nil, func() {
@@ -43,6 +46,9 @@ func (n *Node) Gather(wait time.Duration, done func(error)) {
 		})
 	})
 }
+
+// Gathered returns the members that answered the last Gather.
+func (n *Node) Gathered() []Addr { return n.gathered }
 
 func (n *Node) onSurveyReport(r report) {
 	g := n.survey

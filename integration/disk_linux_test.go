@@ -26,12 +26,15 @@ func (p *node) smallDisk() (leave func(free int64)) {
 	p.t.Cleanup(func() { _ = ballast.Close() })
 	var size int64
 	return func(free int64) {
-		var disk syscall.Statfs_t
-		err := syscall.Statfs(p.Dir, &disk)
-		size = max(size+int64(disk.Bavail)*4096-free, 1)
-		if err = errors.Join(err, ballast.Truncate(size), syscall.Fallocate(int(ballast.Fd()), 0, 0, size)); err != nil {
-			p.t.Fatal(err)
-		}
+		eventually(p.t, func(context.Context) error { // the peer may take a page between the two calls
+			var disk syscall.Statfs_t
+			err := syscall.Statfs(p.Dir, &disk)
+			next := max(size+int64(disk.Bavail)*4096-free, 1)
+			if err = errors.Join(err, ballast.Truncate(next), syscall.Fallocate(int(ballast.Fd()), 0, 0, next)); err == nil {
+				size = next
+			}
+			return err
+		})
 	}
 }
 

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"errors"
 	"io/fs"
 	"os"
@@ -225,13 +226,28 @@ func (c *checkpointer) close() error {
 	}
 	manifest, err := os.ReadFile(filepath.Join(c.db.dir, badger.ManifestFilename))
 	tables, whole := badgerfile.ParseManifest(manifest)
-	unverified := len(c.pin.Load().missingFrom(tables)) > 0
-	if err != nil || !whole || unverified || len(c.unsure) > 0 || c.awaitsDeletion() || c.db.failure.get() != nil {
+	if err != nil || !whole || len(c.unsure) > 0 || c.awaitsDeletion() || c.db.failure.get() != nil {
 		return err
+	}
+	if len(c.pin.Load().missingFrom(tables)) > 0 && !c.holdAllKeys(tables) {
+		return nil
 	}
 	if err := c.withdraw(); err != nil {
 		return err
 	}
 	c.pin.Load().release()
 	return nil
+}
+
+// holdAllKeys is pin.verifyAll for a compaction that has ended while Badger closed.
+func (c *checkpointer) holdAllKeys(tables badgerfile.Levels) bool {
+	var digest uint64
+	err := guarded(func() error {
+		return badgerfile.EachKey(c.db.dir, tables, func(key []byte, commit uint64) {
+			if !bytes.Equal(key, decoyKey) {
+				digest += digestOf(key, entryAt(commit))
+			}
+		})
+	})
+	return err == nil && digest == c.db.census.digest
 }

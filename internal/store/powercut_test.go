@@ -223,6 +223,22 @@ func TestACompactionThatLosesKeysIsUndone(t *testing.T) {
 	}
 }
 
+func TestClosingVerifiesALastCompaction(t *testing.T) {
+	t.Parallel()
+	dir, want := closedStore(t)
+	s := openIdle(t, dir)
+	must(t, errors.Join(s.db.compact(), s.Close())) // which leaves tables on two levels
+	s = openIdle(t, dir)
+	must(t, s.db.Flatten(1))
+	if !s.db.checkpoints.hasUnverified() {
+		t.Fatal("nothing was compacted")
+	}
+	if must(t, s.Close()); exists(filepath.Join(dir, checkpointFile)) {
+		t.Error("the checkpoint stays, and with it its open files")
+	}
+	want.check(t, open(t, dir), "")
+}
+
 // Only the range of its tables is compared after a compaction below the first level.
 func TestACompactionIsVerifiedInItsRange(t *testing.T) {
 	t.Parallel()

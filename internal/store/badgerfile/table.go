@@ -13,9 +13,44 @@ import (
 	"github.com/dgraph-io/ristretto/v2/z"
 )
 
+func (m *Mapping) table() (*table.Table, error) {
+	return table.OpenTable(&z.MmapFile{Data: m.Data, Fd: m.file}, table.Options{ChkMode: options.NoVerification})
+}
+
+// EachKey visits the keys that exist in some tables together, with the commit
+// that last wrote each. It may panic on damage.
+func EachKey(dir string, tables Levels, visit func(key []byte, commit uint64)) error {
+	var iterators []y.Iterator
+	for id := range tables {
+		file, err := Map(Table.Path(dir, id))
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		opened, err := file.table()
+		if err != nil {
+			return err
+		}
+		iterators = append(iterators, opened.NewIterator(table.NOCACHE))
+	}
+	if len(iterators) == 0 {
+		return nil
+	}
+	merged := table.NewMergeIterator(iterators, false)
+	var last []byte
+	for merged.Rewind(); merged.Valid(); merged.Next() {
+		if e := (Entry{stamped: merged.Key(), meta: merged.Value().Meta}); !bytes.Equal(e.Key(), last) {
+			if last = append(last[:0], e.Key()...); !e.Deleted() {
+				visit(last, e.Version())
+			}
+		}
+	}
+	return merged.Close()
+}
+
 // Verify checks a mapped table, and returns its newest commit. It may panic on damage.
 func (m *Mapping) Verify() (newest uint64, err error) {
-	opened, err := table.OpenTable(&z.MmapFile{Data: m.Data, Fd: m.file}, table.Options{ChkMode: options.NoVerification})
+	opened, err := m.table()
 	if err != nil {
 		return 0, err
 	}

@@ -12,15 +12,17 @@ import (
 func TestResourcesSurviveAPowerCut(t *testing.T) {
 	disk := durabletest.New(t)
 	saved := savedResources(filepath.Join(disk.Root, "resources"))
-	if err := errors.Join(saved.put(Spec{Name: "kept", Port: 80}), saved.put(Spec{Name: "removed"}), saved.remove("removed")); err != nil {
-		t.Fatal(err)
-	}
-	for _, loss := range durabletest.Losses {
-		specs, damaged, err := savedResources(filepath.Join(disk.Cut(loss), "resources")).load()
-		if err != nil || len(damaged) > 0 || len(specs) != 1 || specs[0].Name != "kept" || specs[0].Port != 80 {
-			t.Errorf("loss %d left %v, and damaged %q: %v", loss, specs, damaged, err)
+	expect := func(changeErr error, want int) {
+		t.Helper()
+		for _, loss := range durabletest.Losses {
+			specs, damaged, err := savedResources(filepath.Join(disk.Cut(loss), "resources")).load()
+			if err = errors.Join(changeErr, err); err != nil || len(damaged) > 0 || len(specs) != want || want > 0 && specs[0].Port != 80 {
+				t.Errorf("loss %d left %v, and damaged %q: %v", loss, specs, damaged, err)
+			}
 		}
 	}
+	expect(saved.put(Spec{Name: "web", Port: 80}), 1)
+	expect(saved.remove("web"), 0)
 }
 
 func TestADamagedResourceIsNamedAndSparesTheOthers(t *testing.T) {

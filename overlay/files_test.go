@@ -12,8 +12,8 @@ func TestAnIdentitySurvivesAPowerCut(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, loss := range durabletest.Losses {
-		if _, err := Found(disk.Cut(loss)); err == nil {
-			t.Errorf("after loss %d the directory is part of no network", loss)
+		if _, err := loadIdentity(disk.Cut(loss), nil); err != nil {
+			t.Errorf("after loss %d: %v", loss, err)
 		}
 	}
 }

@@ -65,6 +65,13 @@ func (p *powerCuts) cut(when string, losses ...durabletest.Loss) {
 	}
 }
 
+// cutWithNames loses all that was not synced but the changes to some names.
+func (p *powerCuts) cutWithNames(pattern string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.taken = append(p.taken, powerCut{pattern + " ahead", p.disk.Cut(durabletest.LoseAll, pattern), p.acknowledged, p.pending})
+}
+
 func (p *powerCuts) write(t *testing.T, s *Store, ops ...Op) {
 	next := maps.Clone(p.acknowledged)
 	for _, op := range ops {
@@ -99,7 +106,10 @@ func TestAPowerCutLosesNothingAcknowledged(t *testing.T) {
 	p := newPowerCuts(t)
 	syncs := 0
 	p.disk.BeforeSync(func(path string) error {
-		syncs++
+		if syncs++; path == p.dir() {
+			p.cutWithNames(checkpointFile)
+			return nil
+		}
 		p.cut(fmt.Sprint("before the sync of ", filepath.Base(path)), durabletest.Losses[syncs%len(durabletest.Losses)])
 		return nil
 	})
@@ -135,12 +145,24 @@ func TestAPowerCutDuringTheStartAfterACrashLosesNothing(t *testing.T) {
 	flush(t, s)
 	p.write(t, s, put("k3", "in the log"))
 	_ = s.failure.set(errors.New("a crash"))
-	must(t, s.Close())
+	must(t, errors.Join(s.Close(), os.Truncate(badgerfile.ValueLog.Path(s.dir, 1), openValueLogBytes)))
+	truncated := false
 	p.disk.BeforeSync(func(path string) error {
-		p.cut(fmt.Sprint("before the sync of ", filepath.Base(path)), durabletest.LoseAll, durabletest.LoseData)
+		if path == p.dir() {
+			p.cutWithNames(checkpointFile)
+			p.cutWithNames("*.mem")
+			return nil
+		}
+		p.cut(fmt.Sprint("before the sync of ", filepath.Base(path)), durabletest.LoseData)
+		if filepath.Base(path) == "000001.vlog" { // for the last time, by the first checkpoint
+			truncated = fileBytes(t, filepath.Join(p.taken[len(p.taken)-1].root, "store"), "000001.vlog") < openValueLogBytes
+		}
 		return nil
 	})
 	openIdle(t, p.dir())
+	if !truncated {
+		t.Error("Badger was opened before the truncation of the value log was synced")
+	}
 	p.check(t)
 }
 
@@ -157,11 +179,10 @@ func TestAPowerCutDuringBadgersOwnWorkLosesNothing(t *testing.T) {
 	flush(t, s)
 	must(t, errors.Join(s.db.DB.DropPrefix(fillerKey(0)), s.db.Flatten(1))) // which no checkpoint follows
 	p.cut("", durabletest.LoseAll, durabletest.LoseData)
-	p.check(t)
-	info, err := os.Stat(badgerfile.ValueLog.Path(filepath.Join(p.taken[0].root, "store"), 1))
-	if err != nil || info.Size() == openValueLogBytes {
-		t.Errorf("the truncation of the full value log was not synced: %v", err)
+	if fileBytes(t, filepath.Join(p.taken[0].root, "store"), "000001.vlog") == openValueLogBytes {
+		t.Error("the truncation of the full value log was not synced")
 	}
+	p.check(t)
 }
 
 func TestAFailedSyncStopsTheStoreAndLosesNothing(t *testing.T) {

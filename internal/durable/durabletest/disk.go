@@ -7,9 +7,11 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
@@ -70,11 +72,16 @@ func (d *Disk) BeforeSync(check func(path string) error) {
 // Fail makes the syncs of the paths whose base name matches pattern fail.
 func (d *Disk) Fail(pattern string) {
 	d.BeforeSync(func(path string) error {
-		if matches, _ := filepath.Match(pattern, filepath.Base(path)); matches {
+		if matches(pattern, filepath.Base(path)) {
 			return syscall.EIO
 		}
 		return nil
 	})
+}
+
+func matches(pattern, name string) bool {
+	match, _ := filepath.Match(pattern, name)
+	return match
 }
 
 func (d *Disk) sync(path string) error {
@@ -159,25 +166,32 @@ const (
 // Losses lists every Loss.
 var Losses = []Loss{LoseAll, LoseData, LoseNames}
 
-// Cut returns a copy of Root as a power cut at this moment would leave it.
-func (d *Disk) Cut(loss Loss) string {
+// Cut returns a copy of Root as a power cut at this moment would leave it. The
+// names that match one of the patterns have reached the disk ahead of the others.
+func (d *Disk) Cut(loss Loss, ahead ...string) string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	to := d.t.TempDir()
-	d.copyDir(d.root, d.Root, to, loss)
+	d.copyDir(d.root, d.Root, to, loss, ahead)
 	return to
 }
 
-func (d *Disk) copyDir(dir *file, from, to string, loss Loss) {
-	entries := dir.entries
-	if loss == LoseData {
-		entries = d.list(from)
+func (d *Disk) copyDir(dir *file, from, to string, loss Loss, ahead []string) {
+	isCurrent := func(name string) bool {
+		return loss == LoseData || slices.ContainsFunc(ahead, func(pattern string) bool { return matches(pattern, name) })
+	}
+	entries := d.list(from)
+	maps.DeleteFunc(entries, func(name string, _ *file) bool { return !isCurrent(name) })
+	for name, f := range dir.entries {
+		if !isCurrent(name) {
+			entries[name] = f
+		}
 	}
 	for name, f := range entries {
 		path := filepath.Join(to, name)
 		if f.info.IsDir() {
 			d.check(os.Mkdir(path, 0o700))
-			d.copyDir(f, filepath.Join(from, name), path, loss)
+			d.copyDir(f, filepath.Join(from, name), path, loss, ahead)
 			continue
 		}
 		c := f.synced

@@ -2,6 +2,7 @@ package commitsim
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -164,7 +165,7 @@ func (w *world) checkInPlace(txn *kithv1.TxnRequest) {
 	receipt := w.groupNamed(txn.Group).latest("r" + txn.RequestId)
 	attempt := decode(receipt.GetValue(), &objectpb.Receipt{}).Attempt
 	for _, step := range txn.Steps {
-		cell := decode(w.groupNamed(step.Group).latest(objects.UserPrefix+step.Name).GetValue(), &objectpb.Cell{})
+		cell := decode(w.groupNamed(cmp.Or(step.Group, txn.Group)).latest(objects.UserPrefix+step.Name).GetValue(), &objectpb.Cell{})
 		if cell.Mark.GetChange() != nil && bytes.Equal(cell.Mark.Attempt.Id, attempt) {
 			w.failf("the request %s was acknowledged while its write to %s was a mark", txn.RequestId, step.Name)
 		}

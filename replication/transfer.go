@@ -73,7 +73,7 @@ func (s *Service) Upload(ctx context.Context, req *kithv1.PutRequest, value io.R
 	return result.GetVersion(), err
 }
 
-func (s *Service) writeFragments(ctx context.Context, upload *fragmentpb.Upload, value io.Reader, patience time.Duration) (*fragmentpb.Manifest, error) {
+func (s *Service) writeFragments(ctx context.Context, upload *fragmentpb.Upload, value io.Reader, patience time.Duration) (*objectpb.Manifest, error) {
 	extend := func(ctx context.Context, mustExist bool) error {
 		ctx, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
@@ -112,7 +112,7 @@ func (s *Service) changeUpload(ctx context.Context, upload *fragmentpb.Upload, m
 }
 
 // manifestEffects runs a put, with a manifest for its value and the end of the upload.
-func (s *Service) manifestEffects(ctx context.Context, txn *kithv1.TxnRequest, upload *fragmentpb.Upload, manifest *fragmentpb.Manifest) (*objectpb.Effects, error) {
+func (s *Service) manifestEffects(ctx context.Context, txn *kithv1.TxnRequest, upload *fragmentpb.Upload, manifest *objectpb.Manifest) (*objectpb.Effects, error) {
 	read, key := s.client.Reader(ctx), uploadKey(upload)
 	record, err := read(txn.Group, key)
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/quorum"
 	pb "example.com/kith/internal/pb/fragmentpb"
+	"example.com/kith/internal/pb/objectpb"
 	"example.com/kith/internal/wait"
 )
 
@@ -24,9 +25,9 @@ var ErrTooLarge = api.Errorf(api.ErrInvalid, "the value is larger than the limit
 // Write cuts a value into fragments, and returns their manifest once each is
 // synced on a write quorum. The upload must be Pending. It gives up when no
 // fragment has been placed for as long as patience, not counting waits for value.
-func (k *Keeper) Write(ctx context.Context, upload *pb.Upload, value io.Reader, patience time.Duration) (*pb.Manifest, error) {
+func (k *Keeper) Write(ctx context.Context, upload *pb.Upload, value io.Reader, patience time.Duration) (*objectpb.Manifest, error) {
 	w := &writer{Keeper: k, upload: upload, patience: patience}
-	manifest := &pb.Manifest{Upload: upload.Id}
+	manifest := &objectpb.Manifest{Upload: upload.Id}
 	placing, ctx := errgroup.WithContext(ctx)
 	placing.SetLimit(window)
 	var err error

@@ -12,6 +12,7 @@ import (
 
 	"example.com/kith/api"
 	pb "example.com/kith/internal/pb/lockpb"
+	"example.com/kith/internal/pb/objectpb"
 	"example.com/kith/internal/platform"
 	"example.com/kith/internal/wire"
 	"example.com/kith/replication"
@@ -30,7 +31,7 @@ type key struct{ group, name string }
 // record is a lock as its group stores it. Its methods are the steps of a transaction.
 type record struct {
 	line         *pb.Line
-	grant        *pb.Grant
+	grant        *objectpb.Grant
 	lineVersion  uint64
 	grantVersion uint64
 	clock        platform.Clock
@@ -80,7 +81,7 @@ func (r *record) remove(id uint64) {
 	}
 	if r.line.Beat != 0 {
 		_, end := r.fences()
-		r.grant = &pb.Grant{Floor: end}
+		r.grant = &objectpb.Grant{Floor: end}
 	}
 	r.line.Beat, r.line.BeatMillis = 0, r.clock.Now().UnixMilli()
 }
@@ -88,7 +89,7 @@ func (r *record) remove(id uint64) {
 // beat renews the first place's lease, after claiming the lock for it if need be.
 func (r *record) beat() {
 	if r.line.Beat == 0 {
-		r.grant = &pb.Grant{Floor: r.grant.Floor, Count: 1}
+		r.grant = &objectpb.Grant{Floor: r.grant.Floor, Count: 1}
 		if front(r.line).Token {
 			r.grant.Count = tokenFences
 		}
@@ -133,7 +134,7 @@ func (l ledger) update(ctx context.Context, k key, change func(*record)) (*recor
 	if err = cmp.Or(err, proto.Unmarshal(outcome.Result, state)); err != nil {
 		return nil, err
 	}
-	r := &record{cmp.Or(state.Line, &pb.Line{}), cmp.Or(state.Grant, &pb.Grant{}), state.LineVersion, state.GrantVersion, l.clock}
+	r := &record{cmp.Or(state.Line, &pb.Line{}), cmp.Or(state.Grant, &objectpb.Grant{}), state.LineVersion, state.GrantVersion, l.clock}
 	written := outcome.Versions
 	for _, version := range []*uint64{&r.lineVersion, &r.grantVersion} {
 		if *version != unwritten {
@@ -153,7 +154,7 @@ const unwritten = 1<<64 - 1
 func (l ledger) rewrite(tx txn, k key, change func(*record)) ([]byte, error) {
 	line, lineErr := tx.Get(k.in(objects.LineSpace))
 	grant, grantErr := tx.Get(k.in(objects.GrantSpace))
-	before := &record{&pb.Line{}, &pb.Grant{}, line.Version, grant.Version, l.clock}
+	before := &record{&pb.Line{}, &objectpb.Grant{}, line.Version, grant.Version, l.clock}
 	if err := cmp.Or(lineErr, grantErr, proto.Unmarshal(line.Value, before.line), proto.Unmarshal(grant.Value, before.grant)); err != nil {
 		return nil, err
 	}

@@ -8,7 +8,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/pb/lockpb"
 	pb "example.com/kith/internal/pb/objectpb"
 )
 
@@ -16,8 +15,8 @@ import (
 // never conflict with a guarded write.
 const (
 	LineSpace  = "lock"       // a lockpb.Line
-	GrantSpace = "lock-grant" // a lockpb.Grant
-	UsedSpace  = "lock-used"  // a lockpb.Used
+	GrantSpace = "lock-grant" // a pb.Grant
+	UsedSpace  = "lock-used"  // a pb.Used
 )
 
 // LockObject names a lock's objects. No such name is a prefix of another.
@@ -27,7 +26,7 @@ func LockObject(lock string) string {
 }
 
 // Fences returns the range [first, end) of a grant that has this version.
-func Fences(grant *lockpb.Grant, version uint64) (first, end uint64) {
+func Fences(grant *pb.Grant, version uint64) (first, end uint64) {
 	first = max(grant.GetFloor(), version)
 	return first, first + grant.GetCount()
 }
@@ -37,7 +36,7 @@ func Fences(grant *lockpb.Grant, version uint64) (first, end uint64) {
 // a fence that has written before.
 func (e *evaluation) checkFence(group, lock string, fence uint64) error {
 	stale := api.Errorf(api.ErrCondition, "the condition does not hold: the lock %q of the group %q is not held under the fencing token %d", lock, group, fence)
-	grant, used := &lockpb.Grant{}, &lockpb.Used{}
+	grant, used := &pb.Grant{}, &pb.Used{}
 	entry, err := e.copy.Get(group, SpacePrefix+GrantSpace+"/"+LockObject(lock))
 	if err = cmp.Or(err, proto.Unmarshal(entry.GetValue(), grant)); err != nil {
 		return err
@@ -56,7 +55,7 @@ func (e *evaluation) checkFence(group, lock string, fence uint64) error {
 	case fence < used.Fence:
 		return stale
 	case fence > used.Fence && e.ops.MayWrite(e.txn):
-		return e.copy.Change(group, &pb.Change{Key: []byte(key), Value: encode(&lockpb.Used{Fence: fence})})
+		return e.copy.Change(group, &pb.Change{Key: []byte(key), Value: encode(&pb.Used{Fence: fence})})
 	}
 	return nil
 }

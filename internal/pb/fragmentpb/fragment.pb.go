@@ -21,69 +21,6 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Manifest stands in for the value of a large object.
-type Manifest struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The upload's id.
-	Upload []byte `protobuf:"bytes,1,opt,name=upload,proto3" json:"upload,omitempty"`
-	Size   uint64 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
-	// The SHA-256 of each fragment, in order.
-	Hashes        [][]byte `protobuf:"bytes,3,rep,name=hashes,proto3" json:"hashes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Manifest) Reset() {
-	*x = Manifest{}
-	mi := &file_fragmentpb_fragment_proto_msgTypes[0]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Manifest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Manifest) ProtoMessage() {}
-
-func (x *Manifest) ProtoReflect() protoreflect.Message {
-	mi := &file_fragmentpb_fragment_proto_msgTypes[0]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Manifest.ProtoReflect.Descriptor instead.
-func (*Manifest) Descriptor() ([]byte, []int) {
-	return file_fragmentpb_fragment_proto_rawDescGZIP(), []int{0}
-}
-
-func (x *Manifest) GetUpload() []byte {
-	if x != nil {
-		return x.Upload
-	}
-	return nil
-}
-
-func (x *Manifest) GetSize() uint64 {
-	if x != nil {
-		return x.Size
-	}
-	return 0
-}
-
-func (x *Manifest) GetHashes() [][]byte {
-	if x != nil {
-		return x.Hashes
-	}
-	return nil
-}
-
 // Upload is one attempt to put a large object. Its fragments are kept and
 // collected together, and its random id is never used again.
 type Upload struct {
@@ -97,7 +34,7 @@ type Upload struct {
 
 func (x *Upload) Reset() {
 	*x = Upload{}
-	mi := &file_fragmentpb_fragment_proto_msgTypes[1]
+	mi := &file_fragmentpb_fragment_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -109,7 +46,7 @@ func (x *Upload) String() string {
 func (*Upload) ProtoMessage() {}
 
 func (x *Upload) ProtoReflect() protoreflect.Message {
-	mi := &file_fragmentpb_fragment_proto_msgTypes[1]
+	mi := &file_fragmentpb_fragment_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -122,7 +59,7 @@ func (x *Upload) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Upload.ProtoReflect.Descriptor instead.
 func (*Upload) Descriptor() ([]byte, []int) {
-	return file_fragmentpb_fragment_proto_rawDescGZIP(), []int{1}
+	return file_fragmentpb_fragment_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *Upload) GetId() []byte {
@@ -163,7 +100,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_fragmentpb_fragment_proto_msgTypes[2]
+	mi := &file_fragmentpb_fragment_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -175,7 +112,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_fragmentpb_fragment_proto_msgTypes[2]
+	mi := &file_fragmentpb_fragment_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -188,7 +125,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_fragmentpb_fragment_proto_rawDescGZIP(), []int{2}
+	return file_fragmentpb_fragment_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *Request) GetUpload() *Upload {
@@ -301,7 +238,7 @@ type Survey struct {
 
 func (x *Survey) Reset() {
 	*x = Survey{}
-	mi := &file_fragmentpb_fragment_proto_msgTypes[3]
+	mi := &file_fragmentpb_fragment_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -313,7 +250,7 @@ func (x *Survey) String() string {
 func (*Survey) ProtoMessage() {}
 
 func (x *Survey) ProtoReflect() protoreflect.Message {
-	mi := &file_fragmentpb_fragment_proto_msgTypes[3]
+	mi := &file_fragmentpb_fragment_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -326,7 +263,7 @@ func (x *Survey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Survey.ProtoReflect.Descriptor instead.
 func (*Survey) Descriptor() ([]byte, []int) {
-	return file_fragmentpb_fragment_proto_rawDescGZIP(), []int{3}
+	return file_fragmentpb_fragment_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Survey) GetHashes() [][]byte {
@@ -347,11 +284,7 @@ var File_fragmentpb_fragment_proto protoreflect.FileDescriptor
 
 const file_fragmentpb_fragment_proto_rawDesc = "" +
 	"\n" +
-	"\x19fragmentpb/fragment.proto\x12\rkith.fragment\"N\n" +
-	"\bManifest\x12\x16\n" +
-	"\x06upload\x18\x01 \x01(\fR\x06upload\x12\x12\n" +
-	"\x04size\x18\x02 \x01(\x04R\x04size\x12\x16\n" +
-	"\x06hashes\x18\x03 \x03(\fR\x06hashes\"B\n" +
+	"\x19fragmentpb/fragment.proto\x12\rkith.fragment\"B\n" +
 	"\x06Upload\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x12\n" +
@@ -380,16 +313,15 @@ func file_fragmentpb_fragment_proto_rawDescGZIP() []byte {
 	return file_fragmentpb_fragment_proto_rawDescData
 }
 
-var file_fragmentpb_fragment_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_fragmentpb_fragment_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_fragmentpb_fragment_proto_goTypes = []any{
-	(*Manifest)(nil), // 0: kith.fragment.Manifest
-	(*Upload)(nil),   // 1: kith.fragment.Upload
-	(*Request)(nil),  // 2: kith.fragment.Request
-	(*Survey)(nil),   // 3: kith.fragment.Survey
+	(*Upload)(nil),  // 0: kith.fragment.Upload
+	(*Request)(nil), // 1: kith.fragment.Request
+	(*Survey)(nil),  // 2: kith.fragment.Survey
 }
 var file_fragmentpb_fragment_proto_depIdxs = []int32{
-	1, // 0: kith.fragment.Request.upload:type_name -> kith.fragment.Upload
-	3, // 1: kith.fragment.Request.survey:type_name -> kith.fragment.Survey
+	0, // 0: kith.fragment.Request.upload:type_name -> kith.fragment.Upload
+	2, // 1: kith.fragment.Request.survey:type_name -> kith.fragment.Survey
 	2, // [2:2] is the sub-list for method output_type
 	2, // [2:2] is the sub-list for method input_type
 	2, // [2:2] is the sub-list for extension type_name
@@ -402,7 +334,7 @@ func file_fragmentpb_fragment_proto_init() {
 	if File_fragmentpb_fragment_proto != nil {
 		return
 	}
-	file_fragmentpb_fragment_proto_msgTypes[2].OneofWrappers = []any{
+	file_fragmentpb_fragment_proto_msgTypes[1].OneofWrappers = []any{
 		(*Request_Store)(nil),
 		(*Request_Fetch)(nil),
 		(*Request_Survey)(nil),
@@ -415,7 +347,7 @@ func file_fragmentpb_fragment_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fragmentpb_fragment_proto_rawDesc), len(file_fragmentpb_fragment_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

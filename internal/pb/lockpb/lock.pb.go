@@ -7,6 +7,7 @@
 package lockpb
 
 import (
+	objectpb "example.com/kith/internal/pb/objectpb"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -155,112 +156,11 @@ func (x *Place) GetToken() bool {
 	return false
 }
 
-// Grant is the stored range of fences that a lock's holder may use. The range
-// begins at floor or at the object's own version, whichever is higher. So it
-// jumps ahead when a group is restored, and leaves every earlier fence behind.
-type Grant struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Floor uint64                 `protobuf:"fixed64,1,opt,name=floor,proto3" json:"floor,omitempty"`
-	// 0 if nobody holds the lock.
-	Count         uint64 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Grant) Reset() {
-	*x = Grant{}
-	mi := &file_lockpb_lock_proto_msgTypes[2]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Grant) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Grant) ProtoMessage() {}
-
-func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_lockpb_lock_proto_msgTypes[2]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Grant.ProtoReflect.Descriptor instead.
-func (*Grant) Descriptor() ([]byte, []int) {
-	return file_lockpb_lock_proto_rawDescGZIP(), []int{2}
-}
-
-func (x *Grant) GetFloor() uint64 {
-	if x != nil {
-		return x.Floor
-	}
-	return 0
-}
-
-func (x *Grant) GetCount() uint64 {
-	if x != nil {
-		return x.Count
-	}
-	return 0
-}
-
-// Used is the highest fence of a token's range that has guarded a write.
-type Used struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Fence         uint64                 `protobuf:"fixed64,1,opt,name=fence,proto3" json:"fence,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Used) Reset() {
-	*x = Used{}
-	mi := &file_lockpb_lock_proto_msgTypes[3]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Used) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Used) ProtoMessage() {}
-
-func (x *Used) ProtoReflect() protoreflect.Message {
-	mi := &file_lockpb_lock_proto_msgTypes[3]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Used.ProtoReflect.Descriptor instead.
-func (*Used) Descriptor() ([]byte, []int) {
-	return file_lockpb_lock_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *Used) GetFence() uint64 {
-	if x != nil {
-		return x.Fence
-	}
-	return 0
-}
-
 // State is what a transaction left of a lock.
 type State struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Line  *Line                  `protobuf:"bytes,1,opt,name=line,proto3" json:"line,omitempty"`
-	Grant *Grant                 `protobuf:"bytes,2,opt,name=grant,proto3" json:"grant,omitempty"`
+	Grant *objectpb.Grant        `protobuf:"bytes,2,opt,name=grant,proto3" json:"grant,omitempty"`
 	// All ones for what the transaction itself wrote.
 	LineVersion   uint64 `protobuf:"fixed64,3,opt,name=line_version,json=lineVersion,proto3" json:"line_version,omitempty"`
 	GrantVersion  uint64 `protobuf:"fixed64,4,opt,name=grant_version,json=grantVersion,proto3" json:"grant_version,omitempty"`
@@ -270,7 +170,7 @@ type State struct {
 
 func (x *State) Reset() {
 	*x = State{}
-	mi := &file_lockpb_lock_proto_msgTypes[4]
+	mi := &file_lockpb_lock_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -282,7 +182,7 @@ func (x *State) String() string {
 func (*State) ProtoMessage() {}
 
 func (x *State) ProtoReflect() protoreflect.Message {
-	mi := &file_lockpb_lock_proto_msgTypes[4]
+	mi := &file_lockpb_lock_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -295,7 +195,7 @@ func (x *State) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use State.ProtoReflect.Descriptor instead.
 func (*State) Descriptor() ([]byte, []int) {
-	return file_lockpb_lock_proto_rawDescGZIP(), []int{4}
+	return file_lockpb_lock_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *State) GetLine() *Line {
@@ -305,7 +205,7 @@ func (x *State) GetLine() *Line {
 	return nil
 }
 
-func (x *State) GetGrant() *Grant {
+func (x *State) GetGrant() *objectpb.Grant {
 	if x != nil {
 		return x.Grant
 	}
@@ -346,7 +246,7 @@ type Message struct {
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_lockpb_lock_proto_msgTypes[5]
+	mi := &file_lockpb_lock_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -358,7 +258,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_lockpb_lock_proto_msgTypes[5]
+	mi := &file_lockpb_lock_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -371,7 +271,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_lockpb_lock_proto_rawDescGZIP(), []int{5}
+	return file_lockpb_lock_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Message) GetGroup() string {
@@ -448,7 +348,7 @@ var File_lockpb_lock_proto protoreflect.FileDescriptor
 
 const file_lockpb_lock_proto_rawDesc = "" +
 	"\n" +
-	"\x11lockpb/lock.proto\x12\tkith.lock\"e\n" +
+	"\x11lockpb/lock.proto\x12\tkith.lock\x1a\x15objectpb/object.proto\"e\n" +
 	"\x04Line\x12(\n" +
 	"\x06places\x18\x01 \x03(\v2\x10.kith.lock.PlaceR\x06places\x12\x12\n" +
 	"\x04beat\x18\x02 \x01(\x06R\x04beat\x12\x1f\n" +
@@ -459,15 +359,10 @@ const file_lockpb_lock_proto_rawDesc = "" +
 	"\x04peer\x18\x02 \x01(\fR\x04peer\x12\x1d\n" +
 	"\n" +
 	"ttl_millis\x18\x03 \x01(\x03R\tttlMillis\x12\x14\n" +
-	"\x05token\x18\x04 \x01(\bR\x05token\"3\n" +
-	"\x05Grant\x12\x14\n" +
-	"\x05floor\x18\x01 \x01(\x06R\x05floor\x12\x14\n" +
-	"\x05count\x18\x02 \x01(\x04R\x05count\"\x1c\n" +
-	"\x04Used\x12\x14\n" +
-	"\x05fence\x18\x01 \x01(\x06R\x05fence\"\x9c\x01\n" +
+	"\x05token\x18\x04 \x01(\bR\x05token\"\x9e\x01\n" +
 	"\x05State\x12#\n" +
-	"\x04line\x18\x01 \x01(\v2\x0f.kith.lock.LineR\x04line\x12&\n" +
-	"\x05grant\x18\x02 \x01(\v2\x10.kith.lock.GrantR\x05grant\x12!\n" +
+	"\x04line\x18\x01 \x01(\v2\x0f.kith.lock.LineR\x04line\x12(\n" +
+	"\x05grant\x18\x02 \x01(\v2\x12.kith.object.GrantR\x05grant\x12!\n" +
 	"\fline_version\x18\x03 \x01(\x06R\vlineVersion\x12#\n" +
 	"\rgrant_version\x18\x04 \x01(\x06R\fgrantVersion\"\xf9\x01\n" +
 	"\aMessage\x12\x14\n" +
@@ -497,19 +392,18 @@ func file_lockpb_lock_proto_rawDescGZIP() []byte {
 	return file_lockpb_lock_proto_rawDescData
 }
 
-var file_lockpb_lock_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_lockpb_lock_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_lockpb_lock_proto_goTypes = []any{
-	(*Line)(nil),    // 0: kith.lock.Line
-	(*Place)(nil),   // 1: kith.lock.Place
-	(*Grant)(nil),   // 2: kith.lock.Grant
-	(*Used)(nil),    // 3: kith.lock.Used
-	(*State)(nil),   // 4: kith.lock.State
-	(*Message)(nil), // 5: kith.lock.Message
+	(*Line)(nil),           // 0: kith.lock.Line
+	(*Place)(nil),          // 1: kith.lock.Place
+	(*State)(nil),          // 2: kith.lock.State
+	(*Message)(nil),        // 3: kith.lock.Message
+	(*objectpb.Grant)(nil), // 4: kith.object.Grant
 }
 var file_lockpb_lock_proto_depIdxs = []int32{
 	1, // 0: kith.lock.Line.places:type_name -> kith.lock.Place
 	0, // 1: kith.lock.State.line:type_name -> kith.lock.Line
-	2, // 2: kith.lock.State.grant:type_name -> kith.lock.Grant
+	4, // 2: kith.lock.State.grant:type_name -> kith.object.Grant
 	3, // [3:3] is the sub-list for method output_type
 	3, // [3:3] is the sub-list for method input_type
 	3, // [3:3] is the sub-list for extension type_name
@@ -528,7 +422,7 @@ func file_lockpb_lock_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockpb_lock_proto_rawDesc), len(file_lockpb_lock_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -8,7 +8,6 @@ package objectpb
 
 import (
 	v1 "example.com/kith/api/kith/v1"
-	fragmentpb "example.com/kith/internal/pb/fragmentpb"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -87,7 +86,7 @@ type Cell struct {
 	// The object does not exist; the cell is there only to carry the mark.
 	Missing bool `protobuf:"varint,5,opt,name=missing,proto3" json:"missing,omitempty"`
 	// Set for a large object, whose value is empty here.
-	Manifest      *fragmentpb.Manifest `protobuf:"bytes,6,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	Manifest      *Manifest `protobuf:"bytes,6,opt,name=manifest,proto3" json:"manifest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -157,7 +156,7 @@ func (x *Cell) GetMissing() bool {
 	return false
 }
 
-func (x *Cell) GetManifest() *fragmentpb.Manifest {
+func (x *Cell) GetManifest() *Manifest {
 	if x != nil {
 		return x.Manifest
 	}
@@ -295,7 +294,7 @@ type Change struct {
 	Delete        bool                   `protobuf:"varint,2,opt,name=delete,proto3" json:"delete,omitempty"`
 	Value         []byte                 `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
 	Expires       int64                  `protobuf:"varint,4,opt,name=expires,proto3" json:"expires,omitempty"`
-	Manifest      *fragmentpb.Manifest   `protobuf:"bytes,5,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	Manifest      *Manifest              `protobuf:"bytes,5,opt,name=manifest,proto3" json:"manifest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -358,7 +357,7 @@ func (x *Change) GetExpires() int64 {
 	return 0
 }
 
-func (x *Change) GetManifest() *fragmentpb.Manifest {
+func (x *Change) GetManifest() *Manifest {
 	if x != nil {
 		return x.Manifest
 	}
@@ -2120,7 +2119,7 @@ type Entry struct {
 	Value         []byte                 `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
 	Size          uint64                 `protobuf:"varint,4,opt,name=size,proto3" json:"size,omitempty"`
 	Expires       int64                  `protobuf:"varint,5,opt,name=expires,proto3" json:"expires,omitempty"`
-	Manifest      *fragmentpb.Manifest   `protobuf:"bytes,6,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	Manifest      *Manifest              `protobuf:"bytes,6,opt,name=manifest,proto3" json:"manifest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2190,25 +2189,189 @@ func (x *Entry) GetExpires() int64 {
 	return 0
 }
 
-func (x *Entry) GetManifest() *fragmentpb.Manifest {
+func (x *Entry) GetManifest() *Manifest {
 	if x != nil {
 		return x.Manifest
 	}
 	return nil
 }
 
+// Manifest stands in for the value of a large object.
+type Manifest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The upload's id.
+	Upload []byte `protobuf:"bytes,1,opt,name=upload,proto3" json:"upload,omitempty"`
+	Size   uint64 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	// The SHA-256 of each fragment, in order.
+	Hashes        [][]byte `protobuf:"bytes,3,rep,name=hashes,proto3" json:"hashes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Manifest) Reset() {
+	*x = Manifest{}
+	mi := &file_objectpb_object_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Manifest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Manifest) ProtoMessage() {}
+
+func (x *Manifest) ProtoReflect() protoreflect.Message {
+	mi := &file_objectpb_object_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Manifest.ProtoReflect.Descriptor instead.
+func (*Manifest) Descriptor() ([]byte, []int) {
+	return file_objectpb_object_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *Manifest) GetUpload() []byte {
+	if x != nil {
+		return x.Upload
+	}
+	return nil
+}
+
+func (x *Manifest) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Manifest) GetHashes() [][]byte {
+	if x != nil {
+		return x.Hashes
+	}
+	return nil
+}
+
+// Grant is the stored range of fences that a lock's holder may use. The range
+// begins at floor or at the object's own version, whichever is higher. So it
+// jumps ahead when a group is restored, and leaves every earlier fence behind.
+type Grant struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Floor uint64                 `protobuf:"fixed64,1,opt,name=floor,proto3" json:"floor,omitempty"`
+	// 0 if nobody holds the lock.
+	Count         uint64 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Grant) Reset() {
+	*x = Grant{}
+	mi := &file_objectpb_object_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Grant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Grant) ProtoMessage() {}
+
+func (x *Grant) ProtoReflect() protoreflect.Message {
+	mi := &file_objectpb_object_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Grant.ProtoReflect.Descriptor instead.
+func (*Grant) Descriptor() ([]byte, []int) {
+	return file_objectpb_object_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *Grant) GetFloor() uint64 {
+	if x != nil {
+		return x.Floor
+	}
+	return 0
+}
+
+func (x *Grant) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+// Used is the highest fence of a token's range that has guarded a write.
+type Used struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Fence         uint64                 `protobuf:"fixed64,1,opt,name=fence,proto3" json:"fence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Used) Reset() {
+	*x = Used{}
+	mi := &file_objectpb_object_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Used) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Used) ProtoMessage() {}
+
+func (x *Used) ProtoReflect() protoreflect.Message {
+	mi := &file_objectpb_object_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Used.ProtoReflect.Descriptor instead.
+func (*Used) Descriptor() ([]byte, []int) {
+	return file_objectpb_object_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *Used) GetFence() uint64 {
+	if x != nil {
+		return x.Fence
+	}
+	return 0
+}
+
 var File_objectpb_object_proto protoreflect.FileDescriptor
 
 const file_objectpb_object_proto_rawDesc = "" +
 	"\n" +
-	"\x15objectpb/object.proto\x12\vkith.object\x1a\x19fragmentpb/fragment.proto\x1a\x14kith/v1/object.proto\"\xc6\x01\n" +
+	"\x15objectpb/object.proto\x12\vkith.object\x1a\x14kith/v1/object.proto\"\xc4\x01\n" +
 	"\x04Cell\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\fR\x05value\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x18\n" +
 	"\aexpires\x18\x03 \x01(\x03R\aexpires\x12%\n" +
 	"\x04mark\x18\x04 \x01(\v2\x11.kith.object.MarkR\x04mark\x12\x18\n" +
-	"\amissing\x18\x05 \x01(\bR\amissing\x123\n" +
-	"\bmanifest\x18\x06 \x01(\v2\x17.kith.fragment.ManifestR\bmanifest\"i\n" +
+	"\amissing\x18\x05 \x01(\bR\amissing\x121\n" +
+	"\bmanifest\x18\x06 \x01(\v2\x15.kith.object.ManifestR\bmanifest\"i\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x12\n" +
 	"\x04home\x18\x02 \x01(\tR\x04home\x12\x18\n" +
@@ -2216,13 +2379,13 @@ const file_objectpb_object_proto_rawDesc = "" +
 	"\vincarnation\x18\x04 \x01(\rR\vincarnation\"c\n" +
 	"\x04Mark\x12.\n" +
 	"\aattempt\x18\x01 \x01(\v2\x14.kith.object.AttemptR\aattempt\x12+\n" +
-	"\x06change\x18\x02 \x01(\v2\x13.kith.object.ChangeR\x06change\"\x97\x01\n" +
+	"\x06change\x18\x02 \x01(\v2\x13.kith.object.ChangeR\x06change\"\x95\x01\n" +
 	"\x06Change\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x16\n" +
 	"\x06delete\x18\x02 \x01(\bR\x06delete\x12\x14\n" +
 	"\x05value\x18\x03 \x01(\fR\x05value\x12\x18\n" +
-	"\aexpires\x18\x04 \x01(\x03R\aexpires\x123\n" +
-	"\bmanifest\x18\x05 \x01(\v2\x17.kith.fragment.ManifestR\bmanifest\">\n" +
+	"\aexpires\x18\x04 \x01(\x03R\aexpires\x121\n" +
+	"\bmanifest\x18\x05 \x01(\v2\x15.kith.object.ManifestR\bmanifest\">\n" +
 	"\x06Record\x12\x1c\n" +
 	"\tcommitted\x18\x01 \x01(\bR\tcommitted\x12\x16\n" +
 	"\x06groups\x18\x02 \x03(\tR\x06groups\"O\n" +
@@ -2341,14 +2504,23 @@ const file_objectpb_object_proto_rawDesc = "" +
 	"\n" +
 	"unfinished\x18\n" +
 	" \x01(\v2\x12.kith.object.BeginR\n" +
-	"unfinished\"\xac\x01\n" +
+	"unfinished\"\xaa\x01\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x14\n" +
 	"\x05value\x18\x03 \x01(\fR\x05value\x12\x12\n" +
 	"\x04size\x18\x04 \x01(\x04R\x04size\x12\x18\n" +
-	"\aexpires\x18\x05 \x01(\x03R\aexpires\x123\n" +
-	"\bmanifest\x18\x06 \x01(\v2\x17.kith.fragment.ManifestR\bmanifest*h\n" +
+	"\aexpires\x18\x05 \x01(\x03R\aexpires\x121\n" +
+	"\bmanifest\x18\x06 \x01(\v2\x15.kith.object.ManifestR\bmanifest\"N\n" +
+	"\bManifest\x12\x16\n" +
+	"\x06upload\x18\x01 \x01(\fR\x06upload\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x04R\x04size\x12\x16\n" +
+	"\x06hashes\x18\x03 \x03(\fR\x06hashes\"3\n" +
+	"\x05Grant\x12\x14\n" +
+	"\x05floor\x18\x01 \x01(\x06R\x05floor\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x04R\x05count\"\x1c\n" +
+	"\x04Used\x12\x14\n" +
+	"\x05fence\x18\x01 \x01(\x06R\x05fence*h\n" +
 	"\bStanding\x12\x18\n" +
 	"\x14STANDING_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10STANDING_PENDING\x10\x01\x12\x16\n" +
@@ -2368,57 +2540,59 @@ func file_objectpb_object_proto_rawDescGZIP() []byte {
 }
 
 var file_objectpb_object_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_objectpb_object_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_objectpb_object_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_objectpb_object_proto_goTypes = []any{
-	(Standing)(0),               // 0: kith.object.Standing
-	(*Cell)(nil),                // 1: kith.object.Cell
-	(*Attempt)(nil),             // 2: kith.object.Attempt
-	(*Mark)(nil),                // 3: kith.object.Mark
-	(*Change)(nil),              // 4: kith.object.Change
-	(*Record)(nil),              // 5: kith.object.Record
-	(*MarkIndex)(nil),           // 6: kith.object.MarkIndex
-	(*Receipt)(nil),             // 7: kith.object.Receipt
-	(*Ages)(nil),                // 8: kith.object.Ages
-	(*Age)(nil),                 // 9: kith.object.Age
-	(*Ageing)(nil),              // 10: kith.object.Ageing
-	(*Reply)(nil),               // 11: kith.object.Reply
-	(*Identity)(nil),            // 12: kith.object.Identity
-	(*Command)(nil),             // 13: kith.object.Command
-	(*Read)(nil),                // 14: kith.object.Read
-	(*List)(nil),                // 15: kith.object.List
-	(*Part)(nil),                // 16: kith.object.Part
-	(*Expectation)(nil),         // 17: kith.object.Expectation
-	(*Effects)(nil),             // 18: kith.object.Effects
-	(*Computation)(nil),         // 19: kith.object.Computation
-	(*Checkpoint)(nil),          // 20: kith.object.Checkpoint
-	(*Blank)(nil),               // 21: kith.object.Blank
-	(*Commit)(nil),              // 22: kith.object.Commit
-	(*Begin)(nil),               // 23: kith.object.Begin
-	(*Hold)(nil),                // 24: kith.object.Hold
-	(*Decide)(nil),              // 25: kith.object.Decide
-	(*Resolve)(nil),             // 26: kith.object.Resolve
-	(*Forget)(nil),              // 27: kith.object.Forget
-	(*Expire)(nil),              // 28: kith.object.Expire
-	(*Recall)(nil),              // 29: kith.object.Recall
-	(*Result)(nil),              // 30: kith.object.Result
-	(*Entry)(nil),               // 31: kith.object.Entry
-	nil,                         // 32: kith.object.Checkpoint.VersionsEntry
-	(*fragmentpb.Manifest)(nil), // 33: kith.fragment.Manifest
-	(*v1.StepResult)(nil),       // 34: kith.v1.StepResult
-	(*v1.TxnRequest)(nil),       // 35: kith.v1.TxnRequest
+	(Standing)(0),         // 0: kith.object.Standing
+	(*Cell)(nil),          // 1: kith.object.Cell
+	(*Attempt)(nil),       // 2: kith.object.Attempt
+	(*Mark)(nil),          // 3: kith.object.Mark
+	(*Change)(nil),        // 4: kith.object.Change
+	(*Record)(nil),        // 5: kith.object.Record
+	(*MarkIndex)(nil),     // 6: kith.object.MarkIndex
+	(*Receipt)(nil),       // 7: kith.object.Receipt
+	(*Ages)(nil),          // 8: kith.object.Ages
+	(*Age)(nil),           // 9: kith.object.Age
+	(*Ageing)(nil),        // 10: kith.object.Ageing
+	(*Reply)(nil),         // 11: kith.object.Reply
+	(*Identity)(nil),      // 12: kith.object.Identity
+	(*Command)(nil),       // 13: kith.object.Command
+	(*Read)(nil),          // 14: kith.object.Read
+	(*List)(nil),          // 15: kith.object.List
+	(*Part)(nil),          // 16: kith.object.Part
+	(*Expectation)(nil),   // 17: kith.object.Expectation
+	(*Effects)(nil),       // 18: kith.object.Effects
+	(*Computation)(nil),   // 19: kith.object.Computation
+	(*Checkpoint)(nil),    // 20: kith.object.Checkpoint
+	(*Blank)(nil),         // 21: kith.object.Blank
+	(*Commit)(nil),        // 22: kith.object.Commit
+	(*Begin)(nil),         // 23: kith.object.Begin
+	(*Hold)(nil),          // 24: kith.object.Hold
+	(*Decide)(nil),        // 25: kith.object.Decide
+	(*Resolve)(nil),       // 26: kith.object.Resolve
+	(*Forget)(nil),        // 27: kith.object.Forget
+	(*Expire)(nil),        // 28: kith.object.Expire
+	(*Recall)(nil),        // 29: kith.object.Recall
+	(*Result)(nil),        // 30: kith.object.Result
+	(*Entry)(nil),         // 31: kith.object.Entry
+	(*Manifest)(nil),      // 32: kith.object.Manifest
+	(*Grant)(nil),         // 33: kith.object.Grant
+	(*Used)(nil),          // 34: kith.object.Used
+	nil,                   // 35: kith.object.Checkpoint.VersionsEntry
+	(*v1.StepResult)(nil), // 36: kith.v1.StepResult
+	(*v1.TxnRequest)(nil), // 37: kith.v1.TxnRequest
 }
 var file_objectpb_object_proto_depIdxs = []int32{
 	3,  // 0: kith.object.Cell.mark:type_name -> kith.object.Mark
-	33, // 1: kith.object.Cell.manifest:type_name -> kith.fragment.Manifest
+	32, // 1: kith.object.Cell.manifest:type_name -> kith.object.Manifest
 	2,  // 2: kith.object.Mark.attempt:type_name -> kith.object.Attempt
 	4,  // 3: kith.object.Mark.change:type_name -> kith.object.Change
-	33, // 4: kith.object.Change.manifest:type_name -> kith.fragment.Manifest
+	32, // 4: kith.object.Change.manifest:type_name -> kith.object.Manifest
 	2,  // 5: kith.object.MarkIndex.attempt:type_name -> kith.object.Attempt
 	11, // 6: kith.object.Receipt.reply:type_name -> kith.object.Reply
 	9,  // 7: kith.object.Ages.ages:type_name -> kith.object.Age
-	34, // 8: kith.object.Reply.results:type_name -> kith.v1.StepResult
+	36, // 8: kith.object.Reply.results:type_name -> kith.v1.StepResult
 	12, // 9: kith.object.Command.identity:type_name -> kith.object.Identity
-	35, // 10: kith.object.Command.run:type_name -> kith.v1.TxnRequest
+	37, // 10: kith.object.Command.run:type_name -> kith.v1.TxnRequest
 	14, // 11: kith.object.Command.read:type_name -> kith.object.Read
 	15, // 12: kith.object.Command.list:type_name -> kith.object.List
 	22, // 13: kith.object.Command.commit:type_name -> kith.object.Commit
@@ -2435,7 +2609,7 @@ var file_objectpb_object_proto_depIdxs = []int32{
 	11, // 24: kith.object.Effects.reply:type_name -> kith.object.Reply
 	21, // 25: kith.object.Effects.blanks:type_name -> kith.object.Blank
 	16, // 26: kith.object.Checkpoint.parts:type_name -> kith.object.Part
-	32, // 27: kith.object.Checkpoint.versions:type_name -> kith.object.Checkpoint.VersionsEntry
+	35, // 27: kith.object.Checkpoint.versions:type_name -> kith.object.Checkpoint.VersionsEntry
 	16, // 28: kith.object.Commit.part:type_name -> kith.object.Part
 	11, // 29: kith.object.Commit.reply:type_name -> kith.object.Reply
 	21, // 30: kith.object.Commit.blanks:type_name -> kith.object.Blank
@@ -2447,7 +2621,7 @@ var file_objectpb_object_proto_depIdxs = []int32{
 	31, // 36: kith.object.Result.entries:type_name -> kith.object.Entry
 	0,  // 37: kith.object.Result.standing:type_name -> kith.object.Standing
 	23, // 38: kith.object.Result.unfinished:type_name -> kith.object.Begin
-	33, // 39: kith.object.Entry.manifest:type_name -> kith.fragment.Manifest
+	32, // 39: kith.object.Entry.manifest:type_name -> kith.object.Manifest
 	40, // [40:40] is the sub-list for method output_type
 	40, // [40:40] is the sub-list for method input_type
 	40, // [40:40] is the sub-list for extension type_name
@@ -2479,7 +2653,7 @@ func file_objectpb_object_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_objectpb_object_proto_rawDesc), len(file_objectpb_object_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   32,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

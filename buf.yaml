@@ -1,4 +1,6 @@
 version: v2
 modules:
   - path: api
-  - path: internal/pb
+  # The messages between peers and on disk lie in their features' folders.
+  - path: .
+    excludes: [api]

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"example.com/kith/discovery"
-	"example.com/kith/internal/locate"
+	"example.com/kith/discovery/locate"
 	"example.com/kith/internal/settings"
 )
 

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"example.com/kith/internal/settings"
-	"example.com/kith/internal/spread"
+	"example.com/kith/monitor/spread"
 )
 
 // MonitorConfig tunes monitoring. Every field is optional.

@@ -13,8 +13,6 @@ import (
 	"sync/atomic"
 
 	"example.com/kith/api/client"
-	"example.com/kith/api/server"
-	"example.com/kith/api/web"
 	"example.com/kith/discovery"
 	"example.com/kith/internal/platform"
 	"example.com/kith/internal/store"
@@ -25,6 +23,8 @@ import (
 	"example.com/kith/plugins/local"
 	"example.com/kith/replication"
 	"example.com/kith/replication/causal"
+	"example.com/kith/server"
+	"example.com/kith/server/web"
 	"example.com/kith/tasks"
 )
 

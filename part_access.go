@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"example.com/kith/api/server"
 	"example.com/kith/overlay"
+	"example.com/kith/server"
 )
 
 // startAccess serves revocation and diagnosis, and acts on what the network

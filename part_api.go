@@ -6,8 +6,8 @@ import (
 	"connectrpc.com/connect/v2"
 
 	"example.com/kith/api/client"
-	"example.com/kith/api/server"
-	"example.com/kith/api/web"
+	"example.com/kith/server"
+	"example.com/kith/server/web"
 )
 
 func (n *Node) startAPI(context.Context) (err error) {

@@ -3,8 +3,8 @@ package kith
 import (
 	"context"
 
-	"example.com/kith/api/server"
 	"example.com/kith/discovery"
+	"example.com/kith/server"
 )
 
 func (n *Node) startDiscovery(context.Context) (err error) {

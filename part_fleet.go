@@ -9,11 +9,11 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"example.com/kith/api/server"
 	"example.com/kith/internal/expr"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 	"example.com/kith/overlay/fleet"
+	"example.com/kith/server"
 )
 
 func (n *Node) startFleet(context.Context) error {

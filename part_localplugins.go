@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"example.com/kith/api/client"
-	"example.com/kith/api/server"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay/fleet"
 	"example.com/kith/plugins/local"
+	"example.com/kith/server"
 )
 
 // startLocalPlugins runs the probes, connectors, handlers and responders of the

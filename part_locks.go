@@ -3,8 +3,8 @@ package kith
 import (
 	"context"
 
-	"example.com/kith/api/server"
 	"example.com/kith/replication/locks"
+	"example.com/kith/server"
 )
 
 func (n *Node) startLocks(context.Context) error {

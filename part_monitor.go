@@ -3,8 +3,8 @@ package kith
 import (
 	"context"
 
-	"example.com/kith/api/server"
 	"example.com/kith/monitor"
+	"example.com/kith/server"
 )
 
 func (n *Node) startMonitor(context.Context) (err error) {

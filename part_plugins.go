@@ -6,9 +6,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"example.com/kith/api/server"
 	"example.com/kith/plugins"
 	"example.com/kith/replication/types"
+	"example.com/kith/server"
 )
 
 // startPlugins lets computations use the network's WebAssembly types.

@@ -7,11 +7,11 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/api/server"
 	"example.com/kith/internal/doctor"
 	"example.com/kith/replication"
 	"example.com/kith/replication/causal"
 	"example.com/kith/replication/topics"
+	"example.com/kith/server"
 	"example.com/kith/tasks"
 )
 

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"example.com/kith/api"
-	"example.com/kith/api/server"
 	"example.com/kith/internal/settings"
+	"example.com/kith/server"
 	"example.com/kith/tasks"
 )
 

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
-	"example.com/kith/api/server"
-	"example.com/kith/internal/multicast"
 	"example.com/kith/internal/settings"
 	"example.com/kith/replication/topics"
+	"example.com/kith/replication/topics/multicast"
+	"example.com/kith/server"
 )
 
 // TopicsConfig tunes ordered topics. Every field is optional.

@@ -13,8 +13,8 @@ import (
 	"unicode/utf8"
 
 	"example.com/kith/api/client"
-	"example.com/kith/api/web"
 	"example.com/kith/internal/settings"
+	"example.com/kith/server/web"
 )
 
 // minPassword is all that slows a guesser down.

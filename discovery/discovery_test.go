@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/locate"
+	"example.com/kith/discovery/locate"
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"

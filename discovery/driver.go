@@ -9,8 +9,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
 
-	"example.com/kith/internal/locate"
-	"example.com/kith/internal/pb/locatepb"
+	"example.com/kith/discovery/locate"
+	"example.com/kith/discovery/locate/locatepb"
 	"example.com/kith/internal/wait"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"

@@ -16,8 +16,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
+	"example.com/kith/discovery/locate/locatepb"
 	"example.com/kith/internal/expr"
-	"example.com/kith/internal/pb/locatepb"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 )

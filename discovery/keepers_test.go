@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/locate"
+	"example.com/kith/discovery/locate"
 )
 
 func (p *testPeer) subscribed() int {

@@ -12,8 +12,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/locate"
-	"example.com/kith/internal/pb/locatepb"
+	"example.com/kith/discovery/locate"
+	"example.com/kith/discovery/locate/locatepb"
 	"example.com/kith/internal/store"
 )
 

@@ -14,8 +14,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"example.com/kith/discovery/locate/locatepb"
 	"example.com/kith/internal/durable"
-	"example.com/kith/internal/pb/locatepb"
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wire"
 )

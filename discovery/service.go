@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/pb/locatepb"
+	"example.com/kith/discovery/locate/locatepb"
 	"example.com/kith/internal/wire"
 )
 

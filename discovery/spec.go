@@ -10,7 +10,7 @@ import (
 	"unicode/utf8"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/spread"
+	"example.com/kith/monitor/spread"
 )
 
 // portAttr carries a resource's port in dissemination, which knows only attributes.

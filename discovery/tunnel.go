@@ -15,8 +15,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
+	"example.com/kith/discovery/locate/locatepb"
 	"example.com/kith/internal/descriptors"
-	"example.com/kith/internal/pb/locatepb"
 	"example.com/kith/overlay"
 )
 

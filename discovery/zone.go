@@ -13,7 +13,7 @@ import (
 	"github.com/miekg/dns"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/locate"
+	"example.com/kith/discovery/locate"
 	"example.com/kith/monitor"
 )
 

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api/client"
-	"example.com/kith/internal/pb/overlaypb"
+	"example.com/kith/overlay/overlaypb"
 )
 
 // awaitExpulsion requires that the peer ends by itself, and says why.

@@ -133,7 +133,9 @@ func TestARestoreDoesNotStartTheBackupsOpenTasks(t *testing.T) {
 	p.cli("restore", backup, "--force").ok()
 	p.stop()
 	p.start("--config", w.config)
-	task := p.awaitTask(id, func(task client.Task) bool { return task.State != client.TaskRunning && task.State != client.TaskWaiting })
+	task := p.awaitTask(id, func(task client.Task) bool {
+		return task.State != client.TaskRunning && task.State != client.TaskWaiting
+	})
 	if task.State != client.TaskFailed || !strings.Contains(task.Error, "backup") || fileText(filepath.Join(w.dir, "once.p1")) != "" {
 		t.Errorf("after the restore the task is %+v", task)
 	}

@@ -12,7 +12,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"example.com/kith/internal/pb/overlaypb"
+	"example.com/kith/overlay/overlaypb"
 )
 
 var updateFixtures = flag.Bool("update-fixtures", false, "save a new data directory and backup in testdata")

@@ -22,7 +22,7 @@ var layers = [][]string{
 	{"replication"},
 	{"plugins"},
 	{"tasks"},
-	{"api/server", "api/web"},
+	{"server"},
 	{"."},
 	{"sim"},
 	{"cmd", "integration"},

@@ -28,7 +28,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api/client"
-	"example.com/kith/internal/pb/overlaypb"
+	"example.com/kith/overlay/overlaypb"
 )
 
 const helloProtocol, joinProtocol = "/kith/hello", "/kith/join"

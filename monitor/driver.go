@@ -9,9 +9,9 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	"google.golang.org/protobuf/proto"
 
-	"example.com/kith/internal/gossip"
-	"example.com/kith/internal/pb/gossippb"
 	"example.com/kith/internal/wire"
+	"example.com/kith/monitor/gossip"
+	"example.com/kith/monitor/gossip/gossippb"
 	"example.com/kith/overlay"
 )
 

@@ -11,9 +11,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/gossip"
-	"example.com/kith/internal/pb/gossippb"
 	"example.com/kith/internal/wire"
+	"example.com/kith/monitor/gossip"
+	"example.com/kith/monitor/gossip/gossippb"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/gossip"
-	"example.com/kith/internal/spread"
+	"example.com/kith/monitor/gossip"
+	"example.com/kith/monitor/spread"
 )
 
 // State is what the local peer believes of a member.

@@ -11,9 +11,9 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
 
-	"example.com/kith/internal/pb/monitorpb"
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wire"
+	"example.com/kith/monitor/monitorpb"
 )
 
 const (

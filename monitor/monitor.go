@@ -15,13 +15,13 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"example.com/kith/internal/gossip"
-	"example.com/kith/internal/hostload"
-	"example.com/kith/internal/pb/gossippb"
 	"example.com/kith/internal/platform"
-	"example.com/kith/internal/spread"
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wait"
+	"example.com/kith/monitor/gossip"
+	"example.com/kith/monitor/gossip/gossippb"
+	"example.com/kith/monitor/hostload"
+	"example.com/kith/monitor/spread"
 	"example.com/kith/overlay"
 )
 

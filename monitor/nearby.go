@@ -8,7 +8,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"example.com/kith/internal/spread"
+	"example.com/kith/monitor/spread"
 )
 
 // Sighting is a resource that dissemination has brought to the local peer.

@@ -9,10 +9,10 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
 
-	"example.com/kith/internal/gossip"
-	"example.com/kith/internal/pb/spreadpb"
-	"example.com/kith/internal/spread"
 	"example.com/kith/internal/wire"
+	"example.com/kith/monitor/gossip"
+	"example.com/kith/monitor/spread"
+	"example.com/kith/monitor/spread/spreadpb"
 	"example.com/kith/overlay"
 )
 

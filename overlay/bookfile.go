@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	pb "example.com/kith/internal/pb/overlaypb"
+	pb "example.com/kith/overlay/overlaypb"
 )
 
 func (b *book) load() error {

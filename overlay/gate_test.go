@@ -15,8 +15,8 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	"github.com/multiformats/go-multistream"
 
-	pb "example.com/kith/internal/pb/overlaypb"
 	"example.com/kith/internal/wait"
+	pb "example.com/kith/overlay/overlaypb"
 )
 
 // connectStranger connects a plain libp2p host, which has no gate and no certificate.

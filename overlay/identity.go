@@ -14,8 +14,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
-	pb "example.com/kith/internal/pb/overlaypb"
 	"example.com/kith/overlay/internal/trust"
+	pb "example.com/kith/overlay/overlaypb"
 )
 
 const membershipFormat = 1

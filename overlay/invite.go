@@ -12,8 +12,8 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/ledger"
-	pb "example.com/kith/internal/pb/overlaypb"
 	"example.com/kith/overlay/internal/trust"
+	pb "example.com/kith/overlay/overlaypb"
 )
 
 const (

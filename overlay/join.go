@@ -14,9 +14,9 @@ import (
 	"github.com/libp2p/go-libp2p/core/peerstore"
 
 	"example.com/kith/api"
-	pb "example.com/kith/internal/pb/overlaypb"
 	"example.com/kith/internal/wait"
 	"example.com/kith/overlay/internal/trust"
+	pb "example.com/kith/overlay/overlaypb"
 )
 
 // joinTime bounds one request to join, from the newcomer's connection to the

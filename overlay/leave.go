@@ -16,9 +16,9 @@ import (
 	"google.golang.org/protobuf/encoding/protodelim"
 
 	"example.com/kith/api"
-	pb "example.com/kith/internal/pb/overlaypb"
 	"example.com/kith/internal/wait"
 	"example.com/kith/overlay/internal/trust"
+	pb "example.com/kith/overlay/overlaypb"
 )
 
 // leaveProtocol carries the end of the sender's certificate. The reply says that it is on disk.

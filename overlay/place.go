@@ -12,8 +12,8 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	"google.golang.org/protobuf/proto"
 
-	pb "example.com/kith/internal/pb/overlaypb"
 	"example.com/kith/internal/wait"
+	pb "example.com/kith/overlay/overlaypb"
 )
 
 const (

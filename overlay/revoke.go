@@ -7,8 +7,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/api"
-	pb "example.com/kith/internal/pb/overlaypb"
 	"example.com/kith/overlay/internal/trust"
+	pb "example.com/kith/overlay/overlaypb"
 )
 
 // Revocation is what Revoke did beside expelling a peer.

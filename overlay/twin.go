@@ -8,7 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	pb "example.com/kith/internal/pb/overlaypb"
+	pb "example.com/kith/overlay/overlaypb"
 )
 
 // twinTime is how long an old connection has to prove that it is alive. It is

@@ -5,7 +5,7 @@ import (
 	"runtime/debug"
 	"sync"
 
-	pb "example.com/kith/internal/pb/overlaypb"
+	pb "example.com/kith/overlay/overlaypb"
 )
 
 // The range of protocols that this build speaks.

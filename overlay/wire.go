@@ -15,7 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
-	pb "example.com/kith/internal/pb/overlaypb"
+	pb "example.com/kith/overlay/overlaypb"
 )
 
 // Hello and join have no version in their names: peers of any two versions

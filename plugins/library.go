@@ -18,8 +18,8 @@ import (
 
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/internal/ledger"
-	pb "example.com/kith/internal/pb/pluginpb"
 	"example.com/kith/plugins/internal/wasm"
+	pb "example.com/kith/plugins/pluginpb"
 	"example.com/kith/replication/objects"
 	"example.com/kith/replication/types"
 )

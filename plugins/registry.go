@@ -15,8 +15,8 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/internal/ledger"
-	pb "example.com/kith/internal/pb/pluginpb"
 	"example.com/kith/plugins/internal/wasm"
+	pb "example.com/kith/plugins/pluginpb"
 )
 
 const (

@@ -18,7 +18,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/ledger"
-	pb "example.com/kith/internal/pb/pluginpb"
+	pb "example.com/kith/plugins/pluginpb"
 )
 
 // In the ledger a module is a record, and chunks that are each compressed alone:

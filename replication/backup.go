@@ -15,11 +15,11 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wait"
 	"example.com/kith/replication/fragments"
 	"example.com/kith/replication/objects"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
-	pb "example.com/kith/internal/pb/replicapb"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 const (

@@ -12,14 +12,14 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/consensus/commit"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
-	"example.com/kith/internal/pb/commitpb"
-	"example.com/kith/internal/pb/fragmentpb"
-	"example.com/kith/internal/pb/objectpb"
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/wire"
 	"example.com/kith/replication/fragments"
+	"example.com/kith/replication/fragments/fragmentpb"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/objects/objectpb"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // fragmentKey is the key of a backup's items that are fragments. Those of a

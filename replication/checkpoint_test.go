@@ -12,9 +12,9 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/plugins"
 	"example.com/kith/replication/objects"
+	pb "example.com/kith/replication/replica/replicapb"
 	"example.com/kith/replication/types"
 )
 

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/pb/objectpb"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/objects/objectpb"
 )
 
 // These say where the positions of a group's topics have got to.

@@ -11,11 +11,11 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
-	"example.com/kith/internal/pb/commitpb"
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/wait"
 	"example.com/kith/internal/wire"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // contest decides what a member does about a rival: a later incarnation that was

@@ -15,8 +15,8 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/replication/objects"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // peerWithGroups returns a lone peer that has these groups.

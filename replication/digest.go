@@ -12,10 +12,10 @@ import (
 
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/ledger"
-	"example.com/kith/internal/pb/objectpb"
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/wire"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/objects/objectpb"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // isUsersData reports whether a key holds what users have written: an object, a

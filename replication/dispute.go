@@ -12,10 +12,10 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/pb/commitpb"
-	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/internal/wait"
 	"example.com/kith/internal/wire"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // disputes remembers, by group, the latest split that this peer has heard of.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"example.com/kith/consensus/commit"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/internal/durable"
-	"example.com/kith/internal/pb/commitpb"
 	"example.com/kith/internal/stamp"
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wait"

@@ -13,11 +13,11 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/ledger"
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/wait"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/replication/objects"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // confirmTimeout is how long a description waits for a quorum.

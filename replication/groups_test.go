@@ -9,8 +9,8 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/internal/pb/objectpb"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/objects/objectpb"
 	"example.com/kith/replication/types"
 )
 

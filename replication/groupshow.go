@@ -11,8 +11,8 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/monitor"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // ShowGroup describes a group.

@@ -11,11 +11,11 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"example.com/kith/internal/pb/commitpb"
-	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wait"
 	"example.com/kith/internal/wire"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // A hindrance is what keeps the replica of a live peer from voting. Each peer

@@ -14,10 +14,10 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/pb/commitpb"
-	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wire"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // holdings are the replicas on this peer, at most one for each group.

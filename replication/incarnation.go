@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"example.com/kith/api"
-	pb "example.com/kith/internal/pb/replicapb"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // epochZero is the moment from which incarnations are numbered, one a second.

@@ -11,12 +11,12 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/pb/fragmentpb"
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wait"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 	"example.com/kith/replication/fragments"
+	"example.com/kith/replication/fragments/fragmentpb"
 	"example.com/kith/replication/objects"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/ledger"
-	"example.com/kith/internal/pb/objectpb"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/objects/objectpb"
 )
 
 // Ledger returns the main group's system namespace.

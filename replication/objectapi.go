@@ -10,9 +10,9 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/pb/objectpb"
 	"example.com/kith/internal/wait"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/objects/objectpb"
 )
 
 // Put stores a value.

@@ -11,10 +11,10 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/replication/objects"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 const (

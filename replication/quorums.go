@@ -11,12 +11,12 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
 	"example.com/kith/consensus/quorum/advisor"
 	"example.com/kith/consensus/quorum/spec"
-	"example.com/kith/internal/pb/commitpb"
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/wire"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // amendWithQuorums is amend, for settings that may change the quorum system too.

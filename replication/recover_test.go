@@ -11,7 +11,7 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/pb/commitpb"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wire"
 	"example.com/kith/replication/objects"

@@ -7,9 +7,9 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/ledger"
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/wire"
 	"example.com/kith/replication/objects"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // registryPrefix begins the names of the main group's records of the other groups.

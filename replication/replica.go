@@ -13,11 +13,11 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/pb/commitpb"
-	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wait"
 	"example.com/kith/internal/wire"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // replica drives one commit.Node: one goroutine owns the node, and another

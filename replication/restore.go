@@ -11,8 +11,8 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/ledger"
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/replication/objects"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // restore starts a new incarnation of a group from a backup file. An

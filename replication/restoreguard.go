@@ -11,9 +11,9 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/wait"
 	"example.com/kith/monitor"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // verdictWait is how long a restore waits for a silent group either to answer

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/pb/commitpb"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/replication/types"
 )
 

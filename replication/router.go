@@ -18,11 +18,11 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/quorum"
-	"example.com/kith/internal/pb/objectpb"
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/wait"
 	"example.com/kith/overlay"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/objects/objectpb"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // router is the objects.Cluster of a real peer. Routing affects only speed.

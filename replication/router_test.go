@@ -8,7 +8,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/pb/commitpb"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/overlay"
 )
 

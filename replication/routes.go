@@ -12,10 +12,10 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/pb/commitpb"
-	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/internal/wait"
 	"example.com/kith/monitor"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // routes remembers the latest config that this peer has heard of, by group.

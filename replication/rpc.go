@@ -11,13 +11,13 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/pb/commitpb"
-	"example.com/kith/internal/pb/objectpb"
-	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/internal/wait"
 	"example.com/kith/internal/wire"
 	"example.com/kith/overlay"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/objects/objectpb"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // call sends a request to a peer, which may be this one. ctx needs a deadline.

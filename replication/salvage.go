@@ -13,10 +13,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/consensus/commit"
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/store"
 	"example.com/kith/replication/fragments"
 	"example.com/kith/replication/objects"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // Salvageable is a group's data in a damaged store.

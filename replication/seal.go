@@ -8,8 +8,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/wait"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // sealFor is the longest that a deletion or a restore holds up a group's writes,

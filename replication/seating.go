@@ -9,10 +9,10 @@ import (
 
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum/spec"
-	"example.com/kith/internal/pb/commitpb"
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/wire"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // seating is a membership to be: its peers in the order in which its quorum

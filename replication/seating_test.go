@@ -8,9 +8,9 @@ import (
 
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/pb/commitpb"
-	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/internal/wire"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // In these cases a peer is called by its zone and a digit; "-1" has no zone.

@@ -13,11 +13,11 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/internal/ledger"
-	"example.com/kith/internal/pb/commitpb"
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/store"
 	"example.com/kith/replication/objects"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // seedbed fills a new key space with a group's objects. It counts for nothing

@@ -7,9 +7,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/pb/objectpb"
 	"example.com/kith/internal/wire"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/objects/objectpb"
 )
 
 // Seeds are the objects with which a group is about to be started anew: by a

@@ -6,8 +6,8 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/pb/objectpb"
-	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/replication/objects/objectpb"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // refusal is why a replica did not apply a request that another might.

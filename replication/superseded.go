@@ -14,11 +14,11 @@ import (
 
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/durable"
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wait"
 	"example.com/kith/internal/wire"
 	"example.com/kith/replication/fragments"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 const (

@@ -12,11 +12,11 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/pet"
-	"example.com/kith/internal/pb/objectpb"
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/wait"
 	"example.com/kith/internal/wire"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/objects/objectpb"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // threads are the PET threads whose home is this peer.

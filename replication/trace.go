@@ -8,7 +8,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"example.com/kith/internal/pb/objectpb"
+	"example.com/kith/replication/objects/objectpb"
 )
 
 const maxTraces = 50

@@ -12,11 +12,11 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/internal/pb/fragmentpb"
-	"example.com/kith/internal/pb/objectpb"
 	"example.com/kith/internal/wait"
 	"example.com/kith/replication/fragments"
+	"example.com/kith/replication/fragments/fragmentpb"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/objects/objectpb"
 )
 
 // An upload is pending while its record exists. The record is written before

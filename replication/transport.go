@@ -6,12 +6,12 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/pb/commitpb"
-	pb "example.com/kith/internal/pb/replicapb"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/internal/wait"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // listen ties the replicas to the overlay and to the failure detector.

@@ -13,10 +13,10 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/pb/objectpb"
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/internal/wait"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/objects/objectpb"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 const (

@@ -10,9 +10,9 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/internal/pb/commitpb"
-	"example.com/kith/internal/pb/objectpb"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/objects/objectpb"
 )
 
 // A weak group is a causal or slow one. Its replicas commit only its settings

@@ -7,9 +7,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"example.com/kith/internal/gossip"
-	"example.com/kith/internal/pb/gossippb"
-	"example.com/kith/internal/spread"
+	"example.com/kith/monitor/gossip"
+	"example.com/kith/monitor/gossip/gossippb"
+	"example.com/kith/monitor/spread"
 )
 
 const (

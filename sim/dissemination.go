@@ -10,8 +10,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/pb/spreadpb"
-	"example.com/kith/internal/spread"
+	"example.com/kith/monitor/spread"
+	"example.com/kith/monitor/spread/spreadpb"
 )
 
 // DisseminationOptions describes a comparison of dissemination protocols. The

@@ -10,8 +10,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/gossip"
-	"example.com/kith/internal/pb/gossippb"
+	"example.com/kith/monitor/gossip"
+	"example.com/kith/monitor/gossip/gossippb"
 )
 
 // GossipOptions describes a simulation of the membership protocol.

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/gossip"
-	"example.com/kith/internal/pb/gossippb"
+	"example.com/kith/monitor/gossip"
+	"example.com/kith/monitor/gossip/gossippb"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"example.com/kith/internal/placement"
+	"example.com/kith/tasks/placement"
 )
 
 const (

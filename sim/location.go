@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/locate"
-	"example.com/kith/internal/pb/locatepb"
+	"example.com/kith/discovery/locate"
+	"example.com/kith/discovery/locate/locatepb"
 )
 
 // LocationOptions describes a network of L peers, with K groups and tables of M.

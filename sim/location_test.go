@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"example.com/kith/internal/locate"
-	"example.com/kith/internal/pb/locatepb"
-	"example.com/kith/internal/search"
+	"example.com/kith/discovery/locate"
+	"example.com/kith/discovery/locate/locatepb"
+	"example.com/kith/discovery/search"
 )
 
 func locationOptions(seed uint64, peers, groups, table, resources int) LocationOptions {

@@ -4,8 +4,8 @@ import (
 	"strconv"
 	"time"
 
-	"example.com/kith/internal/locate"
-	"example.com/kith/internal/pb/locatepb"
+	"example.com/kith/discovery/locate"
+	"example.com/kith/discovery/locate/locatepb"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/multicast"
+	"example.com/kith/replication/topics/multicast"
 )
 
 // MulticastOptions describes a topic whose subscribers come and go.

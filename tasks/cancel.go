@@ -11,8 +11,8 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	pb "example.com/kith/internal/pb/taskpb"
 	"example.com/kith/replication"
+	pb "example.com/kith/tasks/taskpb"
 )
 
 // barLife outlasts the cancelling of a batch, and ends before its id can be used anew.

@@ -12,10 +12,10 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	pb "example.com/kith/internal/pb/taskpb"
-	"example.com/kith/internal/placement"
 	"example.com/kith/internal/wait"
 	"example.com/kith/replication"
+	"example.com/kith/tasks/placement"
+	pb "example.com/kith/tasks/taskpb"
 )
 
 // lostAfter is how long a worker may fail to answer while the monitor does not

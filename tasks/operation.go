@@ -10,9 +10,9 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/internal/pb/objectpb"
 	"example.com/kith/plugins"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/objects/objectpb"
 )
 
 // operationTime bounds one run of an operation.

@@ -12,8 +12,8 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
-	pb "example.com/kith/internal/pb/taskpb"
 	"example.com/kith/internal/wait"
+	pb "example.com/kith/tasks/taskpb"
 )
 
 // output is what a run has written. It only grows, so its slices may be shared.

@@ -11,8 +11,8 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/internal/expr"
-	"example.com/kith/internal/placement"
 	"example.com/kith/monitor"
+	"example.com/kith/tasks/placement"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	pb "example.com/kith/internal/pb/taskpb"
+	pb "example.com/kith/tasks/taskpb"
 )
 
 // maxLosses keeps a task that brings down its workers from working through the fleet.

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	kithv1 "example.com/kith/api/kith/v1"
-	pb "example.com/kith/internal/pb/taskpb"
+	pb "example.com/kith/tasks/taskpb"
 )
 
 func newRecord(threads uint32) record {

@@ -18,9 +18,9 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/internal/child"
 	"example.com/kith/internal/errno"
-	pb "example.com/kith/internal/pb/taskpb"
 	"example.com/kith/internal/wait"
 	"example.com/kith/replication"
+	pb "example.com/kith/tasks/taskpb"
 )
 
 const (

@@ -21,14 +21,14 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/discovery"
-	pb "example.com/kith/internal/pb/taskpb"
-	"example.com/kith/internal/placement"
 	"example.com/kith/internal/platform"
 	"example.com/kith/internal/wait"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 	"example.com/kith/plugins"
 	"example.com/kith/replication"
+	"example.com/kith/tasks/placement"
+	pb "example.com/kith/tasks/taskpb"
 )
 
 const (

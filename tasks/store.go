@@ -9,8 +9,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
-	pb "example.com/kith/internal/pb/taskpb"
 	"example.com/kith/replication"
+	pb "example.com/kith/tasks/taskpb"
 )
 
 // The objects of a task, each under its prefix and the task's id.

@@ -19,8 +19,8 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	pb "example.com/kith/internal/pb/taskpb"
 	"example.com/kith/replication"
+	pb "example.com/kith/tasks/taskpb"
 )
 
 const (

@@ -11,9 +11,9 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/descriptors"
-	pb "example.com/kith/internal/pb/taskpb"
-	"example.com/kith/internal/placement"
 	"example.com/kith/internal/wait"
+	"example.com/kith/tasks/placement"
+	pb "example.com/kith/tasks/taskpb"
 )
 
 // measureEvery is how often a worker looks at its host's load.

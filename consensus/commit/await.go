@@ -1,6 +1,6 @@
 package commit
 
-import pb "example.com/kith/internal/pb/commitpb"
+import pb "example.com/kith/consensus/commit/commitpb"
 
 // resolution is what a reader learns of an intent, from harmless to worst.
 type resolution int

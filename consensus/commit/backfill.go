@@ -3,7 +3,7 @@ package commit
 import (
 	"slices"
 
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 // backfill fetches the commits above the floor that this replica missed while it

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"slices"
 
+	pb "example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/commitpb"
 )
 
 // Addr names a replica: the peer that holds it, and a random number that is

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
+	pb "example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/commitpb"
 )
 
 // These tests, and those of reads and floors, each hold one rule that a

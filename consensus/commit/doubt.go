@@ -3,8 +3,8 @@ package commit
 import (
 	"cmp"
 
+	pb "example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/commitpb"
 )
 
 // doubt is the state of a replica that may have lost votes and promises, because

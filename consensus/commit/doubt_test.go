@@ -5,8 +5,8 @@ import (
 	"maps"
 	"testing"
 
+	pb "example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/commitpb"
 )
 
 func copied(s *pb.State) { s.Doubt = pb.Doubt_DOUBT_COPIED }

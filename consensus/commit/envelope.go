@@ -3,8 +3,8 @@ package commit
 import (
 	"google.golang.org/protobuf/proto"
 
+	pb "example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/commitpb"
 )
 
 // Send is an envelope for a peer. It may be lost, delayed or duplicated.

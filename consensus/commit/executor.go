@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
+	pb "example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/commitpb"
 )
 
 // executor runs the queued jobs in order, as one transaction over many keys.

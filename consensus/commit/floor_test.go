@@ -4,7 +4,7 @@ import (
 	"maps"
 	"testing"
 
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 func TestAForgottenTransactionGetsNoPromise(t *testing.T) {

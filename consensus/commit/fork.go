@@ -1,8 +1,8 @@
 package commit
 
 import (
+	pb "example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/commitpb"
 )
 
 // A replica that is a write quorum by itself goes on when its disk has gone back.

@@ -3,7 +3,7 @@ package commit
 import (
 	"testing"
 
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 func configOf(base, epoch uint32, names ...string) *pb.Config {

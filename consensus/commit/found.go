@@ -1,7 +1,7 @@
 package commit
 
 import (
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 // FirstEpoch is the lowest epoch in which a group can be founded. What it is

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
+	pb "example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/commitpb"
 )
 
 // ErrNotFrozen means that the group could not be held still, or did not stay so.

@@ -1,7 +1,7 @@
 package commit
 
 import (
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 // DiskKey returns the key under which a Disk holds an object.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
+	pb "example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/commitpb"
 )
 
 // link is what is known of another member. It guides timing and choices, and

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 // answerAfter has A and C answer, all at once, many requests that B sent a while ago.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 // locks indexes the intents by key.

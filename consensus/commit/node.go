@@ -11,7 +11,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 // Options are what a Node needs from its driver.

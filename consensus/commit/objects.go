@@ -3,7 +3,7 @@ package commit
 import (
 	"google.golang.org/protobuf/proto"
 
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 // object returns the local copy of a key. An absent key, and a tombstone that

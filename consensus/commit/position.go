@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 // positions let a replica find out that its disk has gone back in time. It

@@ -5,8 +5,8 @@ import (
 	"encoding/binary"
 	"time"
 
+	pb "example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/commitpb"
 )
 
 // proposer drives transactions to a decision: as their coordinator, or by

@@ -3,7 +3,7 @@ package commit
 import (
 	"slices"
 
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 // pruneCursors say where deleting goes on, so that it does not rescan.

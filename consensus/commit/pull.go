@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 // pull merges one member's objects into the local copy. It goes by the lists of

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 func TestAReadWaitsForTheIntentsThatItSees(t *testing.T) {

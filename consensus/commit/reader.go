@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
+	pb "example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/commitpb"
 )
 
 // reader validates runs that wrote nothing, against a read quorum.

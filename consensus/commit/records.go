@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 	"time"
 
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 // records is what a member knows of each transaction above its floor: an

@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 // Salvage is Export of all objects, for a group that can no longer decide its

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 var errSurvivorSilent = errors.New("a surviving replica stopped answering")

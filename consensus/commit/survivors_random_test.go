@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 // Transfers between accounts run over lossy links until the quorum is destroyed.

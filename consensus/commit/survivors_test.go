@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 // recovers requires what a recovery at a survivor keeps, and the keys that it names as partial.

@@ -1,8 +1,8 @@
 package commit
 
 import (
+	pb "example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/commitpb"
 )
 
 // sweep is one attempt to raise the floor: by copying from a member whose floor

@@ -1,8 +1,8 @@
 package commit
 
 import (
+	pb "example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/commitpb"
 )
 
 // Quorums returns the quorum system of a membership. If that is not valid,

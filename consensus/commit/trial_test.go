@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 // trial is a group of real replicas that exchange messages once a millisecond.

@@ -3,7 +3,7 @@ package commit
 import (
 	"slices"
 
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 // wellFormed checks all that the handlers assume of an envelope, so that a

@@ -1,6 +1,6 @@
 package commit
 
-import pb "example.com/kith/internal/pb/commitpb"
+import pb "example.com/kith/consensus/commit/commitpb"
 
 // Object is the value of a key, with its version.
 type Object struct {

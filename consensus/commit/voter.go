@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 // Space is how much room a replica's disk has.

@@ -13,7 +13,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 
-	"example.com/kith/internal/hostload"
+	"example.com/kith/monitor/hostload"
 )
 
 // Platform is the machine under one run of a node. Files are not here: package

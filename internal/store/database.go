@@ -16,7 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/internal/durable"
-	"example.com/kith/internal/pb/storepb"
+	"example.com/kith/internal/store/storepb"
 )
 
 // MaxValueBytes bounds one value. It is the size of a file of the value log.

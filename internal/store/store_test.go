@@ -14,7 +14,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"example.com/kith/internal/pb/storepb"
+	"example.com/kith/internal/store/storepb"
 )
 
 func open(t *testing.T, dir string) *Store {

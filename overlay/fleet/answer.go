@@ -13,7 +13,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/wave"
 	"example.com/kith/internal/expr"
-	pb "example.com/kith/internal/pb/fleetpb"
+	pb "example.com/kith/overlay/fleet/fleetpb"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/wave"
 	"example.com/kith/internal/expr"
-	pb "example.com/kith/internal/pb/fleetpb"
 	"example.com/kith/internal/wait"
+	pb "example.com/kith/overlay/fleet/fleetpb"
 )
 
 // maxWaveTime bounds a wave, and the responders that it starts.

@@ -12,8 +12,8 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/election"
 	"example.com/kith/consensus/wave"
-	pb "example.com/kith/internal/pb/fleetpb"
 	"example.com/kith/internal/wait"
+	pb "example.com/kith/overlay/fleet/fleetpb"
 )
 
 const (

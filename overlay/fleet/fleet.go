@@ -14,8 +14,8 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/wave"
 	"example.com/kith/internal/expr"
-	pb "example.com/kith/internal/pb/fleetpb"
 	"example.com/kith/overlay"
+	pb "example.com/kith/overlay/fleet/fleetpb"
 )
 
 // defaultFanout sends straight to every peer of a network that is a full mesh.

@@ -19,7 +19,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/election"
 	"example.com/kith/consensus/wave"
-	pb "example.com/kith/internal/pb/fleetpb"
+	pb "example.com/kith/overlay/fleet/fleetpb"
 	"example.com/kith/overlay/overlaytest"
 )
 

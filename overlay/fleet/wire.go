@@ -9,8 +9,8 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/election"
 	"example.com/kith/consensus/wave"
-	pb "example.com/kith/internal/pb/fleetpb"
 	"example.com/kith/internal/wire"
+	pb "example.com/kith/overlay/fleet/fleetpb"
 )
 
 // maxWeightBytes is room for a weight that was halved at each of 32,000 peers.

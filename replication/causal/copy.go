@@ -10,9 +10,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
-	pb "example.com/kith/internal/pb/causalpb"
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wire"
+	pb "example.com/kith/replication/causal/causalpb"
 )
 
 // The store's keys. Each copy has a key space of its own, named by a random id.

@@ -12,8 +12,8 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/causalcheck"
-	pb "example.com/kith/internal/pb/causalpb"
 	"example.com/kith/internal/store"
+	pb "example.com/kith/replication/causal/causalpb"
 )
 
 var errInjected = errors.New("an injected fault")

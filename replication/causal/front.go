@@ -10,8 +10,8 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	pb "example.com/kith/internal/pb/causalpb"
 	"example.com/kith/replication"
+	pb "example.com/kith/replication/causal/causalpb"
 )
 
 const maxListPage = 1000

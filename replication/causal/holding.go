@@ -10,11 +10,11 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	pb "example.com/kith/internal/pb/causalpb"
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/replication"
+	pb "example.com/kith/replication/causal/causalpb"
 )
 
 const (

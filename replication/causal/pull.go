@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"example.com/kith/api"
-	pb "example.com/kith/internal/pb/causalpb"
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wire"
+	pb "example.com/kith/replication/causal/causalpb"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	pb "example.com/kith/internal/pb/causalpb"
+	pb "example.com/kith/replication/causal/causalpb"
 )
 
 const (

@@ -9,9 +9,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
-	pb "example.com/kith/internal/pb/causalpb"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
+	pb "example.com/kith/replication/causal/causalpb"
 )
 
 // call gives up when the monitor finds the peer dead.

@@ -6,9 +6,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	pb "example.com/kith/internal/pb/causalpb"
 	"example.com/kith/internal/store"
 	"example.com/kith/replication"
+	pb "example.com/kith/replication/causal/causalpb"
 	"example.com/kith/replication/objects"
 )
 

@@ -23,11 +23,11 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/crew"
-	pb "example.com/kith/internal/pb/causalpb"
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 	"example.com/kith/replication"
+	pb "example.com/kith/replication/causal/causalpb"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
-	pb "example.com/kith/internal/pb/causalpb"
+	pb "example.com/kith/replication/causal/causalpb"
 )
 
 const signOfLifeEvery = 2 * time.Second

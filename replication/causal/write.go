@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"example.com/kith/api"
-	pb "example.com/kith/internal/pb/causalpb"
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wire"
+	pb "example.com/kith/replication/causal/causalpb"
 )
 
 // change is a put or a delete that a client has asked for.

@@ -19,7 +19,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/fragmentpb"
+	pb "example.com/kith/replication/fragments/fragmentpb"
 )
 
 // world is one group with one upload, on peers "0", "1" and so on, in virtual time.

@@ -21,8 +21,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
-	pb "example.com/kith/internal/pb/fragmentpb"
 	"example.com/kith/internal/wait"
+	pb "example.com/kith/replication/fragments/fragmentpb"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/fragmentpb"
+	pb "example.com/kith/replication/fragments/fragmentpb"
 )
 
 // verifyFor bounds the time spent on checking this peer's own copies of one value.

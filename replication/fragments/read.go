@@ -11,8 +11,8 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/fragmentpb"
 	"example.com/kith/internal/wait"
+	pb "example.com/kith/replication/fragments/fragmentpb"
 )
 
 // keepEvery is how often a reader tells the holders that it is still there.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/fragmentpb"
+	pb "example.com/kith/replication/fragments/fragmentpb"
 )
 
 // repair puts an upload's fragments where they belong, unless they were there

@@ -15,7 +15,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/durable"
-	pb "example.com/kith/internal/pb/fragmentpb"
+	pb "example.com/kith/replication/fragments/fragmentpb"
 )
 
 // shelf is a directory with one for each upload, which holds a file for each

@@ -8,7 +8,7 @@ import (
 
 	"example.com/kith/internal/durable"
 	"example.com/kith/internal/durable/durabletest"
-	pb "example.com/kith/internal/pb/fragmentpb"
+	pb "example.com/kith/replication/fragments/fragmentpb"
 )
 
 func TestAFragmentSurvivesAPowerCut(t *testing.T) {

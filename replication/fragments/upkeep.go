@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"example.com/kith/api"
-	pb "example.com/kith/internal/pb/fragmentpb"
 	"example.com/kith/internal/wait"
+	pb "example.com/kith/replication/fragments/fragmentpb"
 )
 
 const (

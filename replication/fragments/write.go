@@ -11,9 +11,9 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/fragmentpb"
-	"example.com/kith/internal/pb/objectpb"
 	"example.com/kith/internal/wait"
+	pb "example.com/kith/replication/fragments/fragmentpb"
+	"example.com/kith/replication/objects/objectpb"
 )
 
 // window is how many fragments of one value are under way at once.

@@ -11,12 +11,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
-	pb "example.com/kith/internal/pb/lockpb"
-	"example.com/kith/internal/pb/objectpb"
 	"example.com/kith/internal/platform"
 	"example.com/kith/internal/wire"
 	"example.com/kith/replication"
+	pb "example.com/kith/replication/locks/lockpb"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/objects/objectpb"
 )
 
 const (

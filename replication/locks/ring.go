@@ -7,8 +7,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/consensus/mutex"
-	pb "example.com/kith/internal/pb/lockpb"
 	"example.com/kith/internal/wait"
+	pb "example.com/kith/replication/locks/lockpb"
 )
 
 // forgetAfter is for how many times to live a peer stays in a ring that it has no use for.

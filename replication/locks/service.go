@@ -21,12 +21,12 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
 	"example.com/kith/consensus/mutex"
-	pb "example.com/kith/internal/pb/lockpb"
 	"example.com/kith/internal/platform"
 	"example.com/kith/internal/wait"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
+	pb "example.com/kith/replication/locks/lockpb"
 )
 
 const (

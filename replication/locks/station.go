@@ -13,8 +13,8 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	pb "example.com/kith/internal/pb/lockpb"
 	"example.com/kith/internal/wait"
+	pb "example.com/kith/replication/locks/lockpb"
 )
 
 const (

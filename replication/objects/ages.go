@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"example.com/kith/consensus/commit"
-	pb "example.com/kith/internal/pb/objectpb"
+	pb "example.com/kith/replication/objects/objectpb"
 )
 
 // A request id is kept until the group has run for a day since the epoch in which

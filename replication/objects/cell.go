@@ -9,7 +9,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
-	pb "example.com/kith/internal/pb/objectpb"
+	pb "example.com/kith/replication/objects/objectpb"
 )
 
 // cells reads and writes objects in a view. Its first error sticks.

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"example.com/kith/api"
-	pb "example.com/kith/internal/pb/objectpb"
+	pb "example.com/kith/replication/objects/objectpb"
 )
 
 // Reader returns an object as some replica has it.

@@ -13,7 +13,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
-	pb "example.com/kith/internal/pb/objectpb"
+	pb "example.com/kith/replication/objects/objectpb"
 )
 
 // Commit applies a run's effects if what it read is current, and returns

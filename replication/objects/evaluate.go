@@ -11,7 +11,7 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	pb "example.com/kith/internal/pb/objectpb"
+	pb "example.com/kith/replication/objects/objectpb"
 )
 
 var errReadTooMuch = api.Errorf(api.ErrInvalid, "the transaction returns more than the limit of 16 MiB")

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"example.com/kith/consensus/commit"
-	pb "example.com/kith/internal/pb/objectpb"
+	pb "example.com/kith/replication/objects/objectpb"
 )
 
 // Janitor clears a group of what has expired, and of attempts that were left

@@ -2,7 +2,7 @@ package objects
 
 import (
 	"example.com/kith/api"
-	pb "example.com/kith/internal/pb/objectpb"
+	pb "example.com/kith/replication/objects/objectpb"
 )
 
 // Size returns the size of an object's value, wherever that is stored.

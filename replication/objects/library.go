@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"example.com/kith/api"
-	pb "example.com/kith/internal/pb/objectpb"
+	pb "example.com/kith/replication/objects/objectpb"
 	"example.com/kith/replication/types"
 )
 

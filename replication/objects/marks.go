@@ -6,7 +6,7 @@ import (
 	"time"
 
 	kithv1 "example.com/kith/api/kith/v1"
-	pb "example.com/kith/internal/pb/objectpb"
+	pb "example.com/kith/replication/objects/objectpb"
 )
 
 // The replicas' side of transactions across groups. crossgroup.go drives it.

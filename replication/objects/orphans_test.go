@@ -7,7 +7,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
-	pb "example.com/kith/internal/pb/objectpb"
+	pb "example.com/kith/replication/objects/objectpb"
 )
 
 // losses are the ways in which the group "a" loses its records.

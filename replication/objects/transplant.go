@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/consensus/commit"
-	pb "example.com/kith/internal/pb/objectpb"
+	pb "example.com/kith/replication/objects/objectpb"
 )
 
 // Verdicts says which of the attempts that have marks in a snapshot committed.

@@ -6,9 +6,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	pb "example.com/kith/internal/pb/topicpb"
 	"example.com/kith/internal/wire"
 	"example.com/kith/replication"
+	pb "example.com/kith/replication/topics/topicpb"
 )
 
 // maxGaps bounds the Gaps. Whoever resumes before a forgotten one is told that

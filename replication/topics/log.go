@@ -13,10 +13,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
-	pb "example.com/kith/internal/pb/topicpb"
 	"example.com/kith/internal/wire"
 	"example.com/kith/replication"
 	"example.com/kith/replication/objects"
+	pb "example.com/kith/replication/topics/topicpb"
 )
 
 // The log's objects, in its space.

@@ -13,9 +13,9 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	pb "example.com/kith/internal/pb/topicpb"
 	"example.com/kith/internal/wait"
 	"example.com/kith/overlay"
+	pb "example.com/kith/replication/topics/topicpb"
 )
 
 const (

@@ -10,9 +10,9 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/api"
-	pb "example.com/kith/internal/pb/topicpb"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
+	pb "example.com/kith/replication/topics/topicpb"
 )
 
 const (

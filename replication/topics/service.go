@@ -17,12 +17,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/multicast"
-	pb "example.com/kith/internal/pb/topicpb"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 	"example.com/kith/replication"
+	"example.com/kith/replication/topics/multicast"
+	pb "example.com/kith/replication/topics/topicpb"
 )
 
 const (

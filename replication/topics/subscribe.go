@@ -13,8 +13,8 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
-	pb "example.com/kith/internal/pb/topicpb"
 	"example.com/kith/internal/wait"
+	pb "example.com/kith/replication/topics/topicpb"
 )
 
 const (

@@ -11,12 +11,12 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/multicast"
-	pb "example.com/kith/internal/pb/topicpb"
 	"example.com/kith/internal/wait"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/replication"
+	"example.com/kith/replication/topics/multicast"
+	pb "example.com/kith/replication/topics/topicpb"
 )
 
 // probeTime leaves out the candidates that are far away, or frozen.

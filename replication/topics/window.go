@@ -5,7 +5,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	pb "example.com/kith/internal/pb/topicpb"
+	pb "example.com/kith/replication/topics/topicpb"
 )
 
 const (

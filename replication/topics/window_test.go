@@ -5,8 +5,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	pb "example.com/kith/internal/pb/topicpb"
 	"example.com/kith/internal/wire"
+	pb "example.com/kith/replication/topics/topicpb"
 )
 
 func entry(topic string, last uint64, count, size int) *pb.Entry {

@@ -7,8 +7,8 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/pb/objectpb"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/objects/objectpb"
 )
 
 // cluster is the objects.Cluster of a host. It routes at random, since routing

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"example.com/kith/consensus/commit"
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 var faults = []func(*world){

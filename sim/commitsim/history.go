@@ -12,7 +12,7 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/internal/pb/objectpb"
+	"example.com/kith/replication/objects/objectpb"
 )
 
 // history is what the clients asked, and what they were told.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"example.com/kith/consensus/commit"
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 )
 
 // host is a machine. It holds replicas, runs clients, pauses and crashes.

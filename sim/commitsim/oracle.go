@@ -10,8 +10,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/consensus/commit"
+	pb "example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/commitpb"
 )
 
 // group watches one group's messages, disks and decisions, and checks the

@@ -12,8 +12,8 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/pet"
-	"example.com/kith/internal/pb/objectpb"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/objects/objectpb"
 )
 
 var trials = flag.Int("trials", 300, "how many computations each column of the PET tables is measured with")

@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"example.com/kith/consensus/commit"
+	pb "example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
-	pb "example.com/kith/internal/pb/commitpb"
 )
 
 // drawing returns options under which each new membership takes one of the plans.

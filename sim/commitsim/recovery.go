@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/pb/commitpb"
-	"example.com/kith/internal/pb/objectpb"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/objects/objectpb"
 )
 
 // progressLimit is how long each stage of the recovery may take.

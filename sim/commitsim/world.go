@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"example.com/kith/consensus/commit"
-	pb "example.com/kith/internal/pb/commitpb"
+	pb "example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/replication/objects"
 )
 

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"example.com/kith/internal/ledger/ledgertest"
-	pb "example.com/kith/internal/pb/overlaypb"
+	pb "example.com/kith/overlay/overlaypb"
 )
 
 func TestADepartureEndsOnlyItsSignersCertificate(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/ledger"
-	pb "example.com/kith/internal/pb/overlaypb"
+	pb "example.com/kith/overlay/overlaypb"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
-	pb "example.com/kith/internal/pb/overlaypb"
+	pb "example.com/kith/overlay/overlaypb"
 )
 
 const (

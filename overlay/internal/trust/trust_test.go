@@ -15,7 +15,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/internal/ledger"
 	"example.com/kith/internal/ledger/ledgertest"
-	pb "example.com/kith/internal/pb/overlaypb"
+	pb "example.com/kith/overlay/overlaypb"
 )
 
 func must[T any](value T, err error) T {

@@ -10,7 +10,7 @@ import (
 	"github.com/miekg/dns"
 
 	"example.com/kith/internal/descriptors"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 )
 
 const (
@@ -48,9 +48,9 @@ func (d *Directory) ServeDNS(addr string, fail func(error)) (stop func() error, 
 	servers := []*dns.Server{{PacketConn: packets, UDPSize: maxUDPReply}, {Listener: listener}}
 	for _, server := range servers {
 		started := make(chan struct{}, 1)
-		server.Handler, server.NotifyStartedFunc = handler, func() { wait.Wake(started) }
+		server.Handler, server.NotifyStartedFunc = handler, func() { run.Wake(started) }
 		d.workers.Go(func() {
-			defer wait.Wake(started)
+			defer run.Wake(started)
 			if err := server.ActivateAndServe(); err != nil {
 				fail(fmt.Errorf("the DNS server has stopped: %w", err))
 			}

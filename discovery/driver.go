@@ -11,7 +11,7 @@ import (
 
 	"example.com/kith/discovery/locate"
 	"example.com/kith/discovery/locate/locatepb"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
@@ -193,7 +193,7 @@ func (d *Directory) receive(from peer.ID, data []byte) {
 	}
 	d.do(func(now time.Duration) {
 		if l := d.machine.Receive(now, locate.ID(from), msg); l != nil {
-			wait.Wake(d.waiting[l])
+			run.Wake(d.waiting[l])
 		}
 	})
 }

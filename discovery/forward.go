@@ -14,7 +14,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/descriptors"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/monitor"
 )
 
@@ -238,5 +238,5 @@ func (f *forwarder) setStatus(holder *Resource, problem error) {
 		return
 	}
 	f.status.Holder, f.status.Problem = holder, problem
-	wait.Wake(f.changed)
+	run.Wake(f.changed)
 }

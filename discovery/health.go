@@ -14,7 +14,7 @@ import (
 	"example.com/kith/internal/child"
 	"example.com/kith/internal/descriptors"
 	"example.com/kith/internal/errno"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 )
 
 const (
@@ -88,7 +88,7 @@ func (c Check) verdict(ctx context.Context, port int) error {
 		}
 		err = c.run(ctx, port)
 		release()
-		if !errno.IsOutOfDescriptors(err) || !wait.Sleep(ctx, stepInterval) {
+		if !errno.IsOutOfDescriptors(err) || !run.Sleep(ctx, stepInterval) {
 			return err
 		}
 	}

@@ -16,8 +16,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/internal/platform"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/store"
-	"example.com/kith/internal/wait"
 	"example.com/kith/monitor/gossip"
 	"example.com/kith/monitor/gossip/gossippb"
 	"example.com/kith/monitor/hostload"
@@ -163,7 +163,7 @@ func (m *Monitor) do(f func(now time.Duration)) {
 	m.mu.Lock()
 	f(m.clock.now())
 	m.mu.Unlock()
-	wait.Wake(m.wake)
+	run.Wake(m.wake)
 }
 
 func (m *Monitor) measure() (availability, performance float64, err error) {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 )
 
 const (
@@ -50,7 +50,7 @@ func redialPause(failures int, down time.Duration) time.Duration {
 	return min(125*time.Millisecond<<min(failures, 6), 4*time.Second)
 }
 
-func (d *dials) poke() { wait.Wake(d.wake) }
+func (d *dials) poke() { run.Wake(d.wake) }
 
 func (d *dials) state(id peer.ID) dialState {
 	d.mu.Lock()

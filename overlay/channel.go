@@ -87,7 +87,7 @@ func (c *Channel) outbox(to peer.ID) *outbox {
 	defer c.mu.Unlock()
 	if o = c.outboxes[to]; o == nil {
 		o = newOutbox(c, to)
-		if !c.net.crew.Go(o.run) {
+		if !c.net.workers.Go(o.run) {
 			return nil
 		}
 		c.outboxes[to] = o

@@ -60,7 +60,7 @@ func (n *Network) startDial(id peer.ID) (<-chan struct{}, error) {
 		return nil, errors.New("this peer has not joined a network")
 	}
 	flight, mine, err := n.dials.begin(id)
-	if mine != nil && !n.crew.Go(func() { n.runDial(id, mine) }) {
+	if mine != nil && !n.workers.Go(func() { n.runDial(id, mine) }) {
 		n.dials.end(mine, errClosed)
 	}
 	return flight, err

@@ -15,7 +15,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	"github.com/multiformats/go-multistream"
 
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	pb "example.com/kith/overlay/overlaypb"
 )
 
@@ -154,7 +154,7 @@ func TestAStreamThatIsAheadOfItsConnectionWaitsForTheHello(t *testing.T) {
 	looked, admitted := make(chan struct{}, 1), make(chan bool)
 	table := newLinks(func(id peer.ID) bool {
 		if id == c.RemotePeer() {
-			wait.Wake(looked)
+			run.Wake(looked)
 		}
 		return id == c.RemotePeer()
 	})

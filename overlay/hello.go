@@ -35,7 +35,7 @@ func (n *Network) opened(c network.Conn) {
 		n.spawnClose(evict)
 	}
 	if !s.inbound && n.self.isMember() {
-		n.crew.Go(func() {
+		n.workers.Go(func() {
 			if err := n.sayHello(c); err != nil {
 				n.unlink(c, err)
 				_ = c.Close()
@@ -63,7 +63,7 @@ func (n *Network) unlink(c network.Conn, why error) {
 // spawnClose closes connections without waiting, as a dead one can be slow to close.
 func (n *Network) spawnClose(conns ...network.Conn) {
 	for _, c := range conns {
-		n.crew.Go(func() { _ = c.Close() })
+		n.workers.Go(func() { _ = c.Close() })
 	}
 }
 
@@ -168,7 +168,7 @@ func (n *Network) checkOlderLinks(l *link) {
 		if old.relayed() && !l.relayed() {
 			continue
 		}
-		n.crew.Go(func() {
+		n.workers.Go(func() {
 			if _, _, err := n.probe(n.ctx, old.conn, staleTime); err != nil {
 				_ = old.conn.Close()
 			}

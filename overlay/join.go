@@ -14,7 +14,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peerstore"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/overlay/internal/trust"
 	pb "example.com/kith/overlay/overlaypb"
 )
@@ -33,17 +33,17 @@ func (n *Network) Join(ctx context.Context) error {
 		}
 	}
 	n.started.Do(func() {
-		n.crew.Go(n.stayConnected)
+		n.workers.Go(n.stayConnected)
 		if !n.policy.loopbackOnly {
-			n.crew.Go(n.surveyPlace)
-			n.crew.Go(n.relays.run)
-			n.crew.Go(n.paths.run)
+			n.workers.Go(n.surveyPlace)
+			n.workers.Go(n.relays.run)
+			n.workers.Go(n.paths.run)
 			if n.cfg.MDNS {
-				n.crew.Go(n.browseLAN)
+				n.workers.Go(n.browseLAN)
 			}
 		}
 		for _, info := range n.bootstrap {
-			n.crew.Go(func() { n.tryBootstrap(info) })
+			n.workers.Go(func() { n.tryBootstrap(info) })
 		}
 		// A member that has forgotten everyone can still use its old token.
 		if n.token != nil && len(n.Known()) == 0 {
@@ -132,7 +132,7 @@ func (n *Network) keepKnocking(ctx context.Context) (last error) {
 				"if all are behind NATs, run `peer connect` on one of them with this peer's address",
 				"error", err, "address", slices.Concat(bestAddrs(n.Addrs(), 1)...).String()+"/p2p/"+n.ID().String())
 		}
-		if pause := redialPause(round, 0); !wait.Sleep(ctx, pause/2+rand.N(pause/2)) {
+		if pause := redialPause(round, 0); !run.Sleep(ctx, pause/2+rand.N(pause/2)) {
 			return err
 		}
 	}

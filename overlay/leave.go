@@ -16,7 +16,7 @@ import (
 	"google.golang.org/protobuf/encoding/protodelim"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/overlay/internal/trust"
 	pb "example.com/kith/overlay/overlaypb"
 )
@@ -113,7 +113,7 @@ func (n *Network) leaveAsMember(ctx context.Context, force bool) (recorded bool,
 // awaitAnyMember waits for somebody to tell, if anybody is left.
 func (n *Network) awaitAnyMember(ctx context.Context) error {
 	for len(n.links.best()) == 0 && len(n.Known()) > 0 {
-		if !wait.Sleep(ctx, 50*time.Millisecond) {
+		if !run.Sleep(ctx, 50*time.Millisecond) {
 			return api.Errorf(api.ErrUnavailable, "this peer has not left, because it reaches no member that it could tell; "+
 				"check `peer doctor`, or leave with --force and revoke it on an admin")
 		}

@@ -12,7 +12,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	pb "example.com/kith/overlay/overlaypb"
 )
 
@@ -135,7 +135,7 @@ func (n *Network) keepTrying(ctx context.Context, info peer.AddrInfo, failed fun
 		}
 		last = err
 		failed(err)
-		if errors.As(err, new(refusalError)) || !wait.Sleep(ctx, redialPause(failures, time.Since(start))) {
+		if errors.As(err, new(refusalError)) || !run.Sleep(ctx, redialPause(failures, time.Since(start))) {
 			return err
 		}
 	}

@@ -19,9 +19,9 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/crew"
 	"example.com/kith/internal/ledger"
 	"example.com/kith/internal/platform"
+	"example.com/kith/internal/run"
 	"example.com/kith/overlay/internal/trust"
 )
 
@@ -80,7 +80,7 @@ type Network struct {
 	joins   chan struct{}     // one entry for each newcomer being served
 
 	ctx     context.Context
-	crew    *crew.Crew
+	workers *run.Group
 	started sync.Once
 	closed  func() error
 }
@@ -95,7 +95,7 @@ func Open(cfg Config) (*Network, error) {
 	if err := n.load(); err != nil {
 		return nil, err
 	}
-	n.crew, n.ctx = crew.New()
+	n.workers, n.ctx = run.NewGroup()
 	n.closed = sync.OnceValue(n.shutDown)
 	n.links, n.joins, n.callers = newLinks(n.hasConn), make(chan struct{}, maxJoins), make(chan network.Conn, 1)
 	n.place, n.policy = newPlace(), newPolicy(n)
@@ -142,7 +142,7 @@ func parsePeerAddr(addr ma.Multiaddr) (peer.AddrInfo, error) {
 func (n *Network) Close() error { return n.closed() }
 
 func (n *Network) shutDown() error {
-	n.crew.Dismiss()
+	n.workers.Stop()
 	var errs []error
 	if n.dht != nil {
 		errs = append(errs, n.dht.Close())
@@ -153,7 +153,7 @@ func (n *Network) shutDown() error {
 	if n.host != nil {
 		errs = append(errs, n.host.Close())
 	}
-	n.crew.Wait()
+	n.workers.Wait()
 	return errors.Join(append(errs, n.book.save())...)
 }
 

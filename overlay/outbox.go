@@ -14,7 +14,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multistream"
 
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 )
 
 const (
@@ -159,7 +159,7 @@ func (o *outbox) stream() error {
 	defer s.Reset() //nolint:errcheck // the stream is finished either way
 	// The other side never writes, so a read ends exactly when the stream does.
 	ended := make(chan error, 1)
-	if !n.crew.Go(func() {
+	if !n.workers.Go(func() {
 		_, err := s.Read(make([]byte, 1))
 		ended <- err
 	}) {
@@ -219,7 +219,7 @@ func (o *outbox) drain(s network.Stream, ended <-chan error) error {
 }
 
 // nudge makes the goroutine look at its queue and its route.
-func (o *outbox) nudge() { wait.Wake(o.wake) }
+func (o *outbox) nudge() { run.Wake(o.wake) }
 
 func writeAll(s network.Stream, batch []byte) error {
 	for chunk := range slices.Chunk(batch, writeChunk) {

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	pb "example.com/kith/overlay/overlaypb"
 )
 
@@ -63,7 +63,7 @@ func (p *paths) hasten(id peer.ID) {
 }
 
 func (p *paths) run() {
-	for wait.Sleep(p.net.ctx, meshTick) {
+	for run.Sleep(p.net.ctx, meshTick) {
 		var relayed []peer.ID
 		for _, best := range p.net.links.best() {
 			if best.relayed() {
@@ -97,7 +97,7 @@ func (p *paths) schedule(relayed []peer.ID) {
 			continue
 		}
 		running++
-		u.running = p.net.crew.Go(func() {
+		u.running = p.net.workers.Go(func() {
 			p.goDirect(id)
 			p.mu.Lock()
 			defer p.mu.Unlock()
@@ -156,7 +156,7 @@ func (p *paths) goDirect(id peer.ID) {
 	both.Go(func() {
 		_ = callProto(ctx, p.punch, id, &pb.Punch{Addrs: [][]byte{own.Bytes()}, Start: true}, &pb.Punch{})
 	})
-	if wait.Sleep(ctx, rtt/2) {
+	if run.Sleep(ctx, rtt/2) {
 		p.dialHole(ctx, id, decodeAddr(reply.Addrs[0]), false)
 	}
 }

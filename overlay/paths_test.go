@@ -63,7 +63,7 @@ func TestTrafficLeavesARelayWithoutLoss(t *testing.T) {
 		})
 	}
 	sendUntil("more has passed than libp2p's default limit", func() bool { return received.Load() > 1000 })
-	a.crew.Go(a.paths.run)
+	a.workers.Go(a.paths.run)
 	sendUntil("the circuit is closed", func() bool { return !slices.ContainsFunc(a.links.to(b.ID()), (*link).relayed) })
 	eventually(t, "everything has arrived", func() bool { return received.Load() == sent })
 	_ = a.Close()

@@ -12,7 +12,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	"google.golang.org/protobuf/proto"
 
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	pb "example.com/kith/overlay/overlaypb"
 )
 
@@ -78,7 +78,7 @@ func (p *place) setCircuits(circuits []ma.Multiaddr) {
 func (n *Network) surveyPlace() {
 	var due time.Time
 	var surveyed string
-	for wait.Sleep(n.ctx, meshTick) {
+	for run.Sleep(n.ctx, meshTick) {
 		own := ma.FilterAddrs(n.Addrs(), func(a ma.Multiaddr) bool { return !isRelayed(a) })
 		if now := fmt.Sprint(n.book.ownSite(), own); now != surveyed || time.Now().After(due) {
 			surveyed, due = now, time.Now().Add(surveyPause)

@@ -53,7 +53,7 @@ func (n *Network) Subscribe(topic string, receive func(from peer.ID, msg []byte)
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(n.ctx)
-	n.crew.Go(func() {
+	n.workers.Go(func() {
 		for {
 			m, err := sub.Next(ctx)
 			if err != nil || ctx.Err() != nil {

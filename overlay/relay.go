@@ -14,7 +14,7 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/relay"
 	ma "github.com/multiformats/go-multiaddr"
 
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 )
 
 const (
@@ -72,7 +72,7 @@ func canRelay(c contact, l *link) bool {
 	return !l.relayed() && (c.reachable || dialled)
 }
 
-func (r *relays) poke() { wait.Wake(r.wake) }
+func (r *relays) poke() { run.Wake(r.wake) }
 
 // wanting reports whether this peer would use another relay.
 func (r *relays) wanting() bool { return r.net.place.needsRelay() && len(r.ids()) < wantedRelays }
@@ -144,7 +144,7 @@ func (r *relays) reserve(l *link) {
 		return
 	}
 	r.asking[id] = true
-	n.crew.Go(func() {
+	n.workers.Go(func() {
 		ctx, cancel := context.WithTimeout(n.ctx, dialTimeout)
 		defer cancel()
 		_, err := client.Reserve(ctx, n.host, peer.AddrInfo{ID: id})
@@ -196,7 +196,7 @@ func (r *relays) watch() {
 	for _, id := range used {
 		for _, l := range n.links.to(id) {
 			if !r.pulsing[l.conn] {
-				r.pulsing[l.conn] = n.crew.Go(func() { r.pulse(l.conn) })
+				r.pulsing[l.conn] = n.workers.Go(func() { r.pulse(l.conn) })
 			}
 		}
 	}
@@ -208,7 +208,7 @@ func (r *relays) pulse(c network.Conn) {
 		n.log.Debug("a relay does not answer", "relay", c.RemotePeer(), "error", err)
 		n.spawnClose(c)
 	}
-	wait.Sleep(n.ctx, relayPulse)
+	run.Sleep(n.ctx, relayPulse)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.pulsing, c)

@@ -207,7 +207,7 @@ func (s *Service) start(id callID, request *pb.Envelope) {
 	}
 	ctx, cancel := context.WithCancel(n.ctx)
 	s.handlers[id] = cancel
-	n.crew.Go(func() {
+	n.workers.Go(func() {
 		defer cancel()
 		s.answer(ctx, id, request)
 		s.mu.Lock()

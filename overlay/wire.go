@@ -37,11 +37,11 @@ const (
 // closed afterwards, or reset if serve fails.
 func (n *Network) handle(id protocol.ID, serve func(network.Stream) error) {
 	n.host.SetStreamHandler(id, func(s network.Stream) {
-		if !n.crew.Enter() {
+		if !n.workers.Enter() {
 			_ = s.Reset()
 			return
 		}
-		defer n.crew.Leave()
+		defer n.workers.Leave()
 		if err := serve(s); err != nil {
 			_ = s.Reset()
 			return

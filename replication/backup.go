@@ -15,8 +15,8 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/store"
-	"example.com/kith/internal/wait"
 	"example.com/kith/replication/fragments"
 	"example.com/kith/replication/objects"
 	pb "example.com/kith/replication/replica/replicapb"
@@ -63,7 +63,7 @@ func (s *Service) beginBackup(ctx context.Context, group string) (peer.ID, *pb.B
 		candidates := s.candidates(group, "")
 		at := candidates[turn%len(candidates)]
 		chunk, err := s.readBackup(ctx, at, group, 0, backupStart/2)
-		if err == nil || errors.Is(err, api.ErrDenied) || !wait.Sleep(ctx, 10*retryEvery) {
+		if err == nil || errors.Is(err, api.ErrDenied) || !run.Sleep(ctx, 10*retryEvery) {
 			return at, chunk, err
 		}
 	}

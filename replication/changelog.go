@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/replication/objects"
 	pb "example.com/kith/replication/replica/replicapb"
 )
@@ -46,7 +46,7 @@ func (l *changeLog) wake() {
 
 func (r *replica) noteChange(key string) {
 	if key == policyKey {
-		wait.Wake(r.nudge)
+		run.Wake(r.nudge)
 	}
 	if isUsersData(key) {
 		r.edits.Add(1)

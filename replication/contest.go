@@ -13,7 +13,7 @@ import (
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/wire"
 	pb "example.com/kith/replication/replica/replicapb"
 )
@@ -53,7 +53,7 @@ func (r *replica) contests(config *commitpb.Config) bool {
 // giveWay has the steward drop the replica.
 func (r *replica) giveWay(rival *commitpb.Config) {
 	r.s.routes.learn(r.group, rival, nil)
-	wait.Wake(r.nudge)
+	run.Wake(r.nudge)
 }
 
 // step is called while the status has a rival.
@@ -105,7 +105,7 @@ func (c *contest) decide(status commit.Status) error {
 		return err
 	}
 	if c.edits.Load() != edits {
-		wait.Wake(c.nudge)
+		run.Wake(c.nudge)
 		return c.callBack(ctx, (*commit.Node).Thaw)
 	}
 	c.giveWay(status.Rival)

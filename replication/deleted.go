@@ -6,7 +6,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 )
 
 // awaitReturnCheck holds up a replica's first commands after its peer has started
@@ -35,7 +35,7 @@ func (r *replica) checkRegistration() {
 	registration, err := r.s.registration(ctx, r.group)
 	switch mine := r.status().Config.Incarnation; {
 	case err != nil:
-		wait.Wake(r.recheck)
+		run.Wake(r.recheck)
 	case voids(registration, mine):
 		if r.s.drop(r, "the group was deleted") != nil {
 			r.cancel() // it finds out again at the next start
@@ -51,7 +51,7 @@ func (r *replica) checkRegistration() {
 func (s *Service) recheckThrough(id peer.ID) {
 	if config := s.routes.config(api.MainGroup); config == nil || hasPeer(config.Current, id) {
 		for _, r := range s.allHeld() {
-			wait.Wake(r.recheck)
+			run.Wake(r.recheck)
 		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/quorum"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/monitor"
 )
 
@@ -23,14 +23,14 @@ func (s *Service) HandOver(ctx context.Context) error {
 	}
 	s.leaving.Store(true)
 	for _, r := range s.allHeld() {
-		wait.Wake(r.nudge)
+		run.Wake(r.nudge)
 	}
 	for {
 		needed := slices.DeleteFunc(s.allHeld(), func(r *replica) bool { return r.status().Enlisted || r.status().Retired })
 		if len(needed) == 0 {
 			return s.handOverFragments(ctx)
 		}
-		if !wait.Sleep(ctx, retryEvery) {
+		if !run.Sleep(ctx, retryEvery) {
 			s.leaving.Store(false)
 			// Trouble in the main group is the first to mend.
 			first := max(slices.IndexFunc(needed, func(r *replica) bool { return r.group == api.MainGroup }), 0)

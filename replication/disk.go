@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"example.com/kith/consensus/commit"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/store"
-	"example.com/kith/internal/wait"
 )
 
 // Each replica has a key space of its own in the store, named by its id. A
@@ -72,7 +72,7 @@ func (d disk) Scan(start, end string, visit func(string, []byte) bool) error {
 func writeWhenRoom(ctx context.Context, st *store.Store, batches [][]store.Op) error {
 	for {
 		err := st.WriteAll(batches)
-		if !errors.Is(err, store.ErrFull) || !wait.Sleep(ctx, 100*time.Millisecond) {
+		if !errors.Is(err, store.ErrFull) || !run.Sleep(ctx, 100*time.Millisecond) {
 			return err
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/commit/commitpb"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/wire"
 	pb "example.com/kith/replication/replica/replicapb"
 )
@@ -117,7 +117,7 @@ func (s *Service) ChooseGroup(ctx context.Context, req *kithv1.ChooseGroupReques
 	}
 	for {
 		_, err = s.call(ctx, keep.ID, group, &pb.Request{Body: &pb.Request_Prevail{Prevail: &pb.Prevail{}}})
-		if api.Code(err) != api.Code(api.ErrUnavailable) || !wait.Sleep(ctx, 10*retryEvery) {
+		if api.Code(err) != api.Code(api.ErrUnavailable) || !run.Sleep(ctx, 10*retryEvery) {
 			break
 		}
 	}
@@ -132,7 +132,7 @@ func (s *Service) ChooseGroup(ctx context.Context, req *kithv1.ChooseGroupReques
 	route, policy, _ := s.confirm(ctx, group)
 	for policy == nil && ctx.Err() == nil { // the promotion pauses the group for a moment
 		route, policy, _ = s.confirm(ctx, group)
-		wait.Sleep(ctx, retryEvery)
+		run.Sleep(ctx, retryEvery)
 	}
 	return &kithv1.ChooseGroupResponse{Group: s.describe(group, route, policy)}, nil
 }

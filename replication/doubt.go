@@ -12,9 +12,9 @@ import (
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/internal/durable"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/stamp"
 	"example.com/kith/internal/store"
-	"example.com/kith/internal/wait"
 )
 
 // Two stamps in the store's directory say whether its replicas can be trusted.
@@ -93,7 +93,7 @@ func isAdopted(st *store.Store) bool {
 
 // awaitAdoption acts on `peer adopt` while the peer runs.
 func (s *Service) awaitAdoption(ctx context.Context) {
-	for wait.Sleep(ctx, time.Second) {
+	for run.Sleep(ctx, time.Second) {
 		if !isAdopted(s.Store) {
 			continue
 		}

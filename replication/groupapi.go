@@ -13,7 +13,7 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/ledger"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/replication/objects"
@@ -99,7 +99,7 @@ func (s *Service) awaitArranged(ctx context.Context, name string) (*kithv1.Group
 		if err == nil && s.arranged(route, s.wanted(route, policy)) {
 			return s.describe(name, route, policy), nil
 		}
-		if !wait.Sleep(ctx, retryEvery) {
+		if !run.Sleep(ctx, retryEvery) {
 			return nil, errors.New("the settings are saved, but the replicas are not in place yet; they go on moving, and `peer group show` tells when they are")
 		}
 	}
@@ -180,7 +180,7 @@ func (s *Service) awaitDropped(ctx context.Context, group string, holders []peer
 	router{s}.Parallel(len(holders), func(i int) {
 		for insist || s.alive(holders[i]) {
 			_, err := s.call(ctx, holders[i], group, &pb.Request{Body: &pb.Request_Recheck{Recheck: &pb.Recheck{}}})
-			if errors.Is(err, noReplica) || err != nil && !insist || !wait.Sleep(ctx, retryEvery) {
+			if errors.Is(err, noReplica) || err != nil && !insist || !run.Sleep(ctx, retryEvery) {
 				return
 			}
 		}

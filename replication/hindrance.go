@@ -12,8 +12,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/consensus/commit/commitpb"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/store"
-	"example.com/kith/internal/wait"
 	"example.com/kith/internal/wire"
 	pb "example.com/kith/replication/replica/replicapb"
 )
@@ -148,7 +148,7 @@ func (s *Service) hindered(route route) string {
 // tellHindrances keeps the other members informed, so that their metrics and
 // their changes of members need not ask. A healthy group sends nothing.
 func (s *Service) tellHindrances(ctx context.Context) {
-	for told := map[string]bool{}; wait.Sleep(ctx, tellEvery); {
+	for told := map[string]bool{}; run.Sleep(ctx, tellEvery); {
 		s.hindrances.dropExpired()
 		hindered := map[string]bool{}
 		for _, r := range s.allHeld() {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/replication/objects"
 )
 
@@ -20,7 +20,7 @@ func (r *replica) runJanitor(context.Context) {
 	var janitor objects.Janitor
 	var tidying atomic.Bool
 	awake := time.Now()
-	for turn, pause := 1, janitorEvery; wait.Sleep(r.ctx, pause); turn++ {
+	for turn, pause := 1, janitorEvery; run.Sleep(r.ctx, pause); turn++ {
 		pause = janitorEvery
 		status := r.status()
 		if !status.Writable || time.Since(awake) > time.Minute {

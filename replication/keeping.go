@@ -11,8 +11,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/store"
-	"example.com/kith/internal/wait"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 	"example.com/kith/replication/fragments"
@@ -66,7 +66,7 @@ func (k *keeping) Health(id string) fragments.Health {
 
 func (k *keeping) Layout(ctx context.Context, group string) (fragments.Layout, error) {
 	route, _, err := k.s.confirm(ctx, group)
-	for errors.Is(err, api.ErrUnavailable) && wait.Sleep(ctx, retryEvery) {
+	for errors.Is(err, api.ErrUnavailable) && run.Sleep(ctx, retryEvery) {
 		route, _, err = k.s.confirm(ctx, group)
 	}
 	if errors.Is(err, api.ErrNotFound) {

@@ -10,7 +10,7 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/replication/objects"
 	"example.com/kith/replication/objects/objectpb"
 )
@@ -92,7 +92,7 @@ func (s *Service) GetResult(ctx context.Context, req *kithv1.GetResultRequest) (
 		return nil, err
 	}
 	reply, err := s.client.Recall(ctx, group, req.RequestId)
-	for pause := retryEvery; req.Wait && reply == nil && err == nil && wait.Sleep(ctx, pause); pause = min(2*pause, recallEvery/2) {
+	for pause := retryEvery; req.Wait && reply == nil && err == nil && run.Sleep(ctx, pause); pause = min(2*pause, recallEvery/2) {
 		if reply, err = s.client.Recall(ctx, group, req.RequestId); errors.Is(err, api.ErrUnavailable) && nearlyOver(ctx) {
 			err = nil // the wait ran out, not the quorum
 		}

@@ -15,8 +15,8 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/discovery"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/store"
-	"example.com/kith/internal/wait"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 	"example.com/kith/replication/types"
@@ -49,7 +49,7 @@ func patiently(t *testing.T) context.Context {
 func waitUntil(t *testing.T, what string, holds func() bool) {
 	t.Helper()
 	for ctx := patiently(t); !holds(); {
-		if !wait.Sleep(ctx, 5*time.Millisecond) {
+		if !run.Sleep(ctx, 5*time.Millisecond) {
 			t.Fatal("waited in vain until ", what)
 		}
 	}

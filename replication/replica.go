@@ -14,8 +14,8 @@ import (
 
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/commit/commitpb"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/store"
-	"example.com/kith/internal/wait"
 	"example.com/kith/internal/wire"
 	pb "example.com/kith/replication/replica/replicapb"
 )
@@ -262,7 +262,7 @@ func (r *replica) publish() {
 			r.s.Directory.Announce(announcement(r.group))
 		}
 	}
-	wait.Wake(r.nudge)
+	run.Wake(r.nudge)
 }
 
 func (r *replica) replaceStanding(status commit.Status) {

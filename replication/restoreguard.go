@@ -11,7 +11,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/quorum"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/monitor"
 	pb "example.com/kith/replication/replica/replicapb"
 )
@@ -25,7 +25,7 @@ func (s *Service) mayReplace(ctx context.Context, group string, force bool) (has
 	if err := s.refuseRegisteredWeak(ctx, group); err != nil {
 		return false, err
 	}
-	for began := time.Now(); ctx.Err() == nil; wait.Sleep(ctx, retryEvery) {
+	for began := time.Now(); ctx.Err() == nil; run.Sleep(ctx, retryEvery) {
 		held, noQuorum := contents(ctx, s.client, group)
 		if err := s.refuseWeak(group, "a restore"); err != nil {
 			return false, err

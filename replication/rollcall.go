@@ -12,7 +12,7 @@ import (
 
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/commit/commitpb"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	pb "example.com/kith/replication/replica/replicapb"
 )
 
@@ -65,7 +65,7 @@ func (r *replica) callRoll() {
 	r.cancel()
 	r.s.start(func(ctx context.Context) {
 		for r.s.drop(r, "the group was restored or recovered without it") != nil {
-			if !wait.Sleep(ctx, time.Second) {
+			if !run.Sleep(ctx, time.Second) {
 				return
 			}
 		}

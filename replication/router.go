@@ -18,7 +18,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/quorum"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/overlay"
 	"example.com/kith/replication/objects"
 	"example.com/kith/replication/objects/objectpb"
@@ -277,7 +277,7 @@ func (router) Now() time.Time { return time.Now() }
 func (router) Random() uint64 { return rand.Uint64() }
 
 func (router) Sleep(ctx context.Context, d time.Duration) error {
-	wait.Sleep(ctx, d)
+	run.Sleep(ctx, d)
 	return ctx.Err()
 }
 

@@ -13,7 +13,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/commit/commitpb"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/monitor"
 	pb "example.com/kith/replication/replica/replicapb"
 )
@@ -109,7 +109,7 @@ func (s *Service) locate(ctx context.Context, group string) (*commitpb.Config, e
 			}
 		case <-ctx.Done():
 		}
-		if s.routes.config(group) == nil && !wait.Sleep(ctx, retryEvery) {
+		if s.routes.config(group) == nil && !run.Sleep(ctx, retryEvery) {
 			return nil, api.Errorf(api.ErrUnavailable, "no replica of the group %q can be found; check `peer members` for the peers that are down, "+
 				"or see `peer restore` if every copy is lost", group)
 		}
@@ -132,7 +132,7 @@ func (s *Service) search(group string) *search {
 	started := s.start(func(ctx context.Context) {
 		found.err = s.lookFor(ctx, group)
 		close(found.done)
-		wait.Sleep(ctx, retryEvery) // however many requests fail, searches stay few
+		run.Sleep(ctx, retryEvery) // however many requests fail, searches stay few
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		delete(t.searching, group)

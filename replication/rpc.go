@@ -12,7 +12,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/commit/commitpb"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/wire"
 	"example.com/kith/overlay"
 	"example.com/kith/replication/objects"
@@ -135,7 +135,7 @@ func (s *Service) serve(ctx context.Context, from peer.ID, req *pb.Request) (*pb
 			err = r.seal.set(ctx, micros(body.Seal.GetMicros()))
 		}
 	case *pb.Request_Recheck:
-		wait.Wake(r.recheck)
+		run.Wake(r.recheck)
 	case *pb.Request_Changes:
 		res.Changed, err = r.onChanges(ctx, body.Changes)
 	case *pb.Request_Backup:

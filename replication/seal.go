@@ -8,7 +8,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	pb "example.com/kith/replication/replica/replicapb"
 )
 
@@ -47,7 +47,7 @@ func (s *seal) set(ctx context.Context, d time.Duration) error {
 	defer s.mu.Unlock()
 	for s.until = time.Now().Add(min(d, sealFor)); d > 0 && s.writing > 0; {
 		s.mu.Unlock()
-		inTime := wait.Sleep(ctx, time.Millisecond)
+		inTime := run.Sleep(ctx, time.Millisecond)
 		if s.mu.Lock(); !inTime {
 			return busy
 		}

@@ -13,8 +13,8 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/discovery"
-	"example.com/kith/internal/crew"
 	"example.com/kith/internal/platform"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
@@ -64,7 +64,7 @@ type Service struct {
 	judged bool
 
 	ctx      context.Context
-	crew     *crew.Crew
+	workers  *run.Group
 	unwatch  []func()
 	cleanups chan struct{} // bounds the background clean-ups of transactions
 }
@@ -96,7 +96,7 @@ func Start(cfg Config) (*Service, error) {
 		cfg.Logger.Warn("undid a part of a transaction that was not acknowledged, because the group in which it began was deleted, restored or recovered",
 			"group", group, "began_in", home)
 	}}
-	s.crew, s.ctx = crew.New()
+	s.workers, s.ctx = run.NewGroup()
 	s.replicas = map[string]*replica{}
 	// A superseded replica needs its fragments as soon as it is loaded.
 	s.onlyCopies.start(s.Store)
@@ -131,8 +131,8 @@ func (s *Service) Close() error {
 	for _, stop := range s.unwatch {
 		stop()
 	}
-	s.crew.Dismiss()
-	s.crew.Wait()
+	s.workers.Stop()
+	s.workers.Wait()
 	if s.judged {
 		_ = renewStamp(s.Store) // it only exposes copies that were taken while the peer ran
 	}
@@ -140,7 +140,7 @@ func (s *Service) Close() error {
 }
 
 // start runs fn until its context ends, unless the service is closing.
-func (s *Service) start(fn func(context.Context)) bool { return s.crew.Go(func() { fn(s.ctx) }) }
+func (s *Service) start(fn func(context.Context)) bool { return s.workers.Go(func() { fn(s.ctx) }) }
 
 func (s *Service) requireAdmin(id peer.ID, what string) error {
 	if !s.Network.IsAdmin(id) {

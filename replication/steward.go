@@ -13,7 +13,7 @@ import (
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/replication/objects"
 	pb "example.com/kith/replication/replica/replicapb"
 )
@@ -49,7 +49,7 @@ func (r *replica) runSteward(context.Context) {
 	for {
 		if err := st.tend(); err != nil && r.ctx.Err() == nil {
 			r.s.Logger.Debug("tending a group", "group", r.group, "error", err)
-			wait.Sleep(r.ctx, retryEvery)
+			run.Sleep(r.ctx, retryEvery)
 		}
 		select {
 		case <-ticker.C:
@@ -206,7 +206,7 @@ func (st *steward) move(status commit.Status, wanted seating) error {
 		}
 	}
 	if err := errors.Join(errs...); err != nil {
-		wait.Wake(st.nudge)
+		run.Wake(st.nudge)
 		return err
 	}
 	membership := wanted.membership(next)

@@ -14,8 +14,8 @@ import (
 
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/durable"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/store"
-	"example.com/kith/internal/wait"
 	"example.com/kith/internal/wire"
 	"example.com/kith/replication/fragments"
 	pb "example.com/kith/replication/replica/replicapb"
@@ -96,7 +96,7 @@ func (r *remains) keep(ctx context.Context) bool {
 			}
 			return true
 		}
-		if !wait.Sleep(ctx, pause) {
+		if !run.Sleep(ctx, pause) {
 			return false
 		}
 	}

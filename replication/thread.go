@@ -12,7 +12,7 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/pet"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/wire"
 	"example.com/kith/replication/objects"
 	"example.com/kith/replication/objects/objectpb"
@@ -147,11 +147,11 @@ func (s *Service) runThread(ctx context.Context, thread *runningThread, txn *kit
 		if runs++; runs > 1 {
 			return evaluate(true)
 		}
-		if !wait.Sleep(ctx, micros(t.DelayMicros)) {
+		if !run.Sleep(ctx, micros(t.DelayMicros)) {
 			return nil, ctx.Err()
 		}
 		effects, err := evaluate(false)
-		if err == nil && t.DelayMicros == 0 && !wait.Sleep(ctx, time.Duration(t.Rank)*commitStagger) {
+		if err == nil && t.DelayMicros == 0 && !run.Sleep(ctx, time.Duration(t.Rank)*commitStagger) {
 			err = ctx.Err()
 		}
 		return effects, err
@@ -187,7 +187,7 @@ func (s *Service) recordedReply(ctx context.Context, txn *kithv1.TxnRequest) *pb
 
 // stopWhenCommitted covers the case that the winner's word does not arrive.
 func (s *Service) stopWhenCommitted(ctx context.Context, thread *runningThread) {
-	for wait.Sleep(ctx, recallEvery) {
+	for run.Sleep(ctx, recallEvery) {
 		if reply, _ := s.client.Recall(ctx, thread.group, thread.requestID); reply != nil {
 			thread.stop(errLostRace)
 		}

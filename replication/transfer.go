@@ -12,7 +12,7 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/replication/fragments"
 	"example.com/kith/replication/fragments/fragmentpb"
 	"example.com/kith/replication/objects"
@@ -89,7 +89,7 @@ func (s *Service) writeFragments(ctx context.Context, upload *fragmentpb.Upload,
 	defer renewer.Wait()
 	defer stop()
 	renewer.Go(func() {
-		for wait.Sleep(renewing, renewUpload) {
+		for run.Sleep(renewing, renewUpload) {
 			_ = extend(renewing, true) // the commit finds out if the record has expired
 		}
 	})

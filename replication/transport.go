@@ -7,7 +7,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/commit/commitpb"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
@@ -125,7 +125,7 @@ func (s *Service) sendNotice(to peer.ID, r *replica) {
 
 // hint passes on news of a peer without blocking; timeouts cover a lost hint.
 func (r *replica) hint(id peer.ID, tell func(*commit.Node, string)) {
-	wait.Wake(r.nudge)
+	run.Wake(r.nudge)
 	config := r.status().Config
 	if id == r.s.self || !hasPeer(config.Current, id) && !hasPeer(config.Previous, id) {
 		return

@@ -13,7 +13,7 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/replication/objects"
 	"example.com/kith/replication/objects/objectpb"
 	pb "example.com/kith/replication/replica/replicapb"
@@ -54,7 +54,7 @@ func (s *Service) watchKeys(ctx context.Context, group, prefix string, send func
 			return api.Errorf(api.ErrUnavailable, "the watch is cut off: %v", s.errNoQuorum(group))
 		}
 		s.search(group)
-		wait.Sleep(ctx, retryEvery)
+		run.Sleep(ctx, retryEvery)
 	}
 }
 

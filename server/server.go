@@ -20,8 +20,8 @@ import (
 	"connectrpc.com/connect/v2/connectproto"
 	"google.golang.org/grpc"
 
-	"example.com/kith/internal/crew"
 	"example.com/kith/internal/descriptors"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/socket"
 )
 
@@ -45,14 +45,14 @@ type Server struct {
 	ready     chan struct{}
 	stopping  context.Context // ends the calls in flight
 	stopCalls context.CancelFunc
-	calls     *crew.Crew
+	calls     *run.Group
 }
 
 // New serves only clients in this process. Calls wait for Ready. The observers
 // see each call's error while it still has its kind.
 func New(observers []connect.ServerInterceptor, services ...Service) *Server {
 	s := &Server{ready: make(chan struct{})}
-	s.calls, _ = crew.New()
+	s.calls, _ = run.NewGroup()
 	s.stopping, s.stopCalls = context.WithCancel(context.Background())
 	s.rpc = connect.NewServer(slices.Insert([]connect.ServerInterceptor{encodeErrors, containPanics, refuseSurplus, s.admit}, 1, observers...)...)
 	for _, register := range services {
@@ -110,7 +110,7 @@ func (s *Server) Transport() connect.Transport { return connectinprocess.New(s.r
 // Close refuses new calls, gives those in flight a moment to finish, and
 // cancels the rest. No handler is running when it returns.
 func (s *Server) Close() (err error) {
-	s.calls.Dismiss()
+	s.calls.Stop()
 	overdue := time.AfterFunc(closeGrace, s.stopCalls)
 	defer overdue.Stop()
 	if s.socket != nil {

@@ -12,7 +12,7 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/replication"
 	"example.com/kith/tasks/placement"
 	pb "example.com/kith/tasks/taskpb"
@@ -186,7 +186,7 @@ func (k *keeper) watch(j *job, token string, worker peer.ID) {
 			silent, wasCutOff = 0, true
 		}
 		k.cfg.Monitor.Check(worker)
-		wait.Sleep(k.ctx, retryEvery)
+		run.Sleep(k.ctx, retryEvery)
 	}
 	k.settle(j, func(r record) { r.lose(token, time.Now()) })
 }
@@ -204,7 +204,7 @@ func (k *keeper) waitedForQuorum(j *job) bool {
 
 // abandon fails a task whose only possible worker has gone.
 func (k *keeper) abandon(j *job, _ string, worker peer.ID) {
-	if k.waitedForQuorum(j) && (!wait.Sleep(k.ctx, lostAfter) || !k.gone(j)) {
+	if k.waitedForQuorum(j) && (!run.Sleep(k.ctx, lostAfter) || !k.gone(j)) {
 		return
 	}
 	m, _ := k.cfg.Monitor.Member(worker)

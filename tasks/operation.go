@@ -45,7 +45,7 @@ func (s *Service) pinOperation(ctx context.Context, spec *kithv1.TaskSpec) ([]by
 }
 
 // runOperation makes the result standard output, and what the guest prints standard error.
-func (r *run) runOperation(ctx context.Context, claimed record) error {
+func (r *activeRun) runOperation(ctx context.Context, claimed record) error {
 	ctx, cancel := context.WithTimeout(ctx, operationTime)
 	defer cancel()
 	ctx = objects.WithComputation(ctx, &objectpb.Computation{Pin: claimed.Plugins})

@@ -12,7 +12,7 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	pb "example.com/kith/tasks/taskpb"
 )
 
@@ -96,7 +96,7 @@ func (s *Service) ReadTaskOutput(ctx context.Context, req *kithv1.ReadTaskOutput
 		if err := r.send(&kithv1.ReadTaskOutputResponse{}); err != nil { // a sign of life
 			return err
 		}
-		if err != nil && !wait.Sleep(ctx, retryEvery) || ctx.Err() != nil {
+		if err != nil && !run.Sleep(ctx, retryEvery) || ctx.Err() != nil {
 			return errStreamOver
 		}
 	}
@@ -120,7 +120,7 @@ func (r *reader) step(ctx context.Context) (done bool, err error) {
 	}
 	if len(rec.Runs) == 0 {
 		if done = rec.ended() || !r.follow; !done {
-			wait.Sleep(ctx, retryEvery)
+			run.Sleep(ctx, retryEvery)
 		}
 		return done, nil
 	}
@@ -163,15 +163,15 @@ func (r *reader) sendStored(ctx context.Context, sizes [2]uint64) error {
 }
 
 // sendLive returns when it is time to look at the record again.
-func (r *reader) sendLive(ctx context.Context, run *pb.Run) (done bool, err error) {
+func (r *reader) sendLive(ctx context.Context, live *pb.Run) (done bool, err error) {
 	for began := time.Now(); time.Since(began) < holdTime; {
 		tail := &pb.Tail{Stdout: r.offsets[stdout], Stderr: r.offsets[stderr], Wait: r.follow}
-		res, err := r.call(ctx, peer.ID(run.Worker), holdTime+2*answerTime, &pb.Request{Token: run.Token, Body: &pb.Request_Tail{Tail: tail}})
+		res, err := r.call(ctx, peer.ID(live.Worker), holdTime+2*answerTime, &pb.Request{Token: live.Token, Body: &pb.Request_Tail{Tail: tail}})
 		if err != nil && !r.follow {
-			return false, api.Errorf(api.ErrUnavailable, "%s, which runs the task and has its output so far, does not answer; try again, or add --follow", run.WorkerName)
+			return false, api.Errorf(api.ErrUnavailable, "%s, which runs the task and has its output so far, does not answer; try again, or add --follow", live.WorkerName)
 		}
 		if err != nil || !res.Running {
-			wait.Sleep(ctx, retryEvery/5)
+			run.Sleep(ctx, retryEvery/5)
 			return false, nil
 		}
 		if err := r.emit([2][]byte{res.Stdout, res.Stderr}); err != nil {

@@ -18,7 +18,7 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/internal/child"
 	"example.com/kith/internal/errno"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/replication"
 	pb "example.com/kith/tasks/taskpb"
 )
@@ -33,8 +33,8 @@ const (
 	maxReasonBytes = 2 << 10
 )
 
-// run is one copy of a task on this peer, from the reservation of its slot.
-type run struct {
+// activeRun is one copy of a task on this peer, from the reservation of its slot.
+type activeRun struct {
 	*Service
 	token, id   string
 	commandName string // empty for an operation
@@ -49,7 +49,7 @@ type run struct {
 
 // do claims the task, runs it, and commits the result. If it gives up at any
 // point, the keeper finds the run gone.
-func (r *run) do() {
+func (r *activeRun) do() {
 	log := r.cfg.Logger.With("task", r.id)
 	claimed, err := r.claim()
 	if err != nil {
@@ -90,12 +90,12 @@ func (r *run) do() {
 	r.alert(r.ctx, slices.DeleteFunc(slices.Clone(before.GetRuns()), func(other *pb.Run) bool { return other.Token == r.token }))
 	if transient(failure) && before.wants(r.token) {
 		log.Warn("gave up a run of a task", "error", failure)
-		wait.Sleep(r.ctx, recheckEvery) // the keeper waits for this, and so does not use up its tries at once
+		run.Sleep(r.ctx, recheckEvery) // the keeper waits for this, and so does not use up its tries at once
 	}
 }
 
 // claim enters the run in the task's record.
-func (r *run) claim() (claimed record, err error) {
+func (r *activeRun) claim() (claimed record, err error) {
 	self, _ := r.cfg.Monitor.Member(r.self)
 	err = persist(r.ctx, func() (err error) {
 		_, claimed, err = r.store.update(r.ctx, r.id, func(rec record, tx *replication.Tx) error {
@@ -116,7 +116,7 @@ func (r *run) claim() (claimed record, err error) {
 }
 
 // execute runs the task for as long as it is wanted.
-func (r *run) execute(claimed record) error {
+func (r *activeRun) execute(claimed record) error {
 	defer r.cfg.Monitor.BeginTask()()
 	ctx, stop := context.WithCancel(r.ctx)
 	var watching sync.WaitGroup
@@ -133,7 +133,7 @@ func (r *run) execute(claimed record) error {
 }
 
 // awaitUnwanted goes on waiting while there is no quorum: the work may yet count.
-func (r *run) awaitUnwanted(ctx context.Context) {
+func (r *activeRun) awaitUnwanted(ctx context.Context) {
 	for {
 		select {
 		case <-r.recheck:
@@ -147,7 +147,7 @@ func (r *run) awaitUnwanted(ctx context.Context) {
 	}
 }
 
-func (r *run) runCommand(ctx context.Context, args []string) error {
+func (r *activeRun) runCommand(ctx context.Context, args []string) error {
 	checkpoint := filepath.Join(r.scratchDir(), rand.Text())
 	defer os.Remove(checkpoint)
 	if r.checkpoints.Load() > 0 {
@@ -173,7 +173,7 @@ func (r *run) runCommand(ctx context.Context, args []string) error {
 
 // restore writes the latest checkpoint to a file. If another copy has saved one
 // since the claim, this run's numbers are too low, which is the safe side.
-func (r *run) restore(ctx context.Context, path string) error {
+func (r *activeRun) restore(ctx context.Context, path string) error {
 	var saved replication.Object
 	err := persist(ctx, func() (err error) {
 		saved, err = r.cfg.Groups.Read(ctx, key(checkpointPrefix+r.id))

@@ -22,7 +22,7 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/discovery"
 	"example.com/kith/internal/platform"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 	"example.com/kith/plugins"
@@ -93,7 +93,7 @@ func Start(cfg Config) (*Service, error) {
 		return nil, err
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	s.worker = &worker{Service: s, runs: map[string]*run{}, changed: newBell()}
+	s.worker = &worker{Service: s, runs: map[string]*activeRun{}, changed: newBell()}
 	s.keeper = &keeper{
 		Service: s, began: time.Now(), jobs: map[string]*job{}, changed: newBell(), doubt: newBell(),
 		placer: placement.New[peer.ID](cfg.Seed.Rand("placement")),
@@ -155,7 +155,7 @@ type bell chan struct{}
 
 func newBell() bell { return make(bell, 1) }
 
-func (b bell) ring() { wait.Wake(b) }
+func (b bell) ring() { run.Wake(b) }
 
 // transient reports whether a request may succeed once there is a quorum.
 func transient(err error) bool {
@@ -166,7 +166,7 @@ func transient(err error) bool {
 // persist repeats a step that is safe to repeat until it has a verdict, or ctx ends.
 func persist(ctx context.Context, step func() error) error {
 	for {
-		if err := step(); !transient(err) || !wait.Sleep(ctx, retryEvery) {
+		if err := step(); !transient(err) || !run.Sleep(ctx, retryEvery) {
 			return err
 		}
 	}

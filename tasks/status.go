@@ -8,7 +8,7 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/replication"
 )
 
@@ -77,7 +77,7 @@ func (s *Service) WatchTasks(ctx context.Context, req *kithv1.WatchTasksRequest,
 			return nil
 		case !transient(err):
 			return err
-		case !wait.Sleep(ctx, retryEvery):
+		case !run.Sleep(ctx, retryEvery):
 			return errStreamOver
 		}
 		if err := stream.Send(&kithv1.WatchTasksResponse{CutOff: true}); err != nil {

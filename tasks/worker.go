@@ -11,7 +11,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/descriptors"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/tasks/placement"
 	pb "example.com/kith/tasks/taskpb"
 )
@@ -38,7 +38,7 @@ type worker struct {
 	mu       sync.Mutex
 	commands map[string]Command
 	slots    int
-	runs     map[string]*run // by token; each holds a slot
+	runs     map[string]*activeRun // by token; each holds a slot
 	gauge    placement.Gauge
 }
 
@@ -114,11 +114,11 @@ func (w *worker) announceLevel() {
 		}
 		leave()
 		joined, leave = levelTopic(level), cancel
-		wait.Sleep(w.ctx, placement.AnnounceEvery)
+		run.Sleep(w.ctx, placement.AnnounceEvery)
 	}
 }
 
-func (w *worker) find(token string) *run {
+func (w *worker) find(token string) *activeRun {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.runs[token]
@@ -175,7 +175,7 @@ func (w *worker) reserve(token string, start *pb.Start) (reserved bool, err erro
 			return false, nil // as with no free slot, the task goes elsewhere or waits
 		}
 	}
-	r := &run{
+	r := &activeRun{
 		Service: w.Service, token: token, id: start.Id, commandName: start.Command, command: command,
 		recheck: newBell(), over: make(chan struct{}),
 	}

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 )
 
 // Use is a kind of work that needs descriptors, in the plural.
@@ -99,7 +99,7 @@ func (b *Budget) Take(use Use) (release func(), err error) {
 func (b *Budget) Await(ctx context.Context, use Use) (release func(), err error) {
 	for {
 		release, err = b.Take(use)
-		if err == nil || !wait.Sleep(ctx, recount) {
+		if err == nil || !run.Sleep(ctx, recount) {
 			return release, err
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 )
 
 // conn is one end of a connection. The network's lock guards it. A write never
@@ -113,7 +113,7 @@ func (c *conn) send(s segment) {
 
 func (c *conn) receive(s segment) {
 	if c.incoming = append(c.incoming, s); len(c.incoming) == 1 {
-		wait.Wake(c.wake)
+		run.Wake(c.wake)
 	}
 }
 
@@ -136,7 +136,7 @@ func (c *conn) SetReadDeadline(t time.Time) error {
 	c.host.net.mu.Lock()
 	defer c.host.net.mu.Unlock()
 	if c.deadline = t; !c.closed {
-		wait.Wake(c.wake)
+		run.Wake(c.wake)
 	}
 	return nil
 }

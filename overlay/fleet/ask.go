@@ -12,7 +12,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/wave"
 	"example.com/kith/internal/expr"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	pb "example.com/kith/overlay/fleet/fleetpb"
 )
 
@@ -76,12 +76,12 @@ type inquiry struct {
 
 func (q *inquiry) giveUp(id wave.ID) {
 	q.gone = q.gone.Plus(wave.Set{id})
-	wait.Wake(q.changed)
+	run.Wake(q.changed)
 }
 
 func (q *inquiry) waveEnded(result wave.Result) {
 	q.result = &result
-	wait.Wake(q.changed)
+	run.Wake(q.changed)
 }
 
 func (q *inquiry) done() bool {
@@ -234,7 +234,7 @@ func (f *Fleet) receiveReply(_ context.Context, from peer.ID, msg []byte) ([]byt
 	default:
 		q.unread = append(q.unread, Reply{from, reply.PeerName, reply.Data, reply.Error, time.Since(q.began)})
 	}
-	wait.Wake(q.changed)
+	run.Wake(q.changed)
 	return nil, nil
 }
 

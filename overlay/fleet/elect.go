@@ -12,7 +12,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/election"
 	"example.com/kith/consensus/wave"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	pb "example.com/kith/overlay/fleet/fleetpb"
 )
 
@@ -106,7 +106,7 @@ func (o *office) foremost() (first *Seat) {
 
 func (o *office) notify() {
 	for _, s := range o.seats {
-		wait.Wake(s.changed)
+		run.Wake(s.changed)
 	}
 }
 

@@ -65,7 +65,7 @@ func (s *Service) hold(c *localCopy, holders ...peer.ID) (*holding, error) {
 	h.ctx, h.cancel = context.WithCancel(s.ctx)
 	h.markFilled = sync.OnceFunc(func() { close(h.filled) })
 	h.meet(append(wire.IDs[peer.ID](saved.Peers), holders...)...)
-	if !s.crew.Go(h.run) {
+	if !s.workers.Go(h.run) {
 		return nil, errClosing
 	}
 	s.holdings[c.group.Name] = h
@@ -94,7 +94,7 @@ func (h *holding) run() {
 		h.pullDue()
 		h.saveHolders()
 		if elapsed%recheckEvery == compareEvery {
-			h.s.crew.Go(h.recheck)
+			h.s.workers.Go(h.recheck)
 		}
 		select {
 		case <-tick.C:
@@ -116,7 +116,7 @@ func (h *holding) recheck() {
 // whether the group was deleted meanwhile. One that is cut off goes on without.
 func (h *holding) awaitReturnCheck(ctx context.Context) {
 	checked := h.returned.Ensure(h.s.cfg.Monitor.Absences(), func(done func()) {
-		if !h.s.crew.Go(func() {
+		if !h.s.workers.Go(func() {
 			defer done()
 			ctx, cancel := context.WithTimeout(h.ctx, checkTimeout)
 			defer cancel()
@@ -225,7 +225,7 @@ func (h *holding) pullDue() {
 			delete(h.links, id)
 			h.unsaved = true
 		case l.due && state < monitor.Dead:
-			l.running = h.s.crew.Go(func() { h.pullFrom(id, l) })
+			l.running = h.s.workers.Go(func() { h.pullFrom(id, l) })
 		}
 	}
 	h.noteIfIdle()

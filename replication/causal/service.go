@@ -22,7 +22,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/crew"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
@@ -55,8 +55,8 @@ type Service struct {
 	self   peer.ID
 	rpc    *overlay.Service
 
-	ctx  context.Context
-	crew *crew.Crew
+	ctx     context.Context
+	workers *run.Group
 
 	mu       sync.RWMutex
 	holdings map[string]*holding
@@ -65,7 +65,7 @@ type Service struct {
 // Start opens the copies that the store holds. Call it before the network joins.
 func Start(cfg Config, strict *replication.Service) (*Service, error) {
 	s := &Service{cfg: cfg, strict: strict, self: cfg.Network.ID(), holdings: map[string]*holding{}}
-	s.crew, s.ctx = crew.New()
+	s.workers, s.ctx = run.NewGroup()
 	s.mu.Lock()
 	s.rpc = cfg.Network.Service("causal", maxWireBytes, s.handle)
 	err := s.loadHoldings()
@@ -92,7 +92,7 @@ func (s *Service) loadHoldings() error {
 			return err
 		}
 		if group.Dropped {
-			s.crew.Go(func() { _ = c.drop() }) // or at the next start
+			s.workers.Go(func() { _ = c.drop() }) // or at the next start
 			continue
 		}
 		h, err := s.hold(c)
@@ -108,8 +108,8 @@ func (s *Service) loadHoldings() error {
 
 // Close stops fetching and serving writes.
 func (s *Service) Close() error {
-	s.crew.Dismiss()
-	s.crew.Wait()
+	s.workers.Stop()
+	s.workers.Wait()
 	return nil
 }
 

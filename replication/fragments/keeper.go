@@ -21,7 +21,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	pb "example.com/kith/replication/fragments/fragmentpb"
 )
 
@@ -279,7 +279,7 @@ func (k *Keeper) call(ctx context.Context, peer string, req *pb.Request) ([]byte
 	defer watcher.Wait()
 	defer cancel()
 	watcher.Go(func() {
-		for pause := doubtfulCall; wait.Sleep(ctx, pause); pause = healthEvery {
+		for pause := doubtfulCall; run.Sleep(ctx, pause); pause = healthEvery {
 			if k.cluster.Health(peer) != Up {
 				cancel()
 			}

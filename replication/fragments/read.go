@@ -11,7 +11,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/quorum"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	pb "example.com/kith/replication/fragments/fragmentpb"
 )
 
@@ -103,7 +103,7 @@ func (r *reader) findOthers(ctx context.Context) {
 
 func (r *reader) keepAlive(ctx context.Context) {
 	keep := &pb.Request{Upload: r.upload, Action: &pb.Request_Keep{Keep: true}}
-	for wait.Sleep(ctx, keepEvery) {
+	for run.Sleep(ctx, keepEvery) {
 		round, cancel := context.WithTimeout(ctx, keepEvery)
 		var calls sync.WaitGroup
 		for _, peer := range slices.Concat(r.layout.Peers, r.otherHolders()) {
@@ -142,7 +142,7 @@ func (r *reader) fetch(ctx context.Context, hash []byte) ([]byte, error) {
 	defer func() { <-r.transfers }()
 	ctx, cancel := context.WithTimeout(ctx, window*r.patience)
 	defer cancel()
-	for began, pause := time.Now(), time.Duration(0); time.Since(began)+pause < r.patience && wait.Sleep(ctx, pause); pause = retryAfter {
+	for began, pause := time.Now(), time.Duration(0); time.Since(began)+pause < r.patience && run.Sleep(ctx, pause); pause = retryAfter {
 		if data := r.askAround(ctx, hash); data != nil {
 			return data, nil
 		}

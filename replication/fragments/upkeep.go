@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	pb "example.com/kith/replication/fragments/fragmentpb"
 )
 
@@ -29,7 +29,7 @@ const (
 // Run repairs and collects this peer's fragments until ctx ends. A peer that
 // holds none sends nothing.
 func (k *Keeper) Run(ctx context.Context) {
-	for count := 0; wait.Sleep(ctx, tendEvery*time.Duration(1+count/batchSize)); {
+	for count := 0; run.Sleep(ctx, tendEvery*time.Duration(1+count/batchSize)); {
 		count = 0
 		for group, uploads := range k.byGroup() {
 			count += len(uploads)
@@ -49,7 +49,7 @@ func (k *Keeper) Settle(ctx context.Context, group string) error {
 			if err == nil {
 				break
 			}
-			if !wait.Sleep(ctx, retryAfter) {
+			if !run.Sleep(ctx, retryAfter) {
 				return api.Errorf(api.ErrUnavailable, "the large objects of group %q are still being copied (%v)", name, err)
 			}
 		}
@@ -66,7 +66,7 @@ func (k *Keeper) SettleAt(ctx context.Context, group string, peers []string) err
 		calls.Go(func() {
 			for ; up(); failures[i] = nil {
 				_, failures[i] = k.call(ctx, peer, &pb.Request{Upload: &pb.Upload{Group: group}, Action: &pb.Request_Settle{Settle: true}})
-				if failures[i] == nil || !wait.Sleep(ctx, retryAfter) {
+				if failures[i] == nil || !run.Sleep(ctx, retryAfter) {
 					return
 				}
 			}

@@ -11,7 +11,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/quorum"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	pb "example.com/kith/replication/fragments/fragmentpb"
 	"example.com/kith/replication/objects/objectpb"
 )
@@ -115,7 +115,7 @@ func (w *writer) place(ctx context.Context, hash, data []byte) error {
 		if err = w.placeIn(ctx, layout, hash, data); err == nil {
 			return nil
 		}
-		if time.Since(began)+retryAfter > w.patience || !wait.Sleep(ctx, retryAfter) {
+		if time.Since(began)+retryAfter > w.patience || !run.Sleep(ctx, retryAfter) {
 			return api.Errorf(api.ErrUnavailable, "too few replicas of group %q can store the value (%v); `peer group show` says which are down", w.upload.Group, err)
 		}
 	}

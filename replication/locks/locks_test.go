@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 )
 
 var modes = []api.LockMode{api.LockLease, api.LockToken}
@@ -53,7 +53,7 @@ func (r *referee) believes(h *holder, until time.Time) {
 
 // takeTurns is a client. While there are faults it also gives up, tries, and goes silent.
 func (r *referee) takeTurns(at int, mode api.LockMode) {
-	for w := r.w; w.ctx.Err() == nil; wait.Sleep(w.ctx, w.upTo(100*time.Millisecond)) {
+	for w := r.w; w.ctx.Err() == nil; run.Sleep(w.ctx, w.upTo(100*time.Millisecond)) {
 		patience := time.Hour
 		if w.fails() {
 			patience = w.upTo(ttl)
@@ -64,7 +64,7 @@ func (r *referee) takeTurns(at int, mode api.LockMode) {
 			continue
 		}
 		r.believes(h, h.expires)
-		for wait.Sleep(w.ctx, w.upTo(50*time.Millisecond)); w.upTo(10) == 0 && h.renew() == nil; wait.Sleep(w.ctx, ttl/4) {
+		for run.Sleep(w.ctx, w.upTo(50*time.Millisecond)); w.upTo(10) == 0 && h.renew() == nil; run.Sleep(w.ctx, ttl/4) {
 			r.believes(h, h.expires)
 		}
 		if !w.fails() {

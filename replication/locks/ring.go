@@ -7,7 +7,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/consensus/mutex"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	pb "example.com/kith/replication/locks/lockpb"
 )
 
@@ -94,7 +94,7 @@ func (st *station) tendRings(now time.Duration, p *plan) (needed bool) {
 		needed = st.tend(now, r, p) || needed
 	}
 	if st.tokenWaiter() != nil && !st.hasTurnComing(now) && p.founding == nil { // its ring has just ended
-		wait.Wake(st.wake)
+		run.Wake(st.wake)
 	}
 	return needed
 }

@@ -22,7 +22,7 @@ import (
 	"example.com/kith/api/kith/v1/kithv1connect"
 	"example.com/kith/consensus/mutex"
 	"example.com/kith/internal/platform"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
@@ -169,7 +169,7 @@ func (s *Service) enter(k key, w *waiter) error {
 		return errFull(k)
 	}
 	st.waiters = append(st.waiters, w)
-	wait.Wake(st.wake)
+	run.Wake(st.wake)
 	return nil
 }
 
@@ -191,7 +191,7 @@ func (s *Service) abandon(k key, w *waiter) {
 	if r := st.ringOf(w.lease.GetFence().GetToken()); r != nil {
 		r.leave()
 	}
-	wait.Wake(st.wake)
+	run.Wake(st.wake)
 }
 
 // Renew extends a lease.
@@ -245,7 +245,7 @@ func (s *Service) withRing(k key, fence uint64, fn func(*ring)) (found bool) {
 		return false
 	}
 	fn(st.ringOf(fence))
-	wait.Wake(st.wake)
+	run.Wake(st.wake)
 	return true
 }
 
@@ -276,13 +276,13 @@ func (s *Service) receive(_ peer.ID, raw []byte) {
 	switch st := s.stations[k]; {
 	case st != nil && st.rings[wire.Place] != nil:
 		st.rings[wire.Place].receive(s.now(), m)
-		wait.Wake(st.wake)
+		run.Wake(st.wake)
 	case m.Kind == mutex.Request:
 		s.transmit(m.Requester, k, wire.Place, mutex.Message[peer.ID]{Kind: mutex.Forgotten, Asked: m.Asked})
 	case m.Kind == mutex.Handover: // nobody here wants it, so it goes back to the group
 		if st, err := s.station(k); err == nil {
 			st.leaving[wire.Place] = true
-			wait.Wake(st.wake)
+			run.Wake(st.wake)
 		}
 	}
 }

@@ -13,7 +13,7 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	pb "example.com/kith/replication/locks/lockpb"
 )
 
@@ -136,7 +136,7 @@ func (st *station) run() {
 			return
 		case needed:
 			if !st.commit(ctx, p) {
-				wait.Sleep(ctx, retryEvery)
+				run.Sleep(ctx, retryEvery)
 			}
 		default:
 			follow()
@@ -151,7 +151,7 @@ func (st *station) run() {
 }
 
 func (st *station) follow(ctx context.Context) {
-	for ; ctx.Err() == nil; wait.Sleep(ctx, retryEvery) {
+	for ; ctx.Err() == nil; run.Sleep(ctx, retryEvery) {
 		st.s.ledger.follow(ctx, st.key, func(line *pb.Line, version uint64) {
 			st.s.mu.Lock()
 			defer st.s.mu.Unlock()
@@ -160,7 +160,7 @@ func (st *station) follow(ctx context.Context) {
 			} else if version > st.version {
 				st.see(line, version)
 			}
-			wait.Wake(st.wake)
+			run.Wake(st.wake)
 		})
 	}
 }
@@ -190,7 +190,7 @@ func (st *station) think(now time.Duration) (p *plan, needed bool) {
 			}
 			if nearest = min(nearest, max(at, 0)); at > 0 && at != w.ahead {
 				w.ahead = at
-				wait.Wake(w.news)
+				run.Wake(w.news)
 			}
 		}
 	}
@@ -233,13 +233,13 @@ func (st *station) dismiss(w *waiter, err error) {
 	if w.err = err; !w.place.Token {
 		st.leaving[w.place.Id] = true
 	}
-	wait.Wake(w.news)
+	run.Wake(w.news)
 }
 
 func (st *station) grant(w *waiter, fence uint64, ttl, until time.Duration) {
 	st.waiters = slices.DeleteFunc(st.waiters, func(other *waiter) bool { return other == w })
 	w.lease = st.key.lease(fence, ttl, until-w.arrived)
-	wait.Wake(w.news)
+	run.Wake(w.news)
 }
 
 // commit carries out a plan, and reports whether that worked.

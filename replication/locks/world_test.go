@@ -14,7 +14,7 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/replication"
 )
 
@@ -110,7 +110,7 @@ func (w *world) boot(i int) {
 	s.send = func(to peer.ID, message []byte) {
 		if w.locked(func() { w.messages++ }); reaches() && !w.fails() {
 			w.running.Go(func() {
-				if wait.Sleep(w.ctx, w.delay()); !s.dead(to) {
+				if run.Sleep(w.ctx, w.delay()); !s.dead(to) {
 					w.peer(int(to[0]-'a')).receive(s.self, message)
 				}
 			})
@@ -143,20 +143,20 @@ func (tx *memoryTxn) Delete(k replication.Key) {
 	delete(tx.objects, k)
 }
 
-func (w *world) transact(ctx context.Context, reaches func() bool, run func(txn) ([]byte, error)) (outcome replication.Outcome, err error) {
-	if wait.Sleep(ctx, w.delay()); ctx.Err() != nil || !reaches() {
+func (w *world) transact(ctx context.Context, reaches func() bool, fn func(txn) ([]byte, error)) (outcome replication.Outcome, err error) {
+	if run.Sleep(ctx, w.delay()); ctx.Err() != nil || !reaches() {
 		<-ctx.Done()
 		return outcome, api.Errorf(api.ErrUnavailable, "no quorum")
 	}
 	w.locked(func() {
 		tx := &memoryTxn{world: w}
-		if outcome.Result, err = run(tx); tx.wrote {
+		if outcome.Result, err = fn(tx); tx.wrote {
 			w.commits++
 			w.announce()
 		}
 		outcome.Versions = tx.versions
 	})
-	if wait.Sleep(ctx, w.delay()); ctx.Err() != nil || w.fails() {
+	if run.Sleep(ctx, w.delay()); ctx.Err() != nil || w.fails() {
 		return replication.Outcome{}, api.Errorf(api.ErrUnknown, "no answer")
 	}
 	return outcome, err
@@ -172,7 +172,7 @@ func (w *world) watch(ctx context.Context, reaches func() bool, k replication.Ke
 		var object replication.Object
 		var changed chan struct{}
 		w.locked(func() { object, changed = w.objects[k], w.changed })
-		wait.Sleep(ctx, w.delay())
+		run.Sleep(ctx, w.delay())
 		var news []replication.Object
 		if object.Version != known {
 			news, known = append(news, object), object.Version

@@ -13,7 +13,7 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/overlay"
 	pb "example.com/kith/replication/topics/topicpb"
 )
@@ -89,7 +89,7 @@ func (s *Service) appendHere(ctx context.Context, group string, a *pb.Append, do
 			break
 		}
 		// The batch may have ended at somebody else's deadline.
-		if wait.Sleep(ctx, retryEvery); ctx.Err() != nil {
+		if run.Sleep(ctx, retryEvery); ctx.Err() != nil {
 			break
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	pb "example.com/kith/replication/topics/topicpb"
 )
 
@@ -99,7 +99,7 @@ func (sub *subscription) step(ctx context.Context) (err error) {
 	if len(entries) == 0 && sub.position < reached && !sub.sent.IsZero() {
 		if entries, err = sub.readLog(ctx, reached); errors.Is(err, api.ErrUnavailable) {
 			res.CutOff = true
-			wait.Sleep(ctx, retryEvery)
+			run.Sleep(ctx, retryEvery)
 		} else if err != nil {
 			return err
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/wait"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/replication"
@@ -44,7 +44,7 @@ func (r *relay) run() {
 		}
 		r.endIfUnused()
 		s.mu.Unlock()
-		wait.Sleep(r.ctx, retryEvery-time.Since(began))
+		run.Sleep(r.ctx, retryEvery-time.Since(began))
 	}
 	if joined != "" {
 		_, _ = s.call(s.ctx, joined, callTimeout, &pb.Request{Group: r.log.group, Body: &pb.Request_Leave{}}) // or a probe finds out

@@ -1,4 +1,4 @@
-package crew
+package run
 
 import (
 	"sync/atomic"
@@ -9,24 +9,24 @@ import (
 
 func TestWaitCoversAllWorkThatWasAccepted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, ctx := New()
+		g, ctx := NewGroup()
 		for range 3 { // these leave idle goroutines
-			c.Go(func() { time.Sleep(time.Millisecond) })
+			g.Go(func() { time.Sleep(time.Millisecond) })
 		}
 		time.Sleep(linger / 2)
 		var ended atomic.Int32
 		for range 10 {
-			c.Go(func() {
+			g.Go(func() {
 				<-ctx.Done()
 				time.Sleep(time.Hour)
 				ended.Add(1)
 			})
 		}
-		c.Dismiss()
-		if c.Go(func() { t.Error("work ran after the dismissal") }) || c.Enter() {
-			t.Error("a dismissed crew accepted work")
+		g.Stop()
+		if g.Go(func() { t.Error("work ran after Stop") }) || g.Enter() {
+			t.Error("a stopped group accepted work")
 		}
-		if c.Wait(); ended.Load() != 10 {
+		if g.Wait(); ended.Load() != 10 {
 			t.Errorf("Wait returned with %d of 10 ended", ended.Load())
 		}
 	})
@@ -34,8 +34,8 @@ func TestWaitCoversAllWorkThatWasAccepted(t *testing.T) {
 
 func TestIdleGoroutinesEnd(t *testing.T) {
 	synctest.Test(t, func(*testing.T) {
-		c, _ := New()
-		c.Go(func() {})
-		c.running.Wait() // a deadlock fails the test
+		g, _ := NewGroup()
+		g.Go(func() {})
+		g.running.Wait() // a deadlock fails the test
 	})
 }

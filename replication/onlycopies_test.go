@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/pb/commitpb"
+	"example.com/kith/consensus/commit/commitpb"
 )
 
 func TestAReplicaIsTheOnlyCopyIfNoOtherMemberHasData(t *testing.T) {

@@ -7,8 +7,8 @@ import (
 
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/durable/durabletest"
-	pb "example.com/kith/internal/pb/replicapb"
 	"example.com/kith/replication/objects"
+	pb "example.com/kith/replication/replica/replicapb"
 )
 
 func TestASupersededReplicasBackupSurvivesAPowerCut(t *testing.T) {

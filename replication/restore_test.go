@@ -14,6 +14,8 @@ func TestARestoreFailsIfTheStoreIsReplacedUnderIt(t *testing.T) {
 	p := startPeer(t, "p0", "", noOperations)
 	seed := orFatal(p.newSeedbed(patiently(t), api.MainGroup, 0))(t)
 	err := errors.Join(seed.plant(objects.UserPrefix+"lost", objects.NewCell(nil)), seed.flush())
+	// A store that has the only copy of a group is never replaced.
+	err = errors.Join(err, p.drop(p.held(api.MainGroup), "it is lost"))
 	p.changing.Lock()
 	err = errors.Join(err, p.startOver(store.ErrDamaged))
 	p.changing.Unlock()

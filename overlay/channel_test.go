@@ -15,6 +15,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"example.com/kith/api"
+	"example.com/kith/overlay/rpc"
 )
 
 func pair(t testing.TB, listen ...ma.Multiaddr) (a, b *Network) {
@@ -26,7 +27,7 @@ func TestAChannelKeepsOrder(t *testing.T) {
 	const count = 20000
 	a, b := pair(t)
 	done, next := make(chan struct{}), uint32(0)
-	b.Channel("test", ChannelConfig{Receive: func(from peer.ID, msg []byte) {
+	b.Channel("test", rpc.ChannelConfig{Receive: func(from peer.ID, msg []byte) {
 		if got := binary.BigEndian.Uint32(msg); from != a.ID() || got != next {
 			t.Errorf("got message %d from %s, want %d", got, from, next)
 		}
@@ -34,7 +35,7 @@ func TestAChannelKeepsOrder(t *testing.T) {
 			close(done)
 		}
 	}})
-	c := a.Channel("test", ChannelConfig{})
+	c := a.Channel("test", rpc.ChannelConfig{})
 	msg := make([]byte, 4)
 	for i := range uint32(count) {
 		if binary.BigEndian.PutUint32(msg, i); !c.Send(b.ID(), msg) {
@@ -47,7 +48,7 @@ func TestAChannelKeepsOrder(t *testing.T) {
 func TestAChannelsQueueIsBounded(t *testing.T) {
 	a, b := pair(t)
 	got := make(chan []byte)
-	cfg := ChannelConfig{MaxMessage: 4 << 20, QueueBytes: 1 << 10, Receive: func(_ peer.ID, msg []byte) {
+	cfg := rpc.ChannelConfig{MaxMessage: 4 << 20, QueueBytes: 1 << 10, Receive: func(_ peer.ID, msg []byte) {
 		select {
 		case got <- msg:
 		case <-t.Context().Done():
@@ -78,9 +79,9 @@ func TestAChannelsQueueIsBounded(t *testing.T) {
 func TestAChannelReportsLossAndRecovers(t *testing.T) {
 	a, b := pair(t)
 	got, lost := make(chan []byte, 1000), make(chan peer.ID, 1000)
-	cfg := ChannelConfig{Receive: func(_ peer.ID, msg []byte) { got <- msg }}
+	cfg := rpc.ChannelConfig{Receive: func(_ peer.ID, msg []byte) { got <- msg }}
 	b.Channel("test", cfg)
-	c := a.Channel("test", ChannelConfig{Lost: func(id peer.ID) { lost <- id }})
+	c := a.Channel("test", rpc.ChannelConfig{Lost: func(id peer.ID) { lost <- id }})
 	c.Send(b.ID(), nil)
 	receive(t, got)
 
@@ -141,7 +142,7 @@ func TestCalls(t *testing.T) {
 		t.Errorf("the handler's error became %v", err)
 	}
 	wantError(t, call(t.Context(), "overflow"), "limit")
-	if err := call(t.Context(), string(make([]byte, 101))); !errors.Is(err, ErrNotSent) {
+	if err := call(t.Context(), string(make([]byte, 101))); !errors.Is(err, rpc.ErrNotSent) {
 		t.Errorf("an oversized request gave %v", err)
 	}
 
@@ -152,20 +153,20 @@ func TestCalls(t *testing.T) {
 		t.Errorf("the handler has %s", remaining)
 	}
 	cancel()
-	if caller, handler := receive(t, failed), receive(t, left); !errors.Is(caller, ErrNoReply) || !errors.Is(handler, context.Canceled) {
+	if caller, handler := receive(t, failed), receive(t, left); !errors.Is(caller, rpc.ErrNoReply) || !errors.Is(handler, context.Canceled) {
 		t.Errorf("cancelling gave the caller %v and the handler %v", caller, handler)
 	}
 
 	go func() { failed <- call(t.Context(), "wait") }()
 	receive(t, entered)
 	a.Drop(b.ID())
-	if err := receive(t, failed); !errors.Is(err, ErrNoReply) {
+	if err := receive(t, failed); !errors.Is(err, rpc.ErrNoReply) {
 		t.Errorf("a broken connection gave %v", err)
 	}
 	_ = receive(t, left)
 
 	_ = b.Close()
-	eventually(t, "a call is known not to have left", func() bool { return errors.Is(call(t.Context(), "x"), ErrNotSent) })
+	eventually(t, "a call is known not to have left", func() bool { return errors.Is(call(t.Context(), "x"), rpc.ErrNotSent) })
 }
 
 func TestPubsubAndDHT(t *testing.T) {
@@ -193,10 +194,10 @@ func BenchmarkChannel(b *testing.B) {
 		for _, window := range []int{1, 64} {
 			b.Run(fmt.Sprintf("%s/%d", transportOf(listen), window), func(b *testing.B) {
 				near, far := pair(b, listen)
-				var echo *Channel
-				echo = far.Channel("bench", ChannelConfig{Receive: func(from peer.ID, msg []byte) { echo.Send(from, msg) }})
+				var echo *rpc.Channel
+				echo = far.Channel("bench", rpc.ChannelConfig{Receive: func(from peer.ID, msg []byte) { echo.Send(from, msg) }})
 				inFlight := make(chan struct{}, window)
-				c := near.Channel("bench", ChannelConfig{Receive: func(peer.ID, []byte) { <-inFlight }})
+				c := near.Channel("bench", rpc.ChannelConfig{Receive: func(peer.ID, []byte) { <-inFlight }})
 				msg := make([]byte, 128)
 				b.ReportAllocs()
 				for b.Loop() {

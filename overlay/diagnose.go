@@ -146,3 +146,28 @@ func (n *Network) ExamineLink(ctx context.Context, id peer.ID) LinkReport {
 	report.Position = decodePosition(&position)
 	return report
 }
+
+// IPs returns the addresses of a member's machine, the one in use first. It
+// leaves out relays, and loopback unless the member listens on nothing else.
+func (n *Network) IPs(id peer.ID) (ips []netip.Addr) {
+	addrs := n.Addrs()
+	if id != n.ID() {
+		known, _ := n.book.get(id)
+		addrs = bestAddrs(known.addrs(), maxAddrs)
+	}
+	for _, addr := range addrs {
+		if ip := ipOf(addr); ip.IsValid() && !isRelayed(addr) && !slices.Contains(ips, ip) {
+			ips = append(ips, ip)
+		}
+	}
+	if path, ok := n.Path(id); ok && path.Relay == "" {
+		// An address that the member does not claim is its NAT's.
+		if i := slices.Index(ips, ipOf(path.Addr)); i > 0 {
+			ips[0], ips[i] = ips[i], ips[0]
+		}
+	}
+	if slices.ContainsFunc(addrs, isRelayed) || slices.ContainsFunc(ips, func(ip netip.Addr) bool { return !ip.IsLoopback() }) {
+		return slices.DeleteFunc(ips, netip.Addr.IsLoopback)
+	}
+	return ips
+}

@@ -14,6 +14,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"example.com/kith/api"
+	"example.com/kith/overlay/rpc"
 )
 
 const dialTimeout = 5 * time.Second
@@ -61,7 +62,7 @@ func (n *Network) startDial(id peer.ID) (<-chan struct{}, error) {
 	}
 	flight, mine, err := n.dials.begin(id)
 	if mine != nil && !n.workers.Go(func() { n.runDial(id, mine) }) {
-		n.dials.end(mine, errClosed)
+		n.dials.end(mine, rpc.ErrClosed)
 	}
 	return flight, err
 }

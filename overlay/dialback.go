@@ -15,6 +15,7 @@ import (
 
 	"example.com/kith/api"
 	pb "example.com/kith/overlay/overlaypb"
+	"example.com/kith/overlay/rpc"
 )
 
 const (
@@ -85,7 +86,7 @@ func answersStrangers(ctx context.Context, wire Wire, id peer.ID, addr ma.Multia
 	return err == nil
 }
 
-func callProto(ctx context.Context, s *Service, to peer.ID, request, reply proto.Message) error {
+func callProto(ctx context.Context, s *rpc.Service, to peer.ID, request, reply proto.Message) error {
 	msg, err := proto.Marshal(request)
 	if err != nil {
 		return err

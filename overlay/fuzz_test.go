@@ -8,7 +8,6 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/overlay/internal/trust"
@@ -22,21 +21,6 @@ func seed(f *testing.F, messages ...proto.Message) {
 		f.Add(whole[:len(whole)/2])
 	}
 	f.Add([]byte{})
-}
-
-func FuzzFrames(f *testing.F) {
-	f.Add(appendFrame(appendFrame(nil, []byte("one")), nil))
-	f.Add(appendFrame(nil, make([]byte, 101)))
-	f.Add(bytes.Repeat([]byte{0xff}, 12))
-	f.Add([]byte{5})
-	f.Fuzz(func(t *testing.T, stream []byte) {
-		delivered := 0
-		_ = readFrames(bytes.NewReader(stream), 100, func(msg []byte) {
-			if delivered += len(msg) + 1; len(msg) > 100 || delivered > len(stream) {
-				t.Fatalf("delivered %d bytes in a message, and %d in all", len(msg), delivered)
-			}
-		})
-	})
 }
 
 // FuzzStranger feeds what a stranger may send, or answer, to the code that judges it.
@@ -76,11 +60,8 @@ func FuzzMember(f *testing.F) {
 	_ = member.Close()
 	member = open(f, member.cfg)
 	awaitMesh(f, admin, member)
-	echo := member.Service("echo", 100, func(_ context.Context, _ peer.ID, req []byte) ([]byte, error) { return req, nil })
 	seed(f, &pb.News{Contacts: []*pb.Contact{admin.ownContact().encode(), {Id: []byte("x"), Site: [][]byte{{1}}}}},
 		&pb.News{Revocations: []*pb.Decree{{}}, RevocationsDigest: []byte{1}},
-		&pb.Envelope{Kind: pb.Envelope_KIND_REQUEST, TimeoutNs: -1, Body: []byte("x")},
-		&pb.Envelope{Kind: pb.Envelope_KIND_REPLY, Failure: &pb.Failure{Code: 99}},
 		&pb.Punch{Addrs: [][]byte{{}}, Start: true}, &pb.Claim{Key: []byte{1}}, &pb.Probe{Twins: []string{"one"}},
 		&pb.Probe{Twins: []string{"one", "\x1b[2J"}}, &pb.Position{Inbound: 9, Udp: pb.Position_UDP_OPEN},
 		&pb.DialBack{Addrs: [][]byte{onTCP.Bytes()}})
@@ -88,7 +69,6 @@ func FuzzMember(f *testing.F) {
 	defer cancel()
 	f.Fuzz(func(t *testing.T, msg []byte) {
 		member.receiveNews(admin.ID(), msg)
-		echo.receive(admin.ID(), msg)
 		_, _ = member.paths.answerPunch(over, admin.ID(), msg)
 		_, _ = member.answerDialBack(over, admin.ID(), msg)
 		var probe pb.Probe

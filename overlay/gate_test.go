@@ -17,6 +17,7 @@ import (
 
 	"example.com/kith/internal/run"
 	pb "example.com/kith/overlay/overlaypb"
+	"example.com/kith/overlay/rpc"
 )
 
 // connectStranger connects a plain libp2p host, which has no gate and no certificate.
@@ -32,7 +33,7 @@ func TestAStrangerGetsNothingButHelloAndJoin(t *testing.T) {
 	t.Parallel()
 	admin := found(t)
 	member := add(t, admin, "")
-	admin.Channel("test", ChannelConfig{Receive: func(peer.ID, []byte) { t.Error("a stranger's message arrived") }})
+	admin.Channel("test", rpc.ChannelConfig{Receive: func(peer.ID, []byte) { t.Error("a stranger's message arrived") }})
 	protocols := admin.host.Mux().Protocols()
 	if len(protocols) < 12 {
 		t.Fatalf("only %v are served", protocols)
@@ -45,13 +46,13 @@ func TestAStrangerGetsNothingButHelloAndJoin(t *testing.T) {
 		h, c := connectStranger(t, admin, admin.Addrs()[i%2])
 		all.Go(func() {
 			var reply pb.Hello
-			err := exchange(t.Context(), c, helloProtocol, member.ownHello(c), &reply, maxNews)
+			err := rpc.Exchange(t.Context(), c, helloProtocol, member.ownHello(c), &reply, maxNews)
 			if err != nil || reply.Refusal == "" {
 				t.Errorf("showing a member's certificate gave %v, %v", &reply, err)
 			}
 			s := must(c.NewStream(t.Context()))
 			lazy := multistream.NewMSSelect(s, id)
-			_, _ = lazy.Write(appendFrame(nil, make([]byte, 64)))
+			_, _ = lazy.Write(append([]byte{64}, make([]byte, 64)...))
 			got, err := io.ReadAll(lazy)
 			if len(got) > 0 || !resetByGate(err) {
 				t.Errorf("%s gave a stranger %q, %v", id, got, err)
@@ -71,7 +72,7 @@ func TestAStrangerIsBoundedInBytesStreamsAndTime(t *testing.T) {
 	t.Parallel()
 	admin := found(t, onTCP)
 	h, c := connectStranger(t, admin, admin.Addrs()[0])
-	if exchange(t.Context(), c, joinProtocol, &pb.JoinRequest{Network: make([]byte, maxGreeting)}, &pb.JoinReply{}, maxNews) == nil {
+	if rpc.Exchange(t.Context(), c, joinProtocol, &pb.JoinRequest{Network: make([]byte, maxGreeting)}, &pb.JoinReply{}, maxNews) == nil {
 		t.Error("an oversized request was answered")
 	}
 	ended := make(chan error, 100)
@@ -118,8 +119,8 @@ func TestAnIncompatiblePeerIsToldBothVersions(t *testing.T) {
 	future := &pb.Version{Protocol: 9, OldestProtocol: 7, Software: "v9.0.0\x1b[2J"}
 	var hello pb.Hello
 	var joined pb.JoinReply
-	_ = exchange(t.Context(), c, helloProtocol, &pb.Hello{Version: future}, &hello, maxNews)
-	_ = exchange(t.Context(), c, joinProtocol, &pb.JoinRequest{Version: future}, &joined, maxNews)
+	_ = rpc.Exchange(t.Context(), c, helloProtocol, &pb.Hello{Version: future}, &hello, maxNews)
+	_ = rpc.Exchange(t.Context(), c, joinProtocol, &pb.JoinRequest{Version: future}, &joined, maxNews)
 	want := "incompatible versions: kith " + softwareVersion() + " speaks protocol 1, " +
 		"and kith v9.0.0?[2J speaks protocol 9 and none before 7; upgrade the older peer"
 	if hello.Refusal != want || joined.Failure.GetMessage() != want {
@@ -132,7 +133,7 @@ func TestAnIncompatibleMemberIsDiagnosed(t *testing.T) {
 	future := must(libp2p.New(libp2p.ListenAddrs(onTCP), libp2p.DisableMetrics()))
 	defer future.Close()
 	future.SetStreamHandler(helloProtocol, func(s network.Stream) {
-		_ = writeReply(s, &pb.Hello{Version: &pb.Version{Protocol: 9, OldestProtocol: 7, Software: "v9.0.0"}})
+		_ = rpc.WriteReply(s, &pb.Hello{Version: &pb.Version{Protocol: 9, OldestProtocol: 7, Software: "v9.0.0"}})
 	})
 	admin.Learn(future.ID(), future.Addrs())
 	report := admin.ExamineLink(t.Context(), future.ID())

@@ -12,6 +12,7 @@ import (
 
 	"example.com/kith/overlay/internal/trust"
 	pb "example.com/kith/overlay/overlaypb"
+	"example.com/kith/overlay/rpc"
 )
 
 const (
@@ -78,7 +79,7 @@ func (n *Network) sayHello(c network.Conn) error {
 	ctx, cancel := context.WithTimeout(n.ctx, helloTime)
 	defer cancel()
 	var theirs pb.Hello
-	if err := exchange(ctx, c, helloProtocol, n.ownHello(c), &theirs, maxNews); err != nil {
+	if err := rpc.Exchange(ctx, c, helloProtocol, n.ownHello(c), &theirs, maxNews); err != nil {
 		return fmt.Errorf("no answer to hello: %w", err)
 	}
 	if theirs.Joining {
@@ -105,7 +106,7 @@ func (n *Network) sayHello(c network.Conn) error {
 
 func (n *Network) answerHello(s network.Stream) error {
 	var theirs pb.Hello
-	if err := readRequest(s, &theirs, helloTime); err != nil {
+	if err := rpc.ReadRequest(s, &theirs, maxGreeting, helloTime); err != nil {
 		return err
 	}
 	c := s.Conn()
@@ -118,7 +119,7 @@ func (n *Network) answerHello(s network.Stream) error {
 		case n.callers <- c:
 		default:
 		}
-		return writeReply(s, reply)
+		return rpc.WriteReply(s, reply)
 	}
 	if err == nil {
 		if reply.Twins = n.findTwin(l); reply.Twins != nil {
@@ -127,14 +128,14 @@ func (n *Network) answerHello(s network.Stream) error {
 	}
 	if err == nil {
 		n.admit(l)
-		return writeReply(s, reply)
+		return rpc.WriteReply(s, reply)
 	}
 	reply.Refusal = err.Error()
 	if errors.Is(err, trust.ErrRevoked) {
 		reply.Revocations, reply.Departures = n.self.authority.Revocations(), n.self.authority.DepartureOf(c.RemotePeer())
 	}
 	n.noteRefusal(c.RemotePeer(), err)
-	return writeReply(s, reply)
+	return rpc.WriteReply(s, reply)
 }
 
 // judgeHello returns the link that c becomes if the hello is a member's.

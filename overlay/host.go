@@ -12,6 +12,8 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/security/noise"
 	libp2ptls "github.com/libp2p/go-libp2p/p2p/security/tls"
 	ma "github.com/multiformats/go-multiaddr"
+
+	"example.com/kith/overlay/rpc"
 )
 
 // Past manyConnections, the least useful are closed until fewConnections remain.
@@ -40,11 +42,12 @@ func (n *Network) startHost() error {
 			}
 		},
 	})
-	n.handle(helloProtocol, n.answerHello)
-	n.handle(joinProtocol, n.answerJoin)
-	n.handle(probeProtocol, n.answerProbe)
-	n.handle(leaveProtocol, n.answerLeave)
-	n.news = n.Channel("overlay.news", ChannelConfig{MaxMessage: maxNews, QueueBytes: 8 * maxNews, Receive: n.receiveNews})
+	n.Endpoint = rpc.NewEndpoint(n.ctx, n.workers, n.host, connections{n})
+	n.Handle(helloProtocol, n.answerHello)
+	n.Handle(joinProtocol, n.answerJoin)
+	n.Handle(probeProtocol, n.answerProbe)
+	n.Handle(leaveProtocol, n.answerLeave)
+	n.news = n.Channel("overlay.news", rpc.ChannelConfig{MaxMessage: maxNews, QueueBytes: 8 * maxNews, Receive: n.receiveNews})
 	n.redeem = n.Service("overlay.redeem", maxNews, n.answerRedeem)
 	n.servePlace()
 	n.paths = newPaths(n)

@@ -17,6 +17,7 @@ import (
 	"example.com/kith/internal/run"
 	"example.com/kith/overlay/internal/trust"
 	pb "example.com/kith/overlay/overlaypb"
+	"example.com/kith/overlay/rpc"
 )
 
 // joinTime bounds one request to join, from the newcomer's connection to the
@@ -67,7 +68,7 @@ func (n *Network) enrol(ctx context.Context) error {
 		return errLeft
 	}
 	ctx, finish := context.WithCancelCause(ctx)
-	defer context.AfterFunc(n.ctx, func() { finish(errClosed) })()
+	defer context.AfterFunc(n.ctx, func() { finish(rpc.ErrClosed) })()
 	var waiting sync.WaitGroup
 	waiting.Go(func() { n.awaitCallers(ctx, finish) })
 	err := n.keepKnocking(ctx)
@@ -183,7 +184,7 @@ func (n *Network) askToJoin(ctx context.Context, c network.Conn) error {
 	n.links.extend(c, joinTime)
 	request := &pb.JoinRequest{Version: ownVersion(), Claim: n.token.Claim(n.ID()), Network: []byte(n.self.network)}
 	var reply pb.JoinReply
-	if err := exchange(ctx, c, joinProtocol, request, &reply, maxNews); err != nil {
+	if err := rpc.Exchange(ctx, c, joinProtocol, request, &reply, maxNews); err != nil {
 		return fmt.Errorf("%s did not answer: %w", c.RemoteMultiaddr(), err)
 	}
 	if err := checkVersion(reply.Version); err != nil {

@@ -19,6 +19,7 @@ import (
 	"example.com/kith/internal/run"
 	"example.com/kith/overlay/internal/trust"
 	pb "example.com/kith/overlay/overlaypb"
+	"example.com/kith/overlay/rpc"
 )
 
 // leaveProtocol carries the end of the sender's certificate. The reply says that it is on disk.
@@ -187,7 +188,7 @@ func (n *Network) tellOfLeaving(ctx context.Context, news *pb.News) error {
 	links := n.links.best()
 	errs := make([]error, len(links))
 	for i, l := range links {
-		telling.Go(func() { errs[i] = exchange(ctx, l.conn, leaveProtocol, news, new(pb.News), maxGreeting) })
+		telling.Go(func() { errs[i] = rpc.Exchange(ctx, l.conn, leaveProtocol, news, new(pb.News), maxGreeting) })
 	}
 	telling.Wait()
 	switch {
@@ -217,7 +218,7 @@ func (n *Network) answerLeave(s network.Stream) error {
 	if err := n.self.save(); err != nil {
 		return err
 	}
-	if err := writeReply(s, new(pb.News)); err != nil {
+	if err := rpc.WriteReply(s, new(pb.News)); err != nil {
 		return err
 	}
 	_, err := io.Copy(io.Discard, s)

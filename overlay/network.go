@@ -23,6 +23,7 @@ import (
 	"example.com/kith/internal/platform"
 	"example.com/kith/internal/run"
 	"example.com/kith/overlay/internal/trust"
+	"example.com/kith/overlay/rpc"
 )
 
 // Config says where a peer keeps its identity and how it meets the others.
@@ -53,6 +54,8 @@ type Config struct {
 
 // Network is one peer's end of the overlay. It is safe for concurrent use.
 type Network struct {
+	*rpc.Endpoint
+
 	cfg       Config
 	log       *slog.Logger
 	self      *identity
@@ -70,8 +73,8 @@ type Network struct {
 	book    *book
 	dials   *dials
 	events  *events
-	news    *Channel
-	redeem  *Service
+	news    *rpc.Channel
+	redeem  *rpc.Service
 	place   *place
 	policy  *policy
 	relays  *relays

@@ -3,7 +3,6 @@ package overlay
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -16,6 +15,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/internal/run"
 	pb "example.com/kith/overlay/overlaypb"
+	"example.com/kith/overlay/rpc"
 )
 
 const (
@@ -31,7 +31,7 @@ const (
 // paths replaces circuits with direct connections where that is possible.
 type paths struct {
 	net   *Network
-	punch *Service
+	punch *rpc.Service
 
 	mu       sync.Mutex
 	upgrades map[peer.ID]*upgrade
@@ -115,11 +115,9 @@ func (p *paths) retireCircuits(direct *link) {
 		if !l.relayed() || age < circuitGrace {
 			continue
 		}
-		carries := func(prefix string) bool {
-			return slices.ContainsFunc(l.conn.GetStreams(), func(s network.Stream) bool { return strings.HasPrefix(string(s.Protocol()), prefix) })
-		}
+		channel, tunnel := rpc.InUse(l.conn)
 		// A channel can move to another connection; a tunnel cannot.
-		if !carries(tunnelPrefix) && (!carries(channelPrefix) || age > circuitLimit) {
+		if !tunnel && (!channel || age > circuitLimit) {
 			p.net.spawnClose(l.conn)
 		}
 	}

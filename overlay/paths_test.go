@@ -9,6 +9,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/client"
 	ma "github.com/multiformats/go-multiaddr"
+
+	"example.com/kith/overlay/rpc"
 )
 
 // relayedPair returns two members that are connected only through a third, and
@@ -41,7 +43,7 @@ func TestTrafficLeavesARelayWithoutLoss(t *testing.T) {
 	t.Parallel()
 	a, b := relayedPair(t)
 	var received atomic.Uint64
-	cfg := ChannelConfig{
+	cfg := rpc.ChannelConfig{
 		Lost: func(peer.ID) { t.Error("a stream broke") },
 		Receive: func(_ peer.ID, msg []byte) {
 			if got, want := binary.BigEndian.Uint64(msg), received.Add(1); got != want {
@@ -49,7 +51,7 @@ func TestTrafficLeavesARelayWithoutLoss(t *testing.T) {
 			}
 		},
 	}
-	b.Channel("test", ChannelConfig{Receive: cfg.Receive})
+	b.Channel("test", rpc.ChannelConfig{Receive: cfg.Receive})
 	c := a.Channel("test", cfg)
 	sent, msg := uint64(0), make([]byte, 1<<10)
 	sendUntil := func(what string, done func() bool) {

@@ -14,6 +14,7 @@ import (
 
 	"example.com/kith/internal/run"
 	pb "example.com/kith/overlay/overlaypb"
+	"example.com/kith/overlay/rpc"
 )
 
 const (
@@ -27,7 +28,7 @@ const (
 // place is what a peer has found out about how the internet reaches it.
 // libp2p's AutoNAT needs several public peers to agree; this needs one member.
 type place struct {
-	dialBack, examine *Service
+	dialBack, examine *rpc.Service
 	helping           chan struct{} // one entry for each dial-back under way
 	observing         sync.Mutex
 
@@ -208,7 +209,7 @@ func (n *Network) reflect(ctx context.Context, mirror peer.AddrInfo) ma.Multiadd
 	defer c.Close()
 	s, err := c.OpenStream(ctx)
 	var reply pb.Probe
-	if err != nil || exchangeOn(ctx, s, probeProtocol, &pb.Probe{}, &reply, maxGreeting) != nil {
+	if err != nil || rpc.ExchangeOn(ctx, s, probeProtocol, &pb.Probe{}, &reply, maxGreeting) != nil {
 		return nil
 	}
 	return decodeAddr(reply.Observed)

@@ -13,6 +13,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/overlay/internal/trust"
 	pb "example.com/kith/overlay/overlaypb"
+	"example.com/kith/overlay/rpc"
 )
 
 const (
@@ -25,7 +26,7 @@ const (
 // answerJoin serves a newcomer, on any member.
 func (n *Network) answerJoin(s network.Stream) error {
 	var request pb.JoinRequest
-	if err := readRequest(s, &request, joinTime); err != nil {
+	if err := rpc.ReadRequest(s, &request, maxGreeting, joinTime); err != nil {
 		return err
 	}
 	reply := &pb.JoinReply{Version: ownVersion()}
@@ -33,8 +34,8 @@ func (n *Network) answerJoin(s network.Stream) error {
 	if err == nil {
 		reply.Chain, reply.Revocations = chain, n.self.authority.Revocations()
 	}
-	reply.Failure = encodeFailure(err)
-	return writeReply(s, reply)
+	reply.Failure = rpc.EncodeFailure(err)
+	return rpc.WriteReply(s, reply)
 }
 
 func (n *Network) sponsor(c network.Conn, request *pb.JoinRequest) (trust.Chain, error) {
@@ -61,7 +62,7 @@ func (n *Network) sponsor(c network.Conn, request *pb.JoinRequest) (trust.Chain,
 	case <-time.After(redeemTime):
 		return nil, api.Errorf(api.ErrUnavailable, "too many peers are joining at once")
 	case <-ctx.Done():
-		return nil, errClosed
+		return nil, rpc.ErrClosed
 	}
 	if c.IsClosed() {
 		return nil, errHungUp

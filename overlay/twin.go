@@ -9,6 +9,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	pb "example.com/kith/overlay/overlaypb"
+	"example.com/kith/overlay/rpc"
 )
 
 // twinTime is how long an old connection has to prove that it is alive. It is
@@ -22,7 +23,7 @@ func (n *Network) probe(ctx context.Context, c network.Conn, patience time.Durat
 	defer cancel()
 	var reply pb.Probe
 	start := time.Now()
-	if err := exchange(ctx, c, probeProtocol, &pb.Probe{}, &reply, maxGreeting); err != nil {
+	if err := rpc.Exchange(ctx, c, probeProtocol, &pb.Probe{}, &reply, maxGreeting); err != nil {
 		return 0, 0, err
 	}
 	rtt = time.Since(start)
@@ -31,11 +32,11 @@ func (n *Network) probe(ctx context.Context, c network.Conn, patience time.Durat
 
 func (n *Network) answerProbe(s network.Stream) error {
 	var request pb.Probe
-	if err := readRequest(s, &request, helloTime); err != nil {
+	if err := rpc.ReadRequest(s, &request, maxGreeting, helloTime); err != nil {
 		return err
 	}
 	n.heardOfTwin(request.Twins)
-	return writeReply(s, &pb.Probe{ClockUnixMs: n.cfg.Clock.Now().UnixMilli(), Observed: s.Conn().RemoteMultiaddr().Bytes()})
+	return rpc.WriteReply(s, &pb.Probe{ClockUnixMs: n.cfg.Clock.Now().UnixMilli(), Observed: s.Conn().RemoteMultiaddr().Bytes()})
 }
 
 // findTwin looks at the member's connections from another run than l's. Most
@@ -66,7 +67,7 @@ func (n *Network) tellOfTwin(c network.Conn, twins []string) {
 	ctx, cancel := context.WithTimeout(n.ctx, twinTime)
 	defer cancel()
 	// If this is lost, it is said again when the twin next dials.
-	_ = exchange(ctx, c, probeProtocol, &pb.Probe{Twins: twins}, &pb.Probe{}, maxGreeting)
+	_ = rpc.Exchange(ctx, c, probeProtocol, &pb.Probe{Twins: twins}, &pb.Probe{}, maxGreeting)
 }
 
 // heardOfTwin takes a member's word that this peer is running twice.

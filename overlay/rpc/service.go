@@ -1,4 +1,4 @@
-package overlay
+package rpc
 
 import (
 	"context"
@@ -30,12 +30,15 @@ const (
 	envelopeBytes = 8 << 10
 )
 
+// Handler answers one request. Handle makes one from a function of messages.
+type Handler func(ctx context.Context, from peer.ID, req []byte) ([]byte, error)
+
 // Service answers requests from the service of the same name on other members,
 // and makes them.
 type Service struct {
 	channel    *Channel
 	maxMessage int
-	handle     func(ctx context.Context, from peer.ID, req []byte) ([]byte, error)
+	handle     Handler
 
 	mu       sync.Mutex
 	lastID   uint64
@@ -62,16 +65,16 @@ type result struct {
 // Service registers a service. The caller's deadline and cancellation reach
 // the handler's context, which also ends when the connection to the caller
 // breaks. The handler's error keeps its api kind.
-func (n *Network) Service(name string, maxMessage int, handle func(ctx context.Context, from peer.ID, req []byte) ([]byte, error)) *Service {
+func (e *Endpoint) Service(name string, maxMessage int, handle Handler) *Service {
 	s := &Service{
 		maxMessage: maxMessage, handle: handle,
 		// A random start keeps a late reply to an earlier run from matching.
 		lastID: rand.Uint64() >> 16,
 		calls:  map[callID]*call{}, handlers: map[callID]context.CancelFunc{},
 	}
-	s.channel = n.newChannel("service/"+name, ChannelConfig{MaxMessage: maxMessage + envelopeBytes, Receive: s.receive})
+	s.channel = e.newChannel("service/"+name, ChannelConfig{MaxMessage: maxMessage + envelopeBytes, Receive: s.receive})
 	s.channel.broken, s.channel.manySenders = s.broken, true
-	n.handle(s.channel.protocol, s.channel.serve)
+	e.Handle(s.channel.protocol, s.channel.serve)
 	return s
 }
 
@@ -101,7 +104,7 @@ func (s *Service) Call(ctx context.Context, to peer.ID, req []byte) ([]byte, err
 	s.mu.Lock()
 	c.outbox, c.number = o, number
 	s.mu.Unlock()
-	if _, err := o.fate(number); err != nil {
+	if _, err := o.status(number); err != nil {
 		s.broken(to, o) // before the call was tied to it
 	}
 	select {
@@ -119,7 +122,7 @@ func (s *Service) send(ctx context.Context, to peer.ID, e *pb.Envelope) (*outbox
 	for err == nil && ctx.Err() == nil {
 		o := s.channel.outbox(to)
 		if o == nil {
-			return nil, 0, errClosed
+			return nil, 0, ErrClosed
 		}
 		if number, err := o.push(msg); err == nil {
 			return o, number, nil
@@ -147,7 +150,7 @@ func (s *Service) finish(id callID, r result) {
 	}
 }
 
-// broken fails the calls that a broken stream has left without hope. If o is
+// broken fails the calls that a broken stream leaves without a reply. If o is
 // nil the stream was the inbound one, on which replies and cancellations come.
 func (s *Service) broken(id peer.ID, o *outbox) {
 	s.mu.Lock()
@@ -156,7 +159,7 @@ func (s *Service) broken(id peer.ID, o *outbox) {
 		if key.peer != id || c.outbox == nil || (o != nil && c.outbox != o) {
 			continue
 		}
-		switch left, err := c.outbox.fate(c.number); {
+		switch left, err := c.outbox.status(c.number); {
 		case left:
 			c.result <- result{err: fmt.Errorf("%w from %s: the connection broke", ErrNoReply, id)}
 		case err != nil:
@@ -194,20 +197,20 @@ func (s *Service) receive(from peer.ID, msg []byte) {
 }
 
 func (s *Service) start(id callID, request *pb.Envelope) {
-	n := s.channel.net
+	e := s.channel.endpoint
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.handlers[id] != nil {
 		return
 	}
 	if len(s.handlers) >= maxHandlers {
-		busy := api.Errorf(api.ErrUnavailable, "%s is handling too many requests", n.ID())
-		s.trySend(id.peer, &pb.Envelope{Kind: pb.Envelope_KIND_REPLY, Id: id.id, Failure: encodeFailure(busy)})
+		busy := api.Errorf(api.ErrUnavailable, "%s is handling too many requests", e.host.ID())
+		s.trySend(id.peer, &pb.Envelope{Kind: pb.Envelope_KIND_REPLY, Id: id.id, Failure: EncodeFailure(busy)})
 		return
 	}
-	ctx, cancel := context.WithCancel(n.ctx)
+	ctx, cancel := context.WithCancel(e.ctx)
 	s.handlers[id] = cancel
-	n.workers.Go(func() {
+	e.workers.Go(func() {
 		defer cancel()
 		s.answer(ctx, id, request)
 		s.mu.Lock()
@@ -226,12 +229,12 @@ func (s *Service) answer(ctx context.Context, id callID, request *pb.Envelope) {
 	if err == nil && len(body) > s.maxMessage {
 		err = fmt.Errorf("the reply has %d bytes, and the limit is %d", len(body), s.maxMessage)
 	}
-	reply := &pb.Envelope{Kind: pb.Envelope_KIND_REPLY, Id: id.id, Failure: encodeFailure(err)}
+	reply := &pb.Envelope{Kind: pb.Envelope_KIND_REPLY, Id: id.id, Failure: EncodeFailure(err)}
 	if err == nil {
 		reply.Body = body
 	}
 	// A context that a broken stream ended may belong to a caller who still waits.
-	if _, _, err := s.send(ctx, id.peer, reply); err != nil && s.channel.net.Connected(id.peer) {
+	if _, _, err := s.send(ctx, id.peer, reply); err != nil && s.channel.endpoint.conns.Connected(id.peer) {
 		s.trySend(id.peer, reply)
 	}
 }

@@ -1,4 +1,4 @@
-package overlay
+package rpc
 
 import (
 	"bytes"
@@ -18,9 +18,10 @@ import (
 )
 
 const (
-	// A stream is broken if it does not take writeChunk within stallTime.
-	writeChunk = 128 << 10
-	stallTime  = 30 * time.Second
+	openTimeout = 10 * time.Second
+	// A stream is broken if it does not take writeChunk within stallTimeout.
+	writeChunk   = 128 << 10
+	stallTimeout = 30 * time.Second
 	// maxIdleBuffer is the largest buffer that an outbox keeps for reuse.
 	maxIdleBuffer = 256 << 10
 )
@@ -60,7 +61,7 @@ func (o *outbox) push(msg []byte) (uint64, error) {
 	case o.err != nil:
 		return 0, errOutboxGone
 	case len(o.queue) == 0:
-		o.nudge()
+		o.wakeWriter()
 	case len(o.queue)+len(msg) > o.channel.cfg.QueueBytes:
 		return 0, errOutboxFull
 	}
@@ -89,8 +90,8 @@ func (o *outbox) awaitRoom(ctx context.Context) error {
 	}
 }
 
-// fate reports whether message number may have left, and why the outbox ended, if it has.
-func (o *outbox) fate(number uint64) (left bool, err error) {
+// status reports whether message number may have left, and why the outbox ended, if it has.
+func (o *outbox) status(number uint64) (left bool, err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return number <= o.taken, o.err
@@ -103,7 +104,8 @@ func (o *outbox) take() []byte {
 	batch := o.queue
 	o.taken = o.pushed
 	o.replaceQueue(o.spare[:0])
-	if o.spare = batch; cap(batch) > maxIdleBuffer {
+	o.spare = batch
+	if cap(batch) > maxIdleBuffer {
 		o.spare = nil
 	}
 	return batch
@@ -119,7 +121,7 @@ func (o *outbox) replaceQueue(empty []byte) {
 
 func (o *outbox) run() {
 	c, err := o.channel, errBetterRoute
-	if o.to == c.net.ID() {
+	if o.to == c.endpoint.host.ID() {
 		err = o.loopBack()
 	}
 	for errors.Is(err, errBetterRoute) {
@@ -143,29 +145,32 @@ func (o *outbox) loopBack() error {
 			if err := readFrames(bytes.NewReader(o.take()), c.cfg.MaxMessage, func(msg []byte) { c.receive(o.to, msg) }); err != nil {
 				return err
 			}
-		case <-c.net.ctx.Done():
-			return errClosed
+		case <-c.endpoint.ctx.Done():
+			return ErrClosed
 		}
 	}
 }
 
 // stream writes to one stream for as long as that works and is the best way.
 func (o *outbox) stream() error {
-	n := o.channel.net
-	l, s, err := o.open()
+	conn, superseded, err := o.channel.endpoint.conns.Conn(o.channel.endpoint.ctx, o.to)
+	if err != nil {
+		return err
+	}
+	s, err := o.open(conn)
 	if err != nil {
 		return err
 	}
 	defer s.Reset() //nolint:errcheck // the stream is finished either way
 	// The other side never writes, so a read ends exactly when the stream does.
 	ended := make(chan error, 1)
-	if !n.workers.Go(func() {
+	if !o.channel.endpoint.workers.Go(func() {
 		_, err := s.Read(make([]byte, 1))
 		ended <- err
 	}) {
-		return errClosed
+		return ErrClosed
 	}
-	for superseded := n.links.supersession(l); ; {
+	for {
 		select {
 		case <-o.wake:
 			if o.channel.manySenders {
@@ -176,7 +181,7 @@ func (o *outbox) stream() error {
 		case err := <-ended:
 			return errors.Join(errOutboxGone, err)
 		}
-		if l.conn.IsClosed() {
+		if conn.IsClosed() {
 			return errOutboxGone
 		}
 		if err := writeAll(s, o.take()); err != nil {
@@ -185,45 +190,40 @@ func (o *outbox) stream() error {
 	}
 }
 
-func (o *outbox) open() (*link, network.Stream, error) {
-	c := o.channel
-	l, err := c.net.connect(c.net.ctx, o.to)
-	if err != nil {
-		return nil, nil, err
-	}
-	ctx, cancel := context.WithTimeout(c.net.ctx, helloTime)
+func (o *outbox) open(conn network.Conn) (network.Stream, error) {
+	ctx, cancel := context.WithTimeout(o.channel.endpoint.ctx, openTimeout)
 	defer cancel()
-	s, err := openStream(ctx, l.conn, c.protocol)
+	s, err := openStream(ctx, conn, o.channel.protocol)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() { _ = s.Reset() })()
-	if err := multistream.SelectProtoOrFail(c.protocol, s); err != nil {
+	if err := multistream.SelectProtoOrFail(o.channel.protocol, s); err != nil {
 		_ = s.Reset()
-		return nil, nil, err
+		return nil, err
 	}
-	return l, s, nil
+	return s, nil
 }
 
 // drain waits until the other side has read all of s, so that moving to
 // another connection neither loses nor reorders a message.
 func (o *outbox) drain(s network.Stream, ended <-chan error) error {
-	if err := errors.Join(s.SetDeadline(time.Now().Add(stallTime)), s.CloseWrite()); err != nil {
+	if err := errors.Join(s.SetDeadline(time.Now().Add(stallTimeout)), s.CloseWrite()); err != nil {
 		return err
 	}
 	if err := <-ended; !errors.Is(err, io.EOF) {
 		return errors.Join(errOutboxGone, err)
 	}
-	o.nudge()
+	o.wakeWriter()
 	return errBetterRoute
 }
 
-// nudge makes the goroutine look at its queue and its route.
-func (o *outbox) nudge() { run.Wake(o.wake) }
+// wakeWriter makes the goroutine look at its queue and its route.
+func (o *outbox) wakeWriter() { run.Wake(o.wake) }
 
 func writeAll(s network.Stream, batch []byte) error {
 	for chunk := range slices.Chunk(batch, writeChunk) {
-		if err := s.SetWriteDeadline(time.Now().Add(stallTime)); err != nil {
+		if err := s.SetWriteDeadline(time.Now().Add(stallTimeout)); err != nil {
 			return err
 		}
 		if _, err := s.Write(chunk); err != nil {

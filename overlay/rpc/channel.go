@@ -1,4 +1,4 @@
-package overlay
+package rpc
 
 import (
 	"bufio"
@@ -33,7 +33,7 @@ type ChannelConfig struct {
 // Channel carries messages to and from the channel of the same name on other
 // members: in order, at most once, and with no acknowledgement.
 type Channel struct {
-	net      *Network
+	endpoint *Endpoint
 	protocol protocol.ID
 	cfg      ChannelConfig
 	// broken, if set, is told of a failed outbox, or of nil for an inbound stream.
@@ -46,15 +46,15 @@ type Channel struct {
 }
 
 // Channel registers a channel. Each name may be registered once.
-func (n *Network) Channel(name string, cfg ChannelConfig) *Channel {
-	c := n.newChannel("channel/"+name, cfg)
-	n.handle(c.protocol, c.serve)
+func (e *Endpoint) Channel(name string, cfg ChannelConfig) *Channel {
+	c := e.newChannel("channel/"+name, cfg)
+	e.Handle(c.protocol, c.serve)
 	return c
 }
 
-func (n *Network) newChannel(name string, cfg ChannelConfig) *Channel {
+func (e *Endpoint) newChannel(name string, cfg ChannelConfig) *Channel {
 	cfg.MaxMessage, cfg.QueueBytes = cmp.Or(cfg.MaxMessage, 1<<20), cmp.Or(cfg.QueueBytes, 1<<20)
-	return &Channel{net: n, protocol: protocol.ID(channelPrefix + name), cfg: cfg, outboxes: map[peer.ID]*outbox{}}
+	return &Channel{endpoint: e, protocol: protocol.ID(channelPrefix + name), cfg: cfg, outboxes: map[peer.ID]*outbox{}}
 }
 
 // Send queues a copy of msg, dialling if need be, and never blocks. It returns
@@ -87,7 +87,7 @@ func (c *Channel) outbox(to peer.ID) *outbox {
 	defer c.mu.Unlock()
 	if o = c.outboxes[to]; o == nil {
 		o = newOutbox(c, to)
-		if !c.net.workers.Go(o.run) {
+		if !c.endpoint.workers.Go(o.run) {
 			return nil
 		}
 		c.outboxes[to] = o
@@ -99,7 +99,7 @@ func (c *Channel) lost(id peer.ID, o *outbox) {
 	if c.broken != nil {
 		c.broken(id, o)
 	}
-	if c.cfg.Lost != nil && c.net.ctx.Err() == nil {
+	if c.cfg.Lost != nil && c.endpoint.ctx.Err() == nil {
 		c.cfg.Lost(id)
 	}
 }

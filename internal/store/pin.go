@@ -79,14 +79,28 @@ func (p *pin) verifyCompactions(old *pin, c *census) error {
 	if gone[0].Level == 0 || p.newestInTables() != old.newestInTables() {
 		return p.verifyAll(c)
 	}
-	for _, t := range gone {
-		keys := keyRange{y.ParseKey(t.Left), slices.Concat(y.ParseKey(t.Right), []byte{0})}
+	for _, keys := range rangesOf(gone) {
 		before, _ := old.countCurrent(keys, old.commit, c)
 		if after, sound := p.countCurrent(keys, old.commit, c); after != before || !sound {
 			return errLostInCompaction
 		}
 	}
 	return nil
+}
+
+// rangesOf returns the keys that the tables span, each once.
+func rangesOf(tables []badger.TableInfo) (ranges []keyRange) {
+	slices.SortFunc(tables, func(a, b badger.TableInfo) int { return y.CompareKeys(a.Left, b.Left) })
+	for _, t := range tables {
+		next := keyRange{y.ParseKey(t.Left), slices.Concat(y.ParseKey(t.Right), []byte{0})}
+		switch last := len(ranges) - 1; {
+		case last < 0 || ranges[last].endsBefore(next.start):
+			ranges = append(ranges, next)
+		case ranges[last].endsBefore(next.end):
+			ranges[last].end = next.end
+		}
+	}
+	return ranges
 }
 
 func (p *pin) verifyAll(c *census) error {

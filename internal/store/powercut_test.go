@@ -141,8 +141,13 @@ func TestAPowerCutDuringTheStartAfterACrashLosesNothing(t *testing.T) {
 	t.Parallel()
 	p := newPowerCuts(t)
 	s := openIdle(t, p.dir())
-	p.write(t, s, put("k1", "short"), put("k2", strings.Repeat("v", 5000)))
+	p.write(t, s, put("k0", "in a table"))
 	flush(t, s)
+	must(t, s.db.compact())
+	for _, key := range []string{"k1", "k2"} { // so that the redo log no longer has the first
+		p.write(t, s, put(key, strings.Repeat("v", 5000)))
+		flush(t, s)
+	}
 	p.write(t, s, put("k3", "in the log"))
 	_ = s.failure.set(errors.New("a crash"))
 	must(t, errors.Join(s.Close(), os.Truncate(badgerfile.ValueLog.Path(s.dir, 1), openValueLogBytes)))

@@ -22,6 +22,7 @@ import (
 	"example.com/kith/discovery/locate/locatepb"
 	"example.com/kith/internal/platform"
 	"example.com/kith/internal/store"
+	"example.com/kith/internal/wait"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 )
@@ -66,7 +67,7 @@ type Directory struct {
 	checking chan struct{}
 
 	// editing orders changes, so that disk and machine agree. It is taken before mu.
-	editing sync.Mutex
+	editing wait.Mutex
 	claims  map[string]map[string]Spec // by source and name
 	held    map[string]*holding
 	moving  map[string]bool

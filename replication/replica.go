@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"runtime"
 	"slices"
 	"sync/atomic"
@@ -80,7 +79,7 @@ func (s *Service) startReplica(group string, id uint64) error {
 	now := time.Now()
 	node, err := commit.New(commit.Options{
 		Self: r.addr(), Boot: newBoot(), Disk: disk{id, s.Store},
-		Rand: rand.New(rand.NewPCG(rand.Uint64(), id)), Changed: r.noteChange, Contended: r.contended.note,
+		Rand: s.Seed.Rand(group), Changed: r.noteChange, Contended: r.contended.note,
 	}, now)
 	if err != nil {
 		return err

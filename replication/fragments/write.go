@@ -74,7 +74,7 @@ type writer struct {
 	upload   *pb.Upload
 	patience time.Duration
 
-	mu     sync.Mutex
+	mu     wait.Mutex
 	layout Layout
 	asOf   time.Time
 }

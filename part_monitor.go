@@ -13,7 +13,7 @@ func (n *Node) startMonitor(context.Context) (err error) {
 		Network: n.network, Store: n.store, Name: n.cfg.Name, Labels: n.cfg.Labels, Logger: n.cfg.Logger,
 		Weights: monitor.Weights(tuning.Score), Suspicion: tuning.Suspicion,
 		ForgetAfter: tuning.ForgetAfter, Dissemination: tuning.Dissemination,
-		Load: n.platform.Load, Clock: n.platform.Clock, Seed: n.platform.Seed,
+		Meter: n.platform.Meter, Clock: n.platform.Clock, Seed: n.platform.Seed,
 	})
 	if err != nil {
 		return err

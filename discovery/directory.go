@@ -21,8 +21,8 @@ import (
 	"example.com/kith/discovery/locate"
 	"example.com/kith/discovery/locate/locatepb"
 	"example.com/kith/internal/platform"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/store"
-	"example.com/kith/internal/wait"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 )
@@ -67,7 +67,7 @@ type Directory struct {
 	checking chan struct{}
 
 	// editing orders changes, so that disk and machine agree. It is taken before mu.
-	editing wait.Mutex
+	editing run.Mutex
 	claims  map[string]map[string]Spec // by source and name
 	held    map[string]*holding
 	moving  map[string]bool

@@ -43,10 +43,9 @@ type Config struct {
 	ForgetAfter time.Duration
 	// Dissemination is flooding, unbiased, biased, pdp, csp or adaptive.
 	Dissemination string
-	// Load measures the host.
-	Load  func() (hostload.Reading, error)
-	Clock platform.Clock
-	Seed  platform.Seed
+	Meter         platform.Meter
+	Clock         platform.Clock
+	Seed          platform.Seed
 }
 
 // Weights are the shares of the three figures in a score. Only their ratios matter.
@@ -69,7 +68,7 @@ type Monitor struct {
 	log      *slog.Logger
 	protocol gossip.Config
 	clock    *clock
-	load     func() (hostload.Reading, error)
+	meter    platform.Meter
 	memory   *memory
 	tasks    atomic.Int64
 
@@ -99,12 +98,12 @@ func Start(cfg Config) (*Monitor, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	m := &Monitor{
 		net: cfg.Network, log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
-		protocol: cfg.protocol(), clock: newClock(), load: cfg.Load, Time: WallClock{Local: cfg.Clock},
+		protocol: cfg.protocol(), clock: newClock(), meter: cfg.Meter, Time: WallClock{Local: cfg.Clock},
 		inbox: make(chan incoming, 64), wake: make(chan struct{}, 1),
 		stopped: ctx.Done(), stop: stop,
 	}
-	if m.load == nil {
-		m.load = hostload.NewMeter().Read
+	if m.meter == nil {
+		m.meter = hostMeter()
 	}
 	var err error
 	if m.memory, err = recall(cfg.Store, m.protocol.Forget); err != nil {
@@ -167,11 +166,18 @@ func (m *Monitor) do(f func(now time.Duration)) {
 }
 
 func (m *Monitor) measure() (availability, performance float64, err error) {
-	reading, err := m.load()
-	if err != nil {
-		return 0, 0, err
+	return m.meter(int(m.tasks.Load()))
+}
+
+func hostMeter() platform.Meter {
+	meter := hostload.NewMeter()
+	return func(tasks int) (availability, performance float64, err error) {
+		reading, err := meter.Read()
+		if err != nil {
+			return 0, 0, err
+		}
+		return reading.Availability(tasks), reading.Performance(), nil
 	}
-	return reading.Availability(int(m.tasks.Load())), reading.Performance(), nil
 }
 
 // keepHouse does the work that may block, away from the protocol's timers.

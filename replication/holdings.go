@@ -15,15 +15,15 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/commit/commitpb"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/store"
-	"example.com/kith/internal/wait"
 	"example.com/kith/internal/wire"
 	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // holdings are the replicas on this peer, at most one for each group.
 type holdings struct {
-	changing wait.Mutex // held while a replica is created, replaced or dropped
+	changing run.Mutex // held while a replica is created, replaced or dropped
 	mu       sync.RWMutex
 	replicas map[string]*replica
 

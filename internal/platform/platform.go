@@ -12,8 +12,6 @@ import (
 
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
-
-	"example.com/kith/monitor/hostload"
 )
 
 // Platform is the machine under one run of a node. Files are not here: package
@@ -22,8 +20,7 @@ type Platform struct {
 	Wire Wire
 	// NoSocket leaves the control API to clients in this process.
 	NoSocket bool
-	// Load measures the host.
-	Load func() (hostload.Reading, error)
+	Meter    Meter
 	// FreeBytes measures the room on the store's disk.
 	FreeBytes func() uint64
 	Clock     Clock
@@ -36,6 +33,9 @@ type Wire interface {
 	Listen(ma.Multiaddr) (manet.Listener, error)
 	InterfaceAddrs() ([]net.Addr, error)
 }
+
+// Meter rates the host while it runs so many tasks. Both figures lie in 0..1.
+type Meter func(tasks int) (availability, performance float64, err error)
 
 // Clock is a node's wall clock. Use it for every time that is compared with one
 // from another node or run. Timers and elapsed times use package time.

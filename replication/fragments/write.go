@@ -74,7 +74,7 @@ type writer struct {
 	upload   *pb.Upload
 	patience time.Duration
 
-	mu     wait.Mutex
+	mu     run.Mutex
 	layout Layout
 	asOf   time.Time
 }

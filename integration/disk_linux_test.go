@@ -24,16 +24,13 @@ func (p *node) smallDisk() (leave func(free int64)) {
 		p.t.Fatal(err)
 	}
 	p.t.Cleanup(func() { _ = ballast.Close() })
-	var size int64
 	return func(free int64) {
 		eventually(p.t, func(context.Context) error { // the peer may take a page between the two calls
 			var disk syscall.Statfs_t
-			err := syscall.Statfs(p.Dir, &disk)
-			next := max(size+int64(disk.Bavail)*4096-free, 1)
-			if err = errors.Join(err, ballast.Truncate(next), syscall.Fallocate(int(ballast.Fd()), 0, 0, next)); err == nil {
-				size = next
-			}
-			return err
+			var held syscall.Stat_t // a try that failed may have changed it
+			err := errors.Join(syscall.Fstat(int(ballast.Fd()), &held), syscall.Statfs(p.Dir, &disk))
+			next := max(held.Blocks*512+int64(disk.Bavail)*4096-free, 1)
+			return errors.Join(err, ballast.Truncate(next), syscall.Fallocate(int(ballast.Fd()), 0, 0, next))
 		})
 	}
 }

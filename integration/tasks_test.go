@@ -152,7 +152,7 @@ func TestTaskCommands(t *testing.T) {
 	run("greet", "--all", "--threads", "2").fails(2, "--all")
 	run("greet", "--", strings.Repeat("x", api.MaxTaskArgsBytes+1)).fails(2, "64 KiB")
 	run("greet", "--each", w.write("empty", "\r\n")).fails(2, "empty")
-	run("greet", "--each", w.write("utf16", "\xff\xfea\x00")).fails(2, "line 1", "UTF-8")
+	run("greet", "--each", w.write("latin1", "caf\xe9\n")).fails(2, "line 1", "UTF-8")
 	run("no.op", "--object", "x").fails(2, "no.op")
 	for _, verb := range []string{"status", "logs", "cancel"} {
 		p.cli("task", verb, "aaaaaaaaaaaaaaaa").fails(3, "no task")

@@ -48,6 +48,12 @@ func (g *Group) Go(work func()) bool {
 	return true
 }
 
+// Start is Go for work that takes the group's context.
+func (g *Group) Start(work func(context.Context)) bool { return g.Go(func() { work(g.ctx) }) }
+
+// Context returns the context that Stop ends.
+func (g *Group) Context() context.Context { return g.ctx }
+
 func (g *Group) serve(work func()) {
 	defer g.Leave()
 	for ; work != nil; work = g.awaitWork() {

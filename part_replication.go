@@ -31,11 +31,8 @@ func (n *Node) startReplication(context.Context) (err error) {
 		return err
 	}
 	n.onClose(n.causal.Close)
-	front := n.causal.Front()
-	n.serve(server.Objects(front))
-	n.serve(server.Batches(front))
-	n.serve(server.Transfers(front))
-	n.serve(server.Groups(front))
+	n.serve(server.Objects(n.replication.Objects(), n.causal))
+	n.serve(server.Groups(n.replication, n.causal))
 	return nil
 }
 

@@ -74,7 +74,7 @@ func (n *Node) startTasks(context.Context) error {
 		return err
 	}
 	service, err := tasks.Start(tasks.Config{
-		Network: n.network, Monitor: n.monitor, Directory: n.directory, Groups: n.replication, Library: n.library,
+		Network: n.network, Monitor: n.monitor, Directory: n.directory, Groups: n.replication, Objects: n.replication.Objects(), Library: n.library,
 		Logger: n.cfg.Logger, DataDir: dataDir, Seed: n.platform.Seed,
 	})
 	if err != nil {

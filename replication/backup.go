@@ -36,7 +36,7 @@ const (
 // backup sends a file with a consistent snapshot of a group. One of the
 // group's replicas makes it.
 func (s *Service) backup(ctx context.Context, req *kithv1.BackupRequest, send func(*kithv1.BackupResponse) error) error {
-	group, err := groupName(req.Group)
+	group, err := objects.GroupName(req.Group)
 	if err = cmp.Or(err, s.requireAdmin(s.self, "make a backup")); err != nil {
 		return err
 	}

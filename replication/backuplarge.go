@@ -81,7 +81,7 @@ func (p *packer) preserve(ctx context.Context) (stop func()) {
 }
 
 func (p *packer) uploadOf(key string, cell *objectpb.Cell) *fragmentpb.Upload {
-	return &fragmentpb.Upload{Id: cell.Manifest.Upload, Group: p.group, Name: nameOfKey([]byte(key))}
+	return &fragmentpb.Upload{Id: cell.Manifest.Upload, Group: p.group, Name: objects.NameOfKey([]byte(key))}
 }
 
 // checkWhole reports whether a stored object's value can be had, and notes the
@@ -150,7 +150,7 @@ func (u *unpacker) take(key string, value []byte) error {
 	}
 	if cell := manifestIn(key, value); cell != nil {
 		// The saved upload may still exist, in another group or about to be collected.
-		u.upload, u.expected = newUpload(u.group, nameOfKey([]byte(key))), cell.Manifest.Hashes
+		u.upload, u.expected = newUpload(u.group, objects.NameOfKey([]byte(key))), cell.Manifest.Hashes
 		release, err := u.s.fragments.Pin(u.upload)
 		if err != nil {
 			return err

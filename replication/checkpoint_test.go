@@ -197,7 +197,7 @@ func TestWebAssemblyComputations(t *testing.T) {
 		objects.ComputationOf(ctx).Pin = orFatal(library.Pin(ctx))(t)
 		orFatal(library.RemovePlugin(ctx, &kithv1.RemovePluginRequest{Name: "token"}))(t)
 		thread := &pb.Thread{
-			Txn:   oneStep("", "", &kithv1.Step{Name: "pinned", Action: &kithv1.Step_Call{Call: &kithv1.CallStep{Op: "token.draw"}}}, nil, nil),
+			Txn:   orFatal(objects.CallTxn(&kithv1.CallRequest{Name: "pinned", Op: "token.draw"}))(t),
 			Homes: [][]byte{[]byte(peers[1].self)}, Computation: objects.ComputationOf(ctx),
 		}
 		res := orFatal(peers[0].call(patiently(t), peers[1].self, api.MainGroup, &pb.Request{Body: &pb.Request_Thread{Thread: thread}}))(t)

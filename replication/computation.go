@@ -99,6 +99,21 @@ func (s *Service) compute(ctx context.Context, txn *kithv1.TxnRequest, threads i
 	}
 }
 
+// runHere runs a transaction of one call as one thread, on this peer.
+func (s *Service) runHere(ctx context.Context, txn *kithv1.TxnRequest) (*objectpb.Reply, error) {
+	request := s.client.RequestFor(txn)
+	if reply, err := s.earlierReply(ctx, request, txn); reply != nil || err != nil {
+		return reply, err
+	}
+	return s.client.Txn(ctx, request, txn)
+}
+
+// nearlyOver reports whether too little time is left to ask a replica anything.
+func nearlyOver(ctx context.Context) bool {
+	deadline, _ := ctx.Deadline()
+	return time.Until(deadline) < minHedgeDelay
+}
+
 // earlierReply spares running a request whose id has a result already.
 func (s *Service) earlierReply(ctx context.Context, request *objects.Request, txn *kithv1.TxnRequest) (*objectpb.Reply, error) {
 	if txn.RequestId == "" {

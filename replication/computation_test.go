@@ -142,9 +142,9 @@ func TestComputations(t *testing.T) {
 		doomed := peers[slices.IndexFunc(peers, func(p *testPeer) bool { return p.name == threads[0].home })]
 		doomed.stop()
 		close(threads[1].proceed)
-		res := orFatal(submitter.GetResult(patiently(t), &kithv1.GetResultRequest{RequestId: "orphan", Wait: true}))(t)
+		results := orFatal(submitter.Objects().Result(patiently(t), "main", "orphan", true))(t)
 		peers[0] = submitter
-		committedOnce(t, t.Name(), string(res.Results[0].Value))
+		committedOnce(t, t.Name(), string(results[0].Value))
 	})
 }
 

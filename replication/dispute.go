@@ -15,6 +15,7 @@ import (
 	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/internal/run"
 	"example.com/kith/internal/wire"
+	"example.com/kith/replication/objects"
 	pb "example.com/kith/replication/replica/replicapb"
 )
 
@@ -107,7 +108,7 @@ func (s *Service) Splits() (groups []*kithv1.Group) {
 
 // ChooseGroup ends a split in favour of the side on which a peer holds a replica.
 func (s *Service) ChooseGroup(ctx context.Context, req *kithv1.ChooseGroupRequest) (*kithv1.ChooseGroupResponse, error) {
-	group, err := groupName(req.Name)
+	group, err := objects.GroupName(req.Name)
 	if err = cmp.Or(err, s.requireAdmin(s.self, "choose a side of a group")); err != nil {
 		return nil, err
 	}

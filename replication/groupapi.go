@@ -25,7 +25,7 @@ const confirmTimeout = 2 * time.Second
 
 // CreateGroup founds a group on this peer, from where it moves to its replicas.
 func (s *Service) CreateGroup(ctx context.Context, req *kithv1.CreateGroupRequest) (*kithv1.CreateGroupResponse, error) {
-	name, err := groupName(req.Name)
+	name, err := objects.GroupName(req.Name)
 	policy := decodePolicy(nil)
 	if err = cmp.Or(err, s.requireAdmin(s.self, "create a group"), checkConsistency(req.Settings, ""), s.amendWithQuorums(policy, route{}, req.Settings)); err != nil {
 		return nil, err
@@ -68,7 +68,7 @@ func (s *Service) CreateGroup(ctx context.Context, req *kithv1.CreateGroupReques
 
 // SetGroup changes a group's policy, and waits for its replicas to follow.
 func (s *Service) SetGroup(ctx context.Context, req *kithv1.SetGroupRequest) (*kithv1.SetGroupResponse, error) {
-	name, err := groupName(req.Name)
+	name, err := objects.GroupName(req.Name)
 	if err = cmp.Or(err, s.requireAdmin(s.self, "change a group")); err != nil {
 		return nil, err
 	}
@@ -107,7 +107,7 @@ func (s *Service) awaitArranged(ctx context.Context, name string) (*kithv1.Group
 
 // DeleteGroup deletes a group and its objects.
 func (s *Service) DeleteGroup(ctx context.Context, req *kithv1.DeleteGroupRequest) (*kithv1.DeleteGroupResponse, error) {
-	name, err := groupName(req.Name)
+	name, err := objects.GroupName(req.Name)
 	if err = cmp.Or(err, s.requireAdmin(s.self, "delete a group")); err != nil {
 		return nil, err
 	}

@@ -12,12 +12,13 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/monitor"
+	"example.com/kith/replication/objects"
 	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // ShowGroup describes a group.
 func (s *Service) ShowGroup(ctx context.Context, req *kithv1.ShowGroupRequest) (*kithv1.ShowGroupResponse, error) {
-	name, err := groupName(req.Name)
+	name, err := objects.GroupName(req.Name)
 	if err != nil {
 		return nil, err
 	}

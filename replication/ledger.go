@@ -76,7 +76,7 @@ func (tx *ledgerTx) List(prefix string) ([]ledger.Record, error) {
 	}
 	values := map[string][]byte{}
 	for _, entry := range entries {
-		values[nameOfKey(entry.Key)] = entry.Value
+		values[objects.NameOfKey(entry.Key)] = entry.Value
 	}
 	for name, exists := range tx.written {
 		if delete(values, name); exists && strings.HasPrefix(name, prefix) {

@@ -19,7 +19,7 @@ import (
 
 // RecoverGroup starts a new incarnation of a group from its surviving replicas.
 func (s *Service) RecoverGroup(ctx context.Context, req *kithv1.RecoverGroupRequest) (*kithv1.RecoverGroupResponse, error) {
-	group, err := groupName(req.Name)
+	group, err := objects.GroupName(req.Name)
 	if err != nil {
 		return nil, err
 	}

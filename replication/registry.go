@@ -9,6 +9,7 @@ import (
 	"example.com/kith/internal/ledger"
 	"example.com/kith/internal/wire"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/objects/objectpb"
 	pb "example.com/kith/replication/replica/replicapb"
 )
 
@@ -66,4 +67,16 @@ func voids(registration *pb.Registration, incarnation uint32) bool {
 		return incarnation <= registration.Incarnation
 	}
 	return incarnation < registration.GetIncarnation() && incarnation <= registration.DeletedEpoch
+}
+
+// listAll returns the objects under a prefix with their values, page by page.
+func (s *Service) listAll(ctx context.Context, group, prefix string) (entries []*objectpb.Entry, err error) {
+	for from := prefix; from != ""; {
+		result, err := s.client.Once(ctx, group, objects.ListCommand(prefix, from, 0, true))
+		if err != nil {
+			return nil, err
+		}
+		entries, from = append(entries, result.Entries...), string(result.Next)
+	}
+	return entries, nil
 }

@@ -4,13 +4,15 @@ import (
 	"context"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"example.com/kith/replication/objects"
 )
 
 // Preferred returns the live replica of a group that serves some purpose. Peers
 // agree on it as far as they agree on who is alive, so it may save work but must
 // not be relied on for safety.
 func (s *Service) Preferred(ctx context.Context, group, purpose string) (peer.ID, error) {
-	group, err := groupName(group)
+	group, err := objects.GroupName(group)
 	if err != nil {
 		return "", err
 	}

@@ -25,7 +25,7 @@ func (s *Service) restore(ctx context.Context, name string, force bool, file io.
 	if err != nil {
 		return nil, err
 	}
-	group, err := groupName(cmp.Or(name, backup.header.Group))
+	group, err := objects.GroupName(cmp.Or(name, backup.header.Group))
 	if err != nil {
 		return nil, err
 	}

@@ -94,7 +94,7 @@ func (g Salvageable) Write(out io.Writer, from *store.Remains, network, fragment
 	unreadable, otherRecords := g.unreadable(from)
 	err := g.Export(func(key string, value []byte) error {
 		if eachFragment(fragmentDir, key, value, func([]byte) error { return nil }) != nil {
-			lost(nameOfKey([]byte(key)))
+			lost(objects.NameOfKey([]byte(key)))
 			return nil
 		}
 		if name, isObject := strings.CutPrefix(key, objects.UserPrefix); isObject {

@@ -45,7 +45,7 @@ func (s *Seeds) Names(prefix Key) (names []string, err error) {
 		return nil, err
 	}
 	err = s.each(start, commit.PrefixEnd(start), func(key string, _ commit.Object) error {
-		names = append(names, prefix.nameWithin(nameOfKey([]byte(key))))
+		names = append(names, prefix.nameWithin(objects.NameOfKey([]byte(key))))
 		return nil
 	})
 	return names, err

@@ -40,8 +40,7 @@ type Config struct {
 }
 
 // Service is a peer's part in replication, whether or not it holds replicas. It
-// implements kith.v1.ObjectService and kith.v1.GroupService; unary calls need a
-// deadline.
+// implements kith.v1.GroupService; unary calls need a deadline.
 type Service struct {
 	Config
 	self    peer.ID

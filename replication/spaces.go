@@ -32,13 +32,13 @@ type Object struct {
 
 // stored returns the group, and the key within it. The name may be empty.
 func (k Key) stored() (group, key string, err error) {
-	if group, err = groupName(k.Group); strings.Contains(k.Space, "/") {
+	if group, err = objects.GroupName(k.Group); strings.Contains(k.Space, "/") {
 		err = api.Errorf(api.ErrInvalid, "the space %q has a slash", k.Space)
 	}
 	if key = objects.UserPrefix + k.Name; k.Space != "" {
 		key = objects.SpacePrefix + k.Space + "/" + k.Name
 	}
-	return group, key, cmp.Or(err, checkPrefix(k.Name))
+	return group, key, cmp.Or(err, objects.CheckPrefix(k.Name))
 }
 
 // storedObject is like stored, for a Key that is not a prefix.
@@ -47,7 +47,7 @@ func (k Key) storedObject() (group, key string, err error) {
 	return group, key, cmp.Or(err, api.CheckName("object", k.Name))
 }
 
-// nameWithin strips the space from what nameOfKey returns.
+// nameWithin strips the space from what objects.NameOfKey returns.
 func (k Key) nameWithin(name string) string {
 	if k.Space == "" {
 		return name
@@ -88,14 +88,14 @@ func (s *Service) Scan(ctx context.Context, prefix Key, from string, limit uint3
 	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
-	result, err := s.client.Once(ctx, group, listCommand(key, strings.TrimSuffix(key, prefix.Name)+from, limit, true))
+	result, err := s.client.Once(ctx, group, objects.ListCommand(key, strings.TrimSuffix(key, prefix.Name)+from, limit, true))
 	if err != nil {
 		return nil, "", err
 	}
 	for _, entry := range result.Entries {
-		page = append(page, Object{prefix.nameWithin(nameOfKey(entry.Key)), entry.Version, entry.Value})
+		page = append(page, Object{prefix.nameWithin(objects.NameOfKey(entry.Key)), entry.Version, entry.Value})
 	}
-	return page, prefix.nameWithin(nameOfKey(result.Next)), nil
+	return page, prefix.nameWithin(objects.NameOfKey(result.Next)), nil
 }
 
 // Follow is Watch for a Key: it calls fn with the objects under the prefix, and
@@ -142,14 +142,14 @@ type Outcome struct {
 // Transact runs a strictly serializable transaction over any keys. Besides the
 // Update's own errors it fails with api.ErrUnavailable and api.ErrUnknown.
 func (s *Service) Transact(ctx context.Context, u Update) (Outcome, error) {
-	home, err := groupName(u.Group)
-	if err = cmp.Or(err, checkRequestID(u.RequestID)); err != nil {
+	home, err := objects.GroupName(u.Group)
+	if err = cmp.Or(err, objects.CheckRequestID(u.RequestID)); err != nil {
 		return Outcome{}, err
 	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
 	request := s.client.RequestFor(&kithv1.TxnRequest{RequestId: u.RequestID})
-	res, err := response(s.client.Retry(ctx, request, home, func() (*objectpb.Effects, error) {
+	results, err := objects.Results(s.client.Retry(ctx, request, home, func() (*objectpb.Effects, error) {
 		tx := &Tx{copy: objects.NewCopy(s.client.Reader(ctx)), now: s.Monitor.Time.Latest()}
 		result, err := u.Run(tx)
 		reply := &objectpb.Reply{Results: make([]*kithv1.StepResult, 0, len(tx.puts)+1)}
@@ -160,8 +160,8 @@ func (s *Service) Transact(ctx context.Context, u Update) (Outcome, error) {
 		return tx.copy.Effects(reply, tx.puts, cmp.Or(tx.err, err)), tx.copy.Err
 	}))
 	var outcome Outcome
-	for i, result := range res.GetResults() {
-		if outcome.Result = result.Value; i < len(res.Results)-1 {
+	for i, result := range results {
+		if outcome.Result = result.Value; i < len(results)-1 {
 			outcome.Versions = append(outcome.Versions, result.Version)
 		}
 	}
@@ -189,7 +189,7 @@ func (tx *Tx) Get(k Key) (Object, error) {
 // Put stores a value, which must not be modified afterwards. A ttl above 0 has
 // it deleted that much later.
 func (tx *Tx) Put(k Key, value []byte, ttl time.Duration) {
-	change := &objectpb.Change{Value: value, Expires: objects.ExpiresAfter(tx.now, min(ttl, maxTTL))}
+	change := &objectpb.Change{Value: value, Expires: objects.ExpiresAfter(tx.now, min(ttl, objects.MaxTTL))}
 	group := tx.change(k, change)
 	tx.puts = append(tx.puts, &objectpb.Blank{Result: uint32(len(tx.puts)), Group: group, Key: change.Key})
 }

@@ -96,8 +96,8 @@ func TestSpaces(t *testing.T) {
 		if got := fmt.Sprint(pages); got != "[b1=b1 b2=b2 | b3=b3 |]" {
 			t.Errorf("the pages are %s", got)
 		}
-		if listed := orFatal(outsider.List(patiently(t), &kithv1.ListRequest{}))(t); len(listed.Objects) != 0 {
-			t.Errorf("users see %v", listed.Objects)
+		if listed, _, err := outsider.Objects().List(patiently(t), api.MainGroup, "", "", 0); err != nil || len(listed) != 0 {
+			t.Errorf("users see %v, %v", listed, err)
 		}
 	})
 

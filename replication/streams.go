@@ -9,11 +9,6 @@ import (
 	"example.com/kith/api/kith/v1/kithv1connect"
 )
 
-// Watch sends the objects under a prefix, and then their changes.
-func (s *Service) Watch(ctx context.Context, req *kithv1.WatchRequest, stream kithv1connect.ObjectServiceWatchServerStream) error {
-	return s.watch(ctx, req, stream.Send)
-}
-
 // Backup sends a file with a consistent snapshot of a group.
 func (s *Service) Backup(ctx context.Context, req *kithv1.BackupRequest, stream kithv1connect.GroupServiceBackupServerStream) error {
 	return s.backup(ctx, req, stream.Send)

@@ -91,8 +91,11 @@ func (t *threads) noteTime(op string, took time.Duration) {
 // it is decentralised.
 func (s *Service) onThread(ctx context.Context, t *pb.Thread) (*pb.Response, error) {
 	ctx = objects.WithComputation(ctx, t.GetComputation())
-	txn, err := s.checked(ctx, t.GetTxn())
-	if err != nil {
+	txn := t.GetTxn()
+	if err := objects.CheckTxn(txn); err != nil {
+		return nil, err
+	}
+	if err := s.client.Operations.CheckCalls(ctx, txn); err != nil {
 		return nil, err
 	}
 	if int(t.Rank) >= len(t.Homes) || t.Rank >= maxThreads || len(t.Homes) > maxThreads || t.Decentralised && txn.RequestId == "" {

@@ -1,7 +1,6 @@
 package replication
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -38,39 +37,23 @@ func newUpload(group, name string) *fragmentpb.Upload {
 
 var errUploadExpired = api.Errorf(api.ErrUnavailable, "the group was out of reach for so long that it gave up on the value; put it again")
 
-// Upload is Put for a value of up to api.MaxLargeValueBytes. It gives up after
-// patience without progress.
-func (s *Service) Upload(ctx context.Context, req *kithv1.PutRequest, value io.Reader, patience time.Duration) (version uint64, err error) {
-	put := &kithv1.PutStep{Ttl: req.GetTtl()}
-	step := &kithv1.Step{Name: req.GetName(), Action: &kithv1.Step_Put{Put: put}}
-	txn, err := s.checked(ctx, oneStep(req.GetGroup(), req.GetRequestId(), step, req.IfVersion, req.GetGuard()))
-	if err != nil {
-		return 0, err
-	}
-	if put.Value, err = io.ReadAll(io.LimitReader(value, api.MaxValueBytes+1)); err != nil {
-		return 0, err
-	}
-	if len(put.Value) <= api.MaxValueBytes {
-		ctx, cancel := context.WithTimeout(ctx, patience)
-		defer cancel()
-		result, err := only(s.Txn(ctx, txn))
-		return result.GetVersion(), err
-	}
+// putLarge writes a value as fragments, and runs a put with their manifest. It gives
+// up after idle without progress.
+func (s *Service) putLarge(ctx context.Context, txn *kithv1.TxnRequest, value io.Reader, idle time.Duration) (*objectpb.Reply, error) {
+	step := txn.Steps[0]
 	upload := newUpload(txn.Group, step.Name)
 	defer router{s}.Background(func(ctx context.Context) { _ = s.changeUpload(ctx, upload, false, 0) }) // or it expires
-	value, put.Value = io.MultiReader(bytes.NewReader(put.Value), value), nil
-	manifest, err := s.writeFragments(ctx, upload, value, patience)
+	manifest, err := s.writeFragments(ctx, upload, value, idle)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	// The hashes stand in for the value, so that a repeat is known as one.
-	put.Value = slices.Concat(manifest.Hashes...)
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	step.GetPut().Value = slices.Concat(manifest.Hashes...)
+	ctx, cancel := context.WithTimeout(ctx, idle)
 	defer cancel()
-	result, err := only(response(s.client.Retry(ctx, s.client.RequestFor(txn), txn.Group, func() (*objectpb.Effects, error) {
+	return s.client.Retry(ctx, s.client.RequestFor(txn), txn.Group, func() (*objectpb.Effects, error) {
 		return s.manifestEffects(ctx, txn, upload, manifest)
-	})))
-	return result.GetVersion(), err
+	})
 }
 
 func (s *Service) writeFragments(ctx context.Context, upload *fragmentpb.Upload, value io.Reader, patience time.Duration) (*objectpb.Manifest, error) {
@@ -98,7 +81,7 @@ func (s *Service) writeFragments(ctx context.Context, upload *fragmentpb.Upload,
 
 // changeUpload gives an upload's record a time to live, or with 0 deletes it.
 func (s *Service) changeUpload(ctx context.Context, upload *fragmentpb.Upload, mustExist bool, life time.Duration) error {
-	_, err := response(s.client.Retry(ctx, s.client.NewRequest(), upload.Group, func() (*objectpb.Effects, error) {
+	_, err := objects.Results(s.client.Retry(ctx, s.client.NewRequest(), upload.Group, func() (*objectpb.Effects, error) {
 		run := objects.NewCopy(s.client.Reader(ctx))
 		record, err := run.Get(upload.Group, uploadKey(upload))
 		if err == nil && record.Version == 0 && (mustExist || life == 0) {
@@ -135,30 +118,4 @@ func (s *Service) manifestEffects(ctx context.Context, txn *kithv1.TxnRequest, u
 		part.Changes = append(part.Changes, &objectpb.Change{Key: []byte(key), Delete: true})
 	}
 	return effects, err
-}
-
-// Download is Get for a value of any size. It gives up after patience without
-// progress.
-func (s *Service) Download(ctx context.Context, req *kithv1.GetRequest, patience time.Duration, send func(*kithv1.DownloadResponse) error) error {
-	group, err := groupName(req.GetGroup())
-	if err = cmp.Or(err, api.CheckName("object", req.GetName())); err != nil {
-		return err
-	}
-	reading, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	entry, err := s.client.Reader(reading)(group, objects.UserPrefix+req.Name)
-	if err != nil {
-		return err
-	}
-	if entry.Version == 0 {
-		return errNoObject(group, req.Name)
-	}
-	err = send(&kithv1.DownloadResponse{Chunk: entry.Value, Version: entry.Version, Size: objects.Size(entry), Expires: objects.Expiry(entry)})
-	if err != nil || entry.Manifest == nil {
-		return err
-	}
-	upload := &fragmentpb.Upload{Id: entry.Manifest.Upload, Group: group, Name: req.Name}
-	return s.fragments.Read(ctx, upload, entry.Manifest.Hashes, patience, func(data []byte) error {
-		return send(&kithv1.DownloadResponse{Chunk: data})
-	})
 }

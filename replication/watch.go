@@ -1,7 +1,6 @@
 package replication
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -26,19 +25,11 @@ const (
 	answerTimeout = 2 * idleWait
 )
 
-// watch sends the objects under a prefix, and then their changes, until
+// watchKeys sends the objects under a prefix, and then their changes, until
 // ctx ends or send fails.
 //
 // It lists through one replica, which brings that replica's copy up to date,
 // and then follows that copy, which only moves forward.
-func (s *Service) watch(ctx context.Context, req *kithv1.WatchRequest, send func(*kithv1.WatchResponse) error) error {
-	group, err := groupName(req.Group)
-	if err = cmp.Or(err, checkPrefix(req.Prefix)); err != nil {
-		return err
-	}
-	return s.watchKeys(ctx, group, objects.UserPrefix+req.Prefix, send)
-}
-
 func (s *Service) watchKeys(ctx context.Context, group, prefix string, send func(*kithv1.WatchResponse) error) error {
 	w := &watcher{s: s, group: group, prefix: prefix, send: send, versions: map[string]uint64{}, heard: time.Now()}
 	for {
@@ -122,7 +113,7 @@ func (w *watcher) relist(ctx context.Context, at peer.ID) error {
 	unseen := maps.Clone(w.versions)
 	for from := w.prefix; from != ""; {
 		limited, cancel := w.step(ctx)
-		result, err := client.Once(limited, w.group, listCommand(w.prefix, from, 0, true))
+		result, err := client.Once(limited, w.group, objects.ListCommand(w.prefix, from, 0, true))
 		cancel()
 		if err != nil {
 			return err
@@ -162,7 +153,7 @@ func (w *watcher) emit(entries []*objectpb.Entry, current bool) error {
 		default:
 			continue
 		}
-		res.Events = append(res.Events, &kithv1.ObjectEvent{Name: nameOfKey(entry.Key), Deleted: entry.Version == 0, Version: entry.Version, Value: entry.Value, Size: objects.Size(entry)})
+		res.Events = append(res.Events, &kithv1.ObjectEvent{Name: objects.NameOfKey(entry.Key), Deleted: entry.Version == 0, Version: entry.Version, Value: entry.Value, Size: objects.Size(entry)})
 	}
 	w.sendErr = w.send(res)
 	w.heard, w.failed = time.Now(), nil // after sending: a slow receiver is not cut off

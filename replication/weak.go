@@ -42,7 +42,7 @@ func (s *Service) KnownTraits(group string) Traits { return traitsOf(s.routes.co
 // FindTraits is KnownTraits that searches for a group that it has not heard of.
 // It needs one replica, and no quorum.
 func (s *Service) FindTraits(ctx context.Context, group string) (Traits, error) {
-	group, err := groupName(group)
+	group, err := objects.GroupName(group)
 	if err != nil {
 		return Traits{}, err
 	}

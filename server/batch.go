@@ -5,27 +5,15 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"connectrpc.com/connect/v2"
-
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/api/kith/v1/kithv1connect"
 )
 
 // batchWorkers is how many of a batch's requests are under way at once. Those
 // share their commits, as any concurrent requests do.
 const batchWorkers = 256
 
-// Batches serves kith.v1.BatchService.
-func Batches(objects kithv1connect.ObjectServiceHandler) Service {
-	return func(s *connect.Server) { kithv1connect.RegisterBatchServiceHandler(s, batches{objects}) }
-}
-
-type batches struct {
-	objects kithv1connect.ObjectServiceHandler
-}
-
-func (b batches) Batch(ctx context.Context, req *kithv1.BatchRequest) (*kithv1.BatchResponse, error) {
+func (s objectService) Batch(ctx context.Context, req *kithv1.BatchRequest) (*kithv1.BatchResponse, error) {
 	items := req.GetItems()
 	if len(items) > api.MaxTxnObjects {
 		return nil, api.Errorf(api.ErrInvalid, "the batch has %d requests; the limit is 1,000", len(items))
@@ -36,11 +24,12 @@ func (b batches) Batch(ctx context.Context, req *kithv1.BatchRequest) (*kithv1.B
 	for range min(len(items), batchWorkers) {
 		workers.Go(func() {
 			for i := next.Add(1) - 1; i < int64(len(items)); i = next.Add(1) - 1 {
-				result, err := b.run(ctx, items[i])
+				result, err := s.runItem(ctx, items[i])
 				if err == nil && len(result.Value) > 0 && size.Add(int64(len(result.Value))) > api.MaxTxnBytes {
 					err = errNoRoom(items[i])
 				}
-				if results[i] = result; err != nil {
+				results[i] = result
+				if err != nil {
 					coded := encodeError(err)
 					results[i] = &kithv1.BatchResult{Code: uint32(coded.Code()), Error: coded.Message()}
 				}
@@ -51,20 +40,20 @@ func (b batches) Batch(ctx context.Context, req *kithv1.BatchRequest) (*kithv1.B
 	return &kithv1.BatchResponse{Results: results}, nil
 }
 
-func (b batches) run(ctx context.Context, item *kithv1.BatchItem) (_ *kithv1.BatchResult, err error) {
+func (s objectService) runItem(ctx context.Context, item *kithv1.BatchItem) (_ *kithv1.BatchResult, err error) {
 	defer contain(&err)
 	switch request := item.GetRequest().(type) {
 	case *kithv1.BatchItem_Put:
-		res, err := b.objects.Put(ctx, request.Put)
+		res, err := s.Put(ctx, request.Put)
 		return &kithv1.BatchResult{Version: res.GetVersion()}, err
 	case *kithv1.BatchItem_Get:
-		res, err := b.objects.Get(ctx, request.Get)
+		res, err := s.Get(ctx, request.Get)
 		return &kithv1.BatchResult{Version: res.GetVersion(), Value: res.GetValue()}, err
 	case *kithv1.BatchItem_Delete:
-		_, err := b.objects.Delete(ctx, request.Delete)
+		_, err := s.Delete(ctx, request.Delete)
 		return &kithv1.BatchResult{}, err
 	case *kithv1.BatchItem_Call:
-		res, err := b.objects.Call(ctx, request.Call)
+		res, err := s.Call(ctx, request.Call)
 		return &kithv1.BatchResult{Value: res.GetResult()}, err
 	}
 	return nil, api.Errorf(api.ErrInvalid, "the item holds no request; give put, get, delete or call")

@@ -49,7 +49,9 @@ func succeed(context.Context) error { return nil }
 
 func listen(t *testing.T, dir string, answer func(context.Context) error) (s *server.Server, stop func() error) {
 	t.Helper()
-	s, err := server.Start(dir, slog.New(slog.DiscardHandler), nil, server.Objects(objects{answer: answer}))
+	s, err := server.Start(dir, slog.New(slog.DiscardHandler), nil, func(s *connect.Server) {
+		kithv1connect.RegisterObjectServiceHandler(s, objects{answer: answer})
+	})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -5,46 +5,38 @@ import (
 	"io"
 	"time"
 
-	"connectrpc.com/connect/v2"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
+	"example.com/kith/replication/objects"
 )
 
-// Transferrer puts and gets values as streams, and gives up after patience
-// without progress.
-type Transferrer interface {
-	Upload(ctx context.Context, req *kithv1.PutRequest, value io.Reader, patience time.Duration) (version uint64, err error)
-	Download(ctx context.Context, req *kithv1.GetRequest, patience time.Duration, send func(*kithv1.DownloadResponse) error) error
-}
-
-// Transfers serves kith.v1.TransferService.
-func Transfers(t Transferrer) Service {
-	return func(s *connect.Server) { kithv1connect.RegisterTransferServiceHandler(s, transfers{t}) }
-}
-
-type transfers struct{ to Transferrer }
-
-// patienceOf leaves the caller time to hear why the peer gave up.
-func patienceOf(asked *durationpb.Duration) time.Duration {
+// idleTimeout is how long a transfer may make no progress. It leaves the caller time to hear why the peer gave up.
+func idleTimeout(asked *durationpb.Duration) time.Duration {
 	if d := min(asked.AsDuration(), 24*time.Hour); d > 0 {
 		return d - min(d/5, maxReplyMargin)
 	}
 	return defaultTimeout
 }
 
-func (t transfers) Upload(ctx context.Context, stream kithv1connect.TransferServiceUploadServerStream) (*kithv1.UploadResponse, error) {
+func (s objectService) Upload(ctx context.Context, stream kithv1connect.TransferServiceUploadServerStream) (*kithv1.UploadResponse, error) {
 	first, err := stream.Receive()
 	if err != nil || first.Put == nil || len(first.Put.Value) > 0 {
 		return nil, api.Errorf(api.ErrInvalid, "an upload must begin with a put, and have its value in chunks")
 	}
-	version, err := t.to.Upload(ctx, first.Put, &uploadReader{stream, first}, patienceOf(first.Patience))
+	txn, err := objects.PutTxn(first.Put)
 	if err != nil {
 		return nil, err
 	}
-	return &kithv1.UploadResponse{Version: version}, nil
+	idle := idleTimeout(first.Patience)
+	store, err := s.kinds.openWithin(ctx, idle, txn.Group)
+	if err != nil {
+		return nil, err
+	}
+	version, err := store.Upload(ctx, txn, &uploadReader{stream, first}, idle)
+	return &kithv1.UploadResponse{Version: version}, err
 }
 
 type uploadReader struct {
@@ -68,6 +60,15 @@ func (r *uploadReader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func (t transfers) Download(ctx context.Context, req *kithv1.DownloadRequest, stream kithv1connect.TransferServiceDownloadServerStream) error {
-	return t.to.Download(ctx, req.Get, patienceOf(req.Patience), stream.Send)
+func (s objectService) Download(ctx context.Context, req *kithv1.DownloadRequest, stream kithv1connect.TransferServiceDownloadServerStream) error {
+	group, err := checkGet(req.Get)
+	if err != nil {
+		return err
+	}
+	idle := idleTimeout(req.Patience)
+	store, err := s.kinds.openWithin(ctx, idle, group)
+	if err != nil {
+		return err
+	}
+	return store.Download(ctx, group, req.Get.Name, idle, stream.Send)
 }

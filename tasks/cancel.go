@@ -98,8 +98,11 @@ func (c *cancellation) cancelOperation(ctx context.Context, task *kithv1.Task) (
 
 // endingOf returns the change that gives a task the result that its operation has committed.
 func (c *cancellation) endingOf(ctx context.Context, task *kithv1.Task) (func(record, *replication.Tx), error) {
-	call := callOf(task.Id, task.Spec)
-	res, failure := c.cfg.Groups.GetResult(ctx, &kithv1.GetResultRequest{Group: call.Group, RequestId: call.RequestId})
+	call, err := callOf(task.Id, task.Spec)
+	if err != nil {
+		return nil, err
+	}
+	results, failure := c.cfg.Objects.Result(ctx, call.Group, call.RequestId, false)
 	if transient(failure) {
 		return nil, failure
 	}
@@ -108,7 +111,7 @@ func (c *cancellation) endingOf(ctx context.Context, task *kithv1.Task) (func(re
 		state = kithv1.TaskState_TASK_STATE_FAILED
 	}
 	var printed []byte
-	for _, result := range res.GetResults() {
+	for _, result := range results {
 		printed = asPrinted(result.Value)
 	}
 	code, reason := verdict(failure, task.Spec)

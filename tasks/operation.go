@@ -28,20 +28,26 @@ func commandOf(spec *kithv1.TaskSpec) string {
 
 // callOf gives all the runs of an operation one request id. So one of them commits,
 // and they share a checkpoint.
-func callOf(id string, spec *kithv1.TaskSpec) *kithv1.CallRequest {
-	return &kithv1.CallRequest{
-		Group: spec.Group, Name: spec.Object, Op: spec.Name, Args: []byte(strings.Join(spec.Args, "")), RequestId: "task/" + id,
-	}
+func callOf(id string, spec *kithv1.TaskSpec) (*kithv1.TxnRequest, error) {
+	return objects.CallTxn(&kithv1.CallRequest{
+		Group: spec.Group, Name: spec.Object, Op: spec.Name, Args: []byte(strings.Join(spec.Args, "")), RequestId: requestID(id),
+	})
 }
+
+func requestID(task string) string { return "task/" + task }
 
 // pinOperation checks an operation, and returns the versions of the plugins that
 // all its runs are to use.
 func (s *Service) pinOperation(ctx context.Context, spec *kithv1.TaskSpec) ([]byte, error) {
+	call, err := callOf("", spec)
+	if err != nil {
+		return nil, err
+	}
 	pin, err := s.cfg.Library.Pin(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return pin, s.cfg.Groups.CheckCall(objects.WithComputation(ctx, &objectpb.Computation{Pin: pin}), callOf("", spec))
+	return pin, s.cfg.Objects.CheckCall(objects.WithComputation(ctx, &objectpb.Computation{Pin: pin}), call)
 }
 
 // runOperation makes the result standard output, and what the guest prints standard error.
@@ -50,8 +56,11 @@ func (r *activeRun) runOperation(ctx context.Context, claimed record) error {
 	defer cancel()
 	ctx = objects.WithComputation(ctx, &objectpb.Computation{Pin: claimed.Plugins})
 	ctx = plugins.WithOutput(ctx, guestLog{&r.output})
-	call := callOf(r.id, claimed.Task.Spec)
-	result, err := r.cfg.Groups.CallHere(ctx, call)
+	call, err := callOf(r.id, claimed.Task.Spec)
+	if err != nil {
+		return err
+	}
+	result, err := r.cfg.Objects.CallHere(ctx, call)
 	if errors.Is(err, api.ErrInvalid) && r.isBarred(ctx, call) {
 		return errCancelled
 	}
@@ -72,10 +81,12 @@ var errCancelled = errors.New("it was cancelled")
 // barOperation spends an operation's request id on a write that cannot succeed,
 // so that no run commits afterwards. It reports false if one came first.
 func (s *Service) barOperation(ctx context.Context, task *kithv1.Task) (bool, error) {
-	call := callOf(task.Id, task.Spec)
-	_, err := s.cfg.Groups.Delete(ctx, &kithv1.DeleteRequest{
-		Group: call.Group, Name: call.Name, RequestId: call.RequestId, IfVersion: new(uint64(math.MaxUint64)),
+	bar, err := objects.DeleteTxn(&kithv1.DeleteRequest{
+		Group: task.Spec.Group, Name: task.Spec.Object, RequestId: requestID(task.Id), IfVersion: new(uint64(math.MaxUint64)),
 	})
+	if err == nil {
+		err = s.cfg.Objects.Delete(ctx, bar)
+	}
 	switch {
 	case errors.Is(err, api.ErrCondition), errors.Is(err, api.ErrNotFound): // or the group is gone
 		return true, nil
@@ -86,8 +97,8 @@ func (s *Service) barOperation(ctx context.Context, task *kithv1.Task) (bool, er
 }
 
 // isBarred reports whether a call was refused because barOperation has its id.
-func (s *Service) isBarred(ctx context.Context, call *kithv1.CallRequest) bool {
-	_, err := s.cfg.Groups.GetResult(ctx, &kithv1.GetResultRequest{Group: call.Group, RequestId: call.RequestId})
+func (s *Service) isBarred(ctx context.Context, call *kithv1.TxnRequest) bool {
+	_, err := s.cfg.Objects.Result(ctx, call.Group, call.RequestId, false)
 	return errors.Is(err, api.ErrCondition)
 }
 

@@ -51,10 +51,14 @@ type Groups interface {
 	Follow(ctx context.Context, prefix replication.Key, fn func([]replication.Object, bool) error) error
 	Transact(context.Context, replication.Update) (replication.Outcome, error)
 	Preferred(ctx context.Context, group, purpose string) (peer.ID, error)
-	CheckCall(context.Context, *kithv1.CallRequest) error
-	CallHere(context.Context, *kithv1.CallRequest) ([]byte, error)
-	Delete(context.Context, *kithv1.DeleteRequest) (*kithv1.DeleteResponse, error)
-	GetResult(context.Context, *kithv1.GetResultRequest) (*kithv1.GetResultResponse, error)
+}
+
+// Objects is what tasks need of users' objects, to run operations on them.
+type Objects interface {
+	CheckCall(context.Context, *kithv1.TxnRequest) error
+	CallHere(context.Context, *kithv1.TxnRequest) ([]byte, error)
+	Delete(context.Context, *kithv1.TxnRequest) error
+	Result(ctx context.Context, group, requestID string, wait bool) ([]*kithv1.StepResult, error)
 }
 
 // Config names what a Service is built on.
@@ -63,6 +67,7 @@ type Config struct {
 	Monitor   *monitor.Monitor
 	Directory *discovery.Directory
 	Groups    Groups
+	Objects   Objects
 	Library   *plugins.Library
 	Logger    *slog.Logger
 	// DataDir is the peer's, as an absolute path.

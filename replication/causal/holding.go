@@ -28,8 +28,9 @@ const (
 	maxHolders  = 1024
 )
 
-// holding keeps a copy in step with the others.
-type holding struct {
+// Copy is this peer's copy of a weak group, which it keeps in step with the others.
+// The arguments of its methods must have passed the checks of package objects.
+type Copy struct {
 	*localCopy
 	s      *Service
 	ctx    context.Context
@@ -56,12 +57,12 @@ type link struct {
 }
 
 // hold starts tending a copy. The caller holds the service's lock.
-func (s *Service) hold(c *localCopy, holders ...peer.ID) (*holding, error) {
+func (s *Service) hold(c *localCopy, holders ...peer.ID) (*Copy, error) {
 	saved := &pb.Holders{}
 	if _, err := c.load(holdersKey, saved); err != nil {
 		return nil, err
 	}
-	h := &holding{localCopy: c, s: s, filled: make(chan struct{}), links: map[peer.ID]*link{}}
+	h := &Copy{localCopy: c, s: s, filled: make(chan struct{}), links: map[peer.ID]*link{}}
 	h.ctx, h.cancel = context.WithCancel(s.ctx)
 	h.markFilled = sync.OnceFunc(func() { close(h.filled) })
 	h.meet(append(wire.IDs[peer.ID](saved.Peers), holders...)...)
@@ -72,7 +73,7 @@ func (s *Service) hold(c *localCopy, holders ...peer.ID) (*holding, error) {
 	return h, nil
 }
 
-func (h *holding) isFilled() bool {
+func (h *Copy) isFilled() bool {
 	select {
 	case <-h.filled:
 		return true
@@ -81,7 +82,7 @@ func (h *holding) isFilled() bool {
 	}
 }
 
-func (h *holding) run() {
+func (h *Copy) run() {
 	tick := time.NewTicker(retryEvery)
 	defer tick.Stop()
 	for elapsed := time.Duration(0); ; elapsed += retryEvery {
@@ -104,7 +105,7 @@ func (h *holding) run() {
 	}
 }
 
-func (h *holding) recheck() {
+func (h *Copy) recheck() {
 	if h.isVoid() || h.s.strict.Deleted(h.ctx, h.group.Name, h.group.Founded) {
 		h.s.drop(h)
 	} else if err := h.dropOldReceipts(); err != nil {
@@ -114,7 +115,7 @@ func (h *holding) recheck() {
 
 // awaitReturnCheck gives a peer that has just started or woken a moment to hear
 // whether the group was deleted meanwhile. One that is cut off goes on without.
-func (h *holding) awaitReturnCheck(ctx context.Context) {
+func (h *Copy) awaitReturnCheck(ctx context.Context) {
 	checked := h.returned.Ensure(h.s.cfg.Monitor.Absences(), func(done func()) {
 		if !h.s.workers.Go(func() {
 			defer done()
@@ -144,7 +145,7 @@ func (h *holding) awaitReturnCheck(ctx context.Context) {
 }
 
 // meet notes peers that have a copy, or should.
-func (h *holding) meet(ids ...peer.ID) {
+func (h *Copy) meet(ids ...peer.ID) {
 	h.linksMu.Lock()
 	defer h.linksMu.Unlock()
 	for _, id := range ids {
@@ -156,7 +157,7 @@ func (h *holding) meet(ids ...peer.ID) {
 
 // makeRoomFor lets a live holder replace one that is gone, since those that died
 // without leaving stay listed for ever. The caller holds linksMu.
-func (h *holding) makeRoomFor(id peer.ID) bool {
+func (h *Copy) makeRoomFor(id peer.ID) bool {
 	if len(h.links) >= maxHolders && h.s.stateOf(id) < monitor.Dead {
 		for other, l := range h.links {
 			if !l.running && h.s.stateOf(other) >= monitor.Dead {
@@ -168,17 +169,17 @@ func (h *holding) makeRoomFor(id peer.ID) bool {
 	return len(h.links) < maxHolders
 }
 
-func (h *holding) holders() []peer.ID {
+func (h *Copy) holders() []peer.ID {
 	h.linksMu.Lock()
 	defer h.linksMu.Unlock()
 	return slices.Collect(maps.Keys(h.links))
 }
 
-func (h *holding) liveHolders() []peer.ID {
+func (h *Copy) liveHolders() []peer.ID {
 	return slices.DeleteFunc(h.holders(), func(id peer.ID) bool { return h.s.stateOf(id) >= monitor.Dead })
 }
 
-func (h *holding) saveHolders() {
+func (h *Copy) saveHolders() {
 	h.linksMu.Lock()
 	unsaved := h.unsaved
 	h.unsaved = false
@@ -190,7 +191,7 @@ func (h *holding) saveHolders() {
 	}
 }
 
-func (h *holding) withLink(id peer.ID, fn func(*link)) {
+func (h *Copy) withLink(id peer.ID, fn func(*link)) {
 	h.linksMu.Lock()
 	defer h.linksMu.Unlock()
 	if l := h.links[id]; l != nil {
@@ -198,14 +199,14 @@ func (h *holding) withLink(id peer.ID, fn func(*link)) {
 	}
 }
 
-func (h *holding) compare() {
+func (h *Copy) compare() {
 	if live := h.liveHolders(); len(live) > 0 {
 		h.withLink(live[rand.IntN(len(live))], func(l *link) { l.due, l.curious = true, true })
 	}
 }
 
 // announce tells the others of a write, which they then fetch.
-func (h *holding) announce() {
+func (h *Copy) announce() {
 	h.linksMu.Lock()
 	for _, l := range h.links {
 		l.due = true
@@ -215,7 +216,7 @@ func (h *holding) announce() {
 }
 
 // pullDue gives each live holder that is due a goroutine, so that none delays another.
-func (h *holding) pullDue() {
+func (h *Copy) pullDue() {
 	h.linksMu.Lock()
 	defer h.linksMu.Unlock()
 	for id, l := range h.links {
@@ -233,7 +234,7 @@ func (h *holding) pullDue() {
 
 // noteIfIdle lets a new copy serve when nobody is left to ask, or to ask again. The
 // caller holds linksMu.
-func (h *holding) noteIfIdle() {
+func (h *Copy) noteIfIdle() {
 	for id, l := range h.links {
 		if l.running || l.failed && h.s.stateOf(id) < monitor.Dead {
 			return
@@ -242,7 +243,7 @@ func (h *holding) noteIfIdle() {
 	h.markFilled()
 }
 
-func (h *holding) pullFrom(id peer.ID, l *link) {
+func (h *Copy) pullFrom(id peer.ID, l *link) {
 	h.linksMu.Lock()
 	defer h.linksMu.Unlock()
 	for l.due {
@@ -265,7 +266,7 @@ func (h *holding) pullFrom(id peer.ID, l *link) {
 }
 
 // fetch pulls from one holder. It returns the next cursor, and the last page.
-func (h *holding) fetch(ctx context.Context, id peer.ID, after *pb.Cursor, wantHolders bool) (next *pb.Cursor, last *pb.Page, err error) {
+func (h *Copy) fetch(ctx context.Context, id peer.ID, after *pb.Cursor, wantHolders bool) (next *pb.Cursor, last *pb.Page, err error) {
 	next, err = h.pull(after, func(pull *pb.Pull) (page *pb.Page, err error) {
 		pull.WantHolders = wantHolders && last == nil
 		last, err = h.s.call(ctx, id, &pb.Request{Group: h.group, Pull: pull})
@@ -275,7 +276,7 @@ func (h *holding) fetch(ctx context.Context, id peer.ID, after *pb.Cursor, wantH
 	return next, last, err
 }
 
-func (h *holding) onPull(from peer.ID, pull *pb.Pull) (*pb.Page, error) {
+func (h *Copy) onPull(from peer.ID, pull *pb.Pull) (*pb.Page, error) {
 	h.meet(from)
 	fresh := !h.isFilled()
 	page, err := h.page(pull)
@@ -289,7 +290,7 @@ func (h *holding) onPull(from peer.ID, pull *pb.Pull) (*pb.Page, error) {
 }
 
 // isShared reports whether a live holder has all that this copy has.
-func (h *holding) isShared() (shared bool) {
+func (h *Copy) isShared() (shared bool) {
 	progress, _ := h.state()
 	for _, id := range h.liveHolders() {
 		h.withLink(id, func(l *link) { shared = shared || !lacks(l.seen, progress.Seen) })

@@ -26,7 +26,7 @@ func TestANewCopyWaitsOnlyForLiveHoldersThatFailedIt(t *testing.T) {
 	s, live := startLive(t)
 	for holder, serves := range map[peer.ID]bool{live: false, "gone": true} {
 		filled := false
-		h := &holding{s: s, links: map[peer.ID]*link{holder: {due: true, failed: true}}, markFilled: func() { filled = true }}
+		h := &Copy{s: s, links: map[peer.ID]*link{holder: {due: true, failed: true}}, markFilled: func() { filled = true }}
 		if h.noteIfIdle(); filled != serves {
 			t.Errorf("after a failed fetch from %s, the copy serves: %v", holder, filled)
 		}
@@ -36,7 +36,7 @@ func TestANewCopyWaitsOnlyForLiveHoldersThatFailedIt(t *testing.T) {
 // Nobody would fetch the writes of a holder that is left off the list.
 func TestHoldersThatAreGoneMakeRoomForALiveOne(t *testing.T) {
 	s, live := startLive(t)
-	h := &holding{s: s, links: map[peer.ID]*link{}}
+	h := &Copy{s: s, links: map[peer.ID]*link{}}
 	for i := range maxHolders + 1 {
 		h.meet(peer.ID(fmt.Sprint("gone", i)))
 	}

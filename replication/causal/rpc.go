@@ -54,7 +54,7 @@ func (s *Service) onRecheck(ctx context.Context, group *pb.Group) error {
 		}
 		return nil
 	}
-	_, err := s.open(ctx, group.Name)
+	_, err := s.Open(ctx, group.Name)
 	return err
 }
 

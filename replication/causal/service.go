@@ -59,12 +59,12 @@ type Service struct {
 	workers *run.Group
 
 	mu       sync.RWMutex
-	holdings map[string]*holding
+	holdings map[string]*Copy
 }
 
 // Start opens the copies that the store holds. Call it before the network joins.
 func Start(cfg Config, strict *replication.Service) (*Service, error) {
-	s := &Service{cfg: cfg, strict: strict, self: cfg.Network.ID(), holdings: map[string]*holding{}}
+	s := &Service{cfg: cfg, strict: strict, self: cfg.Network.ID(), holdings: map[string]*Copy{}}
 	s.workers, s.ctx = run.NewGroup()
 	s.mu.Lock()
 	s.rpc = cfg.Network.Service("causal", maxWireBytes, s.handle)
@@ -120,14 +120,14 @@ func (s *Service) stateOf(id peer.ID) monitor.State {
 	return monitor.Dead
 }
 
-func (s *Service) held(group string) *holding {
+func (s *Service) held(group string) *Copy {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.holdings[group]
 }
 
 // current returns this peer's copy of a group, unless it knows that to be obsolete.
-func (s *Service) current(group string) *holding {
+func (s *Service) current(group string) *Copy {
 	h := s.held(group)
 	if h != nil && (s.strict.KnownTraits(group).Founded > h.group.Founded || h.isVoid()) {
 		s.drop(h)
@@ -136,13 +136,13 @@ func (s *Service) current(group string) *holding {
 	return h
 }
 
-func (s *Service) drop(h *holding) {
+func (s *Service) drop(h *Copy) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.dropLocked(h)
 }
 
-func (s *Service) dropLocked(h *holding) {
+func (s *Service) dropLocked(h *Copy) {
 	if s.holdings[h.group.Name] != h {
 		return
 	}
@@ -158,7 +158,7 @@ func errDeleted(group string) error {
 }
 
 // adopt returns this peer's copy of a group, and makes one if there is none.
-func (s *Service) adopt(ctx context.Context, group *pb.Group, holders ...peer.ID) (*holding, error) {
+func (s *Service) adopt(ctx context.Context, group *pb.Group, holders ...peer.ID) (*Copy, error) {
 	if h := s.current(group.Name); h == nil || h.group.Founded < group.Founded {
 		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 		defer cancel()
@@ -189,8 +189,8 @@ func (s *Service) adopt(ctx context.Context, group *pb.Group, holders ...peer.ID
 	return h, err
 }
 
-// open returns this peer's copy of a weak group once that can serve, and nil for a strict group.
-func (s *Service) open(ctx context.Context, group string) (*holding, error) {
+// Open returns this peer's copy of a weak group once that can serve, and nil for a strict group.
+func (s *Service) Open(ctx context.Context, group string) (*Copy, error) {
 	if group == "" || group == api.MainGroup {
 		return nil, nil
 	}
@@ -205,7 +205,7 @@ func (s *Service) open(ctx context.Context, group string) (*holding, error) {
 		}
 		h, err = s.adopt(ctx, groupOf(group, traits), traits.Members...)
 		if s.strict.KnownTraits(group).Founded > traits.Founded { // it was created anew
-			return s.open(ctx, group)
+			return s.Open(ctx, group)
 		}
 		if err != nil {
 			return nil, err

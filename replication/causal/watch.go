@@ -7,26 +7,15 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/api/kith/v1/kithv1connect"
 	pb "example.com/kith/replication/causal/causalpb"
 )
 
 const signOfLifeEvery = 2 * time.Second
 
-// Watch sends the objects under a prefix, and then their changes.
-func (f Front) Watch(ctx context.Context, req *kithv1.WatchRequest, stream kithv1connect.ObjectServiceWatchServerStream) error {
-	h, err := f.openWithin(ctx, 10*time.Second, req.Group)
-	if err != nil {
-		return err
-	}
-	if h == nil || len(req.Prefix) > api.MaxNameBytes { // which it refuses
-		return f.Service.Watch(ctx, req, stream)
-	}
-	return h.watch(ctx, objectPrefix+req.Prefix, stream.Send)
-}
-
-// watch reads the copy's log, which has each object once, where it last changed.
-func (h *holding) watch(ctx context.Context, prefix string, send func(*kithv1.WatchResponse) error) error {
+// Watch sends the objects under a prefix, and then their changes. It reads the
+// copy's log, which has each object once, where it last changed.
+func (h *Copy) Watch(ctx context.Context, _, prefix string, send func(*kithv1.WatchResponse) error) error {
+	prefix = objectPrefix + prefix
 	began, _ := h.state()
 	wanted := func(w *pb.Write) bool {
 		return strings.HasPrefix(string(w.Key), prefix) && (!w.Deleted || w.Position > began.Position)

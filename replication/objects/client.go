@@ -210,7 +210,10 @@ func (c *Client) Txn(ctx context.Context, r *Request, txn *kithv1.TxnRequest) (*
 	if !c.Operations.Brief(txn) {
 		return c.Retry(ctx, r, txn.Group, func() (*pb.Effects, error) { return c.Evaluate(ctx, txn, c.Reader(ctx)) })
 	}
-	run := &kithv1.TxnRequest{Group: txn.Group, Conditions: txn.Conditions, Steps: txn.Steps}
+	run := txn
+	if txn.RequestId != "" { // the command's identity carries it
+		run = &kithv1.TxnRequest{Group: txn.Group, Conditions: txn.Conditions, Steps: txn.Steps}
+	}
 	result, err := c.Do(ctx, r, txn.Group, &pb.Command{Action: &pb.Command_Run{Run: run}})
 	return result.GetReply(), err
 }

@@ -76,7 +76,14 @@ func (m *Machine) Receive(now time.Duration, from Peer, msg *pb.Message) {
 	m.now = now
 	l := m.heardFrom(from, msg)
 	for _, u := range msg.GetUpdates() {
-		if Peer(u.GetOrigin()) != m.self && wellFormed(u) {
+		switch origin := Peer(u.GetOrigin()); {
+		case !wellFormed(u):
+		case origin == m.self:
+			m.outnumber(u)
+		case origin == from:
+			m.tellIfShadowed(u)
+			m.take(l, u)
+		default:
 			m.take(l, u)
 		}
 	}

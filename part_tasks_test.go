@@ -134,3 +134,46 @@ func TestAnOperationIsCancelledOrTakesEffectButNotBoth(t *testing.T) {
 		}
 	}
 }
+
+// The test's own call stands for a run that was struck off, and does not know it yet.
+func TestAnOperationThatLostItsRunsFailsOrTakesEffectButNotBoth(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
+	var works atomic.Bool
+	cfg := testConfig(t)
+	cfg.Operations = map[string]types.Op{"fickle.set": func(o types.Object, _ []byte) ([]byte, error) {
+		if !works.Load() {
+			return nil, types.ErrAbandoned
+		}
+		o.SetState([]byte("set"))
+		return nil, nil
+	}}
+	if _, err := Init(cfg.DataDir); err != nil {
+		t.Fatal(err)
+	}
+	node, err := Start(ctx, cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer node.Close()
+	peer := node.Client()
+	task, err := peer.SubmitTask(ctx, client.TaskSpec{Name: "fickle.set", Object: "o"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var last client.Task
+	for news, err := range peer.WatchTasks(ctx, task.ID) {
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, last = range news.Tasks {
+			t.Log(last.State)
+		}
+	}
+	works.Store(true)
+	_, _ = peer.Call(ctx, "o", "fickle.set", nil, client.RequestID("task/"+last.ID))
+	if _, err = peer.Get(ctx, "o"); last.State != client.TaskFailed || !errors.Is(err, api.ErrNotFound) {
+		t.Errorf("the task ended as %+v, and reading its object gives %v", last, err)
+	}
+}

@@ -97,12 +97,12 @@ func (c *cancellation) cancelOperation(ctx context.Context, task *kithv1.Task) (
 }
 
 // endingOf returns the change that gives a task the result that its operation has committed.
-func (c *cancellation) endingOf(ctx context.Context, task *kithv1.Task) (func(record, *replication.Tx), error) {
+func (s *Service) endingOf(ctx context.Context, task *kithv1.Task) (func(record, *replication.Tx), error) {
 	call, err := callOf(task.Id, task.Spec)
 	if err != nil {
 		return nil, err
 	}
-	results, failure := c.cfg.Objects.Result(ctx, call.Group, call.RequestId, false)
+	results, failure := s.cfg.Objects.Result(ctx, call.Group, call.RequestId, false)
 	if transient(failure) {
 		return nil, failure
 	}

@@ -227,12 +227,11 @@ func (k *keeper) settle(j *job, change func(record)) {
 		if bar, err = k.cfg.Groups.Read(k.ctx, barKey(j.id)); err != nil || r.ended() {
 			return err
 		}
-		_, r, err = k.store.update(k.ctx, j.id, func(r record, _ *replication.Tx) error {
+		_, r, err = k.giveUp(k.ctx, j.id, func(r record) {
 			if bar.Version != 0 {
 				r.cancel()
 			}
 			change(r)
-			return nil
 		})
 		return err
 	})

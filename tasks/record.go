@@ -71,6 +71,16 @@ func (r record) lose(token string, now time.Time) {
 	}
 }
 
+// resign is lose at the run's own wish.
+func (r record) resign(token, reason string, now time.Time) {
+	if !r.wants(token) {
+		return
+	}
+	if r.lose(token, now); r.ended() {
+		r.Task.Error += "; the last said: " + reason
+	}
+}
+
 // end does nothing to a task that has ended. It keeps one run, for its output.
 func (r record) end(state kithv1.TaskState, code int, reason string, now time.Time) {
 	if !r.ended() {

@@ -66,13 +66,13 @@ func (r *activeRun) do() {
 	err = persist(r.ctx, func() (err error) {
 		ctx, cancel := context.WithTimeout(r.ctx, commitTime)
 		defer cancel()
-		before, _, err = r.store.update(ctx, r.id, func(rec record, tx *replication.Tx) error {
-			if transient(failure) && rec.wants(r.token) { // this peer's trouble, such as a module that it cannot load
-				if rec.lose(r.token, time.Now()); rec.ended() {
-					rec.Task.Error += "; the last said: " + reason
-				}
-				return nil
+		if transient(failure) { // this peer's trouble, such as a module that it cannot load
+			before, _, err = r.giveUp(ctx, r.id, func(rec record) { rec.resign(r.token, reason, time.Now()) })
+			if err != nil || before.wants(r.token) {
+				return err
 			}
+		}
+		before, _, err = r.store.update(ctx, r.id, func(rec record, tx *replication.Tx) error {
 			if errors.Is(failure, errCancelled) {
 				rec.cancel()
 			}

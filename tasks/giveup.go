@@ -1,0 +1,45 @@
+package tasks
+
+import (
+	"context"
+
+	"google.golang.org/protobuf/proto"
+
+	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/replication"
+)
+
+// giveUp is store.update for a change that may end a task with no run's result.
+// An operation is then barred first, and one that has committed ends with its result.
+func (s *Service) giveUp(ctx context.Context, id string, change func(record)) (before, after record, err error) {
+	var toBar *kithv1.Task
+	before, after, err = s.store.update(ctx, id, func(r record, _ *replication.Tx) error {
+		trial := record{proto.CloneOf(r.Record)}
+		if change(trial); r.mayCommit() && trial.ended() {
+			toBar = trial.Task
+		} else {
+			change(r)
+		}
+		return nil
+	})
+	if err != nil || toBar == nil || after.ended() {
+		return before, after, err
+	}
+	barred, err := s.barOperation(ctx, toBar)
+	end := func(r record, _ *replication.Tx) {
+		change(r)
+		r.end(toBar.State, int(toBar.ExitCode), toBar.Error, toBar.Ended.AsTime()) // no run can succeed now
+	}
+	if err == nil && !barred {
+		end, err = s.endingOf(ctx, toBar)
+	}
+	if err != nil {
+		return before, after, err
+	}
+	return s.store.update(ctx, id, func(r record, tx *replication.Tx) error {
+		if !r.ended() {
+			end(r, tx)
+		}
+		return nil
+	})
+}

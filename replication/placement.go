@@ -43,9 +43,17 @@ type prospect struct {
 	reliability float64
 }
 
+// moves counts the copies that choosing the peer takes.
+func (p prospect) moves() int {
+	if p.member {
+		return 0
+	}
+	return 1
+}
+
 // place returns the peers that should hold a group that wants this many
-// replicas. Among equally fit ones it spreads over zones, and then prefers
-// the reliable.
+// replicas. Among equally fit ones it keeps the members, spreads over zones, and
+// then prefers the reliable.
 func place(prospects []prospect, replicas int) []peer.ID {
 	members := 0
 	for _, p := range prospects {
@@ -67,7 +75,7 @@ func place(prospects []prospect, replicas int) []peer.ID {
 	inZone := map[string]int{}
 	for range size {
 		best := slices.MinFunc(fit, func(a, b prospect) int {
-			return cmp.Or(cmp.Compare(a.fitness, b.fitness), cmp.Compare(inZone[a.zone], inZone[b.zone]),
+			return cmp.Or(cmp.Compare(a.fitness, b.fitness), cmp.Compare(a.moves(), b.moves()), cmp.Compare(inZone[a.zone], inZone[b.zone]),
 				cmp.Compare(b.reliability, a.reliability), cmp.Compare(a.id, b.id))
 		})
 		chosen, inZone[best.zone] = append(chosen, best.id), inZone[best.zone]+1

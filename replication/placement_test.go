@@ -34,6 +34,13 @@ func TestPlacement(t *testing.T) {
 	}
 }
 
+func TestALoneMemberIsNotReplacedByAnotherNamedPeer(t *testing.T) {
+	prospects := []prospect{{id: "a", fitness: unfit}, {id: "b", fitness: named, reliability: 1}, {id: "c", fitness: named, member: true}}
+	if got := asStrings(place(prospects, 3)); !slices.Equal(got, []string{"c"}) {
+		t.Errorf("the only replica moves to %v", got)
+	}
+}
+
 func TestAnyValueButNoMarksAPeerOftenAway(t *testing.T) {
 	for value, want := range map[string]bool{"true": true, "yes": true, "": true, "weekends": true, "False": false, "no": false} {
 		if isOftenAway(map[string]string{awayLabel: value}) != want {

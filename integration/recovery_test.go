@@ -110,3 +110,26 @@ func TestFencingTokensJumpAtARestore(t *testing.T) {
 		}
 	}
 }
+
+func TestRevokingAnAdminKeepsThoseItAdmittedSinceTheBackup(t *testing.T) {
+	t.Parallel()
+	n := startNetwork(t, 1)
+	founder, heir, late := n.peers[0], n.add(), n.add()
+	founder.group("set", "main", "--members=p1")
+	heir.start("--token", founder.invite("--role=admin"))
+	file := filepath.Join(t.TempDir(), "main.kith")
+	heir.cli("put", "k", "saved").ok()
+	heir.cli("backup", file).ok()
+	heir.stop() // or it might be the one to admit
+	late.start("--token", founder.invite())
+	heir.start()
+	eventually(t, n.whole)
+
+	founder.Kill()
+	heir.cli("restore", file, "--force").ok()
+	out := decode[struct{ Kept []any }](heir.cli("revoke", founder.Name, "--json", "--timeout=50s"))
+	if len(out.Kept) != 2 {
+		t.Fatalf("of the two whom the founder admitted, these stay: %v", out.Kept)
+	}
+	late.holds("k", "saved")
+}

@@ -71,6 +71,7 @@ func (s *Service) restore(ctx context.Context, name string, force bool, file io.
 	if err == nil {
 		err = cmp.Or(s.keepSystemRecords(ctx, seed, hasQuorum, saved), s.keepCommitted(ctx, seed, hasQuorum))
 	}
+	seed.ledgerKept = hasQuorum
 	summary, err := seed.finish(ctx, err)
 	if err != nil {
 		lift()

@@ -35,6 +35,8 @@ type seedbed struct {
 	overrules bool
 	// fromBackup says that the objects are not those of the old incarnation's survivors.
 	fromBackup bool
+	// ledgerKept says that the system records are those of the old incarnation's quorum.
+	ledgerKept bool
 }
 
 func (s *Service) newSeedbed(ctx context.Context, group string, lastKnown uint32) (*seedbed, error) {
@@ -147,6 +149,7 @@ func (b *seedbed) finish(ctx context.Context, err error) (*kithv1.BackupSummary,
 	if err == nil && old.GetEpoch()+1 >= b.epoch { // versions would not jump ahead
 		err = api.Errorf(api.ErrUnavailable, "the group %q moved on, or was started anew, meanwhile, so nothing was changed; stop its writers and try again", b.group)
 	}
+	enrolling := ctx // the wait for other replicas can use up what follows
 	ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
 	defer cancel()
 	if err == nil && b.group != api.MainGroup {
@@ -170,6 +173,11 @@ func (b *seedbed) finish(ctx context.Context, err error) (*kithv1.BackupSummary,
 	_, _ = b.s.awaitArranged(ctx, b.group) // it works already; this only waits for its other replicas
 	if b.group == api.MainGroup {
 		_, _ = b.s.Network.Invitations(ctx) // an admin that reads the ledger spreads the revocations in it
+	}
+	if b.group == api.MainGroup && !b.ledgerKept {
+		if err := b.s.Network.EnrolMembers(enrolling); err != nil {
+			b.s.Logger.Warn("the ledger may lack the members who joined last, and revoking the admin who admitted them would cut them off", "error", err)
+		}
 	}
 	return &kithv1.BackupSummary{Group: b.group, Objects: b.objects}, nil
 }

@@ -15,6 +15,8 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"example.com/kith/api"
+	"example.com/kith/overlay/internal/maddr"
+	"example.com/kith/overlay/link"
 	"example.com/kith/overlay/rpc"
 )
 
@@ -100,7 +102,7 @@ func TestAChannelReportsLossAndRecovers(t *testing.T) {
 func TestARefusedTCPDialDoesNotWaitForQUIC(t *testing.T) {
 	a, b := pair(t)
 	_ = b.Close()
-	eventually(t, "a dial is refused", func() bool { return errors.Is(a.Connect(t.Context(), b.ID()), errRefused) })
+	eventually(t, "a dial is refused", func() bool { return errors.Is(a.Connect(t.Context(), b.ID()), link.ErrRefused) })
 }
 
 func TestCalls(t *testing.T) {
@@ -192,7 +194,7 @@ func TestPubsubAndDHT(t *testing.T) {
 func BenchmarkChannel(b *testing.B) {
 	for _, listen := range []ma.Multiaddr{onTCP, onQUIC} {
 		for _, window := range []int{1, 64} {
-			b.Run(fmt.Sprintf("%s/%d", transportOf(listen), window), func(b *testing.B) {
+			b.Run(fmt.Sprintf("%s/%d", maddr.Transport(listen), window), func(b *testing.B) {
 				near, far := pair(b, listen)
 				var echo *rpc.Channel
 				echo = far.Channel("bench", rpc.ChannelConfig{Receive: func(from peer.ID, msg []byte) { echo.Send(from, msg) }})

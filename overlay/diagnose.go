@@ -9,37 +9,19 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	ma "github.com/multiformats/go-multiaddr"
 
+	"example.com/kith/overlay/internal/maddr"
+	"example.com/kith/overlay/link"
 	pb "example.com/kith/overlay/overlaypb"
 )
 
-// Path is the way that messages to a member take.
-type Path struct {
-	Kind      string  // "lan", "direct" or "relayed"
-	Relay     peer.ID // if relayed
-	Transport string  // "tcp", "quic" or "websocket"; if relayed, to the relay
-	Addr      ma.Multiaddr
-}
-
 // Path returns the path to a member, if it is connected.
-func (n *Network) Path(id peer.ID) (Path, bool) {
-	l, ok := n.links.get(id)
+func (n *Network) Path(id peer.ID) (link.Path, bool) {
+	l, ok := n.links.Get(id)
 	if !ok {
-		return Path{}, false
+		return link.Path{}, false
 	}
-	return l.path(), true
-}
-
-func (l *link) path() Path {
-	addr := l.conn.RemoteMultiaddr()
-	path := Path{Kind: "direct", Relay: relayOf(addr), Transport: transportOf(addr), Addr: addr}
-	if l.relayed() {
-		path.Kind = "relayed"
-	} else if l.near() {
-		path.Kind = "lan"
-	}
-	return path
+	return l.Path(), true
 }
 
 // Position is how a peer stands towards the internet. A field is "unknown"
@@ -87,20 +69,20 @@ type SelfReport struct {
 // where a firewall drops packets. If ctx ends first, the last results stand.
 func (n *Network) Examine(ctx context.Context) SelfReport {
 	position := Position{Reachability: "loopback", UDP: "unknown"}
-	if !n.policy.loopbackOnly {
+	if !n.policy.LoopbackOnly {
 		n.survey(ctx)
 		position = decodePosition(n.place.position())
 	}
 	return SelfReport{
-		Position: position, Version: softwareVersion(), Outside: n.book.ownSite(), Relays: n.relays.ids(),
-		Duplicates: slices.Sorted(maps.Values(n.book.allTwins())),
+		Position: position, Version: softwareVersion(), Outside: n.book.Site(), Relays: n.relays.ids(),
+		Duplicates: slices.Sorted(maps.Values(n.allTwins())),
 	}
 }
 
 // Duplicated reports whether this peer's identity has been seen running twice
 // since it started, and where.
 func (n *Network) Duplicated() (detail string, ok bool) {
-	detail, ok = n.book.allTwins()[n.ID()]
+	detail, ok = n.allTwins()[n.ID()]
 	return detail, ok
 }
 
@@ -111,7 +93,7 @@ type LinkReport struct {
 	// Refused says that the member answered, but one side rejected the other.
 	Refused bool
 
-	Path     Path
+	Path     link.Path
 	Since    time.Time // when the connection opened
 	RTT      time.Duration
 	Skew     time.Duration // how far the member's clock is ahead of this peer's
@@ -121,18 +103,18 @@ type LinkReport struct {
 
 // ExamineLink connects to a member and measures the connection.
 func (n *Network) ExamineLink(ctx context.Context, id peer.ID) LinkReport {
-	earlier := n.dials.state(id).err
-	l, err := n.connect(ctx, id)
+	earlier := n.dialer.LastError(id)
+	l, err := n.dialer.Connect(ctx, id)
 	if err != nil {
 		if ctx.Err() != nil && earlier != nil {
 			err = earlier
 		}
-		return LinkReport{Err: err, Refused: errors.As(err, new(refusalError))}
+		return LinkReport{Err: err, Refused: errors.As(err, new(link.RefusalError))}
 	}
-	report := LinkReport{Version: l.software, Since: l.conn.Stat().Opened}
+	report := LinkReport{Version: l.Software, Since: l.Conn.Stat().Opened}
 	// The quickest of a few probes has waited least in queues.
 	for i := range 3 {
-		rtt, skew, err := n.probe(ctx, l.conn, dialTimeout)
+		rtt, skew, err := n.probe(ctx, l.Conn, link.DialTimeout)
 		if err != nil && i == 0 {
 			return LinkReport{Err: errors.New("it is connected, but does not answer")}
 		}
@@ -140,7 +122,7 @@ func (n *Network) ExamineLink(ctx context.Context, id peer.ID) LinkReport {
 			report.RTT, report.Skew = rtt, skew
 		}
 	}
-	report.Path = l.path()
+	report.Path = l.Path()
 	var position pb.Position
 	_ = callProto(ctx, n.place.examine, id, &pb.Position{}, &position) // else it is unknown
 	report.Position = decodePosition(&position)
@@ -152,21 +134,21 @@ func (n *Network) ExamineLink(ctx context.Context, id peer.ID) LinkReport {
 func (n *Network) IPs(id peer.ID) (ips []netip.Addr) {
 	addrs := n.Addrs()
 	if id != n.ID() {
-		known, _ := n.book.get(id)
-		addrs = bestAddrs(known.addrs(), maxAddrs)
+		known, _ := n.book.Get(id)
+		addrs = maddr.Best(known.Addrs(), maddr.MaxAddrs)
 	}
 	for _, addr := range addrs {
-		if ip := ipOf(addr); ip.IsValid() && !isRelayed(addr) && !slices.Contains(ips, ip) {
+		if ip := maddr.IP(addr); ip.IsValid() && !maddr.IsRelayed(addr) && !slices.Contains(ips, ip) {
 			ips = append(ips, ip)
 		}
 	}
 	if path, ok := n.Path(id); ok && path.Relay == "" {
 		// An address that the member does not claim is its NAT's.
-		if i := slices.Index(ips, ipOf(path.Addr)); i > 0 {
+		if i := slices.Index(ips, maddr.IP(path.Addr)); i > 0 {
 			ips[0], ips[i] = ips[i], ips[0]
 		}
 	}
-	if slices.ContainsFunc(addrs, isRelayed) || slices.ContainsFunc(ips, func(ip netip.Addr) bool { return !ip.IsLoopback() }) {
+	if slices.ContainsFunc(addrs, maddr.IsRelayed) || slices.ContainsFunc(ips, func(ip netip.Addr) bool { return !ip.IsLoopback() }) {
 		return slices.DeleteFunc(ips, netip.Addr.IsLoopback)
 	}
 	return ips

@@ -9,11 +9,13 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/peerstore"
-	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 	ma "github.com/multiformats/go-multiaddr"
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/platform"
+	"example.com/kith/overlay/internal/maddr"
+	"example.com/kith/overlay/link"
 	pb "example.com/kith/overlay/overlaypb"
 	"example.com/kith/overlay/rpc"
 )
@@ -26,26 +28,26 @@ const (
 // askDialBack has a member dial this peer's ports at the IP address that the
 // member sees, and returns the addresses that worked. That also finds a
 // forwarded port, and the public address of a cloud machine.
-func (n *Network) askDialBack(ctx context.Context, helper *link) ([]ma.Multiaddr, error) {
-	ip := ipOf(helper.observed)
-	candidates := ma.FilterAddrs(n.Addrs(), func(a ma.Multiaddr) bool { return !isRelayed(a) && ipOf(a) == ip })
+func (n *Network) askDialBack(ctx context.Context, helper *link.Link) ([]ma.Multiaddr, error) {
+	ip := maddr.IP(helper.Observed)
+	candidates := ma.FilterAddrs(n.Addrs(), func(a ma.Multiaddr) bool { return !maddr.IsRelayed(a) && maddr.IP(a) == ip })
 	for _, bound := range n.swarm.ListenAddresses() {
-		if own := ipOf(bound); own.IsValid() && own.Is4() == ip.Is4() && !own.IsLoopback() {
-			candidates = append(candidates, slices.Concat(helper.observed[:1], bound[1:]))
+		if own := maddr.IP(bound); own.IsValid() && own.Is4() == ip.Is4() && !own.IsLoopback() {
+			candidates = append(candidates, slices.Concat(helper.Observed[:1], bound[1:]))
 		}
 	}
-	candidates = bestAddrs(candidates, maxDialBackAddrs)
+	candidates = maddr.Best(candidates, maxDialBackAddrs)
 	ctx, cancel := context.WithTimeout(ctx, 2*surveyTime)
 	defer cancel()
 	var reply pb.DialBack
-	err := callProto(ctx, n.place.dialBack, helper.conn.RemotePeer(), &pb.DialBack{Addrs: encodeAddrs(candidates)}, &reply)
-	return ma.FilterAddrs(decodeAddrs(reply.Addrs), func(a ma.Multiaddr) bool { return ma.Contains(candidates, a) }), err
+	err := callProto(ctx, n.place.dialBack, helper.Peer(), &pb.DialBack{Addrs: maddr.EncodeAll(candidates)}, &reply)
+	return ma.FilterAddrs(maddr.DecodeAll(reply.Addrs), func(a ma.Multiaddr) bool { return ma.Contains(candidates, a) }), err
 }
 
 func (n *Network) answerDialBack(ctx context.Context, from peer.ID, msg []byte) ([]byte, error) {
 	var request pb.DialBack
-	l, ok := n.links.get(from)
-	if !ok || l.relayed() || n.policy.loopbackOnly || proto.Unmarshal(msg, &request) != nil {
+	l, ok := n.links.Get(from)
+	if !ok || l.Relayed() || n.policy.LoopbackOnly || proto.Unmarshal(msg, &request) != nil {
 		return nil, api.Errorf(api.ErrInvalid, "a dial-back needs a direct connection")
 	}
 	select {
@@ -57,8 +59,8 @@ func (n *Network) answerDialBack(ctx context.Context, from peer.ID, msg []byte) 
 	ctx, cancel := context.WithTimeout(ctx, surveyTime)
 	defer cancel()
 	// Only the asker's own address is dialled, so nobody else can be made a target.
-	addrs := ma.FilterAddrs(decodeAddrs(request.Addrs), func(a ma.Multiaddr) bool {
-		return ipOf(a).IsValid() && ipOf(a) == ipOf(l.conn.RemoteMultiaddr()) && !isRelayed(a)
+	addrs := ma.FilterAddrs(maddr.DecodeAll(request.Addrs), func(a ma.Multiaddr) bool {
+		return maddr.IP(a).IsValid() && maddr.IP(a) == maddr.IP(l.Conn.RemoteMultiaddr()) && !maddr.IsRelayed(a)
 	})
 	addrs = addrs[:min(len(addrs), maxDialBackAddrs)]
 	var dialling sync.WaitGroup
@@ -70,13 +72,13 @@ func (n *Network) answerDialBack(ctx context.Context, from peer.ID, msg []byte) 
 		})
 	}
 	dialling.Wait()
-	return proto.Marshal(&pb.DialBack{Addrs: encodeAddrs(bestAddrs(addrs, maxDialBackAddrs))})
+	return proto.Marshal(&pb.DialBack{Addrs: maddr.EncodeAll(maddr.Best(addrs, maxDialBackAddrs))})
 }
 
 // answersStrangers dials from a new host, whose sockets no NAT has seen before.
-func answersStrangers(ctx context.Context, wire Wire, id peer.ID, addr ma.Multiaddr) bool {
+func answersStrangers(ctx context.Context, wire platform.Wire, id peer.ID, addr ma.Multiaddr) bool {
 	h, err := libp2p.New(libp2p.NoListenAddrs, libp2p.DisableMetrics(), libp2p.ResourceManager(&network.NullResourceManager{}),
-		libp2p.Transport(tcp.NewTCPTransport, dialOver(wire)), otherTransports(wire))
+		link.Transports(wire))
 	if err != nil {
 		return false
 	}

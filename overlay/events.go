@@ -34,8 +34,7 @@ type Event struct {
 
 // Watch calls notify with each event, one at a time and in order, until stop
 // is called. notify must not block.
-func (n *Network) Watch(notify func(Event)) (stop func()) {
-	e := n.events
+func (e *events) Watch(notify func(Event)) (stop func()) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.watchers = append(slices.Clip(e.watchers), &notify)
@@ -52,17 +51,9 @@ type events struct {
 	watchers []*func(Event) // replaced, never changed in place
 }
 
-func newEvents() *events { return new(events) }
-
-func (e *events) emit(ev Event) { e.emitIf(ev, func() bool { return true }) }
-
-// emitIf makes a change and, if that says so, reports it before any later one.
-func (e *events) emitIf(ev Event, change func() bool) {
+func (e *events) emit(ev Event) {
 	e.order.Lock()
 	defer e.order.Unlock()
-	if !change() {
-		return
-	}
 	e.mu.Lock()
 	watchers := e.watchers
 	e.mu.Unlock()

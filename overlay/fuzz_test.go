@@ -3,6 +3,7 @@ package overlay
 import (
 	"bytes"
 	"context"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -10,7 +11,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"example.com/kith/overlay/internal/protofile"
 	"example.com/kith/overlay/internal/trust"
+	"example.com/kith/overlay/link"
 	pb "example.com/kith/overlay/overlaypb"
 )
 
@@ -26,9 +29,9 @@ func seed(f *testing.F, messages ...proto.Message) {
 // FuzzStranger feeds what a stranger may send, or answer, to the code that judges it.
 func FuzzStranger(f *testing.F) {
 	admin, member := pair(f, onTCP)
-	l, _ := admin.links.get(member.ID())
+	l, _ := admin.links.Get(member.ID())
 	token := must(trust.ParseToken(invite(f, admin, InviteOptions{Uses: maxUses})))
-	seed(f, member.ownHello(l.conn), admin.ownHello(l.conn),
+	seed(f, member.ownHello(l.Conn), admin.ownHello(l.Conn),
 		&pb.JoinRequest{Version: ownVersion(), Network: []byte(token.Network), Claim: token.Claim(member.ID())},
 		&pb.JoinReply{Version: &pb.Version{OldestProtocol: 5}, Chain: member.self.signer().Chain})
 	genuine := member.self.signer().Chain[0].Payload
@@ -36,13 +39,13 @@ func FuzzStranger(f *testing.F) {
 		var hello pb.Hello
 		if proto.Unmarshal(msg, &hello) == nil {
 			admin.acceptRevocations(hello.Revocations)
-			if _, err := admin.judgeHello(l.conn, &hello); err == nil && !bytes.Equal(hello.Chain[0].Payload, genuine) {
+			if _, err := admin.judgeHello(l.Conn, &hello); err == nil && !bytes.Equal(hello.Chain[0].Payload, genuine) {
 				t.Fatal("a forged certificate was accepted")
 			}
 		}
 		var request pb.JoinRequest
 		if proto.Unmarshal(msg, &request) == nil {
-			if _, err := admin.sponsor(l.conn, &request); err == nil && trust.InvitationID(request.Claim.Key) != token.InvitationID() {
+			if _, err := admin.sponsor(l.Conn, &request); err == nil && trust.InvitationID(request.Claim.Key) != token.InvitationID() {
 				t.Fatal("a peer joined with no invitation")
 			}
 		}
@@ -60,7 +63,7 @@ func FuzzMember(f *testing.F) {
 	_ = member.Close()
 	member = open(f, member.cfg)
 	awaitMesh(f, admin, member)
-	seed(f, &pb.News{Contacts: []*pb.Contact{admin.ownContact().encode(), {Id: []byte("x"), Site: [][]byte{{1}}}}},
+	seed(f, &pb.News{Contacts: []*pb.Contact{admin.ownContact().Encode(), {Id: []byte("x"), Site: [][]byte{{1}}}}},
 		&pb.News{Revocations: []*pb.Decree{{}}, RevocationsDigest: []byte{1}},
 		&pb.Punch{Addrs: [][]byte{{}}, Start: true}, &pb.Claim{Key: []byte{1}}, &pb.Probe{Twins: []string{"one"}},
 		&pb.Probe{Twins: []string{"one", "\x1b[2J"}}, &pb.Position{Inbound: 9, Udp: pb.Position_UDP_OPEN},
@@ -93,33 +96,19 @@ func FuzzMember(f *testing.F) {
 	})
 }
 
-func FuzzAddr(f *testing.F) {
-	f.Add(onQUIC.Bytes())
-	f.Add(addrOf(found(f)).Bytes())
-	f.Add([]byte{0xa2, 0x02}) // a bare /p2p-circuit
-	f.Fuzz(func(t *testing.T, encoded []byte) {
-		for _, addr := range decodeAddrs([][]byte{encoded}) {
-			_, _, _ = relayOf(addr), transportOf(addr), addr.String()
-			if isLocal(addr) && isPublic(ipOf(addr)) || len(addr.Bytes()) > maxAddrBytes || portOf(withPort(addr, 7))%7 != 0 {
-				t.Fatalf("%s is misread", addr)
-			}
-		}
-	})
-}
-
 // FuzzFiles damages each file of a data directory in turn.
 func FuzzFiles(f *testing.F) {
 	_, member := pair(f, onTCP)
 	_ = member.Close()
 	var memory pb.Memory
-	_ = readProto(member.cfg.Dir, memoryFile, &memory)
+	_ = protofile.Read(member.cfg.Dir, link.BookFile, &memory)
 	seed(f, &memory, must(readMembership(member.cfg.Dir)))
 	f.Fuzz(func(t *testing.T, content []byte) {
-		for _, name := range []string{keyFile, membershipFile, memoryFile} {
+		for _, name := range []string{keyFile, membershipFile, link.BookFile} {
 			dir := copyDir(t, member.cfg.Dir)
-			_ = writeFile(dir, name, content)
+			_ = os.WriteFile(dir+"/"+name, content, 0o600)
 			n := &Network{cfg: Config{Dir: dir}, log: member.log}
-			if err := n.load(); err == nil && n.ID() != member.ID() || err != nil && name == memoryFile {
+			if err := n.load(); err == nil && n.ID() != member.ID() || err != nil && name == link.BookFile {
 				t.Fatalf("damage to %s gave %v", name, err)
 			}
 		}

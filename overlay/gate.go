@@ -1,13 +1,14 @@
 package overlay
 
 import (
-	"errors"
 	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
+
+	"example.com/kith/overlay/link"
 )
 
 const (
@@ -21,28 +22,26 @@ const (
 	dialledStreams  = 64
 )
 
-var errNotMember = errors.New("not a member of this network")
-
 // gate keeps strangers from every protocol but hello and join. It wraps the
 // resource manager, which libp2p asks about each stream in either direction,
 // its own protocols' included.
 type gate struct {
 	network.ResourceManager
-	links *links
+	links *link.Table
 
 	mu      sync.Mutex
 	streams map[peer.ID]int
 }
 
-func newGate(limits network.ResourceManager, links *links) *gate {
+func newGate(limits network.ResourceManager, links *link.Table) *gate {
 	return &gate{ResourceManager: limits, links: links, streams: map[peer.ID]int{}}
 }
 
 func (g *gate) OpenStream(id peer.ID, dir network.Direction) (network.StreamManagementScope, error) {
 	release := func() {}
-	if _, member := g.links.get(id); !member && dir == network.DirInbound {
+	if _, member := g.links.Get(id); !member && dir == network.DirInbound {
 		if !g.count(id, 1) {
-			return nil, errNotMember
+			return nil, link.ErrNotMember
 		}
 		release = sync.OnceFunc(func() { g.count(id, -1) })
 	}
@@ -57,7 +56,7 @@ func (g *gate) OpenStream(id peer.ID, dir network.Direction) (network.StreamMana
 // count adds to a stranger's open streams, unless that passes its limit.
 func (g *gate) count(id peer.ID, change int) bool {
 	limit := strangerStreams
-	if g.links.dialled(id) {
+	if g.links.Dialled(id) {
 		limit = dialledStreams
 	}
 	g.mu.Lock()
@@ -73,15 +72,15 @@ func (g *gate) count(id peer.ID, change int) bool {
 
 type gatedScope struct {
 	network.StreamManagementScope
-	links   *links
+	links   *link.Table
 	peer    peer.ID
 	release func()
 }
 
 func (s *gatedScope) SetProtocol(id protocol.ID) error {
 	if id != helloProtocol && id != joinProtocol {
-		if !s.links.await(s.peer, holdTime) {
-			return errNotMember
+		if !s.links.Await(s.peer, holdTime) {
+			return link.ErrNotMember
 		}
 		s.release()
 	}

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/host"
@@ -15,7 +15,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	"github.com/multiformats/go-multistream"
 
-	"example.com/kith/internal/run"
+	"example.com/kith/overlay/link"
 	pb "example.com/kith/overlay/overlaypb"
 	"example.com/kith/overlay/rpc"
 )
@@ -98,14 +98,13 @@ func TestAFloodOfStrangersDoesNotKeepMembersOut(t *testing.T) {
 	echo := func(_ context.Context, _ peer.ID, req []byte) ([]byte, error) { return req, nil }
 	admin.Service("echo", 10, echo)
 	service := member.Service("echo", 10, echo)
-	for range 2 * maxStrangers {
+	for range 2 * link.MaxStrangers {
 		connectStranger(t, admin, admin.Addrs()[0])
 		must(service.Call(t.Context(), admin.ID(), nil))
-		admin.links.mu.RLock()
-		if count := len(admin.links.strangers); count > maxStrangers+1 {
+		strangers := slices.DeleteFunc(admin.swarm.Conns(), func(c network.Conn) bool { return !admin.links.IsStranger(c) })
+		if count := len(strangers); count > link.MaxStrangers+1 {
 			t.Errorf("%d strangers are connected", count)
 		}
-		admin.links.mu.RUnlock()
 	}
 	add(t, admin, "")
 	if len(lost) > 0 {
@@ -146,27 +145,4 @@ func TestAnIncompatibleMemberIsDiagnosed(t *testing.T) {
 func resetByGate(err error) bool {
 	var reset *network.StreamError
 	return errors.As(err, &reset) && reset.ErrorCode == network.StreamResourceLimitExceeded
-}
-
-func TestAStreamThatIsAheadOfItsConnectionWaitsForTheHello(t *testing.T) {
-	t.Parallel()
-	admin := found(t, onTCP)
-	_, c := connectStranger(t, admin, admin.Addrs()[0])
-	looked, admitted := make(chan struct{}, 1), make(chan bool)
-	table := newLinks(func(id peer.ID) bool {
-		if id == c.RemotePeer() {
-			run.Wake(looked)
-		}
-		return id == c.RemotePeer()
-	})
-	go func() { admitted <- table.await(c.RemotePeer(), patience) }()
-	receive(t, looked)
-	table.arrive(c, patience)
-	table.admit(&link{conn: c})
-	if !receive(t, admitted) {
-		t.Error("the stream was refused")
-	}
-	if table.await("absent", time.Hour) {
-		t.Error("a peer with no connection was admitted")
-	}
 }

@@ -10,7 +10,9 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"example.com/kith/overlay/internal/maddr"
 	"example.com/kith/overlay/internal/trust"
+	"example.com/kith/overlay/link"
 	pb "example.com/kith/overlay/overlaypb"
 	"example.com/kith/overlay/rpc"
 )
@@ -22,23 +24,13 @@ const (
 	staleTime = 4 * time.Second
 )
 
-var errHungUp = errors.New("the connection closed before the hello ended")
-
-// refusalError is a hello that ended with a reason, given by either side.
-type refusalError struct{ error }
-
-func (e refusalError) Unwrap() error { return e.error }
-
 // opened is told of each connection before any stream on it is accepted.
 func (n *Network) opened(c network.Conn) {
-	s, evict := n.links.arrive(c, helloTime)
-	if evict != nil {
-		n.spawnClose(evict)
-	}
-	if !s.inbound && n.self.isMember() {
+	n.links.Arrive(c, helloTime)
+	if c.Stat().Direction != network.DirInbound && n.self.isMember() {
 		n.workers.Go(func() {
 			if err := n.sayHello(c); err != nil {
-				n.unlink(c, err)
+				n.links.Remove(c, err)
 				_ = c.Close()
 			}
 		})
@@ -47,25 +39,6 @@ func (n *Network) opened(c network.Conn) {
 
 func (n *Network) hasConn(id peer.ID) bool {
 	return slices.ContainsFunc(n.swarm.ConnsToPeer(id), func(c network.Conn) bool { return !c.IsClosed() })
-}
-
-func (n *Network) disconnected(c network.Conn) { n.unlink(c, errHungUp) }
-
-func (n *Network) unlink(c network.Conn, why error) {
-	n.events.emitIf(Event{Kind: Disconnected, Peer: c.RemotePeer()}, func() bool {
-		last := n.links.remove(c, why)
-		if last {
-			n.Unprotect(c.RemotePeer(), guestTag)
-		}
-		return last && n.ctx.Err() == nil
-	})
-}
-
-// spawnClose closes connections without waiting, as a dead one can be slow to close.
-func (n *Network) spawnClose(conns ...network.Conn) {
-	for _, c := range conns {
-		n.workers.Go(func() { _ = c.Close() })
-	}
 }
 
 func (n *Network) ownHello(c network.Conn) *pb.Hello {
@@ -90,15 +63,15 @@ func (n *Network) sayHello(c network.Conn) error {
 	n.acceptDepartures(theirs.Departures)
 	l, err := n.judgeHello(c, &theirs)
 	if err != nil {
-		return refusalError{err}
+		return link.RefusalError{Reason: err}
 	}
 	if theirs.Refusal != "" {
 		n.heardOfTwin(theirs.Twins)
-		return refusalError{fmt.Errorf("it refuses this peer: %s", printable(theirs.Refusal))}
+		return link.RefusalError{Reason: fmt.Errorf("it refuses this peer: %s", link.Printable(theirs.Refusal))}
 	}
 	if twins := n.findTwin(l); twins != nil {
 		n.tellOfTwin(c, twins)
-		return refusalError{errors.New(describeTwins(c.RemotePeer(), twins))}
+		return link.RefusalError{Reason: errors.New(describeTwins(c.RemotePeer(), twins))}
 	}
 	n.admit(l)
 	return nil
@@ -134,12 +107,12 @@ func (n *Network) answerHello(s network.Stream) error {
 	if errors.Is(err, trust.ErrRevoked) {
 		reply.Revocations, reply.Departures = n.self.authority.Revocations(), n.self.authority.DepartureOf(c.RemotePeer())
 	}
-	n.noteRefusal(c.RemotePeer(), err)
+	n.dialer.NoteRefusal(c.RemotePeer(), err)
 	return rpc.WriteReply(s, reply)
 }
 
 // judgeHello returns the link that c becomes if the hello is a member's.
-func (n *Network) judgeHello(c network.Conn, h *pb.Hello) (*link, error) {
+func (n *Network) judgeHello(c network.Conn, h *pb.Hello) (*link.Link, error) {
 	if err := checkVersion(h.Version); err != nil {
 		return nil, err
 	}
@@ -150,41 +123,42 @@ func (n *Network) judgeHello(c network.Conn, h *pb.Hello) (*link, error) {
 	if member.ID != c.RemotePeer() {
 		return nil, errors.New("the certificate is another peer's")
 	}
-	l := &link{
-		conn: c, chain: h.Chain, admin: member.Admin, run: h.Run,
-		software: printable(h.Version.GetSoftware()), observed: decodeAddr(h.Observed),
+	l := &link.Link{
+		Conn: c, Chain: h.Chain, Admin: member.Admin, Run: h.Run,
+		Software: link.Printable(h.Version.GetSoftware()), Observed: maddr.Decode(h.Observed),
 	}
-	seen, theirs := ipOf(l.observed), ipOf(decodeAddr(h.Local))
-	l.behindNAT = seen.IsValid() && !seen.IsLoopback() && !subnetsOn(n.cfg.Wire).hasIP(seen)
+	seen, theirs := maddr.IP(l.Observed), maddr.IP(maddr.Decode(h.Local))
+	l.BehindNAT = seen.IsValid() && !seen.IsLoopback() && !link.SubnetsOn(n.cfg.Wire).HasIP(seen)
 	// A QUIC socket on every interface does not know which one it is using.
-	l.translated = l.behindNAT || (!theirs.IsUnspecified() && theirs != ipOf(c.RemoteMultiaddr()))
+	l.Translated = l.BehindNAT || (!theirs.IsUnspecified() && theirs != maddr.IP(c.RemoteMultiaddr()))
 	return l, nil
 }
 
 // checkOlderLinks closes those of the member's other connections that are dead.
 // A new one often means that it has moved, and this end was never told.
-func (n *Network) checkOlderLinks(l *link) {
-	for _, old := range n.links.to(l.conn.RemotePeer()) {
+func (n *Network) checkOlderLinks(l *link.Link) {
+	for _, old := range n.links.To(l.Peer()) {
 		// A circuit under load may be slow to answer, and is closed in good order later.
-		if old.relayed() && !l.relayed() {
+		if old.Relayed() && !l.Relayed() {
 			continue
 		}
 		n.workers.Go(func() {
-			if _, _, err := n.probe(n.ctx, old.conn, staleTime); err != nil {
-				_ = old.conn.Close()
+			if _, _, err := n.probe(n.ctx, old.Conn, staleTime); err != nil {
+				_ = old.Conn.Close()
 			}
 		})
 	}
 }
 
-func (n *Network) admit(l *link) {
-	id := l.conn.RemotePeer()
+func (n *Network) admit(l *link.Link) {
+	id := l.Peer()
 	// The site comes first: the member is about to name others' private addresses.
-	n.book.setSite(siteOf(append(n.links.best(), l)))
-	n.book.meet(l)
+	n.book.SetSite(link.SiteOf(append(n.links.Best(), l)))
+	n.twins.Delete(id) // a twin that still runs is seen again when it dials
+	n.book.AddLink(l)
 	n.checkOlderLinks(l)
-	n.events.emitIf(Event{Kind: Connected, Peer: id}, func() bool { return n.links.admit(l) })
-	n.dials.forget(id)
+	n.links.Admit(l)
+	n.dialer.Forget(id)
 	// A revocation that arrived during the hello found no link to cut.
 	if n.cutIfRevoked(l) {
 		return

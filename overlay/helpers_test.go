@@ -14,6 +14,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"example.com/kith/internal/ledger/ledgertest"
+	"example.com/kith/overlay/link"
 )
 
 const patience = time.Minute
@@ -122,8 +123,8 @@ func awaitMesh(t testing.TB, members ...*Network) {
 	for _, a := range members {
 		for _, b := range members {
 			eventually(t, "the members are connected", func() bool {
-				c, _ := a.book.get(b.ID())
-				return a == b || (a.Connected(b.ID()) && len(c.told) > 0)
+				c, _ := a.book.Get(b.ID())
+				return a == b || (a.Connected(b.ID()) && len(c.Announced) > 0)
 			})
 		}
 	}
@@ -137,8 +138,8 @@ func restart(t testing.TB, n *Network) *Network {
 
 func copyDir(t testing.TB, dir string) string {
 	clone := t.TempDir()
-	for _, name := range []string{keyFile, membershipFile, memoryFile} {
-		if err := writeFile(clone, name, must(os.ReadFile(dir+"/"+name))); err != nil {
+	for _, name := range []string{keyFile, membershipFile, link.BookFile} {
+		if err := os.WriteFile(clone+"/"+name, must(os.ReadFile(dir+"/"+name)), 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}

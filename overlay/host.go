@@ -13,6 +13,8 @@ import (
 	libp2ptls "github.com/libp2p/go-libp2p/p2p/security/tls"
 	ma "github.com/multiformats/go-multiaddr"
 
+	"example.com/kith/overlay/internal/maddr"
+	"example.com/kith/overlay/link"
 	"example.com/kith/overlay/rpc"
 )
 
@@ -33,16 +35,17 @@ func (n *Network) startHost() error {
 		return err
 	}
 	n.swarm = n.host.Network().(*swarm.Swarm)
+	n.dialer.SetHost(n.host)
 	n.swarm.Notify(&network.NotifyBundle{
 		ConnectedF:    func(_ network.Network, c network.Conn) { n.opened(c) },
-		DisconnectedF: func(_ network.Network, c network.Conn) { n.disconnected(c) },
+		DisconnectedF: func(_ network.Network, c network.Conn) { n.links.Remove(c, link.ErrHungUp) },
 		ListenCloseF: func(_ network.Network, addr ma.Multiaddr) {
 			if n.ctx.Err() == nil && n.cfg.Fail != nil {
 				n.cfg.Fail(fmt.Errorf("the listener on %s has stopped", addr))
 			}
 		},
 	})
-	n.Endpoint = rpc.NewEndpoint(n.ctx, n.workers, n.host, connections{n})
+	n.Endpoint = rpc.NewEndpoint(n.ctx, n.workers, n.host, n.dialer)
 	n.Handle(helloProtocol, n.answerHello)
 	n.Handle(joinProtocol, n.answerJoin)
 	n.Handle(probeProtocol, n.answerProbe)
@@ -60,16 +63,13 @@ func (n *Network) startHost() error {
 	if err := n.startPubsub(); err != nil {
 		return err
 	}
-	return n.listen()
+	return link.Listen(n.swarm, n.book, n.cfg.Listen)
 }
 
 func (n *Network) hostOptions() ([]libp2p.Option, error) {
-	limits, err := newResourceManager()
+	limits, err := link.NewResourceManager(n.cfg.Wire)
 	if err != nil {
 		return nil, err
-	}
-	if n.cfg.Wire == nil {
-		limits = budgeted{limits}
 	}
 	n.gate = newGate(limits, n.links)
 	trimmer, err := connmgr.NewConnManager(fewConnections, manyConnections, connmgr.WithGracePeriod(30*time.Second))
@@ -82,10 +82,7 @@ func (n *Network) hostOptions() ([]libp2p.Option, error) {
 		libp2p.NoListenAddrs,
 		libp2p.EnableRelay(),
 		libp2p.AddrsFactory(n.advertise),
-		libp2p.ConnectionGater(n.policy),
-		libp2p.MultiaddrResolver(n.policy.resolver()),
-		libp2p.Transport(n.newTCPTransport),
-		otherTransports(n.cfg.Wire),
+		n.dialer.HostOptions(),
 		libp2p.Security(libp2ptls.ID, libp2ptls.New),
 		libp2p.Security(noise.ID, noise.New),
 		libp2p.ResourceManager(n.gate),
@@ -95,9 +92,8 @@ func (n *Network) hostOptions() ([]libp2p.Option, error) {
 		// In a small network, a few dead members look like a broken UDP or IPv6.
 		libp2p.UDPBlackHoleSuccessCounter(nil),
 		libp2p.IPv6BlackHoleSuccessCounter(nil),
-		libp2p.SwarmOpts(swarm.WithDialRanker(n.rankAddrs), swarm.WithDialTimeout(dialTimeout)),
 	}
-	if n.cfg.PortMapping && !n.policy.loopbackOnly {
+	if n.cfg.PortMapping && !n.policy.LoopbackOnly {
 		options = append(options, libp2p.NATPortMap())
 	}
 	return options, nil
@@ -105,6 +101,6 @@ func (n *Network) hostOptions() ([]libp2p.Option, error) {
 
 // advertise turns the addresses that libp2p knows of into those that members are told.
 func (n *Network) advertise(bound []ma.Multiaddr) []ma.Multiaddr {
-	usable := ma.FilterAddrs(bound, func(a ma.Multiaddr) bool { return !ipOf(a).IsLinkLocalUnicast() })
-	return bestAddrs(slices.Concat(n.cfg.Announce, n.place.addrs(), usable), maxAddrs)
+	usable := ma.FilterAddrs(bound, func(a ma.Multiaddr) bool { return !maddr.IP(a).IsLinkLocalUnicast() })
+	return maddr.Best(slices.Concat(n.cfg.Announce, n.place.addrs(), usable), maddr.MaxAddrs)
 }

@@ -14,8 +14,16 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/durable"
+	"example.com/kith/overlay/internal/protofile"
 	"example.com/kith/overlay/internal/trust"
 	pb "example.com/kith/overlay/overlaypb"
+)
+
+// The files of an identity in the data directory.
+const (
+	keyFile        = "identity.key"
+	membershipFile = "membership"
 )
 
 const membershipFormat = 1
@@ -103,7 +111,7 @@ func (s *identity) startAfresh() error {
 
 func readMembership(dir string) (*pb.Membership, error) {
 	saved := new(pb.Membership)
-	if err := readProto(dir, membershipFile, saved); err != nil {
+	if err := protofile.Read(dir, membershipFile, saved); err != nil {
 		return nil, err
 	}
 	if saved.Format > membershipFormat {
@@ -129,7 +137,7 @@ func (s *identity) createKey() (err error) {
 	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return err
 	}
-	return writeFile(s.dir, keyFile, encoded)
+	return durable.WriteFile(filepath.Join(s.dir, keyFile), encoded)
 }
 
 func (s *identity) readKey() error {
@@ -186,7 +194,7 @@ func (s *identity) resign() error {
 func (s *identity) save() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return writeProto(s.dir, membershipFile, &pb.Membership{
+	return protofile.Write(s.dir, membershipFile, &pb.Membership{
 		Format: membershipFormat, Network: []byte(s.network), Chain: s.chain,
 		Revocations: s.authority.Revocations(), Departures: s.authority.Departures(), Machine: s.machine,
 	})

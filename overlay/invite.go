@@ -12,7 +12,9 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/ledger"
+	"example.com/kith/overlay/internal/maddr"
 	"example.com/kith/overlay/internal/trust"
+	"example.com/kith/overlay/link"
 	pb "example.com/kith/overlay/overlaypb"
 )
 
@@ -110,12 +112,12 @@ func (n *Network) CancelInvitation(ctx context.Context, which string) (id string
 func (n *Network) entrances() []peer.AddrInfo {
 	var members []peer.AddrInfo
 	limit := tokenOwnAddrs
-	for _, c := range append([]contact{n.ownContact()}, n.neighbours()...) {
-		direct := ma.FilterAddrs(c.addrs(), func(a ma.Multiaddr) bool {
-			return !isRelayed(a) && (!isLocal(a) || c.near || c.id == n.ID() || a.Equal(c.proven))
+	for _, c := range append([]link.Contact{n.ownContact()}, n.book.Neighbours(n.links)...) {
+		direct := ma.FilterAddrs(c.Addrs(), func(a ma.Multiaddr) bool {
+			return !maddr.IsRelayed(a) && (!maddr.IsLocal(a) || c.Near || c.ID == n.ID() || a.Equal(c.LastDialled))
 		})
 		if len(direct) > 0 && len(members) < tokenMembers {
-			members = append(members, peer.AddrInfo{ID: c.id, Addrs: variedAddrs(direct, limit)})
+			members = append(members, peer.AddrInfo{ID: c.ID, Addrs: variedAddrs(direct, limit)})
 		}
 		limit = tokenOtherAddrs
 	}
@@ -128,7 +130,7 @@ func variedAddrs(addrs []ma.Multiaddr, limit int) []ma.Multiaddr {
 	var first, rest []ma.Multiaddr
 	seen := map[string]bool{}
 	for _, addr := range addrs {
-		if t := transportOf(addr); !seen[t] {
+		if t := maddr.Transport(addr); !seen[t] {
 			seen[t], first = true, append(first, addr)
 		} else {
 			rest = append(rest, addr)

@@ -15,7 +15,9 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/run"
+	"example.com/kith/overlay/internal/maddr"
 	"example.com/kith/overlay/internal/trust"
+	"example.com/kith/overlay/link"
 	pb "example.com/kith/overlay/overlaypb"
 	"example.com/kith/overlay/rpc"
 )
@@ -35,7 +37,7 @@ func (n *Network) Join(ctx context.Context) error {
 	}
 	n.started.Do(func() {
 		n.workers.Go(n.stayConnected)
-		if !n.policy.loopbackOnly {
+		if !n.policy.LoopbackOnly {
 			n.workers.Go(n.surveyPlace)
 			n.workers.Go(n.relays.run)
 			n.workers.Go(n.paths.run)
@@ -53,7 +55,7 @@ func (n *Network) Join(ctx context.Context) error {
 			}
 		}
 	})
-	return n.book.save()
+	return n.book.Save()
 }
 
 // CheckToken returns the error with which Open would refuse a token's text.
@@ -74,10 +76,10 @@ func (n *Network) enrol(ctx context.Context) error {
 	err := n.keepKnocking(ctx)
 	finish(nil)
 	waiting.Wait()
-	n.policy.setReach(members)
+	n.policy.SetScope(link.SameSite)
 	// These connections began without a hello, so they can never be admitted.
 	for _, c := range n.swarm.Conns() {
-		if n.links.pending(c) != nil {
+		if n.links.IsStranger(c) {
 			_ = c.Close()
 		}
 	}
@@ -115,11 +117,11 @@ func (n *Network) awaitCallers(ctx context.Context, finish context.CancelCauseFu
 
 func (n *Network) keepKnocking(ctx context.Context) (last error) {
 	for _, info := range n.bootstrap {
-		n.policy.allow(info)
+		n.policy.Allow(info)
 	}
 	var warned time.Time
 	for round := 0; ; round++ {
-		n.policy.setReach(knockReach(subnetsOn(n.cfg.Wire), n.token.Members, n.bootstrap, round))
+		n.policy.SetScope(link.JoinScope(link.SubnetsOn(n.cfg.Wire), n.token.Members, n.bootstrap, round))
 		err := n.knock(ctx)
 		if err == nil || isFinal(err) {
 			return err
@@ -131,9 +133,9 @@ func (n *Network) keepKnocking(ctx context.Context) (last error) {
 			warned = time.Now()
 			n.log.Warn("cannot join yet, and will keep trying. If the members have moved, give --bootstrap; "+
 				"if all are behind NATs, run `peer connect` on one of them with this peer's address",
-				"error", err, "address", slices.Concat(bestAddrs(n.Addrs(), 1)...).String()+"/p2p/"+n.ID().String())
+				"error", err, "address", slices.Concat(maddr.Best(n.Addrs(), 1)...).String()+"/p2p/"+n.ID().String())
 		}
-		if pause := redialPause(round, 0); !run.Sleep(ctx, pause/2+rand.N(pause/2)) {
+		if pause := link.RedialPause(round, 0); !run.Sleep(ctx, pause/2+rand.N(pause/2)) {
 			return err
 		}
 	}
@@ -157,7 +159,7 @@ func (n *Network) knock(ctx context.Context) error {
 	}
 	for _, door := range doors {
 		dialling.Go(func() {
-			c, err := n.dialOnce(ctx, door.ID)
+			c, err := n.dialer.DialOnce(ctx, door.ID)
 			answers <- answer{c, err}
 		})
 	}
@@ -165,7 +167,7 @@ func (n *Network) knock(ctx context.Context) error {
 	for range doors {
 		a := <-answers
 		if a.err != nil {
-			if undialled == nil || errors.Is(undialled, errOutOfBounds) {
+			if undialled == nil || errors.Is(undialled, link.ErrOutOfBounds) {
 				undialled = fmt.Errorf("no member answers: %w", a.err)
 			}
 			continue
@@ -181,7 +183,7 @@ func (n *Network) knock(ctx context.Context) error {
 func (n *Network) askToJoin(ctx context.Context, c network.Conn) error {
 	ctx, cancel := context.WithTimeout(ctx, joinTime)
 	defer cancel()
-	n.links.extend(c, joinTime)
+	n.links.Extend(c, joinTime)
 	request := &pb.JoinRequest{Version: ownVersion(), Claim: n.token.Claim(n.ID()), Network: []byte(n.self.network)}
 	var reply pb.JoinReply
 	if err := rpc.Exchange(ctx, c, joinProtocol, request, &reply, maxNews); err != nil {
@@ -191,22 +193,22 @@ func (n *Network) askToJoin(ctx context.Context, c network.Conn) error {
 		return err
 	}
 	if f := reply.Failure; f != nil {
-		return api.FromCode(f.Code, printable(f.Message))
+		return api.FromCode(f.Code, link.Printable(f.Message))
 	}
 	n.self.authority.Accept(reply.Revocations)
 	// The way back is saved first: a member that knew nobody would be lost.
-	n.book.update(c.RemotePeer(), func(door *contact) bool {
+	n.book.Update(c.RemotePeer(), func(door *link.Contact) bool {
 		if c.Stat().Direction == network.DirOutbound {
-			door.proven = c.RemoteMultiaddr()
+			door.LastDialled = c.RemoteMultiaddr()
 		}
 		for _, m := range n.token.Members {
-			if m.ID == door.id {
-				door.heard = m.Addrs
+			if m.ID == door.ID {
+				door.Gossiped = m.Addrs
 			}
 		}
 		return true
 	})
-	if err := n.book.save(); err != nil {
+	if err := n.book.Save(); err != nil {
 		return err
 	}
 	return n.self.admit(reply.Chain)

@@ -12,6 +12,8 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"example.com/kith/api"
+	"example.com/kith/overlay/internal/maddr"
+	"example.com/kith/overlay/internal/protofile"
 	"example.com/kith/overlay/internal/trust"
 )
 
@@ -22,7 +24,7 @@ func TestJoinOverEachTransport(t *testing.T) {
 			admin := found(t, addr)
 			a, b := add(t, admin, ""), add(t, admin, "admin")
 			awaitMesh(t, admin, a, b)
-			if path, _ := a.Path(b.ID()); path.Transport != transportOf(addr) || path.Kind != "lan" {
+			if path, _ := a.Path(b.ID()); path.Transport != maddr.Transport(addr) || path.Kind != "lan" {
 				t.Errorf("the path is %+v", path)
 			}
 			if b.IsAdmin(a.ID()) || !a.IsAdmin(b.ID()) || a.NetworkID() != admin.NetworkID() {
@@ -37,7 +39,7 @@ func tokenListing(text string, members ...*Network) string {
 	token := must(trust.ParseToken(text))
 	token.Members = nil
 	for _, m := range members {
-		token.Members = append(token.Members, must(parsePeerAddr(addrOf(m))))
+		token.Members = append(token.Members, must(maddr.ParsePeer(addrOf(m))))
 	}
 	return must(token.Encode())
 }
@@ -119,7 +121,7 @@ func TestMembersRejoinWithoutTheirInviter(t *testing.T) {
 	}
 	b, c = elsewhere(b, "127.0.0.1"), elsewhere(c, "127.0.0.1")
 	a = restart(t, a)
-	if !sameAddrs(before, a.Addrs()) {
+	if !maddr.Equal(before, a.Addrs()) {
 		t.Fatalf("the ports moved from %v to %v", before, a.Addrs())
 	}
 	awaitMesh(t, a, b, c)
@@ -144,7 +146,7 @@ func TestBadBootstrapAddressesAreWarnings(t *testing.T) {
 
 func TestBootstrapByName(t *testing.T) {
 	admin := found(t, onTCP)
-	named := ma.StringCast(fmt.Sprintf("/dns4/localhost/tcp/%d/p2p/%s", portOf(admin.Addrs()[0]), admin.ID()))
+	named := ma.StringCast(fmt.Sprintf("/dns4/localhost/tcp/%d/p2p/%s", maddr.Port(admin.Addrs()[0]), admin.ID()))
 	n := start(t, Config{Token: tokenListing(invite(t, admin, InviteOptions{})), Bootstrap: []ma.Multiaddr{named}})
 	awaitMesh(t, admin, n)
 }
@@ -161,10 +163,10 @@ func TestAPortInUseIsAnError(t *testing.T) {
 
 func TestARememberedPortThatIsTakenIsGivenUp(t *testing.T) {
 	n := found(t, onTCP)
-	port := portOf(n.Addrs()[0])
+	port := maddr.Port(n.Addrs()[0])
 	_ = n.Close()
 	defer must(net.Listen("tcp4", fmt.Sprint("127.0.0.1:", port))).Close()
-	if got := portOf(restart(t, n).Addrs()[0]); got == port || got == 0 {
+	if got := maddr.Port(restart(t, n).Addrs()[0]); got == port || got == 0 {
 		t.Errorf("the port is %d", got)
 	}
 }
@@ -191,7 +193,7 @@ func TestDataDirectories(t *testing.T) {
 	newer := copyDir(t, admin.cfg.Dir)
 	saved := must(readMembership(newer))
 	saved.Format++
-	_ = writeProto(newer, membershipFile, saved)
+	_ = protofile.Write(newer, membershipFile, saved)
 	wantError(t, reopen(newer, ""), "newer version")
 }
 
@@ -203,7 +205,7 @@ func TestADirectoryIsBoundToItsMachine(t *testing.T) {
 	must(Found(dir))
 	saved := must(readMembership(dir))
 	saved.Machine[0]++
-	_ = writeProto(dir, membershipFile, saved)
+	_ = protofile.Write(dir, membershipFile, saved)
 	_, err := Open(Config{Dir: dir, Listen: []ma.Multiaddr{onTCP}})
 	wantError(t, err, "another machine", "peer adopt")
 	if err := Adopt(dir); err != nil {

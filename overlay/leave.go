@@ -84,7 +84,7 @@ func (n *Network) leaveAsAdmin(ctx context.Context, force bool) (err error) {
 	}
 	news := &pb.News{Revocations: revocations}
 	_ = n.tellOfLeaving(ctx, news) // failing that, the next admin to read the ledger spreads it
-	n.sendNews(news, n.links.ids()...)
+	n.sendNews(news, n.links.IDs()...)
 	n.self.authority.Accept(revocations)
 	return nil
 }
@@ -113,7 +113,7 @@ func (n *Network) leaveAsMember(ctx context.Context, force bool) (recorded bool,
 
 // awaitAnyMember waits for somebody to tell, if anybody is left.
 func (n *Network) awaitAnyMember(ctx context.Context) error {
-	for len(n.links.best()) == 0 && len(n.Known()) > 0 {
+	for len(n.links.Best()) == 0 && len(n.Known()) > 0 {
 		if !run.Sleep(ctx, 50*time.Millisecond) {
 			return api.Errorf(api.ErrUnavailable, "this peer has not left, because it reaches no member that it could tell; "+
 				"check `peer doctor`, or leave with --force and revoke it on an admin")
@@ -158,23 +158,23 @@ func (n *Network) runningAdmins(ctx context.Context) ([]peer.ID, error) {
 }
 
 func (n *Network) answersAsAdmin(ctx context.Context, id peer.ID) bool {
-	l, err := n.connect(ctx, id)
-	if err != nil || !l.admin {
+	l, err := n.dialer.Connect(ctx, id)
+	if err != nil || !l.Admin {
 		return false
 	}
-	_, _, err = n.probe(ctx, l.conn, leaveTime)
+	_, _, err = n.probe(ctx, l.Conn, leaveTime)
 	return err == nil
 }
 
 // knownMembers lists those whom this admin may have admitted, as far as it can
 // tell without the ledger.
 func (n *Network) knownMembers() (members []trust.Member) {
-	for _, l := range n.links.best() {
-		members = append(members, trust.IssuedBy(n.ID(), l.chain)...)
+	for _, l := range n.links.Best() {
+		members = append(members, trust.IssuedBy(n.ID(), l.Chain)...)
 	}
 	for _, id := range n.Known() {
-		if c, ok := n.book.get(id); ok && !n.Connected(id) {
-			members = append(members, trust.Member{ID: id, Admin: c.admin})
+		if c, ok := n.book.Get(id); ok && !n.Connected(id) {
+			members = append(members, trust.Member{ID: id, Admin: c.Admin})
 		}
 	}
 	return members
@@ -185,10 +185,10 @@ func (n *Network) tellOfLeaving(ctx context.Context, news *pb.News) error {
 	ctx, cancel := context.WithTimeout(ctx, leaveTime)
 	defer cancel()
 	var telling sync.WaitGroup
-	links := n.links.best()
+	links := n.links.Best()
 	errs := make([]error, len(links))
 	for i, l := range links {
-		telling.Go(func() { errs[i] = rpc.Exchange(ctx, l.conn, leaveProtocol, news, new(pb.News), maxGreeting) })
+		telling.Go(func() { errs[i] = rpc.Exchange(ctx, l.Conn, leaveProtocol, news, new(pb.News), maxGreeting) })
 	}
 	telling.Wait()
 	switch {

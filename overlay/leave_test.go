@@ -26,7 +26,7 @@ func TestLeavingEndsTheCertificateForMembersThatWereAway(t *testing.T) {
 			leaver, absent := add(t, admin, role), add(t, admin, "")
 			awaitMesh(t, admin, leaver, absent)
 			_ = absent.Close()
-			must(0, leaver.book.save())
+			must(0, leaver.book.Save())
 			clone := copyDir(t, leaver.cfg.Dir)
 			leave(t, leaver)
 

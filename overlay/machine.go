@@ -13,6 +13,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/durable"
+	"example.com/kith/overlay/internal/protofile"
 )
 
 // machineID returns a hash of what the system calls this machine, or nil if it
@@ -52,7 +53,7 @@ func Adopt(dir string) error {
 		return err
 	}
 	saved.Machine = machineID()
-	if err := writeProto(dir, membershipFile, saved); err != nil {
+	if err := protofile.Write(dir, membershipFile, saved); err != nil {
 		return err
 	}
 	return durable.GiveToDirOwner(filepath.Join(dir, membershipFile))

@@ -4,6 +4,9 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/discovery/mdns"
 	ma "github.com/multiformats/go-multiaddr"
+
+	"example.com/kith/overlay/internal/maddr"
+	"example.com/kith/overlay/link"
 )
 
 // sightings takes what mDNS finds, and drops what it has no room for.
@@ -30,13 +33,15 @@ func (n *Network) browseLAN() {
 	for {
 		select {
 		case info := <-found:
-			info.Addrs = ma.FilterAddrs(info.Addrs, func(a ma.Multiaddr) bool { return subnetsOn(n.cfg.Wire).contain(ipOf(a)) && !isRelayed(a) })
-			n.policy.allow(info)
-			n.dials.hasten(info.ID)
-			if _, err := n.connect(n.ctx, info.ID); err != nil {
-				if _, known := n.book.get(info.ID); !known {
-					n.policy.disallow(info.ID)
-					n.dials.forget(info.ID)
+			info.Addrs = ma.FilterAddrs(info.Addrs, func(a ma.Multiaddr) bool {
+				return link.SubnetsOn(n.cfg.Wire).Contain(maddr.IP(a)) && !maddr.IsRelayed(a)
+			})
+			n.policy.Allow(info)
+			n.dialer.Hasten(info.ID)
+			if _, err := n.dialer.Connect(n.ctx, info.ID); err != nil {
+				if _, known := n.book.Get(info.ID); !known {
+					n.policy.Disallow(info.ID)
+					n.dialer.Forget(info.ID)
 				}
 			}
 		case <-n.ctx.Done():

@@ -22,7 +22,9 @@ import (
 	"example.com/kith/internal/ledger"
 	"example.com/kith/internal/platform"
 	"example.com/kith/internal/run"
+	"example.com/kith/overlay/internal/maddr"
 	"example.com/kith/overlay/internal/trust"
+	"example.com/kith/overlay/link"
 	"example.com/kith/overlay/rpc"
 )
 
@@ -45,7 +47,7 @@ type Config struct {
 	// PortMapping asks the router, by UPnP, to forward the listen ports.
 	PortMapping bool
 	// Wire, if set, carries TCP in place of the system.
-	Wire   Wire
+	Wire   platform.Wire
 	Clock  platform.Clock
 	Logger *slog.Logger
 	// Fail, if set, is told when the peer can no longer accept connections on one of its addresses.
@@ -55,6 +57,7 @@ type Config struct {
 // Network is one peer's end of the overlay. It is safe for concurrent use.
 type Network struct {
 	*rpc.Endpoint
+	events
 
 	cfg       Config
 	log       *slog.Logger
@@ -69,14 +72,14 @@ type Network struct {
 	dht     *dht.IpfsDHT
 	topics  *topics
 	gate    *gate
-	links   *links
-	book    *book
-	dials   *dials
-	events  *events
+	links   *link.Table
+	book    *link.Book
+	dialer  *link.Dialer
+	twins   sync.Map
 	news    *rpc.Channel
 	redeem  *rpc.Service
 	place   *place
-	policy  *policy
+	policy  *link.Policy
 	relays  *relays
 	paths   *paths
 	callers chan network.Conn // members who have dialled this peer before it joined
@@ -91,7 +94,7 @@ type Network struct {
 // Open loads the peer's identity and binds its addresses, but contacts nobody.
 // Register channels and services next, and then call Join.
 func Open(cfg Config) (*Network, error) {
-	n := &Network{cfg: cfg, log: cfg.Logger, run: rand.Uint64(), events: newEvents(), dials: newDials()}
+	n := &Network{cfg: cfg, log: cfg.Logger, run: rand.Uint64()}
 	if n.log == nil {
 		n.log = slog.New(slog.DiscardHandler)
 	}
@@ -100,8 +103,12 @@ func Open(cfg Config) (*Network, error) {
 	}
 	n.workers, n.ctx = run.NewGroup()
 	n.closed = sync.OnceValue(n.shutDown)
-	n.links, n.joins, n.callers = newLinks(n.hasConn), make(chan struct{}, maxJoins), make(chan network.Conn, 1)
-	n.place, n.policy = newPlace(), newPolicy(n)
+	n.links, n.joins, n.callers = link.NewTable(n.workers, n.hasConn, n.linkChanged), make(chan struct{}, maxJoins), make(chan network.Conn, 1)
+	n.place, n.policy = newPlace(), link.NewPolicy(n.ID(), cfg.Listen, cfg.Wire, n.book)
+	n.dialer = link.NewDialer(link.DialerConfig{
+		Context: n.ctx, Workers: n.workers, Logger: n.log, Wire: cfg.Wire,
+		Links: n.links, Book: n.book, Policy: n.policy, MayDial: n.mayDial, LookUp: n.lookUp,
+	})
 	if err := n.startHost(); err != nil {
 		return nil, errors.Join(err, n.Close())
 	}
@@ -110,7 +117,7 @@ func Open(cfg Config) (*Network, error) {
 
 func (n *Network) load() (err error) {
 	for _, addr := range n.cfg.Bootstrap {
-		info, err := parsePeerAddr(addr)
+		info, err := maddr.ParsePeer(addr)
 		if err != nil {
 			return err
 		}
@@ -126,19 +133,11 @@ func (n *Network) load() (err error) {
 	if n.self, err = loadIdentity(n.cfg.Dir, n.token); err != nil {
 		return err
 	}
-	n.book = newBook(n.cfg.Dir, n.ID(), n.self.authority.Revoked)
-	if err := n.book.load(); err != nil {
+	n.book = link.NewBook(n.cfg.Dir, n.ID(), n.self.authority.Revoked)
+	if err := n.book.Load(); err != nil {
 		n.log.Warn("cannot read the remembered peers; give --bootstrap if no member finds this one", "error", err)
 	}
 	return nil
-}
-
-func parsePeerAddr(addr ma.Multiaddr) (peer.AddrInfo, error) {
-	info, err := peer.AddrInfoFromP2pAddr(addr)
-	if err != nil || len(info.Addrs) == 0 {
-		return peer.AddrInfo{}, api.Errorf(api.ErrInvalid, "the address %s is not of the form ADDRESS/p2p/ID; `peer status` on that peer prints its addresses", addr)
-	}
-	return *info, nil
 }
 
 // Close disconnects from everyone and waits for the network's goroutines.
@@ -157,7 +156,7 @@ func (n *Network) shutDown() error {
 		errs = append(errs, n.host.Close())
 	}
 	n.workers.Wait()
-	return errors.Join(append(errs, n.book.save())...)
+	return errors.Join(append(errs, n.book.Save())...)
 }
 
 // SetLedger says where an admin keeps invitations and the roster.
@@ -170,7 +169,7 @@ func (n *Network) ID() peer.ID { return n.self.id }
 func (n *Network) NetworkID() string { return networkID(n.self.network) }
 
 // Addrs returns the addresses at which this peer may be dialled, without its ID.
-func (n *Network) Addrs() []ma.Multiaddr { return bestAddrs(n.host.Addrs(), maxAddrs) }
+func (n *Network) Addrs() []ma.Multiaddr { return maddr.Best(n.host.Addrs(), maddr.MaxAddrs) }
 
 // IsAdmin reports whether id is this peer or a connected one, and has shown
 // an admin's certificate.
@@ -178,36 +177,34 @@ func (n *Network) IsAdmin(id peer.ID) bool {
 	if id == n.ID() {
 		return n.self.isAdmin()
 	}
-	l, ok := n.links.get(id)
-	return ok && l.admin
+	l, ok := n.links.Get(id)
+	return ok && l.Admin
 }
 
 // IsRevoked reports whether this peer knows that id was revoked, or has left.
 func (n *Network) IsRevoked(id peer.ID) bool { return n.self.authority.Revoked(id) }
 
 // Known returns the other members that this peer has learned of or remembers.
-func (n *Network) Known() []peer.ID { return n.book.ids() }
+func (n *Network) Known() []peer.ID { return n.book.IDs() }
 
 // Learn notes a member's addresses, as another member reported them.
-func (n *Network) Learn(id peer.ID, addrs []ma.Multiaddr) { n.book.hear(id, addrs) }
+func (n *Network) Learn(id peer.ID, addrs []ma.Multiaddr) { n.book.AddGossiped(id, addrs) }
 
 // Forget stops remembering and redialling a member that has gone for good.
 func (n *Network) Forget(id peer.ID) {
-	n.book.forget(id)
-	n.dials.forget(id)
+	n.book.Forget(id)
+	n.twins.Delete(id)
+	n.dialer.Forget(id)
 	n.dht.RoutingTable().RemovePeer(id)
 	n.host.Peerstore().ClearAddrs(id)
 }
 
 // Connected reports whether there is a connection on which id was admitted.
-func (n *Network) Connected(id peer.ID) bool {
-	_, ok := n.links.get(id)
-	return ok
-}
+func (n *Network) Connected(id peer.ID) bool { return n.links.Connected(id) }
 
 // Drop closes the connections to id, which a heartbeat has found dead.
 func (n *Network) Drop(id peer.ID) {
-	n.spawnClose(n.swarm.ConnsToPeer(id)...)
+	n.links.Close(n.swarm.ConnsToPeer(id)...)
 }
 
 // Protect keeps id connected, however many other connections there are,
@@ -216,3 +213,35 @@ func (n *Network) Protect(id peer.ID, tag string) { n.host.ConnManager().Protect
 
 // Unprotect undoes Protect.
 func (n *Network) Unprotect(id peer.ID, tag string) { n.host.ConnManager().Unprotect(id, tag) }
+
+func (n *Network) linkChanged(id peer.ID, connected bool) {
+	if connected {
+		n.events.emit(Event{Kind: Connected, Peer: id})
+		return
+	}
+	n.Unprotect(id, guestTag)
+	if n.ctx.Err() == nil {
+		n.events.emit(Event{Kind: Disconnected, Peer: id})
+	}
+}
+
+func (n *Network) mayDial(id peer.ID) error {
+	switch {
+	case n.IsRevoked(id):
+		return errors.New("it was revoked")
+	case !n.self.isMember():
+		return errors.New("this peer has not joined a network")
+	}
+	return nil
+}
+
+// Connect makes sure that there is a connection to a member.
+func (n *Network) Connect(ctx context.Context, id peer.ID) error {
+	if id == n.ID() {
+		return nil
+	}
+	if _, err := n.dialer.Connect(ctx, id); err != nil {
+		return api.Errorf(api.ErrUnavailable, "cannot reach %s: %w", id, err)
+	}
+	return nil
+}

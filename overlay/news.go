@@ -8,6 +8,8 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	"google.golang.org/protobuf/proto"
 
+	"example.com/kith/overlay/internal/maddr"
+	"example.com/kith/overlay/link"
 	pb "example.com/kith/overlay/overlaypb"
 )
 
@@ -15,40 +17,25 @@ import (
 // network is learned from gossip and the DHT.
 const maxIntroduced = 32
 
-func (n *Network) ownContact() contact {
-	return contact{
-		id: n.ID(), told: n.Addrs(), site: n.book.ownSite(),
-		admin: n.self.isAdmin(), reachable: n.place.position().GetInbound() == pb.Position_INBOUND_OPEN,
+func (n *Network) ownContact() link.Contact {
+	return link.Contact{
+		ID: n.ID(), Announced: n.Addrs(), Site: n.book.Site(),
+		Admin: n.self.isAdmin(), Reachable: n.place.position().GetInbound() == pb.Position_INBOUND_OPEN,
 	}
 }
 
 // introduce tells a newly connected member of this peer and its neighbours.
 func (n *Network) introduce(to peer.ID) {
 	news := &pb.News{
-		Contacts:          []*pb.Contact{n.ownContact().encode()},
+		Contacts:          []*pb.Contact{n.ownContact().Encode()},
 		RevocationsDigest: n.self.authority.Digest(), DeparturesDigest: n.self.authority.DeparturesDigest(),
 	}
-	for _, c := range n.neighbours() {
-		if c.id != to && len(news.Contacts) < maxIntroduced {
-			news.Contacts = append(news.Contacts, c.encode())
+	for _, c := range n.book.Neighbours(n.links) {
+		if c.ID != to && len(news.Contacts) < maxIntroduced {
+			news.Contacts = append(news.Contacts, c.Encode())
 		}
 	}
 	n.sendNews(news, to)
-}
-
-// neighbours returns the connected members, the reachable ones first.
-func (n *Network) neighbours() []contact {
-	var reachable, rest []contact
-	for _, l := range n.links.best() {
-		c, ok := n.book.get(l.conn.RemotePeer())
-		c.near = l.near()
-		if ok && c.reachable {
-			reachable = append(reachable, c)
-		} else if ok {
-			rest = append(rest, c)
-		}
-	}
-	return append(reachable, rest...)
 }
 
 func (n *Network) sendNews(news *pb.News, to ...peer.ID) {
@@ -64,7 +51,7 @@ func (n *Network) sendNews(news *pb.News, to ...peer.ID) {
 
 func (n *Network) receiveNews(from peer.ID, msg []byte) {
 	var news pb.News
-	via, connected := n.links.get(from)
+	via, connected := n.links.Get(from)
 	if !connected || proto.Unmarshal(msg, &news) != nil {
 		return
 	}
@@ -77,34 +64,34 @@ func (n *Network) receiveNews(from peer.ID, msg []byte) {
 		n.sendDepartures(n.self.authority.Departures(), from)
 	}
 	for _, m := range news.Contacts[:min(len(news.Contacts), maxIntroduced)] {
-		if c, ok := decodeContact(m); ok {
+		if c, ok := link.DecodeContact(m); ok {
 			n.learnContact(c, via)
 		}
 	}
-	n.dials.poke()
+	n.dialer.Wake()
 }
 
-func (n *Network) learnContact(c contact, via *link) {
-	firstHand := c.id == via.conn.RemotePeer()
-	if !firstHand && (len(c.told) == 0 || n.Connected(c.id)) {
+func (n *Network) learnContact(c link.Contact, via *link.Link) {
+	firstHand := c.ID == via.Peer()
+	if !firstHand && (len(c.Announced) == 0 || n.Connected(c.ID)) {
 		return
 	}
-	c.near = via.near() && (firstHand || c.near)
-	relaying := firstHand && slices.ContainsFunc(c.told, func(a ma.Multiaddr) bool { return relayOf(a) == n.ID() })
+	c.Near = via.Near() && (firstHand || c.Near)
+	relaying := firstHand && slices.ContainsFunc(c.Announced, func(a ma.Multiaddr) bool { return maddr.Relay(a) == n.ID() })
 	if relaying {
-		n.Protect(c.id, guestTag)
+		n.Protect(c.ID, guestTag)
 	} else if firstHand {
-		n.Unprotect(c.id, guestTag)
+		n.Unprotect(c.ID, guestTag)
 	}
-	if !n.book.tell(c) {
+	if !n.book.Add(c) {
 		return
 	}
-	n.dials.hasten(c.id)
-	n.paths.hasten(c.id)
+	n.dialer.Hasten(c.ID)
+	n.paths.hasten(c.ID)
 	// Members who arrive together were each introduced before the other had
 	// said where it is; and only its relay can say where a hidden member is.
-	if others := n.links.ids(); relaying || (firstHand && len(others) <= meshSize) {
-		others = slices.DeleteFunc(others, func(id peer.ID) bool { return id == c.id })
-		n.sendNews(&pb.News{Contacts: []*pb.Contact{c.encode()}}, others...)
+	if others := n.links.IDs(); relaying || (firstHand && len(others) <= link.MeshSize) {
+		others = slices.DeleteFunc(others, func(id peer.ID) bool { return id == c.ID })
+		n.sendNews(&pb.News{Contacts: []*pb.Contact{c.Encode()}}, others...)
 	}
 }

@@ -14,6 +14,8 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/run"
+	"example.com/kith/overlay/internal/maddr"
+	"example.com/kith/overlay/link"
 	pb "example.com/kith/overlay/overlaypb"
 	"example.com/kith/overlay/rpc"
 )
@@ -65,9 +67,9 @@ func (p *paths) hasten(id peer.ID) {
 func (p *paths) run() {
 	for run.Sleep(p.net.ctx, meshTick) {
 		var relayed []peer.ID
-		for _, best := range p.net.links.best() {
-			if best.relayed() {
-				relayed = append(relayed, best.conn.RemotePeer())
+		for _, best := range p.net.links.Best() {
+			if best.Relayed() {
+				relayed = append(relayed, best.Peer())
 			} else {
 				p.retireCircuits(best)
 			}
@@ -109,16 +111,16 @@ func (p *paths) schedule(relayed []peer.ID) {
 
 // retireCircuits closes the circuits beside a direct link. libp2p would leave
 // the streams of pubsub and the DHT on them for ever.
-func (p *paths) retireCircuits(direct *link) {
-	for _, l := range p.net.links.to(direct.conn.RemotePeer()) {
-		age := min(time.Since(direct.conn.Stat().Opened), time.Since(l.conn.Stat().Opened))
-		if !l.relayed() || age < circuitGrace {
+func (p *paths) retireCircuits(direct *link.Link) {
+	for _, l := range p.net.links.To(direct.Peer()) {
+		age := min(time.Since(direct.Conn.Stat().Opened), time.Since(l.Conn.Stat().Opened))
+		if !l.Relayed() || age < circuitGrace {
 			continue
 		}
-		channel, tunnel := rpc.InUse(l.conn)
+		channel, tunnel := rpc.InUse(l.Conn)
 		// A channel can move to another connection; a tunnel cannot.
 		if !tunnel && (!channel || age > circuitLimit) {
-			p.net.spawnClose(l.conn)
+			p.net.links.Close(l.Conn)
 		}
 	}
 }
@@ -126,8 +128,8 @@ func (p *paths) retireCircuits(direct *link) {
 // goDirect tries the member's own addresses, which finds a shared LAN, and then a punch.
 func (p *paths) goDirect(id peer.ID) {
 	n := p.net
-	c, _ := n.book.get(id)
-	n.host.Peerstore().AddAddrs(id, c.addrs(), peerstore.TempAddrTTL)
+	c, _ := n.book.Get(id)
+	n.host.Peerstore().AddAddrs(id, c.Addrs(), peerstore.TempAddrTTL)
 	// Both ends run this; one leads the punch.
 	if p.dialDirect(n.ctx, id) || n.ID() > id {
 		return
@@ -139,11 +141,11 @@ func (p *paths) goDirect(id peer.ID) {
 	if own == nil || callProto(ctx, p.punch, id, &pb.Punch{}, &reply) != nil || len(reply.Addrs) == 0 {
 		return
 	}
-	l, ok := n.links.get(id)
-	if !ok || !l.relayed() {
+	l, ok := n.links.Get(id)
+	if !ok || !l.Relayed() {
 		return
 	}
-	rtt, _, err := n.probe(ctx, l.conn, punchTime)
+	rtt, _, err := n.probe(ctx, l.Conn, punchTime)
 	if err != nil {
 		return
 	}
@@ -155,7 +157,7 @@ func (p *paths) goDirect(id peer.ID) {
 		_ = callProto(ctx, p.punch, id, &pb.Punch{Addrs: [][]byte{own.Bytes()}, Start: true}, &pb.Punch{})
 	})
 	if run.Sleep(ctx, rtt/2) {
-		p.dialHole(ctx, id, decodeAddr(reply.Addrs[0]), false)
+		p.dialHole(ctx, id, maddr.Decode(reply.Addrs[0]), false)
 	}
 }
 
@@ -165,7 +167,7 @@ func (p *paths) answerPunch(ctx context.Context, from peer.ID, msg []byte) ([]by
 		return nil, api.Errorf(api.ErrInvalid, "malformed punch: %w", err)
 	}
 	if request.Start && len(request.Addrs) > 0 {
-		p.dialHole(ctx, from, decodeAddr(request.Addrs[0]), true)
+		p.dialHole(ctx, from, maddr.Decode(request.Addrs[0]), true)
 	} else if own := p.net.observeUDP(ctx, mappingLife); own != nil {
 		reply.Addrs = [][]byte{own.Bytes()}
 	}
@@ -175,7 +177,7 @@ func (p *paths) answerPunch(ctx context.Context, from peer.ID, msg []byte) ([]by
 // dialHole sends to addr from the QUIC socket. One end is the client of the
 // handshake; the other's packets only open its NAT.
 func (p *paths) dialHole(ctx context.Context, id peer.ID, addr ma.Multiaddr, client bool) {
-	if !isQUIC(addr) || isRelayed(addr) {
+	if !maddr.IsQUIC(addr) || maddr.IsRelayed(addr) {
 		return
 	}
 	store := p.net.host.Peerstore()

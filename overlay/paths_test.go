@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/client"
 	ma "github.com/multiformats/go-multiaddr"
 
+	"example.com/kith/overlay/link"
 	"example.com/kith/overlay/rpc"
 )
 
@@ -26,8 +27,8 @@ func relayedPair(t *testing.T) (a, b *Network) {
 	relay, a, b = open(t, relay.cfg), open(t, a.cfg), open(t, b.cfg)
 	for _, n := range []*Network{a, b} {
 		_ = n.dht.Close()
-		n.policy.loopbackOnly = false // which allows circuits; every address is still on loopback
-		must(n.connect(t.Context(), relay.ID()))
+		n.policy.LoopbackOnly = false // which allows circuits; every address is still on loopback
+		must(n.dialer.Connect(t.Context(), relay.ID()))
 	}
 	must(client.Reserve(t.Context(), b.host, peer.AddrInfo{ID: relay.ID()}))
 	a.host.Peerstore().AddAddr(b.ID(), addrOf(relay).Encapsulate(ma.StringCast("/p2p-circuit")), patience)
@@ -66,7 +67,7 @@ func TestTrafficLeavesARelayWithoutLoss(t *testing.T) {
 	}
 	sendUntil("more has passed than libp2p's default limit", func() bool { return received.Load() > 1000 })
 	a.workers.Go(a.paths.run)
-	sendUntil("the circuit is closed", func() bool { return !slices.ContainsFunc(a.links.to(b.ID()), (*link).relayed) })
+	sendUntil("the circuit is closed", func() bool { return !slices.ContainsFunc(a.links.To(b.ID()), (*link.Link).Relayed) })
 	eventually(t, "everything has arrived", func() bool { return received.Load() == sent })
 	_ = a.Close()
 }

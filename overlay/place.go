@@ -13,6 +13,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/internal/run"
+	"example.com/kith/overlay/internal/maddr"
+	"example.com/kith/overlay/link"
 	pb "example.com/kith/overlay/overlaypb"
 	"example.com/kith/overlay/rpc"
 )
@@ -66,7 +68,7 @@ func (p *place) position() *pb.Position {
 func (p *place) needsRelay() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return !slices.ContainsFunc(p.confirmed, func(a ma.Multiaddr) bool { return ipOf(a).Is4() && !isQUIC(a) })
+	return !slices.ContainsFunc(p.confirmed, func(a ma.Multiaddr) bool { return maddr.IP(a).Is4() && !maddr.IsQUIC(a) })
 }
 
 func (p *place) setCircuits(circuits []ma.Multiaddr) {
@@ -80,8 +82,8 @@ func (n *Network) surveyPlace() {
 	var due time.Time
 	var surveyed string
 	for run.Sleep(n.ctx, meshTick) {
-		own := ma.FilterAddrs(n.Addrs(), func(a ma.Multiaddr) bool { return !isRelayed(a) })
-		if now := fmt.Sprint(n.book.ownSite(), own); now != surveyed || time.Now().After(due) {
+		own := ma.FilterAddrs(n.Addrs(), func(a ma.Multiaddr) bool { return !maddr.IsRelayed(a) })
+		if now := fmt.Sprint(n.book.Site(), own); now != surveyed || time.Now().After(due) {
 			surveyed, due = now, time.Now().Add(surveyPause)
 			if !n.survey(n.ctx) {
 				due = time.Now().Add(time.Second)
@@ -102,7 +104,7 @@ func (n *Network) survey(ctx context.Context) bool {
 	for _, helper := range helpers[:min(len(helpers), 2)] {
 		worked, err := n.askDialBack(ctx, helper)
 		answered, confirmed = answered || err == nil, append(confirmed, worked...)
-		if slices.ContainsFunc(confirmed, func(a ma.Multiaddr) bool { return !isQUIC(a) }) {
+		if slices.ContainsFunc(confirmed, func(a ma.Multiaddr) bool { return !maddr.IsQUIC(a) }) {
 			break
 		}
 	}
@@ -114,24 +116,24 @@ func (n *Network) survey(ctx context.Context) bool {
 	defer p.mu.Unlock()
 	p.confirmed, p.inbound = confirmed, pb.Position_INBOUND_CLOSED
 	// UDP alone proves little: some NATs let in any port of a host that was sent to.
-	if slices.ContainsFunc(confirmed, func(a ma.Multiaddr) bool { return !isQUIC(a) || !n.listensOnTCP() }) {
+	if slices.ContainsFunc(confirmed, func(a ma.Multiaddr) bool { return !maddr.IsQUIC(a) || !n.listensOnTCP() }) {
 		p.inbound = pb.Position_INBOUND_OPEN
 	}
 	return true
 }
 
 func (n *Network) listensOnTCP() bool {
-	return slices.ContainsFunc(n.swarm.ListenAddresses(), func(a ma.Multiaddr) bool { return has(a, ma.P_TCP) })
+	return slices.ContainsFunc(n.swarm.ListenAddresses(), func(a ma.Multiaddr) bool { return maddr.Has(a, ma.P_TCP) })
 }
 
 // outsiders returns the direct links to members at other sites, those over IPv4 first.
-func (n *Network) outsiders() []*link {
-	site := n.book.ownSite()
-	var v4, v6 []*link
-	for _, l := range n.links.best() {
-		c, _ := n.book.get(l.conn.RemotePeer())
-		switch ip := ipOf(l.observed); {
-		case l.relayed() || l.near() || !ip.IsValid() || ip.IsLoopback() || overlap(site, c.site):
+func (n *Network) outsiders() []*link.Link {
+	site := n.book.Site()
+	var v4, v6 []*link.Link
+	for _, l := range n.links.Best() {
+		c, _ := n.book.Get(l.Peer())
+		switch ip := maddr.IP(l.Observed); {
+		case l.Relayed() || l.Near() || !ip.IsValid() || ip.IsLoopback() || maddr.Overlap(site, c.Site):
 		case ip.Is4():
 			v4 = append(v4, l)
 		default:
@@ -152,7 +154,7 @@ func (n *Network) observeUDP(ctx context.Context, maxAge time.Duration) ma.Multi
 		return p.mapped
 	}
 	mirrors := n.mirrors()
-	if len(mirrors) == 0 || !slices.ContainsFunc(n.swarm.ListenAddresses(), isQUIC) {
+	if len(mirrors) == 0 || !slices.ContainsFunc(n.swarm.ListenAddresses(), maddr.IsQUIC) {
 		return nil
 	}
 	var mapped ma.Multiaddr
@@ -165,7 +167,7 @@ func (n *Network) observeUDP(ctx context.Context, maxAge time.Duration) ma.Multi
 		return nil
 	}
 	p.mapped, p.mappedAt = mapped, time.Now()
-	kept := slices.ContainsFunc(n.swarm.ListenAddresses(), func(a ma.Multiaddr) bool { return isQUIC(a) && portOf(a) == portOf(mapped) })
+	kept := slices.ContainsFunc(n.swarm.ListenAddresses(), func(a ma.Multiaddr) bool { return maddr.IsQUIC(a) && maddr.Port(a) == maddr.Port(mapped) })
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
@@ -183,11 +185,11 @@ func (n *Network) observeUDP(ctx context.Context, maxAge time.Duration) ma.Multi
 func (n *Network) mirrors() []peer.AddrInfo {
 	var mirrors []peer.AddrInfo
 	for _, l := range n.outsiders() {
-		c, _ := n.book.get(l.conn.RemotePeer())
-		ip := ipOf(l.conn.RemoteMultiaddr())
-		i := slices.IndexFunc(c.told, func(a ma.Multiaddr) bool { return isQUIC(a) && !isRelayed(a) && ipOf(a) == ip })
+		c, _ := n.book.Get(l.Peer())
+		ip := maddr.IP(l.Conn.RemoteMultiaddr())
+		i := slices.IndexFunc(c.Announced, func(a ma.Multiaddr) bool { return maddr.IsQUIC(a) && !maddr.IsRelayed(a) && maddr.IP(a) == ip })
 		if i >= 0 && canRelay(c, l) {
-			mirrors = append(mirrors, peer.AddrInfo{ID: c.id, Addrs: c.told[i : i+1]})
+			mirrors = append(mirrors, peer.AddrInfo{ID: c.ID, Addrs: c.Announced[i : i+1]})
 		}
 	}
 	return mirrors
@@ -212,5 +214,5 @@ func (n *Network) reflect(ctx context.Context, mirror peer.AddrInfo) ma.Multiadd
 	if err != nil || rpc.ExchangeOn(ctx, s, probeProtocol, &pb.Probe{}, &reply, maxGreeting) != nil {
 		return nil
 	}
-	return decodeAddr(reply.Observed)
+	return maddr.Decode(reply.Observed)
 }

@@ -12,6 +12,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/overlay/internal/trust"
+	"example.com/kith/overlay/link"
 	pb "example.com/kith/overlay/overlaypb"
 	"example.com/kith/overlay/rpc"
 )
@@ -53,7 +54,7 @@ func (n *Network) sponsor(c network.Conn, request *pb.JoinRequest) (trust.Chain,
 	if subject != c.RemotePeer() {
 		return nil, api.Errorf(api.ErrDenied, "the claim is another peer's")
 	}
-	n.links.extend(c, joinTime)
+	n.links.Extend(c, joinTime)
 	ctx, cancel := context.WithTimeout(n.ctx, joinTime-time.Second)
 	defer cancel()
 	select {
@@ -65,7 +66,7 @@ func (n *Network) sponsor(c network.Conn, request *pb.JoinRequest) (trust.Chain,
 		return nil, rpc.ErrClosed
 	}
 	if c.IsClosed() {
-		return nil, errHungUp
+		return nil, link.ErrHungUp
 	}
 	return n.forward(ctx, request.Claim)
 }
@@ -105,7 +106,7 @@ func (n *Network) admins() []peer.ID {
 	for _, id := range known {
 		if n.IsAdmin(id) {
 			first = append(first, id)
-		} else if c, _ := n.book.get(id); c.admin || id == n.self.issuer() {
+		} else if c, _ := n.book.Get(id); c.Admin || id == n.self.issuer() {
 			later = append(later, id)
 		}
 	}

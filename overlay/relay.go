@@ -15,6 +15,8 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"example.com/kith/internal/run"
+	"example.com/kith/overlay/internal/maddr"
+	"example.com/kith/overlay/link"
 )
 
 const (
@@ -67,9 +69,9 @@ func newRelays(n *Network) (*relays, error) {
 
 // canRelay reports whether members at other sites can probably dial c. Having
 // dialled it across the internet or through a NAT is evidence enough.
-func canRelay(c contact, l *link) bool {
-	dialled := c.proven.Equal(l.conn.RemoteMultiaddr()) && (!isLocal(c.proven) || l.behindNAT)
-	return !l.relayed() && (c.reachable || dialled)
+func canRelay(c link.Contact, l *link.Link) bool {
+	dialled := c.LastDialled.Equal(l.Conn.RemoteMultiaddr()) && (!maddr.IsLocal(c.LastDialled) || l.BehindNAT)
+	return !l.Relayed() && (c.Reachable || dialled)
 }
 
 func (r *relays) poke() { run.Wake(r.wake) }
@@ -107,7 +109,7 @@ func (r *relays) adjust() {
 			delete(r.held, id)
 			n.Unprotect(id, relayTag)
 			r.publish()
-		} else if l, ok := n.links.get(id); ok && time.Now().After(held.renew) {
+		} else if l, ok := n.links.Get(id); ok && time.Now().After(held.renew) {
 			r.reserve(l)
 		}
 	}
@@ -115,7 +117,7 @@ func (r *relays) adjust() {
 		return
 	}
 	for _, l := range r.candidates() {
-		if _, held := r.held[l.conn.RemotePeer()]; !held && len(r.held)+len(r.asking) < wantedRelays {
+		if _, held := r.held[l.Peer()]; !held && len(r.held)+len(r.asking) < wantedRelays {
 			r.reserve(l)
 		}
 	}
@@ -123,14 +125,14 @@ func (r *relays) adjust() {
 
 // candidates returns links to possible relays, the proven ones first and
 // otherwise at random, which spreads the load.
-func (r *relays) candidates() []*link {
-	var sure, likely []*link
-	all := r.net.links.best()
+func (r *relays) candidates() []*link.Link {
+	var sure, likely []*link.Link
+	all := r.net.links.Best()
 	rand.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 	for _, l := range all {
-		if c, _ := r.net.book.get(l.conn.RemotePeer()); c.reachable && !l.relayed() {
+		if c, _ := r.net.book.Get(l.Peer()); c.Reachable && !l.Relayed() {
 			sure = append(sure, l)
-		} else if canRelay(c, l) && len(c.told) > 0 && ipOf(c.proven).Is4() {
+		} else if canRelay(c, l) && len(c.Announced) > 0 && maddr.IP(c.LastDialled).Is4() {
 			likely = append(likely, l)
 		}
 	}
@@ -138,14 +140,14 @@ func (r *relays) candidates() []*link {
 }
 
 // reserve asks for a reservation in the background. The caller holds r.mu.
-func (r *relays) reserve(l *link) {
-	n, id := r.net, l.conn.RemotePeer()
+func (r *relays) reserve(l *link.Link) {
+	n, id := r.net, l.Peer()
 	if r.asking[id] {
 		return
 	}
 	r.asking[id] = true
 	n.workers.Go(func() {
-		ctx, cancel := context.WithTimeout(n.ctx, dialTimeout)
+		ctx, cancel := context.WithTimeout(n.ctx, link.DialTimeout)
 		defer cancel()
 		_, err := client.Reserve(ctx, n.host, peer.AddrInfo{ID: id})
 		circuit := r.circuitThrough(id)
@@ -156,7 +158,7 @@ func (r *relays) reserve(l *link) {
 			n.log.Debug("no reservation", "relay", id, "error", err)
 			return
 		}
-		r.held[id] = reservation{conn: l.conn, circuit: circuit, renew: time.Now().Add(renewPause)}
+		r.held[id] = reservation{conn: l.Conn, circuit: circuit, renew: time.Now().Add(renewPause)}
 		n.Protect(id, relayTag)
 		r.publish()
 	})
@@ -164,9 +166,9 @@ func (r *relays) reserve(l *link) {
 
 // circuitThrough needs only one of the relay's addresses: members know the rest.
 func (r *relays) circuitThrough(id peer.ID) ma.Multiaddr {
-	c, _ := r.net.book.get(id)
-	for _, addr := range c.addrs() {
-		if !isRelayed(addr) {
+	c, _ := r.net.book.Get(id)
+	for _, addr := range c.Addrs() {
+		if !maddr.IsRelayed(addr) {
 			return addr.Encapsulate(ma.StringCast("/p2p/" + id.String() + "/p2p-circuit"))
 		}
 	}
@@ -179,24 +181,24 @@ func (r *relays) publish() {
 		circuits = append(circuits, held.circuit)
 	}
 	r.net.place.setCircuits(circuits)
-	r.net.dials.poke()
+	r.net.dialer.Wake()
 }
 
 // watch probes each relay that this peer depends on. Closing the connection to
 // a silent one breaks its circuits, which are then dialled through another.
 func (r *relays) watch() {
 	n, used := r.net, r.ids()
-	for _, l := range n.links.best() {
-		if l.relayed() {
-			used = append(used, relayOf(l.conn.RemoteMultiaddr()))
+	for _, l := range n.links.Best() {
+		if l.Relayed() {
+			used = append(used, maddr.Relay(l.Conn.RemoteMultiaddr()))
 		}
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, id := range used {
-		for _, l := range n.links.to(id) {
-			if !r.pulsing[l.conn] {
-				r.pulsing[l.conn] = n.workers.Go(func() { r.pulse(l.conn) })
+		for _, l := range n.links.To(id) {
+			if !r.pulsing[l.Conn] {
+				r.pulsing[l.Conn] = n.workers.Go(func() { r.pulse(l.Conn) })
 			}
 		}
 	}
@@ -206,7 +208,7 @@ func (r *relays) pulse(c network.Conn) {
 	n := r.net
 	if _, _, err := n.probe(n.ctx, c, relaySilence); err != nil {
 		n.log.Debug("a relay does not answer", "relay", c.RemotePeer(), "error", err)
-		n.spawnClose(c)
+		n.links.Close(c)
 	}
 	run.Sleep(n.ctx, relayPulse)
 	r.mu.Lock()

@@ -8,6 +8,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/overlay/internal/trust"
+	"example.com/kith/overlay/link"
 	pb "example.com/kith/overlay/overlaypb"
 )
 
@@ -50,7 +51,7 @@ func (n *Network) enforceRevocations(expelled []peer.ID) {
 	n.cutRevokedLinks()
 	// The whole log goes out, so that nobody gets the revocation of an admin
 	// without those that the admin made before.
-	n.sendNews(&pb.News{Revocations: n.self.authority.Revocations()}, n.links.ids()...)
+	n.sendNews(&pb.News{Revocations: n.self.authority.Revocations()}, n.links.IDs()...)
 	n.noteRevoked(expelled)
 }
 
@@ -59,7 +60,7 @@ func (n *Network) enforceDepartures(left []peer.ID) {
 		return
 	}
 	n.cutRevokedLinks()
-	n.sendDepartures(n.self.authority.DepartureOf(left...), n.links.ids()...)
+	n.sendDepartures(n.self.authority.DepartureOf(left...), n.links.IDs()...)
 	n.noteRevoked(left)
 }
 
@@ -89,8 +90,8 @@ func (n *Network) noteRevoked(ids []peer.ID) {
 }
 
 func (n *Network) cutRevokedLinks() {
-	for _, id := range n.links.ids() {
-		for _, l := range n.links.to(id) {
+	for _, id := range n.links.IDs() {
+		for _, l := range n.links.To(id) {
 			n.cutIfRevoked(l)
 		}
 	}
@@ -107,11 +108,11 @@ func (n *Network) Standing() error {
 	return nil
 }
 
-func (n *Network) cutIfRevoked(l *link) bool {
-	_, err := n.self.authority.Verify(l.chain)
+func (n *Network) cutIfRevoked(l *link.Link) bool {
+	_, err := n.self.authority.Verify(l.Chain)
 	if err != nil {
-		n.unlink(l.conn, err)
-		n.spawnClose(l.conn)
+		n.links.Remove(l.Conn, err)
+		n.links.Close(l.Conn)
 	}
 	return err != nil
 }

@@ -54,8 +54,8 @@ func TestAMembersRevocationIsIgnored(t *testing.T) {
 	forged := must(member.self.signer().Decree(&pb.Revocation{Subject: []byte(victim.ID())}))
 	// News is handled in order, so the marker shows that the forgery was seen.
 	marker := found(t).ownContact()
-	member.sendNews(&pb.News{Revocations: []*pb.Decree{forged}, Contacts: []*pb.Contact{marker.encode()}}, admin.ID())
-	eventually(t, "the news has arrived", func() bool { return slices.Contains(admin.Known(), marker.id) })
+	member.sendNews(&pb.News{Revocations: []*pb.Decree{forged}, Contacts: []*pb.Contact{marker.Encode()}}, admin.ID())
+	eventually(t, "the news has arrived", func() bool { return slices.Contains(admin.Known(), marker.ID) })
 	if admin.IsRevoked(victim.ID()) {
 		t.Error("a member revoked a peer")
 	}

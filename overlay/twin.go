@@ -8,6 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"example.com/kith/overlay/link"
 	pb "example.com/kith/overlay/overlaypb"
 	"example.com/kith/overlay/rpc"
 )
@@ -42,21 +43,21 @@ func (n *Network) answerProbe(s network.Stream) error {
 // findTwin looks at the member's connections from another run than l's. Most
 // often the member has restarted, and they are dead and get closed. If one
 // answers, findTwin tells that process and returns both addresses.
-func (n *Network) findTwin(l *link) []string {
-	id := l.conn.RemotePeer()
+func (n *Network) findTwin(l *link.Link) []string {
+	id := l.Peer()
 	ctx, cancel := context.WithTimeout(n.ctx, twinTime)
 	defer cancel()
-	for _, old := range n.links.to(id) {
-		if old.run == l.run {
+	for _, old := range n.links.To(id) {
+		if old.Run == l.Run {
 			continue
 		}
-		if _, _, err := n.probe(ctx, old.conn, twinTime); err != nil {
-			n.unlink(old.conn, err)
-			n.spawnClose(old.conn)
+		if _, _, err := n.probe(ctx, old.Conn, twinTime); err != nil {
+			n.links.Remove(old.Conn, err)
+			n.links.Close(old.Conn)
 			continue
 		}
-		twins := []string{old.conn.RemoteMultiaddr().String(), l.conn.RemoteMultiaddr().String()}
-		n.tellOfTwin(old.conn, twins)
+		twins := []string{old.Conn.RemoteMultiaddr().String(), l.Conn.RemoteMultiaddr().String()}
+		n.tellOfTwin(old.Conn, twins)
 		n.reportTwins(id, twins)
 		return twins
 	}
@@ -79,12 +80,20 @@ func (n *Network) heardOfTwin(twins []string) {
 
 func (n *Network) reportTwins(id peer.ID, twins []string) {
 	detail := describeTwins(id, twins)
-	if n.book.noteTwin(id, detail) {
+	if _, known := n.twins.Swap(id, detail); !known {
 		n.log.Error(detail)
 		n.events.emit(Event{Kind: Duplicated, Peer: id, Detail: detail})
 	}
 }
 
 func describeTwins(id peer.ID, twins []string) string {
-	return fmt.Sprintf("identity %s is running twice, at %s and at %s", id, printable(twins[0]), printable(twins[1]))
+	return fmt.Sprintf("identity %s is running twice, at %s and at %s", id, link.Printable(twins[0]), link.Printable(twins[1]))
+}
+
+func (n *Network) allTwins() map[peer.ID]string {
+	all := map[peer.ID]string{}
+	for id, detail := range n.twins.Range {
+		all[id.(peer.ID)] = detail.(string)
+	}
+	return all
 }

@@ -5,6 +5,7 @@ import (
 	"runtime/debug"
 	"sync"
 
+	"example.com/kith/overlay/link"
 	pb "example.com/kith/overlay/overlaypb"
 )
 
@@ -39,8 +40,8 @@ type versionError struct{ older, newer *pb.Version }
 
 func (e *versionError) Error() string {
 	return fmt.Sprintf("incompatible versions: kith %s speaks protocol %d, and kith %s speaks protocol %d and none before %d; upgrade the older peer",
-		printable(e.older.GetSoftware()), e.older.GetProtocol(),
-		printable(e.newer.GetSoftware()), e.newer.GetProtocol(), e.newer.GetOldestProtocol())
+		link.Printable(e.older.GetSoftware()), e.older.GetProtocol(),
+		link.Printable(e.newer.GetSoftware()), e.newer.GetProtocol(), e.newer.GetOldestProtocol())
 }
 
 func checkVersion(theirs *pb.Version) error {

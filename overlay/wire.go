@@ -1,12 +1,6 @@
 package overlay
 
 import (
-	"context"
-	"strings"
-	"unicode"
-
-	"github.com/libp2p/go-libp2p/core/network"
-	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 
 	"example.com/kith/api"
@@ -28,17 +22,6 @@ const (
 	maxNews = api.MaxValueBytes
 )
 
-// printable makes another peer's text safe for a terminal or a log.
-func printable(text string) string {
-	const maxText = 400
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return '?'
-	}, text[:min(len(text), maxText)])
-}
-
 // The names of package rpc, until their users have moved to it.
 type (
 	Channel       = rpc.Channel
@@ -50,14 +33,3 @@ type (
 
 // See package rpc.
 var ErrNotSent, ErrNoReply = rpc.ErrNotSent, rpc.ErrNoReply
-
-// connections is the network as package rpc uses it.
-type connections struct{ *Network }
-
-func (n connections) Conn(ctx context.Context, id peer.ID) (network.Conn, <-chan struct{}, error) {
-	l, err := n.connect(ctx, id)
-	if err != nil {
-		return nil, nil, err
-	}
-	return l.conn, n.links.supersession(l), nil
-}

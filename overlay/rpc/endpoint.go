@@ -4,7 +4,6 @@ package rpc
 
 import (
 	"context"
-	"errors"
 	"strings"
 
 	"github.com/libp2p/go-libp2p/core/host"
@@ -13,10 +12,11 @@ import (
 	"github.com/libp2p/go-libp2p/core/protocol"
 
 	"example.com/kith/internal/run"
+	"example.com/kith/overlay/link"
 )
 
 // ErrClosed is the error of work that this peer's shutdown has ended.
-var ErrClosed = errors.New("the peer is shutting down")
+var ErrClosed = link.ErrClosed
 
 // Connections finds the way to members.
 type Connections interface {

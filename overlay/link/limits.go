@@ -1,4 +1,4 @@
-package overlay
+package link
 
 import (
 	"time"
@@ -6,22 +6,24 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	rcmgr "github.com/libp2p/go-libp2p/p2p/host/resource-manager"
 	"github.com/libp2p/go-libp2p/x/rate"
+
+	"example.com/kith/internal/platform"
 )
 
 // connectionsPerAddress is generous because a whole site may share one address.
 const connectionsPerAddress = 256
 
-// newResourceManager sets fixed limits on connections and on each peer. Those
+// NewResourceManager sets fixed limits on connections and on each peer. Those
 // on streams and memory are per peer only: a shared pool is something that
 // strangers could drain, and the gate already bounds how many of them there are.
-func newResourceManager() (network.ResourceManager, error) {
+func NewResourceManager(wire platform.Wire) (network.ResourceManager, error) {
 	limits := rcmgr.PartialLimitConfig{
 		System:      rcmgr.ResourceLimits{ConnsInbound: 3072, Conns: 4096},
 		Transient:   rcmgr.ResourceLimits{ConnsInbound: 1024},
 		PeerDefault: rcmgr.ResourceLimits{Conns: 16, Streams: 2048, Memory: 1 << 30},
 	}.Build(rcmgr.InfiniteLimits)
 	arrivals := rate.Limit{RPS: 20, Burst: connectionsPerAddress}
-	return rcmgr.NewResourceManager(rcmgr.NewFixedLimiter(limits),
+	manager, err := rcmgr.NewResourceManager(rcmgr.NewFixedLimiter(limits),
 		rcmgr.WithMetricsDisabled(),
 		rcmgr.WithLimitPerSubnet(
 			[]rcmgr.ConnLimitPerSubnet{{PrefixLength: 32, ConnCount: connectionsPerAddress}},
@@ -39,4 +41,8 @@ func newResourceManager() (network.ResourceManager, error) {
 			},
 		}),
 	)
+	if err != nil || wire != nil {
+		return manager, err
+	}
+	return budgeted{manager}, nil
 }

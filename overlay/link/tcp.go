@@ -1,4 +1,4 @@
-package overlay
+package link
 
 import (
 	"context"
@@ -18,13 +18,16 @@ import (
 	"example.com/kith/internal/platform"
 )
 
-var errRefused = errors.New("connection refused: its machine answers, but no peer listens there")
+// ErrRefused is the error of a dial whose TCP connections were all refused.
+var ErrRefused = errors.New("connection refused: its machine answers, but no peer listens there")
 
-// Wire lets real hosts run over simulated links.
-type Wire = platform.Wire
+// Transports gives a host with no Dialer the transports of one that has.
+func Transports(wire platform.Wire) libp2p.Option {
+	return libp2p.ChainOptions(libp2p.Transport(tcp.NewTCPTransport, dialOver(wire)), otherTransports(wire))
+}
 
 // dialOver makes a TCP transport dial over a wire, if there is one.
-func dialOver(wire Wire) tcp.Option {
+func dialOver(wire platform.Wire) tcp.Option {
 	if wire == nil {
 		return func(*tcp.TcpTransport) error { return nil }
 	}
@@ -32,7 +35,7 @@ func dialOver(wire Wire) tcp.Option {
 }
 
 // otherTransports returns those beside TCP. A wire has none.
-func otherTransports(wire Wire) libp2p.Option {
+func otherTransports(wire platform.Wire) libp2p.Option {
 	if wire != nil {
 		return libp2p.ChainOptions()
 	}
@@ -43,16 +46,16 @@ func otherTransports(wire Wire) libp2p.Option {
 // which would wait five seconds for a process that is gone.
 type tcpTransport struct {
 	*tcp.TcpTransport
-	dials    *dials
+	backoff  *backoff
 	upgrader transport.Upgrader
-	wire     Wire
+	wire     platform.Wire
 }
 
-func (n *Network) newTCPTransport(u transport.Upgrader, limits network.ResourceManager) (*tcpTransport, error) {
+func (d *Dialer) newTCPTransport(u transport.Upgrader, limits network.ResourceManager) (*tcpTransport, error) {
 	// With SO_REUSEPORT, a second peer on the same port would start without
 	// complaint and take half of the first one's connections.
-	t, err := tcp.NewTCPTransport(u, limits, nil, tcp.DisableReuseport(), dialOver(n.cfg.Wire))
-	return &tcpTransport{t, n.dials, u, n.cfg.Wire}, err
+	t, err := tcp.NewTCPTransport(u, limits, nil, tcp.DisableReuseport(), dialOver(d.cfg.Wire))
+	return &tcpTransport{t, d.backoff, u, d.cfg.Wire}, err
 }
 
 func (t *tcpTransport) Listen(addr ma.Multiaddr) (transport.Listener, error) {
@@ -70,7 +73,7 @@ func (t *tcpTransport) DialWithUpdates(ctx context.Context, addr ma.Multiaddr, i
 	if punching, _, _ := network.GetSimultaneousConnect(ctx); punching {
 		return nil, errors.New("holes are punched with QUIC only")
 	}
-	done := t.dials.beginTCP(id)
+	done := t.backoff.beginTCP(id)
 	c, err := t.TcpTransport.DialWithUpdates(ctx, addr, id, updates)
 	done(errno.IsRefused(err))
 	return c, err
@@ -83,40 +86,41 @@ type attempt struct {
 }
 
 // watchRefusals returns a context that ends soon after the last TCP dial of id is refused.
-func (d *dials) watchRefusals(ctx context.Context, id peer.ID) (_ context.Context, done func()) {
+func (b *backoff) watchRefusals(ctx context.Context, id peer.ID) (_ context.Context, done func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	a := &attempt{giveUp: time.AfterFunc(time.Hour, func() { cancel(errRefused) })}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.attempts[id] = a
+	a := &attempt{giveUp: time.AfterFunc(time.Hour, func() { cancel(ErrRefused) })}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.attempts[id] = a
 	return ctx, func() {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		if d.attempts[id] == a {
-			delete(d.attempts, id)
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if b.attempts[id] == a {
+			delete(b.attempts, id)
 		}
 		a.giveUp.Stop()
 		cancel(nil)
 	}
 }
 
-func (d *dials) beginTCP(id peer.ID) (done func(refused bool)) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	a, start := d.attempts[id], time.Now()
+func (b *backoff) beginTCP(id peer.ID) (done func(refused bool)) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	a, start := b.attempts[id], time.Now()
 	if a == nil {
 		return func(bool) {}
 	}
 	a.open++
 	a.giveUp.Stop()
 	// A firewall may refuse TCP and pass UDP, so now and then QUIC gets longer.
-	patient := d.peers[id] != nil && d.peers[id].failures%8 == 7
+	longer := b.peers[id] != nil && b.peers[id].failures%8 == 7
 	return func(refused bool) {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		if a.open--; a.open == 0 && refused && d.attempts[id] == a {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		a.open--
+		if a.open == 0 && refused && b.attempts[id] == a {
 			grace := 50*time.Millisecond + 4*time.Since(start)
-			if patient {
+			if longer {
 				grace += time.Second
 			}
 			a.giveUp.Reset(grace)

@@ -1,4 +1,4 @@
-package overlay
+package link
 
 import (
 	"math/rand/v2"
@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-
-	"example.com/kith/internal/run"
 )
 
 const (
@@ -28,68 +26,61 @@ type dialState struct {
 	lookedUp time.Time
 }
 
-// dials replaces libp2p's backoff, which shuns a peer for minutes after it is back.
-type dials struct {
-	wake chan struct{}
-
+// backoff replaces libp2p's, which shuns a peer for minutes after it is back.
+type backoff struct {
 	mu       sync.Mutex
 	peers    map[peer.ID]*dialState
 	attempts map[peer.ID]*attempt
 }
 
-func newDials() *dials {
-	return &dials{wake: make(chan struct{}, 1), peers: map[peer.ID]*dialState{}, attempts: map[peer.ID]*attempt{}}
+func newBackoff() *backoff {
+	return &backoff{peers: map[peer.ID]*dialState{}, attempts: map[peer.ID]*attempt{}}
 }
 
-// redialPause is the wait before a member is dialled again unasked. It stays
+// RedialPause is the wait before a member is dialled again unasked. It stays
 // short for a while, so that a healed partition closes within seconds.
-func redialPause(failures int, down time.Duration) time.Duration {
+func RedialPause(failures int, down time.Duration) time.Duration {
 	if down > 15*time.Minute {
 		return 30 * time.Second
 	}
 	return min(125*time.Millisecond<<min(failures, 6), 4*time.Second)
 }
 
-func (d *dials) poke() { run.Wake(d.wake) }
-
-func (d *dials) state(id peer.ID) dialState {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if s := d.peers[id]; s != nil {
+func (b *backoff) state(id peer.ID) dialState {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if s := b.peers[id]; s != nil {
 		return *s
 	}
 	return dialState{}
 }
 
-// hasten lets id be dialled at once, as there is news of it.
-func (d *dials) hasten(id peer.ID) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if s := d.peers[id]; s != nil {
+func (b *backoff) hasten(id peer.ID) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if s := b.peers[id]; s != nil {
 		s.failures, s.failed, s.due = 0, time.Time{}, time.Time{}
 	}
 }
 
-// forget wipes id's history, and releases those who wait for a dial: a
-// connection may have come from the other side.
-func (d *dials) forget(id peer.ID) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if s := d.peers[id]; s != nil && s.flight != nil {
+func (b *backoff) forget(id peer.ID) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if s := b.peers[id]; s != nil && s.flight != nil {
 		close(s.flight)
 		s.flight = nil
 	}
-	delete(d.peers, id)
+	delete(b.peers, id)
 }
 
 // begin returns the dial to wait for, and its state if the caller is to make it.
-func (d *dials) begin(id peer.ID) (flight chan struct{}, mine *dialState, err error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	s := d.peers[id]
+func (b *backoff) begin(id peer.ID) (flight chan struct{}, mine *dialState, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	s := b.peers[id]
 	if s == nil {
 		s = new(dialState)
-		d.peers[id] = s
+		b.peers[id] = s
 	}
 	switch {
 	case s.flight != nil:
@@ -102,9 +93,9 @@ func (d *dials) begin(id peer.ID) (flight chan struct{}, mine *dialState, err er
 }
 
 // end records the result of a dial, and reports whether to search the DHT.
-func (d *dials) end(s *dialState, err error) (search bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+func (b *backoff) end(s *dialState, err error) (search bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	if s.flight == nil {
 		return false
 	}
@@ -118,7 +109,7 @@ func (d *dials) end(s *dialState, err error) (search bool) {
 		s.since = now
 	}
 	s.failures++
-	pause := redialPause(s.failures, now.Sub(s.since))
+	pause := RedialPause(s.failures, now.Sub(s.since))
 	s.failed, s.due = now, now.Add(pause*3/4+rand.N(pause/2))
 	if now.Sub(s.lookedUp) < max(lookupPause, now.Sub(s.since)/2) {
 		return false

@@ -1,4 +1,4 @@
-package overlay
+package link
 
 import (
 	"github.com/libp2p/go-libp2p/core/network"

@@ -22,8 +22,8 @@ func (n *Network) EnrolMembers(ctx context.Context) error {
 	dials.SetLimit(parallelDials)
 	for i, id := range known {
 		dials.Go(func() error {
-			if l, err := n.connect(dialling, id); err == nil {
-				chains[i] = l.chain
+			if l, err := n.dialer.Connect(dialling, id); err == nil {
+				chains[i] = l.Chain
 			}
 			return nil
 		})

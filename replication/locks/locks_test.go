@@ -60,7 +60,8 @@ func (r *referee) takeTurns(at int, mode api.LockMode) {
 		}
 		ctx, cancel := context.WithTimeout(w.ctx, patience)
 		h, err := w.acquire(ctx, at, mode, w.fails())
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			continue
 		}
 		r.believes(h, h.expires)
@@ -131,7 +132,8 @@ func TestWaitersAreServedInOrder(t *testing.T) {
 		}
 		began := time.Now()
 		first.release()
-		if waiters.Wait(); !slices.Equal(order, []int{0, 1, 2, 4, 5, 6}) || time.Since(began) > ttl/4 {
+		waiters.Wait()
+		if !slices.Equal(order, []int{0, 1, 2, 4, 5, 6}) || time.Since(began) > ttl/4 {
 			t.Fatalf("served %v in %v; 3 and 7 gave up, and should delay nobody", order, time.Since(began))
 		}
 		if left := w.snapshot(); len(left) > 0 {
@@ -224,7 +226,8 @@ func TestATokenPassesWithoutCommitsAndEndsWhenIdle(t *testing.T) {
 		time.Sleep(2 * ttl)
 		for i := range 8 {
 			s := w.peer(i)
-			if s.mu.Lock(); len(s.stations) > 0 {
+			s.mu.Lock()
+			if len(s.locks) > 0 {
 				t.Errorf("peer %d is still busy with the lock", i)
 			}
 			s.mu.Unlock()
@@ -237,7 +240,8 @@ func TestASpentTokenIsMadeAgain(t *testing.T) {
 		w, last := newWorld(t, 1, 1), uint64(0)
 		for range tokenFences + 2 {
 			h := w.mustAcquire(0, api.LockToken, ttl/4)
-			if h.release(); h.fence.Token <= last {
+			h.release()
+			if h.fence.Token <= last {
 				t.Fatalf("%v follows %d", h, last)
 			}
 			last = h.fence.Token

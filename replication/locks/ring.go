@@ -16,12 +16,12 @@ const forgetAfter = 6
 
 // ring is this peer's part among those that share one token.
 type ring struct {
-	place *pb.Place
+	entry *pb.Entry
 	node  *mutex.Node[peer.ID]
-	// founding says that this peer has yet to mint the token.
-	founding bool
-	// listed says that the place has been seen in the line.
-	listed bool
+	// creating says that this peer has yet to mint the token.
+	creating bool
+	// queued says that the entry has been seen in the queue.
+	queued bool
 	// asking says that the ring owes this peer a turn.
 	asking bool
 	// renewed says that the token has just been renewed, as well as it can be.
@@ -30,13 +30,13 @@ type ring struct {
 	used    time.Duration
 }
 
-func (st *station) newRing(place *pb.Place, now time.Duration) *ring {
-	r := &ring{place: place, founding: peer.ID(place.Peer) == st.s.self, used: now}
+func (st *lockState) newRing(entry *pb.Entry, now time.Duration) *ring {
+	r := &ring{entry: entry, creating: peer.ID(entry.Peer) == st.env.self, used: now}
 	r.node = mutex.New(mutex.Config[peer.ID]{
-		Self: st.s.self, Founder: peer.ID(place.Peer), Patience: mutex.PatienceFor(ttlOf(place)),
-		Send: func(to peer.ID, m mutex.Message[peer.ID]) { st.s.transmit(to, st.key, place.Id, m) },
+		Self: st.env.self, Founder: peer.ID(entry.Peer), Patience: mutex.PatienceFor(ttlOf(entry)),
+		Send: func(to peer.ID, m mutex.Message[peer.ID]) { st.env.transmit(to, st.key, entry.Id, m) },
 	})
-	st.rings[place.Id] = r
+	st.rings[entry.Id] = r
 	return r
 }
 
@@ -50,19 +50,19 @@ func (r *ring) leave() {
 	r.node.Leave()
 }
 
-// returnable reports whether this peer may take the place out of the line: it is
+// returnable reports whether this peer may take the entry out of the queue: it is
 // the only one that could grant the lock under it, and has not.
 func (r *ring) returnable() bool {
 	_, _, held := r.node.Held()
-	return r.founding || held && r.fence == 0
+	return r.creating || held && r.fence == 0
 }
 
-func (st *station) giveBack(r *ring) {
-	st.leaving[r.place.Id] = true
-	delete(st.rings, r.place.Id)
+func (st *lockState) giveBack(r *ring) {
+	st.leaving[r.entry.Id] = true
+	delete(st.rings, r.entry.Id)
 }
 
-func (st *station) ringOf(fence uint64) *ring {
+func (st *lockState) ringOf(fence uint64) *ring {
 	for _, r := range st.rings {
 		if fence != 0 && r.fence == fence {
 			return r
@@ -71,35 +71,35 @@ func (st *station) ringOf(fence uint64) *ring {
 	return nil
 }
 
-// lastToken returns the last place if it is a token's. Only that one takes new
+// lastToken returns the last entry if it is a token's. Only that one takes new
 // requests, so that a token makes way for whoever waits behind it.
-func lastToken(line *pb.Line) *pb.Place {
-	if places := line.GetPlaces(); len(places) > 0 && places[len(places)-1].Token {
-		return places[len(places)-1]
+func lastToken(queue *pb.Queue) *pb.Entry {
+	if entries := queue.GetEntries(); len(entries) > 0 && entries[len(entries)-1].Token {
+		return entries[len(entries)-1]
 	}
 	return nil
 }
 
-func (st *station) tokenWaiter() *waiter {
-	if i := slices.IndexFunc(st.waiters, func(w *waiter) bool { return w.place.Token }); i >= 0 {
+func (st *lockState) tokenWaiter() *waiter {
+	if i := slices.IndexFunc(st.waiters, func(w *waiter) bool { return w.entry.Token }); i >= 0 {
 		return st.waiters[i]
 	}
 	return nil
 }
 
-// tendRings is the part of think for tokens. It reports whether p is needed.
-func (st *station) tendRings(now time.Duration, p *plan) (needed bool) {
-	st.seekTurn(now)
+// stepRings is the part of nextTxn for tokens. It reports whether p is needed.
+func (st *lockState) stepRings(now time.Duration, p *txnPlan) (needed bool) {
+	st.requestToken(now)
 	for _, r := range st.rings {
-		needed = st.tend(now, r, p) || needed
+		needed = st.stepRing(now, r, p) || needed
 	}
-	if st.tokenWaiter() != nil && !st.hasTurnComing(now) && p.founding == nil { // its ring has just ended
+	if st.tokenWaiter() != nil && !st.expectsToken(now) && p.creating == nil { // its ring has just ended
 		run.Wake(st.wake)
 	}
 	return needed
 }
 
-func (st *station) hasTurnComing(now time.Duration) bool {
+func (st *lockState) expectsToken(now time.Duration) bool {
 	for _, r := range st.rings {
 		if r.fence != 0 || r.asking && !r.node.Stranded(now) {
 			return true
@@ -108,44 +108,46 @@ func (st *station) hasTurnComing(now time.Duration) bool {
 	return false
 }
 
-// seekTurn has the first waiter ask in the last ring, or found a new one.
-func (st *station) seekTurn(now time.Duration) {
+// requestToken has the first waiter ask in the last ring, or create a new one.
+func (st *lockState) requestToken(now time.Duration) {
 	w := st.tokenWaiter()
-	if w == nil || st.hasTurnComing(now) {
+	if w == nil || st.expectsToken(now) {
 		return
 	}
 	var r *ring
-	switch last := lastToken(st.line); {
-	case last == nil || st.isUseless(now, last):
-		r = st.newRing(st.s.newPlace(ttlOf(w.place), true), now)
+	switch last := lastToken(st.queue); {
+	case last == nil || st.isUnusable(now, last):
+		r = st.newRing(st.env.newEntry(ttlOf(w.entry), true), now)
 	case st.rings[last.Id] == nil:
 		r = st.newRing(last, now)
-		r.listed = true
+		r.queued = true
 	default:
 		r = st.rings[last.Id]
 	}
 	r.asking, r.used = true, now
 }
 
-// isUseless reports whether a token's place could not serve this peer.
-func (st *station) isUseless(now time.Duration, place *pb.Place) bool {
-	if r := st.rings[place.Id]; r != nil {
+// isUnusable reports whether a token's entry could not serve this peer.
+func (st *lockState) isUnusable(now time.Duration, entry *pb.Entry) bool {
+	if r := st.rings[entry.Id]; r != nil {
 		return r.node.Stranded(now)
 	}
-	founder := peer.ID(place.Peer)
-	return founder == st.s.self || st.s.dead(founder) || st.leaving[place.Id]
+	founder := peer.ID(entry.Peer)
+	return founder == st.env.self || st.env.dead(founder) || st.leaving[entry.Id]
 }
 
-// tend moves one ring on, and reports whether it needs p to be committed.
-func (st *station) tend(now time.Duration, r *ring, p *plan) (needed bool) {
-	w, ttl, at := st.tokenWaiter(), ttlOf(r.place), position(st.line, r.place.Id)
-	if r.listed = r.listed || at >= 0; r.listed && at < 0 {
-		delete(st.rings, r.place.Id)
+// stepRing moves one ring on, and reports whether it needs p to be committed.
+func (st *lockState) stepRing(now time.Duration, r *ring, p *txnPlan) (needed bool) {
+	w, ttl, at := st.tokenWaiter(), ttlOf(r.entry), position(st.queue, r.entry.Id)
+	r.queued = r.queued || at >= 0
+	if r.queued && at < 0 {
+		delete(st.rings, r.entry.Id)
 		return false
 	}
-	if r.asking = r.asking && w != nil; r.asking && r.listed {
+	r.asking = r.asking && w != nil
+	if r.asking && r.queued {
 		for _, w := range st.waiters {
-			w.listed = w.listed || w.place.Token
+			w.queued = w.queued || w.entry.Token
 		}
 	}
 	r.node.Want(now, r.asking)
@@ -154,26 +156,28 @@ func (st *station) tend(now time.Duration, r *ring, p *plan) (needed bool) {
 	switch {
 	case r.fence != 0:
 		// Its holder has stopped renewing. The next must get a fence that voids this one.
-		if r.used = now; now >= until {
+		r.used = now
+		if now >= until {
 			st.giveBack(r)
 		}
-	case r.founding && w == nil, r.node.Spent():
+	case r.creating && w == nil, r.node.Spent():
 		st.giveBack(r)
-	case r.founding && !r.listed:
-		p.founding = r
-		if last := lastToken(st.line); last != nil && st.isUseless(now, last) {
-			p.useless = append(p.useless, last.Id)
+	case r.creating && !r.queued:
+		p.creating = r
+		if last := lastToken(st.queue); last != nil && st.isUnusable(now, last) {
+			p.unusable = append(p.unusable, last.Id)
 		}
 		return true
-	case r.founding:
-		p.places = append(p.places, r.place)
+	case r.creating:
+		p.entries = append(p.entries, r.entry)
 		return at == 0
 	case held && r.asking:
 		margin := ttl * 2 / 3
 		if r.renewed {
 			margin = ttl / 3
 		}
-		if r.fence, _ = r.node.Enter(now, margin); r.fence != 0 {
+		r.fence, _ = r.node.Enter(now, margin)
+		if r.fence != 0 {
 			r.asking, r.used = false, now
 			st.grant(w, r.fence, ttl, until)
 		} else {
@@ -181,31 +185,31 @@ func (st *station) tend(now time.Duration, r *ring, p *plan) (needed bool) {
 		}
 		r.renewed = false
 		return r.fence == 0
-	case held && (len(st.line.Places) > 1 || now-r.used > ttl):
+	case held && (len(st.queue.Entries) > 1 || now-r.used > ttl):
 		st.giveBack(r)
 	case !held && !r.asking && now-r.used > forgetAfter*ttl:
-		delete(st.rings, r.place.Id)
+		delete(st.rings, r.entry.Id)
 	}
 	return false
 }
 
-// settleRings takes in what a commit, which began at the given time, did for the
-// rings. It reports whether there was room in the line.
-func (st *station) settleRings(p *plan, after *record, began time.Duration) (ok bool) {
+// applyToRings takes in what a commit, which began at the given time, did for the
+// rings. It reports whether there was room in the queue.
+func (st *lockState) applyToRings(p *txnPlan, after *record, began time.Duration) (ok bool) {
 	ok = true
 	for id, r := range st.rings {
 		token, _, held := r.node.Held()
-		at, until := position(after.line, id), began+ttlOf(r.place)
+		at, until := position(after.queue, id), began+ttlOf(r.entry)
 		switch {
-		case r == p.founding && at < 0: // it joins the token that was there first
+		case r == p.creating && at < 0: // it joins the token that was there first
 			delete(st.rings, id)
-			ok = len(after.line.Places) < maxPlaces
-		case r.founding && at == 0 && p.beats(after):
+			ok = len(after.queue.Entries) < maxEntries
+		case r.creating && at == 0 && p.beats(after):
 			first, end := after.fences()
-			r.founding, r.listed, r.renewed = false, true, true
+			r.creating, r.queued, r.renewed = false, true, true
 			r.node.Mint(first, end, until)
-		case r == p.founding:
-			r.listed = true
+		case r == p.creating:
+			r.queued = true
 		case !held || token.First != p.renew:
 		case after.holds(p.renew):
 			r.renewed = true

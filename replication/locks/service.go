@@ -1,8 +1,8 @@
 // Package locks gives out leases on named locks, with fencing tokens that grow.
 //
-// A lock is a line of places in a replica group. The first place claims it, and
+// A lock is a queue of entries in a replica group. The first entry claims it, and
 // renews it; a peer that has seen no renewal for a whole time to live, by its own
-// clock, removes that place. A place is either one caller's, or stands for a token
+// clock, removes that entry. An entry is either one caller's, or stands for a token
 // that peers pass among themselves (package mutex), and renew while they have it.
 package locks
 
@@ -23,67 +23,51 @@ import (
 	"example.com/kith/consensus/mutex"
 	"example.com/kith/internal/platform"
 	"example.com/kith/internal/run"
-	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 	pb "example.com/kith/replication/locks/lockpb"
 )
 
 const (
-	maxStations     = 10_000
+	maxLocks        = 10_000
 	maxMessageBytes = 4 << 10
-	signOfLifeEvery = 2 * time.Second
+	keepAliveEvery  = 2 * time.Second
 )
 
 var errClosing = api.Errorf(api.ErrUnavailable, "the peer is shutting down")
 
 // Service implements kith.v1.LockService. It does nothing until it is used.
 type Service struct {
-	self   peer.ID
-	ledger ledger
-	send   func(to peer.ID, message []byte)
-	dead   func(peer.ID) bool
-	born   time.Time
-
+	*env
 	ctx     context.Context
-	stop    context.CancelFunc
-	running sync.WaitGroup
+	workers *run.Group
 
-	// mu guards the map, and all that changes in a station.
-	mu       sync.Mutex
-	stations map[key]*station
+	mu    sync.Mutex // is taken before a lockState's
+	locks map[key]*lockState
 }
 
 // Start registers the service. Call it before the network joins.
 func Start(network *overlay.Network, members *monitor.Monitor, groups Groups, clock platform.Clock) *Service {
-	s := newService(network.ID(), ledgerOf(groups, clock))
+	s := newService(network.ID(), storeOf(groups, clock))
 	s.dead = func(id peer.ID) bool {
 		m, known := members.Member(id)
 		return known && m.State >= monitor.Dead
 	}
-	s.mu.Lock()
+	s.mu.Lock() // holds back receive until send is set
 	defer s.mu.Unlock()
 	channel := network.Channel("locks", overlay.ChannelConfig{MaxMessage: maxMessageBytes, Receive: s.receive})
 	s.send = func(to peer.ID, message []byte) { channel.Send(to, message) } // a waiter notices a loss
 	return s
 }
 
-func newService(self peer.ID, l ledger) *Service {
-	s := &Service{self: self, ledger: l, born: time.Now(), stations: map[key]*station{}}
-	s.ctx, s.stop = context.WithCancel(context.Background())
+func newService(self peer.ID, l store) *Service {
+	s := &Service{env: &env{self: self, store: l, started: time.Now()}, locks: map[key]*lockState{}}
+	s.workers, s.ctx = run.NewGroup()
 	return s
 }
 
-// Close gives up the places of those who wait, and the tokens that are not in use.
-func (s *Service) Close() error {
-	s.mu.Lock()
-	s.stop()
-	s.mu.Unlock()
-	s.running.Wait()
-	return nil
-}
-
-func (s *Service) now() time.Duration { return time.Since(s.born) }
+// Close gives up the waiters' entries, and the tokens that are not in use.
+func (s *Service) Close() error { return s.workers.Close() }
 
 func keyOf(group, name string) (key, error) {
 	k := key{cmp.Or(group, api.MainGroup), name}
@@ -106,23 +90,24 @@ func (s *Service) acquire(ctx context.Context, req *kithv1.AcquireRequest, send 
 	case mode != api.LockLease && mode != api.LockToken:
 		return api.Errorf(api.ErrInvalid, "%.80q is not a mode of locking; choose lease or token", mode)
 	}
-	// A request for a token cannot be recalled, so one who will not wait takes a lease.
-	w := &waiter{place: s.newPlace(ttl, mode == api.LockToken && !req.Try), try: req.Try, arrived: s.now(), news: make(chan struct{}, 1)}
-	if err := s.enter(k, w); err != nil {
+	// A request for a token cannot be recalled, so a try takes a lease.
+	w := &waiter{entry: s.newEntry(ttl, mode == api.LockToken && !req.Try), try: req.Try, arrived: s.now(), updated: make(chan struct{}, 1)}
+	st, err := s.addWaiter(k, w)
+	if err != nil {
 		return err
 	}
-	alive := time.NewTicker(signOfLifeEvery)
+	alive := time.NewTicker(keepAliveEvery)
 	defer alive.Stop()
 	for {
 		select {
-		case <-w.news:
+		case <-w.updated:
 		case <-alive.C:
 		case <-ctx.Done():
 		case <-s.ctx.Done():
 		}
-		s.mu.Lock()
+		st.mu.Lock()
 		res, failure := &kithv1.AcquireResponse{Lease: w.lease, Ahead: uint32(w.ahead)}, w.err
-		s.mu.Unlock()
+		st.mu.Unlock()
 		switch {
 		case failure != nil:
 			return failure
@@ -142,35 +127,50 @@ func (s *Service) acquire(ctx context.Context, req *kithv1.AcquireRequest, send 
 	}
 }
 
-// station returns the station of a lock, and starts it if need be. The caller holds mu.
-func (s *Service) station(k key) (*station, error) {
-	switch st := s.stations[k]; {
-	case s.ctx.Err() != nil:
-		return nil, errClosing
-	case st != nil:
-		return st, nil
-	case len(s.stations) >= maxStations:
-		return nil, api.Errorf(api.ErrUnavailable, "this peer is busy with the limit of 10,000 locks")
-	}
-	st := &station{s: s, key: k, rings: map[uint64]*ring{}, leaving: map[uint64]bool{}, wake: make(chan struct{}, 1)}
-	s.stations[k] = st
-	s.running.Go(st.run)
-	return st, nil
-}
-
-func (s *Service) enter(k key, w *waiter) error {
+// withState calls fn with the state of a lock, under its mutex. If there is none,
+// it starts one if create is set, and otherwise does nothing.
+func (s *Service) withState(k key, create bool, fn func(*lockState)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	st, err := s.station(k)
-	if err != nil {
-		return err
+	if create && s.ctx.Err() != nil {
+		return errClosing
 	}
-	if len(st.waiters) >= maxPlaces {
-		return errFull(k)
+	if st := s.locks[k]; st != nil && st.change(fn) || !create {
+		return nil
 	}
-	st.waiters = append(st.waiters, w)
-	run.Wake(st.wake)
+	delete(s.locks, k)
+	if len(s.locks) >= maxLocks {
+		return api.Errorf(api.ErrUnavailable, "this peer is busy with the limit of 10,000 locks")
+	}
+	st := &lockState{env: s.env, key: k, rings: map[uint64]*ring{}, leaving: map[uint64]bool{}, wake: make(chan struct{}, 1)}
+	st.change(fn)
+	if !s.workers.Go(func() { s.serve(st) }) {
+		return errClosing
+	}
+	s.locks[k] = st
 	return nil
+}
+
+func (s *Service) serve(st *lockState) {
+	st.run(s.ctx)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.locks[st.key] == st {
+		delete(s.locks, st.key)
+	}
+}
+
+// addWaiter returns the state whose mutex guards the waiter from then on.
+func (s *Service) addWaiter(k key, w *waiter) (added *lockState, err error) {
+	err = s.withState(k, true, func(st *lockState) {
+		if len(st.waiters) < maxEntries {
+			st.waiters, added = append(st.waiters, w), st
+		}
+	})
+	if err == nil && added == nil {
+		err = errFull(k)
+	}
+	return added, err
 }
 
 func errHeld(k key) error { return api.Errorf(api.ErrCondition, "the lock %q is held", k.name) }
@@ -181,17 +181,12 @@ func errFull(k key) error {
 
 // abandon undoes a wait whose caller has gone, and the grant that it has not heard of.
 func (s *Service) abandon(k key, w *waiter) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	st, err := s.station(k)
-	if err != nil {
-		return
-	}
-	st.dismiss(w, errClosing)
-	if r := st.ringOf(w.lease.GetFence().GetToken()); r != nil {
-		r.leave()
-	}
-	run.Wake(st.wake)
+	_ = s.withState(k, true, func(st *lockState) { // or what it leaves behind expires
+		st.reject(w, errClosing)
+		if r := st.ringOf(w.lease.GetFence().GetToken()); r != nil {
+			r.leave()
+		}
+	})
 }
 
 // Renew extends a lease.
@@ -206,8 +201,8 @@ func (s *Service) Renew(ctx context.Context, req *kithv1.RenewRequest) (*kithv1.
 		token, _, _ := r.node.Held()
 		first, shared = token.First, true
 	})
-	held := func(r *record) bool { return r.holds(first) && front(r.line).GetToken() == shared }
-	after, err := s.ledger.update(ctx, k, func(r *record) {
+	held := func(r *record) bool { return r.holds(first) && front(r.queue).GetToken() == shared }
+	after, err := s.store.update(ctx, k, func(r *record) {
 		if held(r) {
 			r.beat()
 		}
@@ -215,7 +210,7 @@ func (s *Service) Renew(ctx context.Context, req *kithv1.RenewRequest) (*kithv1.
 	if err != nil {
 		return nil, err
 	}
-	ttl := ttlOf(front(after.line))
+	ttl := ttlOf(front(after.queue))
 	if !held(after) || shared && !s.withRing(k, fence, func(r *ring) { r.node.Extend(began + ttl) }) {
 		s.withRing(k, fence, func(r *ring) { r.node.Spend() })
 		return nil, api.Errorf(api.ErrCondition, "the lock %q is no longer held under the fencing token %d", k.name, fence)
@@ -227,9 +222,9 @@ func (s *Service) Renew(ctx context.Context, req *kithv1.RenewRequest) (*kithv1.
 func (s *Service) Release(ctx context.Context, req *kithv1.ReleaseRequest) (*kithv1.ReleaseResponse, error) {
 	k, err := keyOf(req.GetFence().GetGroup(), req.GetFence().GetLock())
 	if err == nil && !s.withRing(k, req.Fence.Token, (*ring).leave) {
-		_, err = s.ledger.update(ctx, k, func(r *record) {
-			if r.holds(req.Fence.Token) && !front(r.line).GetToken() {
-				r.remove(front(r.line).GetId())
+		_, err = s.store.update(ctx, k, func(r *record) {
+			if r.holds(req.Fence.Token) && !front(r.queue).GetToken() {
+				r.remove(front(r.queue).GetId())
 			}
 		})
 	}
@@ -238,26 +233,17 @@ func (s *Service) Release(ctx context.Context, req *kithv1.ReleaseRequest) (*kit
 
 // withRing calls fn with the ring whose token is in use here under the fence, if any.
 func (s *Service) withRing(k key, fence uint64, fn func(*ring)) (found bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	st := s.stations[k]
-	if st == nil || st.ringOf(fence) == nil {
-		return false
-	}
-	fn(st.ringOf(fence))
-	run.Wake(st.wake)
-	return true
+	_ = s.withState(k, false, func(st *lockState) { // only creating can fail
+		if r := st.ringOf(fence); r != nil {
+			fn(r)
+			found = true
+		}
+	})
+	return found
 }
 
 func (k key) lease(fence uint64, ttl, validFor time.Duration) *kithv1.Lease {
 	return &kithv1.Lease{Fence: &kithv1.Fence{Lock: k.name, Group: k.group, Token: fence}, Ttl: durationpb.New(ttl), ValidFor: durationpb.New(validFor)}
-}
-
-func (s *Service) transmit(to peer.ID, k key, place uint64, m mutex.Message[peer.ID]) {
-	s.send(to, wire.Encode(&pb.Message{
-		Group: k.group, Name: k.name, Place: place, Kind: uint32(m.Kind), Requester: []byte(m.Requester),
-		AskedNanos: int64(m.Asked), LeaseNanos: int64(m.Lease), First: m.Token.First, Next: m.Token.Next, End: m.Token.End,
-	}))
 }
 
 func (s *Service) receive(_ peer.ID, raw []byte) {
@@ -271,18 +257,16 @@ func (s *Service) receive(_ peer.ID, raw []byte) {
 		Kind: mutex.Kind(wire.Kind), Requester: peer.ID(wire.Requester), Asked: time.Duration(wire.AskedNanos),
 		Lease: time.Duration(wire.LeaseNanos), Token: mutex.Token{First: wire.First, Next: wire.Next, End: wire.End},
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch st := s.stations[k]; {
-	case st != nil && st.rings[wire.Place] != nil:
-		st.rings[wire.Place].receive(s.now(), m)
-		run.Wake(st.wake)
-	case m.Kind == mutex.Request:
-		s.transmit(m.Requester, k, wire.Place, mutex.Message[peer.ID]{Kind: mutex.Forgotten, Asked: m.Asked})
-	case m.Kind == mutex.Handover: // nobody here wants it, so it goes back to the group
-		if st, err := s.station(k); err == nil {
-			st.leaving[wire.Place] = true
-			run.Wake(st.wake)
+	known := false
+	_ = s.withState(k, m.Kind == mutex.Handover, func(st *lockState) { // or the token expires
+		if r := st.rings[wire.Entry]; r != nil {
+			known = true
+			r.receive(s.now(), m)
+		} else if m.Kind == mutex.Handover { // nobody here wants it, so it goes back to the group
+			st.leaving[wire.Entry] = true
 		}
+	})
+	if !known && m.Kind == mutex.Request {
+		s.transmit(m.Requester, k, wire.Entry, mutex.Message[peer.ID]{Kind: mutex.Forgotten, Asked: m.Asked})
 	}
 }

@@ -95,7 +95,7 @@ func (w *world) boot(i int) {
 		w.locked(func() { ok = w.peers[i] == s && !w.cut[idOf(i)] })
 		return ok
 	}
-	s = newService(idOf(i), ledger{
+	s = newService(idOf(i), store{
 		transact: func(ctx context.Context, _ string, run func(txn) ([]byte, error)) (replication.Outcome, error) {
 			return w.transact(ctx, reaches, run)
 		},
@@ -108,16 +108,19 @@ func (w *world) boot(i int) {
 		return dead
 	}
 	s.send = func(to peer.ID, message []byte) {
-		if w.locked(func() { w.messages++ }); reaches() && !w.fails() {
+		w.locked(func() { w.messages++ })
+		if reaches() && !w.fails() {
 			w.running.Go(func() {
-				if run.Sleep(w.ctx, w.delay()); !s.dead(to) {
+				run.Sleep(w.ctx, w.delay())
+				if !s.dead(to) {
 					w.peer(int(to[0]-'a')).receive(s.self, message)
 				}
 			})
 		}
 	}
 	var old *Service
-	if w.locked(func() { old, w.peers[i] = w.peers[i], s }); old != nil {
+	w.locked(func() { old, w.peers[i] = w.peers[i], s })
+	if old != nil {
 		w.running.Go(func() { _ = old.Close() })
 	}
 }
@@ -144,19 +147,22 @@ func (tx *memoryTxn) Delete(k replication.Key) {
 }
 
 func (w *world) transact(ctx context.Context, reaches func() bool, fn func(txn) ([]byte, error)) (outcome replication.Outcome, err error) {
-	if run.Sleep(ctx, w.delay()); ctx.Err() != nil || !reaches() {
+	run.Sleep(ctx, w.delay())
+	if ctx.Err() != nil || !reaches() {
 		<-ctx.Done()
 		return outcome, api.Errorf(api.ErrUnavailable, "no quorum")
 	}
 	w.locked(func() {
 		tx := &memoryTxn{world: w}
-		if outcome.Result, err = fn(tx); tx.wrote {
+		outcome.Result, err = fn(tx)
+		if tx.wrote {
 			w.commits++
 			w.announce()
 		}
 		outcome.Versions = tx.versions
 	})
-	if run.Sleep(ctx, w.delay()); ctx.Err() != nil || w.fails() {
+	run.Sleep(ctx, w.delay())
+	if ctx.Err() != nil || w.fails() {
 		return replication.Outcome{}, api.Errorf(api.ErrUnknown, "no answer")
 	}
 	return outcome, err
@@ -173,11 +179,11 @@ func (w *world) watch(ctx context.Context, reaches func() bool, k replication.Ke
 		var changed chan struct{}
 		w.locked(func() { object, changed = w.objects[k], w.changed })
 		run.Sleep(ctx, w.delay())
-		var news []replication.Object
+		var updated []replication.Object
 		if object.Version != known {
-			news, known = append(news, object), object.Version
+			updated, known = append(updated, object), object.Version
 		}
-		if err := fn(news, first); err != nil {
+		if err := fn(updated, first); err != nil {
 			return err
 		}
 		select {

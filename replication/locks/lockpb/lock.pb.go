@@ -22,34 +22,34 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Line is the stored order in which a lock is served.
-type Line struct {
+// Queue is the stored order in which a lock is served.
+type Queue struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The first has the lock once it has claimed it.
-	Places []*Place `protobuf:"bytes,1,rep,name=places,proto3" json:"places,omitempty"`
+	Entries []*Entry `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
 	// 0 until that claim. It and each renewal draw a new random number.
 	Beat uint64 `protobuf:"fixed64,2,opt,name=beat,proto3" json:"beat,omitempty"`
-	// When the first place last changed or renewed, in Unix milliseconds. Only a
+	// When the first entry last changed or renewed, in Unix milliseconds. Only a
 	// hint, for those who will not wait.
 	BeatMillis    int64 `protobuf:"varint,3,opt,name=beat_millis,json=beatMillis,proto3" json:"beat_millis,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Line) Reset() {
-	*x = Line{}
+func (x *Queue) Reset() {
+	*x = Queue{}
 	mi := &file_replication_locks_lockpb_lock_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Line) String() string {
+func (x *Queue) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Line) ProtoMessage() {}
+func (*Queue) ProtoMessage() {}
 
-func (x *Line) ProtoReflect() protoreflect.Message {
+func (x *Queue) ProtoReflect() protoreflect.Message {
 	mi := &file_replication_locks_lockpb_lock_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -61,57 +61,57 @@ func (x *Line) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Line.ProtoReflect.Descriptor instead.
-func (*Line) Descriptor() ([]byte, []int) {
+// Deprecated: Use Queue.ProtoReflect.Descriptor instead.
+func (*Queue) Descriptor() ([]byte, []int) {
 	return file_replication_locks_lockpb_lock_proto_rawDescGZIP(), []int{0}
 }
 
-func (x *Line) GetPlaces() []*Place {
+func (x *Queue) GetEntries() []*Entry {
 	if x != nil {
-		return x.Places
+		return x.Entries
 	}
 	return nil
 }
 
-func (x *Line) GetBeat() uint64 {
+func (x *Queue) GetBeat() uint64 {
 	if x != nil {
 		return x.Beat
 	}
 	return 0
 }
 
-func (x *Line) GetBeatMillis() int64 {
+func (x *Queue) GetBeatMillis() int64 {
 	if x != nil {
 		return x.BeatMillis
 	}
 	return 0
 }
 
-type Place struct {
+type Entry struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Id        uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
 	Peer      []byte                 `protobuf:"bytes,2,opt,name=peer,proto3" json:"peer,omitempty"`
 	TtlMillis int64                  `protobuf:"varint,3,opt,name=ttl_millis,json=ttlMillis,proto3" json:"ttl_millis,omitempty"`
-	// The place stands for a token, which peers pass among themselves.
+	// The entry stands for a token, which peers pass among themselves.
 	Token         bool `protobuf:"varint,4,opt,name=token,proto3" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Place) Reset() {
-	*x = Place{}
+func (x *Entry) Reset() {
+	*x = Entry{}
 	mi := &file_replication_locks_lockpb_lock_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Place) String() string {
+func (x *Entry) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Place) ProtoMessage() {}
+func (*Entry) ProtoMessage() {}
 
-func (x *Place) ProtoReflect() protoreflect.Message {
+func (x *Entry) ProtoReflect() protoreflect.Message {
 	mi := &file_replication_locks_lockpb_lock_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -123,33 +123,33 @@ func (x *Place) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Place.ProtoReflect.Descriptor instead.
-func (*Place) Descriptor() ([]byte, []int) {
+// Deprecated: Use Entry.ProtoReflect.Descriptor instead.
+func (*Entry) Descriptor() ([]byte, []int) {
 	return file_replication_locks_lockpb_lock_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *Place) GetId() uint64 {
+func (x *Entry) GetId() uint64 {
 	if x != nil {
 		return x.Id
 	}
 	return 0
 }
 
-func (x *Place) GetPeer() []byte {
+func (x *Entry) GetPeer() []byte {
 	if x != nil {
 		return x.Peer
 	}
 	return nil
 }
 
-func (x *Place) GetTtlMillis() int64 {
+func (x *Entry) GetTtlMillis() int64 {
 	if x != nil {
 		return x.TtlMillis
 	}
 	return 0
 }
 
-func (x *Place) GetToken() bool {
+func (x *Entry) GetToken() bool {
 	if x != nil {
 		return x.Token
 	}
@@ -159,10 +159,10 @@ func (x *Place) GetToken() bool {
 // State is what a transaction left of a lock.
 type State struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Line  *Line                  `protobuf:"bytes,1,opt,name=line,proto3" json:"line,omitempty"`
+	Queue *Queue                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
 	Grant *objectpb.Grant        `protobuf:"bytes,2,opt,name=grant,proto3" json:"grant,omitempty"`
 	// All ones for what the transaction itself wrote.
-	LineVersion   uint64 `protobuf:"fixed64,3,opt,name=line_version,json=lineVersion,proto3" json:"line_version,omitempty"`
+	QueueVersion  uint64 `protobuf:"fixed64,3,opt,name=queue_version,json=queueVersion,proto3" json:"queue_version,omitempty"`
 	GrantVersion  uint64 `protobuf:"fixed64,4,opt,name=grant_version,json=grantVersion,proto3" json:"grant_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -198,9 +198,9 @@ func (*State) Descriptor() ([]byte, []int) {
 	return file_replication_locks_lockpb_lock_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *State) GetLine() *Line {
+func (x *State) GetQueue() *Queue {
 	if x != nil {
-		return x.Line
+		return x.Queue
 	}
 	return nil
 }
@@ -212,9 +212,9 @@ func (x *State) GetGrant() *objectpb.Grant {
 	return nil
 }
 
-func (x *State) GetLineVersion() uint64 {
+func (x *State) GetQueueVersion() uint64 {
 	if x != nil {
-		return x.LineVersion
+		return x.QueueVersion
 	}
 	return 0
 }
@@ -231,7 +231,7 @@ type Message struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	Place uint64                 `protobuf:"fixed64,3,opt,name=place,proto3" json:"place,omitempty"`
+	Entry uint64                 `protobuf:"fixed64,3,opt,name=entry,proto3" json:"entry,omitempty"`
 	// A mutex.Kind.
 	Kind          uint32 `protobuf:"varint,4,opt,name=kind,proto3" json:"kind,omitempty"`
 	Requester     []byte `protobuf:"bytes,5,opt,name=requester,proto3" json:"requester,omitempty"`
@@ -288,9 +288,9 @@ func (x *Message) GetName() string {
 	return ""
 }
 
-func (x *Message) GetPlace() uint64 {
+func (x *Message) GetEntry() uint64 {
 	if x != nil {
-		return x.Place
+		return x.Entry
 	}
 	return 0
 }
@@ -348,27 +348,27 @@ var File_replication_locks_lockpb_lock_proto protoreflect.FileDescriptor
 
 const file_replication_locks_lockpb_lock_proto_rawDesc = "" +
 	"\n" +
-	"#replication/locks/lockpb/lock.proto\x12\tkith.lock\x1a)replication/objects/objectpb/object.proto\"e\n" +
-	"\x04Line\x12(\n" +
-	"\x06places\x18\x01 \x03(\v2\x10.kith.lock.PlaceR\x06places\x12\x12\n" +
+	"#replication/locks/lockpb/lock.proto\x12\tkith.lock\x1a)replication/objects/objectpb/object.proto\"h\n" +
+	"\x05Queue\x12*\n" +
+	"\aentries\x18\x01 \x03(\v2\x10.kith.lock.EntryR\aentries\x12\x12\n" +
 	"\x04beat\x18\x02 \x01(\x06R\x04beat\x12\x1f\n" +
 	"\vbeat_millis\x18\x03 \x01(\x03R\n" +
 	"beatMillis\"`\n" +
-	"\x05Place\x12\x0e\n" +
+	"\x05Entry\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x12\n" +
 	"\x04peer\x18\x02 \x01(\fR\x04peer\x12\x1d\n" +
 	"\n" +
 	"ttl_millis\x18\x03 \x01(\x03R\tttlMillis\x12\x14\n" +
-	"\x05token\x18\x04 \x01(\bR\x05token\"\x9e\x01\n" +
-	"\x05State\x12#\n" +
-	"\x04line\x18\x01 \x01(\v2\x0f.kith.lock.LineR\x04line\x12(\n" +
-	"\x05grant\x18\x02 \x01(\v2\x12.kith.object.GrantR\x05grant\x12!\n" +
-	"\fline_version\x18\x03 \x01(\x06R\vlineVersion\x12#\n" +
+	"\x05token\x18\x04 \x01(\bR\x05token\"\xa3\x01\n" +
+	"\x05State\x12&\n" +
+	"\x05queue\x18\x01 \x01(\v2\x10.kith.lock.QueueR\x05queue\x12(\n" +
+	"\x05grant\x18\x02 \x01(\v2\x12.kith.object.GrantR\x05grant\x12#\n" +
+	"\rqueue_version\x18\x03 \x01(\x06R\fqueueVersion\x12#\n" +
 	"\rgrant_version\x18\x04 \x01(\x06R\fgrantVersion\"\xf9\x01\n" +
 	"\aMessage\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
-	"\x05place\x18\x03 \x01(\x06R\x05place\x12\x12\n" +
+	"\x05entry\x18\x03 \x01(\x06R\x05entry\x12\x12\n" +
 	"\x04kind\x18\x04 \x01(\rR\x04kind\x12\x1c\n" +
 	"\trequester\x18\x05 \x01(\fR\trequester\x12\x1f\n" +
 	"\vasked_nanos\x18\x06 \x01(\x03R\n" +
@@ -394,15 +394,15 @@ func file_replication_locks_lockpb_lock_proto_rawDescGZIP() []byte {
 
 var file_replication_locks_lockpb_lock_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_replication_locks_lockpb_lock_proto_goTypes = []any{
-	(*Line)(nil),           // 0: kith.lock.Line
-	(*Place)(nil),          // 1: kith.lock.Place
+	(*Queue)(nil),          // 0: kith.lock.Queue
+	(*Entry)(nil),          // 1: kith.lock.Entry
 	(*State)(nil),          // 2: kith.lock.State
 	(*Message)(nil),        // 3: kith.lock.Message
 	(*objectpb.Grant)(nil), // 4: kith.object.Grant
 }
 var file_replication_locks_lockpb_lock_proto_depIdxs = []int32{
-	1, // 0: kith.lock.Line.places:type_name -> kith.lock.Place
-	0, // 1: kith.lock.State.line:type_name -> kith.lock.Line
+	1, // 0: kith.lock.Queue.entries:type_name -> kith.lock.Entry
+	0, // 1: kith.lock.State.queue:type_name -> kith.lock.Queue
 	4, // 2: kith.lock.State.grant:type_name -> kith.object.Grant
 	3, // [3:3] is the sub-list for method output_type
 	3, // [3:3] is the sub-list for method input_type

@@ -7,12 +7,12 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/wire"
 	"example.com/kith/replication"
 	"example.com/kith/replication/objects"
@@ -36,11 +36,10 @@ type log struct {
 	incarnation uint32
 }
 
-func (s *Service) log(group string) log { return log{groups: s.cfg.Groups, group: group} }
-
-// open returns the log of a group's present incarnation, and its head.
-func (s *Service) open(ctx context.Context, group string) (log, uint64, error) {
-	for l := s.log(group); ; {
+// openLog returns the log of a group's present incarnation, and its head.
+func openLog(ctx context.Context, groups Groups, group string) (log, uint64, error) {
+	l := log{groups: groups, group: group}
+	for {
 		l.incarnation = l.groups.KnownTraits(group).Founded
 		if head, err := l.head(ctx); !errors.Is(err, api.ErrCondition) || l.checkCurrent() == nil {
 			return l, head, err
@@ -48,7 +47,8 @@ func (s *Service) open(ctx context.Context, group string) (log, uint64, error) {
 	}
 }
 
-// checkCurrent vouches for the reads before it, whose answers bring word of a later incarnation.
+// checkCurrent fails if the group has a later incarnation. Call it after a read,
+// whose reply is how this peer learns of one.
 func (l log) checkCurrent() error {
 	if l.groups.KnownTraits(l.group).Founded > l.incarnation {
 		return l.errRestored()
@@ -157,11 +157,7 @@ func (l log) append(ctx context.Context, batch []*pb.Append, retention time.Dura
 // receipts returns those that exist, by request id.
 func (l log) receipts(ctx context.Context, batch []*pb.Append) (map[string]*pb.Receipt, error) {
 	found, errs := make([]replication.Object, len(batch)), make([]error, len(batch))
-	var reads sync.WaitGroup
-	for i, a := range batch {
-		reads.Go(func() { found[i], errs[i] = l.groups.Read(ctx, l.key(receiptName(a.Id))) })
-	}
-	reads.Wait()
+	run.Each(batch, func(i int, a *pb.Append) { found[i], errs[i] = l.groups.Read(ctx, l.key(receiptName(a.Id))) })
 	used := map[string]*pb.Receipt{}
 	for i, a := range batch {
 		if found[i].Version != 0 {

@@ -10,13 +10,13 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
@@ -60,55 +60,32 @@ type Config struct {
 
 // Service implements kith.v1.TopicService. It does nothing until it is used.
 type Service struct {
-	cfg  Config
-	self peer.ID
-	rpc  *overlay.Service
+	groups   Groups
+	peers    *peers
+	appender *appender
+	relays   *relays
 
 	ctx     context.Context
-	stop    context.CancelFunc
-	running sync.WaitGroup
-
-	// mu guards the maps, and all that changes in a relay.
-	mu     sync.Mutex
-	queues map[string][]*publication // a group is present while its appender runs
-	relays map[string]*relay
+	workers *run.Group
 }
 
 // Start registers the service. Call it before the network joins.
 func Start(cfg Config) *Service {
-	cfg.Tree, cfg.Retention = cmp.Or(cfg.Tree, multicast.Nearest), cmp.Or(cfg.Retention, 24*time.Hour)
-	s := &Service{cfg: cfg, self: cfg.Network.ID(), queues: map[string][]*publication{}, relays: map[string]*relay{}}
-	s.ctx, s.stop = context.WithCancel(context.Background())
-	s.rpc = cfg.Network.Service("topics", maxWireBytes, s.handle)
+	workers, ctx := run.NewGroup()
+	p := &peers{self: cfg.Network.ID(), monitor: cfg.Monitor, groups: cfg.Groups}
+	s := &Service{groups: cfg.Groups, peers: p, ctx: ctx, workers: workers}
+	s.appender = &appender{
+		groups: cfg.Groups, retention: cmp.Or(cfg.Retention, 24*time.Hour), ctx: ctx, workers: workers, queues: map[string][]*publication{},
+	}
+	s.relays = &relays{
+		peers: p, tree: cmp.Or(cfg.Tree, multicast.Nearest), logger: cfg.Logger, ctx: ctx, workers: workers, byGroup: map[string]*relay{},
+	}
+	p.service = cfg.Network.Service("topics", maxWireBytes, s.handle)
 	return s
 }
 
 // Close ends the subscriptions and the appends in flight.
-func (s *Service) Close() error {
-	s.mu.Lock()
-	s.stop()
-	s.mu.Unlock()
-	s.running.Wait()
-	return nil
-}
-
-// root returns the replica that should append for a group, and head its tree.
-func (s *Service) root(ctx context.Context, group string) (peer.ID, error) {
-	return s.cfg.Groups.Preferred(ctx, group, space)
-}
-
-// call gives up after limit, or when the monitor finds the peer dead.
-func (s *Service) call(ctx context.Context, to peer.ID, limit time.Duration, req *pb.Request) (*pb.Response, error) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	defer s.cfg.Monitor.OnDeparture(to, cancel)()
-	raw, err := s.rpc.Call(ctx, to, wire.Encode(req))
-	if err != nil {
-		return nil, err
-	}
-	res := &pb.Response{}
-	return res, proto.Unmarshal(raw, res)
-}
+func (s *Service) Close() error { return s.workers.Close() }
 
 func (s *Service) handle(ctx context.Context, from peer.ID, raw []byte) ([]byte, error) {
 	req := &pb.Request{}
@@ -119,15 +96,15 @@ func (s *Service) handle(ctx context.Context, from peer.ID, raw []byte) ([]byte,
 	var err error
 	switch body := req.Body.(type) {
 	case *pb.Request_Append:
-		res, err = s.onAppend(ctx, req.Group, body.Append)
+		res, err = s.appender.onAppend(ctx, req.Group, body.Append)
 	case *pb.Request_Join:
-		res, err = s.onJoin(ctx, req.Group, from)
+		res, err = s.relays.onJoin(ctx, req.Group, from)
 	case *pb.Request_Leave:
-		s.onLeave(req.Group, from)
+		s.relays.onLeave(req.Group, from)
 	case *pb.Request_Probe:
-		res, err = s.onProbe(req.Group, from)
+		res, err = s.relays.onProbe(req.Group, from)
 	case *pb.Request_Pull:
-		res, err = s.onPull(ctx, req.Group, from, body.Pull)
+		res, err = s.relays.onPull(ctx, req.Group, from, body.Pull)
 	default:
 		err = api.Errorf(api.ErrUnavailable, "the peer does not know this request about topics; upgrade it")
 	}

@@ -19,10 +19,10 @@ import (
 
 const (
 	maxTopics = 1000
-	// signOfLife is the longest that a subscriber waits for a response.
-	signOfLife = 3 * time.Second
+	// keepAliveEvery is the longest that a subscriber waits for a response.
+	keepAliveEvery = 3 * time.Second
 	// cutOffAfter allows for a silent parent, and for finding another.
-	cutOffAfter = 2 * silence
+	cutOffAfter = 2 * silenceTimeout
 )
 
 // Subscribe sends messages until ctx ends. It outlasts the loss of the quorum.
@@ -30,8 +30,9 @@ func (s *Service) Subscribe(ctx context.Context, req *kithv1.SubscribeRequest, s
 	return s.subscribe(ctx, req, stream.Send)
 }
 
-// subscription is one reader's place in a log.
+// subscription is one reader's position in a log.
 type subscription struct {
+	service  context.Context // ends when the peer shuts down
 	relay    *relay
 	topics   map[string]bool
 	position uint64
@@ -45,7 +46,7 @@ type subscription struct {
 }
 
 func (s *Service) subscribe(ctx context.Context, req *kithv1.SubscribeRequest, send func(*kithv1.SubscribeResponse) error) error {
-	sub := &subscription{topics: map[string]bool{}, skipping: req.GetOldest(), send: send}
+	sub := &subscription{service: s.ctx, topics: map[string]bool{}, skipping: req.GetOldest(), send: send}
 	if len(req.GetTopics()) == 0 || len(req.GetTopics()) > maxTopics {
 		return api.Errorf(api.ErrInvalid, "a subscription takes 1 to 1,000 topics, not %d", len(req.GetTopics()))
 	}
@@ -56,7 +57,7 @@ func (s *Service) subscribe(ctx context.Context, req *kithv1.SubscribeRequest, s
 		sub.topics[topic] = true
 	}
 	group := cmp.Or(req.GetGroup(), api.MainGroup)
-	l, head, err := s.open(ctx, group)
+	l, head, err := openLog(ctx, s.groups, group)
 	if err != nil {
 		return err
 	}
@@ -73,12 +74,12 @@ func (s *Service) subscribe(ctx context.Context, req *kithv1.SubscribeRequest, s
 	if sub.position > head {
 		return api.Errorf(api.ErrInvalid, "the topics of the group %q have only reached position %d, not %d", group, head, sub.position)
 	}
-	if err := s.withRelay(l, head, func(r *relay) { sub.relay, r.subscribers = r, r.subscribers+1 }); err != nil {
+	if err := s.relays.with(l, head, func(r *relay) { sub.relay, r.subscribers = r, r.subscribers+1 }); err != nil {
 		return err
 	}
 	defer func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
+		sub.relay.mu.Lock()
+		defer sub.relay.mu.Unlock()
 		sub.relay.subscribers--
 		sub.relay.endIfUnused()
 	}()
@@ -91,13 +92,14 @@ func (s *Service) subscribe(ctx context.Context, req *kithv1.SubscribeRequest, s
 // step sends the next page of messages, or waits for one.
 func (sub *subscription) step(ctx context.Context) (err error) {
 	r := sub.relay
-	r.s.mu.Lock()
-	entries, reached, changed, path := r.after(sub.position), r.position, r.changed, r.path
+	r.mu.Lock()
+	entries, reached, changed, path := r.after(sub.position), r.position, r.changed.Next(), r.path
 	res := &kithv1.SubscribeResponse{CutOff: time.Since(r.heard) > cutOffAfter}
-	r.s.mu.Unlock()
+	r.mu.Unlock()
 
 	if len(entries) == 0 && sub.position < reached && !sub.sent.IsZero() {
-		if entries, err = sub.readLog(ctx, reached); errors.Is(err, api.ErrUnavailable) {
+		entries, err = sub.readLog(ctx, reached)
+		if errors.Is(err, api.ErrUnavailable) {
 			res.CutOff = true
 			run.Sleep(ctx, retryEvery)
 		} else if err != nil {
@@ -107,10 +109,10 @@ func (sub *subscription) step(ctx context.Context) (err error) {
 	if !sub.sent.IsZero() { // the first response gives the starting position
 		res.Messages = sub.take(entries)
 	}
-	if res.Position = sub.position; len(res.Messages) > 0 || time.Since(sub.sent) >= signOfLife || !slices.Equal(path, sub.path) {
+	res.Position = sub.position
+	if len(res.Messages) > 0 || time.Since(sub.sent) >= keepAliveEvery || !slices.Equal(path, sub.path) {
 		for _, id := range path {
-			m, _ := r.s.cfg.Monitor.Member(id)
-			res.Path = append(res.Path, cmp.Or(m.Name, id.String()))
+			res.Path = append(res.Path, r.peers.name(id))
 		}
 		if err := sub.send(res); err != nil {
 			return err
@@ -120,12 +122,12 @@ func (sub *subscription) step(ctx context.Context) (err error) {
 	if sub.position >= reached {
 		select {
 		case <-changed:
-		case <-time.After(signOfLife - time.Since(sub.sent)):
+		case <-time.After(keepAliveEvery - time.Since(sub.sent)):
 		case <-r.ctx.Done():
 		case <-ctx.Done():
 		}
 	}
-	if ctx.Err() != nil || r.s.ctx.Err() != nil {
+	if ctx.Err() != nil || sub.service.Err() != nil {
 		return api.Errorf(api.ErrUnavailable, "the subscription has ended: the peer is shutting down, or the call's time is up")
 	}
 	return context.Cause(r.ctx)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -13,7 +12,6 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/internal/run"
 	"example.com/kith/internal/wire"
-	"example.com/kith/monitor"
 	"example.com/kith/replication"
 	"example.com/kith/replication/topics/multicast"
 	pb "example.com/kith/replication/topics/topicpb"
@@ -25,30 +23,27 @@ const probeTime = time.Second
 var errMoved = errors.New("the tree has changed")
 
 // run keeps the relay fed: by a parent, or by the log if this peer is the root
-// or cannot reach it.
-func (r *relay) run() {
-	s := r.s
-	var joined peer.ID
+// or cannot reach it. It returns the root that it joined last, if any.
+func (r *relay) run() (joined peer.ID) {
 	for r.ctx.Err() == nil {
 		began := time.Now()
 		root, err := r.repair()
-		if err == nil && root != s.self {
+		if err == nil && root != r.peers.self {
 			joined, err = root, r.followTree(root)
 		} else if err == nil {
 			err = r.followLog()
 		}
-		s.cfg.Logger.Debug("a topic relay has lost its source", "group", r.log.group, "error", err)
-		s.mu.Lock()
-		if r.path = nil; errors.Is(err, api.ErrNotFound) || errors.Is(err, api.ErrCondition) {
+		r.logger.Debug("a topic relay has lost its source", "group", r.log.group, "error", err)
+		r.mu.Lock()
+		r.path = nil
+		if errors.Is(err, api.ErrNotFound) || errors.Is(err, api.ErrCondition) {
 			r.end(err)
 		}
 		r.endIfUnused()
-		s.mu.Unlock()
+		r.mu.Unlock()
 		run.Sleep(r.ctx, retryEvery-time.Since(began))
 	}
-	if joined != "" {
-		_, _ = s.call(s.ctx, joined, callTimeout, &pb.Request{Group: r.log.group, Body: &pb.Request_Leave{}}) // or a probe finds out
-	}
+	return joined
 }
 
 // repair reads what the relay has missed from the log, and returns the root.
@@ -63,7 +58,7 @@ func (r *relay) repair() (root peer.ID, err error) {
 	if err := r.catchUp(head); err != nil {
 		return "", err
 	}
-	return r.s.root(r.ctx, r.log.group)
+	return r.peers.root(r.ctx, r.log.group)
 }
 
 // catchUp fills the window from the log. Only run's goroutine moves the position,
@@ -76,11 +71,12 @@ func (r *relay) catchUp(head uint64) error {
 		}
 		if len(entries) == 0 || before(entries[0]) != r.position {
 			// Some have expired. Each subscriber that needs them finds that out itself.
-			r.s.mu.Lock()
-			if r.window = (window{position: head}); len(entries) > 0 {
+			r.mu.Lock()
+			r.window = (window{position: head})
+			if len(entries) > 0 {
 				r.position = before(entries[0])
 			}
-			r.s.mu.Unlock()
+			r.mu.Unlock()
 		}
 		r.advance(entries, head)
 	}
@@ -89,16 +85,16 @@ func (r *relay) catchUp(head uint64) error {
 }
 
 func (r *relay) setPath(path []peer.ID) {
-	r.s.mu.Lock()
-	defer r.s.mu.Unlock()
-	r.path = append(path, r.s.self)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.path = append(path, r.peers.self)
 }
 
 // followLog makes this peer a root. If it should not be one, it returns after a while.
 func (r *relay) followLog() error {
 	r.setPath(nil)
 	began, seen := time.Now(), uint64(0)
-	return r.s.cfg.Groups.Follow(r.ctx, r.log.key(headName), func(changed []replication.Object, _ bool) error {
+	return r.log.groups.Follow(r.ctx, r.log.key(headName), func(changed []replication.Object, _ bool) error {
 		if err := r.log.checkCurrent(); err != nil {
 			return err
 		}
@@ -112,7 +108,7 @@ func (r *relay) followLog() error {
 		if err := r.catchUp(seen); err != nil {
 			return err
 		}
-		if root, _ := r.s.root(r.ctx, r.log.group); root != r.s.self && time.Since(began) > silence {
+		if root, _ := r.peers.root(r.ctx, r.log.group); root != r.peers.self && time.Since(began) > silenceTimeout {
 			return errMoved
 		}
 		return nil
@@ -128,13 +124,13 @@ func (r *relay) followTree(root peer.ID) error {
 	var top peer.ID
 	for pulse := uint64(0); ; {
 		pull := &pb.Request_Pull{Pull: &pb.Pull{After: r.position, Pulse: pulse, Incarnation: r.log.incarnation}}
-		res, err := r.s.call(r.ctx, parent, silence, &pb.Request{Group: r.log.group, Body: pull})
+		res, err := r.peers.call(r.ctx, parent, silenceTimeout, &pb.Request{Group: r.log.group, Body: pull})
 		if err != nil {
 			return err
 		}
 		// Two orphans may have adopted each other. A new root has to be told of this peer.
 		path := wire.IDs[peer.ID](res.Path)
-		if len(path) == 0 || slices.Contains(path, r.s.self) || top != "" && path[0] != top {
+		if len(path) == 0 || slices.Contains(path, r.peers.self) || top != "" && path[0] != top {
 			return errMoved
 		}
 		top, pulse = path[0], res.Pulse
@@ -148,34 +144,24 @@ func (r *relay) followTree(root peer.ID) error {
 }
 
 func (r *relay) chooseParent(root peer.ID) (peer.ID, error) {
-	s := r.s
-	res, err := s.call(r.ctx, root, callTimeout, &pb.Request{Group: r.log.group, Body: &pb.Request_Join{}})
+	res, err := r.peers.call(r.ctx, root, callTimeout, &pb.Request{Group: r.log.group, Body: &pb.Request_Join{}})
 	if err != nil {
 		return "", err
 	}
 	var members []multicast.Member
 	for _, id := range wire.IDs[peer.ID](res.Members) {
-		if m, alive := s.describe(id); alive {
+		if m, alive := r.peers.describe(id); alive {
 			members = append(members, m)
 		}
 	}
-	self, _ := s.describe(s.self)
-	candidates := s.cfg.Tree.Candidates(self, members, rand.New(rand.NewPCG(rand.Uint64(), 0)))
+	self, _ := r.peers.describe(r.peers.self)
+	candidates := r.tree.Candidates(self, members, rand.New(rand.NewPCG(rand.Uint64(), 0)))
 	offers := make([]multicast.Offer, len(candidates))
-	var probes sync.WaitGroup
-	for i, id := range candidates {
-		probes.Go(func() { offers[i] = r.probe(peer.ID(id)) })
-	}
-	probes.Wait()
-	if parent, ok := s.cfg.Tree.Choose(self.ID, offers); ok {
+	run.Each(candidates, func(i int, id multicast.ID) { offers[i] = r.probe(peer.ID(id)) })
+	if parent, ok := r.tree.Choose(self.ID, offers); ok {
 		return peer.ID(parent), nil
 	}
 	return root, nil
-}
-
-func (s *Service) describe(id peer.ID) (member multicast.Member, alive bool) {
-	m, _ := s.cfg.Monitor.Member(id)
-	return multicast.Member{ID: multicast.ID(id), Zone: m.Labels["zone"], RTT: m.RTT}, m.State == monitor.Alive
 }
 
 // probe returns an empty offer if it fails. It times a second request, because
@@ -185,7 +171,7 @@ func (r *relay) probe(id peer.ID) (offer multicast.Offer) {
 	defer cancel()
 	for range 2 {
 		sent := time.Now()
-		res, err := r.s.call(ctx, id, probeTime, &pb.Request{Group: r.log.group, Body: &pb.Request_Probe{}})
+		res, err := r.peers.call(ctx, id, probeTime, &pb.Request{Group: r.log.group, Body: &pb.Request_Probe{}})
 		if err != nil {
 			break
 		}

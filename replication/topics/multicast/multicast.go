@@ -77,7 +77,8 @@ func (h Heuristic) Candidates(self Member, members []Member, rng *rand.Rand) []I
 		probes = nearestProbes
 		rng.Shuffle(len(members), func(i, j int) { members[i], members[j] = members[j], members[i] })
 		for _, m := range members {
-			if remoteness[m.ID] = int64(cmp.Or(m.RTT, time.Hour)); m.Zone != self.Zone {
+			remoteness[m.ID] = int64(cmp.Or(m.RTT, time.Hour))
+			if m.Zone != self.Zone {
 				remoteness[m.ID] += math.MaxInt64 / 2
 			}
 		}

@@ -11,7 +11,6 @@ import (
 	"io"
 	"log/slog"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"google.golang.org/protobuf/proto"
@@ -42,18 +41,9 @@ type Config struct {
 // Library is a peer's access to the network's types. It implements
 // objects.Library. Its calls need a deadline.
 type Library struct {
-	cfg    Config
-	budget wasm.Budget
-	opened atomic.Pointer[opened]
-
-	ctx     context.Context
-	stop    context.CancelFunc
-	loaders sync.WaitGroup
-	// compiling admits one compilation at a time: each takes two cores.
-	compiling sync.Mutex
-
-	mu      sync.Mutex
-	modules map[moduleKey]*loadedModule
+	cfg     Config
+	opened  atomic.Pointer[opened]
+	modules *moduleCache
 }
 
 // opened is the pin that was last decoded.
@@ -71,9 +61,15 @@ const (
 
 // New returns a library, which costs nothing until a plugin is called.
 func New(cfg Config) *Library {
-	l := &Library{cfg: cfg, budget: wasm.Budget{Limit: totalMemory}, modules: map[moduleKey]*loadedModule{}}
-	l.ctx, l.stop = context.WithCancel(context.Background())
+	l := &Library{cfg: cfg}
+	l.modules = newModuleCache(cfg.CacheDir, l.download, cfg.Logger)
 	return l
+}
+
+// Close frees the modules: at once, or as the calls that use them end.
+func (l *Library) Close() error {
+	l.modules.close()
+	return nil
 }
 
 // WithOutput sends the lines that guests print under a context to w, not to the
@@ -111,7 +107,7 @@ func (l *Library) Open(pin []byte) (map[string]objects.Operation, error) {
 
 func (l *Library) operation(plugin *kithv1.Plugin, op wasm.Operation) types.Op {
 	return func(o types.Object, args []byte) ([]byte, error) {
-		module, release, err := l.acquire(o.Context(), plugin, nil)
+		module, release, err := l.modules.acquire(o.Context(), plugin, nil)
 		if err != nil {
 			return nil, fmt.Errorf("%w: it cannot load the plugin %s: %s", types.ErrAbandoned, plugin.Name, err.Error())
 		}

@@ -139,12 +139,13 @@ func TestUnusedModulesAreDeletedLater(t *testing.T) {
 			t.Errorf("it replaced %q; a computation may still need that, and it is stored: %v", replaced, stored(old))
 		}
 		time.Sleep(2 * keepUnused)
-		l.mu.Lock()
-		if len(l.modules) > 0 {
-			t.Errorf("%d idle modules are in memory", len(l.modules))
+		l.modules.mu.Lock()
+		if len(l.modules.modules) > 0 {
+			t.Errorf("%d idle modules are in memory", len(l.modules.modules))
 		}
-		l.mu.Unlock()
-		if l.sweep(t.Context()); stored(old) || !stored(current) {
+		l.modules.mu.Unlock()
+		l.sweep(t.Context())
+		if stored(old) || !stored(current) {
 			t.Errorf("stored: the old %v, the current %v", stored(old), stored(current))
 		}
 	})

@@ -3,14 +3,17 @@ package plugins
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/internal/run"
 	"example.com/kith/plugins/internal/wasm"
 )
 
@@ -24,6 +27,30 @@ const (
 )
 
 var errClosing = api.Errorf(api.ErrUnavailable, "the peer is shutting down")
+
+// moduleCache fetches and compiles modules, and keeps them in memory and on disk.
+type moduleCache struct {
+	dir      string
+	download downloadFunc
+	logger   *slog.Logger
+	budget   wasm.Budget
+
+	ctx     context.Context
+	loaders *run.Group
+	// compiling admits one compilation at a time: each takes two cores.
+	compiling sync.Mutex
+
+	mu      sync.Mutex
+	modules map[moduleKey]*loadedModule
+}
+
+type downloadFunc func(ctx context.Context, hash string, size uint64) ([]byte, error)
+
+func newModuleCache(dir string, download downloadFunc, logger *slog.Logger) *moduleCache {
+	c := &moduleCache{dir: dir, download: download, logger: logger, budget: wasm.Budget{Limit: totalMemory}, modules: map[moduleKey]*loadedModule{}}
+	c.loaders, c.ctx = run.NewGroup()
+	return c
+}
 
 type moduleKey struct {
 	hash   string
@@ -42,27 +69,27 @@ type loadedModule struct {
 
 // acquire returns a plugin's module until release is called. code, if it is not
 // nil, spares fetching it.
-func (l *Library) acquire(ctx context.Context, plugin *kithv1.Plugin, code []byte) (_ *wasm.Module, release func(), err error) {
+func (c *moduleCache) acquire(ctx context.Context, plugin *kithv1.Plugin, code []byte) (_ *wasm.Module, release func(), err error) {
 	key := moduleKey{plugin.Hash, wasm.Limits{Memory: int64(plugin.MaxMemoryMib) << 20, Time: plugin.MaxTime.AsDuration()}}
-	l.mu.Lock()
-	if l.ctx.Err() != nil {
-		l.mu.Unlock()
+	c.mu.Lock()
+	if c.ctx.Err() != nil {
+		c.mu.Unlock()
 		return nil, nil, errClosing
 	}
-	m := l.modules[key]
+	m := c.modules[key]
 	if m == nil {
 		m = &loadedModule{loaded: make(chan struct{}), users: 1}
-		m.idle = time.AfterFunc(keepInMemory, func() { l.unload(key, m) })
-		l.modules[key] = m
-		l.loaders.Go(func() {
-			m.module, m.err = l.load(key, plugin.Size, code)
-			l.release(key, m, m.err != nil)
+		m.idle = time.AfterFunc(keepInMemory, func() { c.unload(key, m) })
+		c.modules[key] = m
+		c.loaders.Go(func() {
+			m.module, m.err = c.load(key, plugin.Size, code)
+			c.release(key, m, m.err != nil)
 			close(m.loaded)
 		})
 	}
 	m.users++
-	l.mu.Unlock()
-	release = func() { l.release(key, m, false) }
+	c.mu.Unlock()
+	release = func() { c.release(key, m, false) }
 	select {
 	case <-m.loaded:
 		if m.err == nil {
@@ -77,62 +104,60 @@ func (l *Library) acquire(ctx context.Context, plugin *kithv1.Plugin, code []byt
 }
 
 // release ends a use. forget makes the next acquire start afresh.
-func (l *Library) release(key moduleKey, m *loadedModule, forget bool) {
-	l.mu.Lock()
+func (c *moduleCache) release(key moduleKey, m *loadedModule, forget bool) {
+	c.mu.Lock()
 	if forget {
-		delete(l.modules, key)
+		delete(c.modules, key)
 	}
 	m.users--
 	m.idle.Reset(keepInMemory)
-	l.mu.Unlock()
-	if l.ctx.Err() != nil {
-		l.unload(key, m)
+	c.mu.Unlock()
+	if c.ctx.Err() != nil {
+		c.unload(key, m)
 	}
 }
 
 // unload frees a module, unless it is in use.
-func (l *Library) unload(key moduleKey, m *loadedModule) {
-	l.mu.Lock()
+func (c *moduleCache) unload(key moduleKey, m *loadedModule) {
+	c.mu.Lock()
 	m.idle.Stop()
-	unused := m.users == 0 && l.modules[key] == m
+	unused := m.users == 0 && c.modules[key] == m
 	if unused {
-		delete(l.modules, key)
+		delete(c.modules, key)
 	}
-	l.mu.Unlock()
+	c.mu.Unlock()
 	if unused {
 		m.module.Close()
 	}
 }
 
-// Close frees the modules: at once, or as the calls that use them end.
-func (l *Library) Close() error {
-	l.mu.Lock()
-	l.stop()
-	modules := maps.Clone(l.modules)
-	l.mu.Unlock()
-	l.loaders.Wait()
+func (c *moduleCache) close() {
+	c.mu.Lock()
+	c.loaders.Stop() // under mu, so that acquire adds no module without a loader
+	modules := maps.Clone(c.modules)
+	c.mu.Unlock()
+	c.loaders.Wait()
 	for key, m := range modules {
-		l.unload(key, m)
+		c.unload(key, m)
 	}
-	return nil
 }
 
-func (l *Library) load(key moduleKey, size uint64, code []byte) (_ *wasm.Module, err error) {
-	ctx, cancel := context.WithTimeout(l.ctx, loadTimeout)
+func (c *moduleCache) load(key moduleKey, size uint64, code []byte) (_ *wasm.Module, err error) {
+	ctx, cancel := context.WithTimeout(c.ctx, loadTimeout)
 	defer cancel()
-	file, machineCode := filepath.Join(l.cfg.CacheDir, key.hash+".wasm"), filepath.Join(l.cfg.CacheDir, compiledDir, key.hash)
+	file, machineCode := filepath.Join(c.dir, key.hash+".wasm"), filepath.Join(c.dir, compiledDir, key.hash)
 	onDisk, _ := os.ReadFile(file) // the hash tells
 	cached := hashOf(onDisk) == key.hash
 	if cached {
 		code = onDisk
 	} else if code == nil {
-		if code, err = l.download(ctx, key.hash, size); err != nil {
+		if code, err = c.download(ctx, key.hash, size); err != nil {
 			return nil, err
 		}
 	}
-	l.compiling.Lock()
-	defer l.compiling.Unlock()
-	cfg := wasm.Config{Code: code, Limits: key.limits, Budget: &l.budget, CacheDir: machineCode, Logger: l.cfg.Logger}
+	c.compiling.Lock()
+	defer c.compiling.Unlock()
+	cfg := wasm.Config{Code: code, Limits: key.limits, Budget: &c.budget, CacheDir: machineCode, Logger: c.logger}
 	module, err := wasm.Compile(ctx, cfg)
 	if err != nil && ctx.Err() == nil { // the cache may be damaged, or the disk full
 		cfg.CacheDir, _ = "", os.RemoveAll(machineCode)
@@ -144,18 +169,18 @@ func (l *Library) load(key moduleKey, size uint64, code []byte) (_ *wasm.Module,
 	if !cached {
 		err = os.WriteFile(file, code, 0o600)
 	}
-	if err := errors.Join(err, os.Chtimes(file, time.Time{}, time.Now()), l.tidyCache()); err != nil {
-		l.cfg.Logger.Warn("cannot keep the cache of plugins", "error", err)
+	if err := errors.Join(err, os.Chtimes(file, time.Time{}, time.Now()), c.tidyCache()); err != nil {
+		c.logger.Warn("cannot keep the cache of plugins", "error", err)
 	}
 	return module, nil
 }
 
-func (l *Library) tidyCache() error {
-	entries, err := os.ReadDir(l.cfg.CacheDir)
+func (c *moduleCache) tidyCache() error {
+	entries, err := os.ReadDir(c.dir)
 	for _, entry := range entries {
 		hash, isModule := strings.CutSuffix(entry.Name(), ".wasm")
 		if info, _ := entry.Info(); isModule && isHash(hash) && info != nil && time.Since(info.ModTime()) > keepOnDisk {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(l.cfg.CacheDir, compiledDir, hash)), os.Remove(filepath.Join(l.cfg.CacheDir, entry.Name())))
+			err = errors.Join(err, os.RemoveAll(filepath.Join(c.dir, compiledDir, hash)), os.Remove(filepath.Join(c.dir, entry.Name())))
 		}
 	}
 	return err

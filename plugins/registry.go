@@ -84,7 +84,7 @@ func (l *Library) AddPlugin(ctx context.Context, req *kithv1.AddPluginRequest) (
 
 // examine returns the types that a module defines.
 func (l *Library) examine(ctx context.Context, common *kithv1.Plugin, code []byte) (defined []*kithv1.Plugin, err error) {
-	module, release, err := l.acquire(ctx, common, code)
+	module, release, err := l.modules.acquire(ctx, common, code)
 	if err != nil {
 		return nil, err
 	}
@@ -109,7 +109,8 @@ func (l *Library) examine(ctx context.Context, common *kithv1.Plugin, code []byt
 			defined = append(defined, proto.CloneOf(common))
 		}
 		plugin := defined[len(defined)-1]
-		if plugin.Name, plugin.Operations = kind, append(plugin.Operations, verb); op.Job {
+		plugin.Name, plugin.Operations = kind, append(plugin.Operations, verb)
+		if op.Job {
 			plugin.Jobs = append(plugin.Jobs, verb)
 		}
 	}

@@ -63,7 +63,8 @@ func New(name string, cfg Config) (local.Probe, error) {
 func (c *connector) chooseKind() (err error) {
 	switch c.Kind {
 	case "slurm":
-		if c.list = (*connector).slurm; c.URL != "" {
+		c.list = (*connector).slurm
+		if c.URL != "" {
 			return errors.New("a slurm connector runs sinfo, and takes no url")
 		}
 	case "kubernetes":

@@ -53,7 +53,8 @@ func (c *connector) kubernetes(ctx context.Context) (resources []local.Resource,
 			}
 			resources = append(resources, local.Resource{Name: node.Metadata.Name + "." + c.name, Attrs: attrs})
 		}
-		if query.Set("continue", list.Metadata.Continue); list.Metadata.Continue == "" {
+		query.Set("continue", list.Metadata.Continue)
+		if list.Metadata.Continue == "" {
 			return resources, nil
 		}
 	}
@@ -77,7 +78,8 @@ func (n kubeNode) attrs() (map[string]string, error) {
 	state := "not-ready"
 	for _, condition := range n.Status.Conditions {
 		if condition.Type == "Ready" && condition.Status == "True" {
-			if state = "ready"; n.Spec.Unschedulable {
+			state = "ready"
+			if n.Spec.Unschedulable {
 				state = "cordoned"
 			}
 		}

@@ -76,7 +76,8 @@ func parseSinfo(output string) (map[string]*slurmNode, map[string]*slurmPartitio
 	nodes, partitions, gpus := map[string]*slurmNode{}, map[string]*slurmPartition{}, regexp.MustCompile(gpuCount)
 	for line := range strings.FieldsFuncSeq(output, func(r rune) bool { return r == '\n' || r == '\r' }) {
 		// With --clusters, sinfo names the cluster first.
-		if line = strings.TrimSpace(line); line == "" || strings.HasPrefix(line, "CLUSTER: ") {
+		line = strings.TrimSpace(line)
+		if line == "" || strings.HasPrefix(line, "CLUSTER: ") {
 			continue
 		}
 		fields, node, other := strings.SplitN(line, "@", sinfoFields), &slurmNode{}, 0

@@ -72,7 +72,8 @@ func (e Executable) Probe(ctx context.Context) (Report, error) {
 }
 
 func parseReport(output []byte) (report Report, err error) {
-	if output = bytes.TrimSpace(plaintext.Bytes(output)); !bytes.HasPrefix(output, []byte("{")) {
+	output = bytes.TrimSpace(plaintext.Bytes(output))
+	if !bytes.HasPrefix(output, []byte("{")) {
 		return report, fmt.Errorf("it printed %.40q", output)
 	}
 	var doc struct {

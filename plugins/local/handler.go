@@ -52,12 +52,19 @@ func (h *Host) Notify(event client.Event) {
 		select {
 		case p.events <- event:
 		default:
-			const reason = "it is more than 1,024 events behind, so some were dropped"
-			if p.status.Failures++; p.status.Error != reason {
-				p.status.Error = reason
-				h.cfg.Logger.Warn("a plugin failed", "plugin", p.source, "error", reason)
-			}
+			p.recordDrop()
 		}
+	}
+}
+
+func (p *plugin) recordDrop() {
+	const reason = "it is more than 1,024 events behind, so some were dropped"
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.status.Failures++
+	if p.status.Error != reason {
+		p.status.Error = reason
+		p.logger.Warn("a plugin failed", "plugin", p.source, "error", reason)
 	}
 }
 

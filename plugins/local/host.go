@@ -22,6 +22,7 @@ import (
 	"example.com/kith/api/client"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/discovery"
+	"example.com/kith/internal/run"
 	"example.com/kith/overlay/fleet"
 )
 
@@ -65,21 +66,23 @@ func (o Options) Validate() error {
 type Host struct {
 	cfg Config
 
-	mu      sync.Mutex // also guards each plugin's status
+	mu      sync.Mutex
 	plugins map[string]*plugin
 	closed  bool
 }
 
 // plugin is what the kinds have in common.
 type plugin struct {
-	host   *Host
+	logger *slog.Logger
 	source string // its kind and name
 	Options
 	ctx    context.Context
-	runs   sync.WaitGroup
+	runs   *run.Group
 	remove func()
-	status *kithv1.LocalPlugin
 	events chan client.Event // nil unless it is a handler
+
+	mu     sync.Mutex // is taken after Host.mu
+	status *kithv1.LocalPlugin
 }
 
 // New returns a host with no plugins, which costs nothing.
@@ -91,7 +94,7 @@ func (h *Host) add(kind, name string, opts Options, start func(*plugin) error) (
 		return nil, err
 	}
 	opts.Timeout, opts.Events = cmp.Or(opts.Timeout, defaultTimeout), slices.Clone(opts.Events)
-	p := &plugin{host: h, source: kind + " " + name, Options: opts, status: &kithv1.LocalPlugin{Kind: kind, Name: name}}
+	p := &plugin{logger: h.cfg.Logger, source: kind + " " + name, Options: opts, status: &kithv1.LocalPlugin{Kind: kind, Name: name}}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.closed {
@@ -100,16 +103,16 @@ func (h *Host) add(kind, name string, opts Options, start func(*plugin) error) (
 	if h.plugins[p.source] != nil {
 		return nil, api.Errorf(api.ErrCondition, "there is already a %s named %q; choose another name", kind, name)
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	p.ctx, p.remove = ctx, sync.OnceFunc(func() {
-		stop()
+	p.runs, p.ctx = run.NewGroup()
+	p.remove = sync.OnceFunc(func() {
+		p.runs.Stop()
 		p.runs.Wait()
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		delete(h.plugins, p.source)
 	})
 	if err := start(p); err != nil {
-		stop()
+		p.runs.Stop()
 		return nil, err
 	}
 	h.plugins[p.source] = p
@@ -137,18 +140,19 @@ func (p *plugin) run(ctx context.Context, fn func(context.Context) error) (err e
 // record logs only a change, so that a plugin that always fails fills no log.
 func (p *plugin) record(err error) {
 	reason := ""
-	p.host.mu.Lock()
-	if p.status.Runs++; err != nil {
+	p.mu.Lock()
+	p.status.Runs++
+	if err != nil {
 		p.status.Failures++
 		reason = strings.ToValidUTF8(cmp.Or(err.Error(), "it failed"), "\uFFFD")
 	}
 	before := p.status.Error
 	p.status.Error, p.status.LastRun = reason, timestamppb.Now()
-	p.host.mu.Unlock()
+	p.mu.Unlock()
 	if err != nil && reason != before {
-		p.host.cfg.Logger.Warn("a plugin failed", "plugin", p.source, "error", reason)
+		p.logger.Warn("a plugin failed", "plugin", p.source, "error", reason)
 	} else if reason != before {
-		p.host.cfg.Logger.Info("a plugin works again", "plugin", p.source)
+		p.logger.Info("a plugin works again", "plugin", p.source)
 	}
 }
 
@@ -158,7 +162,10 @@ func (h *Host) ListLocalPlugins(context.Context, *kithv1.ListLocalPluginsRequest
 	defer h.mu.Unlock()
 	res := &kithv1.ListLocalPluginsResponse{}
 	for _, source := range slices.Sorted(maps.Keys(h.plugins)) {
-		res.Plugins = append(res.Plugins, proto.CloneOf(h.plugins[source].status))
+		p := h.plugins[source]
+		p.mu.Lock()
+		res.Plugins = append(res.Plugins, proto.CloneOf(p.status))
+		p.mu.Unlock()
 	}
 	return res, nil
 }
@@ -167,11 +174,8 @@ func (h *Host) ListLocalPlugins(context.Context, *kithv1.ListLocalPluginsRequest
 func (h *Host) Close() error {
 	h.mu.Lock()
 	h.closed = true
-	var removals sync.WaitGroup
-	for _, p := range h.plugins {
-		removals.Go(p.remove)
-	}
+	all := slices.Collect(maps.Values(h.plugins))
 	h.mu.Unlock()
-	removals.Wait()
+	run.Each(all, func(_ int, p *plugin) { p.remove() })
 	return nil
 }

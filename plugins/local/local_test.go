@@ -60,7 +60,8 @@ func TestAReportOutlivesTwoFailuresButNotThree(t *testing.T) {
 		h, published := newHost(t)
 		runs := 0
 		remove, err := h.AddProbe("ups", probeFunc(func(ctx context.Context) (Report, error) {
-			switch runs++; runs {
+			runs++
+			switch runs {
 			case 2:
 				return Report{}, errors.New("no answer")
 			case 3:
@@ -91,7 +92,8 @@ func TestAReportOutlivesTwoFailuresButNotThree(t *testing.T) {
 		if _, err := h.AddProbe("ups", Executable{}, Options{}); !errors.Is(err, api.ErrCondition) {
 			t.Errorf("a second of that name gave %v", err)
 		}
-		if remove(); published() != "" {
+		remove()
+		if published() != "" {
 			t.Errorf("a removed probe left %s", published())
 		}
 	})
@@ -124,7 +126,8 @@ func TestASlowHandlerHoldsUpNobody(t *testing.T) {
 		}
 		close(proceed)
 		synctest.Wait()
-		if remove(); !slices.Equal(got, want[:1+maxBacklog]) {
+		remove()
+		if !slices.Equal(got, want[:1+maxBacklog]) {
 			t.Errorf("it got %d events: %v", len(got), got)
 		}
 	})

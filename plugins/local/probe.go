@@ -54,13 +54,16 @@ func (h *Host) addProbe(kind, name string, probe Probe, opts Options) (remove fu
 		return nil, api.Errorf(api.ErrInvalid, "the %s %q is nil", kind, name)
 	}
 	return h.add(kind, name, opts, func(p *plugin) error {
-		p.runs.Go(func() { p.poll(name, probe) })
+		p.runs.Go(func() { p.poll(name, probe, h.cfg.Publish) })
 		return nil
 	})
 }
 
-func (p *plugin) poll(name string, probe Probe) {
-	withdraw := func() { _ = p.publish(nil) } // it fails only when the peer closes
+// publisher is Config.Publish.
+type publisher func(source string, specs []discovery.Spec) error
+
+func (p *plugin) poll(name string, probe Probe, to publisher) {
+	withdraw := func() { _ = p.publish(to, nil) } // it fails only when the peer closes
 	defer withdraw()
 	for failures := 0; ; {
 		err := p.run(p.ctx, func(ctx context.Context) error {
@@ -68,9 +71,10 @@ func (p *plugin) poll(name string, probe Probe) {
 			if err != nil {
 				return err
 			}
-			return p.publish(report.specs(name))
+			return p.publish(to, report.specs(name))
 		})
-		if failures++; err == nil {
+		failures++
+		if err == nil {
 			failures = 0
 		} else if failures == maxFailures {
 			withdraw()
@@ -83,15 +87,15 @@ func (p *plugin) poll(name string, probe Probe) {
 	}
 }
 
-func (p *plugin) publish(specs []discovery.Spec) error {
+func (p *plugin) publish(to publisher, specs []discovery.Spec) error {
 	if len(specs) > maxResources {
 		return fmt.Errorf("it reported %d resources; the limit is 10,000", len(specs))
 	}
-	if err := p.host.cfg.Publish(p.source, specs); err != nil {
+	if err := to(p.source, specs); err != nil {
 		return err
 	}
-	p.host.mu.Lock()
-	defer p.host.mu.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	p.status.Resources = uint32(len(specs))
 	return nil
 }

@@ -2,7 +2,8 @@ package local
 
 import (
 	"context"
-	"sync"
+
+	"golang.org/x/sync/semaphore"
 
 	"example.com/kith/api"
 	"example.com/kith/overlay/fleet"
@@ -14,23 +15,19 @@ const maxAnswering = 8
 // AddResponder makes respond answer the queries of that name.
 func (h *Host) AddResponder(name string, respond fleet.Responder, opts Options) (remove func(), err error) {
 	return h.add("responder", name, opts, func(p *plugin) error {
-		turns := make(chan struct{}, maxAnswering)
-		var answering sync.RWMutex
+		slots := semaphore.NewWeighted(maxAnswering)
 		unregister, err := h.cfg.Responders.Add(name, func(ctx context.Context, q fleet.Query) (reply []byte, err error) {
-			answering.RLock()
-			defer answering.RUnlock()
-			if p.ctx.Err() != nil {
+			if !p.runs.Enter() {
 				return nil, api.Errorf(api.ErrUnavailable, "the responder has just been removed")
 			}
+			defer p.runs.Leave()
 			ctx, cancel := context.WithCancel(ctx)
 			defer cancel()
 			defer context.AfterFunc(p.ctx, cancel)()
-			select {
-			case turns <- struct{}{}:
-				defer func() { <-turns }()
-			case <-ctx.Done():
+			if slots.Acquire(ctx, 1) != nil {
 				return nil, api.Errorf(api.ErrUnavailable, "the responder is busy with other queries")
 			}
+			defer slots.Release(1)
 			err = p.run(ctx, func(ctx context.Context) (err error) {
 				reply, err = respond(ctx, q)
 				return err
@@ -43,8 +40,6 @@ func (h *Host) AddResponder(name string, respond fleet.Responder, opts Options) 
 		p.runs.Go(func() {
 			<-p.ctx.Done()
 			unregister()
-			answering.Lock() // waits for the answers under way
-			defer answering.Unlock()
 		})
 		return nil
 	})

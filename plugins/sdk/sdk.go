@@ -120,7 +120,8 @@ func nothing() error { return nil }
 func onDescribe() {
 	var lines strings.Builder
 	for _, name := range slices.Sorted(maps.Keys(operations)) {
-		if lines.WriteString(name); operations[name].job {
+		lines.WriteString(name)
+		if operations[name].job {
 			lines.WriteString(" job")
 		}
 		lines.WriteByte('\n')

@@ -69,7 +69,8 @@ func typed[State, Args, Result any](op func(*Object, *State, Args) (Result, erro
 }
 
 func decodeArgs(raw []byte, into any) error {
-	if raw = bytes.TrimSpace(bytes.TrimPrefix(raw, []byte("\uFEFF"))); len(raw) == 0 {
+	raw = bytes.TrimSpace(bytes.TrimPrefix(raw, []byte("\uFEFF")))
+	if len(raw) == 0 {
 		return nil
 	}
 	if !utf8.Valid(raw) { // the decoder would replace such bytes, in an object's name too

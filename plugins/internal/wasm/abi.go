@@ -104,7 +104,8 @@ func (c hostCall) read() {
 		present = false
 	}
 	copy(c.view(1), data)
-	if c.stack[0] = uint64(len(data)); !present {
+	c.stack[0] = uint64(len(data))
+	if !present {
 		c.stack[0] = wasmapi.EncodeI32(-1)
 	}
 }

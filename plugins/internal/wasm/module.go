@@ -17,6 +17,7 @@ import (
 	"github.com/tetratelabs/wazero/imports/wasi_snapshot_preview1"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/run"
 	"example.com/kith/replication/types"
 )
 
@@ -51,8 +52,7 @@ type Module struct {
 	spare   sync.Pool // of zeroed memories
 	ready   chan *instance
 	used    chan *instance // to be closed and replaced, after their calls have returned
-	stop    context.CancelFunc
-	filling sync.WaitGroup
+	filling *run.Group
 }
 
 // maxReady allows for a few calls at once, or one with nested ones.
@@ -77,8 +77,8 @@ func Compile(ctx context.Context, cfg Config) (_ *Module, err error) {
 	// loops could not be stopped, and would hold up this process's collector.
 	m.runtime = wazero.NewRuntimeWithConfig(ctx,
 		wazero.NewRuntimeConfig().WithCloseOnContextDone(true).WithDebugInfoEnabled(false).WithCompilationCache(m.cache))
-	filling, stop := context.WithCancel(context.Background())
-	m.stop = stop
+	var filling context.Context
+	m.filling, filling = run.NewGroup()
 	if err := m.compile(ctx, cfg.Code); err != nil {
 		m.Close()
 		return nil, err
@@ -95,7 +95,8 @@ func (m *Module) compile(ctx context.Context, code []byte) (err error) {
 		return err
 	}
 	// Only a compilation with several workers ends with its context.
-	if m.compiled, err = m.runtime.CompileModule(experimental.WithCompilationWorkers(ctx, 2), rewritten(code)); ctx.Err() != nil {
+	m.compiled, err = m.runtime.CompileModule(experimental.WithCompilationWorkers(ctx, 2), rewritten(code))
+	if ctx.Err() != nil {
 		return ctx.Err()
 	} else if err != nil {
 		return api.Errorf(api.ErrInvalid, "the module cannot be compiled: %s", firstLine(err))
@@ -121,7 +122,7 @@ func (m *Module) compile(ctx context.Context, code []byte) (err error) {
 
 // Close frees the module. No call may be running.
 func (m *Module) Close() {
-	m.stop()
+	m.filling.Stop()
 	m.filling.Wait()
 	for len(m.ready) > 0 {
 		(<-m.ready).close()
@@ -179,7 +180,8 @@ func (m *Module) Call(o types.Object, op Operation, args []byte) ([]byte, error)
 	in, err := m.take(o.Context())
 	if err == nil {
 		defer m.replace(in)
-		if in.object, in.op, in.job, in.args = o, op.Name, op.Job, args; op.Job {
+		in.object, in.op, in.job, in.args = o, op.Name, op.Job, args
+		if op.Job {
 			in.progress, in.resumed = o.Resume()
 		}
 		err = in.call(o.Context(), callExport)

@@ -35,12 +35,14 @@ type output struct {
 
 func (o *output) Write(p []byte) (int, error) {
 	o.bytes += len(p)
-	if o.lines += bytes.Count(p, []byte("\n")); o.bytes > maxOutputBytes || o.lines > maxOutputLines {
+	o.lines += bytes.Count(p, []byte("\n"))
+	if o.bytes > maxOutputBytes || o.lines > maxOutputLines {
 		o.in.stop(errFlood)
 		return 0, errFlood
 	}
 	for line := range bytes.Lines(p) {
-		if o.partial = append(o.partial, line...); line[len(line)-1] == '\n' {
+		o.partial = append(o.partial, line...)
+		if line[len(line)-1] == '\n' {
 			o.flush()
 		}
 	}

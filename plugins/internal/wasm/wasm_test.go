@@ -49,7 +49,8 @@ func load(t testing.TB, cfg Config) *Module {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		if m.Close(); cfg.Budget.used.Load() != 0 {
+		m.Close()
+		if cfg.Budget.used.Load() != 0 {
 			t.Errorf("%d bytes are still charged", cfg.Budget.used.Load())
 		}
 	})

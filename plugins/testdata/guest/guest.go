@@ -34,7 +34,8 @@ func init() {
 	})
 	define("remember", func(_ *sdk.Object, args string) (string, error) {
 		before := remembered
-		if remembered = args; args == "and crash" {
+		remembered = args
+		if args == "and crash" {
 			panic("as asked")
 		}
 		return before, nil

@@ -143,7 +143,7 @@ func (c Config) checkAddrs() error {
 	}
 	bootstrap, err := parseAddrs("bootstrap", c.Bootstrap)
 	for i, addr := range bootstrap {
-		if place, id := peer.SplitAddr(addr); len(place) == 0 || id == "" {
+		if transport, id := peer.SplitAddr(addr); len(transport) == 0 || id == "" {
 			return settings.Bad(fmt.Sprint("bootstrap.", i),
 				"%s is not of the form ADDRESS/p2p/ID; `peer status` on a member prints its addresses", addr)
 		}

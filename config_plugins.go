@@ -1,116 +1,13 @@
 package kith
 
 import (
-	"cmp"
-	"errors"
-	"maps"
-	"slices"
-	"time"
-
-	"example.com/kith/api"
-	"example.com/kith/internal/settings"
-	"example.com/kith/plugins/connectors"
-	"example.com/kith/plugins/local"
+	"example.com/kith/plugins/declared"
 )
 
 // PluginsConfig lists the peer's own plugins, by name.
-type PluginsConfig struct {
-	Probes     map[string]ExecutableConfig  `yaml:"probes"`
-	Handlers   map[string]ExecutableConfig  `yaml:"handlers"`
-	Responders map[string]ExecutableConfig  `yaml:"responders"`
-	Connectors map[string]connectors.Config `yaml:"connectors"`
-}
+type PluginsConfig = declared.Config
 
 // ExecutableConfig describes a plugin that is a program. Only Command is needed.
-type ExecutableConfig struct {
-	// Command is the program and its arguments. No shell reads them.
-	Command []string `yaml:"command"`
-	// Timeout bounds one run. The default is 10 s.
-	Timeout time.Duration `yaml:"timeout"`
-	// MaxMemoryMiB bounds its processes together, on Linux. The default is 512.
-	MaxMemoryMiB int `yaml:"max_memory_mib"`
-	// Interval is a probe's pause between runs. The default is 30 s.
-	Interval time.Duration `yaml:"interval"`
-	// Events are what a handler gets, as in PluginOptions. The default is all.
-	Events []string `yaml:"events"`
-}
+type ExecutableConfig = declared.Executable
 
-// pluginKey is a plugin's place in PluginsConfig.
-type pluginKey struct{ section, name string }
-
-// declaredPlugin is an ExecutableConfig or a connectors.Config.
-type declaredPlugin struct {
-	pluginKey
-	cfg any
-}
-
-func (c PluginsConfig) declared() []declaredPlugin {
-	return slices.Concat(declaredIn("probes", c.Probes), declaredIn("handlers", c.Handlers),
-		declaredIn("responders", c.Responders), declaredIn("connectors", c.Connectors))
-}
-
-func declaredIn[T any](section string, byName map[string]T) (list []declaredPlugin) {
-	for _, name := range slices.Sorted(maps.Keys(byName)) {
-		list = append(list, declaredPlugin{pluginKey{section, name}, byName[name]})
-	}
-	return list
-}
-
-func (c Config) checkPlugins() error {
-	for _, p := range c.Plugins.declared() {
-		if err := cmp.Or(api.CheckName("plugin", p.name), p.check()); err != nil {
-			return settings.Bad("plugins."+p.section+"."+p.name, "%.64q: %v", p.name, err)
-		}
-	}
-	return nil
-}
-
-func (p declaredPlugin) check() error {
-	switch cfg := p.cfg.(type) {
-	case connectors.Config:
-		_, err := connectors.New(p.name, cfg)
-		return cmp.Or(err, p.options().Validate())
-	case ExecutableConfig:
-		switch {
-		case len(cfg.Command) == 0 || cfg.Command[0] == "":
-			return errors.New("it needs a command, such as [/usr/local/bin/report, --all]")
-		case cfg.MaxMemoryMiB < 0 || cfg.MaxMemoryMiB > 1<<30:
-			return errors.New("max_memory_mib is out of range")
-		case cfg.Interval != 0 && p.section != "probes":
-			return errors.New("only a probe has an interval")
-		case len(cfg.Events) > 0 && p.section != "handlers":
-			return errors.New("only a handler has events")
-		case p.section == "responders" && slices.Contains([]string{"ping", "info", "links"}, p.name):
-			return errors.New("that query is built in; choose another name")
-		}
-	}
-	return p.options().Validate()
-}
-
-func (p declaredPlugin) options() local.Options {
-	if cfg, ok := p.cfg.(connectors.Config); ok {
-		return local.Options{Timeout: cfg.Timeout, Interval: cfg.Interval}
-	}
-	cfg := p.cfg.(ExecutableConfig)
-	return local.Options{Timeout: cfg.Timeout, Interval: cfg.Interval, Events: cfg.Events}
-}
-
-// addTo starts the plugin. A program's own `peer` commands reach the peer in dataDir.
-func (p declaredPlugin) addTo(host *local.Host, dataDir string) (remove func(), err error) {
-	if cfg, ok := p.cfg.(connectors.Config); ok {
-		probe, err := connectors.New(p.name, cfg)
-		if err != nil {
-			return nil, err
-		}
-		return host.AddConnector(p.name, probe, p.options())
-	}
-	cfg := p.cfg.(ExecutableConfig)
-	program := local.Executable{Command: slices.Clone(cfg.Command), MaxMemoryMiB: cfg.MaxMemoryMiB, Env: []string{"PEER_DATA_DIR=" + dataDir}}
-	switch p.section {
-	case "probes":
-		return host.AddProbe(p.name, program, p.options())
-	case "handlers":
-		return host.AddHandler(p.name, program, p.options())
-	}
-	return host.AddResponder(p.name, program.Respond, p.options())
-}
+func (c Config) checkPlugins() error { return c.Plugins.Validate() }

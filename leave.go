@@ -17,10 +17,11 @@ func (n *Node) leave(ctx context.Context, force bool) (recorded bool, err error)
 		return false, err
 	}
 	n.leaving.Store(true)
-	if recorded, err = n.network.Leave(ctx, force); err != nil {
+	recorded, err = n.network.Leave(ctx, force)
+	if err != nil {
 		n.leaving.Store(false)
 		n.replication.Stay()
-		n.checkStanding() // the members may have taken it at its word
+		n.checkIdentity() // the members may have taken it at its word
 		return false, err
 	}
 	defer n.markDone()

@@ -132,4 +132,11 @@ func (n *Node) Close() error {
 
 func (n *Node) onClose(closePart func() error) { n.closers = append(n.closers, closePart) }
 
+func (n *Node) onStop(stop func()) {
+	n.onClose(func() error {
+		stop()
+		return nil
+	})
+}
+
 func (n *Node) serve(service server.Service) { n.services = append(n.services, service) }

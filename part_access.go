@@ -11,22 +11,19 @@ import (
 // startAccess serves revocation and diagnosis, and acts on what the network
 // says of this peer's own identity.
 func (n *Node) startAccess(context.Context) error {
-	n.serve(server.Access(n.network, n.monitor, n.surveyGroups))
-	n.serve(server.Links(n.network, n.monitor, n.surveyGroups, n.judgeLocally))
-	stop := n.network.Watch(func(e overlay.Event) {
+	n.serve(server.Access(n.network, n.monitor, n.replication))
+	n.serve(server.Links(n.network, n.monitor, n.replication, n.store))
+	n.onStop(n.network.Watch(func(e overlay.Event) {
 		if e.Kind == overlay.Revoked || e.Kind == overlay.Duplicated {
-			n.checkStanding()
+			n.checkIdentity()
 		}
-	})
-	n.onClose(func() error {
-		stop()
-		return nil
-	})
-	n.checkStanding() // members may have dialled while the earlier parts started
+	}))
+	n.checkIdentity() // members may have dialled while the earlier parts started
 	return nil
 }
 
-func (n *Node) checkStanding() {
+// checkIdentity stops what must not go on if the peer runs twice, or is no longer a member.
+func (n *Node) checkIdentity() {
 	if twins, ok := n.network.Duplicated(); ok {
 		n.replication.StopVoting(twins)
 	}

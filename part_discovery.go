@@ -25,6 +25,5 @@ func (n *Node) startDiscovery(context.Context) (err error) {
 		n.onClose(stop)
 	}
 	declare := func(cfg Config) error { return n.directory.Publish("configuration", cfg.resourceSpecs()) }
-	n.onReload("resources", declare)
-	return declare(n.cfg)
+	return n.reloadable(declare, "resources")
 }

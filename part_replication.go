@@ -2,12 +2,7 @@ package kith
 
 import (
 	"context"
-	"slices"
 
-	"github.com/libp2p/go-libp2p/core/peer"
-
-	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/internal/doctor"
 	"example.com/kith/replication"
 	"example.com/kith/replication/causal"
 	"example.com/kith/replication/topics"
@@ -34,21 +29,4 @@ func (n *Node) startReplication(context.Context) (err error) {
 	n.serve(server.Objects(n.replication.Objects(), n.causal))
 	n.serve(server.Groups(n.replication, n.causal))
 	return nil
-}
-
-// judgeLocally returns what is wrong with this peer's machine and with its groups.
-func (n *Node) judgeLocally() []*kithv1.Finding {
-	return append(n.judgeMachine(), doctor.Splits(n.replication.Splits())...)
-}
-
-// surveyGroups returns what is wrong with the groups, and those that cannot write without a peer.
-func (n *Node) surveyGroups(ctx context.Context, id peer.ID) (needing []string, findings []*kithv1.Finding) {
-	var groups []*kithv1.Group
-	for _, h := range n.replication.Survey(ctx) {
-		groups = append(groups, h.Group)
-		if slices.Contains(h.Needed, id) {
-			needing = append(needing, h.Name)
-		}
-	}
-	return needing, doctor.Groups(groups)
 }

@@ -15,6 +15,5 @@ func (n *Node) withholdSecrets(context.Context) error {
 		}
 		return nil
 	}
-	n.onReload("plugins", withhold)
-	return withhold(n.cfg)
+	return n.reloadable(withhold, "plugins")
 }

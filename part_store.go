@@ -9,8 +9,6 @@ import (
 	"path/filepath"
 
 	"example.com/kith/api"
-	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/internal/doctor"
 	"example.com/kith/internal/durable"
 	"example.com/kith/internal/platform"
 	"example.com/kith/internal/socket"
@@ -25,10 +23,6 @@ func (n *Node) openStore(ctx context.Context) (err error) {
 	}
 	n.onClose(n.store.Close)
 	return nil
-}
-
-func (n *Node) judgeDisk() []*kithv1.Finding {
-	return doctor.Disk(n.store.Shortage(), n.store.SetAside())
 }
 
 // openDataDir prepares a data directory and opens its store, whose lock keeps

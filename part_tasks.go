@@ -87,7 +87,5 @@ func (n *Node) startTasks(context.Context) error {
 		service.Offer(cfg.taskCommands(), cmp.Or(cfg.TaskSlots, min(runtime.NumCPU(), maxTaskSlots)))
 		return nil
 	}
-	n.onReload("tasks", offer)
-	n.onReload("task_slots", func(Config) error { return nil }) // offer applies both
-	return offer(n.cfg)
+	return n.reloadable(offer, "tasks", "task_slots")
 }

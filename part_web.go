@@ -2,7 +2,6 @@ package kith
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -12,7 +11,6 @@ import (
 	"sync"
 	"unicode/utf8"
 
-	"example.com/kith/api/client"
 	"example.com/kith/internal/settings"
 	"example.com/kith/server/web"
 )
@@ -45,9 +43,8 @@ func (c Config) webAccess() web.Access {
 }
 
 func (n *Node) startWeb(context.Context) error {
-	// Any other peer's dashboard may ask.
-	if _, err := n.Respond(web.LinksQuery, n.tellLinks); err != nil || n.cfg.HTTP == "" {
-		return err
+	if n.cfg.HTTP == "" {
+		return nil
 	}
 	n.replication.KeepTraces()
 	dashboard, err := web.Start(web.Config{
@@ -72,14 +69,4 @@ func (n *Node) ready() error {
 		return errors.New("the peer has not joined its network yet")
 	}
 	return nil
-}
-
-func (n *Node) tellLinks(context.Context, Query) ([]byte, error) {
-	links := []web.Link{}
-	for _, m := range n.monitor.Members() {
-		if path, connected := n.network.Path(m.ID); connected {
-			links = append(links, web.Link{PeerID: m.ID.String(), Path: client.Path(path.Kind), RelayID: path.Relay.String()})
-		}
-	}
-	return json.Marshal(links)
 }

@@ -16,14 +16,15 @@ type reloads struct {
 }
 
 type reloadHook struct {
-	key   string
+	keys  []string
 	apply func(Config) error
 }
 
-// onReload makes the top-level setting key reloadable. apply gets the whole
-// new Config, already valid, at every Reload; Node.cfg stays as it was.
-func (n *Node) onReload(key string, apply func(Config) error) {
-	n.reloads.hooks = append(n.reloads.hooks, reloadHook{key, apply})
+// reloadable applies top-level settings now, and again at every Reload. apply gets
+// the whole Config, already valid; Node.cfg stays as it was.
+func (n *Node) reloadable(apply func(Config) error, keys ...string) error {
+	n.reloads.hooks = append(n.reloads.hooks, reloadHook{keys, apply})
+	return apply(n.cfg)
 }
 
 // Reload applies those settings of cfg that can change while the node runs,
@@ -38,13 +39,13 @@ func (n *Node) Reload(cfg Config) error {
 	defer n.reloads.mu.Unlock()
 	for _, hook := range n.reloads.hooks {
 		if failed := hook.apply(cfg); failed != nil {
-			err = errors.Join(err, fmt.Errorf("%s: %w", hook.key, failed))
+			err = errors.Join(err, fmt.Errorf("%s: %w", hook.keys[0], failed))
 		}
 	}
 	for field, value := range reflect.ValueOf(cfg).Fields() {
 		key, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
 		// The token is spent, and is best taken out.
-		if key == "" || key == "-" || key == "token" || slices.ContainsFunc(n.reloads.hooks, func(h reloadHook) bool { return h.key == key }) {
+		if key == "" || key == "-" || key == "token" || slices.ContainsFunc(n.reloads.hooks, func(h reloadHook) bool { return slices.Contains(h.keys, key) }) {
 			continue
 		}
 		if !reflect.DeepEqual(value.Interface(), reflect.ValueOf(n.cfg).FieldByIndex(field.Index).Interface()) {

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"connectrpc.com/connect/v2"
@@ -14,22 +15,36 @@ import (
 	"example.com/kith/api/kith/v1/kithv1connect"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
+	"example.com/kith/replication"
 )
 
-// Survey returns the groups that have no quorum if a peer goes, and what is wrong with any group.
-type Survey func(context.Context, peer.ID) (needing []string, findings []*kithv1.Finding)
+// GroupHealth tells how the groups stand.
+type GroupHealth interface {
+	Survey(context.Context) []replication.Health
+	Splits() []*kithv1.Group
+}
+
+// neededBy names the groups that cannot write without a peer.
+func neededBy(survey []replication.Health, id peer.ID) (names []string) {
+	for _, h := range survey {
+		if slices.Contains(h.Needed, id) {
+			names = append(names, h.Name)
+		}
+	}
+	return names
+}
 
 // Access serves kith.v1.AccessService.
-func Access(network *overlay.Network, mon *monitor.Monitor, survey Survey) Service {
+func Access(network *overlay.Network, mon *monitor.Monitor, health GroupHealth) Service {
 	return func(s *connect.Server) {
-		kithv1connect.RegisterAccessServiceHandler(s, accessService{network, mon, survey})
+		kithv1connect.RegisterAccessServiceHandler(s, accessService{network, mon, health})
 	}
 }
 
 type accessService struct {
 	network *overlay.Network
 	monitor *monitor.Monitor
-	survey  Survey
+	health  GroupHealth
 }
 
 func peerRef(mon *monitor.Monitor, id peer.ID) *kithv1.PeerRef {
@@ -62,9 +77,9 @@ func (s accessService) Revoke(ctx context.Context, req *kithv1.RevokeRequest) (*
 	// Where the overlay will refuse anyway, --force is the wrong advice.
 	allowed := s.network.IsAdmin(s.network.ID()) && id != s.network.ID()
 	if allowed && !req.GetForce() && !s.network.IsRevoked(id) {
-		if groups, _ := s.survey(ctx, id); len(groups) > 0 {
+		if needing := neededBy(s.health.Survey(ctx), id); len(needing) > 0 {
 			return nil, api.Errorf(api.ErrCondition, "without %s there would be no quorum in: %s. "+
-				"Bring the other replicas back, or add peers, first; or revoke it anyway with --force", req.GetPeer(), strings.Join(groups, ", "))
+				"Bring the other replicas back, or add peers, first; or revoke it anyway with --force", req.GetPeer(), strings.Join(needing, ", "))
 		}
 	}
 	out, err := s.network.Revoke(ctx, id)

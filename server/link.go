@@ -15,26 +15,29 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
+	"example.com/kith/internal/descriptors"
 	"example.com/kith/internal/doctor"
+	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
+	"example.com/kith/replication"
 )
 
 // maxExamined bounds the connections that one diagnosis makes.
 const maxExamined = 32
 
 // Links serves kith.v1.LinkService.
-func Links(network *overlay.Network, mon *monitor.Monitor, survey Survey, disk func() []*kithv1.Finding) Service {
+func Links(network *overlay.Network, mon *monitor.Monitor, health GroupHealth, disk *store.Store) Service {
 	return func(s *connect.Server) {
-		kithv1connect.RegisterLinkServiceHandler(s, linkService{network, mon, survey, disk})
+		kithv1connect.RegisterLinkServiceHandler(s, linkService{network, mon, health, disk})
 	}
 }
 
 type linkService struct {
 	network *overlay.Network
 	monitor *monitor.Monitor
-	survey  Survey
-	disk    func() []*kithv1.Finding
+	health  GroupHealth
+	disk    *store.Store
 }
 
 func (s linkService) Dial(ctx context.Context, req *kithv1.DialRequest) (*kithv1.DialResponse, error) {
@@ -56,22 +59,22 @@ func (s linkService) Diagnose(ctx context.Context, req *kithv1.DiagnoseRequest) 
 	for i := range links {
 		examining.Go(func() { links[i] = s.examine(ctx, subjects[i]) })
 	}
-	var neededBy []string
-	var ofGroups []*kithv1.Finding
-	examining.Go(func() { neededBy, ofGroups = s.survey(ctx, s.network.ID()) })
+	var survey []replication.Health
+	examining.Go(func() { survey = s.health.Survey(ctx) })
 	self := s.network.Examine(ctx)
 	examining.Wait()
 	slices.SortFunc(links, func(a, b *kithv1.Link) int { return strings.Compare(a.GetPeer().GetName(), b.GetPeer().GetName()) })
 
 	res := &kithv1.DiagnoseResponse{
 		Peer: peerRef(s.monitor, s.network.ID()), Version: self.Version, Reachability: self.Reachability, Udp: self.UDP,
-		Relays: peerRefs(s.monitor, self.Relays), NeededBy: neededBy,
+		Relays: peerRefs(s.monitor, self.Relays), NeededBy: neededBy(survey, s.network.ID()),
 		Links: links, LinksOmitted: uint32(len(subjects) - len(links)),
 	}
 	for _, ip := range self.Outside {
 		res.OutsideIps = append(res.OutsideIps, ip.String())
 	}
-	res.Findings = slices.Concat(s.disk(), ofGroups, doctor.Findings(res, self.Duplicates))
+	res.Findings = slices.Concat(judgeDisk(s.disk.Shortage(), s.disk.SetAside()), judgeDescriptors(descriptors.Process.Status()),
+		judgeSplits(s.health.Splits()), judgeGroups(survey), doctor.Findings(res, self.Duplicates))
 	return res, nil
 }
 

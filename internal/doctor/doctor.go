@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	kithv1 "example.com/kith/api/kith/v1"
@@ -39,20 +38,6 @@ func Findings(d *kithv1.DiagnoseResponse, duplicates []string) []*kithv1.Finding
 		f.judgeLink(d, link)
 	}
 	slices.SortStableFunc(f, func(a, b *kithv1.Finding) int { return cmp.Compare(b.GetSeverity(), a.GetSeverity()) })
-	return f
-}
-
-// Disk judges the peer's own disk. setAside are the stores that were found damaged.
-func Disk(shortage error, setAside []string) []*kithv1.Finding {
-	var f findings
-	if shortage != nil {
-		cause, advice, _ := strings.Cut(shortage.Error(), "; ")
-		f.add(problem, "To mend that, "+advice+".", "At this peer's store, %s.", cause)
-	}
-	for _, dir := range setAside {
-		f.add(problem, "Check the disk. Once `peer group list` shows that every group is well, delete that directory; `peer salvage` reads what is left in it.",
-			"A damaged store was set aside as %s.", dir)
-	}
 	return f
 }
 

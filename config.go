@@ -8,17 +8,17 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"unicode/utf8"
-
-	"github.com/libp2p/go-libp2p/core/peer"
-	ma "github.com/multiformats/go-multiaddr"
+	"time"
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/discovery"
 	"example.com/kith/internal/logging"
 	"example.com/kith/internal/settings"
-	"example.com/kith/overlay"
+	"example.com/kith/plugins/declared"
 	"example.com/kith/replication/types"
+	"example.com/kith/server/web"
+	"example.com/kith/tasks"
 )
 
 // Config describes one peer. Every field is optional. The tags give each
@@ -82,6 +82,70 @@ type Config struct {
 	Operations map[string]types.Op `yaml:"-"`
 }
 
+// ResourceConfig declares a resource. Every field is optional.
+type ResourceConfig struct {
+	Attrs map[string]string `yaml:"attrs"`
+	// Port is a TCP port on this machine's loopback interface, which every
+	// member may then reach with `peer forward`.
+	Port int `yaml:"port"`
+	// Check must pass for the resource to be found.
+	Check discovery.Check `yaml:"check"`
+}
+
+// MonitorConfig tunes monitoring. Every field is optional.
+type MonitorConfig struct {
+	// Score weighs the ARP figures. The default is 0.5, 0.3 and 0.2.
+	Score ScoreWeights `yaml:"score"`
+	// Suspicion is the least time that a silent peer spends in transit before
+	// it is dead. Slow links and hosts add to it. The default is 1.25 s.
+	Suspicion time.Duration `yaml:"suspicion"`
+	// ForgetAfter is how long a dead or left peer is listed. It should be the
+	// same on every peer. The default is 24 hours.
+	ForgetAfter time.Duration `yaml:"forget_after"`
+	// Dissemination is the protocol that spreads attributes and load: adaptive
+	// (the default), flooding, unbiased, biased, pdp or csp.
+	Dissemination string `yaml:"dissemination"`
+}
+
+// ScoreWeights are the shares of the ARP figures in a peer's score. Only their
+// ratios matter, and once one is set the others count as given, even if 0.
+type ScoreWeights struct {
+	Availability float64 `yaml:"availability"`
+	Reliability  float64 `yaml:"reliability"`
+	Performance  float64 `yaml:"performance"`
+}
+
+// PluginsConfig lists the peer's own plugins, by name.
+type PluginsConfig = declared.Config
+
+// ExecutableConfig describes a plugin that is a program. Only Command is needed.
+type ExecutableConfig = declared.Executable
+
+// TaskConfig lists a command that any member may run on this peer, as this
+// peer's user and with further arguments of the member's choice.
+type TaskConfig struct {
+	// Command is the program and its first arguments. No shell reads them.
+	Command []string `yaml:"command"`
+	// Dir is the working directory. The default is the peer's own.
+	Dir string `yaml:"dir"`
+	// Env is added to the peer's environment.
+	Env map[string]string `yaml:"env"`
+	// Timeout bounds one run. The default is no limit.
+	Timeout time.Duration `yaml:"timeout"`
+	// MaxMemoryMiB bounds the resident memory of one run, on Linux. The default
+	// is no limit.
+	MaxMemoryMiB int `yaml:"max_memory_mib"`
+}
+
+// TopicsConfig tunes ordered topics. Every field is optional.
+type TopicsConfig struct {
+	// Tree is how the peer joins multicast trees: nearest (the default) or pruned.
+	Tree string `yaml:"tree"`
+	// Retention is how long a message is kept for subscribers that resume. It
+	// should be the same on every peer. The default is 24 hours.
+	Retention time.Duration `yaml:"retention"`
+}
+
 // LoadConfig reads a YAML file. A relative data_dir starts from the file's
 // directory, and one that begins with ~/ from the user's home.
 func LoadConfig(path string) (Config, error) {
@@ -99,106 +163,6 @@ func LoadConfig(path string) (Config, error) {
 		cfg.DataDir = filepath.Join(filepath.Dir(path), cfg.DataDir)
 	}
 	return cfg, nil
-}
-
-// configChecks each refuse a bad value with settings.Bad. A field that is not
-// set is never bad: they run after each source of settings.
-var configChecks = []func(Config) error{
-	Config.checkName,
-	Config.checkAddrs,
-	Config.checkAnnounce,
-	Config.checkLabels,
-	Config.checkLog,
-	Config.checkHTTP,
-	Config.checkMonitor,
-	Config.checkTopics,
-	Config.checkTasks,
-	Config.checkDiscovery,
-	Config.checkPlugins,
-}
-
-// Validate reports the first bad value, as api.ErrInvalid.
-func (c Config) Validate() error {
-	for _, check := range configChecks {
-		if err := check(c); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (c Config) checkName() error {
-	if c.Name == "" {
-		return nil
-	}
-	if err := api.CheckName("peer", c.Name); err != nil {
-		return settings.Bad("name", "%v", err)
-	}
-	return nil
-}
-
-func (c Config) checkAddrs() error {
-	if _, err := parseAddrs("listen", c.Listen); err != nil {
-		return err
-	}
-	bootstrap, err := parseAddrs("bootstrap", c.Bootstrap)
-	for i, addr := range bootstrap {
-		if transport, id := peer.SplitAddr(addr); len(transport) == 0 || id == "" {
-			return settings.Bad(fmt.Sprint("bootstrap.", i),
-				"%s is not of the form ADDRESS/p2p/ID; `peer status` on a member prints its addresses", addr)
-		}
-	}
-	return err
-}
-
-func parseAddrs(key string, texts []string) ([]ma.Multiaddr, error) {
-	addrs := make([]ma.Multiaddr, len(texts))
-	for i, text := range texts {
-		addr, err := ma.NewMultiaddr(strings.TrimSpace(text))
-		if err != nil {
-			return nil, settings.Bad(fmt.Sprintf("%s.%d", key, i),
-				"%q is not a multiaddress; write it like /ip4/192.0.2.1/tcp/4747 or /ip4/192.0.2.1/udp/4747/quic-v1", text)
-		}
-		addrs[i] = addr
-	}
-	return addrs, nil
-}
-
-func (c Config) checkLabels() error {
-	size := 0
-	for _, key := range slices.Sorted(maps.Keys(c.Labels)) {
-		if key == "" || !utf8.ValidString(key) || !utf8.ValidString(c.Labels[key]) {
-			return settings.Bad("labels."+key, "the label %q needs a key, and its text must be UTF-8", key)
-		}
-		size += len(key) + len(c.Labels[key])
-	}
-	if size > api.MaxAttrsBytes {
-		return settings.Bad("labels", "the labels have %d bytes; the limit is 16 KiB", size)
-	}
-	return nil
-}
-
-func (c Config) checkLog() error {
-	if c.LogLevel != "" && new(slog.Level).UnmarshalText([]byte(c.LogLevel)) != nil {
-		return settings.Bad("log_level", "%q is not a level; choose debug, info, warn or error", c.LogLevel)
-	}
-	if !slices.Contains([]string{"", logging.Text, logging.JSON}, c.LogFormat) {
-		return settings.Bad("log_format", "%q is not a format; choose text or json", c.LogFormat)
-	}
-	return nil
-}
-
-// ValidateWhole is Validate for a Config that is complete, as Start takes it: it
-// also refuses a setting that lacks another.
-func (c Config) ValidateWhole() error {
-	err := c.Validate()
-	if err == nil && strings.TrimSpace(c.Token) != "" {
-		err = overlay.CheckToken(c.Token)
-	}
-	if err != nil || c.HTTP == "" {
-		return err
-	}
-	return c.webAccess().Check()
 }
 
 // withDefaults returns a valid c with nothing left unset.
@@ -223,4 +187,28 @@ func (c Config) withDefaults() (Config, error) {
 		c.Logger = logging.New(logging.NewQueue(logging.Stderr(), c.LogFormat), c.LogLevel, c.LogFormat)
 	}
 	return c, nil
+}
+
+func (c Config) resourceSpecs() (specs []discovery.Spec) {
+	for _, name := range slices.Sorted(maps.Keys(c.Resources)) {
+		r := c.Resources[name]
+		specs = append(specs, discovery.Spec{Name: name, Attrs: r.Attrs, Port: r.Port, Check: r.Check})
+	}
+	return specs
+}
+
+func (c Config) taskCommands() map[string]tasks.Command {
+	commands := map[string]tasks.Command{}
+	for name, t := range c.Tasks {
+		command := tasks.Command{Argv: slices.Clone(t.Command), Dir: t.Dir, Timeout: t.Timeout, MaxMemory: int64(t.MaxMemoryMiB) << 20}
+		for key, value := range t.Env {
+			command.Env = append(command.Env, key+"="+value)
+		}
+		commands[name] = command
+	}
+	return commands
+}
+
+func (c Config) webAccess() web.Access {
+	return web.Access{Addr: c.HTTP, Password: c.HTTPPassword, Hosts: c.HTTPHosts}
 }

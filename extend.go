@@ -1,6 +1,21 @@
 package kith
 
-import "example.com/kith/plugins/local"
+import (
+	"example.com/kith/overlay/fleet"
+	"example.com/kith/plugins/local"
+)
+
+// Query is a question from `peer query` or Client.Query that has reached this node.
+type Query = fleet.Query
+
+// Responder answers a Query with at most 1 MiB, before its context ends.
+type Responder = fleet.Responder
+
+// Respond makes respond answer the queries of that name until remove is called.
+// A name has one responder, and ping, info and links are taken.
+func (n *Node) Respond(name string, respond Responder) (remove func(), err error) {
+	return n.responders.Add(name, respond)
+}
 
 // The extension points of a Go program, beside Respond and Config.Operations.
 type (

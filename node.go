@@ -8,7 +8,10 @@ package kith
 import (
 	"context"
 	"errors"
+	"fmt"
+	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -61,29 +64,6 @@ type Node struct {
 	closeErr  error
 }
 
-// parts build a node, in this order. Each registers how it closes with onClose,
-// and its part of the control API with serve.
-var parts = []func(*Node, context.Context) error{
-	(*Node).withholdSecrets,
-	(*Node).watchDescriptors,
-	(*Node).inspectStore,
-	(*Node).openStore,
-	(*Node).openOverlay,
-	(*Node).startMonitor,
-	(*Node).startFleet,
-	(*Node).startDiscovery,
-	(*Node).startReplication,
-	(*Node).startPlugins,
-	(*Node).startLocalPlugins,
-	(*Node).startTopics,
-	(*Node).startTasks,
-	(*Node).startLocks,
-	(*Node).startAccess,
-	(*Node).startAPI,
-	(*Node).startWeb,
-	(*Node).join,
-}
-
 // Start runs the peer in cfg.DataDir, which Init prepared, or which ran before,
 // or for which cfg has a Token. It returns once the peer is a member: at once,
 // unless it has a token to spend. ctx bounds the start only.
@@ -110,13 +90,21 @@ func (n *Node) Client() *client.Client { return n.client }
 // has been closed. In the first two cases it must still be closed.
 func (n *Node) Done() <-chan struct{} { return n.done }
 
-// fail ends the node because a part has stopped for good. A peer that ran on
-// without it would look well, and its supervisor would not restart it.
-func (n *Node) fail(cause error) {
-	if n.failure.CompareAndSwap(nil, &cause) {
-		n.cfg.Logger.Error("the peer cannot go on", "error", cause)
+// Err says why the node is Done against its will: it was revoked, it runs on a
+// copy of the directory of a peer that has left, or one of its parts has stopped
+// for good. Otherwise it is nil.
+func (n *Node) Err() error {
+	if n.leaving.Load() {
+		return nil
 	}
-	n.markDone()
+	if err := n.network.Standing(); err != nil {
+		return err
+	}
+	if cause := n.failure.Load(); cause != nil {
+		// Without its kind: that would be the exit code of a failed request.
+		return errors.New((*cause).Error())
+	}
+	return nil
 }
 
 // Close stops the node. It stays a member, and can be started again.
@@ -130,6 +118,55 @@ func (n *Node) Close() error {
 	return n.closeErr
 }
 
+// Reload applies those settings of cfg that can change while the node runs,
+// such as Resources, and logs the changes that need a restart. If cfg is
+// invalid, nothing changes. It must not be called during or after Close.
+func (n *Node) Reload(cfg Config) error {
+	cfg, err := cfg.withDefaults()
+	if err != nil {
+		return err
+	}
+	n.reloads.mu.Lock()
+	defer n.reloads.mu.Unlock()
+	for _, hook := range n.reloads.hooks {
+		if failed := hook.apply(cfg); failed != nil {
+			err = errors.Join(err, fmt.Errorf("%s: %w", hook.keys[0], failed))
+		}
+	}
+	for field, value := range reflect.ValueOf(cfg).Fields() {
+		key, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+		// The token is spent, and is best taken out.
+		if key == "" || key == "-" || key == "token" || slices.ContainsFunc(n.reloads.hooks, func(h reloadHook) bool { return slices.Contains(h.keys, key) }) {
+			continue
+		}
+		if !reflect.DeepEqual(value.Interface(), reflect.ValueOf(n.cfg).FieldByIndex(field.Index).Interface()) {
+			n.cfg.Logger.Warn("a changed setting takes effect at the next start", "key", key)
+		}
+	}
+	if err == nil {
+		n.cfg.Logger.Info("reloaded the configuration")
+	}
+	return err
+}
+
+// reloads holds the settings that can change while a node runs.
+type reloads struct {
+	mu    sync.Mutex
+	hooks []reloadHook
+}
+
+type reloadHook struct {
+	keys  []string
+	apply func(Config) error
+}
+
+// reloadable applies top-level settings now, and again at every Reload. apply gets
+// the whole Config, already valid; Node.cfg stays as it was.
+func (n *Node) reloadable(apply func(Config) error, keys ...string) error {
+	n.reloads.hooks = append(n.reloads.hooks, reloadHook{keys, apply})
+	return apply(n.cfg)
+}
+
 func (n *Node) onClose(closePart func() error) { n.closers = append(n.closers, closePart) }
 
 func (n *Node) onStop(stop func()) {
@@ -140,3 +177,61 @@ func (n *Node) onStop(stop func()) {
 }
 
 func (n *Node) serve(service server.Service) { n.services = append(n.services, service) }
+
+// fail ends the node because a part has stopped for good. A peer that ran on
+// without it would look well, and its supervisor would not restart it.
+func (n *Node) fail(cause error) {
+	if n.failure.CompareAndSwap(nil, &cause) {
+		n.cfg.Logger.Error("the peer cannot go on", "error", cause)
+	}
+	n.markDone()
+}
+
+// checkIdentity stops what must not go on if the peer runs twice, or is no longer a member.
+func (n *Node) checkIdentity() {
+	if twins, ok := n.network.Duplicated(); ok {
+		n.replication.StopVoting(twins)
+	}
+	if n.Err() != nil {
+		n.markDone()
+	}
+}
+
+func (n *Node) ready() error {
+	select {
+	case <-n.done:
+		return errors.New("the peer is no longer a member")
+	default:
+	}
+	if !n.api.IsReady() {
+		return errors.New("the peer has not joined its network yet")
+	}
+	return nil
+}
+
+// leave takes the node out of its network. Its replicas go first, as only a
+// member can hand them over.
+func (n *Node) leave(ctx context.Context, force bool) (recorded bool, err error) {
+	if !force {
+		if err := n.network.CheckLeave(ctx); err != nil {
+			return false, err
+		}
+	}
+	if err := n.causal.HandOver(ctx); err != nil {
+		return false, err
+	}
+	if err := n.replication.HandOver(ctx); err != nil {
+		return false, err
+	}
+	n.leaving.Store(true)
+	recorded, err = n.network.Leave(ctx, force)
+	if err != nil {
+		n.leaving.Store(false)
+		n.replication.Stay()
+		n.checkIdentity() // the members may have taken it at its word
+		return false, err
+	}
+	defer n.markDone()
+	n.cfg.Logger.Info("left the network")
+	return recorded, n.monitor.Leave(ctx)
+}

@@ -2,13 +2,16 @@ package kith
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/durable/durabletest"
 )
 
 func testConfig(t *testing.T) Config {
@@ -61,5 +64,20 @@ func TestDataDirectoryIsMadePrivateUnlessShared(t *testing.T) {
 		if info.Mode().Perm() != want || (initErr == nil) != (want == 0o700) {
 			t.Errorf("a directory of mode %v now has %v; Init returned %v", before, info.Mode(), initErr)
 		}
+	}
+}
+
+func TestANewNetworkSurvivesAPowerCut(t *testing.T) {
+	t.Parallel()
+	disk := durabletest.New(t)
+	if _, err := Init(filepath.Join(disk.Root, "peer")); err != nil {
+		t.Fatal(err)
+	}
+	dir := filepath.Join(disk.Cut(durabletest.LoseAll), "peer")
+	if got, err := Salvage(dir, api.MainGroup, io.Discard); err != nil || len(got.Doubts) > 0 {
+		t.Errorf("its store holds %+v: %v", got, err)
+	}
+	if _, err := Init(dir); !errors.Is(err, api.ErrCondition) {
+		t.Errorf("founding another network there: %v", err)
 	}
 }

@@ -2,6 +2,7 @@ package kith
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
@@ -13,17 +14,40 @@ import (
 	"example.com/kith/internal/platform"
 	"example.com/kith/internal/socket"
 	"example.com/kith/internal/store"
+	"example.com/kith/overlay"
+	"example.com/kith/replication"
 )
 
-const storeDir = "store"
+// Init founds a new network in dataDir, whose peer is the first admin, and
+// returns that peer's ID. It refuses a directory that is part of a network.
+func Init(dataDir string) (id string, err error) {
+	st, err := openDataDir(context.Background(), dataDir, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, st.Close()) }()
+	founder, err := overlay.Found(dataDir)
+	if err != nil {
+		return "", err
+	}
+	if err := replication.Found(st, founder); err != nil {
+		return "", fmt.Errorf("cannot create the main group: %w; remove %s and try again", err, dataDir)
+	}
+	return founder.String(), nil
+}
 
-func (n *Node) openStore(ctx context.Context) (err error) {
-	if n.store, err = openDataDir(ctx, n.cfg.DataDir, n.cfg.Logger); err != nil {
+// Adopt vouches that a data directory which was moved here is the latest, and
+// binds it to this machine. The original must never run again. Without this,
+// Start refuses a directory from another machine, and the replicas in a copy do
+// not vote until they have caught up from the others.
+func Adopt(dataDir string) error {
+	if err := overlay.Adopt(dataDir); err != nil {
 		return err
 	}
-	n.onClose(n.store.Close)
-	return nil
+	return replication.Adopt(filepath.Join(dataDir, "store"))
 }
+
+const storeDir = "store"
 
 // openDataDir prepares a data directory and opens its store, whose lock keeps
 // other peers out of the whole directory.

@@ -1,0 +1,296 @@
+package kith
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"path/filepath"
+	"runtime"
+	"slices"
+
+	"connectrpc.com/connect/v2"
+
+	"example.com/kith/api/client"
+	"example.com/kith/discovery"
+	"example.com/kith/internal/child"
+	"example.com/kith/internal/descriptors"
+	"example.com/kith/monitor"
+	"example.com/kith/overlay"
+	"example.com/kith/overlay/fleet"
+	"example.com/kith/plugins"
+	"example.com/kith/plugins/declared"
+	"example.com/kith/plugins/local"
+	"example.com/kith/replication"
+	"example.com/kith/replication/causal"
+	"example.com/kith/replication/locks"
+	"example.com/kith/replication/topics"
+	"example.com/kith/replication/topics/multicast"
+	"example.com/kith/replication/types"
+	"example.com/kith/server"
+	"example.com/kith/server/web"
+	"example.com/kith/tasks"
+)
+
+// parts build a node, in this order. Each registers how it closes with onClose,
+// and its part of the control API with serve.
+var parts = []func(*Node, context.Context) error{
+	(*Node).withholdSecrets,
+	(*Node).watchDescriptors,
+	(*Node).inspectStore,
+	(*Node).openStore,
+	(*Node).openOverlay,
+	(*Node).startMonitor,
+	(*Node).startFleet,
+	(*Node).startDiscovery,
+	(*Node).startReplication,
+	(*Node).startPlugins,
+	(*Node).startLocalPlugins,
+	(*Node).startTopics,
+	(*Node).startTasks,
+	(*Node).startLocks,
+	(*Node).startAccess,
+	(*Node).startAPI,
+	(*Node).startWeb,
+	(*Node).join,
+}
+
+// withholdSecrets comes before any part that runs commands, so it does at a reload too.
+func (n *Node) withholdSecrets(context.Context) error {
+	withhold := func(cfg Config) error {
+		child.Withhold(cfg.Token, cfg.HTTPPassword)
+		for _, connector := range cfg.Plugins.Connectors {
+			child.Withhold(connector.Secrets()...)
+		}
+		return nil
+	}
+	return n.reloadable(withhold, "plugins")
+}
+
+func (n *Node) watchDescriptors(context.Context) error {
+	n.onStop(descriptors.Process.Watch(func(refusal error) { n.cfg.Logger.Warn("short of descriptors", "error", refusal) }))
+	return nil
+}
+
+func (n *Node) inspectStore(context.Context) error {
+	return replication.InspectUnopened(filepath.Join(n.cfg.DataDir, "store"))
+}
+
+func (n *Node) openStore(ctx context.Context) (err error) {
+	if n.store, err = openDataDir(ctx, n.cfg.DataDir, n.cfg.Logger); err != nil {
+		return err
+	}
+	n.onClose(n.store.Close)
+	return nil
+}
+
+func (n *Node) openOverlay(context.Context) (err error) {
+	cfg := overlay.Config{Dir: n.cfg.DataDir, Token: n.cfg.Token, MDNS: n.cfg.MDNS, PortMapping: n.cfg.PortMapping, Logger: n.cfg.Logger, Fail: n.fail}
+	cfg.Wire, cfg.Clock = n.platform.Wire, n.platform.Clock
+	if cfg.Announce, err = parseAddrs("announce", n.cfg.Announce); err != nil {
+		return err
+	}
+	if cfg.Listen, err = parseAddrs("listen", n.cfg.Listen); err != nil {
+		return err
+	}
+	if cfg.Bootstrap, err = parseAddrs("bootstrap", n.cfg.Bootstrap); err != nil {
+		return err
+	}
+	if n.network, err = overlay.Open(cfg); err != nil {
+		return err
+	}
+	n.onClose(n.network.Close)
+	return nil
+}
+
+func (n *Node) startMonitor(context.Context) (err error) {
+	tuning := n.cfg.Monitor
+	n.monitor, err = monitor.Start(monitor.Config{
+		Network: n.network, Store: n.store, Name: n.cfg.Name, Labels: n.cfg.Labels, Logger: n.cfg.Logger,
+		Weights: monitor.Weights(tuning.Score), Suspicion: tuning.Suspicion,
+		ForgetAfter: tuning.ForgetAfter, Dissemination: tuning.Dissemination,
+		Meter: n.platform.Meter, Clock: n.platform.Clock, Seed: n.platform.Seed,
+	})
+	if err != nil {
+		return err
+	}
+	n.onClose(n.monitor.Close)
+	n.serve(server.Network(n.network, n.monitor, n.leave))
+	return nil
+}
+
+func (n *Node) startFleet(context.Context) error {
+	if err := server.AnswerQueries(&n.responders, n.network, n.monitor); err != nil {
+		return err
+	}
+	roster := n.monitor.Roster()
+	n.fleet = fleet.Start(fleet.Config{
+		Network: n.network, Roster: roster, Name: n.cfg.Name, Responders: &n.responders, Logger: n.cfg.Logger,
+	})
+	n.onClose(n.fleet.Close)
+	n.onStop(roster.Watch(n.fleet.MemberChanged))
+	n.serve(server.Fleet(n.fleet))
+	n.serve(server.Monitor(n.network, n.monitor, n.fleet))
+	return nil
+}
+
+func (n *Node) startDiscovery(context.Context) (err error) {
+	n.directory, err = discovery.Start(discovery.Config{
+		Network: n.network, Store: n.store, Monitor: n.monitor, Logger: n.cfg.Logger, MaxGroups: n.cfg.LocationGroups,
+		Seed: n.platform.Seed,
+	})
+	if err != nil {
+		return err
+	}
+	n.onClose(n.directory.Close)
+	n.serve(server.Resources(n.directory))
+	if n.cfg.DNS != "" {
+		stop, err := n.directory.ServeDNS(n.cfg.DNS, n.fail)
+		if err != nil {
+			return err
+		}
+		n.onClose(stop)
+	}
+	declare := func(cfg Config) error { return n.directory.Publish("configuration", cfg.resourceSpecs()) }
+	return n.reloadable(declare, "resources")
+}
+
+func (n *Node) startReplication(context.Context) (err error) {
+	n.replication, err = replication.Start(replication.Config{
+		Network: n.network, Store: n.store, Monitor: n.monitor, Directory: n.directory, Logger: n.cfg.Logger,
+		Operations: n.cfg.Operations, Reseeders: []func(*replication.Seeds) error{topics.Reseed, tasks.Reseed}, Fail: n.fail,
+		Seed: n.platform.Seed,
+	})
+	if err != nil {
+		return err
+	}
+	n.onClose(n.replication.Close)
+	n.network.SetLedger(n.replication.Ledger())
+	n.causal, err = causal.Start(causal.Config{Network: n.network, Monitor: n.monitor, Store: n.store, Logger: n.cfg.Logger}, n.replication)
+	if err != nil {
+		return err
+	}
+	n.onClose(n.causal.Close)
+	n.serve(server.Objects(n.replication.Objects(), n.causal))
+	n.serve(server.Groups(n.replication, n.causal))
+	return nil
+}
+
+// startPlugins lets computations use the network's WebAssembly types.
+func (n *Node) startPlugins(context.Context) error {
+	n.library = plugins.New(plugins.Config{
+		Ledger: n.replication.Ledger(), Read: n.replication.ReadLedger,
+		IsAdmin:  func() bool { return n.network.IsAdmin(n.network.ID()) },
+		Reserved: slices.AppendSeq(slices.Collect(maps.Keys(types.Builtins())), maps.Keys(n.cfg.Operations)),
+		CacheDir: filepath.Join(n.cfg.DataDir, "plugins"), Logger: n.cfg.Logger,
+	})
+	n.onClose(n.library.Close)
+	n.replication.SetLibrary(n.library)
+	n.serve(server.Plugins(n.library))
+	return nil
+}
+
+// startLocalPlugins runs the probes, connectors, handlers and responders of the
+// configuration.
+func (n *Node) startLocalPlugins(context.Context) error {
+	n.extensions = local.New(local.Config{Publish: n.directory.Publish, Responders: &n.responders, Logger: n.cfg.Logger})
+	n.onClose(n.extensions.Close)
+	n.onStop(n.extensions.Follow(n.network.ID(), n.monitor, n.fleet))
+	n.serve(server.LocalPlugins(n.extensions))
+	set := declared.NewSet(n.extensions, n.cfg.DataDir)
+	return n.reloadable(func(cfg Config) error { return set.Apply(cfg.Plugins) }, "plugins")
+}
+
+func (n *Node) startTopics(context.Context) error {
+	service := topics.Start(topics.Config{
+		Network: n.network, Monitor: n.monitor, Groups: n.replication, Logger: n.cfg.Logger,
+		Tree: multicast.Heuristic(n.cfg.Topics.Tree), Retention: n.cfg.Topics.Retention,
+	})
+	n.onClose(service.Close)
+	n.serve(server.Topics(service))
+	return nil
+}
+
+func (n *Node) startTasks(context.Context) error {
+	dataDir, err := filepath.Abs(n.cfg.DataDir)
+	if err != nil {
+		return err
+	}
+	service, err := tasks.Start(tasks.Config{
+		Network: n.network, Monitor: n.monitor, Directory: n.directory, Groups: n.replication, Objects: n.replication.Objects(), Library: n.library,
+		Logger: n.cfg.Logger, DataDir: dataDir, Seed: n.platform.Seed,
+	})
+	if err != nil {
+		return err
+	}
+	n.tasks = service
+	n.onClose(service.Close)
+	n.serve(server.Tasks(service))
+	offer := func(cfg Config) error {
+		service.Offer(cfg.taskCommands(), cmp.Or(cfg.TaskSlots, min(runtime.NumCPU(), maxTaskSlots)))
+		return nil
+	}
+	return n.reloadable(offer, "tasks", "task_slots")
+}
+
+func (n *Node) startLocks(context.Context) error {
+	service := locks.Start(n.network, n.monitor, n.replication, n.platform.Clock)
+	n.onClose(service.Close)
+	n.serve(server.Locks(service))
+	return nil
+}
+
+// startAccess serves revocation and diagnosis, and acts on what the network
+// says of this peer's own identity.
+func (n *Node) startAccess(context.Context) error {
+	n.serve(server.Access(n.network, n.monitor, n.replication))
+	n.serve(server.Links(n.network, n.monitor, n.replication, n.store))
+	n.onStop(n.network.Watch(func(e overlay.Event) {
+		if e.Kind == overlay.Revoked || e.Kind == overlay.Duplicated {
+			n.checkIdentity()
+		}
+	}))
+	n.checkIdentity() // members may have dialled while the earlier parts started
+	return nil
+}
+
+func (n *Node) startAPI(context.Context) (err error) {
+	var observers []connect.ServerInterceptor
+	if n.cfg.HTTP != "" {
+		n.meter = web.NewMeter()
+		observers = append(observers, n.meter.Intercept)
+	}
+	if n.platform.NoSocket {
+		n.api = server.New(observers, n.services...)
+	} else if n.api, err = server.Start(n.cfg.DataDir, n.cfg.Logger, observers, n.services...); err != nil {
+		return err
+	}
+	n.onClose(n.api.Close)
+	n.client = client.NewWithTransport(n.api.Transport())
+	return nil
+}
+
+func (n *Node) startWeb(context.Context) error {
+	if n.cfg.HTTP == "" {
+		return nil
+	}
+	n.replication.KeepTraces()
+	dashboard, err := web.Start(web.Config{
+		Access: n.cfg.webAccess(), Client: n.client, Groups: n.replication, Tasks: n.tasks, Disk: n.store,
+		Known: n.monitor.Known, Ready: n.ready, Meter: n.meter, Logger: n.cfg.Logger,
+	})
+	if err != nil {
+		return err
+	}
+	n.onClose(dashboard.Close)
+	n.cfg.Logger.Info("serving the dashboard", "url", dashboard.URL())
+	return nil
+}
+
+// join comes last, so that no message arrives before the part that handles it.
+func (n *Node) join(ctx context.Context) error {
+	if err := n.network.Join(ctx); err != nil {
+		return err
+	}
+	n.cfg.Logger.Info("peer is running", "name", n.cfg.Name, "id", n.network.ID(), "addrs", n.network.Addrs(), "data_dir", n.cfg.DataDir)
+	return nil
+}

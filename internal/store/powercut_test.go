@@ -182,7 +182,7 @@ func TestAPowerCutDuringBadgersOwnWorkLosesNothing(t *testing.T) {
 	}
 	p.write(t, s, put("k-short", "v"))
 	flush(t, s)
-	must(t, errors.Join(s.db.DB.DropPrefix(fillerKey(0)), s.db.Flatten(1))) // which no checkpoint follows
+	must(t, errors.Join(s.db.DropPrefix(fillerKey(0)), s.db.Flatten(1))) // which no checkpoint follows
 	p.cut("", durabletest.LoseAll, durabletest.LoseData)
 	if fileBytes(t, filepath.Join(p.taken[0].root, "store"), "000001.vlog") == openValueLogBytes {
 		t.Error("the truncation of the full value log was not synced")
@@ -281,7 +281,7 @@ func TestACompactionIsVerifiedInItsRange(t *testing.T) {
 	replaced.tables[0].ID++
 	must(t, replaced.verifyCompactions(old, &s.db.census))
 
-	must(t, s.db.DB.DropPrefix([]byte("k3")))
+	must(t, s.db.DropPrefix([]byte("k3")))
 	lacking := s.db.newPin()
 	defer lacking.release()
 	lacking.tables = replaced.tables

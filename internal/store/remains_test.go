@@ -32,7 +32,8 @@ func TestRemainsHoldWhatIsReadableAndNameTheRest(t *testing.T) {
 		}
 		if round == 0 {
 			must(t, s.db.compact())
-		} else if round == 1 {
+		}
+		if round == 1 {
 			must(t, s.Close())
 			s = openIdle(t, original)
 		}

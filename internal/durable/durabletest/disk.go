@@ -100,7 +100,7 @@ func (d *Disk) sync(path string) error {
 	case f.info.IsDir():
 		f.entries = d.list(path)
 	default:
-		f.synced = d.read(f)
+		f.synced = d.read(f, f.synced.head)
 	}
 	return nil
 }
@@ -134,19 +134,24 @@ func (d *Disk) list(dir string) map[string]*file {
 	return files
 }
 
-func (d *Disk) read(f *file) content {
+// read uses buffer if it can, since a log is read again at each of its syncs.
+func (d *Disk) read(f *file, buffer []byte) content {
+	const chunkBytes = 128 << 10
 	info, err := f.open.Stat()
 	d.check(err)
-	c, chunk := content{size: info.Size()}, make([]byte, 128<<10)
+	c := content{head: buffer[:0], size: info.Size()}
 	for {
-		n, err := f.open.ReadAt(chunk, int64(len(c.head)))
+		read := len(c.head)
+		c.head = slices.Grow(c.head, chunkBytes)
+		chunk := c.head[read : read+chunkBytes]
+		n, err := f.open.ReadAt(chunk, int64(read))
 		if !errors.Is(err, io.EOF) {
 			d.check(err)
 		}
 		if bytes.Count(chunk[:n], []byte{0}) == n {
 			return c
 		}
-		c.head = append(c.head, chunk[:n]...)
+		c.head = c.head[:read+n]
 	}
 }
 
@@ -196,7 +201,7 @@ func (d *Disk) copyDir(dir *file, from, to string, loss Loss, ahead []string) {
 		}
 		c := f.synced
 		if now, err := f.open.Stat(); loss == LoseNames || loss == LoseData && err == nil && now.Size() == 0 {
-			c = d.read(f)
+			c = d.read(f, nil)
 		}
 		d.check(errors.Join(os.WriteFile(path, c.head, 0o600), os.Truncate(path, c.size)))
 	}

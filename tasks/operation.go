@@ -10,6 +10,7 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/internal/run"
 	"example.com/kith/plugins"
 	"example.com/kith/replication/objects"
 	"example.com/kith/replication/objects/objectpb"
@@ -60,12 +61,24 @@ func (r *activeRun) runOperation(ctx context.Context, claimed record) error {
 	if err != nil {
 		return err
 	}
-	result, err := r.cfg.Objects.CallHere(ctx, call)
+	result, err := r.callPatiently(ctx, call)
 	if errors.Is(err, api.ErrInvalid) && r.isBarred(ctx, call) {
 		return errCancelled
 	}
 	r.output.add(stdout, asPrinted(result))
 	return err
+}
+
+// callPatiently outwaits what keeps the operation's groups from committing, such as
+// full disks. Giving the run up helps only if this peer cannot load the operation,
+// and uses up one of the task's tries.
+func (r *activeRun) callPatiently(ctx context.Context, call *kithv1.TxnRequest) ([]byte, error) {
+	for {
+		result, err := r.cfg.Objects.CallHere(ctx, call)
+		if !transient(err) || !run.Sleep(ctx, recheckEvery) || transient(r.cfg.Objects.CheckCall(ctx, call)) {
+			return result, err
+		}
+	}
 }
 
 // asPrinted ends a result's last line, as `peer call` does.

@@ -17,9 +17,13 @@ var (
 	length    = flag.Duration("for", 0, "simulate seeds for this long, however many that are")
 )
 
-func TestWholeNodes(t *testing.T) {
+func TestMain(m *testing.M) {
 	gologshim.SetDefaultHandler(slog.DiscardHandler) // libp2p complains of each connection that it has no keep-alive
 	debug.SetGCPercent(300)
+	m.Run()
+}
+
+func TestWholeNodes(t *testing.T) {
 	began := time.Now()
 	more := func(done uint64) bool {
 		if *length > 0 {

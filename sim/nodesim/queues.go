@@ -49,7 +49,7 @@ type attempts struct {
 func (l *attempts) begin(prefix string, groups ...string) *attempt {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	a := &attempt{span: since(time.Now()), id: fmt.Sprint(prefix, len(l.list)), groups: groups}
+	a := &attempt{span: span{time.Now(), time.Now().Add(year)}, id: fmt.Sprint(prefix, len(l.list)), groups: groups}
 	l.list = append(l.list, a)
 	return a
 }
@@ -57,8 +57,10 @@ func (l *attempts) begin(prefix string, groups ...string) *attempt {
 // checkCount judges how often an attempt took effect in a group.
 func (a *attempt) checkCount(w *world, group string, count int) {
 	partial := w.resetDuring(group, since(a.began), func(r *reset) bool { return r.partial })
+	// The first group holds the record of the id, and may have lost it.
+	forgotten := group != a.groups[0] && w.mayBeLost(a.groups[0], a.span)
 	switch {
-	case count > 1 && !partial:
+	case count > 1 && !partial && !forgotten:
 		w.failf("%s was applied %d times in %s", a.id, count, group)
 	case count > 0 && !a.acknowledged && !a.uncertain:
 		w.failf("%s was applied in %s, although every try said that it was not", a.id, group)
@@ -96,12 +98,14 @@ func requestIDs(w *world) (check func()) {
 	for range 2 {
 		var own []*attempt
 		w.client(500*time.Millisecond, func(r *rand.Rand) {
-			if len(own) == 0 || r.IntN(4) > 0 {
-				own = append(own, all.begin("push-", shuffled(r, groups)[:1+r.IntN(2)]...))
-				own[len(own)-1].try(w, r, pushID(own[len(own)-1]))
-			} else if a := pick(r, own...); !a.spansReset(w) {
-				a.try(w, r, pushID(a))
+			var a *attempt
+			if len(own) > 0 && r.IntN(4) == 0 {
+				a = pick(r, own...)
+			} else {
+				a = all.begin("push-", shuffled(r, groups)[:1+r.IntN(2)]...)
+				own = append(own, a)
 			}
+			a.try(w, r, pushID(a))
 		})
 	}
 	return func() {
@@ -122,7 +126,7 @@ func requestIDs(w *world) (check func()) {
 }
 
 // spansReset reports whether a group of a write across groups may have lost its
-// part, or the record of its id, while the other has kept its own.
+// part, while the other has kept its own.
 func (a *attempt) spansReset(w *world) bool {
 	return len(a.groups) > 1 && slices.ContainsFunc(a.groups, func(group string) bool { return w.resetDuring(group, since(a.began), losesWrites) })
 }

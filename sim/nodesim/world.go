@@ -73,6 +73,21 @@ type world struct {
 // Run simulates one seed. The seed decides the schedule, but not the order in
 // which goroutines run, so a failure comes with a journal of what happened.
 func Run(t *testing.T, seed uint64) {
+	simulate(t, seed, func(w *world) {
+		checks := w.startWorkloads()
+		w.followSchedule()
+		w.calm()
+		w.stopWorking()
+		w.clients.Wait()
+		for _, check := range checks {
+			check()
+		}
+		w.checkRest()
+	})
+}
+
+// simulate founds a network, lets a scenario use it, and shuts it down.
+func simulate(t *testing.T, seed uint64, scenario func(*world)) {
 	j := newJournal(t)
 	defer j.reportFailure(seed)
 	defer j.watchForHang(seed)()
@@ -83,15 +98,7 @@ func Run(t *testing.T, seed uint64) {
 		w.working, w.stopWorking = context.WithCancel(context.Background())
 		defer w.shutDown()
 		w.found()
-		checks := w.startWorkloads()
-		w.followSchedule()
-		w.calm()
-		w.stopWorking()
-		w.clients.Wait()
-		for _, check := range checks {
-			check()
-		}
-		w.checkRest()
+		scenario(w)
 	})
 }
 

@@ -1,0 +1,47 @@
+package nodesim
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"example.com/kith/api"
+	"example.com/kith/api/client"
+)
+
+// These are faults that seeds have found, each brought about directly.
+
+// place gives a group just these machines.
+func (w *world) place(group string, on ...*machine) {
+	var settings client.GroupSettings
+	for _, m := range on {
+		settings.Members = append(settings.Members, m.id)
+	}
+	w.insist("place "+group, func(ctx context.Context, c *client.Client) error {
+		_, err := c.SetGroup(ctx, group, settings)
+		return err
+	})
+}
+
+func TestATaskOutwaitsAFullDiskInItsGroup(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		all := w.all()
+		w.place(api.MainGroup, all[1], all[2])
+		w.place("red", all[0], all[1])
+		all[0].free.Store(lowSpace)
+		time.Sleep(2 * time.Second)
+		w.insist("submit", func(ctx context.Context, c *client.Client) error {
+			_, err := c.SubmitTask(ctx, client.TaskSpec{Name: "queue.push", Args: []string{"item"}, Object: "done", Group: "red"})
+			return err
+		})
+		time.Sleep(30 * time.Second)
+		all[0].free.Store(ampleSpace)
+		w.insist("see it end", func(ctx context.Context, c *client.Client) error {
+			_, err := endedTasks(ctx, c)
+			return err
+		})
+		if done := w.readQueue("red", "done"); len(done) != 1 {
+			w.failf("the task left %v", done)
+		}
+	})
+}

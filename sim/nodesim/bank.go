@@ -117,7 +117,7 @@ func (b *bank) check() {
 	// One group keeps whole transactions through any reset. Two are reset to different moments.
 	excuse := losesWrites
 	if b.groups[0] == b.groups[1] {
-		excuse = func(r *reset) bool { return r.partial }
+		excuse = isPartial
 	}
 	for i, after := range b.audits[1:] {
 		before := b.audits[i]

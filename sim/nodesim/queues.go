@@ -56,7 +56,7 @@ func (l *attempts) begin(prefix string, groups ...string) *attempt {
 
 // checkCount judges how often an attempt took effect in a group.
 func (a *attempt) checkCount(w *world, group string, count int) {
-	partial := w.resetDuring(group, since(a.began), func(r *reset) bool { return r.partial })
+	partial := w.resetDuring(group, since(a.began), isPartial)
 	// The first group holds the record of the id, and may have lost it.
 	forgotten := group != a.groups[0] && w.mayBeLost(a.groups[0], a.span)
 	switch {

@@ -65,6 +65,8 @@ func (w *world) resetDuring(group string, s span, condition func(*reset) bool) b
 
 func anyReset(*reset) bool { return true }
 
+func isPartial(r *reset) bool { return r.partial }
+
 func losesWrites(r *reset) bool { return r.kind != lossless }
 
 // mayBeLost reports whether a write to a group that was acknowledged at the end of s may rightly be gone.

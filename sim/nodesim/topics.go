@@ -102,6 +102,9 @@ const maxPublished = 10_000
 
 // check reads the whole log, up to a last message.
 func (t *topic) check() {
+	if t.w.resetDuring(t.group, since(firstDay), isPartial) {
+		return // the log may have a hole, at which a subscriber rightly stops
+	}
 	var messages []string
 	t.w.insist("read the topic", func(ctx context.Context, c *client.Client) error {
 		last, err := c.Publish(ctx, "news", []byte("last"), client.InGroup(t.group))

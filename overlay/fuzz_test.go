@@ -65,27 +65,18 @@ func FuzzMember(f *testing.F) {
 	awaitMesh(f, admin, member)
 	seed(f, &pb.News{Contacts: []*pb.Contact{admin.ownContact().Encode(), {Id: []byte("x"), Site: [][]byte{{1}}}}},
 		&pb.News{Revocations: []*pb.Decree{{}}, RevocationsDigest: []byte{1}},
-		&pb.Punch{Addrs: [][]byte{{}}, Start: true}, &pb.Claim{Key: []byte{1}}, &pb.Probe{Twins: []string{"one"}},
-		&pb.Probe{Twins: []string{"one", "\x1b[2J"}}, &pb.Position{Inbound: 9, Udp: pb.Position_UDP_OPEN},
-		&pb.DialBack{Addrs: [][]byte{onTCP.Bytes()}})
+		&pb.Claim{Key: []byte{1}}, &pb.Probe{Twins: []string{"one"}},
+		&pb.Probe{Twins: []string{"one", "\x1b[2J"}})
 	over, cancel := context.WithDeadline(context.Background(), time.Time{})
 	defer cancel()
 	f.Fuzz(func(t *testing.T, msg []byte) {
 		member.receiveNews(admin.ID(), msg)
-		_, _ = member.paths.answerPunch(over, admin.ID(), msg)
-		_, _ = member.answerDialBack(over, admin.ID(), msg)
 		var probe pb.Probe
 		if proto.Unmarshal(msg, &probe) == nil {
 			member.heardOfTwin(probe.Twins)
 		}
 		if detail, _ := member.Duplicated(); strings.ContainsFunc(detail, unicode.IsControl) {
 			t.Fatalf("%q would reach a terminal", detail)
-		}
-		var position pb.Position
-		if proto.Unmarshal(msg, &position) == nil {
-			if p := decodePosition(&position); p.Reachability == "" || p.UDP == "" {
-				t.Fatalf("the position %v is misread", p)
-			}
 		}
 		if _, err := admin.answerRedeem(over, member.ID(), msg); err == nil {
 			t.Fatal("a peer joined with no invitation")

@@ -72,7 +72,7 @@ func TestAStrangerIsBoundedInBytesStreamsAndTime(t *testing.T) {
 	t.Parallel()
 	admin := found(t, onTCP)
 	h, c := connectStranger(t, admin, admin.Addrs()[0])
-	if rpc.Exchange(t.Context(), c, joinProtocol, &pb.JoinRequest{Network: make([]byte, maxGreeting)}, &pb.JoinReply{}, maxNews) == nil {
+	if rpc.Exchange(t.Context(), c, joinProtocol, &pb.JoinRequest{Network: make([]byte, rpc.SmallMessage)}, &pb.JoinReply{}, maxNews) == nil {
 		t.Error("an oversized request was answered")
 	}
 	ended := make(chan error, 100)

@@ -79,7 +79,7 @@ func (n *Network) sayHello(c network.Conn) error {
 
 func (n *Network) answerHello(s network.Stream) error {
 	var theirs pb.Hello
-	if err := rpc.ReadRequest(s, &theirs, maxGreeting, helloTime); err != nil {
+	if err := rpc.ReadRequest(s, &theirs, rpc.SmallMessage, helloTime); err != nil {
 		return err
 	}
 	c := s.Conn()
@@ -143,7 +143,7 @@ func (n *Network) checkOlderLinks(l *link.Link) {
 			continue
 		}
 		n.workers.Go(func() {
-			if _, _, err := n.probe(n.ctx, old.Conn, staleTime); err != nil {
+			if _, _, err := rpc.Probe(n.ctx, old.Conn, staleTime); err != nil {
 				_ = old.Conn.Close()
 			}
 		})
@@ -164,5 +164,5 @@ func (n *Network) admit(l *link.Link) {
 		return
 	}
 	n.introduce(id)
-	n.relays.poke()
+	n.relays.Wake()
 }

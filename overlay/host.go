@@ -2,6 +2,7 @@ package overlay
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -15,6 +16,8 @@ import (
 
 	"example.com/kith/overlay/internal/maddr"
 	"example.com/kith/overlay/link"
+	"example.com/kith/overlay/nat"
+	pb "example.com/kith/overlay/overlaypb"
 	"example.com/kith/overlay/rpc"
 )
 
@@ -45,16 +48,14 @@ func (n *Network) startHost() error {
 			}
 		},
 	})
-	n.Endpoint = rpc.NewEndpoint(n.ctx, n.workers, n.host, n.dialer)
+	n.Endpoint = rpc.NewEndpoint(n.workers, n.host, n.dialer)
 	n.Handle(helloProtocol, n.answerHello)
 	n.Handle(joinProtocol, n.answerJoin)
-	n.Handle(probeProtocol, n.answerProbe)
+	n.ServeProbes(n.cfg.Clock, func(p *pb.Probe) { n.heardOfTwin(p.Twins) })
 	n.Handle(leaveProtocol, n.answerLeave)
 	n.news = n.Channel("overlay.news", rpc.ChannelConfig{MaxMessage: maxNews, QueueBytes: 8 * maxNews, Receive: n.receiveNews})
 	n.redeem = n.Service("overlay.redeem", maxNews, n.answerRedeem)
-	n.servePlace()
-	n.paths = newPaths(n)
-	if n.relays, err = newRelays(n); err != nil {
+	if err := n.startNAT(); err != nil {
 		return err
 	}
 	if err := n.startDHT(); err != nil {
@@ -64,6 +65,20 @@ func (n *Network) startHost() error {
 		return err
 	}
 	return link.Listen(n.swarm, n.book, n.cfg.Listen)
+}
+
+func (n *Network) startNAT() (err error) {
+	cfg := nat.Config{
+		Workers: n.workers, Logger: n.log, Clock: n.cfg.Clock, Wire: n.cfg.Wire, LoopbackOnly: n.policy.LoopbackOnly,
+		Host: n.host, Endpoint: n.Endpoint, Links: n.links, Book: n.book, Dialer: n.dialer, Reachability: &n.reachability,
+	}
+	n.detector = nat.NewDetector(cfg)
+	n.upgrader = nat.NewUpgrader(cfg, n.detector)
+	if n.relays, err = nat.NewRelays(cfg, 2*manyConnections); err != nil {
+		return err
+	}
+	n.Diagnoser = nat.NewDiagnoser(cfg, n.detector, n.relays, softwareVersion(), func() []string { return slices.Sorted(maps.Values(n.allTwins())) })
+	return nil
 }
 
 func (n *Network) hostOptions() ([]libp2p.Option, error) {
@@ -102,5 +117,5 @@ func (n *Network) hostOptions() ([]libp2p.Option, error) {
 // advertise turns the addresses that libp2p knows of into those that members are told.
 func (n *Network) advertise(bound []ma.Multiaddr) []ma.Multiaddr {
 	usable := ma.FilterAddrs(bound, func(a ma.Multiaddr) bool { return !maddr.IP(a).IsLinkLocalUnicast() })
-	return maddr.Best(slices.Concat(n.cfg.Announce, n.place.addrs(), usable), maddr.MaxAddrs)
+	return maddr.Best(slices.Concat(n.cfg.Announce, n.reachability.Addrs(), usable), maddr.MaxAddrs)
 }

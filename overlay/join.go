@@ -38,9 +38,9 @@ func (n *Network) Join(ctx context.Context) error {
 	n.started.Do(func() {
 		n.workers.Go(n.stayConnected)
 		if !n.policy.LoopbackOnly {
-			n.workers.Go(n.surveyPlace)
-			n.workers.Go(n.relays.run)
-			n.workers.Go(n.paths.run)
+			n.workers.Start(n.detector.Run)
+			n.workers.Go(n.relays.Run)
+			n.workers.Go(n.upgrader.Run)
 			if n.cfg.MDNS {
 				n.workers.Go(n.browseLAN)
 			}

@@ -162,7 +162,7 @@ func (n *Network) answersAsAdmin(ctx context.Context, id peer.ID) bool {
 	if err != nil || !l.Admin {
 		return false
 	}
-	_, _, err = n.probe(ctx, l.Conn, leaveTime)
+	_, _, err = rpc.Probe(ctx, l.Conn, leaveTime)
 	return err == nil
 }
 
@@ -188,7 +188,7 @@ func (n *Network) tellOfLeaving(ctx context.Context, news *pb.News) error {
 	links := n.links.Best()
 	errs := make([]error, len(links))
 	for i, l := range links {
-		telling.Go(func() { errs[i] = rpc.Exchange(ctx, l.Conn, leaveProtocol, news, new(pb.News), maxGreeting) })
+		telling.Go(func() { errs[i] = rpc.Exchange(ctx, l.Conn, leaveProtocol, news, new(pb.News), rpc.SmallMessage) })
 	}
 	telling.Wait()
 	switch {

@@ -31,7 +31,7 @@ func (n *Network) stayConnected() {
 	for {
 		if len(n.links.IDs()) < link.MeshSize || time.Since(filled) > lostDialPause {
 			filled = time.Now()
-			n.dialer.FillMesh(n.relays.wanting())
+			n.dialer.FillMesh(n.relays.WantsMore())
 		}
 		if ids := n.links.IDs(); len(ids) > 0 && time.Since(compared) > digestPause {
 			compared = time.Now()

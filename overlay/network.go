@@ -8,6 +8,8 @@ import (
 	"errors"
 	"log/slog"
 	"math/rand/v2"
+	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -25,6 +27,7 @@ import (
 	"example.com/kith/overlay/internal/maddr"
 	"example.com/kith/overlay/internal/trust"
 	"example.com/kith/overlay/link"
+	"example.com/kith/overlay/nat"
 	"example.com/kith/overlay/rpc"
 )
 
@@ -57,6 +60,7 @@ type Config struct {
 // Network is one peer's end of the overlay. It is safe for concurrent use.
 type Network struct {
 	*rpc.Endpoint
+	*nat.Diagnoser
 	events
 
 	cfg       Config
@@ -67,23 +71,24 @@ type Network struct {
 	bootstrap []peer.AddrInfo
 	ledger    atomic.Pointer[ledger.Ledger]
 
-	host    host.Host
-	swarm   *swarm.Swarm
-	dht     *dht.IpfsDHT
-	topics  *topics
-	gate    *gate
-	links   *link.Table
-	book    *link.Book
-	dialer  *link.Dialer
-	twins   sync.Map
-	news    *rpc.Channel
-	redeem  *rpc.Service
-	place   *place
-	policy  *link.Policy
-	relays  *relays
-	paths   *paths
-	callers chan network.Conn // members who have dialled this peer before it joined
-	joins   chan struct{}     // one entry for each newcomer being served
+	host         host.Host
+	swarm        *swarm.Swarm
+	dht          *dht.IpfsDHT
+	topics       *topics
+	gate         *gate
+	links        *link.Table
+	book         *link.Book
+	dialer       *link.Dialer
+	twins        sync.Map
+	news         *rpc.Channel
+	redeem       *rpc.Service
+	reachability nat.Reachability
+	detector     *nat.Detector
+	policy       *link.Policy
+	relays       *nat.Relays
+	upgrader     *nat.Upgrader
+	callers      chan network.Conn // members who have dialled this peer before it joined
+	joins        chan struct{}     // one entry for each newcomer being served
 
 	ctx     context.Context
 	workers *run.Group
@@ -104,9 +109,9 @@ func Open(cfg Config) (*Network, error) {
 	n.workers, n.ctx = run.NewGroup()
 	n.closed = sync.OnceValue(n.shutDown)
 	n.links, n.joins, n.callers = link.NewTable(n.workers, n.hasConn, n.linkChanged), make(chan struct{}, maxJoins), make(chan network.Conn, 1)
-	n.place, n.policy = newPlace(), link.NewPolicy(n.ID(), cfg.Listen, cfg.Wire, n.book)
+	n.policy = link.NewPolicy(n.ID(), cfg.Listen, cfg.Wire, n.book)
 	n.dialer = link.NewDialer(link.DialerConfig{
-		Context: n.ctx, Workers: n.workers, Logger: n.log, Wire: cfg.Wire,
+		Workers: n.workers, Logger: n.log, Wire: cfg.Wire,
 		Links: n.links, Book: n.book, Policy: n.policy, MayDial: n.mayDial, LookUp: n.lookUp,
 	})
 	if err := n.startHost(); err != nil {
@@ -150,7 +155,7 @@ func (n *Network) shutDown() error {
 		errs = append(errs, n.dht.Close())
 	}
 	if n.relays != nil {
-		errs = append(errs, n.relays.server.Close())
+		errs = append(errs, n.relays.Close())
 	}
 	if n.host != nil {
 		errs = append(errs, n.host.Close())
@@ -169,7 +174,7 @@ func (n *Network) ID() peer.ID { return n.self.id }
 func (n *Network) NetworkID() string { return networkID(n.self.network) }
 
 // Addrs returns the addresses at which this peer may be dialled, without its ID.
-func (n *Network) Addrs() []ma.Multiaddr { return maddr.Best(n.host.Addrs(), maddr.MaxAddrs) }
+func (n *Network) Addrs() []ma.Multiaddr { return maddr.OfHost(n.host) }
 
 // IsAdmin reports whether id is this peer or a connected one, and has shown
 // an admin's certificate.
@@ -219,7 +224,7 @@ func (n *Network) linkChanged(id peer.ID, connected bool) {
 		n.events.emit(Event{Kind: Connected, Peer: id})
 		return
 	}
-	n.Unprotect(id, guestTag)
+	n.relays.SetClient(id, false)
 	if n.ctx.Err() == nil {
 		n.events.emit(Event{Kind: Disconnected, Peer: id})
 	}
@@ -244,4 +249,38 @@ func (n *Network) Connect(ctx context.Context, id peer.ID) error {
 		return api.Errorf(api.ErrUnavailable, "cannot reach %s: %w", id, err)
 	}
 	return nil
+}
+
+// Path returns the path to a member, if it is connected.
+func (n *Network) Path(id peer.ID) (link.Path, bool) {
+	l, ok := n.links.Get(id)
+	if !ok {
+		return link.Path{}, false
+	}
+	return l.Path(), true
+}
+
+// IPs returns the addresses of a member's machine, the one in use first. It
+// leaves out relays, and loopback unless the member listens on nothing else.
+func (n *Network) IPs(id peer.ID) (ips []netip.Addr) {
+	addrs := n.Addrs()
+	if id != n.ID() {
+		known, _ := n.book.Get(id)
+		addrs = maddr.Best(known.Addrs(), maddr.MaxAddrs)
+	}
+	for _, addr := range addrs {
+		if ip := maddr.IP(addr); ip.IsValid() && !maddr.IsRelayed(addr) && !slices.Contains(ips, ip) {
+			ips = append(ips, ip)
+		}
+	}
+	if path, ok := n.Path(id); ok && path.Relay == "" {
+		// An address that the member does not claim is its NAT's.
+		if i := slices.Index(ips, maddr.IP(path.Addr)); i > 0 {
+			ips[0], ips[i] = ips[i], ips[0]
+		}
+	}
+	if slices.ContainsFunc(addrs, maddr.IsRelayed) || slices.ContainsFunc(ips, func(ip netip.Addr) bool { return !ip.IsLoopback() }) {
+		return slices.DeleteFunc(ips, netip.Addr.IsLoopback)
+	}
+	return ips
 }

@@ -20,7 +20,7 @@ const maxIntroduced = 32
 func (n *Network) ownContact() link.Contact {
 	return link.Contact{
 		ID: n.ID(), Announced: n.Addrs(), Site: n.book.Site(),
-		Admin: n.self.isAdmin(), Reachable: n.place.position().GetInbound() == pb.Position_INBOUND_OPEN,
+		Admin: n.self.isAdmin(), Reachable: n.reachability.Public(),
 	}
 }
 
@@ -78,16 +78,14 @@ func (n *Network) learnContact(c link.Contact, via *link.Link) {
 	}
 	c.Near = via.Near() && (firstHand || c.Near)
 	relaying := firstHand && slices.ContainsFunc(c.Announced, func(a ma.Multiaddr) bool { return maddr.Relay(a) == n.ID() })
-	if relaying {
-		n.Protect(c.ID, guestTag)
-	} else if firstHand {
-		n.Unprotect(c.ID, guestTag)
+	if firstHand {
+		n.relays.SetClient(c.ID, relaying)
 	}
 	if !n.book.Add(c) {
 		return
 	}
 	n.dialer.Hasten(c.ID)
-	n.paths.hasten(c.ID)
+	n.upgrader.Hasten(c.ID)
 	// Members who arrive together were each introduced before the other had
 	// said where it is; and only its relay can say where a hidden member is.
 	if others := n.links.IDs(); relaying || (firstHand && len(others) <= link.MeshSize) {

@@ -66,7 +66,7 @@ func TestTrafficLeavesARelayWithoutLoss(t *testing.T) {
 		})
 	}
 	sendUntil("more has passed than libp2p's default limit", func() bool { return received.Load() > 1000 })
-	a.workers.Go(a.paths.run)
+	a.workers.Go(a.upgrader.Run)
 	sendUntil("the circuit is closed", func() bool { return !slices.ContainsFunc(a.links.To(b.ID()), (*link.Link).Relayed) })
 	eventually(t, "everything has arrived", func() bool { return received.Load() == sent })
 	_ = a.Close()

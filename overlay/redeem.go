@@ -27,7 +27,7 @@ const (
 // answerJoin serves a newcomer, on any member.
 func (n *Network) answerJoin(s network.Stream) error {
 	var request pb.JoinRequest
-	if err := rpc.ReadRequest(s, &request, maxGreeting, joinTime); err != nil {
+	if err := rpc.ReadRequest(s, &request, rpc.SmallMessage, joinTime); err != nil {
 		return err
 	}
 	reply := &pb.JoinReply{Version: ownVersion()}

@@ -17,29 +17,6 @@ import (
 // well within holdTime, since the new connection's streams wait meanwhile.
 const twinTime = 2 * time.Second
 
-// probe measures one connection: its round trip, and how far the clock at the
-// other end is ahead.
-func (n *Network) probe(ctx context.Context, c network.Conn, patience time.Duration) (rtt, skew time.Duration, err error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	var reply pb.Probe
-	start := time.Now()
-	if err := rpc.Exchange(ctx, c, probeProtocol, &pb.Probe{}, &reply, maxGreeting); err != nil {
-		return 0, 0, err
-	}
-	rtt = time.Since(start)
-	return rtt, time.UnixMilli(reply.ClockUnixMs).Sub(n.cfg.Clock.Now().Add(-rtt / 2)), nil
-}
-
-func (n *Network) answerProbe(s network.Stream) error {
-	var request pb.Probe
-	if err := rpc.ReadRequest(s, &request, maxGreeting, helloTime); err != nil {
-		return err
-	}
-	n.heardOfTwin(request.Twins)
-	return rpc.WriteReply(s, &pb.Probe{ClockUnixMs: n.cfg.Clock.Now().UnixMilli(), Observed: s.Conn().RemoteMultiaddr().Bytes()})
-}
-
 // findTwin looks at the member's connections from another run than l's. Most
 // often the member has restarted, and they are dead and get closed. If one
 // answers, findTwin tells that process and returns both addresses.
@@ -51,7 +28,7 @@ func (n *Network) findTwin(l *link.Link) []string {
 		if old.Run == l.Run {
 			continue
 		}
-		if _, _, err := n.probe(ctx, old.Conn, twinTime); err != nil {
+		if _, _, err := rpc.Probe(ctx, old.Conn, twinTime); err != nil {
 			n.links.Remove(old.Conn, err)
 			n.links.Close(old.Conn)
 			continue
@@ -68,7 +45,7 @@ func (n *Network) tellOfTwin(c network.Conn, twins []string) {
 	ctx, cancel := context.WithTimeout(n.ctx, twinTime)
 	defer cancel()
 	// If this is lost, it is said again when the twin next dials.
-	_ = rpc.Exchange(ctx, c, probeProtocol, &pb.Probe{Twins: twins}, &pb.Probe{}, maxGreeting)
+	_ = rpc.Exchange(ctx, c, rpc.ProbeProtocol, &pb.Probe{Twins: twins}, &pb.Probe{}, rpc.SmallMessage)
 }
 
 // heardOfTwin takes a member's word that this peer is running twice.
@@ -96,4 +73,11 @@ func (n *Network) allTwins() map[peer.ID]string {
 		all[id.(peer.ID)] = detail.(string)
 	}
 	return all
+}
+
+// Duplicated reports whether this peer's identity has been seen running twice
+// since it started, and where.
+func (n *Network) Duplicated() (detail string, ok bool) {
+	detail, ok = n.allTwins()[n.ID()]
+	return detail, ok
 }

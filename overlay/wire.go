@@ -12,12 +12,9 @@ import (
 const (
 	helloProtocol protocol.ID = "/kith/hello"
 	joinProtocol  protocol.ID = "/kith/join"
-	probeProtocol protocol.ID = "/kith/probe/1"
 )
 
 const (
-	// maxGreeting bounds what is read from a peer that may be a stranger.
-	maxGreeting = 16 << 10
 	// maxNews bounds a message that may carry all revocations.
 	maxNews = api.MaxValueBytes
 )

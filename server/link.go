@@ -16,10 +16,10 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
 	"example.com/kith/internal/descriptors"
-	"example.com/kith/internal/doctor"
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
+	"example.com/kith/overlay/nat"
 	"example.com/kith/replication"
 )
 
@@ -74,7 +74,7 @@ func (s linkService) Diagnose(ctx context.Context, req *kithv1.DiagnoseRequest) 
 		res.OutsideIps = append(res.OutsideIps, ip.String())
 	}
 	res.Findings = slices.Concat(judgeDisk(s.disk.Shortage(), s.disk.SetAside()), judgeDescriptors(descriptors.Process.Status()),
-		judgeSplits(s.health.Splits()), judgeGroups(survey), doctor.Findings(res, self.Duplicates))
+		judgeSplits(s.health.Splits()), judgeGroups(survey), nat.Findings(res, self.Duplicates))
 	return res, nil
 }
 
@@ -114,7 +114,7 @@ func (s linkService) examine(ctx context.Context, id peer.ID) *kithv1.Link {
 		link.Relay = peerRef(s.monitor, r.Path.Relay)
 	}
 	link.Rtt, link.ClockSkew = durationpb.New(r.RTT), durationpb.New(r.Skew)
-	link.Version, link.Reachability, link.Udp = r.Version, r.Position.Reachability, r.Position.UDP
+	link.Version, link.Reachability, link.Udp = r.Version, r.Status.Reachability, r.Status.UDP
 	link.Since = timestamppb.New(r.Since)
 	return link
 }

@@ -39,7 +39,6 @@ func (e RefusalError) Unwrap() error { return e.Reason }
 
 // DialerConfig is what a Dialer uses.
 type DialerConfig struct {
-	Context context.Context // that of Workers
 	Workers *run.Group
 	Logger  *slog.Logger
 	Wire    platform.Wire
@@ -157,7 +156,7 @@ func (d *Dialer) runDial(id peer.ID, state *dialState) {
 func (d *Dialer) dialMember(id peer.ID) error {
 	known, _ := d.cfg.Book.Get(id)
 	d.host.Peerstore().AddAddrs(id, append(known.Addrs(), d.cfg.Policy.allowed(id)...), peerstore.TempAddrTTL)
-	c, err := d.DialOnce(d.cfg.Context, id)
+	c, err := d.DialOnce(d.cfg.Workers.Context(), id)
 	if err != nil {
 		return err
 	}

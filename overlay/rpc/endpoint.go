@@ -34,9 +34,9 @@ type Endpoint struct {
 	conns   Connections
 }
 
-// NewEndpoint returns an endpoint that runs on workers until ctx, their context, ends.
-func NewEndpoint(ctx context.Context, workers *run.Group, h host.Host, conns Connections) *Endpoint {
-	return &Endpoint{ctx: ctx, workers: workers, host: h, conns: conns}
+// NewEndpoint returns an endpoint that runs on workers until they are stopped.
+func NewEndpoint(workers *run.Group, h host.Host, conns Connections) *Endpoint {
+	return &Endpoint{ctx: workers.Context(), workers: workers, host: h, conns: conns}
 }
 
 // Handle serves a libp2p protocol. Each stream is closed afterwards, or reset if serve fails.

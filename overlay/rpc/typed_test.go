@@ -29,9 +29,9 @@ func newEndpoint(t testing.TB) *Endpoint {
 	if err != nil {
 		t.Fatal(err)
 	}
-	workers, ctx := run.NewGroup()
+	workers, _ := run.NewGroup()
 	t.Cleanup(func() { _, _ = workers.Close(), h.Close() })
-	return NewEndpoint(ctx, workers, h, nobody{})
+	return NewEndpoint(workers, h, nobody{})
 }
 
 func TestTypedCalls(t *testing.T) {

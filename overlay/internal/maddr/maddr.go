@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
@@ -188,3 +189,6 @@ func ParsePeer(addr ma.Multiaddr) (peer.AddrInfo, error) {
 	}
 	return *info, nil
 }
+
+// OfHost returns the best addresses at which a host may be dialled.
+func OfHost(h host.Host) []ma.Multiaddr { return Best(h.Addrs(), MaxAddrs) }

@@ -1,4 +1,4 @@
-package doctor
+package nat
 
 import (
 	"strings"
@@ -17,9 +17,9 @@ func TestFindings(t *testing.T) {
 	)
 	hub := &kithv1.PeerRef{Name: "hub"}
 	for _, test := range []struct {
-		self *self
-		link *link
-		want []string
+		self  *self
+		other *link
+		want  []string
 	}{
 		{&self{Reachability: "public"}, &link{Path: "direct"}, nil},
 		{&self{Reachability: "hidden"}, &link{}, []string{"problem: Nobody outside"}},
@@ -33,8 +33,8 @@ func TestFindings(t *testing.T) {
 		{&self{}, &link{ClockSkew: durationpb.New(6 * time.Second), Rtt: durationpb.New(4 * time.Second)}, []string{"note: A round trip to ben takes 4s"}},
 		{&self{Version: "v1"}, &link{Version: "v2"}, []string{"note: ben runs version v2, and this peer v1"}},
 	} {
-		test.link.Peer = &kithv1.PeerRef{Name: "ben"}
-		test.self.Links = []*link{test.link}
+		test.other.Peer = &kithv1.PeerRef{Name: "ben"}
+		test.self.Links = []*link{test.other}
 		got := Findings(test.self, nil)
 		if len(got) != len(test.want) {
 			t.Fatalf("got %v, want %q", got, test.want)

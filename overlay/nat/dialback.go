@@ -1,19 +1,19 @@
-package overlay
+package nat
 
 import (
 	"context"
 	"slices"
-	"sync"
 
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/peerstore"
 	ma "github.com/multiformats/go-multiaddr"
-	"google.golang.org/protobuf/proto"
+	"golang.org/x/sync/semaphore"
 
 	"example.com/kith/api"
 	"example.com/kith/internal/platform"
+	"example.com/kith/internal/run"
 	"example.com/kith/overlay/internal/maddr"
 	"example.com/kith/overlay/link"
 	pb "example.com/kith/overlay/overlaypb"
@@ -28,51 +28,55 @@ const (
 // askDialBack has a member dial this peer's ports at the IP address that the
 // member sees, and returns the addresses that worked. That also finds a
 // forwarded port, and the public address of a cloud machine.
-func (n *Network) askDialBack(ctx context.Context, helper *link.Link) ([]ma.Multiaddr, error) {
+func (d *Detector) askDialBack(ctx context.Context, helper *link.Link) ([]ma.Multiaddr, error) {
 	ip := maddr.IP(helper.Observed)
-	candidates := ma.FilterAddrs(n.Addrs(), func(a ma.Multiaddr) bool { return !maddr.IsRelayed(a) && maddr.IP(a) == ip })
-	for _, bound := range n.swarm.ListenAddresses() {
+	candidates := ma.FilterAddrs(maddr.OfHost(d.host), func(a ma.Multiaddr) bool { return !maddr.IsRelayed(a) && maddr.IP(a) == ip })
+	for _, bound := range d.host.Network().ListenAddresses() {
 		if own := maddr.IP(bound); own.IsValid() && own.Is4() == ip.Is4() && !own.IsLoopback() {
 			candidates = append(candidates, slices.Concat(helper.Observed[:1], bound[1:]))
 		}
 	}
 	candidates = maddr.Best(candidates, maxDialBackAddrs)
-	ctx, cancel := context.WithTimeout(ctx, 2*surveyTime)
+	ctx, cancel := context.WithTimeout(ctx, 2*detectTimeout)
 	defer cancel()
-	var reply pb.DialBack
-	err := callProto(ctx, n.place.dialBack, helper.Peer(), &pb.DialBack{Addrs: maddr.EncodeAll(candidates)}, &reply)
-	return ma.FilterAddrs(maddr.DecodeAll(reply.Addrs), func(a ma.Multiaddr) bool { return ma.Contains(candidates, a) }), err
+	reply, err := rpc.Call[pb.DialBack](ctx, d.dialBack, helper.Peer(), &pb.DialBack{Addrs: maddr.EncodeAll(candidates)})
+	return ma.FilterAddrs(maddr.DecodeAll(reply.GetAddrs()), func(a ma.Multiaddr) bool { return ma.Contains(candidates, a) }), err
 }
 
-func (n *Network) answerDialBack(ctx context.Context, from peer.ID, msg []byte) ([]byte, error) {
-	var request pb.DialBack
-	l, ok := n.links.Get(from)
-	if !ok || l.Relayed() || n.policy.LoopbackOnly || proto.Unmarshal(msg, &request) != nil {
+// dialBackServer is the other end of askDialBack.
+type dialBackServer struct {
+	links        *link.Table
+	wire         platform.Wire
+	loopbackOnly bool
+	slots        *semaphore.Weighted
+}
+
+func newDialBackServer(cfg Config) *dialBackServer {
+	return &dialBackServer{links: cfg.Links, wire: cfg.Wire, loopbackOnly: cfg.LoopbackOnly, slots: semaphore.NewWeighted(maxDialBacks)}
+}
+
+func (s *dialBackServer) answer(ctx context.Context, from peer.ID, request *pb.DialBack) (*pb.DialBack, error) {
+	l, ok := s.links.Get(from)
+	if !ok || l.Relayed() || s.loopbackOnly {
 		return nil, api.Errorf(api.ErrInvalid, "a dial-back needs a direct connection")
 	}
-	select {
-	case n.place.helping <- struct{}{}:
-		defer func() { <-n.place.helping }()
-	default:
+	if !s.slots.TryAcquire(1) {
 		return nil, api.Errorf(api.ErrUnavailable, "too many dial-backs at once")
 	}
-	ctx, cancel := context.WithTimeout(ctx, surveyTime)
+	defer s.slots.Release(1)
+	ctx, cancel := context.WithTimeout(ctx, detectTimeout)
 	defer cancel()
 	// Only the asker's own address is dialled, so nobody else can be made a target.
 	addrs := ma.FilterAddrs(maddr.DecodeAll(request.Addrs), func(a ma.Multiaddr) bool {
 		return maddr.IP(a).IsValid() && maddr.IP(a) == maddr.IP(l.Conn.RemoteMultiaddr()) && !maddr.IsRelayed(a)
 	})
 	addrs = addrs[:min(len(addrs), maxDialBackAddrs)]
-	var dialling sync.WaitGroup
-	for i, addr := range addrs {
-		dialling.Go(func() {
-			if !answersStrangers(ctx, n.cfg.Wire, from, addr) {
-				addrs[i] = nil
-			}
-		})
-	}
-	dialling.Wait()
-	return proto.Marshal(&pb.DialBack{Addrs: maddr.EncodeAll(maddr.Best(addrs, maxDialBackAddrs))})
+	run.Each(addrs, func(i int, addr ma.Multiaddr) {
+		if !answersStrangers(ctx, s.wire, from, addr) {
+			addrs[i] = nil
+		}
+	})
+	return &pb.DialBack{Addrs: maddr.EncodeAll(maddr.Best(addrs, maxDialBackAddrs))}, nil
 }
 
 // answersStrangers dials from a new host, whose sockets no NAT has seen before.
@@ -86,15 +90,4 @@ func answersStrangers(ctx context.Context, wire platform.Wire, id peer.ID, addr 
 	h.Peerstore().AddAddr(id, addr, peerstore.TempAddrTTL)
 	_, err = h.Network().DialPeer(ctx, id)
 	return err == nil
-}
-
-func callProto(ctx context.Context, s *rpc.Service, to peer.ID, request, reply proto.Message) error {
-	msg, err := proto.Marshal(request)
-	if err != nil {
-		return err
-	}
-	if msg, err = s.Call(ctx, to, msg); err != nil {
-		return err
-	}
-	return proto.Unmarshal(msg, reply)
 }

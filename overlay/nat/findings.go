@@ -1,6 +1,4 @@
-// Package doctor turns measurements of a peer and its links into findings:
-// what is wrong, and what to do about it.
-package doctor
+package nat
 
 import (
 	"cmp"
@@ -25,7 +23,8 @@ func (f *findings) add(severity, advice, format string, args ...any) {
 	*f = append(*f, &kithv1.Finding{Severity: severity, Text: fmt.Sprintf(format, args...), Advice: advice})
 }
 
-// Findings judges a diagnosis, and returns the problems before the notes.
+// Findings says what a diagnosis shows to be wrong and what to do about it,
+// and returns the problems before the notes.
 // duplicates describes the identities that were seen running twice.
 func Findings(d *kithv1.DiagnoseResponse, duplicates []string) []*kithv1.Finding {
 	var f findings
@@ -33,15 +32,15 @@ func Findings(d *kithv1.DiagnoseResponse, duplicates []string) []*kithv1.Finding
 		f.add(problem, "Neither process votes now. Stop both, and delete the copy's data directory. If the copy has been "+
 			"running for long, revoke the peer and join both machines afresh; otherwise restart the original.", "The %s.", duplicate)
 	}
-	f.judgeSelf(d)
-	for _, link := range d.GetLinks() {
-		f.judgeLink(d, link)
+	f.checkSelf(d)
+	for _, l := range d.GetLinks() {
+		f.checkLink(d, l)
 	}
 	slices.SortStableFunc(f, func(a, b *kithv1.Finding) int { return cmp.Compare(b.GetSeverity(), a.GetSeverity()) })
 	return f
 }
 
-func (f *findings) judgeSelf(d *kithv1.DiagnoseResponse) {
+func (f *findings) checkSelf(d *kithv1.DiagnoseResponse) {
 	if d.GetReachability() == "hidden" && len(d.GetRelays()) == 0 {
 		f.add(problem, "Run a member on a machine with a public address, or forward this peer's TCP port to it (or try --port-mapping).",
 			"Nobody outside can dial this peer, and no member relays for it.")
@@ -56,23 +55,23 @@ func (f *findings) judgeSelf(d *kithv1.DiagnoseResponse) {
 	}
 }
 
-func (f *findings) judgeLink(d *kithv1.DiagnoseResponse, link *kithv1.Link) {
-	who := name(link.GetPeer())
+func (f *findings) checkLink(d *kithv1.DiagnoseResponse, l *kithv1.Link) {
+	who := name(l.GetPeer())
 	switch {
-	case link.GetRefused():
+	case l.GetRefused():
 		f.add(problem, "The machine is reachable, so the cause is not the network; put right what the reason names.",
-			"%s and this peer do not accept each other: %s.", who, link.GetError())
+			"%s and this peer do not accept each other: %s.", who, l.GetError())
 		return
-	case link.GetError() != "":
+	case l.GetError() != "":
 		f.add(problem, "Check that `peer run` is running there, and run `peer doctor` there. If it has moved, give its address to "+
-			"`peer connect`; if it is gone for good, `peer revoke` it.", "%s cannot be reached: %s.", who, link.GetError())
+			"`peer connect`; if it is gone for good, `peer revoke` it.", "%s cannot be reached: %s.", who, l.GetError())
 		return
 	}
-	if link.GetPath() == "relayed" {
+	if l.GetPath() == "relayed" {
 		f.add(note, "Everything works this way. For a direct path, forward the TCP port of either peer, or try --port-mapping.",
-			"%s is relayed through %s, because %s.", who, name(link.GetRelay()), whyRelayed(d, link))
+			"%s is relayed through %s, because %s.", who, name(l.GetRelay()), whyRelayed(d, l))
 	}
-	rtt, skew := link.GetRtt().AsDuration(), link.GetClockSkew().AsDuration()
+	rtt, skew := l.GetRtt().AsDuration(), l.GetClockSkew().AsDuration()
 	if rtt > slowRTT {
 		f.add(note, "Look for a saturated link or an overloaded machine. A write waits for its quorum, so keep replicas on faster links.",
 			"A round trip to %s takes %s.", who, rtt.Round(time.Millisecond))
@@ -86,23 +85,23 @@ func (f *findings) judgeLink(d *kithv1.DiagnoseResponse, link *kithv1.Link) {
 		f.add(problem, "Turn on time synchronisation (NTP) on both. Expiry times, such as those of invitations, depend on it.",
 			"The clock of %s is %s %s this peer's.", who, skew.Abs().Round(time.Second), direction)
 	}
-	if link.GetVersion() != d.GetVersion() {
+	if l.GetVersion() != d.GetVersion() {
 		f.add(note, "They are compatible. Upgrade the older one when convenient.",
-			"%s runs version %s, and this peer %s.", who, link.GetVersion(), d.GetVersion())
+			"%s runs version %s, and this peer %s.", who, l.GetVersion(), d.GetVersion())
 	}
 }
 
-func whyRelayed(d *kithv1.DiagnoseResponse, link *kithv1.Link) string {
+func whyRelayed(d *kithv1.DiagnoseResponse, l *kithv1.Link) string {
 	switch {
-	case d.GetReachability() == "public" || link.GetReachability() == "public":
+	case d.GetReachability() == "public" || l.GetReachability() == "public":
 		return "neither could dial the other, though one is public: a firewall is in the way, or they share no transport or IP version"
 	case d.GetUdp() == "blocked":
 		return "both are hidden and UDP is blocked here"
-	case link.GetUdp() == "blocked":
+	case l.GetUdp() == "blocked":
 		return "both are hidden and UDP is blocked there"
 	case d.GetUdp() == "remapped":
 		return "both are hidden and the NAT here changes ports"
-	case link.GetUdp() == "remapped":
+	case l.GetUdp() == "remapped":
 		return "both are hidden and the NAT there changes ports"
 	}
 	return "both are hidden and no hole has been punched yet"

@@ -12,7 +12,6 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/replication"
-	pb "example.com/kith/tasks/taskpb"
 )
 
 // barLife outlasts the cancelling of a batch, and ends before its id can be used anew.
@@ -28,7 +27,7 @@ func (r record) cancel() {
 }
 
 // mayCommit reports whether the task is an operation of which some run, even one
-// that was struck off, may be committing.
+// that was lost, may be committing.
 func (r record) mayCommit() bool {
 	return !r.ended() && commandOf(r.Task.Spec) == "" && r.Task.Runs > 0
 }
@@ -39,7 +38,7 @@ func (s *Service) CancelTasks(ctx context.Context, req *kithv1.CancelTasksReques
 	if err := checkID(id); err != nil {
 		return nil, err
 	}
-	c := &cancellation{Service: s}
+	c := &cancellation{store: s.store, peers: s.peers, operations: s.operations, scheduler: s.scheduler}
 	err := c.cancelOne(ctx, id)
 	if api.Code(err) == api.Code(api.ErrNotFound) && !inBatch(id) {
 		err = c.cancelBatch(ctx, id)
@@ -48,8 +47,11 @@ func (s *Service) CancelTasks(ctx context.Context, req *kithv1.CancelTasksReques
 }
 
 type cancellation struct {
-	*Service
-	count atomic.Uint32
+	store      store
+	peers      *peers
+	operations *operations
+	scheduler  *scheduler
+	count      atomic.Uint32
 }
 
 func (c *cancellation) cancelOne(ctx context.Context, id string) error {
@@ -66,21 +68,21 @@ func (c *cancellation) cancelOne(ctx context.Context, id string) error {
 		if after.Task.State == kithv1.TaskState_TASK_STATE_CANCELLED {
 			c.count.Add(1)
 		}
-		c.keeper.forget(func(other string) bool { return other == id })
-		c.alert(ctx, before.Runs)
+		c.scheduler.forget(func(other string) bool { return other == id })
+		c.peers.alert(ctx, before.Runs)
 	}
 	return err
 }
 
 // cancelOperation ends one that has committed with its result instead.
 func (c *cancellation) cancelOperation(ctx context.Context, task *kithv1.Task) (record, error) {
-	barred, err := c.barOperation(ctx, task)
+	barred, err := c.operations.bar(ctx, task)
 	if err != nil {
 		return record{}, err
 	}
 	end := func(r record, _ *replication.Tx) { r.cancel() }
 	if !barred {
-		if end, err = c.endingOf(ctx, task); err != nil {
+		if end, err = c.operations.endingOf(ctx, task); err != nil {
 			return record{}, err
 		}
 	}
@@ -96,37 +98,10 @@ func (c *cancellation) cancelOperation(ctx context.Context, task *kithv1.Task) (
 	return after, nil
 }
 
-// endingOf returns the change that gives a task the result that its operation has committed.
-func (s *Service) endingOf(ctx context.Context, task *kithv1.Task) (func(record, *replication.Tx), error) {
-	call, err := callOf(task.Id, task.Spec)
-	if err != nil {
-		return nil, err
-	}
-	results, failure := s.cfg.Objects.Result(ctx, call.Group, call.RequestId, false)
-	if transient(failure) {
-		return nil, failure
-	}
-	state := kithv1.TaskState_TASK_STATE_SUCCEEDED
-	if failure != nil {
-		state = kithv1.TaskState_TASK_STATE_FAILED
-	}
-	var printed []byte
-	for _, result := range results {
-		printed = asPrinted(result.Value)
-	}
-	code, reason := verdict(failure, task.Spec)
-	return func(r record, tx *replication.Tx) {
-		r.end(state, code, reason, time.Now())
-		// The output needs a run. A real one would store its own over it when it is stopped.
-		r.Runs = []*pb.Run{{Token: call.RequestId}}
-		putOutput(tx, r, [2][]byte{stdout: printed})
-	}, nil
-}
-
 // cancelBatch first bars the batch. After that nothing else can end a task that
 // waits, so those need not be read again, and are overwritten many at a time.
 func (c *cancellation) cancelBatch(ctx context.Context, id string) error {
-	if some, _, err := c.cfg.Groups.Scan(ctx, key(recordPrefix+id), "", 1); err != nil {
+	if some, _, err := c.store.groups.Scan(ctx, key(recordPrefix+id), "", 1); err != nil {
 		return err
 	} else if len(some) == 0 {
 		return errNoTask(id)
@@ -134,10 +109,11 @@ func (c *cancellation) cancelBatch(ctx context.Context, id string) error {
 	if err := c.store.write(ctx, func(tx *replication.Tx) { tx.Put(barKey(id), nil, barLife) }); err != nil {
 		return err
 	}
-	c.keeper.forgetBatch(id)
+	c.scheduler.forgetBatch(id)
 	for from := recordPrefix + id; from != ""; {
 		records, next, err := c.store.page(ctx, id, from)
-		if from = next; err == nil {
+		from = next
+		if err == nil {
 			err = c.cancelBarred(ctx, records)
 		}
 		if err != nil {
@@ -177,11 +153,11 @@ func (c *cancellation) cancelBarred(ctx context.Context, records []record) error
 	return updates.Wait()
 }
 
-func (k *keeper) forgetBatch(id string) {
+func (k *scheduler) forgetBatch(id string) {
 	k.forget(func(other string) bool { return strings.HasPrefix(other, id[:idLength]) })
 }
 
-func (k *keeper) forget(match func(id string) bool) {
+func (k *scheduler) forget(match func(id string) bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for id, j := range k.jobs {

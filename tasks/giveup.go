@@ -11,11 +11,12 @@ import (
 
 // giveUp is store.update for a change that may end a task with no run's result.
 // An operation is then barred first, and one that has committed ends with its result.
-func (s *Service) giveUp(ctx context.Context, id string, change func(record)) (before, after record, err error) {
+func (o *operations) giveUp(ctx context.Context, id string, change func(record)) (before, after record, err error) {
 	var toBar *kithv1.Task
-	before, after, err = s.store.update(ctx, id, func(r record, _ *replication.Tx) error {
+	before, after, err = o.store.update(ctx, id, func(r record, _ *replication.Tx) error {
 		trial := record{proto.CloneOf(r.Record)}
-		if change(trial); r.mayCommit() && trial.ended() {
+		change(trial)
+		if r.mayCommit() && trial.ended() {
 			toBar = trial.Task
 		} else {
 			change(r)
@@ -25,18 +26,18 @@ func (s *Service) giveUp(ctx context.Context, id string, change func(record)) (b
 	if err != nil || toBar == nil || after.ended() {
 		return before, after, err
 	}
-	barred, err := s.barOperation(ctx, toBar)
+	barred, err := o.bar(ctx, toBar)
 	end := func(r record, _ *replication.Tx) {
 		change(r)
 		r.end(toBar.State, int(toBar.ExitCode), toBar.Error, toBar.Ended.AsTime()) // no run can succeed now
 	}
 	if err == nil && !barred {
-		end, err = s.endingOf(ctx, toBar)
+		end, err = o.endingOf(ctx, toBar)
 	}
 	if err != nil {
 		return before, after, err
 	}
-	return s.store.update(ctx, id, func(r record, tx *replication.Tx) error {
+	return o.store.update(ctx, id, func(r record, tx *replication.Tx) error {
 		if !r.ended() {
 			end(r, tx)
 		}

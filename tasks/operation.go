@@ -12,8 +12,10 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/internal/run"
 	"example.com/kith/plugins"
+	"example.com/kith/replication"
 	"example.com/kith/replication/objects"
 	"example.com/kith/replication/objects/objectpb"
+	pb "example.com/kith/tasks/taskpb"
 )
 
 // operationTime bounds one run of an operation.
@@ -37,20 +39,6 @@ func callOf(id string, spec *kithv1.TaskSpec) (*kithv1.TxnRequest, error) {
 
 func requestID(task string) string { return "task/" + task }
 
-// pinOperation checks an operation, and returns the versions of the plugins that
-// all its runs are to use.
-func (s *Service) pinOperation(ctx context.Context, spec *kithv1.TaskSpec) ([]byte, error) {
-	call, err := callOf("", spec)
-	if err != nil {
-		return nil, err
-	}
-	pin, err := s.cfg.Library.Pin(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return pin, s.cfg.Objects.CheckCall(objects.WithComputation(ctx, &objectpb.Computation{Pin: pin}), call)
-}
-
 // runOperation makes the result standard output, and what the guest prints standard error.
 func (r *activeRun) runOperation(ctx context.Context, claimed record) error {
 	ctx, cancel := context.WithTimeout(ctx, operationTime)
@@ -61,21 +49,21 @@ func (r *activeRun) runOperation(ctx context.Context, claimed record) error {
 	if err != nil {
 		return err
 	}
-	result, err := r.callPatiently(ctx, call)
-	if errors.Is(err, api.ErrInvalid) && r.isBarred(ctx, call) {
+	result, err := r.callWithRetries(ctx, call)
+	if errors.Is(err, api.ErrInvalid) && r.operations.isBarred(ctx, call) {
 		return errCancelled
 	}
 	r.output.add(stdout, asPrinted(result))
 	return err
 }
 
-// callPatiently outwaits what keeps the operation's groups from committing, such as
+// callWithRetries outwaits what keeps the operation's groups from committing, such as
 // full disks. Giving the run up helps only if this peer cannot load the operation,
 // and uses up one of the task's tries.
-func (r *activeRun) callPatiently(ctx context.Context, call *kithv1.TxnRequest) ([]byte, error) {
+func (r *activeRun) callWithRetries(ctx context.Context, call *kithv1.TxnRequest) ([]byte, error) {
 	for {
-		result, err := r.cfg.Objects.CallHere(ctx, call)
-		if !transient(err) || !run.Sleep(ctx, recheckEvery) || transient(r.cfg.Objects.CheckCall(ctx, call)) {
+		result, err := r.operations.objects.CallHere(ctx, call)
+		if !transient(err) || !run.Sleep(ctx, recheckEvery) || transient(r.operations.objects.CheckCall(ctx, call)) {
 			return result, err
 		}
 	}
@@ -91,14 +79,45 @@ func asPrinted(result []byte) []byte {
 
 var errCancelled = errors.New("it was cancelled")
 
-// barOperation spends an operation's request id on a write that cannot succeed,
+// guestLog drops what would leave no room for the result.
+type guestLog struct{ output *output }
+
+func (l guestLog) Write(line []byte) (int, error) {
+	if len(l.output.all()[stderr])+len(line) < api.MaxTaskOutputBytes-api.MaxValueBytes {
+		l.output.add(stderr, line)
+	}
+	return len(line), nil
+}
+
+// operations checks and ends the tasks that are operations on objects.
+type operations struct {
+	objects Objects
+	library *plugins.Library
+	store   store
+}
+
+// pin checks an operation, and returns the versions of the plugins that
+// all its runs are to use.
+func (o *operations) pin(ctx context.Context, spec *kithv1.TaskSpec) ([]byte, error) {
+	call, err := callOf("", spec)
+	if err != nil {
+		return nil, err
+	}
+	pin, err := o.library.Pin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return pin, o.objects.CheckCall(objects.WithComputation(ctx, &objectpb.Computation{Pin: pin}), call)
+}
+
+// bar spends an operation's request id on a write that cannot succeed,
 // so that no run commits afterwards. It reports false if one came first.
-func (s *Service) barOperation(ctx context.Context, task *kithv1.Task) (bool, error) {
+func (o *operations) bar(ctx context.Context, task *kithv1.Task) (bool, error) {
 	bar, err := objects.DeleteTxn(&kithv1.DeleteRequest{
 		Group: task.Spec.Group, Name: task.Spec.Object, RequestId: requestID(task.Id), IfVersion: new(uint64(math.MaxUint64)),
 	})
 	if err == nil {
-		err = s.cfg.Objects.Delete(ctx, bar)
+		err = o.objects.Delete(ctx, bar)
 	}
 	switch {
 	case errors.Is(err, api.ErrCondition), errors.Is(err, api.ErrNotFound): // or the group is gone
@@ -109,18 +128,35 @@ func (s *Service) barOperation(ctx context.Context, task *kithv1.Task) (bool, er
 	return false, err
 }
 
-// isBarred reports whether a call was refused because barOperation has its id.
-func (s *Service) isBarred(ctx context.Context, call *kithv1.TxnRequest) bool {
-	_, err := s.cfg.Objects.Result(ctx, call.Group, call.RequestId, false)
+// isBarred reports whether a call was refused because bar has used its id.
+func (o *operations) isBarred(ctx context.Context, call *kithv1.TxnRequest) bool {
+	_, err := o.objects.Result(ctx, call.Group, call.RequestId, false)
 	return errors.Is(err, api.ErrCondition)
 }
 
-// guestLog drops what would leave no room for the result.
-type guestLog struct{ output *output }
-
-func (l guestLog) Write(line []byte) (int, error) {
-	if len(l.output.all()[stderr])+len(line) < api.MaxTaskOutputBytes-api.MaxValueBytes {
-		l.output.add(stderr, line)
+// endingOf returns the change that gives a task the result that its operation has committed.
+func (o *operations) endingOf(ctx context.Context, task *kithv1.Task) (func(record, *replication.Tx), error) {
+	call, err := callOf(task.Id, task.Spec)
+	if err != nil {
+		return nil, err
 	}
-	return len(line), nil
+	results, failure := o.objects.Result(ctx, call.Group, call.RequestId, false)
+	if transient(failure) {
+		return nil, failure
+	}
+	state := kithv1.TaskState_TASK_STATE_SUCCEEDED
+	if failure != nil {
+		state = kithv1.TaskState_TASK_STATE_FAILED
+	}
+	var printed []byte
+	for _, result := range results {
+		printed = asPrinted(result.Value)
+	}
+	code, reason := exitStatus(failure, task.Spec)
+	return func(r record, tx *replication.Tx) {
+		r.end(state, code, reason, time.Now())
+		// The output needs a run. A real one would store its own over it when it is stopped.
+		r.Runs = []*pb.Run{{Token: call.RequestId}}
+		putOutput(tx, r, [2][]byte{stdout: printed})
+	}, nil
 }

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/run"
 	"example.com/kith/monitor"
 )
 
@@ -16,17 +17,17 @@ const (
 	// After a start or a death, sweeps follow at growing gaps up to lastSweepGap:
 	// a dying peer's commit may land late, and the replicas may be changing.
 	firstSweepGap, lastSweepGap = time.Second, 32 * time.Second
-	// busySweepGap is how soon a keeper drops a waiting task that was cancelled elsewhere.
+	// busySweepGap is how soon a scheduler drops a waiting task that was cancelled elsewhere.
 	busySweepGap = time.Minute
 )
 
-// adoptOrphans sweeps whenever a task may be without a keeper. While no peer dies
+// adoptOrphans sweeps whenever a task may be without a scheduler. While no peer dies
 // and this one keeps nothing, it sends nothing.
-func (k *keeper) adoptOrphans() {
-	death := newBell()
-	defer k.cfg.Monitor.Watch(func(m monitor.Member) {
+func (k *scheduler) adoptOrphans() {
+	death := make(chan struct{}, 1)
+	defer k.peers.monitor.Watch(func(m monitor.Member) {
 		if m.State >= monitor.Dead {
-			death.ring()
+			run.Wake(death)
 		}
 	})()
 	ownSweeps := 1 // how many are to look for this peer's own tasks
@@ -36,11 +37,11 @@ func (k *keeper) adoptOrphans() {
 		select {
 		case <-death:
 			gap = firstSweepGap
-		case <-k.doubt:
+		case <-k.resync:
 			gap, ownSweeps = firstSweepGap, 4
 		case <-next:
 		case <-busy.C:
-			if !k.keepsAny() {
+			if !k.hasJobs() {
 				continue
 			}
 			ownSweeps = max(ownSweeps, 1)
@@ -48,18 +49,19 @@ func (k *keeper) adoptOrphans() {
 			return
 		}
 		if err := k.sweep(ownSweeps > 0); err != nil {
-			k.cfg.Logger.Debug("cannot look for tasks without a keeper", "error", err)
+			k.log.Debug("cannot look for tasks without a scheduler", "error", err)
 			gap = firstSweepGap
 		} else {
 			ownSweeps = max(ownSweeps-1, 0)
 		}
-		if next = nil; gap <= lastSweepGap {
+		next = nil
+		if gap <= lastSweepGap {
 			next, gap = time.After(gap), 2*gap
 		}
 	}
 }
 
-func (k *keeper) keepsAny() bool {
+func (k *scheduler) hasJobs() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return len(k.jobs) > 0
@@ -67,9 +69,9 @@ func (k *keeper) keepsAny() bool {
 
 // sweep keeps the open tasks that this peer submitted and, if it is the replica
 // that stands in, those of the peers that are gone. It forgets the jobs that have ended.
-func (k *keeper) sweep(own bool) error {
-	standIn, err := k.cfg.Groups.Preferred(k.ctx, api.MainGroup, space)
-	if err != nil || standIn != k.self && !own {
+func (k *scheduler) sweep(own bool) error {
+	standIn, err := k.store.groups.Preferred(k.ctx, api.MainGroup, space)
+	if err != nil || standIn != k.peers.self && !own {
 		return err
 	}
 	k.mu.Lock()
@@ -82,13 +84,13 @@ func (k *keeper) sweep(own bool) error {
 	var reads errgroup.Group
 	reads.SetLimit(parallelism)
 	for _, task := range open {
-		submitter, known := k.cfg.Monitor.Member(peer.ID(task.Value))
-		orphan := standIn == k.self && (!known || submitter.State >= monitor.Dead)
-		if unlisted[task.Name] == nil && (orphan || submitter.ID == k.self) {
+		submitter, known := k.peers.monitor.Member(peer.ID(task.Value))
+		orphan := standIn == k.peers.self && (!known || submitter.State >= monitor.Dead)
+		if unlisted[task.Name] == nil && (orphan || submitter.ID == k.peers.self) {
 			reads.Go(func() error {
 				r, err := k.store.read(k.ctx, task.Name)
 				if err == nil {
-					k.keep(r, nil)
+					k.add(r, nil)
 				} else if errors.Is(err, api.ErrUnavailable) {
 					return err
 				}

@@ -20,16 +20,14 @@ import (
 type output struct {
 	mu      sync.Mutex
 	streams [2][]byte
-	grown   chan struct{} // nil unless somebody waits
+	grown   run.Signal
 }
 
 func (o *output) add(stream int, data []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.streams[stream] = append(o.streams[stream], data...); o.grown != nil {
-		close(o.grown)
-		o.grown = nil
-	}
+	o.streams[stream] = append(o.streams[stream], data...)
+	o.grown.Notify()
 }
 
 func (o *output) all() [2][]byte {
@@ -52,22 +50,15 @@ func (w streamWriter) Write(data []byte) (int, error) {
 
 // tail returns up to a page of each stream.
 func (o *output) tail(ctx context.Context, t *pb.Tail, over <-chan struct{}) (out, errs []byte) {
-	o.mu.Lock()
-	if t.Wait && t.Stdout >= uint64(len(o.streams[stdout])) && t.Stderr >= uint64(len(o.streams[stderr])) {
-		if o.grown == nil {
-			o.grown = make(chan struct{})
-		}
-		grown := o.grown
-		o.mu.Unlock()
+	grown, streams := o.grown.Next(), o.all()
+	if t.Wait && t.Stdout >= uint64(len(streams[stdout])) && t.Stderr >= uint64(len(streams[stderr])) {
 		select {
 		case <-grown:
 		case <-over:
 		case <-ctx.Done():
 		}
-	} else {
-		o.mu.Unlock()
+		streams = o.all()
 	}
-	streams := o.all()
 	return pageFrom(streams[stdout], t.Stdout), pageFrom(streams[stderr], t.Stderr)
 }
 
@@ -82,11 +73,11 @@ func (s *Service) ReadTaskOutput(ctx context.Context, req *kithv1.ReadTaskOutput
 	if err := checkID(req.GetId()); err != nil {
 		return err
 	}
-	r := &reader{Service: s, id: req.GetId(), follow: req.GetFollow(), send: stream.Send}
+	r := &reader{store: s.store, peers: s.peers, id: req.GetId(), follow: req.GetFollow(), send: stream.Send}
 	for started := false; ; started = true {
 		done, err := r.step(ctx)
 		if errors.Is(err, api.ErrNotFound) {
-			if members, _, _ := s.cfg.Groups.Scan(ctx, key(recordPrefix+r.id+"-"), "", 1); len(members) > 0 {
+			if members, _, _ := s.store.groups.Scan(ctx, key(recordPrefix+r.id+"-"), "", 1); len(members) > 0 {
 				return api.Errorf(api.ErrInvalid, "%s is a batch; name one of its tasks, which `peer task status %[1]s` lists", r.id)
 			}
 		}
@@ -102,9 +93,10 @@ func (s *Service) ReadTaskOutput(ctx context.Context, req *kithv1.ReadTaskOutput
 	}
 }
 
-// reader is one client's place in a task's output.
+// reader is one client's position in a task's output.
 type reader struct {
-	*Service
+	store  store
+	peers  *peers
 	id     string
 	follow bool
 	send   func(*kithv1.ReadTaskOutputResponse) error
@@ -119,7 +111,8 @@ func (r *reader) step(ctx context.Context) (done bool, err error) {
 		return false, err
 	}
 	if len(rec.Runs) == 0 {
-		if done = rec.ended() || !r.follow; !done {
+		done = rec.ended() || !r.follow
+		if !done {
 			run.Sleep(ctx, retryEvery)
 		}
 		return done, nil
@@ -131,7 +124,8 @@ func (r *reader) step(ctx context.Context) (done bool, err error) {
 			return false, err
 		}
 	}
-	if r.token = run.Token; rec.ended() {
+	r.token = run.Token
+	if rec.ended() {
 		return true, r.sendStored(ctx, [2]uint64{rec.StdoutBytes, rec.StderrBytes})
 	}
 	return r.sendLive(ctx, run)
@@ -146,12 +140,13 @@ func (r *reader) emit(parts [2][]byte) error {
 func (r *reader) sendStored(ctx context.Context, sizes [2]uint64) error {
 	for stream, size := range sizes {
 		for r.offsets[stream] < size {
-			page, err := r.cfg.Groups.Read(ctx, pageKey(r.id, stream, r.offsets[stream]/pageBytes))
+			page, err := r.store.groups.Read(ctx, pageKey(r.id, stream, r.offsets[stream]/pageBytes))
 			if err != nil {
 				return err
 			}
 			var parts [2][]byte
-			if parts[stream] = pageFrom(page.Value, r.offsets[stream]%pageBytes); len(parts[stream]) == 0 {
+			parts[stream] = pageFrom(page.Value, r.offsets[stream]%pageBytes)
+			if len(parts[stream]) == 0 {
 				return errNoTask(r.id) // it has just expired
 			}
 			if err := r.emit(parts); err != nil {
@@ -166,7 +161,7 @@ func (r *reader) sendStored(ctx context.Context, sizes [2]uint64) error {
 func (r *reader) sendLive(ctx context.Context, live *pb.Run) (done bool, err error) {
 	for began := time.Now(); time.Since(began) < holdTime; {
 		tail := &pb.Tail{Stdout: r.offsets[stdout], Stderr: r.offsets[stderr], Wait: r.follow}
-		res, err := r.call(ctx, peer.ID(live.Worker), holdTime+2*answerTime, &pb.Request{Token: live.Token, Body: &pb.Request_Tail{Tail: tail}})
+		res, err := r.peers.call(ctx, peer.ID(live.Worker), holdTime+2*answerTime, &pb.Request{Token: live.Token, Body: &pb.Request_Tail{Tail: tail}})
 		if err != nil && !r.follow {
 			return false, api.Errorf(api.ErrUnavailable, "%s, which runs the task and has its output so far, does not answer; try again, or add --follow", live.WorkerName)
 		}

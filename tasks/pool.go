@@ -1,16 +1,13 @@
 package tasks
 
 import (
-	"context"
-	"errors"
 	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/internal/expr"
+	"example.com/kith/internal/run"
 	"example.com/kith/monitor"
 	"example.com/kith/tasks/placement"
 )
@@ -26,57 +23,20 @@ type candidate = placement.Candidate[peer.ID]
 
 type poolKey struct{ command, where string }
 
-// pool is the peers that could run some jobs. keeper.mu guards it.
+// pool is the peers that could run some jobs. scheduler.mu guards it.
 type pool struct {
 	poolKey
 	members    []peer.ID
 	found      time.Time
 	refreshing bool
 
-	// candidates is what a survey found, or empty once it has found no free slot.
-	survey     *survey
+	// candidates is what a loadView found, or empty once it has found no free slot.
+	loadView   *loadView
 	candidates []candidate
 }
 
-// matching returns the live peers that list a command, or all for an operation, and
-// match an expression. It fails with api.ErrNotFound if there are none.
-func (s *Service) matching(ctx context.Context, key poolKey) (ids []peer.ID, err error) {
-	filter, err := expr.Compile(key.where)
-	if err != nil {
-		return nil, err
-	}
-	var holders []peer.ID
-	if key.command != "" {
-		ctx, cancel := context.WithTimeout(ctx, lookupTime)
-		defer cancel()
-		if holders, err = s.cfg.Directory.Holders(ctx, offerName(key.command)); errors.Is(err, api.ErrNotFound) {
-			return nil, api.Errorf(api.ErrNotFound, "no live peer lists the task %q; add it under `tasks:` in a peer's configuration, or for an operation give --object", key.command)
-		} else if err != nil {
-			return nil, err
-		}
-	}
-	for _, m := range s.cfg.Monitor.Members() {
-		if m.State >= monitor.Dead || key.command != "" && !slices.Contains(holders, m.ID) {
-			continue
-		}
-		subject := expr.Subject{Name: m.Name, PeerName: m.Name, PeerID: m.ID.String(), Labels: m.Labels, ARP: expr.ARP(m.ARP), RTT: m.RTT}
-		if m.RTT == 0 && m.ID != s.self {
-			subject.RTT = -1
-		}
-		if matches, err := filter.Match(subject); err != nil {
-			return nil, err
-		} else if matches {
-			ids = append(ids, m.ID)
-		}
-	}
-	if len(ids) == 0 {
-		return nil, api.Errorf(api.ErrNotFound, "no live peer that can run the task matches %s; `peer members` shows their labels", key.where)
-	}
-	return ids, nil
-}
-
 // poolFor needs k.mu. members may be nil if they are not known.
-func (k *keeper) poolFor(spec *kithv1.TaskSpec, members []peer.ID) *pool {
+func (k *scheduler) poolFor(spec *kithv1.TaskSpec, members []peer.ID) *pool {
 	key := poolKey{commandOf(spec), spec.Where}
 	if k.pools == nil {
 		k.pools = map[poolKey]*pool{}
@@ -92,29 +52,30 @@ func (k *keeper) poolFor(spec *kithv1.TaskSpec, members []peer.ID) *pool {
 }
 
 // refresh needs k.mu. It looks for a pool's members again, if they are stale.
-func (k *keeper) refresh(p *pool) {
+func (k *scheduler) refresh(p *pool) {
 	if p.refreshing || time.Since(p.found) < poolLife {
 		return
 	}
 	p.refreshing = true
 	k.running.Go(func() {
-		members, err := k.matching(k.ctx, p.poolKey)
+		members, err := k.peers.matching(k.ctx, p.poolKey)
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		if p.refreshing, p.found = false, time.Now(); !transient(err) {
+		p.refreshing, p.found = false, time.Now()
+		if !transient(err) {
 			p.members = members
 		}
-		k.changed.ring()
+		run.Wake(k.changed)
 	})
 }
 
-// survey is one look at the load groups, under keeper.mu.
-type survey struct {
-	*keeper
+// loadView is one look at the load groups, under scheduler.mu.
+type loadView struct {
+	*scheduler
 	levels map[peer.ID]placement.Level
 }
 
-func (s *survey) pick(j *job) (worker peer.ID, ok bool) {
+func (s *loadView) pick(j *job) (worker peer.ID, ok bool) {
 	all := s.candidatesOf(j.pool)
 	if len(all) == 0 {
 		return "", false
@@ -127,28 +88,30 @@ func (s *survey) pick(j *job) (worker peer.ID, ok bool) {
 	if slices.ContainsFunc(allowed, func(c candidate) bool { return !unfit(c) }) {
 		allowed = slices.DeleteFunc(allowed, unfit)
 	}
-	if worker, ok = s.placer.Pick(s.now(), allowed); !ok && len(allowed) == len(all) {
+	worker, ok = s.placer.Pick(s.now(), allowed)
+	if !ok && len(allowed) == len(all) {
 		j.pool.candidates = nil
 	}
 	return worker, ok
 }
 
-func (s *survey) candidatesOf(p *pool) []candidate {
-	if p.survey == s {
+func (s *loadView) candidatesOf(p *pool) []candidate {
+	if p.loadView == s {
 		return p.candidates
 	}
-	if s.refresh(p); s.levels == nil {
+	s.refresh(p)
+	if s.levels == nil {
 		s.levels = map[peer.ID]placement.Level{}
 		for level := range placement.Full + 1 {
-			for _, id := range s.cfg.Network.TopicPeers(levelTopic(level)) {
+			for _, id := range s.topicPeers(levelTopic(level)) {
 				s.levels[id] = level
 			}
 		}
-		s.levels[s.self], _ = s.worker.level()
+		s.levels[s.peers.self], _ = s.ownLevel()
 	}
 	var found []candidate
 	for _, id := range p.members {
-		if m, known := s.cfg.Monitor.Member(id); known && m.State == monitor.Alive {
+		if m, known := s.peers.monitor.Member(id); known && m.State == monitor.Alive {
 			level, announced := s.levels[id]
 			if !announced {
 				level = placement.LevelOf(1 - m.ARP.Availability)
@@ -156,6 +119,6 @@ func (s *survey) candidatesOf(p *pool) []candidate {
 			found = append(found, candidate{ID: id, Level: level, Guessed: !announced, Score: m.ARP.Score})
 		}
 	}
-	p.survey, p.candidates = s, found
+	p.loadView, p.candidates = s, found
 	return found
 }

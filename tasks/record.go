@@ -40,7 +40,8 @@ func (r record) setRuns(runs ...*pb.Run) {
 	if r.ended() {
 		return
 	}
-	if r.Task.State = kithv1.TaskState_TASK_STATE_RUNNING; len(runs) == 0 {
+	r.Task.State = kithv1.TaskState_TASK_STATE_RUNNING
+	if len(runs) == 0 {
 		r.Task.State = kithv1.TaskState_TASK_STATE_WAITING
 	}
 }
@@ -59,24 +60,26 @@ func (r record) claim(run *pb.Run) error {
 	return nil
 }
 
-// lose strikes a run off.
+// lose removes a run from the record.
 func (r record) lose(token string, now time.Time) {
 	if !r.wants(token) {
 		return
 	}
 	at := r.index(token)
 	r.setRuns(slices.Delete(r.Runs, at, at+1)...)
-	if r.Losses++; r.Losses >= maxLosses && len(r.Runs) == 0 {
+	r.Losses++
+	if r.Losses >= maxLosses && len(r.Runs) == 0 {
 		r.end(kithv1.TaskState_TASK_STATE_FAILED, 1, "it lost 8 or more runs with no checkpoint between them, and is not tried again", now)
 	}
 }
 
-// resign is lose at the run's own wish.
+// resign is lose, when the run itself gives up.
 func (r record) resign(token, reason string, now time.Time) {
 	if !r.wants(token) {
 		return
 	}
-	if r.lose(token, now); r.ended() {
+	r.lose(token, now)
+	if r.ended() {
 		r.Task.Error += "; the last said: " + reason
 	}
 }
@@ -112,7 +115,8 @@ func (r record) checkpoint(token string, number uint64) (keep bool, err error) {
 	if !r.wants(token) {
 		return false, errUnwanted
 	}
-	if keep = number > r.Task.Checkpoints; keep {
+	keep = number > r.Task.Checkpoints
+	if keep {
 		r.Task.Checkpoints, r.Losses = number, 0
 	}
 	return keep, nil

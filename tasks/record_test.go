@@ -16,7 +16,7 @@ func newRecord(threads uint32) record {
 	return record{&pb.Record{Task: &kithv1.Task{Spec: &kithv1.TaskSpec{Threads: threads}, State: kithv1.TaskState_TASK_STATE_WAITING}}}
 }
 
-// Workers and keepers act in any order, and repeat a step whose outcome they did not learn.
+// Workers and schedulers act in any order, and repeat a step whose outcome they did not learn.
 func TestOneResultCountsWhateverTheOrder(t *testing.T) {
 	now := time.Unix(1, 0)
 	for seed := range uint64(500) {

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -33,14 +34,24 @@ const (
 	maxReasonBytes = 2 << 10
 )
 
+// runEnv is what every run on a peer uses. It does not change.
+type runEnv struct {
+	ctx        context.Context
+	store      store
+	peers      *peers
+	operations *operations
+	log        *slog.Logger
+	dataDir    string
+}
+
 // activeRun is one copy of a task on this peer, from the reservation of its slot.
 type activeRun struct {
-	*Service
+	*runEnv
 	token, id   string
 	commandName string // empty for an operation
 	command     Command
 
-	recheck bell
+	recheck chan struct{}
 	over    chan struct{}
 	output  output
 	// checkpoints counts on from the one that the run resumed from.
@@ -48,9 +59,9 @@ type activeRun struct {
 }
 
 // do claims the task, runs it, and commits the result. If it gives up at any
-// point, the keeper finds the run gone.
+// point, the scheduler finds the run gone.
 func (r *activeRun) do() {
-	log := r.cfg.Logger.With("task", r.id)
+	log := r.log.With("task", r.id)
 	claimed, err := r.claim()
 	if err != nil {
 		log.Debug("cannot claim a task", "error", err)
@@ -58,16 +69,16 @@ func (r *activeRun) do() {
 	}
 	log.Debug("running a task", "name", claimed.Task.Spec.Name)
 	failure := r.execute(claimed)
-	code, reason := verdict(failure, claimed.Task.Spec)
+	code, reason := exitStatus(failure, claimed.Task.Spec)
 	if r.ctx.Err() != nil {
 		return
 	}
 	var before record
-	err = persist(r.ctx, func() (err error) {
+	err = retryTransient(r.ctx, func() (err error) {
 		ctx, cancel := context.WithTimeout(r.ctx, commitTime)
 		defer cancel()
 		if transient(failure) { // this peer's trouble, such as a module that it cannot load
-			before, _, err = r.giveUp(ctx, r.id, func(rec record) { rec.resign(r.token, reason, time.Now()) })
+			before, _, err = r.operations.giveUp(ctx, r.id, func(rec record) { rec.resign(r.token, reason, time.Now()) })
 			if err != nil || before.wants(r.token) {
 				return err
 			}
@@ -87,17 +98,17 @@ func (r *activeRun) do() {
 	if err != nil && !errors.Is(err, api.ErrCondition) && r.ctx.Err() == nil {
 		log.Warn("cannot commit the result of a task", "error", err)
 	}
-	r.alert(r.ctx, slices.DeleteFunc(slices.Clone(before.GetRuns()), func(other *pb.Run) bool { return other.Token == r.token }))
+	r.peers.alert(r.ctx, slices.DeleteFunc(slices.Clone(before.GetRuns()), func(other *pb.Run) bool { return other.Token == r.token }))
 	if transient(failure) && before.wants(r.token) {
 		log.Warn("gave up a run of a task", "error", failure)
-		run.Sleep(r.ctx, recheckEvery) // the keeper waits for this, and so does not use up its tries at once
+		run.Sleep(r.ctx, recheckEvery) // the scheduler waits for this, and so does not use up its tries at once
 	}
 }
 
 // claim enters the run in the task's record.
 func (r *activeRun) claim() (claimed record, err error) {
-	self, _ := r.cfg.Monitor.Member(r.self)
-	err = persist(r.ctx, func() (err error) {
+	self, _ := r.peers.monitor.Member(r.peers.self)
+	err = retryTransient(r.ctx, func() (err error) {
 		_, claimed, err = r.store.update(r.ctx, r.id, func(rec record, tx *replication.Tx) error {
 			if commandOf(rec.Task.Spec) != r.commandName {
 				return errUnwanted
@@ -107,7 +118,7 @@ func (r *activeRun) claim() (claimed record, err error) {
 					return cmp.Or(err, errUnwanted)
 				}
 			}
-			return rec.claim(&pb.Run{Token: r.token, Worker: []byte(r.self), WorkerName: self.Name})
+			return rec.claim(&pb.Run{Token: r.token, Worker: []byte(r.peers.self), WorkerName: self.Name})
 		})
 		return err
 	})
@@ -117,7 +128,7 @@ func (r *activeRun) claim() (claimed record, err error) {
 
 // execute runs the task for as long as it is wanted.
 func (r *activeRun) execute(claimed record) error {
-	defer r.cfg.Monitor.BeginTask()()
+	defer r.peers.monitor.BeginTask()()
 	ctx, stop := context.WithCancel(r.ctx)
 	var watching sync.WaitGroup
 	defer watching.Wait()
@@ -148,19 +159,19 @@ func (r *activeRun) awaitUnwanted(ctx context.Context) {
 }
 
 func (r *activeRun) runCommand(ctx context.Context, args []string) error {
-	checkpoint := filepath.Join(r.scratchDir(), rand.Text())
+	checkpoint := filepath.Join(scratchDir(r.dataDir), rand.Text())
 	defer os.Remove(checkpoint)
 	if r.checkpoints.Load() > 0 {
 		if err := r.restore(ctx, checkpoint); err != nil {
 			return fmt.Errorf("its checkpoint cannot be restored: %w", err)
 		}
 	}
-	self, _ := r.cfg.Monitor.Member(r.self)
+	self, _ := r.peers.monitor.Member(r.peers.self)
 	err := child.Run(ctx, child.Spec{
 		Command: slices.Concat(r.command.Argv, args), Dir: r.command.Dir,
 		Env: slices.Concat(r.command.Env, []string{
 			"PEER_TASK_ID=" + r.id, "PEER_TASK_RUN=" + r.token, "PEER_CHECKPOINT=" + checkpoint,
-			"PEER_NAME=" + self.Name, "PEER_DATA_DIR=" + r.cfg.DataDir,
+			"PEER_NAME=" + self.Name, "PEER_DATA_DIR=" + r.dataDir,
 		}),
 		Stdout: r.output.writer(stdout), Stderr: r.output.writer(stderr), Grace: stopGrace,
 		Timeout: r.command.Timeout, MaxMemory: r.command.MaxMemory, MaxOutput: api.MaxTaskOutputBytes,
@@ -175,8 +186,8 @@ func (r *activeRun) runCommand(ctx context.Context, args []string) error {
 // since the claim, this run's numbers are too low, which is the safe side.
 func (r *activeRun) restore(ctx context.Context, path string) error {
 	var saved replication.Object
-	err := persist(ctx, func() (err error) {
-		saved, err = r.cfg.Groups.Read(ctx, key(checkpointPrefix+r.id))
+	err := retryTransient(ctx, func() (err error) {
+		saved, err = r.store.groups.Read(ctx, key(checkpointPrefix+r.id))
 		return err
 	})
 	if err == nil && saved.Version == 0 {
@@ -214,14 +225,15 @@ func (s *Service) SaveCheckpoint(ctx context.Context, req *kithv1.SaveCheckpoint
 	return &kithv1.SaveCheckpointResponse{}, err
 }
 
-// verdict turns the end of a run into an exit code, and a reason if that needs one.
-func verdict(err error, spec *kithv1.TaskSpec) (code int, reason string) {
+// exitStatus turns the end of a run into an exit code, and a reason if that needs one.
+func exitStatus(err error, spec *kithv1.TaskSpec) (code int, reason string) {
 	if err == nil {
 		return 0, ""
 	}
 	code, reason = 1, err.Error()
 	if exit, ok := errors.AsType[*child.ExitError](err); ok {
-		if code = exit.Code; code <= 128 {
+		code = exit.Code
+		if code <= 128 {
 			reason = ""
 		}
 	} else if commandOf(spec) == "" { // as `peer call` would exit

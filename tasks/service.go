@@ -1,10 +1,10 @@
 // Package tasks runs commands and operations on the peers that are least busy,
 // and again elsewhere when those die.
 //
-// A task is a record in the main group. Its keeper, at first the submitting peer,
+// A task is a record in the main group. Its scheduler, at first the submitting peer,
 // finds workers for it and watches them. A worker enters its run in the record,
 // and only a run that is listed there can save a checkpoint or commit the result.
-// So keepers need not agree: a second one wastes messages, and does no harm.
+// So schedulers need not agree: a second one wastes messages, and does no harm.
 package tasks
 
 import (
@@ -12,7 +12,6 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -28,7 +27,6 @@ import (
 	"example.com/kith/plugins"
 	"example.com/kith/replication"
 	"example.com/kith/tasks/placement"
-	pb "example.com/kith/tasks/taskpb"
 )
 
 const (
@@ -77,77 +75,51 @@ type Config struct {
 
 // Service implements kith.v1.TaskService.
 type Service struct {
-	cfg   Config
-	self  peer.ID
-	rpc   *overlay.Service
-	store store
-
-	ctx     context.Context
-	stop    context.CancelFunc
-	running sync.WaitGroup
-
-	worker *worker
-	keeper *keeper
+	store      store
+	peers      *peers
+	operations *operations
+	worker     *worker
+	scheduler  *scheduler
+	running    *run.Group
 }
 
 // Start registers the service, which runs nothing until Offer. Call it before the
 // network joins.
 func Start(cfg Config) (*Service, error) {
-	s := &Service{cfg: cfg, self: cfg.Network.ID(), store: store{cfg.Groups}}
-	if err := os.RemoveAll(s.scratchDir()); err != nil { // what a crash has left
+	if err := os.RemoveAll(scratchDir(cfg.DataDir)); err != nil { // what a crash has left
 		return nil, err
 	}
-	s.ctx, s.stop = context.WithCancel(context.Background())
-	s.worker = &worker{Service: s, runs: map[string]*activeRun{}, changed: newBell()}
-	s.keeper = &keeper{
-		Service: s, began: time.Now(), jobs: map[string]*job{}, changed: newBell(), doubt: newBell(),
-		placer: placement.New[peer.ID](cfg.Seed.Rand("placement")),
+	running, ctx := run.NewGroup()
+	st := store{cfg.Groups}
+	p := &peers{self: cfg.Network.ID(), monitor: cfg.Monitor, directory: cfg.Directory}
+	ops := &operations{objects: cfg.Objects, library: cfg.Library, store: st}
+	w := &worker{
+		runEnv:  &runEnv{ctx: ctx, store: st, peers: p, operations: ops, log: cfg.Logger, dataDir: cfg.DataDir},
+		running: running, subscribe: cfg.Network.Subscribe, runs: map[string]*activeRun{}, changed: make(chan struct{}, 1),
 	}
-	s.rpc = cfg.Network.Service("tasks", maxWireBytes, s.worker.handle)
-	s.running.Go(s.worker.announceLevel)
-	s.running.Go(s.keeper.dispatch)
-	s.running.Go(s.keeper.adoptOrphans)
-	return s, nil
+	k := &scheduler{
+		ctx: ctx, running: running, store: st, peers: p, operations: ops, log: cfg.Logger,
+		topicPeers: cfg.Network.TopicPeers, ownLevel: w.level, began: time.Now(),
+		changed: make(chan struct{}, 1), resync: make(chan struct{}, 1),
+		placer: placement.New[peer.ID](cfg.Seed.Rand("placement")), jobs: map[string]*job{},
+	}
+	p.service = cfg.Network.Service("tasks", maxWireBytes, w.handle)
+	running.Go(w.announceLevel)
+	running.Go(k.dispatch)
+	running.Go(k.adoptOrphans)
+	return &Service{store: st, peers: p, operations: ops, worker: w, scheduler: k, running: running}, nil
 }
 
 // Close stops this peer's runs. Their tasks go on elsewhere.
 func (s *Service) Close() error {
-	s.worker.mu.Lock() // so that no run starts during Wait
-	s.stop()
+	s.worker.mu.Lock() // so that no slot is reserved for a run that cannot start
+	s.running.Stop()
 	s.worker.mu.Unlock()
 	s.running.Wait()
 	return nil
 }
 
-func (s *Service) scratchDir() string { return filepath.Join(s.cfg.DataDir, "checkpoints") }
-
-func (s *Service) call(ctx context.Context, to peer.ID, limit time.Duration, req *pb.Request) (*pb.Response, error) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	raw, err := s.rpc.Call(ctx, to, encode(req))
-	if err != nil {
-		return nil, err
-	}
-	res := &pb.Response{}
-	return res, proto.Unmarshal(raw, res)
-}
-
-// alert has runs look at their record now. One that is missed does so within recheckEvery.
-func (s *Service) alert(ctx context.Context, runs []*pb.Run) {
-	var calls sync.WaitGroup
-	for _, r := range runs {
-		calls.Go(func() {
-			_, _ = s.call(ctx, peer.ID(r.Worker), retryEvery, &pb.Request{Token: r.Token, Body: &pb.Request_Recheck{}})
-		})
-	}
-	calls.Wait()
-}
-
-// departed reports whether a peer is known to be dead or to have left.
-func (s *Service) departed(id peer.ID) bool {
-	m, known := s.cfg.Monitor.Member(id)
-	return known && m.State >= monitor.Dead
-}
+func scratchDir(dataDir string) string { return filepath.Join(dataDir, "checkpoints") }
 
 // encode cannot fail: every string was checked to be UTF-8 on its way in.
 func encode(m proto.Message) []byte {
@@ -155,21 +127,14 @@ func encode(m proto.Message) []byte {
 	return raw
 }
 
-// bell wakes one goroutine, now or when it next waits.
-type bell chan struct{}
-
-func newBell() bell { return make(bell, 1) }
-
-func (b bell) ring() { run.Wake(b) }
-
 // transient reports whether a request may succeed once there is a quorum.
 func transient(err error) bool {
 	code := api.Code(err)
 	return code == api.Code(api.ErrUnavailable) || code == api.Code(api.ErrUnknown)
 }
 
-// persist repeats a step that is safe to repeat until it has a verdict, or ctx ends.
-func persist(ctx context.Context, step func() error) error {
+// retryTransient repeats a step that is safe to repeat until it has a verdict, or ctx ends.
+func retryTransient(ctx context.Context, step func() error) error {
 	for {
 		if err := step(); !transient(err) || !run.Sleep(ctx, retryEvery) {
 			return err

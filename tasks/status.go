@@ -37,7 +37,8 @@ func (s *Service) ListTasks(ctx context.Context, req *kithv1.ListTasksRequest) (
 		}
 	}
 	records, next, err := s.store.page(ctx, req.GetId(), req.GetPageToken())
-	if records = named(req.GetId(), records); err == nil && req.GetId() != "" && len(records) == 0 && next == "" && req.GetPageToken() == "" {
+	records = named(req.GetId(), records)
+	if err == nil && req.GetId() != "" && len(records) == 0 && next == "" && req.GetPageToken() == "" {
 		err = errNoTask(req.Id)
 	}
 	return &kithv1.ListTasksResponse{Tasks: tasksOf(records), NextPageToken: next}, err
@@ -50,7 +51,7 @@ func (s *Service) WatchTasks(ctx context.Context, req *kithv1.WatchTasksRequest,
 	}
 	for {
 		open, seen, listed := map[string]bool{}, false, false
-		err := s.cfg.Groups.Follow(ctx, key(recordPrefix+req.Id), func(changed []replication.Object, current bool) error {
+		err := s.store.groups.Follow(ctx, key(recordPrefix+req.Id), func(changed []replication.Object, current bool) error {
 			records, err := decodeRecords(changed)
 			if err != nil {
 				return err
@@ -60,11 +61,13 @@ func (s *Service) WatchTasks(ctx context.Context, req *kithv1.WatchTasksRequest,
 				delete(open, object.Name)
 			}
 			for _, r := range records {
-				if seen = true; !r.ended() {
+				seen = true
+				if !r.ended() {
 					open[recordPrefix+r.Task.Id] = true
 				}
 			}
-			if listed = listed || current; listed && !seen {
+			listed = listed || current
+			if listed && !seen {
 				return errNoTask(req.Id)
 			}
 			if err := stream.Send(&kithv1.WatchTasksResponse{Tasks: tasksOf(records)}); err != nil || !listed || len(open) > 0 {

@@ -105,7 +105,8 @@ func putRecord(tx *replication.Tx, r record) {
 		return
 	}
 	tx.Put(key(recordPrefix+r.Task.Id), encode(r.Record), retention)
-	if tx.Delete(key(openPrefix + r.Task.Id)); r.Task.Checkpoints > 0 {
+	tx.Delete(key(openPrefix + r.Task.Id))
+	if r.Task.Checkpoints > 0 {
 		tx.Delete(key(checkpointPrefix + r.Task.Id))
 	}
 }

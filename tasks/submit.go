@@ -19,6 +19,7 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/internal/run"
 	"example.com/kith/replication"
 	pb "example.com/kith/tasks/taskpb"
 )
@@ -26,8 +27,8 @@ import (
 const (
 	// An id has 80 bits. In a batch, a hyphen and a suffix follow it.
 	idLength, maxIDLength = 16, 64
-	// maxKept bounds the tasks that one keeper has open.
-	maxKept = 5 * api.MaxBatchTasks
+	// maxOpen bounds the tasks that one scheduler has open.
+	maxOpen = 5 * api.MaxBatchTasks
 )
 
 // shortHash returns idLength characters.
@@ -46,7 +47,7 @@ func checkID(id string) error {
 	return nil
 }
 
-// SubmitTasks stores a task or a batch, and makes this peer its keeper.
+// SubmitTasks stores a task or a batch, and makes this peer its scheduler.
 func (s *Service) SubmitTasks(ctx context.Context, req *kithv1.SubmitTasksRequest) (*kithv1.SubmitTasksResponse, error) {
 	if err := checkSubmission(req); err != nil {
 		return nil, err
@@ -61,17 +62,17 @@ func (s *Service) SubmitTasks(ctx context.Context, req *kithv1.SubmitTasksReques
 	template := &pb.Record{Fingerprint: fingerprint[:16]}
 	if commandOf(spec) == "" {
 		var err error
-		if template.Plugins, err = s.pinOperation(ctx, spec); err != nil {
+		if template.Plugins, err = s.operations.pin(ctx, spec); err != nil {
 			return nil, err
 		}
 	}
-	workers, err := s.matching(ctx, poolKey{commandOf(spec), spec.Where})
+	workers, err := s.peers.matching(ctx, poolKey{commandOf(spec), spec.Where})
 	if err != nil {
 		return nil, err
 	}
 	records := expand(id, req, template, workers)
-	if !s.keeper.hasRoom(len(records)) {
-		return nil, api.Errorf(api.ErrUnavailable, "this peer would have more than the limit of %d tasks open; wait, or use another peer", maxKept)
+	if !s.scheduler.hasRoom(len(records)) {
+		return nil, api.Errorf(api.ErrUnavailable, "this peer would have more than the limit of %d tasks open; wait, or use another peer", maxOpen)
 	}
 	size := perCommit(records)
 	if req.All {
@@ -106,22 +107,22 @@ func (s *Service) createAll(ctx context.Context, parts [][]record, workers []pee
 		}
 	}
 	if errors.Is(err, api.ErrUnknown) {
-		s.keeper.doubt.ring()
+		run.Wake(s.scheduler.resync)
 	}
 	for i, part := range parts {
 		if fresh[i] {
 			for _, r := range part {
-				s.keeper.keep(r, workers)
+				s.scheduler.add(r, workers)
 			}
 		}
 	}
 	return err
 }
 
-func (k *keeper) hasRoom(tasks int) bool {
+func (k *scheduler) hasRoom(tasks int) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return len(k.jobs)+tasks <= maxKept
+	return len(k.jobs)+tasks <= maxOpen
 }
 
 func checkSubmission(req *kithv1.SubmitTasksRequest) error {
@@ -216,7 +217,7 @@ func expand(id string, req *kithv1.SubmitTasksRequest, template *pb.Record, work
 
 // create stores records, unless an earlier try has.
 func (s *Service) create(ctx context.Context, records []record) (fresh bool, err error) {
-	outcome, err := s.cfg.Groups.Transact(ctx, replication.Update{Run: func(tx *replication.Tx) ([]byte, error) {
+	outcome, err := s.store.groups.Transact(ctx, replication.Update{Run: func(tx *replication.Tx) ([]byte, error) {
 		first, err := tx.Get(key(recordPrefix + records[0].Task.Id))
 		if err != nil {
 			return nil, err
@@ -229,7 +230,7 @@ func (s *Service) create(ctx context.Context, records []record) (fresh bool, err
 		}
 		for _, r := range records {
 			putRecord(tx, r)
-			tx.Put(key(openPrefix+r.Task.Id), []byte(s.self), 0)
+			tx.Put(key(openPrefix+r.Task.Id), []byte(s.peers.self), 0)
 		}
 		return []byte("new"), nil
 	}})

@@ -30,10 +30,12 @@ type Command struct {
 	MaxMemory int64
 }
 
-// worker runs what keepers ask of this peer.
+// worker runs what schedulers ask of this peer.
 type worker struct {
-	*Service
-	changed bell // the level may have
+	*runEnv
+	running   *run.Group
+	subscribe func(topic string, receive func(peer.ID, []byte)) (cancel func(), err error)
+	changed   chan struct{} // the level may have changed
 
 	mu       sync.Mutex
 	commands map[string]Command
@@ -64,19 +66,19 @@ func (s *Service) Offer(commands map[string]Command, slots int) {
 	w.mu.Unlock()
 	for name := range before {
 		if _, kept := commands[name]; !kept {
-			s.cfg.Directory.Withdraw(offerName(name))
+			s.peers.directory.Withdraw(offerName(name))
 		}
 	}
 	for name := range commands {
-		s.cfg.Directory.Announce(offerName(name))
+		s.peers.directory.Announce(offerName(name))
 	}
-	w.changed.ring()
+	run.Wake(w.changed)
 }
 
 // level also says whether the peer should be in a load group: one that has
 // nothing to do with tasks is in none, and sends nothing.
 func (w *worker) level() (level placement.Level, inUse bool) {
-	self, _ := w.cfg.Monitor.Member(w.self)
+	self, _ := w.peers.monitor.Member(w.peers.self)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	level = w.gauge.Update(len(w.runs), w.slots, 1-self.ARP.Availability)
@@ -104,12 +106,13 @@ func (w *worker) announceLevel() {
 			joined, leave, measure = "", func() {}, nil
 			continue
 		}
-		if measure = time.After(measureEvery); levelTopic(level) == joined {
+		measure = time.After(measureEvery)
+		if levelTopic(level) == joined {
 			continue
 		}
-		cancel, err := w.cfg.Network.Subscribe(levelTopic(level), func(peer.ID, []byte) {})
+		cancel, err := w.subscribe(levelTopic(level), func(peer.ID, []byte) {})
 		if err != nil {
-			w.cfg.Logger.Warn("cannot join a load group", "error", err)
+			w.log.Warn("cannot join a load group", "error", err)
 			continue
 		}
 		leave()
@@ -142,7 +145,7 @@ func (w *worker) handle(ctx context.Context, _ peer.ID, raw []byte) ([]byte, err
 		}
 	case r == nil:
 	case req.GetRecheck() != nil:
-		r.recheck.ring()
+		run.Wake(r.recheck)
 	case req.GetAwait() != nil:
 		select {
 		case <-r.over:
@@ -176,11 +179,11 @@ func (w *worker) reserve(token string, start *pb.Start) (reserved bool, err erro
 		}
 	}
 	r := &activeRun{
-		Service: w.Service, token: token, id: start.Id, commandName: start.Command, command: command,
-		recheck: newBell(), over: make(chan struct{}),
+		runEnv: w.runEnv, token: token, id: start.Id, commandName: start.Command, command: command,
+		recheck: make(chan struct{}, 1), over: make(chan struct{}),
 	}
 	w.runs[token] = r
-	w.changed.ring()
+	run.Wake(w.changed)
 	w.running.Go(func() {
 		r.do()
 		release()
@@ -188,7 +191,7 @@ func (w *worker) reserve(token string, start *pb.Start) (reserved bool, err erro
 		defer w.mu.Unlock()
 		delete(w.runs, token)
 		close(r.over)
-		w.changed.ring()
+		run.Wake(w.changed)
 	})
 	return true, nil
 }

@@ -102,7 +102,8 @@ func (p *Placer[ID]) Pick(now time.Duration, candidates []Candidate[ID]) (chosen
 			ok, best, total = true, rank, 0
 		}
 		weight := max(c.Score, minScore)
-		if total += weight; p.rng.Float64()*total <= weight {
+		total += weight
+		if p.rng.Float64()*total <= weight {
 			chosen = c.ID
 		}
 	}

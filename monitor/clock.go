@@ -28,7 +28,8 @@ func (c *clock) now() time.Duration {
 	defer c.mu.Unlock()
 	now := time.Now()
 	gap := passed(now.Sub(c.last), now.Round(0).Sub(c.last.Round(0)))
-	if c.last, c.elapsed = now, c.elapsed+gap; gap >= MinAbsence {
+	c.last, c.elapsed = now, c.elapsed+gap
+	if gap >= MinAbsence {
 		c.absences++
 	}
 	return c.elapsed

@@ -50,7 +50,7 @@ func (m *Monitor) receive(from peer.ID, data []byte) {
 	}
 	select {
 	case m.inbox <- incoming{from, msg}:
-	case <-m.stopped:
+	case <-m.ctx.Done():
 	}
 }
 
@@ -62,7 +62,7 @@ func (m *Monitor) handleEvent(e overlay.Event) {
 	case overlay.Disconnected:
 		m.do(func(now time.Duration) { m.machine.Disconnected(now, id) })
 	case overlay.Revoked:
-		m.memory.noteChange(e.Peer)
+		m.saved.noteChange(e.Peer)
 		m.do(func(now time.Duration) { m.machine.Expel(now, id) })
 	case overlay.AddrsChanged:
 		addrs := m.ownAddrs()
@@ -74,7 +74,8 @@ func (m *Monitor) handleEvent(e overlay.Event) {
 func (m *Monitor) editProfile(edit func(*gossippb.Profile)) {
 	m.do(func(now time.Duration) {
 		profile := proto.CloneOf(m.machine.Profile())
-		if edit(profile); !proto.Equal(profile, m.machine.Profile()) {
+		edit(profile)
+		if !proto.Equal(profile, m.machine.Profile()) {
 			m.machine.SetProfile(now, profile)
 		}
 	})
@@ -112,7 +113,7 @@ func (m *Monitor) run() {
 	for {
 		step := func(time.Duration) {}
 		select {
-		case <-m.stopped:
+		case <-m.ctx.Done():
 			return
 		case <-m.wake:
 		case in := <-m.inbox:
@@ -159,7 +160,7 @@ func (m *Monitor) apply(change gossip.Change) {
 	m.mu.Unlock()
 	if member.ID != m.net.ID() {
 		m.tellOverlay(change)
-		m.memory.noteChange(member.ID)
+		m.saved.noteChange(member.ID)
 	}
 	if change.Forgotten || !change.New && change.Was == change.Member.Status {
 		return

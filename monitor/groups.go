@@ -4,13 +4,13 @@ import (
 	"context"
 	"math/rand/v2"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor/gossip"
 	"example.com/kith/monitor/gossip/gossippb"
@@ -105,19 +105,16 @@ func (m *Monitor) introduce(ctx context.Context, first []Member) {
 	}
 	m.mu.Unlock()
 	var told []peer.ID
-	var calls sync.WaitGroup
 	for _, member := range first {
-		if member.State != Alive || len(told) == maxIntroductions || slices.Contains(told, member.ID) {
-			continue
+		if member.State == Alive && len(told) < maxIntroductions && !slices.Contains(told, member.ID) {
+			told = append(told, member.ID)
 		}
-		told = append(told, member.ID)
-		calls.Go(func() {
-			if _, err := m.intro.Call(ctx, member.ID, request); err != nil {
-				m.log.Debug("introduction failed", "peer", member.ID, "error", err)
-			}
-		})
 	}
-	calls.Wait()
+	run.Each(told, func(_ int, id peer.ID) {
+		if _, err := m.intro.Call(ctx, id, request); err != nil {
+			m.log.Debug("introduction failed", "peer", id, "error", err)
+		}
+	})
 }
 
 func (m *Monitor) handleIntroduction(_ context.Context, from peer.ID, request []byte) ([]byte, error) {

@@ -57,7 +57,7 @@ type Member struct {
 
 // Members lists every member, the local peer included, by name.
 func (m *Monitor) Members() []Member {
-	members := m.memory.withAbsent(m.table())
+	members := m.saved.withAbsent(m.table())
 	slices.SortFunc(members, func(a, b Member) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
 	return members
 }
@@ -79,7 +79,7 @@ func (m *Monitor) Member(id peer.ID) (Member, bool) {
 	defer m.mu.Unlock()
 	row, ok := m.machine.Member(gossip.ID(id))
 	if !ok {
-		return m.memory.absentee(id)
+		return m.saved.absentMember(id)
 	}
 	return m.export(row), true
 }

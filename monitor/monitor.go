@@ -69,7 +69,7 @@ type Monitor struct {
 	protocol gossip.Config
 	clock    *clock
 	meter    platform.Meter
-	memory   *memory
+	saved    *savedMembers
 	tasks    atomic.Int64
 
 	channel *overlay.Channel
@@ -84,33 +84,31 @@ type Monitor struct {
 
 	changes     watchers[Member]
 	introducers watchers[peer.ID]
-	protected   map[peer.ID]bool // owned by keepHouse
+	protected   map[peer.ID]bool // owned by maintain
 
-	stopped   <-chan struct{}
-	stop      func()
+	ctx       context.Context
 	unwatch   func()
-	workers   sync.WaitGroup
+	workers   *run.Group
 	closeOnce sync.Once
 }
 
 // Start begins to monitor. Call it before the network joins.
 func Start(cfg Config) (*Monitor, error) {
-	ctx, stop := context.WithCancel(context.Background())
 	m := &Monitor{
 		net: cfg.Network, log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
 		protocol: cfg.protocol(), clock: newClock(), meter: cfg.Meter, Time: WallClock{Local: cfg.Clock},
 		inbox: make(chan incoming, 64), wake: make(chan struct{}, 1),
-		stopped: ctx.Done(), stop: stop,
 	}
+	m.workers, m.ctx = run.NewGroup()
 	if m.meter == nil {
 		m.meter = hostMeter()
 	}
 	var err error
-	if m.memory, err = recall(cfg.Store, m.protocol.Forget); err != nil {
-		stop()
+	if m.saved, err = loadSaved(cfg.Store, m.protocol.Forget); err != nil {
+		m.workers.Stop()
 		return nil, err
 	}
-	arp := gossip.ARP{Reliability: m.memory.reliability}
+	arp := gossip.ARP{Reliability: m.saved.reliability}
 	if arp.Availability, arp.Performance, err = m.measure(); err != nil {
 		m.log.Warn("cannot measure this host; its availability and performance show as 0", "error", err)
 	}
@@ -123,7 +121,7 @@ func Start(cfg Config) (*Monitor, error) {
 	m.startSpreading(spread.Protocol(cfg.Dissemination), cfg.Store.Boots(), cfg.Seed.Rand("spread"))
 	m.connect()
 	m.workers.Go(m.run)
-	m.workers.Go(m.keepHouse)
+	m.workers.Go(m.maintain)
 	return m, nil
 }
 
@@ -138,9 +136,9 @@ func (m *Monitor) Leave(ctx context.Context) error {
 func (m *Monitor) Close() (err error) {
 	m.closeOnce.Do(func() {
 		m.unwatch()
-		m.stop()
+		m.workers.Stop()
 		m.workers.Wait()
-		err = m.memory.save(m.table(), m.net.ID(), false)
+		err = m.saved.save(m.table(), m.net.ID(), false)
 	})
 	return err
 }
@@ -180,13 +178,13 @@ func hostMeter() platform.Meter {
 	}
 }
 
-// keepHouse does the work that may block, away from the protocol's timers.
-func (m *Monitor) keepHouse() {
+// maintain does the work that may block, away from the protocol's timers.
+func (m *Monitor) maintain() {
 	ticker := time.NewTicker(m.protocol.Round)
 	defer ticker.Stop()
 	for {
 		select {
-		case <-m.stopped:
+		case <-m.ctx.Done():
 			return
 		case <-ticker.C:
 		}
@@ -198,8 +196,8 @@ func (m *Monitor) keepHouse() {
 		}
 		m.do(m.chooseLinks)
 		m.protectNeighbours()
-		if m.memory.due() {
-			if err := m.memory.save(m.table(), m.net.ID(), true); err != nil {
+		if m.saved.due() {
+			if err := m.saved.save(m.table(), m.net.ID(), true); err != nil {
 				m.log.Warn("cannot store the list of members", "error", err)
 			}
 		}

@@ -145,17 +145,17 @@ func TestCrashLowersReliability(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer st.Close()
-	start := func(want float64) *memory {
+	start := func(want float64) *savedMembers {
 		t.Helper()
-		mem, err := recall(st, time.Hour)
-		if err != nil || mem.reliability != want {
-			t.Fatalf("recall = %+v, %v; want reliability %v", mem, err, want)
+		s, err := loadSaved(st, time.Hour)
+		if err != nil || s.reliability != want {
+			t.Fatalf("recall = %+v, %v; want reliability %v", s, err, want)
 		}
-		return mem
+		return s
 	}
 	start(1)
-	mem := start(crashFactor)
-	if err := mem.save([]Member{{ID: "self", ARP: ARP{Reliability: 0.9}}}, "self", false); err != nil {
+	s := start(crashFactor)
+	if err := s.save([]Member{{ID: "self", ARP: ARP{Reliability: 0.9}}}, "self", false); err != nil {
 		t.Fatal(err)
 	}
 	start(0.9)

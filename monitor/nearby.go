@@ -11,8 +11,8 @@ import (
 	"example.com/kith/monitor/spread"
 )
 
-// Sighting is a resource that dissemination has brought to the local peer.
-type Sighting struct {
+// KnownResource is a resource that dissemination has brought to the local peer.
+type KnownResource struct {
 	Name   string
 	Holder Member
 	Attrs  map[string]string
@@ -43,11 +43,11 @@ func (m *Monitor) Retract(name string) {
 // Nearby lists the known resources that have all of attrs, nearest first. If
 // there are none, further tells where the summaries of far regions suggest
 // some, and the miss draws resources from further away for a while.
-func (m *Monitor) Nearby(attrs map[string]string) (near []Sighting, further []Direction) {
+func (m *Monitor) Nearby(attrs map[string]string) (near []KnownResource, further []Direction) {
 	m.mu.Lock()
 	for e := range m.spreader.Resources() {
 		if row, ok := m.machine.MemberAt(uint64(e.Origin)); ok && !row.Departed() && hasAll(e.Attrs, attrs) {
-			near = append(near, Sighting{e.Name, m.export(row), maps.Clone(e.Attrs), e.Hops, m.clock.timeOf(e.Published)})
+			near = append(near, KnownResource{e.Name, m.export(row), maps.Clone(e.Attrs), e.Hops, m.clock.timeOf(e.Published)})
 		}
 	}
 	if len(near) == 0 {
@@ -58,7 +58,7 @@ func (m *Monitor) Nearby(attrs map[string]string) (near []Sighting, further []Di
 		m.spreader.NoteQuery(len(near) == 0)
 	}
 	m.mu.Unlock()
-	slices.SortFunc(near, func(a, b Sighting) int {
+	slices.SortFunc(near, func(a, b KnownResource) int {
 		return cmp.Or(a.Hops-b.Hops, cmp.Compare(a.Name, b.Name), cmp.Compare(a.Holder.Name, b.Holder.Name))
 	})
 	return near, further
@@ -67,7 +67,7 @@ func (m *Monitor) Nearby(attrs map[string]string) (near []Sighting, further []Di
 // Known lists up to limit of the known resources, by name, and counts them all.
 // Unlike Nearby it is no query, so it has no effect on dissemination. The
 // attributes are shared, and must not be modified.
-func (m *Monitor) Known(limit int) (known []Sighting, total int) {
+func (m *Monitor) Known(limit int) (known []KnownResource, total int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	entries := slices.Collect(m.spreader.Resources())
@@ -76,8 +76,9 @@ func (m *Monitor) Known(limit int) (known []Sighting, total int) {
 	})
 	for _, e := range entries {
 		if row, ok := m.machine.MemberAt(uint64(e.Origin)); ok && !row.Departed() {
-			if total++; total <= limit {
-				known = append(known, Sighting{e.Name, m.export(row), e.Attrs, e.Hops, m.clock.timeOf(e.Published)})
+			total++
+			if total <= limit {
+				known = append(known, KnownResource{e.Name, m.export(row), e.Attrs, e.Hops, m.clock.timeOf(e.Published)})
 			}
 		}
 	}

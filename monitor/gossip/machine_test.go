@@ -113,7 +113,8 @@ func TestTwinIsOutbidOnlyNowAndThen(t *testing.T) {
 	m, outbids := newMachine("m", 1), 0
 	for m.now < 3*outbidGap {
 		twin := m.self.incarnation + 1
-		if tell(m, entryOf("m", twin, 1, alive)); m.self.incarnation > twin {
+		tell(m, entryOf("m", twin, 1, alive))
+		if m.self.incarnation > twin {
 			outbids++
 		}
 		m.Tick(m.now + TickInterval)

@@ -24,16 +24,16 @@ const (
 	crashFactor = 0.8
 	// absentTime is how long after a start a remembered member is in transit.
 	absentTime = 5 * time.Second
-	// rewriteTime is how far a stored sighting may lag behind.
+	// rewriteTime is how far the stored time of last contact may lag behind.
 	rewriteTime = time.Hour
 	// writeBatch keeps a transaction small even with the largest labels.
 	writeBatch = 32
 )
 
-// memory is what the monitor keeps on disk: its own reliability, and who the
+// savedMembers is what the monitor keeps on disk: its own reliability, and who the
 // members were. Without the list, a peer that stays down while all the others
 // restart would vanish instead of being dead.
-type memory struct {
+type savedMembers struct {
 	store       *store.Store
 	forget      time.Duration
 	started     time.Time
@@ -46,8 +46,8 @@ type memory struct {
 	saved  time.Time                           // zero after a change
 }
 
-func recall(st *store.Store, forget time.Duration) (*memory, error) {
-	mem := &memory{store: st, forget: forget, started: time.Now(), stored: map[peer.ID]*monitorpb.Acquaintance{}}
+func loadSaved(st *store.Store, forget time.Duration) (*savedMembers, error) {
+	s := &savedMembers{store: st, forget: forget, started: time.Now(), stored: map[peer.ID]*monitorpb.Acquaintance{}}
 	self := &monitorpb.Memory{Reliability: 1}
 	data, found, err := st.Get([]byte(selfKey))
 	if found {
@@ -60,95 +60,95 @@ func recall(st *store.Store, forget time.Duration) (*memory, error) {
 	err = errors.Join(err, st.Scan([]byte(peerPrefix), nil, func(key, value []byte) bool {
 		known := &monitorpb.Acquaintance{}
 		damaged = proto.Unmarshal(value, known)
-		mem.stored[peer.ID(key[len(peerPrefix):])] = known
+		s.stored[peer.ID(key[len(peerPrefix):])] = known
 		return damaged == nil
 	}))
 	if err = errors.Join(err, damaged); err != nil {
 		return nil, fmt.Errorf("read the stored members: %w", err)
 	}
-	mem.reliability, mem.absent = self.GetReliability(), maps.Clone(mem.stored)
+	s.reliability, s.absent = self.GetReliability(), maps.Clone(s.stored)
 	self.Running = true
-	return mem, st.Write(store.Op{Key: []byte(selfKey), Value: wire.Encode(self)})
+	return s, st.Write(store.Op{Key: []byte(selfKey), Value: wire.Encode(self)})
 }
 
 // noteChange records that there is news of a member, who is thus absent no longer.
-func (mem *memory) noteChange(id peer.ID) {
-	mem.mu.Lock()
-	defer mem.mu.Unlock()
-	delete(mem.absent, id)
-	mem.saved = time.Time{}
+func (s *savedMembers) noteChange(id peer.ID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.absent, id)
+	s.saved = time.Time{}
 }
 
 // due reports whether it is time to save, and takes it that the caller will.
-func (mem *memory) due() bool {
-	mem.mu.Lock()
-	defer mem.mu.Unlock()
-	if time.Since(mem.saved) < rewriteTime/8 {
+func (s *savedMembers) due() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if time.Since(s.saved) < rewriteTime/8 {
 		return false
 	}
-	mem.saved = time.Now()
+	s.saved = time.Now()
 	return true
 }
 
 // save writes what differs between the disk and the table.
-func (mem *memory) save(table []Member, self peer.ID, running bool) error {
+func (s *savedMembers) save(table []Member, self peer.ID, running bool) error {
 	var ops []store.Op
 	kept := map[peer.ID]*monitorpb.Acquaintance{}
-	for _, m := range mem.withAbsent(table) {
+	for _, m := range s.withAbsent(table) {
 		if m.ID == self {
 			ops = append(ops, store.Op{Key: []byte(selfKey), Value: wire.Encode(&monitorpb.Memory{Running: running, Reliability: m.ARP.Reliability})})
 		}
 		if m.ID == self || m.State == Left {
 			continue
 		}
-		known := mem.stored[m.ID]
+		known := s.stored[m.ID]
 		if known.GetName() != m.Name || !maps.Equal(known.GetLabels(), m.Labels) ||
-			m.Updated.Sub(time.Unix(known.GetSeenUnix(), 0)) > min(rewriteTime, mem.forget/8) {
+			m.Updated.Sub(time.Unix(known.GetSeenUnix(), 0)) > min(rewriteTime, s.forget/8) {
 			known = &monitorpb.Acquaintance{Name: m.Name, Labels: m.Labels, SeenUnix: m.Updated.Unix()}
 			ops = append(ops, store.Op{Key: []byte(peerPrefix + m.ID), Value: wire.Encode(known)})
 		}
 		kept[m.ID] = known
 	}
-	for id := range mem.stored {
+	for id := range s.stored {
 		if kept[id] == nil {
 			ops = append(ops, store.Op{Key: []byte(peerPrefix + id), Delete: true})
 		}
 	}
 	for batch := range slices.Chunk(ops, writeBatch) {
-		if err := mem.store.Write(batch...); err != nil {
+		if err := s.store.Write(batch...); err != nil {
 			return err
 		}
 	}
-	mem.stored = kept
+	s.stored = kept
 	return nil
 }
 
-// absentee returns a remembered member that gossip has not mentioned.
-func (mem *memory) absentee(id peer.ID) (Member, bool) {
-	mem.mu.Lock()
-	known := mem.absent[id]
-	mem.mu.Unlock()
+// absentMember returns a remembered member that gossip has not mentioned.
+func (s *savedMembers) absentMember(id peer.ID) (Member, bool) {
+	s.mu.Lock()
+	known := s.absent[id]
+	s.mu.Unlock()
 	seen := time.Unix(known.GetSeenUnix(), 0)
-	if known == nil || time.Since(seen) > mem.forget {
+	if known == nil || time.Since(seen) > s.forget {
 		return Member{}, false
 	}
-	m := Member{ID: id, Name: known.GetName(), Labels: known.GetLabels(), State: Transit, Since: mem.started, Updated: seen}
-	if time.Since(mem.started) >= absentTime {
-		m.State, m.Since = Dead, mem.started.Add(absentTime)
+	m := Member{ID: id, Name: known.GetName(), Labels: known.GetLabels(), State: Transit, Since: s.started, Updated: seen}
+	if time.Since(s.started) >= absentTime {
+		m.State, m.Since = Dead, s.started.Add(absentTime)
 	}
 	return m, true
 }
 
-// withAbsent appends the absentees to a listing of the table.
-func (mem *memory) withAbsent(table []Member) []Member {
-	mem.mu.Lock()
-	absent := maps.Clone(mem.absent)
-	mem.mu.Unlock()
+// withAbsent appends the absent members to a listing of the table.
+func (s *savedMembers) withAbsent(table []Member) []Member {
+	s.mu.Lock()
+	absent := maps.Clone(s.absent)
+	s.mu.Unlock()
 	for _, m := range table {
 		delete(absent, m.ID)
 	}
 	for id := range absent {
-		if m, ok := mem.absentee(id); ok {
+		if m, ok := s.absentMember(id); ok {
 			table = append(table, m)
 		}
 	}

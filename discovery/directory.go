@@ -12,10 +12,9 @@ import (
 	"maps"
 	"net/netip"
 	"path/filepath"
-	"sync"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/sync/semaphore"
 
 	"example.com/kith/api"
 	"example.com/kith/discovery/locate"
@@ -50,59 +49,31 @@ type Resource struct {
 
 // Directory holds the local peer's resources, and looks up those of others.
 type Directory struct {
-	net     *overlay.Network
-	saved   savedResources
-	monitor *monitor.Monitor
-	log     *slog.Logger
-	name    string
-	started time.Time
-	channel *overlay.Channel
-	service *overlay.Service
-	tunnel  *overlay.Tunnel
-	unwatch []func()
-
-	ctx      context.Context
-	stop     context.CancelFunc
-	workers  sync.WaitGroup
-	checking chan struct{}
-
-	// editing orders changes, so that disk and machine agree. It is taken before mu.
-	editing run.Mutex
-	claims  map[string]map[string]Spec // by source and name
-	held    map[string]*holding
-	moving  map[string]bool
-	// forwarding has the service that each address of a Forward leads to.
-	forwarding map[netip.AddrPort]string
-
-	// joining guards subscriptions. It is taken after editing and before mu.
-	joining       sync.Mutex
-	subscriptions map[int]*subscription
-
-	mu      sync.Mutex
-	machine *locate.Machine
-	waiting map[*locate.Lookup]chan struct{}
-	timer   *time.Timer
-	due     time.Duration
+	// registry provides Add, Remove, Publish and Local.
+	*registry
+	tunnels *tunnels
+	ips     func(peer.ID) []netip.Addr
 }
 
 // Start loads the stored resources and begins to answer. Call it before the
 // network joins.
 func Start(cfg Config) (*Directory, error) {
-	self, _ := cfg.Monitor.Member(cfg.Network.ID())
-	d := &Directory{
-		net: cfg.Network, saved: savedResources(filepath.Join(filepath.Dir(cfg.Store.Dir()), "resources")),
-		monitor: cfg.Monitor, name: self.Name,
-		log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), started: time.Now(),
-		checking: make(chan struct{}, maxChecks), claims: map[string]map[string]Spec{stored: {}}, held: map[string]*holding{},
-		moving: map[string]bool{}, forwarding: map[netip.AddrPort]string{},
-		subscriptions: map[int]*subscription{}, waiting: map[*locate.Lookup]chan struct{}{}, due: locate.Never,
+	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
+	id := cfg.Network.ID()
+	self, _ := cfg.Monitor.Member(id)
+	workers, ctx := run.NewGroup()
+	p := &peers{self: id, monitor: cfg.Monitor}
+	reg := &registry{
+		self: id, name: self.Name, saved: savedResources(filepath.Join(filepath.Dir(cfg.Store.Dir()), "resources")),
+		locator: startLocator(ctx, cfg, p), peers: p, log: cfg.Logger, ctx: ctx, workers: workers, checks: semaphore.NewWeighted(maxChecks),
+		claims: map[string]map[string]Spec{stored: {}}, held: map[string]*localResource{}, moving: map[string]bool{},
 	}
-	d.ctx, d.stop = context.WithCancel(context.Background())
-	d.machine = locate.New(locate.Config{
-		Self: locate.ID(d.net.ID()), Groups: locate.Groups, Table: cmp.Or(cfg.MaxGroups, locate.DefaultTable),
-		View: view{d.monitor}, Rand: cfg.Seed.Rand("locate"),
-	})
-	d.attach()
+	t := &tunnels{ctx: ctx, self: id, portOf: reg.portOf, check: cfg.Monitor.Check, forwarding: map[netip.AddrPort]string{}}
+	d := &Directory{registry: reg, tunnels: t, ips: cfg.Network.IPs}
+	reg.mu.Lock() // a request that goes on to call a peer edits first, so it waits for this
+	p.service = cfg.Network.Service("resources", maxReply, d.handle)
+	t.tunnel = cfg.Network.Tunnel("forward", t.serveTunnel)
+	reg.mu.Unlock()
 	if err := d.edit(func() error { return d.load(cfg.Store) }); err != nil {
 		return nil, errors.Join(fmt.Errorf("load the stored resources: %w", err), d.Close())
 	}
@@ -111,10 +82,10 @@ func Start(cfg Config) (*Directory, error) {
 
 // Close stops answering, and ends the lookups and checks under way.
 func (d *Directory) Close() error {
-	d.editing.Lock()
-	d.stop()
-	d.editing.Unlock()
-	d.detach()
+	d.mu.Lock() // waits for an edit under way
+	d.workers.Stop()
+	d.mu.Unlock()
+	d.locator.close()
 	d.workers.Wait()
 	return nil
 }
@@ -122,24 +93,22 @@ func (d *Directory) Close() error {
 // Announce makes this peer a holder of name in a namespace that users do not
 // see. It is not stored, and does not wait for the network.
 func (d *Directory) Announce(name string) {
-	d.do(func(time.Duration) {
-		d.machine.Put(&locatepb.Location{Space: locatepb.Space_SPACE_SYSTEM, Name: name, Holder: []byte(d.net.ID())})
+	d.locator.update(func(m *locate.Machine) {
+		m.Put(&locatepb.Location{Space: locatepb.Space_SPACE_SYSTEM, Name: name, Holder: []byte(d.self)})
 	})
 }
 
 // Withdraw undoes Announce.
 func (d *Directory) Withdraw(name string) {
-	d.do(func(time.Duration) { d.machine.Delete(systemKey(name)) })
+	d.locator.update(func(m *locate.Machine) { m.Delete(systemKey(name)) })
 }
 
-func (d *Directory) checkOpen() error {
-	if d.ctx.Err() != nil {
+func checkOpen(ctx context.Context) error {
+	if ctx.Err() != nil {
 		return api.Errorf(api.ErrUnavailable, "the peer is shutting down")
 	}
 	return nil
 }
-
-func (d *Directory) now() time.Duration { return time.Since(d.started) }
 
 func userKey(name string) locate.Key { return locate.Key{Space: locatepb.Space_SPACE_USER, Name: name} }
 func systemKey(name string) locate.Key {

@@ -21,8 +21,10 @@ import (
 
 type testPeer struct {
 	*Directory
-	dir   string
-	store *store.Store
+	net     *overlay.Network
+	monitor *monitor.Monitor
+	dir     string
+	store   *store.Store
 }
 
 func startPeer(t testing.TB, name, dir string, net *overlay.Network, maxGroups int) *testPeer {
@@ -39,13 +41,13 @@ func startPeer(t testing.TB, name, dir string, net *overlay.Network, maxGroups i
 	if err != nil {
 		t.Fatal(err)
 	}
-	p := &testPeer{d, dir, st}
+	p := &testPeer{d, net, m, dir, st}
 	t.Cleanup(func() { p.shutDown(t) })
 	return p
 }
 
 func (p *testPeer) shutDown(t testing.TB) {
-	if p.checkOpen() != nil {
+	if checkOpen(p.ctx) != nil {
 		return
 	}
 	if err := errors.Join(p.Close(), p.monitor.Close(), p.net.Close(), p.store.Close()); err != nil {

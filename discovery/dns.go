@@ -8,13 +8,14 @@ import (
 	"time"
 
 	"github.com/miekg/dns"
+	"golang.org/x/sync/semaphore"
 
 	"example.com/kith/internal/descriptors"
 	"example.com/kith/internal/run"
 )
 
 const (
-	// dnsTime bounds a lookup, and is shorter than a resolver's patience.
+	// dnsTime bounds a lookup, and is shorter than a client's timeout.
 	dnsTime = 4 * time.Second
 	// maxDNSQueries bounds the queries under way, and maxDNSConnections those over TCP.
 	maxDNSQueries, maxDNSConnections = 1024, 128
@@ -30,31 +31,34 @@ func (d *Directory) ServeDNS(addr string, fail func(error)) (stop func() error, 
 		return nil, fmt.Errorf("cannot serve DNS: %w; choose another address with --dns", err)
 	}
 	ctx, cancel := context.WithCancel(d.ctx)
-	busy := make(chan struct{}, maxDNSQueries)
+	slots := semaphore.NewWeighted(maxDNSQueries)
+	resolver := &resolver{locator: d.locator, peers: d.peers, ips: d.ips}
 	handler := dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
-		select {
-		case busy <- struct{}{}:
-			defer func() { <-busy }()
-		default:
-			return // the resolver asks again
+		if !slots.TryAcquire(1) {
+			return // the client asks again
 		}
+		defer slots.Release(1)
 		_, udp := w.LocalAddr().(*net.UDPAddr)
-		if err := w.WriteMsg(d.replyTo(ctx, query, udp)); err != nil {
+		if err := w.WriteMsg(resolver.replyTo(ctx, query, udp)); err != nil {
 			d.log.Debug("cannot send a DNS reply", "error", err)
 		}
 	})
-	// A surplus connection is served for the moment that it has: an answer is no dearer than a refusal.
+	// A connection over the limit is served until it is closed: an answer costs no more than a refusal.
 	listener = descriptors.Process.Listener(listener, descriptors.DNS, maxDNSConnections)
 	servers := []*dns.Server{{PacketConn: packets, UDPSize: maxUDPReply}, {Listener: listener}}
 	for _, server := range servers {
 		started := make(chan struct{}, 1)
 		server.Handler, server.NotifyStartedFunc = handler, func() { run.Wake(started) }
-		d.workers.Go(func() {
+		serving := d.workers.Go(func() {
 			defer run.Wake(started)
 			if err := server.ActivateAndServe(); err != nil {
 				fail(fmt.Errorf("the DNS server has stopped: %w", err))
 			}
 		})
+		if !serving {
+			cancel()
+			return nil, errors.Join(checkOpen(d.ctx), packets.Close(), listener.Close())
+		}
 		<-started
 	}
 	d.log.Info("serving DNS", "address", listener.Addr().String())
@@ -78,7 +82,7 @@ func listenBoth(addr string) (packets net.PacketConn, listener net.Listener, err
 	return nil, nil, err
 }
 
-func (d *Directory) replyTo(ctx context.Context, query *dns.Msg, udp bool) *dns.Msg {
+func (z *resolver) replyTo(ctx context.Context, query *dns.Msg, udp bool) *dns.Msg {
 	ctx, cancel := context.WithTimeout(ctx, dnsTime)
 	defer cancel()
 	reply, edns := new(dns.Msg).SetReply(query), query.IsEdns0()
@@ -90,7 +94,7 @@ func (d *Directory) replyTo(ctx context.Context, query *dns.Msg, udp bool) *dns.
 	case edns != nil && edns.Version() != 0:
 		reply.Rcode = dns.RcodeBadVers
 	default:
-		d.resolve(ctx, query.Question[0], reply)
+		z.resolve(ctx, query.Question[0], reply)
 	}
 	size := dns.MinMsgSize
 	if edns != nil {

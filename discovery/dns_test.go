@@ -22,7 +22,8 @@ func (p *testPeer) ask(t *testing.T, query *dns.Msg, udp bool) *dns.Msg {
 		}
 		return out
 	}
-	return recode(p.replyTo(t.Context(), recode(query), udp))
+	z := &resolver{locator: p.locator, peers: p.peers, ips: p.ips}
+	return recode(z.replyTo(t.Context(), recode(query), udp))
 }
 
 func question(name string, kind uint16) *dns.Msg { return new(dns.Msg).SetQuestion(name, kind) }
@@ -41,7 +42,7 @@ func TestZone(t *testing.T) {
 	}
 	p := peers[0]
 	for _, held := range peers[1].Local() {
-		peers[1].awaitKnown(t.Context(), userKey(held.Name))
+		peers[1].locator.awaitKnown(t.Context(), userKey(held.Name))
 	}
 	for _, c := range []struct {
 		name  string

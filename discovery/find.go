@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -18,6 +17,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/discovery/locate/locatepb"
 	"example.com/kith/internal/expr"
+	"example.com/kith/internal/run"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 )
@@ -31,9 +31,9 @@ const (
 	maxReply                  = 4 << 20
 )
 
-// finding is one call of Find.
-type finding struct {
-	*Directory
+// findCall is one call of Find.
+type findCall struct {
+	*peers
 	text    string
 	filter  *expr.Filter
 	limit   int
@@ -48,11 +48,11 @@ func (d *Directory) Find(ctx context.Context, expression string, limit int) (mat
 	if limit < 0 || limit > maxLimit {
 		return nil, nil, api.Errorf(api.ErrInvalid, "the limit is %d; give 1 to %d", limit, maxLimit)
 	}
-	f := &finding{Directory: d, text: expression, limit: cmp.Or(limit, defaultLimit), matches: map[peer.ID][]Match{}}
+	f := &findCall{peers: d.peers, text: expression, limit: cmp.Or(limit, defaultLimit), matches: map[peer.ID][]Match{}}
 	if f.filter, err = expr.Compile(expression); err != nil {
 		return nil, nil, err
 	}
-	leads, err := f.recall(ctx)
+	leads, err := f.searchKnown(ctx)
 	if err == nil && f.short() {
 		err = f.pull(ctx, leads)
 	}
@@ -65,7 +65,7 @@ func (d *Directory) Find(ctx context.Context, expression string, limit int) (mat
 	return matches[:min(len(matches), f.limit)], f.unheard, nil
 }
 
-func (f *finding) short() bool {
+func (f *findCall) short() bool {
 	count := 0
 	for _, matches := range f.matches {
 		count += len(matches)
@@ -73,11 +73,11 @@ func (f *finding) short() bool {
 	return count < f.limit
 }
 
-// recall searches the local repository, and returns the peers behind which its
+// searchKnown searches the local repository, and returns the peers behind which its
 // summaries suggest more.
-func (f *finding) recall(ctx context.Context) (leads []peer.ID, err error) {
-	sightings, further := f.monitor.Nearby(f.filter.Required())
-	for _, s := range sightings {
+func (f *findCall) searchKnown(ctx context.Context) (leads []peer.ID, err error) {
+	known, further := f.monitor.Nearby(f.filter.Required())
+	for _, s := range known {
 		if ctx.Err() != nil {
 			return nil, errTooSlow
 		}
@@ -86,7 +86,7 @@ func (f *finding) recall(ctx context.Context) (leads []peer.ID, err error) {
 		}
 		port := TakePort(s.Attrs)
 		m := f.match(Resource{s.Name, s.Holder.ID, s.Holder.Name, s.Attrs, port}, s.Holder)
-		if s.Holder.ID != f.net.ID() {
+		if s.Holder.ID != f.self {
 			m.Age = max(0, time.Since(s.Updated))
 		}
 		subject := subjectOf(s.Holder, m.RTT)
@@ -119,9 +119,9 @@ func subjectOf(m monitor.Member, rtt time.Duration) expr.Subject {
 
 // pull asks other peers in widening rings. An answer replaces what the
 // repository said of that peer.
-func (f *finding) pull(ctx context.Context, leads []peer.ID) error {
+func (f *findCall) pull(ctx context.Context, leads []peer.ID) error {
 	f.awaitInformed(ctx)
-	peers := slices.DeleteFunc(f.monitor.Members(), func(m monitor.Member) bool { return m.State >= monitor.Dead || m.ID == f.net.ID() })
+	peers := slices.DeleteFunc(f.live(), func(m monitor.Member) bool { return m.ID == f.self })
 	rand.Shuffle(len(peers), func(i, j int) { peers[i], peers[j] = peers[j], peers[i] })
 	distance := func(m monitor.Member) time.Duration {
 		if slices.Contains(leads, m.ID) {
@@ -134,11 +134,7 @@ func (f *finding) pull(ctx context.Context, leads []peer.ID) error {
 		ring := peers[:min(size, len(peers))]
 		peers = peers[len(ring):]
 		replies := make([]*reply, len(ring))
-		var calls sync.WaitGroup
-		for i, m := range ring {
-			calls.Go(func() { replies[i] = f.ask(ctx, m) })
-		}
-		calls.Wait()
+		run.Each(ring, func(i int, m monitor.Member) { replies[i] = f.ask(ctx, m) })
 		for i, r := range replies {
 			if err := f.take(ring[i], r); err != nil {
 				return err
@@ -148,22 +144,13 @@ func (f *finding) pull(ctx context.Context, leads []peer.ID) error {
 	return nil
 }
 
-// awaitInformed waits, just after a start, until the list of members is worth reading.
-func (d *Directory) awaitInformed(ctx context.Context) {
-	for ; ctx.Err() == nil; time.Sleep(stepInterval) {
-		if _, informed := d.monitor.Group(0); informed {
-			return
-		}
-	}
-}
-
 type reply struct {
 	locatepb.Matches
 	rtt time.Duration
 	err error
 }
 
-func (f *finding) take(from monitor.Member, r *reply) error {
+func (f *findCall) take(from monitor.Member, r *reply) error {
 	switch {
 	case errors.Is(r.err, api.ErrInvalid):
 		return r.err
@@ -182,7 +169,7 @@ func (f *finding) take(from monitor.Member, r *reply) error {
 	return nil
 }
 
-func (f *finding) ask(ctx context.Context, m monitor.Member) *reply {
+func (f *findCall) ask(ctx context.Context, m monitor.Member) *reply {
 	wait := pullWait
 	if m.State != monitor.Alive {
 		wait = suspectPullWait
@@ -212,7 +199,7 @@ func (d *Directory) answerQuery(ctx context.Context, q *locatepb.Query) (*locate
 	if err != nil || q.GetLimit() == 0 {
 		return matches, err
 	}
-	self, _ := d.monitor.Member(d.net.ID())
+	self, _ := d.peers.monitor.Member(d.self)
 	subject := subjectOf(self, time.Duration(q.GetRttNs()))
 	for _, spec := range d.healthy() {
 		if ctx.Err() != nil {
@@ -226,24 +213,14 @@ func (d *Directory) answerQuery(ctx context.Context, q *locatepb.Query) (*locate
 		}
 		at := d.location(spec)
 		size += proto.Size(at) + 8
-		if matches.Cut = size > maxReply-8; matches.Cut {
+		matches.Cut = size > maxReply-8
+		if matches.Cut {
 			break
 		}
-		if matches.Locations = append(matches.Locations, at); len(matches.Locations) == int(q.GetLimit()) {
+		matches.Locations = append(matches.Locations, at)
+		if len(matches.Locations) == int(q.GetLimit()) {
 			break
 		}
 	}
 	return matches, nil
-}
-
-// healthy lists the resources that others may find, in no order.
-func (d *Directory) healthy() (specs []Spec) {
-	d.editing.Lock()
-	defer d.editing.Unlock()
-	for _, h := range d.held {
-		if h.problem() == nil {
-			specs = append(specs, h.Spec)
-		}
-	}
-	return specs
 }

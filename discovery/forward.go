@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"slices"
 	"strconv"
 	"sync"
@@ -25,7 +24,7 @@ const (
 	chooseTime = 5 * time.Second
 )
 
-// ForwardEvent tells how a forwarding stands.
+// ForwardEvent is the state of a Forward.
 type ForwardEvent struct {
 	// Listen is the address that was bound.
 	Listen string
@@ -48,7 +47,9 @@ func CheckListen(addr string) error {
 
 // forwarder stays with one holder for as long as that takes connections.
 type forwarder struct {
-	*Directory
+	peers   *peers
+	tunnels *tunnels
+	locate  func(ctx context.Context, name string) ([]Resource, error)
 	service string
 	changed chan struct{}
 
@@ -65,11 +66,13 @@ func (d *Directory) Forward(ctx context.Context, name, listen string, wait bool,
 	if err := errors.Join(api.CheckName("resource", name), CheckListen(listen)); err != nil {
 		return err
 	}
-	f := &forwarder{Directory: d, service: name, changed: make(chan struct{}, 1)}
+	f := &forwarder{peers: d.peers, tunnels: d.tunnels, locate: d.Locate, service: name, changed: make(chan struct{}, 1)}
 	holders, err := f.holders(ctx)
 	if err == nil {
 		f.note(&holders[0].Resource, nil)
-	} else if f.note(nil, err); !wait {
+	} else if wait {
+		f.note(nil, err)
+	} else {
 		return err
 	}
 	release, err := descriptors.Process.Take(descriptors.Forward)
@@ -86,7 +89,7 @@ func (d *Directory) Forward(ctx context.Context, name, listen string, wait bool,
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	defer listener.Close()
-	defer f.register(listener.Addr().(*net.TCPAddr).AddrPort())()
+	defer d.tunnels.register(name, listener.Addr().(*net.TCPAddr).AddrPort())()
 	defer stop()
 	workers.Go(func() { f.accept(ctx, listener.(*net.TCPListener), &workers) })
 	for {
@@ -98,19 +101,6 @@ func (d *Directory) Forward(ctx context.Context, name, listen string, wait bool,
 				return err
 			}
 		}
-	}
-}
-
-// register keeps dialService from taking the listener for the service itself.
-func (f *forwarder) register(addr netip.AddrPort) (undo func()) {
-	addr = netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port())
-	f.editing.Lock()
-	defer f.editing.Unlock()
-	f.forwarding[addr] = f.service
-	return func() {
-		f.editing.Lock()
-		defer f.editing.Unlock()
-		delete(f.forwarding, addr)
 	}
 }
 
@@ -153,7 +143,7 @@ func admitForwarded(open int) (release func(), err error) {
 func (f *forwarder) carry(ctx context.Context, conn *net.TCPConn) error {
 	var failure error
 	try := func(holder Resource) bool {
-		err := f.connect(ctx, holder, conn, func() { f.note(&holder, nil) })
+		err := f.tunnels.connect(ctx, holder, conn, func() { f.note(&holder, nil) })
 		if err != nil {
 			failure = fmt.Errorf("%s did not take a connection: %w", holder.PeerName, err)
 		}
@@ -161,7 +151,7 @@ func (f *forwarder) carry(ctx context.Context, conn *net.TCPConn) error {
 	}
 	last := f.chosen()
 	if last != nil {
-		if m, _ := f.monitor.Member(last.Peer); m.State != monitor.Alive {
+		if m, _ := f.peers.monitor.Member(last.Peer); m.State != monitor.Alive {
 			last = nil
 		} else if try(*last) {
 			return nil
@@ -193,14 +183,15 @@ func (f *forwarder) carry(ctx context.Context, conn *net.TCPConn) error {
 func (f *forwarder) holders(ctx context.Context) ([]Match, error) {
 	ctx, cancel := context.WithTimeout(ctx, chooseTime)
 	defer cancel()
-	found, err := f.Locate(ctx, f.service)
+	found, err := f.locate(ctx, f.service)
 	if err != nil {
 		return nil, err
 	}
-	if found = slices.DeleteFunc(found, func(r Resource) bool { return r.Port == 0 }); len(found) == 0 {
+	found = slices.DeleteFunc(found, func(r Resource) bool { return r.Port == 0 })
+	if len(found) == 0 {
 		return nil, api.Errorf(api.ErrNotFound, "no holder of %q publishes a port; add it there with --port", f.service)
 	}
-	return f.ranked(found, byLoadAndDistance), nil
+	return f.peers.ranked(found, byLoadAndDistance), nil
 }
 
 func (f *forwarder) current() ForwardEvent {

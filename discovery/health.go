@@ -25,7 +25,7 @@ const (
 
 var errUnchecked = errors.New("not checked yet")
 
-// health follows one resource's check. Directory.editing guards problem.
+// health follows one resource's check. registry.mu guards problem.
 type health struct {
 	problem error
 	checked chan struct{} // closed after the first verdict
@@ -33,35 +33,33 @@ type health struct {
 }
 
 // watchHealth checks a resource until stop, and lists it while it passes.
-func (d *Directory) watchHealth(spec Spec) *health {
-	ctx, stop := context.WithCancel(d.ctx)
+func (reg *registry) watchHealth(spec Spec) *health {
+	ctx, stop := context.WithCancel(reg.ctx)
 	h := &health{problem: errUnchecked, checked: make(chan struct{}), stop: stop}
-	d.workers.Go(func() {
-		d.checkOnce(ctx, spec, h)
+	reg.workers.Go(func() {
+		reg.checkOnce(ctx, spec, h)
 		close(h.checked)
 		for {
 			select {
 			case <-ctx.Done():
 				return
 			case <-time.After(cmp.Or(spec.Check.Interval, defaultCheckInterval)):
-				d.checkOnce(ctx, spec, h)
+				reg.checkOnce(ctx, spec, h)
 			}
 		}
 	})
 	return h
 }
 
-func (d *Directory) checkOnce(ctx context.Context, spec Spec, h *health) {
-	select {
-	case d.checking <- struct{}{}:
-	case <-ctx.Done():
+func (reg *registry) checkOnce(ctx context.Context, spec Spec, h *health) {
+	if reg.checks.Acquire(ctx, 1) != nil {
 		return
 	}
 	problem := spec.Check.verdict(ctx, spec.Port)
-	<-d.checking
+	reg.checks.Release(1)
 
-	d.editing.Lock()
-	defer d.editing.Unlock()
+	reg.mu.Lock()
+	defer reg.mu.Unlock()
 	if ctx.Err() != nil {
 		return // the resource was replaced or removed
 	}
@@ -69,17 +67,17 @@ func (d *Directory) checkOnce(ctx context.Context, spec Spec, h *health) {
 	h.problem = problem
 	switch {
 	case problem == nil && was != nil:
-		d.log.Info("resource is healthy", "name", spec.Name)
-		d.list(d.held[spec.Name].Spec)
-		d.do(nil)
+		reg.log.Info("resource is healthy", "name", spec.Name)
+		reg.list(reg.held[spec.Name].Spec)
+		reg.locator.do(nil)
 	case problem != nil && (was == nil || errors.Is(was, errUnchecked)):
-		d.log.Warn("resource is unhealthy", "name", spec.Name, "error", problem)
-		d.unlist(spec.Name, "")
-		d.do(nil)
+		reg.log.Warn("resource is unhealthy", "name", spec.Name, "error", problem)
+		reg.unlist(spec.Name, "")
+		reg.locator.do(nil)
 	}
 }
 
-// verdict outwaits this peer's own shortage of descriptors, which says nothing of the resource.
+// verdict retries during this peer's own shortage of descriptors, which says nothing of the resource.
 func (c Check) verdict(ctx context.Context, port int) error {
 	for {
 		release, err := descriptors.Process.Await(ctx, descriptors.Check)

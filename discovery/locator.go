@@ -1,14 +1,18 @@
 package discovery
 
 import (
+	"cmp"
 	"context"
+	"log/slog"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
 
+	"example.com/kith/api"
 	"example.com/kith/discovery/locate"
 	"example.com/kith/discovery/locate/locatepb"
 	"example.com/kith/internal/run"
@@ -19,9 +23,31 @@ import (
 
 const (
 	maxMessage = 1 << 20
-	// keeperWait bounds how long Add waits for a keeper to be found and made known.
-	keeperWait = 5 * time.Second
+	// registrarWait bounds how long Add waits for a registrar to be found and made known.
+	registrarWait = 5 * time.Second
 )
+
+// locator drives the location machine over pubsub and the overlay.
+type locator struct {
+	ctx     context.Context
+	net     *overlay.Network
+	peers   *peers
+	monitor *monitor.Monitor
+	log     *slog.Logger
+	started time.Time
+	channel *overlay.Channel
+	unwatch []func()
+
+	// joining guards subscriptions. It is taken after registry.mu and before mu.
+	joining       sync.Mutex
+	subscriptions map[int]*subscription
+
+	mu      sync.Mutex
+	machine *locate.Machine
+	waiting map[*locate.Lookup]chan struct{}
+	timer   *time.Timer
+	due     time.Duration
+}
 
 // subscription is the local peer's membership of one group.
 type subscription struct {
@@ -61,171 +87,236 @@ func (v view) Tables() []locate.Table {
 	return tables
 }
 
-// attach registers the directory with the overlay and the monitor.
-func (d *Directory) attach() {
-	lost := func(id peer.ID) { d.do(func(time.Duration) { d.machine.Lost(locate.ID(id)) }) }
-	d.mu.Lock() // a message may arrive before all is set
-	d.timer = time.AfterFunc(locate.Never, func() { d.do(nil) })
-	d.channel = d.net.Channel("locate", overlay.ChannelConfig{
-		MaxMessage: maxMessage, QueueBytes: 4 * maxMessage, Receive: d.receive,
+// startLocator begins to answer lookups, until ctx ends.
+func startLocator(ctx context.Context, cfg Config, p *peers) *locator {
+	l := &locator{
+		ctx: ctx, net: cfg.Network, peers: p, monitor: cfg.Monitor, log: cfg.Logger, started: time.Now(),
+		subscriptions: map[int]*subscription{}, waiting: map[*locate.Lookup]chan struct{}{}, due: locate.Never,
+	}
+	l.machine = locate.New(locate.Config{
+		Self: locate.ID(p.self), Groups: locate.Groups, Table: cmp.Or(cfg.MaxGroups, locate.DefaultTable),
+		View: view{cfg.Monitor}, Rand: cfg.Seed.Rand("locate"),
+	})
+	lost := func(id peer.ID) { l.do(func(time.Duration) { l.machine.Lost(locate.ID(id)) }) }
+	l.mu.Lock() // a message may arrive before all is set
+	l.timer = time.AfterFunc(locate.Never, func() { l.do(nil) })
+	l.channel = l.net.Channel("locate", overlay.ChannelConfig{
+		MaxMessage: maxMessage, QueueBytes: 4 * maxMessage, Receive: l.receive,
 		Lost: func(id peer.ID) {
-			d.monitor.Check(id)
+			l.monitor.Check(id)
 			lost(id)
 		},
 	})
-	d.service = d.net.Service("resources", maxReply, d.handle)
-	d.tunnel = d.net.Tunnel("forward", d.serveTunnel)
-	d.mu.Unlock()
-	d.unwatch = []func(){
-		d.monitor.WatchIntroductions(func(id peer.ID) {
-			d.do(func(now time.Duration) { d.machine.NoteNewcomer(now, locate.ID(id)) })
+	l.mu.Unlock()
+	l.unwatch = []func(){
+		l.monitor.WatchIntroductions(func(id peer.ID) {
+			l.do(func(now time.Duration) { l.machine.NoteNewcomer(now, locate.ID(id)) })
 		}),
-		d.monitor.Watch(func(m monitor.Member) {
+		l.monitor.Watch(func(m monitor.Member) {
 			if m.State != monitor.Alive {
 				lost(m.ID)
 			}
 		}),
 	}
+	return l
 }
 
-func (d *Directory) detach() {
-	for _, stop := range d.unwatch {
+func (l *locator) now() time.Duration { return time.Since(l.started) }
+
+func (l *locator) close() {
+	for _, stop := range l.unwatch {
 		stop()
 	}
-	d.joining.Lock()
-	defer d.joining.Unlock()
-	for _, s := range d.subscriptions {
+	l.joining.Lock()
+	defer l.joining.Unlock()
+	for _, s := range l.subscriptions {
 		s.cancel()
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.timer.Stop()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.timer.Stop()
 }
 
 // do runs f, which may be nil, on the machine, and carries out what comes of it.
-func (d *Directory) do(f func(now time.Duration)) {
-	d.mu.Lock()
-	now := d.now()
+func (l *locator) do(f func(now time.Duration)) {
+	l.mu.Lock()
+	now := l.now()
 	if f != nil {
 		f(now)
 	}
-	out := d.machine.Drain(now)
-	if d.ctx.Err() != nil {
-		d.mu.Unlock()
+	out := l.machine.Drain(now)
+	if l.ctx.Err() != nil {
+		l.mu.Unlock()
 		return
 	}
 	for _, e := range out.Send { // under the lock, to keep their order
-		d.channel.Send(peer.ID(e.To), wire.Encode(e.Message))
+		l.channel.Send(peer.ID(e.To), wire.Encode(e.Message))
 	}
-	if out.Next != d.due {
-		d.due = out.Next
-		d.timer.Reset(out.Next - now)
+	if out.Next != l.due {
+		l.due = out.Next
+		l.timer.Reset(out.Next - now)
 	}
-	d.mu.Unlock()
+	l.mu.Unlock()
 	if out.TableChanged {
-		d.resubscribe()
+		l.resubscribe()
 	}
 	for _, m := range out.Multicast {
-		d.multicast(m)
+		l.multicast(m)
 	}
 	for _, id := range out.Check {
-		d.monitor.Check(peer.ID(id))
+		l.monitor.Check(peer.ID(id))
 	}
 }
 
 // multicast publishes on the group's topic, and sends directly to the members
 // that pubsub might miss because they are not connected subscribers.
-func (d *Directory) multicast(m locate.Multicast) {
-	data, subscribers := wire.Encode(m.Message), d.net.TopicPeers(topic(m.Group))
+func (l *locator) multicast(m locate.Multicast) {
+	data, subscribers := wire.Encode(m.Message), l.net.TopicPeers(topic(m.Group))
 	if len(subscribers) > 0 {
-		if err := d.net.Publish(d.ctx, topic(m.Group), data); err != nil {
-			d.log.Debug("multicast failed; the members are asked directly", "error", err)
+		if err := l.net.Publish(l.ctx, topic(m.Group), data); err != nil {
+			l.log.Debug("multicast failed; the members are asked directly", "error", err)
 			subscribers = nil
 		}
 	}
 	for _, id := range m.Members {
 		if !slices.Contains(subscribers, peer.ID(id)) {
-			d.channel.Send(peer.ID(id), data)
+			l.channel.Send(peer.ID(id), data)
 		}
 	}
 }
 
 // resubscribe brings pubsub and gossip in line with the machine's table.
-func (d *Directory) resubscribe() {
-	d.joining.Lock()
-	defer d.joining.Unlock()
-	if d.ctx.Err() != nil {
+func (l *locator) resubscribe() {
+	l.joining.Lock()
+	defer l.joining.Unlock()
+	if l.ctx.Err() != nil {
 		return
 	}
-	d.mu.Lock()
-	groups := d.machine.Joined()
-	d.mu.Unlock()
-	for group, s := range d.subscriptions {
+	l.mu.Lock()
+	groups := l.machine.Joined()
+	l.mu.Unlock()
+	for group, s := range l.subscriptions {
 		if !slices.Contains(groups, group) {
-			d.monitor.SetGroup(group, false)
+			l.monitor.SetGroup(group, false)
 			s.cancel()
-			delete(d.subscriptions, group)
+			delete(l.subscriptions, group)
 		}
 	}
 	for _, group := range groups {
-		if d.subscriptions[group] != nil {
+		if l.subscriptions[group] != nil {
 			continue
 		}
-		cancel, err := d.net.Subscribe(topic(group), d.receive)
+		cancel, err := l.net.Subscribe(topic(group), l.receive)
 		if err != nil {
-			d.log.Warn("cannot subscribe to a location group; its lookups will come directly", "error", err)
+			l.log.Warn("cannot subscribe to a location group; its lookups will come directly", "error", err)
 			cancel = func() {}
 		}
-		d.subscriptions[group] = &subscription{cancel: cancel}
-		d.monitor.SetGroup(group, true)
+		l.subscriptions[group] = &subscription{cancel: cancel}
+		l.monitor.SetGroup(group, true)
 	}
 }
 
 // receive handles a message from a topic or from the direct channel.
-func (d *Directory) receive(from peer.ID, data []byte) {
-	if from == d.net.ID() {
+func (l *locator) receive(from peer.ID, data []byte) {
+	if from == l.net.ID() {
 		return
 	}
 	msg := &locatepb.Message{}
 	if err := proto.Unmarshal(data, msg); err != nil {
-		d.log.Debug("malformed location message", "peer", from, "error", err)
+		l.log.Debug("malformed location message", "peer", from, "error", err)
 		return
 	}
-	d.do(func(now time.Duration) {
-		if l := d.machine.Receive(now, locate.ID(from), msg); l != nil {
-			run.Wake(d.waiting[l])
+	l.do(func(now time.Duration) {
+		if lookup := l.machine.Receive(now, locate.ID(from), msg); lookup != nil {
+			run.Wake(l.waiting[lookup])
 		}
 	})
 }
 
 // awaitKnown waits, briefly, until others' lookups would reach a name of this peer.
-func (d *Directory) awaitKnown(ctx context.Context, key locate.Key) {
-	ctx, cancel := context.WithTimeout(ctx, keeperWait)
+func (l *locator) awaitKnown(ctx context.Context, key locate.Key) {
+	ctx, cancel := context.WithTimeout(ctx, registrarWait)
 	defer cancel()
 	group := key.Group(locate.Groups)
-	for pause := time.Millisecond; ctx.Err() == nil && d.ctx.Err() == nil; pause = min(2*pause, stepInterval) {
-		d.mu.Lock()
-		keeper, settled := d.machine.Keeper(group)
-		d.mu.Unlock()
+	for range run.Tries(ctx, time.Millisecond, stepInterval) {
+		if l.ctx.Err() != nil {
+			return
+		}
+		l.mu.Lock()
+		registrar, settled := l.machine.Registrar(group)
+		l.mu.Unlock()
 		if settled {
 			request := &locatepb.Request{Body: &locatepb.Request_Introduce{Introduce: uint32(group)}}
-			if err := d.call(ctx, peer.ID(keeper), request, nil); err != nil {
-				d.log.Debug("a keeper did not introduce itself; gossip will", "error", err)
+			if err := l.peers.call(ctx, peer.ID(registrar), request, nil); err != nil {
+				l.log.Debug("a registrar did not introduce itself; gossip will", "error", err)
 			}
 			return
 		}
-		time.Sleep(pause)
 	}
 }
 
 // introduce tells the peers, once, that this one has joined a group.
-func (d *Directory) introduce(ctx context.Context, group int) {
-	d.resubscribe()
-	d.joining.Lock()
-	s := d.subscriptions[group]
-	d.joining.Unlock()
+func (l *locator) introduce(ctx context.Context, group int) {
+	l.resubscribe()
+	l.joining.Lock()
+	s := l.subscriptions[group]
+	l.joining.Unlock()
 	if s != nil && !s.introduced.Load() {
-		d.monitor.IntroduceTo(ctx, group)
+		l.monitor.IntroduceTo(ctx, group)
 		s.introduced.Store(ctx.Err() == nil)
 	}
+}
+
+// stage changes the machine, and leaves the output to the next do.
+func (l *locator) stage(f func(m *locate.Machine, now time.Duration)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	f(l.machine, l.now())
+}
+
+// update is stage, and carries out the output at once.
+func (l *locator) update(f func(*locate.Machine)) { l.do(func(time.Duration) { f(l.machine) }) }
+
+func (l *locator) lookUp(ctx context.Context, q locate.Query) (found []*locatepb.Location, steps []locate.Step, err error) {
+	ctx, cancel := context.WithTimeout(ctx, maxLookupTime)
+	defer cancel()
+	answered := make(chan struct{}, 1)
+	l.mu.Lock()
+	lookup := l.machine.Begin(l.now(), q)
+	if lookup != nil {
+		l.waiting[lookup] = answered
+	}
+	l.mu.Unlock()
+	if lookup == nil {
+		return nil, nil, api.Errorf(api.ErrUnavailable, "too many lookups are already under way; try again")
+	}
+	ticker := time.NewTicker(stepInterval)
+	defer ticker.Stop()
+	done := false
+	for ctx.Err() == nil && l.ctx.Err() == nil {
+		l.do(func(now time.Duration) { done = lookup.Step(now) })
+		if done {
+			break
+		}
+		select {
+		case <-answered:
+		case <-ticker.C:
+		case <-ctx.Done():
+		}
+	}
+	l.do(func(now time.Duration) {
+		found, steps = lookup.End(now)
+		delete(l.waiting, lookup)
+	})
+	switch {
+	case len(found) > 0:
+	case !done:
+		err = cmp.Or(checkOpen(l.ctx),
+			api.Errorf(api.ErrUnavailable, "the lookup of %q ended before every peer that may hold it had answered; allow it more time", q.Name))
+	case q.Strategy == locate.Hint:
+		err = api.Errorf(api.ErrNotFound, "no hint leads to %q; look it up without --strategy", q.Name)
+	default:
+		err = api.Errorf(api.ErrNotFound, "no live peer holds %q", q.Name)
+	}
+	return found, steps, err
 }

@@ -65,10 +65,10 @@ func (d *Directory) Look(ctx context.Context, name string, o LookOptions) ([]Res
 		return nil, nil, api.Errorf(api.ErrInvalid, "unknown strategy %.64q; choose from %v", o.Strategy, locate.Strategies())
 	}
 	began := time.Now()
-	found, steps, err := d.lookUp(ctx, locate.Query{Key: userKey(name), Strategy: strategy, First: o.First, Explain: o.Explain})
+	found, steps, err := d.locator.lookUp(ctx, locate.Query{Key: userKey(name), Strategy: strategy, First: o.First, Explain: o.Explain})
 	resources := resourcesAt(found)
 	for _, r := range resources {
-		d.monitor.NoteLocated(r.Peer, name)
+		d.peers.monitor.NoteLocated(r.Peer, name)
 	}
 	slices.SortStableFunc(resources, func(a, b Resource) int { return cmp.Compare(a.PeerName, b.PeerName) })
 	if !o.Explain {
@@ -89,7 +89,7 @@ func (d *Directory) explain(steps []locate.Step, elapsed time.Duration) *Explana
 	for _, s := range steps {
 		names := make([]string, len(s.Peers))
 		for i, id := range s.Peers {
-			m, _ := d.monitor.Member(peer.ID(id))
+			m, _ := d.peers.monitor.Member(peer.ID(id))
 			names[i] = cmp.Or(m.Name, peer.ID(id).String())
 		}
 		e.Steps, e.Messages = append(e.Steps, Step{s.At, s.Action, names, s.Messages, s.Note}), e.Messages+s.Messages
@@ -99,53 +99,10 @@ func (d *Directory) explain(steps []locate.Step, elapsed time.Duration) *Explana
 
 // Holders returns the live peers that announced name. It fails as Locate does.
 func (d *Directory) Holders(ctx context.Context, name string) ([]peer.ID, error) {
-	found, _, err := d.lookUp(ctx, locate.Query{Key: systemKey(name), Strategy: locate.Auto})
+	found, _, err := d.locator.lookUp(ctx, locate.Query{Key: systemKey(name), Strategy: locate.Auto})
 	var holders []peer.ID
 	for _, at := range found {
 		holders = append(holders, peer.ID(at.GetHolder()))
 	}
 	return holders, err
-}
-
-func (d *Directory) lookUp(ctx context.Context, q locate.Query) (found []*locatepb.Location, steps []locate.Step, err error) {
-	ctx, cancel := context.WithTimeout(ctx, maxLookupTime)
-	defer cancel()
-	answered := make(chan struct{}, 1)
-	d.mu.Lock()
-	l := d.machine.Begin(d.now(), q)
-	if l != nil {
-		d.waiting[l] = answered
-	}
-	d.mu.Unlock()
-	if l == nil {
-		return nil, nil, api.Errorf(api.ErrUnavailable, "too many lookups are already under way; try again")
-	}
-	ticker := time.NewTicker(stepInterval)
-	defer ticker.Stop()
-	done := false
-	for ctx.Err() == nil && d.ctx.Err() == nil {
-		if d.do(func(now time.Duration) { done = l.Step(now) }); done {
-			break
-		}
-		select {
-		case <-answered:
-		case <-ticker.C:
-		case <-ctx.Done():
-		}
-	}
-	d.do(func(now time.Duration) {
-		found, steps = l.End(now)
-		delete(d.waiting, l)
-	})
-	switch {
-	case len(found) > 0:
-	case !done:
-		err = cmp.Or(d.checkOpen(),
-			api.Errorf(api.ErrUnavailable, "the lookup of %q ended before every peer that may hold it had answered; allow it more time", q.Name))
-	case q.Strategy == locate.Hint:
-		err = api.Errorf(api.ErrNotFound, "no hint leads to %q; look it up without --strategy", q.Name)
-	default:
-		err = api.Errorf(api.ErrNotFound, "no live peer holds %q", q.Name)
-	}
-	return found, steps, err
 }

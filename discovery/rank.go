@@ -2,13 +2,10 @@ package discovery
 
 import (
 	"cmp"
-	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-
-	"example.com/kith/monitor"
 )
 
 const (
@@ -31,28 +28,6 @@ type Match struct {
 	Age time.Duration
 
 	suspect bool
-}
-
-func (d *Directory) match(r Resource, holder monitor.Member) Match {
-	return Match{Resource: r, Availability: holder.ARP.Availability, RTT: d.rttTo(holder), suspect: holder.State != monitor.Alive}
-}
-
-func (d *Directory) rttTo(m monitor.Member) time.Duration {
-	if m.ID == d.net.ID() {
-		return 0
-	}
-	return cmp.Or(m.RTT, unknownRTT)
-}
-
-// ranked orders the holders that a lookup found.
-func (d *Directory) ranked(resources []Resource, cost func(Match) float64) []Match {
-	matches := make([]Match, len(resources))
-	for i, r := range resources {
-		holder, _ := d.monitor.Member(r.Peer)
-		matches[i] = d.match(r, holder)
-	}
-	rank(matches, cost, rand.Float64)
-	return matches
 }
 
 func byLoad(m Match) float64 { return 1 - m.Availability }

@@ -13,12 +13,12 @@ import (
 )
 
 func (p *testPeer) subscribed() int {
-	p.joining.Lock()
-	defer p.joining.Unlock()
-	return len(p.subscriptions)
+	p.locator.joining.Lock()
+	defer p.locator.joining.Unlock()
+	return len(p.locator.subscriptions)
 }
 
-func TestKeepersAnswerAndAreReplaced(t *testing.T) {
+func TestRegistrarsAnswerAndAreReplaced(t *testing.T) {
 	t.Parallel()
 	peers := startPeersWithTables(t, 5, 3)
 	owner, asker := peers[0], peers[1]
@@ -32,9 +32,9 @@ func TestKeepersAnswerAndAreReplaced(t *testing.T) {
 		return !slices.ContainsFunc(peers, func(p *testPeer) bool { return p.subscribed() > 3 })
 	})
 
-	keeper := peers[2+slices.IndexFunc(peers[2:], func(p *testPeer) bool { return p.subscribed() > 0 })]
-	other := peers[2+slices.IndexFunc(peers[2:], func(p *testPeer) bool { return p != keeper })]
-	keeper.shutDown(t)
+	registrar := peers[2+slices.IndexFunc(peers[2:], func(p *testPeer) bool { return p.subscribed() > 0 })]
+	other := peers[2+slices.IndexFunc(peers[2:], func(p *testPeer) bool { return p != registrar })]
+	registrar.shutDown(t)
 	for _, name := range names {
 		await(t, "a peer with no hint finds "+name+" by multicast alone", func() bool {
 			found, _, _ := other.Look(t.Context(), name, LookOptions{Strategy: string(locate.Group)})

@@ -82,7 +82,8 @@ func (s savedResources) takeFrom(st *store.Store) error {
 	var failed error
 	err := st.Scan([]byte("resource/"), nil, func(key, value []byte) bool {
 		r := &locatepb.Resource{}
-		if failed = proto.Unmarshal(value, r); failed == nil {
+		failed = proto.Unmarshal(value, r)
+		if failed == nil {
 			failed = s.write(r)
 		}
 		deletions = append(deletions, store.Op{Key: key, Delete: true})
@@ -91,7 +92,8 @@ func (s savedResources) takeFrom(st *store.Store) error {
 	if errors.Is(err, store.ErrDamaged) { // replication replaces such a store
 		return nil
 	}
-	if err = errors.Join(err, failed); err == nil && len(deletions) > 0 {
+	err = errors.Join(err, failed)
+	if err == nil && len(deletions) > 0 {
 		err = st.Write(deletions...)
 	}
 	if err != nil {

@@ -16,7 +16,8 @@ func TestResourcesSurviveAPowerCut(t *testing.T) {
 		t.Helper()
 		for _, loss := range durabletest.Losses {
 			specs, damaged, err := savedResources(filepath.Join(disk.Cut(loss), "resources")).load()
-			if err = errors.Join(changeErr, err); err != nil || len(damaged) > 0 || len(specs) != want || want > 0 && specs[0].Port != 80 {
+			err = errors.Join(changeErr, err)
+			if err != nil || len(damaged) > 0 || len(specs) != want || want > 0 && specs[0].Port != 80 {
 				t.Errorf("loss %d left %v, and damaged %q: %v", loss, specs, damaged, err)
 			}
 		}

@@ -12,15 +12,6 @@ import (
 	"example.com/kith/internal/wire"
 )
 
-// call makes a request of another peer's directory. reply may be nil.
-func (d *Directory) call(ctx context.Context, to peer.ID, request *locatepb.Request, reply proto.Message) error {
-	data, err := d.service.Call(ctx, to, wire.Encode(request))
-	if err != nil || reply == nil {
-		return err
-	}
-	return proto.Unmarshal(data, reply)
-}
-
 func (d *Directory) handle(ctx context.Context, _ peer.ID, data []byte) ([]byte, error) {
 	request := &locatepb.Request{}
 	if err := proto.Unmarshal(data, request); err != nil {
@@ -37,7 +28,7 @@ func (d *Directory) handle(ctx context.Context, _ peer.ID, data []byte) ([]byte,
 		at, err := d.moveOwn(ctx, body.Move.GetName(), peer.ID(body.Move.GetTo()))
 		return wire.Encode(at), err
 	case *locatepb.Request_Introduce:
-		d.introduce(ctx, int(body.Introduce))
+		d.locator.introduce(ctx, int(body.Introduce))
 		return nil, nil
 	}
 	return nil, errors.New("the peer does not know this request; restart it with a newer version")

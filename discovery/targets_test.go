@@ -107,15 +107,15 @@ func publish(t testing.TB, peers []*testPeer, count int) {
 	}
 	for _, p := range slices.Concat(peers, peers) {
 		await(t, p.name+" has settled", func() bool {
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			for group := range p.machine.Groups {
-				if _, settled := p.machine.Keeper(group); !settled {
+			p.locator.mu.Lock()
+			defer p.locator.mu.Unlock()
+			for group := range p.locator.machine.Groups {
+				if _, settled := p.locator.machine.Registrar(group); !settled {
 					return false
 				}
 			}
-			joined := p.machine.Joined()
-			return len(joined) <= p.machine.Table && !slices.ContainsFunc(peers, func(other *testPeer) bool {
+			joined := p.locator.machine.Joined()
+			return len(joined) <= p.locator.machine.Table && !slices.ContainsFunc(peers, func(other *testPeer) bool {
 				return slices.ContainsFunc(joined, func(group int) bool { return !other.monitor.InGroup(p.net.ID(), group) })
 			})
 		})

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -23,11 +24,38 @@ import (
 // handshakeTime bounds each step of reaching a holder's port.
 const handshakeTime = 3 * time.Second
 
+// tunnels carries TCP connections to services, on this peer and on others.
+type tunnels struct {
+	ctx    context.Context
+	self   peer.ID
+	tunnel *overlay.Tunnel
+	portOf func(service string) int
+	// check has the failure detector look at a peer.
+	check func(peer.ID)
+
+	mu sync.Mutex
+	// forwarding has the service that each address of a Forward leads to.
+	forwarding map[netip.AddrPort]string
+}
+
+// register keeps dialService from taking the listener for the service itself.
+func (t *tunnels) register(service string, addr netip.AddrPort) (undo func()) {
+	addr = netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port())
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.forwarding[addr] = service
+	return func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		delete(t.forwarding, addr)
+	}
+}
+
 // connect joins conn to a holder's port, and returns when both directions have
 // ended. It fails only before taken, with nothing read from conn.
-func (d *Directory) connect(ctx context.Context, holder Resource, conn *net.TCPConn, taken func()) error {
-	if holder.Peer == d.net.ID() {
-		local, hangUp, err := d.openService(ctx, holder.Name)
+func (t *tunnels) connect(ctx context.Context, holder Resource, conn *net.TCPConn, taken func()) error {
+	if holder.Peer == t.self {
+		local, hangUp, err := t.openService(ctx, holder.Name)
 		if err != nil {
 			return err
 		}
@@ -38,7 +66,7 @@ func (d *Directory) connect(ctx context.Context, holder Resource, conn *net.TCPC
 	}
 	opening, cancel := context.WithTimeout(ctx, handshakeTime)
 	defer cancel()
-	err := d.tunnel.Open(opening, holder.Peer, func(s overlay.Stream) error {
+	err := t.tunnel.Open(opening, holder.Peer, func(s overlay.Stream) error {
 		_ = s.SetDeadline(time.Now().Add(2 * handshakeTime)) // a broken stream fails below
 		if _, err := protodelim.MarshalTo(s, &locatepb.Dial{Name: holder.Name}); err != nil {
 			return err
@@ -56,19 +84,19 @@ func (d *Directory) connect(ctx context.Context, holder Resource, conn *net.TCPC
 		return nil
 	})
 	if err != nil {
-		d.monitor.Check(holder.Peer)
+		t.check(holder.Peer)
 	}
 	return err
 }
 
 // serveTunnel takes a name, never a port, so only what was published can be reached.
-func (d *Directory) serveTunnel(_ peer.ID, s overlay.Stream) error {
+func (t *tunnels) serveTunnel(_ peer.ID, s overlay.Stream) error {
 	_ = s.SetDeadline(time.Now().Add(3 * handshakeTime)) // a broken stream fails below
 	request := &locatepb.Dial{}
 	if err := readHandshake(s, request); err != nil {
 		return err
 	}
-	local, hangUp, err := d.openService(d.ctx, request.GetName())
+	local, hangUp, err := t.openService(t.ctx, request.GetName())
 	if err != nil {
 		_, err = protodelim.MarshalTo(s, &locatepb.Dialled{Refusal: err.Error()})
 		return err
@@ -78,17 +106,17 @@ func (d *Directory) serveTunnel(_ peer.ID, s overlay.Stream) error {
 		return err
 	}
 	_ = s.SetDeadline(time.Time{})
-	splice(d.ctx, local, s)
+	splice(t.ctx, local, s)
 	return nil
 }
 
 // openService connects to a service of this peer, if a descriptor can be spared.
-func (d *Directory) openService(ctx context.Context, name string) (conn *net.TCPConn, hangUp func(), err error) {
+func (t *tunnels) openService(ctx context.Context, name string) (conn *net.TCPConn, hangUp func(), err error) {
 	release, err := descriptors.Process.Take(descriptors.Forward)
 	if err != nil {
 		return nil, nil, err
 	}
-	if conn, err = d.dialService(ctx, name); err != nil {
+	if conn, err = t.dialService(ctx, name); err != nil {
 		release()
 		return nil, nil, err
 	}
@@ -98,18 +126,15 @@ func (d *Directory) openService(ctx context.Context, name string) (conn *net.TCP
 	}, nil
 }
 
-func (d *Directory) dialService(ctx context.Context, name string) (*net.TCPConn, error) {
-	port, hosts := 0, loopback()
-	d.editing.Lock()
-	if h := d.held[name]; h != nil && h.problem() == nil {
-		port = h.Port
-	}
-	for addr, service := range d.forwarding {
+func (t *tunnels) dialService(ctx context.Context, name string) (*net.TCPConn, error) {
+	port, hosts := t.portOf(name), loopback()
+	t.mu.Lock()
+	for addr, service := range t.forwarding {
 		if service == name && int(addr.Port()) == port { // each connection would make another
 			hosts = slices.DeleteFunc(hosts, func(host netip.Addr) bool { return host == addr.Addr() || addr.Addr().IsUnspecified() })
 		}
 	}
-	d.editing.Unlock()
+	t.mu.Unlock()
 	if port == 0 {
 		return nil, fmt.Errorf("it has no healthy service %.64q", name)
 	}

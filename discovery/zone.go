@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/miekg/dns"
 
 	"example.com/kith/api"
@@ -23,9 +24,16 @@ const (
 	maxText  = 255
 )
 
+// resolver answers DNS questions about peers and resources.
+type resolver struct {
+	locator *locator
+	peers   *peers
+	ips     func(peer.ID) []netip.Addr
+}
+
 // resolve fills in the reply to one question. Every record lives for 0 s,
 // because a cached holder may be dead or busy.
-func (d *Directory) resolve(ctx context.Context, q dns.Question, reply *dns.Msg) {
+func (z *resolver) resolve(ctx context.Context, q dns.Question, reply *dns.Msg) {
 	labels := labelsOf(q.Name)
 	n := len(labels)
 	if n == 0 || labels[n-1] != zone || q.Qclass != dns.ClassINET && q.Qclass != dns.ClassANY || q.Qtype == dns.TypeAXFR || q.Qtype == dns.TypeIXFR {
@@ -40,11 +48,11 @@ func (d *Directory) resolve(ctx context.Context, q dns.Question, reply *dns.Msg)
 		err = api.ErrNotFound
 	case n == 2 || n == 3 && labels[0] == "_tcp": // they have no records, but names below them do
 	case labels[n-2] == "peer":
-		reply.Answer, err = d.peerRecords(ctx, q.Name, strings.Join(labels[:n-2], "."))
+		reply.Answer, err = z.peerRecords(ctx, q.Name, strings.Join(labels[:n-2], "."))
 	case n > 3 && labels[n-3] == "_tcp": // _NAME._tcp, as in RFC 2782
-		reply.Answer, reply.Extra, err = d.resourceRecords(ctx, q, strings.TrimPrefix(strings.Join(labels[:n-3], "."), "_"))
+		reply.Answer, reply.Extra, err = z.resourceRecords(ctx, q, strings.TrimPrefix(strings.Join(labels[:n-3], "."), "_"))
 	default:
-		reply.Answer, reply.Extra, err = d.resourceRecords(ctx, q, strings.Join(labels[:n-2], "."))
+		reply.Answer, reply.Extra, err = z.resourceRecords(ctx, q, strings.Join(labels[:n-2], "."))
 	}
 	if errors.Is(err, api.ErrNotFound) {
 		reply.Rcode = dns.RcodeNameError
@@ -54,7 +62,8 @@ func (d *Directory) resolve(ctx context.Context, q dns.Question, reply *dns.Msg)
 	}
 	reply.Authoritative = true
 	reply.Answer = distinct(slices.DeleteFunc(reply.Answer, func(rr dns.RR) bool { return q.Qtype != dns.TypeANY && rr.Header().Rrtype != q.Qtype }))
-	if reply.Extra = distinct(reply.Extra); len(reply.Answer) == 0 {
+	reply.Extra = distinct(reply.Extra)
+	if len(reply.Answer) == 0 {
 		reply.Ns = []dns.RR{startOfAuthority()}
 	}
 }
@@ -89,13 +98,9 @@ func startOfAuthority() dns.RR {
 	return &dns.SOA{Hdr: header(zone+".", dns.TypeSOA), Ns: zone + ".", Mbox: "nobody.invalid.", Serial: 1, Refresh: 3600, Retry: 600, Expire: 86400}
 }
 
-func (d *Directory) livePeers() []monitor.Member {
-	return slices.DeleteFunc(d.monitor.Members(), func(m monitor.Member) bool { return m.State >= monitor.Dead })
-}
-
-func (d *Directory) peerRecords(ctx context.Context, owner, name string) (records []dns.RR, err error) {
-	d.awaitInformed(ctx)
-	peers := slices.DeleteFunc(d.livePeers(), func(m monitor.Member) bool {
+func (z *resolver) peerRecords(ctx context.Context, owner, name string) (records []dns.RR, err error) {
+	z.peers.awaitInformed(ctx)
+	peers := slices.DeleteFunc(z.peers.live(), func(m monitor.Member) bool {
 		return locate.Fold(m.Name) != name && locate.Fold(m.ID.String()) != name
 	})
 	if len(peers) == 0 {
@@ -103,26 +108,26 @@ func (d *Directory) peerRecords(ctx context.Context, owner, name string) (record
 	}
 	slices.SortStableFunc(peers, func(a, b monitor.Member) int { return cmp.Compare(b.ARP.Availability, a.ARP.Availability) })
 	for _, m := range peers {
-		records = append(records, addressRecords(owner, d.net.IPs(m.ID))...)
+		records = append(records, addressRecords(owner, z.ips(m.ID))...)
 		records = append(records, textRecord(owner, "peer_id="+m.ID.String(), m.Labels))
 	}
 	return records, nil
 }
 
 // resourceRecords lists the least loaded holder first.
-func (d *Directory) resourceRecords(ctx context.Context, q dns.Question, name string) (records, extra []dns.RR, err error) {
+func (z *resolver) resourceRecords(ctx context.Context, q dns.Question, name string) (records, extra []dns.RR, err error) {
 	if api.CheckName("resource", name) != nil {
 		return nil, nil, api.ErrNotFound
 	}
-	found, _, err := d.lookUp(ctx, locate.Query{Key: userKey(name), Strategy: locate.Auto, AnyCase: true})
+	found, _, err := z.locator.lookUp(ctx, locate.Query{Key: userKey(name), Strategy: locate.Auto, AnyCase: true})
 	namesakes := map[string]int{}
 	if q.Qtype == dns.TypeSRV || q.Qtype == dns.TypeANY {
-		for _, m := range d.livePeers() {
+		for _, m := range z.peers.live() {
 			namesakes[locate.Fold(m.Name)]++
 		}
 	}
-	for i, m := range d.ranked(resourcesAt(found), byLoad) {
-		ips := firstOfEachFamily(d.net.IPs(m.Peer))
+	for i, m := range z.peers.ranked(resourcesAt(found), byLoad) {
+		ips := firstOfEachFamily(z.ips(m.Peer))
 		records = append(records, addressRecords(q.Name, ips)...)
 		records = append(records, textRecord(q.Name, "peer_name="+m.PeerName, m.Attrs))
 		told, err := strconv.ParseUint(m.Attrs["port"], 10, 16)

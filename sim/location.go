@@ -115,7 +115,7 @@ func (n *locationNet) fill(ctx context.Context, o LocationOptions) (names []stri
 			break
 		}
 	}
-	n.run(time.Minute) // former keepers forget, and so cannot spare an asker its multicast
+	n.run(time.Minute) // former registrars forget, and so cannot spare an asker its multicast
 	return names
 }
 

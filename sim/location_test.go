@@ -187,7 +187,7 @@ func TestLosingAThirdHealsAndTheDeadsEntriesGo(t *testing.T) {
 	}
 }
 
-func TestRefreshRestoresWhatAKeeperForgot(t *testing.T) {
+func TestRefreshRestoresWhatARegistrarForgot(t *testing.T) {
 	t.Parallel()
 	n, _ := filledNet(t, locationOptions(1, 8, 16, 3, 100))
 	var names []string

@@ -57,7 +57,8 @@ func TestSilentMemberIsAskedDirectlyAndChecked(t *testing.T) {
 	if out := m.Drain(firstRetry); done || len(out.Multicast) > 0 || len(out.Send) != 1 || out.Send[0].To != "a" || !slices.Equal(out.Check, []ID{"a"}) {
 		t.Fatalf("with one member silent: %+v", out)
 	}
-	if l.receive(0, "a", &pb.Answer{}); !l.Step(firstRetry) {
+	l.receive(0, "a", &pb.Answer{})
+	if !l.Step(firstRetry) {
 		t.Fatal("not done with all answers in")
 	}
 }

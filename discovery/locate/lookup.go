@@ -116,7 +116,7 @@ func (m *Machine) Begin(now time.Duration, q Query) *Lookup {
 	}
 	m.lookups[l.id] = l
 	if q.Strategy == Auto || q.Strategy == Hint {
-		past, _ := m.memory.sightings.Get(q.Key)
+		past, _ := m.memory.history.Get(q.Key)
 		for _, s := range past {
 			if s.hint && s.holder != m.Self {
 				l.add(s.holder, "hint").optional = q.Strategy == Auto
@@ -230,7 +230,8 @@ func (l *Lookup) askGroup(now time.Duration, members []Member) {
 	if !l.grouped {
 		l.noteMulticast(now, reached)
 	}
-	if l.grouped = true; len(reached) > 0 {
+	l.grouped = true
+	if len(reached) > 0 {
 		l.m.out.Multicast = append(l.m.out.Multicast, Multicast{l.group, reached, l.request(0, nil)})
 	}
 }

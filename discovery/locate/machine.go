@@ -2,7 +2,7 @@
 // Ammar, Bernabéu-Aubán and Khalidi. A name hashes to one of K groups, and a
 // lookup goes to one group and is answered directly. A peer belongs to at most
 // M groups; its names in the others are entered with peers that do belong to
-// them, its keepers. Hints, forwarding addresses and searches cover the rest.
+// them, its registrars. Hints, forwarding addresses and searches cover the rest.
 //
 // Whatever one peer says of another is only a lead: a location always comes
 // from its holder, so stale state can cost messages but not give a wrong answer.
@@ -134,7 +134,7 @@ type slot struct {
 	leaveBy time.Duration
 	// keepUntil is the earliest time to begin one.
 	keepUntil time.Duration
-	own       *placement
+	own       *ownNames
 	leases    map[ID]*lease
 }
 
@@ -197,28 +197,28 @@ func (m *Machine) Receive(now time.Duration, from ID, msg *pb.Message) *Lookup {
 func (m *Machine) Drain(now time.Duration) Output {
 	if now >= m.due {
 		m.due = Never
-		m.tend(now)
+		m.maintain(now)
 	}
 	out := m.out
 	m.out, out.Next = Output{}, m.due
 	return out
 }
 
-func (m *Machine) tend(now time.Duration) {
+func (m *Machine) maintain(now time.Duration) {
 	m.expireDepartures(now)
 	for group := range m.slots {
 		m.expireLeases(now, group)
 		m.leaveIfUnneeded(now, group)
 	}
 	// Peers that start together with many names must not all join the same groups.
-	census, first := &census{m: m}, m.Rand.IntN(m.Groups)
+	tables, first := &tableStats{m: m}, m.Rand.IntN(m.Groups)
 	for i := range m.slots {
 		if group := (first + i) % m.Groups; m.slots[group].own != nil {
-			m.place(now, group, census)
+			m.register(now, group, tables)
 		}
 	}
 	m.refresh(now)
-	m.shed(now, census)
+	m.shed(now, tables)
 }
 
 func (m *Machine) wakeAt(at time.Duration) { m.due = min(m.due, at) }
@@ -234,7 +234,8 @@ func (m *Machine) slotOf(group uint32) *slot {
 }
 
 func (m *Machine) join(s *slot) {
-	if s.leaveBy = 0; !s.member {
+	s.leaveBy = 0
+	if !s.member {
 		s.member, m.out.TableChanged = true, true
 		m.joined++
 	}
@@ -242,7 +243,7 @@ func (m *Machine) join(s *slot) {
 
 func (m *Machine) leaveIfUnneeded(now time.Duration, group int) {
 	s := &m.slots[group]
-	switch needed := s.own != nil && s.own.keeper == m.Self && len(s.own.names) > 0 || s.keepsForOthers(); {
+	switch needed := s.own != nil && s.own.registrar == m.Self && len(s.own.names) > 0 || s.keepsForOthers(); {
 	case s.member && !needed:
 		s.member, s.leaveBy, m.out.TableChanged = false, 0, true
 		m.joined--

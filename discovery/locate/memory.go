@@ -19,22 +19,22 @@ const (
 	// departureTime is how long a name that has moved stays entered for its old
 	// holder, so that lookups reach the forwarding address.
 	departureTime = 15 * time.Second
-	// maxSightings bounds the past holders of one name, and fading weighs each
+	// maxPastHolders bounds the past holders of one name, and fading weighs each
 	// lookup against the next.
-	maxSightings, fading = 8, 0.8
-	maxReferences        = 128
+	maxPastHolders, fading = 8, 0.8
+	maxReferences          = 128
 )
 
 // memory is what a peer has learned of names. Any of it may be lost.
 type memory struct {
 	addresses *simplelru.LRU[Key, address] // by folded name
-	sightings *simplelru.LRU[Key, []sighting]
+	history   *simplelru.LRU[Key, []pastHolder]
 	usage     *simplelru.LRU[Key, *usage]
 	links     *simplelru.LRU[ID, []*pb.Link]
 }
 
 func newMemory() memory {
-	return memory{newLRU[Key, address](), newLRU[Key, []sighting](), newLRU[Key, *usage](), newLRU[ID, []*pb.Link]()}
+	return memory{newLRU[Key, address](), newLRU[Key, []pastHolder](), newLRU[Key, *usage](), newLRU[ID, []*pb.Link]()}
 }
 
 func newLRU[K comparable, V any]() *simplelru.LRU[K, V] {
@@ -49,8 +49,8 @@ type address struct {
 	until time.Duration
 }
 
-// sighting is a peer at which lookups have found a name.
-type sighting struct {
+// pastHolder is a peer at which lookups have found a name.
+type pastHolder struct {
 	holder ID
 	weight float64
 	// hint is set if the last lookup that found any found this one.
@@ -156,17 +156,17 @@ func (m *Machine) receiveRefer(now time.Duration, refer *pb.Refer) {
 
 // remember records what a lookup found: hints for the next, and odds for a search.
 func (m *Machine) remember(key Key, holders []ID) {
-	past, _ := m.memory.sightings.Get(key)
+	past, _ := m.memory.history.Get(key)
 	for i := range past {
 		past[i].weight, past[i].hint = past[i].weight*fading, false
 	}
-	for _, holder := range holders[:min(len(holders), maxSightings)] {
-		i := slices.IndexFunc(past, func(s sighting) bool { return s.holder == holder })
+	for _, holder := range holders[:min(len(holders), maxPastHolders)] {
+		i := slices.IndexFunc(past, func(s pastHolder) bool { return s.holder == holder })
 		if i < 0 {
-			i, past = len(past), append(past, sighting{holder: holder})
+			i, past = len(past), append(past, pastHolder{holder: holder})
 		}
 		past[i].weight, past[i].hint = past[i].weight+1, true
 	}
-	slices.SortStableFunc(past, func(a, b sighting) int { return cmp.Compare(b.weight, a.weight) })
-	m.memory.sightings.Add(key, past[:min(len(past), maxSightings)])
+	slices.SortStableFunc(past, func(a, b pastHolder) int { return cmp.Compare(b.weight, a.weight) })
+	m.memory.history.Add(key, past[:min(len(past), maxPastHolders)])
 }

@@ -14,19 +14,19 @@ const (
 	keepWait = time.Second
 	// A refusal shows that the view is stale, so the owner lets gossip catch up.
 	refusalPause = 400 * time.Millisecond
-	// After maxHomeless without a keeper the owner exceeds M, so that its names can be found.
+	// After maxHomeless without a registrar the owner exceeds M, so that its names can be found.
 	maxHomeless = 2 * time.Second
 )
 
-// placement is the peer's own names in one group, and who answers for them.
-type placement struct {
+// ownNames is the peer's own names in one group, and who answers for them.
+type ownNames struct {
 	// names are by hash. One without a location has just moved away.
 	names   map[uint64][]*pb.Location
 	version uint64
 
-	// keeper has the version kept. It is the peer itself, or empty if there is none.
-	keeper ID
-	kept   uint64
+	// registrar has the version kept. It is the peer itself, or empty if there is none.
+	registrar ID
+	kept      uint64
 
 	// offeredTo has until deadline to confirm the version offered.
 	offeredTo ID
@@ -35,7 +35,7 @@ type placement struct {
 
 	// tried lists those that failed since the last success.
 	tried []ID
-	// Without a keeper, the next offer is made at retryAt, and none after giveUpAt.
+	// Without a registrar, the next offer is made at retryAt, and none after giveUpAt.
 	retryAt, giveUpAt time.Duration
 }
 
@@ -45,7 +45,7 @@ func (m *Machine) Put(at *pb.Location) {
 	group, hash := key.hash(m.Groups)
 	s := &m.slots[group]
 	if s.own == nil {
-		s.own = &placement{names: map[uint64][]*pb.Location{}}
+		s.own = &ownNames{names: map[uint64][]*pb.Location{}}
 	}
 	others, entered := s.own.names[hash]
 	s.own.names[hash] = append(without(others, key), at)
@@ -77,23 +77,23 @@ func without(locations []*pb.Location, key Key) []*pb.Location {
 	return slices.DeleteFunc(locations, func(at *pb.Location) bool { return at.GetName() == key.Name })
 }
 
-func (m *Machine) changed(p *placement) {
+func (m *Machine) changed(p *ownNames) {
 	p.version = m.Rand.Uint64() | 1
 	m.wakeAt(0)
 }
 
-// Keeper returns the peer that answers the group's lookups for all of this
+// Registrar returns the peer that answers the group's lookups for all of this
 // peer's names there, which may be itself. settled is false while one is sought.
-func (m *Machine) Keeper(group int) (keeper ID, settled bool) {
+func (m *Machine) Registrar(group int) (registrar ID, settled bool) {
 	p := m.slots[group].own
 	if p == nil {
 		return m.Self, true
 	}
-	return p.keeper, p.keeper == m.Self && p.offeredTo == "" || p.keeper != "" && p.kept == p.version
+	return p.registrar, p.registrar == m.Self && p.offeredTo == "" || p.registrar != "" && p.kept == p.version
 }
 
-// place takes the next step towards a keeper that has the current names.
-func (m *Machine) place(now time.Duration, group int, c *census) {
+// register takes the next step towards a registrar that has the current names.
+func (m *Machine) register(now time.Duration, group int, c *tableStats) {
 	s := &m.slots[group]
 	p := s.own
 	if len(p.names) == 0 {
@@ -110,22 +110,22 @@ func (m *Machine) place(now time.Duration, group int, c *census) {
 		m.settle(group, m.Self)
 	case p.offeredTo != "":
 		m.wakeAt(p.deadline)
-	case p.keeper == "" && now < p.retryAt:
+	case p.registrar == "" && now < p.retryAt:
 		m.wakeAt(p.retryAt)
-	case p.keeper == "":
+	case p.registrar == "":
 		if to, makeRoom := m.createSpace(now, group, c); to != m.Self {
 			m.offer(now, group, to, makeRoom)
 		} else {
 			m.join(s)
 			m.settle(group, m.Self)
 		}
-	case p.keeper != m.Self && p.kept != p.version:
-		m.offer(now, group, p.keeper, false)
+	case p.registrar != m.Self && p.kept != p.version:
+		m.offer(now, group, p.registrar, false)
 	}
 }
 
-// createSpace chooses a keeper, which is this peer if it has room or nobody else has.
-func (m *Machine) createSpace(now time.Duration, group int, c *census) (keeper ID, makeRoom bool) {
+// createSpace chooses a registrar, which is this peer if it has room or nobody else has.
+func (m *Machine) createSpace(now time.Duration, group int, c *tableStats) (registrar ID, makeRoom bool) {
 	p := m.slots[group].own
 	if p.giveUpAt == 0 {
 		p.giveUpAt = now + maxHomeless
@@ -133,10 +133,11 @@ func (m *Machine) createSpace(now time.Duration, group int, c *census) (keeper I
 	if m.joined < m.Table || now >= p.giveUpAt {
 		return m.Self, false
 	}
-	if keeper, makeRoom = c.keeperFor(group, p.tried); keeper == "" {
+	registrar, makeRoom = c.registrarFor(group, p.tried)
+	if registrar == "" {
 		return m.Self, false
 	}
-	return keeper, makeRoom
+	return registrar, makeRoom
 }
 
 func (m *Machine) offer(now time.Duration, group int, to ID, makeRoom bool) {
@@ -149,9 +150,9 @@ func (m *Machine) offer(now time.Duration, group int, to ID, makeRoom bool) {
 	}}})
 }
 
-func (p *placement) failed() {
-	if p.offeredTo == p.keeper {
-		p.keeper = ""
+func (p *ownNames) failed() {
+	if p.offeredTo == p.registrar {
+		p.registrar = ""
 	}
 	if !slices.Contains(p.tried, p.offeredTo) {
 		p.tried = append(p.tried, p.offeredTo)
@@ -159,15 +160,15 @@ func (p *placement) failed() {
 	p.offeredTo = ""
 }
 
-// settle records the keeper, and only now releases the others, which leaves no gap.
-func (m *Machine) settle(group int, keeper ID) {
+// settle records the registrar, and only now releases the others, which leaves no gap.
+func (m *Machine) settle(group int, registrar ID) {
 	p := m.slots[group].own
-	for _, id := range append(p.tried, p.keeper, p.offeredTo) {
-		if id != "" && id != keeper && id != m.Self {
+	for _, id := range append(p.tried, p.registrar, p.offeredTo) {
+		if id != "" && id != registrar && id != m.Self {
 			m.send(id, &pb.Message{Body: &pb.Message_Keep{Keep: &pb.Keep{Group: uint32(group)}}})
 		}
 	}
-	*p = placement{names: p.names, version: p.version, keeper: keeper, kept: p.version}
+	*p = ownNames{names: p.names, version: p.version, registrar: registrar, kept: p.version}
 }
 
 func (m *Machine) receiveKept(now time.Duration, from ID, kept *pb.Kept) {
@@ -177,7 +178,7 @@ func (m *Machine) receiveKept(now time.Duration, from ID, kept *pb.Kept) {
 	}
 	switch p := s.own; {
 	case kept.GetVerdict() == pb.Kept_VERDICT_LOST:
-		if p.keeper == from && p.kept == kept.GetVersion() {
+		if p.registrar == from && p.kept == kept.GetVersion() {
 			p.kept = 0
 		}
 	case p.offeredTo != from || p.offered != kept.GetVersion():
@@ -195,7 +196,7 @@ func (m *Machine) receiveKept(now time.Duration, from ID, kept *pb.Kept) {
 
 func (m *Machine) receiveEvict(now time.Duration, from ID, evict *pb.Evict) {
 	s, to := m.slotOf(evict.GetGroup()), ID(evict.GetTo())
-	if s == nil || s.own == nil || s.own.keeper != from || s.own.offeredTo != "" || to == "" || to == from {
+	if s == nil || s.own == nil || s.own.registrar != from || s.own.offeredTo != "" || to == "" || to == from {
 		return
 	}
 	if to != m.Self {
@@ -209,7 +210,7 @@ func (m *Machine) receiveEvict(now time.Duration, from ID, evict *pb.Evict) {
 }
 
 // Lost tells of a peer that may have died, or missed a message. If it is a
-// keeper it must confirm its entries again, and a second loss replaces it.
+// registrar it must confirm its entries again, and a second loss replaces it.
 func (m *Machine) Lost(id ID) {
 	for group := range m.slots {
 		switch p := m.slots[group].own; {
@@ -217,34 +218,35 @@ func (m *Machine) Lost(id ID) {
 		case p.offeredTo == id:
 			p.failed()
 			m.wakeAt(0)
-		case p.keeper == id:
+		case p.registrar == id:
 			p.kept = 0
 			m.wakeAt(0)
 		}
 	}
 }
 
-// refresh renews the leases on this peer's entries, with one message to each keeper.
+// refresh renews the leases on this peer's entries, with one message to each registrar.
 func (m *Machine) refresh(now time.Duration) {
-	byKeeper := map[ID]*pb.Refresh{}
+	byRegistrar := map[ID]*pb.Refresh{}
 	for group := range m.slots {
 		p := m.slots[group].own
-		if p == nil || p.keeper == "" || p.keeper == m.Self {
+		if p == nil || p.registrar == "" || p.registrar == m.Self {
 			continue
 		}
 		if now < m.nextRefresh {
 			m.wakeAt(m.nextRefresh)
 			return
 		}
-		if byKeeper[p.keeper] == nil {
-			byKeeper[p.keeper] = &pb.Refresh{}
+		if byRegistrar[p.registrar] == nil {
+			byRegistrar[p.registrar] = &pb.Refresh{}
 		}
-		byKeeper[p.keeper].Groups = append(byKeeper[p.keeper].Groups, &pb.Refresh_Group{Group: uint32(group), Version: p.kept})
+		byRegistrar[p.registrar].Groups = append(byRegistrar[p.registrar].Groups, &pb.Refresh_Group{Group: uint32(group), Version: p.kept})
 	}
-	for _, keeper := range slices.Sorted(maps.Keys(byKeeper)) {
-		m.send(keeper, &pb.Message{Body: &pb.Message_Refresh{Refresh: byKeeper[keeper]}})
+	for _, registrar := range slices.Sorted(maps.Keys(byRegistrar)) {
+		m.send(registrar, &pb.Message{Body: &pb.Message_Refresh{Refresh: byRegistrar[registrar]}})
 	}
-	if m.nextRefresh = now + refreshInterval; len(byKeeper) > 0 {
+	m.nextRefresh = now + refreshInterval
+	if len(byRegistrar) > 0 {
 		m.wakeAt(m.nextRefresh)
 	}
 }

@@ -27,8 +27,8 @@ type lease struct {
 	version uint64
 	names   []uint64 // sorted
 	until   time.Duration
-	// A released lease holds no place in the table, but still answers those
-	// who have not heard of the new keeper.
+	// A released lease takes no room in the table, but still answers those
+	// who have not heard of the new registrar.
 	released bool
 }
 
@@ -135,7 +135,7 @@ func (s *slot) owners(hash uint64) (ids []ID) {
 }
 
 // shed hands groups over while the peer belongs to more than M.
-func (m *Machine) shed(now time.Duration, c *census) {
+func (m *Machine) shed(now time.Duration, c *tableStats) {
 	if m.joined <= m.Table {
 		return
 	}
@@ -147,7 +147,7 @@ func (m *Machine) shed(now time.Duration, c *census) {
 		// A group that has just been handed here would look like the best to hand back.
 		staying = slices.DeleteFunc(staying, func(group int) bool { return now < m.slots[group].keepUntil })
 		for _, group := range c.toShed(staying, min(excess, len(staying))) {
-			if to, _ := c.keeperFor(group, nil); to != "" {
+			if to, _ := c.registrarFor(group, nil); to != "" {
 				m.handOver(now, group, to)
 				m.nextShed = now + shedInterval
 			}

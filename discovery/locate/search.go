@@ -72,8 +72,11 @@ func (l *Lookup) stepSearch(now time.Duration, nothing bool) (over bool) {
 		if !thorough {
 			l.note(now, "search", nil, 0, "one poll, because the group is empty or has a silent member")
 			s.strategy, s.polls = Polling, [][]ID{idsOf(candidates[:min(len(candidates), maxGlance)])}
-		} else if l.plan(now, candidates, informed); s.leg != nil {
-			return false
+		} else {
+			l.plan(now, candidates, informed)
+			if s.leg != nil {
+				return false
+			}
 		}
 	}
 	for _, id := range s.polls[0] {
@@ -101,21 +104,22 @@ func (l *Lookup) doubtGroup() (doubt, empty bool) {
 // candidates lists the live peers not yet asked, the likeliest first and the
 // rest at random. informed tells whether any has held the name before.
 func (l *Lookup) candidates() (candidates []candidate, informed bool) {
-	past, _ := l.m.memory.sightings.Get(l.Key)
+	past, _ := l.m.memory.history.Get(l.Key)
 	total := 0.0
 	for _, t := range l.m.View.Tables() {
 		if l.peers[t.ID] != nil || len(l.order) >= maxAsked {
 			continue
 		}
 		c := candidate{id: t.ID, rtt: cmp.Or(t.RTT, assumedRTT)}
-		if i := slices.IndexFunc(past, func(s sighting) bool { return s.holder == t.ID }); i >= 0 && l.Strategy != Serial {
+		if i := slices.IndexFunc(past, func(s pastHolder) bool { return s.holder == t.ID }); i >= 0 && l.Strategy != Serial {
 			c.chance = past[i].weight
 		}
 		candidates, total = append(candidates, c), total+c.chance
 	}
 	even := 1 / float64(len(candidates))
 	for i, c := range candidates {
-		if candidates[i].chance = even; total > 0 {
+		candidates[i].chance = even
+		if total > 0 {
 			candidates[i].chance = (1-surprise)*c.chance/total + surprise*even
 		}
 	}
@@ -146,7 +150,8 @@ func choose(candidates []candidate, informed bool) (s Strategy, why string) {
 func (l *Lookup) plan(now time.Duration, candidates []candidate, informed bool) {
 	s := &l.search
 	if s.strategy == "" {
-		if s.strategy = l.Strategy; l.Strategy == Auto {
+		s.strategy = l.Strategy
+		if l.Strategy == Auto {
 			var why string
 			s.strategy, why = choose(candidates, informed)
 			l.note(now, "search", nil, 0, fmt.Sprintf("%s, because the group is silent and %s", s.strategy, why))
@@ -162,7 +167,8 @@ func (l *Lookup) plan(now time.Duration, candidates []candidate, informed bool) 
 	}
 	candidates = candidates[:min(len(candidates), maxLeg)]
 	note := "in random order"
-	if s.leg = idsOf(candidates); s.strategy == Traversal {
+	s.leg = idsOf(candidates)
+	if s.strategy == Traversal {
 		s.leg, note = l.traverse(candidates)
 	}
 	s.deadline = now + suspectWait
@@ -226,7 +232,8 @@ func (l *Lookup) endLeg(now time.Duration, from ID) {
 			l.add(id, "").answered = true
 		}
 	}
-	if l.search.leg = nil; reached > 0 {
+	l.search.leg = nil
+	if reached > 0 {
 		l.note(now, "passed on", passed, reached, "")
 	}
 }

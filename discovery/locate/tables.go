@@ -5,24 +5,24 @@ import (
 	"slices"
 )
 
-// census reads the others' tables, once and only if asked. Gossip carries
+// tableStats reads the others' tables, once and only if asked. Gossip carries
 // them, so the paper's SpaceReq and TableReq need no messages.
-type census struct {
+type tableStats struct {
 	m      *Machine
 	tables []Table
 	// members counts the others in each group, and sizes the groups of each table.
 	members, sizes []int
-	// keepers are this peer's present ones.
-	keepers map[ID]bool
+	// registrars are this peer's present ones.
+	registrars map[ID]bool
 	// small is set if the groups in use do not fit into all the tables.
 	small bool
 }
 
-func (c *census) take() {
+func (c *tableStats) load() {
 	if c.members != nil {
 		return
 	}
-	c.tables, c.keepers = c.m.View.Tables(), map[ID]bool{}
+	c.tables, c.registrars = c.m.View.Tables(), map[ID]bool{}
 	c.members, c.sizes = make([]int, c.m.Groups), make([]int, len(c.tables))
 	inUse := 0
 	for group, s := range c.m.slots {
@@ -33,7 +33,7 @@ func (c *census) take() {
 			}
 		}
 		if s.own != nil {
-			c.keepers[s.own.keeper] = true
+			c.registrars[s.own.registrar] = true
 		}
 		if c.members[group] > 0 || s.member || s.own != nil {
 			inUse++
@@ -42,11 +42,12 @@ func (c *census) take() {
 	c.small = inUse > (len(c.tables)+1)*c.m.Table
 }
 
-// keeperFor is the paper's CreateSpace. It returns a member of the group, or
+// registrarFor is the paper's CreateSpace. It returns a member of the group, or
 // else a peer with room, or else one that can make room because another shares
 // one of its groups. It returns nobody in a network too small to keep within M.
-func (c *census) keeperFor(group int, except []ID) (keeper ID, makeRoom bool) {
-	if c.take(); c.small {
+func (c *tableStats) registrarFor(group int, except []ID) (registrar ID, makeRoom bool) {
+	c.load()
+	if c.small {
 		return "", false
 	}
 	for phase, fits := range []func(int) bool{
@@ -57,7 +58,8 @@ func (c *census) keeperFor(group int, except []ID) (keeper ID, makeRoom bool) {
 		var all, familiar []int
 		for i, t := range c.tables {
 			if fits(i) && !slices.Contains(except, t.ID) {
-				if all = append(all, i); c.keepers[t.ID] {
+				all = append(all, i)
+				if c.registrars[t.ID] {
 					familiar = append(familiar, i)
 				}
 			}
@@ -76,7 +78,7 @@ func (c *census) keeperFor(group int, except []ID) (keeper ID, makeRoom bool) {
 	return "", false
 }
 
-func (c *census) sharesAGroup(t Table) bool {
+func (c *tableStats) sharesAGroup(t Table) bool {
 	for group, others := range c.members {
 		if t.has(group) && (others > 1 || c.m.slots[group].member) {
 			return true
@@ -87,15 +89,15 @@ func (c *census) sharesAGroup(t Table) bool {
 
 // toShed chooses count of the groups. Large ones are likelier, which evens out
 // the cost of lookups, and chance keeps all their members from leaving at once.
-func (c *census) toShed(groups []int, count int) []int {
+func (c *tableStats) toShed(groups []int, count int) []int {
 	if count <= 0 {
 		return nil
 	}
-	c.take()
-	urge := make(map[int]float64, len(groups))
+	c.load()
+	weight := make(map[int]float64, len(groups))
 	for _, group := range groups {
-		urge[group] = (float64(c.members[group]) + 1e-9) * c.m.Rand.Float64()
+		weight[group] = (float64(c.members[group]) + 1e-9) * c.m.Rand.Float64()
 	}
-	slices.SortFunc(groups, func(a, b int) int { return cmp.Compare(urge[b], urge[a]) })
+	slices.SortFunc(groups, func(a, b int) int { return cmp.Compare(weight[b], weight[a]) })
 	return groups[:count]
 }

@@ -86,8 +86,8 @@ func (n *madeUp) Resources(context.Context) ([]client.HeldResource, error) {
 	return []client.HeldResource{{Healthy: true}, {Problem: "refused"}}, nil
 }
 
-func (n *madeUp) known(int) ([]monitor.Sighting, int) {
-	return []monitor.Sighting{
+func (n *madeUp) known(int) ([]monitor.KnownResource, int) {
+	return []monitor.KnownResource{
 		{Name: "wiki", Holder: monitor.Member{Name: "attic-001"}, Attrs: map[string]string{"kith.port": "8080", "lang": "en"}, Updated: time.Now()},
 		{Name: markup, Holder: monitor.Member{Name: markup}, Attrs: map[string]string{markup: markup}, Updated: time.Now()},
 	}, 2

@@ -69,7 +69,7 @@ type Config struct {
 	Tasks  Tasks
 	Disk   Disk
 	// Known lists the resources that the peer has heard of, as Monitor.Known does.
-	Known func(limit int) (known []monitor.Sighting, total int)
+	Known func(limit int) (known []monitor.KnownResource, total int)
 	// Ready says why the peer is not a working member, or returns nil.
 	Ready  func() error
 	Meter  *Meter

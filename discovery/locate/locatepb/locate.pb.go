@@ -679,7 +679,7 @@ type Keep struct {
 	Group uint32                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
 	// Random, and new at each change of the names.
 	Version uint64 `protobuf:"fixed64,2,opt,name=version,proto3" json:"version,omitempty"`
-	// The hashes of the names. None releases the keeper, and is not answered.
+	// The hashes of the names. None releases the registrar, and is not answered.
 	Names []uint64 `protobuf:"fixed64,3,rep,packed,name=names,proto3" json:"names,omitempty"`
 	// If the table is full, hand another group over instead of refusing.
 	MakeRoom      bool `protobuf:"varint,4,opt,name=make_room,json=makeRoom,proto3" json:"make_room,omitempty"`
@@ -851,7 +851,7 @@ func (x *Refresh) GetGroups() []*Refresh_Group {
 	return nil
 }
 
-// Evict asks an owner to take its entries of a group to another keeper.
+// Evict asks an owner to take its entries of a group to another registrar.
 type Evict struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Group         uint32                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -1215,7 +1215,7 @@ type Request_Move struct {
 }
 
 type Request_Introduce struct {
-	// Asks a keeper to make it known that it belongs to this group.
+	// Asks a registrar to make it known that it belongs to this group.
 	Introduce uint32 `protobuf:"varint,4,opt,name=introduce,proto3,oneof"`
 }
 

@@ -24,6 +24,7 @@ import (
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
+	"example.com/kith/overlay/rpc"
 )
 
 // Config holds what Start needs.
@@ -71,7 +72,7 @@ func Start(cfg Config) (*Directory, error) {
 	t := &tunnels{ctx: ctx, self: id, portOf: reg.portOf, check: cfg.Monitor.Check, forwarding: map[netip.AddrPort]string{}}
 	d := &Directory{registry: reg, tunnels: t, ips: cfg.Network.IPs}
 	reg.mu.Lock() // a request that goes on to call a peer edits first, so it waits for this
-	p.service = cfg.Network.Service("resources", maxReply, d.handle)
+	p.service = cfg.Network.Service("resources", maxReply, rpc.Handle(d.handle))
 	t.tunnel = cfg.Network.Tunnel("forward", t.serveTunnel)
 	reg.mu.Unlock()
 	if err := d.edit(func() error { return d.load(cfg.Store) }); err != nil {

@@ -19,7 +19,7 @@ import (
 	"example.com/kith/internal/expr"
 	"example.com/kith/internal/run"
 	"example.com/kith/monitor"
-	"example.com/kith/overlay"
+	"example.com/kith/overlay/rpc"
 )
 
 const (
@@ -145,7 +145,7 @@ func (f *findCall) pull(ctx context.Context, leads []peer.ID) error {
 }
 
 type reply struct {
-	locatepb.Matches
+	*locatepb.Matches
 	rtt time.Duration
 	err error
 }
@@ -160,7 +160,7 @@ func (f *findCall) take(from monitor.Member, r *reply) error {
 		for _, at := range r.GetLocations() {
 			f.matches[from.ID] = append(f.matches[from.ID], f.match(resourceAt(at), from))
 		}
-	case errors.Is(r.err, overlay.ErrNotSent) && !errors.Is(r.err, context.DeadlineExceeded):
+	case errors.Is(r.err, rpc.ErrNotSent) && !errors.Is(r.err, context.DeadlineExceeded):
 		delete(f.matches, from.ID) // nobody could reach them
 	}
 	if r.err != nil || r.GetCut() {
@@ -177,8 +177,9 @@ func (f *findCall) ask(ctx context.Context, m monitor.Member) *reply {
 	ctx, cancel := context.WithTimeout(ctx, wait+4*m.RTT)
 	defer cancel()
 	r := &reply{rtt: f.rttTo(m)}
-	query := func(q *locatepb.Query) error {
-		return f.call(ctx, m.ID, &locatepb.Request{Body: &locatepb.Request_Query{Query: q}}, &r.Matches)
+	query := func(q *locatepb.Query) (err error) {
+		r.Matches, err = rpc.Call[locatepb.Matches](ctx, f.service, m.ID, &locatepb.Request{Body: &locatepb.Request_Query{Query: q}})
+		return err
 	}
 	// The first call may include a dial, so the second is timed.
 	if r.rtt < 0 && strings.Contains(f.text, "rtt_ms") && query(&locatepb.Query{}) == nil {

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
 	"example.com/kith/discovery/locate"
@@ -19,6 +18,7 @@ import (
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
+	"example.com/kith/overlay/rpc"
 )
 
 const (
@@ -35,7 +35,7 @@ type locator struct {
 	monitor *monitor.Monitor
 	log     *slog.Logger
 	started time.Time
-	channel *overlay.Channel
+	channel *rpc.Channel
 	unwatch []func()
 
 	// joining guards subscriptions. It is taken after registry.mu and before mu.
@@ -100,8 +100,8 @@ func startLocator(ctx context.Context, cfg Config, p *peers) *locator {
 	lost := func(id peer.ID) { l.do(func(time.Duration) { l.machine.Lost(locate.ID(id)) }) }
 	l.mu.Lock() // a message may arrive before all is set
 	l.timer = time.AfterFunc(locate.Never, func() { l.do(nil) })
-	l.channel = l.net.Channel("locate", overlay.ChannelConfig{
-		MaxMessage: maxMessage, QueueBytes: 4 * maxMessage, Receive: l.receive,
+	l.channel = l.net.Channel("locate", rpc.ChannelConfig{
+		MaxMessage: maxMessage, QueueBytes: 4 * maxMessage, Receive: rpc.Receive(l.receive),
 		Lost: func(id peer.ID) {
 			l.monitor.Check(id)
 			lost(id)
@@ -206,7 +206,7 @@ func (l *locator) resubscribe() {
 		if l.subscriptions[group] != nil {
 			continue
 		}
-		cancel, err := l.net.Subscribe(topic(group), l.receive)
+		cancel, err := l.net.Subscribe(topic(group), rpc.Receive(l.receive))
 		if err != nil {
 			l.log.Warn("cannot subscribe to a location group; its lookups will come directly", "error", err)
 			cancel = func() {}
@@ -217,13 +217,8 @@ func (l *locator) resubscribe() {
 }
 
 // receive handles a message from a topic or from the direct channel.
-func (l *locator) receive(from peer.ID, data []byte) {
+func (l *locator) receive(from peer.ID, msg *locatepb.Message) {
 	if from == l.net.ID() {
-		return
-	}
-	msg := &locatepb.Message{}
-	if err := proto.Unmarshal(data, msg); err != nil {
-		l.log.Debug("malformed location message", "peer", from, "error", err)
 		return
 	}
 	l.do(func(now time.Duration) {
@@ -247,7 +242,7 @@ func (l *locator) awaitKnown(ctx context.Context, key locate.Key) {
 		l.mu.Unlock()
 		if settled {
 			request := &locatepb.Request{Body: &locatepb.Request_Introduce{Introduce: uint32(group)}}
-			if err := l.peers.call(ctx, peer.ID(registrar), request, nil); err != nil {
+			if _, err := l.peers.service.Call(ctx, peer.ID(registrar), wire.Encode(request)); err != nil {
 				l.log.Debug("a registrar did not introduce itself; gossip will", "error", err)
 			}
 			return

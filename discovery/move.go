@@ -34,11 +34,11 @@ func (d *Directory) Move(ctx context.Context, name, to string) (Resource, error)
 	if err != nil {
 		return Resource{}, err
 	}
-	at := &locatepb.Location{}
+	var at *locatepb.Location
 	if source == d.self {
 		at, err = d.moveOwn(ctx, name, target.ID)
 	} else {
-		err = d.peers.callToMove(ctx, source, &locatepb.Request{Body: &locatepb.Request_Move{Move: &locatepb.Move{Name: name, To: []byte(target.ID)}}}, at)
+		at, err = d.peers.callToMove(ctx, source, &locatepb.Request{Body: &locatepb.Request_Move{Move: &locatepb.Move{Name: name, To: []byte(target.ID)}}})
 	}
 	return resourceAt(at), err
 }
@@ -84,10 +84,9 @@ func (reg *registry) moveOwn(ctx context.Context, name string, to peer.ID) (*loc
 	}
 	var usage locate.Usage
 	reg.locator.stage(func(m *locate.Machine, _ time.Duration) { usage = m.Usage(userKey(name)) })
-	adopted := &locatepb.Location{}
-	failed := reg.peers.callToMove(ctx, to, &locatepb.Request{Body: &locatepb.Request_Adopt{Adopt: &locatepb.Adopt{
+	adopted, failed := reg.peers.callToMove(ctx, to, &locatepb.Request{Body: &locatepb.Request_Adopt{Adopt: &locatepb.Adopt{
 		Resource: at, Searches: usage.Searches, Moves: usage.Moves,
-	}}}, adopted)
+	}}})
 	err = reg.edit(func() error {
 		delete(reg.moving, name)
 		if failed != nil {

@@ -9,42 +9,31 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
 	"example.com/kith/discovery/locate/locatepb"
 	"example.com/kith/internal/run"
-	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
-	"example.com/kith/overlay"
+	"example.com/kith/overlay/rpc"
 )
 
 // peers describes and calls the other members.
 type peers struct {
 	self    peer.ID
 	monitor *monitor.Monitor
-	service *overlay.Service
+	service *rpc.Service
 }
 
-// call makes a request of another peer's directory. reply may be nil.
-func (p *peers) call(ctx context.Context, to peer.ID, request *locatepb.Request, reply proto.Message) error {
-	data, err := p.service.Call(ctx, to, wire.Encode(request))
-	if err != nil || reply == nil {
-		return err
-	}
-	return proto.Unmarshal(data, reply)
-}
-
-func (p *peers) callToMove(ctx context.Context, to peer.ID, request *locatepb.Request, at *locatepb.Location) error {
-	err := p.call(ctx, to, request, at)
+func (p *peers) callToMove(ctx context.Context, to peer.ID, request *locatepb.Request) (*locatepb.Location, error) {
+	at, err := rpc.Call[locatepb.Location](ctx, p.service, to, request)
 	m, _ := p.monitor.Member(to)
 	switch {
-	case errors.Is(err, overlay.ErrNotSent):
-		return api.Errorf(api.ErrUnavailable, "cannot reach %s, so nothing has moved: %v", m.Name, err)
-	case errors.Is(err, overlay.ErrNoReply):
-		return api.Errorf(api.ErrUnknown, "%s did not answer, so both peers may hold the resource", m.Name)
+	case errors.Is(err, rpc.ErrNotSent):
+		return nil, api.Errorf(api.ErrUnavailable, "cannot reach %s, so nothing has moved: %v", m.Name, err)
+	case errors.Is(err, rpc.ErrNoReply):
+		return nil, api.Errorf(api.ErrUnknown, "%s did not answer, so both peers may hold the resource", m.Name)
 	}
-	return err
+	return at, err
 }
 
 // awaitInformed waits, just after a start, until the list of members is worth reading.

@@ -18,7 +18,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/discovery/locate/locatepb"
 	"example.com/kith/internal/descriptors"
-	"example.com/kith/overlay"
+	"example.com/kith/overlay/rpc"
 )
 
 // handshakeTime bounds each step of reaching a holder's port.
@@ -28,7 +28,7 @@ const handshakeTime = 3 * time.Second
 type tunnels struct {
 	ctx    context.Context
 	self   peer.ID
-	tunnel *overlay.Tunnel
+	tunnel *rpc.Tunnel
 	portOf func(service string) int
 	// check has the failure detector look at a peer.
 	check func(peer.ID)
@@ -66,7 +66,7 @@ func (t *tunnels) connect(ctx context.Context, holder Resource, conn *net.TCPCon
 	}
 	opening, cancel := context.WithTimeout(ctx, handshakeTime)
 	defer cancel()
-	err := t.tunnel.Open(opening, holder.Peer, func(s overlay.Stream) error {
+	err := t.tunnel.Open(opening, holder.Peer, func(s rpc.Stream) error {
 		_ = s.SetDeadline(time.Now().Add(2 * handshakeTime)) // a broken stream fails below
 		if _, err := protodelim.MarshalTo(s, &locatepb.Dial{Name: holder.Name}); err != nil {
 			return err
@@ -90,7 +90,7 @@ func (t *tunnels) connect(ctx context.Context, holder Resource, conn *net.TCPCon
 }
 
 // serveTunnel takes a name, never a port, so only what was published can be reached.
-func (t *tunnels) serveTunnel(_ peer.ID, s overlay.Stream) error {
+func (t *tunnels) serveTunnel(_ peer.ID, s rpc.Stream) error {
 	_ = s.SetDeadline(time.Now().Add(3 * handshakeTime)) // a broken stream fails below
 	request := &locatepb.Dial{}
 	if err := readHandshake(s, request); err != nil {
@@ -197,7 +197,7 @@ func abort(side duplex) {
 	switch side := side.(type) {
 	case *net.TCPConn:
 		_, _ = side.SetLinger(0), side.Close()
-	case overlay.Stream:
+	case rpc.Stream:
 		_ = side.Reset()
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"example.com/kith/monitor/gossip"
 	"example.com/kith/monitor/gossip/gossippb"
 	"example.com/kith/overlay"
+	"example.com/kith/overlay/rpc"
 )
 
 const (
@@ -27,24 +28,19 @@ type incoming struct {
 
 // connect registers the monitor with the overlay.
 func (m *Monitor) connect() {
-	m.channel = m.net.Channel("gossip", overlay.ChannelConfig{
+	m.channel = m.net.Channel("gossip", rpc.ChannelConfig{
 		MaxMessage: gossip.MaxMessage,
 		QueueBytes: gossip.MaxMessage,
-		Receive:    m.receive,
+		Receive:    rpc.Receive(m.receive),
 		Lost: func(id peer.ID) {
 			m.do(func(now time.Duration) { m.machine.Lost(now, gossip.ID(id)) })
 		},
 	})
-	m.intro = m.net.Service("introduce", gossip.MaxMessage, m.handleIntroduction)
+	m.intro = m.net.Service("introduce", gossip.MaxMessage, rpc.Handle(m.handleIntroduction))
 	m.unwatch = m.net.Watch(m.handleEvent)
 }
 
-func (m *Monitor) receive(from peer.ID, data []byte) {
-	msg := &gossippb.Message{}
-	if err := proto.Unmarshal(data, msg); err != nil {
-		m.log.Debug("malformed gossip", "peer", from, "error", err)
-		return
-	}
+func (m *Monitor) receive(from peer.ID, msg *gossippb.Message) {
 	if msg.UnixMs != 0 {
 		m.Time.note(from, time.UnixMilli(msg.UnixMs), m.Time.Local.Now())
 	}

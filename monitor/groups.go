@@ -9,7 +9,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
 
-	"example.com/kith/api"
 	"example.com/kith/internal/run"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor/gossip"
@@ -117,11 +116,7 @@ func (m *Monitor) introduce(ctx context.Context, first []Member) {
 	})
 }
 
-func (m *Monitor) handleIntroduction(_ context.Context, from peer.ID, request []byte) ([]byte, error) {
-	msg := &gossippb.Message{}
-	if err := proto.Unmarshal(request, msg); err != nil {
-		return nil, api.Errorf(api.ErrInvalid, "malformed introduction: %w", err)
-	}
+func (m *Monitor) handleIntroduction(_ context.Context, from peer.ID, msg *gossippb.Message) (proto.Message, error) {
 	m.do(func(now time.Duration) { m.machine.Receive(now, gossip.ID(from), msg) })
 	m.introducers.notify(from)
 	return nil, nil

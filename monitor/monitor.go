@@ -23,6 +23,7 @@ import (
 	"example.com/kith/monitor/hostload"
 	"example.com/kith/monitor/spread"
 	"example.com/kith/overlay"
+	"example.com/kith/overlay/rpc"
 )
 
 // Config describes the local peer to Start.
@@ -72,8 +73,8 @@ type Monitor struct {
 	saved    *savedMembers
 	tasks    atomic.Int64
 
-	channel *overlay.Channel
-	intro   *overlay.Service
+	channel *rpc.Channel
+	intro   *rpc.Service
 	inbox   chan incoming
 	wake    chan struct{}
 

@@ -7,13 +7,12 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor/gossip"
 	"example.com/kith/monitor/spread"
 	"example.com/kith/monitor/spread/spreadpb"
-	"example.com/kith/overlay"
+	"example.com/kith/overlay/rpc"
 )
 
 // A large change of availability is disseminated at once. The change that it
@@ -26,7 +25,7 @@ const (
 // spreader drives dissemination. Monitor.mu guards it.
 type spreader struct {
 	*spread.Machine
-	channel *overlay.Channel
+	channel *rpc.Channel
 	// ids names the links, some of which gossip may not have mentioned yet.
 	ids      map[spread.Peer]peer.ID
 	nextTick time.Duration
@@ -44,17 +43,12 @@ func (m *Monitor) startSpreading(protocol spread.Protocol, boots uint64, random 
 	cfg.Protocol = cmp.Or(protocol, cfg.Protocol)
 	m.spreader.ids = map[spread.Peer]peer.ID{}
 	m.spreader.Machine = spread.New(cfg, keyOf(m.net.ID()), boots, random, m.clock.now())
-	m.spreader.channel = m.net.Channel("spread", overlay.ChannelConfig{
-		MaxMessage: spread.MaxMessage, QueueBytes: 4 * spread.MaxMessage, Receive: m.receiveUpdates, Lost: m.lostUpdates,
+	m.spreader.channel = m.net.Channel("spread", rpc.ChannelConfig{
+		MaxMessage: spread.MaxMessage, QueueBytes: 4 * spread.MaxMessage, Receive: rpc.Receive(m.receiveUpdates), Lost: m.lostUpdates,
 	})
 }
 
-func (m *Monitor) receiveUpdates(from peer.ID, data []byte) {
-	msg := &spreadpb.Message{}
-	if err := proto.Unmarshal(data, msg); err != nil {
-		m.log.Debug("malformed update", "peer", from, "error", err)
-		return
-	}
+func (m *Monitor) receiveUpdates(from peer.ID, msg *spreadpb.Message) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.spreader.ids[keyOf(from)] = from

@@ -7,21 +7,20 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
 	"example.com/kith/discovery"
 	"example.com/kith/internal/expr"
 	"example.com/kith/internal/run"
 	"example.com/kith/monitor"
-	"example.com/kith/overlay"
+	"example.com/kith/overlay/rpc"
 	pb "example.com/kith/tasks/taskpb"
 )
 
 // peers finds and calls workers.
 type peers struct {
 	self      peer.ID
-	service   *overlay.Service
+	service   *rpc.Service
 	monitor   *monitor.Monitor
 	directory *discovery.Directory
 }
@@ -29,12 +28,7 @@ type peers struct {
 func (p *peers) call(ctx context.Context, to peer.ID, limit time.Duration, req *pb.Request) (*pb.Response, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	raw, err := p.service.Call(ctx, to, encode(req))
-	if err != nil {
-		return nil, err
-	}
-	res := &pb.Response{}
-	return res, proto.Unmarshal(raw, res)
+	return rpc.Call[pb.Response](ctx, p.service, to, req)
 }
 
 // alert has runs look at their record now. One that is missed does so within recheckEvery.

@@ -24,6 +24,7 @@ import (
 	"example.com/kith/internal/run"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
+	"example.com/kith/overlay/rpc"
 	"example.com/kith/plugins"
 	"example.com/kith/replication"
 	"example.com/kith/tasks/placement"
@@ -103,7 +104,7 @@ func Start(cfg Config) (*Service, error) {
 		changed: make(chan struct{}, 1), resync: make(chan struct{}, 1),
 		placer: placement.New[peer.ID](cfg.Seed.Rand("placement")), jobs: map[string]*job{},
 	}
-	p.service = cfg.Network.Service("tasks", maxWireBytes, w.handle)
+	p.service = cfg.Network.Service("tasks", maxWireBytes, rpc.Handle(w.handle))
 	running.Go(w.announceLevel)
 	running.Go(k.dispatch)
 	running.Go(k.adoptOrphans)

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
 	"example.com/kith/internal/descriptors"
@@ -127,11 +126,8 @@ func (w *worker) find(token string) *activeRun {
 	return w.runs[token]
 }
 
-func (w *worker) handle(ctx context.Context, _ peer.ID, raw []byte) ([]byte, error) {
-	req, res := &pb.Request{}, &pb.Response{}
-	if err := proto.Unmarshal(raw, req); err != nil {
-		return nil, api.Errorf(api.ErrInvalid, "malformed request about a task: %w", err)
-	}
+func (w *worker) handle(ctx context.Context, _ peer.ID, req *pb.Request) (*pb.Response, error) {
+	res := &pb.Response{}
 	ctx, cancel := context.WithTimeout(ctx, holdTime)
 	defer cancel()
 	r := w.find(req.Token)
@@ -156,7 +152,7 @@ func (w *worker) handle(ctx context.Context, _ peer.ID, raw []byte) ([]byte, err
 	}
 	level, _ := w.level()
 	res.Running, res.Level = res.Running || w.find(req.Token) != nil, uint32(level)
-	return encode(res), nil
+	return res, nil
 }
 
 // reserve takes a slot for a run and begins it, if one is free.

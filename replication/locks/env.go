@@ -7,7 +7,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/consensus/mutex"
-	"example.com/kith/internal/wire"
 	pb "example.com/kith/replication/locks/lockpb"
 )
 
@@ -15,7 +14,7 @@ import (
 type env struct {
 	self    peer.ID
 	store   store
-	send    func(to peer.ID, message []byte)
+	send    func(to peer.ID, message *pb.Message)
 	dead    func(peer.ID) bool
 	started time.Time
 }
@@ -27,8 +26,8 @@ func (e *env) newEntry(ttl time.Duration, token bool) *pb.Entry {
 }
 
 func (e *env) transmit(to peer.ID, k key, entry uint64, m mutex.Message[peer.ID]) {
-	e.send(to, wire.Encode(&pb.Message{
+	e.send(to, &pb.Message{
 		Group: k.group, Name: k.name, Entry: entry, Kind: uint32(m.Kind), Requester: []byte(m.Requester),
 		AskedNanos: int64(m.Asked), LeaseNanos: int64(m.Lease), First: m.Token.First, Next: m.Token.Next, End: m.Token.End,
-	}))
+	})
 }

@@ -33,7 +33,7 @@ type ring struct {
 func (st *lockState) newRing(entry *pb.Entry, now time.Duration) *ring {
 	r := &ring{entry: entry, creating: peer.ID(entry.Peer) == st.env.self, used: now}
 	r.node = mutex.New(mutex.Config[peer.ID]{
-		Self: st.env.self, Founder: peer.ID(entry.Peer), Patience: mutex.PatienceFor(ttlOf(entry)),
+		Self: st.env.self, Founder: peer.ID(entry.Peer), Timeout: mutex.TimeoutFor(ttlOf(entry)),
 		Send: func(to peer.ID, m mutex.Message[peer.ID]) { st.env.transmit(to, st.key, entry.Id, m) },
 	})
 	st.rings[entry.Id] = r

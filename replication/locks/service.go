@@ -9,12 +9,10 @@ package locks
 import (
 	"cmp"
 	"context"
-	"errors"
 	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"example.com/kith/api"
@@ -23,8 +21,10 @@ import (
 	"example.com/kith/consensus/mutex"
 	"example.com/kith/internal/platform"
 	"example.com/kith/internal/run"
+	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
+	"example.com/kith/overlay/rpc"
 	pb "example.com/kith/replication/locks/lockpb"
 )
 
@@ -55,8 +55,8 @@ func Start(network *overlay.Network, members *monitor.Monitor, groups Groups, cl
 	}
 	s.mu.Lock() // holds back receive until send is set
 	defer s.mu.Unlock()
-	channel := network.Channel("locks", overlay.ChannelConfig{MaxMessage: maxMessageBytes, Receive: s.receive})
-	s.send = func(to peer.ID, message []byte) { channel.Send(to, message) } // a waiter notices a loss
+	channel := network.Channel("locks", rpc.ChannelConfig{MaxMessage: maxMessageBytes, Receive: rpc.Receive(s.receive)})
+	s.send = func(to peer.ID, message *pb.Message) { channel.Send(to, wire.Encode(message)) } // a waiter notices a loss
 	return s
 }
 
@@ -246,27 +246,25 @@ func (k key) lease(fence uint64, ttl, validFor time.Duration) *kithv1.Lease {
 	return &kithv1.Lease{Fence: &kithv1.Fence{Lock: k.name, Group: k.group, Token: fence}, Ttl: durationpb.New(ttl), ValidFor: durationpb.New(validFor)}
 }
 
-func (s *Service) receive(_ peer.ID, raw []byte) {
-	wire := &pb.Message{}
-	malformed := proto.Unmarshal(raw, wire)
-	k, err := keyOf(wire.Group, wire.Name)
-	if errors.Join(malformed, err) != nil {
+func (s *Service) receive(_ peer.ID, msg *pb.Message) {
+	k, err := keyOf(msg.Group, msg.Name)
+	if err != nil {
 		return
 	}
 	m := mutex.Message[peer.ID]{
-		Kind: mutex.Kind(wire.Kind), Requester: peer.ID(wire.Requester), Asked: time.Duration(wire.AskedNanos),
-		Lease: time.Duration(wire.LeaseNanos), Token: mutex.Token{First: wire.First, Next: wire.Next, End: wire.End},
+		Kind: mutex.Kind(msg.Kind), Requester: peer.ID(msg.Requester), Asked: time.Duration(msg.AskedNanos),
+		Lease: time.Duration(msg.LeaseNanos), Token: mutex.Token{First: msg.First, Next: msg.Next, End: msg.End},
 	}
 	known := false
 	_ = s.withState(k, m.Kind == mutex.Handover, func(st *lockState) { // or the token expires
-		if r := st.rings[wire.Entry]; r != nil {
+		if r := st.rings[msg.Entry]; r != nil {
 			known = true
 			r.receive(s.now(), m)
 		} else if m.Kind == mutex.Handover { // nobody here wants it, so it goes back to the group
-			st.leaving[wire.Entry] = true
+			st.leaving[msg.Entry] = true
 		}
 	})
 	if !known && m.Kind == mutex.Request {
-		s.transmit(m.Requester, k, wire.Entry, mutex.Message[peer.ID]{Kind: mutex.Forgotten, Asked: m.Asked})
+		s.transmit(m.Requester, k, msg.Entry, mutex.Message[peer.ID]{Kind: mutex.Forgotten, Asked: m.Asked})
 	}
 }

@@ -16,6 +16,7 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/internal/run"
 	"example.com/kith/replication"
+	pb "example.com/kith/replication/locks/lockpb"
 )
 
 const ttl = 2 * time.Second
@@ -107,7 +108,7 @@ func (w *world) boot(i int) {
 		w.locked(func() { dead = w.cut[id] })
 		return dead
 	}
-	s.send = func(to peer.ID, message []byte) {
+	s.send = func(to peer.ID, message *pb.Message) {
 		w.locked(func() { w.messages++ })
 		if reaches() && !w.fails() {
 			w.running.Go(func() {

@@ -6,11 +6,9 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"google.golang.org/protobuf/proto"
 
-	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
-	"example.com/kith/overlay"
+	"example.com/kith/overlay/rpc"
 	"example.com/kith/replication/topics/multicast"
 	pb "example.com/kith/replication/topics/topicpb"
 )
@@ -18,7 +16,7 @@ import (
 // peers finds and calls the other peers of a group's tree.
 type peers struct {
 	self    peer.ID
-	service *overlay.Service
+	service *rpc.Service
 	monitor *monitor.Monitor
 	groups  Groups
 }
@@ -33,12 +31,7 @@ func (p *peers) call(ctx context.Context, to peer.ID, limit time.Duration, req *
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	defer p.monitor.OnDeparture(to, cancel)()
-	raw, err := p.service.Call(ctx, to, wire.Encode(req))
-	if err != nil {
-		return nil, err
-	}
-	res := &pb.Response{}
-	return res, proto.Unmarshal(raw, res)
+	return rpc.Call[pb.Response](ctx, p.service, to, req)
 }
 
 func (p *peers) isDead(id peer.ID) bool {

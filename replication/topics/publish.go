@@ -9,7 +9,7 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/overlay"
+	"example.com/kith/overlay/rpc"
 	pb "example.com/kith/replication/topics/topicpb"
 )
 
@@ -34,7 +34,7 @@ func (s *Service) Publish(ctx context.Context, req *kithv1.PublishRequest) (*kit
 		if err == nil || errors.Is(err, api.ErrInvalid) {
 			return &kithv1.PublishResponse{Position: res.GetLast()}, err
 		}
-		maybeSent = !errors.Is(err, overlay.ErrNotSent) && api.Code(err) != api.Code(api.ErrUnavailable)
+		maybeSent = !errors.Is(err, rpc.ErrNotSent) && api.Code(err) != api.Code(api.ErrUnavailable)
 	}
 	last, err := s.appender.appendHere(ctx, group, a, maybeSent)
 	return &kithv1.PublishResponse{Position: last}, err

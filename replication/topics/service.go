@@ -13,13 +13,12 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
 	"example.com/kith/internal/run"
-	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
+	"example.com/kith/overlay/rpc"
 	"example.com/kith/replication"
 	"example.com/kith/replication/topics/multicast"
 	pb "example.com/kith/replication/topics/topicpb"
@@ -80,20 +79,14 @@ func Start(cfg Config) *Service {
 	s.relays = &relays{
 		peers: p, tree: cmp.Or(cfg.Tree, multicast.Nearest), logger: cfg.Logger, ctx: ctx, workers: workers, byGroup: map[string]*relay{},
 	}
-	p.service = cfg.Network.Service("topics", maxWireBytes, s.handle)
+	p.service = cfg.Network.Service("topics", maxWireBytes, rpc.Handle(s.handle))
 	return s
 }
 
 // Close ends the subscriptions and the appends in flight.
 func (s *Service) Close() error { return s.workers.Close() }
 
-func (s *Service) handle(ctx context.Context, from peer.ID, raw []byte) ([]byte, error) {
-	req := &pb.Request{}
-	if err := proto.Unmarshal(raw, req); err != nil {
-		return nil, api.Errorf(api.ErrInvalid, "malformed request about topics: %w", err)
-	}
-	var res *pb.Response
-	var err error
+func (s *Service) handle(ctx context.Context, from peer.ID, req *pb.Request) (res *pb.Response, err error) {
 	switch body := req.Body.(type) {
 	case *pb.Request_Append:
 		res, err = s.appender.onAppend(ctx, req.Group, body.Append)
@@ -108,5 +101,5 @@ func (s *Service) handle(ctx context.Context, from peer.ID, raw []byte) ([]byte,
 	default:
 		err = api.Errorf(api.ErrUnavailable, "the peer does not know this request about topics; upgrade it")
 	}
-	return wire.Encode(res), err
+	return res, err
 }

@@ -127,8 +127,8 @@ func (c *cluster) contact() gossip.ID {
 	return c.sites[c.rng.IntN(len(c.sites))].id
 }
 
-// acquaint fills every table at once.
-func (c *cluster) acquaint() {
+// fillTables fills every table at once.
+func (c *cluster) fillTables() {
 	all := &gossippb.Message{Kind: gossippb.Kind_KIND_UPDATE}
 	for _, m := range c.sites {
 		all.Entries = append(all.Entries, m.machine.Introduction().GetEntries()...)

@@ -74,7 +74,7 @@ func Elections(ctx context.Context, o ElectionOptions) (results []ElectionResult
 			c := newCampaign(e, newKnowsGraph(e.rng, o.Peers, o.Knows), wave.Parallel)
 			candidates := e.rng.Perm(o.Peers)[:o.Candidates]
 			for i, index := range candidates {
-				c.enrol(c.nodes[index], time.Duration(i%2)*e.upTo(lateSteps*step), election.Candidate, election.Algorithm(algorithm))
+				c.addCandidate(c.nodes[index], time.Duration(i%2)*e.upTo(lateSteps*step), election.Candidate, election.Algorithm(algorithm))
 			}
 			if err := c.crashSome(ctx, candidates, o.Crashes); err != nil {
 				return nil, err
@@ -110,7 +110,7 @@ func newCampaign(e *engine, graph knowsGraph, fanout wave.Fanout) *campaign {
 	return c
 }
 
-func (c *campaign) enrol(n *knower, delay time.Duration, role election.Role, algorithm election.Algorithm) {
+func (c *campaign) addCandidate(n *knowsNode, delay time.Duration, role election.Role, algorithm election.Algorithm) {
 	c.enrolling++
 	c.after(delay, func() {
 		c.enrolling--
@@ -120,7 +120,7 @@ func (c *campaign) enrol(n *knower, delay time.Duration, role election.Role, alg
 	})
 }
 
-func (c *campaign) leaders() (leaders []*knower) {
+func (c *campaign) leaders() (leaders []*knowsNode) {
 	for _, n := range c.nodes {
 		if !n.crashed && n.leader == n.id {
 			leaders = append(leaders, n)
@@ -133,7 +133,7 @@ func (c *campaign) review() {
 	leaders := c.leaders()
 	c.mostLeaders = max(c.mostLeaders, len(leaders))
 	c.agreed = c.enrolling == 0 && len(leaders) == 1 && leaders[0].role == election.Candidate &&
-		!slices.ContainsFunc(c.nodes, func(n *knower) bool {
+		!slices.ContainsFunc(c.nodes, func(n *knowsNode) bool {
 			return !n.crashed && n.role != election.Bystander && n.leader != leaders[0].id
 		})
 }
@@ -163,7 +163,7 @@ func (c *campaign) crashSome(ctx context.Context, candidates []int, count int) e
 
 // crash stops a node. Those who knew it learn whom it knew, as gossip would teach
 // them, so the survivors stay connected. Nobody is told of the crash.
-func (c *campaign) crash(victim *knower) {
+func (c *campaign) crash(victim *knowsNode) {
 	victim.crashed = true
 	for _, n := range c.nodes {
 		if n.knows.Has(victim.id) {

@@ -24,7 +24,7 @@ func someCampaign(seed uint64, graph func(*engine) knowsGraph) (c *campaign, can
 		if i >= len(candidates) {
 			role = election.Role(e.rng.IntN(4) / 3)
 		}
-		c.enrol(c.nodes[index], e.upTo([]time.Duration{1, 1, 5 * step, 100 * step}[e.rng.IntN(4)]), role, algorithm)
+		c.addCandidate(c.nodes[index], e.upTo([]time.Duration{1, 1, 5 * step, 100 * step}[e.rng.IntN(4)]), role, algorithm)
 	}
 	return c, candidates
 }
@@ -32,7 +32,7 @@ func someCampaign(seed uint64, graph func(*engine) knowsGraph) (c *campaign, can
 func smallGraph(e *engine) knowsGraph { return someGraph(e, 12) }
 
 // mustAgree requires one leader within limit, who then stays for a while.
-func (c *campaign) mustAgree(t *testing.T, seed uint64, limit, stay time.Duration) *knower {
+func (c *campaign) mustAgree(t *testing.T, seed uint64, limit, stay time.Duration) *knowsNode {
 	t.Helper()
 	_ = c.runUntil(t.Context(), limit, func() bool { return c.agreed && c.inFlight == 0 })
 	if !c.agreed {
@@ -63,7 +63,7 @@ func TestTheHighestOfSimultaneousCandidatesWins(t *testing.T) {
 		c := newCampaign(newEngine(0), knowsGraph{{1}, {2}, {3}, {0}}, wave.Parallel)
 		c.delay = func(int, int) time.Duration { return step }
 		for i, n := range c.nodes {
-			c.enrol(n, 0, election.Candidate-election.Role(i%2), algorithm)
+			c.addCandidate(n, 0, election.Candidate-election.Role(i%2), algorithm)
 		}
 		if leader := c.mustAgree(t, 0, time.Second, time.Minute); leader.index != 2 {
 			t.Errorf("algorithm %d chose %s", algorithm, leader.id)
@@ -90,13 +90,13 @@ func TestALeaderKeepsItsOfficeUntilItResigns(t *testing.T) {
 		c, _ := someCampaign(seed, smallGraph)
 		leader := c.mustAgree(t, seed, time.Second, 0)
 		for _, n := range c.nodes {
-			c.enrol(n, c.upTo(10*step), election.Candidate, election.Algorithm(seed%2))
+			c.addCandidate(n, c.upTo(10*step), election.Candidate, election.Algorithm(seed%2))
 		}
 		c.review()
 		if c.mustAgree(t, seed, 2*time.Second, 0) != leader {
 			t.Fatalf("seed %d: a newcomer deposed the leader", seed)
 		}
-		c.enrol(leader, 0, election.Observer, election.RepeatedEcho)
+		c.addCandidate(leader, 0, election.Observer, election.RepeatedEcho)
 		c.review()
 		if c.mustAgree(t, seed, 2*time.Second, 20*time.Second) == leader || c.mostLeaders != 1 {
 			t.Fatalf("seed %d: %d led at once, or the leader stayed", seed, c.mostLeaders)

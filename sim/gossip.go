@@ -148,7 +148,7 @@ func liveHeap() int64 {
 
 func steady(ctx context.Context, opts GossipOptions) (*SteadyResult, error) {
 	c := newCluster(opts.Network, gossip.Defaults(), true)
-	c.acquaint()
+	c.fillTables()
 	result := &SteadyResult{}
 	c.onChange = func(_ *member, change gossip.Change) {
 		switch status := change.Member.Status; {

@@ -38,7 +38,7 @@ func mustGossip(t testing.TB, opts GossipOptions) *GossipResult {
 // settled returns a cluster whose peers know each other and their round trips.
 func settled(net Network, config gossip.Config) *cluster {
 	c := newCluster(net, config, false)
-	c.acquaint()
+	c.fillTables()
 	c.run(30 * time.Second)
 	return c
 }
@@ -114,7 +114,7 @@ func TestSilentPeerIsDeadQuicklyOnALAN(t *testing.T) {
 
 func TestSlowDialsDoNotSlowDetection(t *testing.T) {
 	c := newCluster(network(10, time.Millisecond), gossip.Defaults(), false)
-	c.acquaint()
+	c.fillTables()
 	prompt := c.topo.base
 	c.topo.base = 300 * time.Millisecond
 	c.run(time.Second)
@@ -135,7 +135,7 @@ func TestFreezingAPeerAgainIsNoSlowerToDetect(t *testing.T) {
 	}
 }
 
-func TestStarvedPeerEarnsPatience(t *testing.T) {
+func TestStarvedPeerGetsMoreTime(t *testing.T) {
 	c := settled(network(10, time.Millisecond), gossip.Defaults())
 	c.starve(c.sites[0])
 	c.run(10 * time.Second)
@@ -248,7 +248,7 @@ func churnMemory(t testing.TB, joins int) (before, peak, after int64) {
 	config.Forget = 10 * time.Minute
 	base := liveHeap()
 	c := newCluster(network(20, 10*time.Millisecond), config, true)
-	c.acquaint()
+	c.fillTables()
 	c.run(time.Minute)
 	before = liveHeap() - base
 	for range joins {

@@ -15,7 +15,7 @@ import (
 
 const (
 	// step is the longest that a message takes when steps are counted. It is far
-	// below the protocols' patience.
+	// below the protocols' timeouts.
 	step = time.Millisecond
 	// maxKnowsPeers bounds simulations whose every message handles a set of all peers.
 	maxKnowsPeers = 2000
@@ -57,7 +57,7 @@ func (g knowsGraph) radius() int {
 // knowsWorld runs waves and elections on a knows-graph.
 type knowsWorld struct {
 	*engine
-	nodes []*knower
+	nodes []*knowsNode
 	delay func(from, to int) time.Duration
 	// cut, if set, says which messages vanish.
 	cut      func(from, to int) bool
@@ -67,13 +67,13 @@ type knowsWorld struct {
 	spread []election.Message
 
 	// Each of these may be nil.
-	onVisit  func(*knower, wave.Visit)
+	onVisit  func(*knowsNode, wave.Visit)
 	onResult func(wave.Result)
 	onChange func()
 }
 
-// knower is a node of a knowsWorld.
-type knower struct {
+// knowsNode is a node of a knowsWorld.
+type knowsNode struct {
 	world  *knowsWorld
 	index  int
 	id     wave.ID
@@ -89,7 +89,7 @@ type knower struct {
 
 func knowerID(index int) wave.ID { return wave.ID(fmt.Sprintf("%04d", index)) }
 
-func (w *knowsWorld) node(id wave.ID) *knower {
+func (w *knowsWorld) node(id wave.ID) *knowsNode {
 	index, _ := strconv.Atoi(string(id))
 	return w.nodes[index]
 }
@@ -98,7 +98,7 @@ func (w *knowsWorld) node(id wave.ID) *knower {
 func newKnowsWorld(e *engine, graph knowsGraph, fanout wave.Fanout, rtt func(a, b int) time.Duration) *knowsWorld {
 	w := &knowsWorld{engine: e, delay: func(int, int) time.Duration { return step }}
 	for i := range graph {
-		w.nodes = append(w.nodes, &knower{world: w, index: i, id: knowerID(i), wakeAt: wave.Never})
+		w.nodes = append(w.nodes, &knowsNode{world: w, index: i, id: knowerID(i), wakeAt: wave.Never})
 	}
 	rng := e.fork()
 	for i, n := range w.nodes {
@@ -127,7 +127,7 @@ func (w *knowsWorld) runUntil(ctx context.Context, limit time.Duration, done fun
 }
 
 // do lets a node act, and carries out what comes of that.
-func (n *knower) do(act func(now time.Duration)) {
+func (n *knowsNode) do(act func(now time.Duration)) {
 	if n.crashed {
 		return
 	}
@@ -136,7 +136,8 @@ func (n *knower) do(act func(now time.Duration)) {
 	for n.flush() {
 	}
 	if leader := n.office.Leader(); leader != n.leader {
-		if n.leader = leader; w.onChange != nil {
+		n.leader = leader
+		if w.onChange != nil {
 			w.onChange()
 		}
 	}
@@ -152,10 +153,10 @@ func (n *knower) do(act func(now time.Duration)) {
 }
 
 // flush reports whether a machine may have more to do.
-func (n *knower) flush() (again bool) {
+func (n *knowsNode) flush() (again bool) {
 	w, votes := n.world, n.office.Take()
 	for _, s := range votes.Sends {
-		n.send(s.To, func(to *knower) { to.office.Receive(w.now, n.id, s.Message) })
+		n.send(s.To, func(to *knowsNode) { to.office.Receive(w.now, n.id, s.Message) })
 	}
 	for _, msg := range votes.Spread {
 		payload := strconv.AppendInt(nil, int64(len(w.spread)), 10)
@@ -164,7 +165,7 @@ func (n *knower) flush() (again bool) {
 	}
 	out := n.waves.Take()
 	for _, s := range out.Sends {
-		n.send(s.To, func(to *knower) { to.waves.Receive(w.now, n.id, s.Message) })
+		n.send(s.To, func(to *knowsNode) { to.waves.Receive(w.now, n.id, s.Message) })
 	}
 	for _, visit := range out.Visits {
 		if index, err := strconv.Atoi(string(visit.Payload)); err == nil {
@@ -180,7 +181,7 @@ func (n *knower) flush() (again bool) {
 	return again
 }
 
-func (n *knower) send(id wave.ID, receive func(to *knower)) {
+func (n *knowsNode) send(id wave.ID, receive func(to *knowsNode)) {
 	w, to := n.world, n.world.node(id)
 	w.messages++
 	if w.cut != nil && w.cut(n.index, to.index) {

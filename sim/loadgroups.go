@@ -16,7 +16,7 @@ const (
 
 // loadPeer is a worker and a placer, driven as package tasks drives them.
 type loadPeer struct {
-	*farm
+	*workerPool
 	id    int
 	peers []*loadPeer
 
@@ -32,10 +32,10 @@ type loadPeer struct {
 	retrying bool
 }
 
-func loadGroups(f *farm) func(simTask) {
+func loadGroups(f *workerPool) func(simTask) {
 	peers := make([]*loadPeer, len(f.used))
 	for i := range peers {
-		p := &loadPeer{farm: f, id: i, peers: peers, groups: map[int]placement.Level{}, placer: placement.New[int](f.fork())}
+		p := &loadPeer{workerPool: f, id: i, peers: peers, groups: map[int]placement.Level{}, placer: placement.New[int](f.fork())}
 		peers[i] = p
 		f.every(f.upTo(loadGossipEvery), loadGossipEvery, func() bool {
 			p.gossiped = placement.LevelOf(float64(f.used[i]) / float64(f.slots))
@@ -108,12 +108,13 @@ func (p *loadPeer) ask(w *loadPeer, t simTask) {
 	p.send(p.id, w.id, &p.requests, func() {
 		reserved := p.used[w.id] < p.slots
 		if reserved {
-			p.begin(t, w.id, func() { p.hearOfEnd(w) })
+			p.begin(t, w.id, func() { p.onTaskEnd(w) })
 			w.announce()
 		}
 		level := w.level()
 		p.send(w.id, p.id, &p.requests, func() {
-			if p.placer.Answered(p.now, w.id, level); !reserved {
+			p.placer.Answered(p.now, w.id, level)
+			if !reserved {
 				p.waiting = slices.Insert(p.waiting, 0, t)
 			}
 			p.place()
@@ -121,8 +122,8 @@ func (p *loadPeer) ask(w *loadPeer, t simTask) {
 	})
 }
 
-// hearOfEnd is not counted: under any scheduler, a submitter hears of its task's end.
-func (p *loadPeer) hearOfEnd(w *loadPeer) {
+// onTaskEnd is not counted: under any scheduler, a submitter hears of its task's end.
+func (p *loadPeer) onTaskEnd(w *loadPeer) {
 	w.announce()
 	level := w.level()
 	p.send(w.id, p.id, new(int), func() {

@@ -111,7 +111,8 @@ func (n *locationNet) fill(ctx context.Context, o LocationOptions) (names []stri
 	}
 	rest := 5*time.Second + 20*n.RTT
 	for end := n.now + settleLimit; n.now < end && ctx.Err() == nil; {
-		if n.run(rest); n.largestTable() <= o.Table {
+		n.run(rest)
+		if n.largestTable() <= o.Table {
 			break
 		}
 	}
@@ -147,7 +148,8 @@ func (n *locationNet) measure(ctx context.Context, names []string, progress Prog
 		}
 		query := locate.Query{Key: locate.Key{Name: names[pair/n.Peers]}, Strategy: locate.Group, First: true}
 		n.sites[pair%n.Peers].lookUp(query, func(found []*locatepb.Location, _ []locate.Step, t time.Duration) {
-			if finished, took = finished+1, took+t; len(found) == 0 {
+			finished, took = finished+1, took+t
+			if len(found) == 0 {
 				r.Missed++
 			}
 		})

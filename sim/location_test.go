@@ -153,7 +153,8 @@ func TestLosingAThirdHealsAndTheDeadsEntriesGo(t *testing.T) {
 		var living, dead []string
 		for i := range 600 {
 			name := fmt.Sprint(i)
-			if n.sites[i%30].add(name); i%30 < 20 {
+			n.sites[i%30].add(name)
+			if i%30 < 20 {
 				living = append(living, name)
 			} else {
 				dead = append(dead, name)
@@ -310,7 +311,8 @@ func TestInformedSearchesBeatTheUninformed(t *testing.T) {
 			n.run(time.Second)
 			n.sites[0].await(name, locate.Group, false)
 			o := n.sites[0].await(name, strategy, false)
-			if messages[strategy] += o.messages; len(o.holders) != 1 {
+			messages[strategy] += o.messages
+			if len(o.holders) != 1 {
 				t.Fatalf("%s: %+v", strategy, o)
 			}
 		}

@@ -185,7 +185,8 @@ func (t *tree) path(site int) []int {
 	path := []int{site}
 	for site != 0 {
 		var attached bool
-		if site, attached = t.parent[site]; !attached || len(path) > len(t.parent) {
+		site, attached = t.parent[site]
+		if !attached || len(path) > len(t.parent) {
 			return nil
 		}
 		path = append(path, site)

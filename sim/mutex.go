@@ -72,7 +72,7 @@ func Mutex(ctx context.Context, o MutexOptions) (MutexResult, error) {
 	topo := newTopology(o.Network, r.fork())
 	for i := range o.Peers {
 		r.idle = append(r.idle, i)
-		r.nodes = append(r.nodes, mutex.New(mutex.Config[int]{Self: i, Patience: mutex.PatienceFor(api.DefaultLockTTL), Send: func(to int, m mutex.Message[int]) {
+		r.nodes = append(r.nodes, mutex.New(mutex.Config[int]{Self: i, Timeout: mutex.TimeoutFor(api.DefaultLockTTL), Send: func(to int, m mutex.Message[int]) {
 			r.count(m)
 			r.after(topo.delay(i, to), func() { r.deliver(to, m) })
 		}}))
@@ -116,7 +116,8 @@ func (r *mutexRun) contend() {
 }
 
 func (r *mutexRun) deliver(to int, m mutex.Message[int]) {
-	if r.nodes[to].Receive(r.now, m); m.Kind == mutex.Handover {
+	r.nodes[to].Receive(r.now, m)
+	if m.Kind == mutex.Handover {
 		r.enter(to)
 	}
 }

@@ -42,8 +42,8 @@ type simTask struct {
 	arrival, length time.Duration
 }
 
-// farm is the workers under one scheduler, and what is measured of them.
-type farm struct {
+// workerPool is the workers under one scheduler, and what is measured of them.
+type workerPool struct {
 	*engine
 	topo  *topology
 	slots int
@@ -55,7 +55,7 @@ type farm struct {
 }
 
 // begin runs a task in a free slot, and calls freed after it.
-func (f *farm) begin(t simTask, worker int, freed func()) {
+func (f *workerPool) begin(t simTask, worker int, freed func()) {
 	f.used[worker]++
 	f.waits, f.response = append(f.waits, f.now-t.arrival), f.response+f.now-t.arrival+t.length
 	f.after(t.length, func() {
@@ -64,7 +64,7 @@ func (f *farm) begin(t simTask, worker int, freed func()) {
 	})
 }
 
-func (f *farm) send(from, to int, count *int, receive func()) {
+func (f *workerPool) send(from, to int, count *int, receive func()) {
 	if from == to {
 		f.after(0, receive)
 		return
@@ -97,10 +97,10 @@ func Placement(ctx context.Context, o PlacementOptions) (results []PlacementResu
 	}
 	for _, scheduler := range []struct {
 		name  string
-		build func(*farm) (submit func(simTask))
+		build func(*workerPool) (submit func(simTask))
 	}{{"omniscient", omniscient}, {"load-groups", loadGroups}, {"two-choice", twoChoice}, {"random", randomChoice}} {
 		e := newEngine(o.Seed)
-		f := &farm{engine: e, topo: newTopology(o.Network, e.fork()), slots: o.Slots, used: make([]int, o.Peers)}
+		f := &workerPool{engine: e, topo: newTopology(o.Network, e.fork()), slots: o.Slots, used: make([]int, o.Peers)}
 		f.offer(o, e.fork(), scheduler.build(f))
 		for len(f.waits) < o.Tasks && ctx.Err() == nil {
 			o.Progress.report(scheduler.name, float64(len(f.waits))/float64(o.Tasks))
@@ -122,12 +122,13 @@ func Placement(ctx context.Context, o PlacementOptions) (results []PlacementResu
 }
 
 // offer submits tasks as a Poisson process.
-func (f *farm) offer(o PlacementOptions, rng *rand.Rand, submit func(simTask)) {
+func (f *workerPool) offer(o PlacementOptions, rng *rand.Rand, submit func(simTask)) {
 	gap, left := float64(o.TaskTime)/(o.Utilisation*float64(o.Peers*o.Slots)), o.Tasks
 	var arrive func()
 	arrive = func() {
 		submit(simTask{rng.IntN(o.Peers), f.now, time.Duration(rng.ExpFloat64() * float64(o.TaskTime))})
-		if left--; left > 0 {
+		left--
+		if left > 0 {
 			f.after(time.Duration(rng.ExpFloat64()*gap), arrive)
 		}
 	}
@@ -136,7 +137,7 @@ func (f *farm) offer(o PlacementOptions, rng *rand.Rand, submit func(simTask)) {
 
 // omniscient has one queue for all, knows every load, and takes no time to act: no
 // slot is ever free while a task waits.
-func omniscient(f *farm) func(simTask) {
+func omniscient(f *workerPool) func(simTask) {
 	var queue []simTask
 	var serve func()
 	serve = func() {
@@ -153,11 +154,13 @@ func omniscient(f *farm) func(simTask) {
 
 // workerQueues is for the schedulers that bind a task to a worker when it arrives.
 type workerQueues struct {
-	*farm
+	*workerPool
 	queues [][]simTask
 }
 
-func newWorkerQueues(f *farm) workerQueues { return workerQueues{f, make([][]simTask, len(f.used))} }
+func newWorkerQueues(f *workerPool) workerQueues {
+	return workerQueues{f, make([][]simTask, len(f.used))}
+}
 
 func (q workerQueues) assign(t simTask, worker int) {
 	q.send(t.at, worker, &q.requests, func() {
@@ -174,13 +177,13 @@ func (q workerQueues) serve(worker int) {
 	}
 }
 
-func randomChoice(f *farm) func(simTask) {
+func randomChoice(f *workerPool) func(simTask) {
 	q := newWorkerQueues(f)
 	return func(t simTask) { q.assign(t, f.rng.IntN(len(f.used))) }
 }
 
 // twoChoice probes two random workers, and takes the one with fewer tasks.
-func twoChoice(f *farm) func(simTask) {
+func twoChoice(f *workerPool) func(simTask) {
 	q, n := newWorkerQueues(f), len(f.used)
 	return func(t simTask) {
 		first, best, least, answers := f.rng.IntN(n), 0, 0, 0
@@ -188,7 +191,8 @@ func twoChoice(f *farm) func(simTask) {
 			f.send(t.at, worker, &f.requests, func() {
 				load := f.used[worker] + len(q.queues[worker])
 				f.send(worker, t.at, &f.requests, func() {
-					if answers++; answers == 1 || load < least {
+					answers++
+					if answers == 1 || load < least {
 						best, least = worker, load
 					}
 					if answers == 2 {

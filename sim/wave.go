@@ -103,7 +103,7 @@ func waveCases(graph knowsGraph, k wave.Fanout) (cases []waveCase) {
 // runWave stops when node 0 learns of the end, or in PI when all have the message.
 func (w *knowsWorld) runWave(ctx context.Context, spec wave.Spec) (reached int, err error) {
 	reached, ended := 1, false
-	w.onVisit = func(*knower, wave.Visit) {
+	w.onVisit = func(*knowsNode, wave.Visit) {
 		reached++
 		ended = spec.Kind == wave.PI && reached == len(w.nodes)
 	}

@@ -25,7 +25,7 @@ func someFanout(e *engine) wave.Fanout {
 	return []wave.Fanout{wave.Sequential, 2, 3, wave.Parallel}[e.rng.IntN(4)]
 }
 
-// straggle holds a few messages back for long, within the protocols' patience.
+// straggle holds a few messages back for long, within the protocols' timeouts.
 func (w *knowsWorld) straggle() {
 	w.delay = func(int, int) time.Duration {
 		if w.rng.IntN(10) == 0 {
@@ -44,9 +44,10 @@ func TestWavesReachEveryPeerOnceAndNeverFinishEarly(t *testing.T) {
 			w.delay = func(int, int) time.Duration { return w.upTo(time.Second) }
 		}
 		first, visits, ended, awaited := w.nodes[0], map[uint64][]wave.ID{}, 0, 0
-		w.onVisit = func(n *knower, v wave.Visit) { visits[v.Name.Number] = append(visits[v.Name.Number], n.id) }
+		w.onVisit = func(n *knowsNode, v wave.Visit) { visits[v.Name.Number] = append(visits[v.Name.Number], n.id) }
 		w.onResult = func(r wave.Result) {
-			if ended++; !r.Finished || len(visits[r.Number]) != len(w.nodes)-1 {
+			ended++
+			if !r.Finished || len(visits[r.Number]) != len(w.nodes)-1 {
 				t.Fatalf("seed %d: a wave ended as %+v with only %v of %d reached", seed, r, visits[r.Number], len(w.nodes))
 			}
 		}
@@ -95,7 +96,7 @@ func TestAWaveGoesAroundFailedPeers(t *testing.T) {
 		}
 		spec := wave.Spec{Kind: wave.Kind(e.rng.IntN(3)), Fanout: someFanout(e), Timeout: timeout}
 		want, got, results := w.reachable(), wave.Set{w.nodes[0].id}, 0
-		w.onVisit = func(n *knower, _ wave.Visit) { got = got.Plus(wave.Set{n.id}) }
+		w.onVisit = func(n *knowsNode, _ wave.Visit) { got = got.Plus(wave.Set{n.id}) }
 		w.onResult = func(r wave.Result) {
 			results++
 			missing := r.Known.Minus(r.Visited)
@@ -134,7 +135,7 @@ func TestAPeerKnowsWhetherTheInitiatorKnewIt(t *testing.T) {
 		w.cut = func(int, int) bool { return e.rng.IntN(8) == 0 }
 		first, except := w.nodes[0], wave.Set{w.nodes[1].id}
 		w.onResult = func(wave.Result) {}
-		w.onVisit = func(n *knower, v wave.Visit) {
+		w.onVisit = func(n *knowsNode, v wave.Visit) {
 			if v.Unforeseen == first.knows.Has(n.id) || except.Has(n.id) {
 				t.Fatalf("seed %d: %s had %+v from one that knows %v", seed, n.id, v, first.knows)
 			}

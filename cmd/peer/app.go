@@ -78,7 +78,7 @@ func (a *app) execute(args []string) int {
 	}
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
-	root.SetArgs(shieldNumbers(root, args))
+	root.SetArgs(escapeNegativeNumbers(root, args))
 	cmd, err := root.ExecuteC()
 	if err == nil {
 		return 0

@@ -65,7 +65,7 @@ func TestNegativeNumbersAreArguments(t *testing.T) {
 		call.RunE = func(_ *cobra.Command, args []string) error { got = args; return nil }
 		root.AddCommand(call)
 		a.prepare(root)
-		root.SetArgs(shieldNumbers(root, strings.Fields(line)))
+		root.SetArgs(escapeNegativeNumbers(root, strings.Fields(line)))
 		if err := root.Execute(); err != nil || !reflect.DeepEqual(got, []string{"k", "op", want}) {
 			t.Errorf("peer %s: got %q, %v", line, got, err)
 		}

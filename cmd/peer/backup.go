@@ -27,7 +27,7 @@ There is no time limit while data flows, unless --timeout is given.`,
 		RunE: func(_ *cobra.Command, args []string) error {
 			var summary client.BackupSummary
 			save := func(w io.Writer) error {
-				return a.whileFlowing(func(ctx context.Context, peer *client.Client, stall *stallTimer) (err error) {
+				return a.callUntilStalled(func(ctx context.Context, peer *client.Client, stall *stallTimer) (err error) {
 					summary, err = peer.Backup(ctx, flags.group, stall.writer(w))
 					a.warnOfLost(summary, "the backup leaves it out")
 					return err
@@ -86,7 +86,7 @@ There is no time limit while data flows, unless --timeout is given.`,
 				defer file.Close()
 				in = file
 			}
-			return a.whileFlowing(func(ctx context.Context, peer *client.Client, stall *stallTimer) error {
+			return a.callUntilStalled(func(ctx context.Context, peer *client.Client, stall *stallTimer) error {
 				summary, err := peer.Restore(ctx, stall.reader(ctx, in), opts)
 				if err != nil {
 					return ifUnknown(err, "Look at the group's objects, or restore again with --force.")

@@ -18,9 +18,9 @@ const stallLimit = 90 * time.Second
 
 var errStalled = fmt.Errorf("the peer has moved no data for %s; check that its process is not stopped or overloaded", stallLimit)
 
-// whileFlowing is like call, but unless --timeout is given it ends only when the
+// callUntilStalled is like call, but unless --timeout is given it ends only when the
 // peer has moved no data for a while.
-func (a *app) whileFlowing(fn func(context.Context, *client.Client, *stallTimer) error) error {
+func (a *app) callUntilStalled(fn func(context.Context, *client.Client, *stallTimer) error) error {
 	return a.stream(func(ctx context.Context, peer *client.Client) error {
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)

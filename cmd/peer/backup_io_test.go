@@ -21,7 +21,8 @@ func TestABackupSurvivesAPowerCut(t *testing.T) {
 	if got, _ := os.ReadFile(filepath.Join(disk.Cut(durabletest.LoseAll), "backup")); err != nil || string(got) != "whole" {
 		t.Errorf("the file has %q: %v", got, err)
 	}
-	if disk.Fail(filepath.Base(disk.Root)); save() == nil {
+	disk.Fail(filepath.Base(disk.Root))
+	if save() == nil {
 		t.Error("a backup whose name could not be synced counts as saved")
 	}
 }

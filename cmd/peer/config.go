@@ -28,7 +28,8 @@ code 2; a listed program that is not on this machine, a warning.`,
   peer config check /etc/kith/peer.yaml && systemctl reload kith`,
 		RunE: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
-				if a.configFile = args[0]; args[0] == "" {
+				a.configFile = args[0]
+				if args[0] == "" {
 					return api.Errorf(api.ErrInvalid, "FILE is empty; name a file, or leave it out")
 				}
 			}

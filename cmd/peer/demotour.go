@@ -131,7 +131,8 @@ func (d *demo) countThroughKill(ctx context.Context) error {
 func (d *demo) awaitReplicas(ctx context.Context) (names []string, err error) {
 	var group client.Group
 	err = peerproc.Await(ctx, func() (err error) {
-		if group, err = d.peers[0].Client.Group(ctx, ""); err == nil && len(group.Members) < 3 {
+		group, err = d.peers[0].Client.Group(ctx, "")
+		if err == nil && len(group.Members) < 3 {
 			return fmt.Errorf("the main group has %d replicas", len(group.Members))
 		}
 		return err

@@ -64,7 +64,8 @@ func (a *app) showLeader(ctx context.Context, peer *client.Client, name string, 
 		if err != nil {
 			return err
 		}
-		if answered = true; now.LeaderID != "" {
+		answered = true
+		if now.LeaderID != "" {
 			return a.print(now, leaderLine(now))
 		}
 	}

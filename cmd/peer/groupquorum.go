@@ -72,11 +72,13 @@ func addSeats(rows [][]string, group client.Group) {
 		return
 	}
 	weighted := onlyDimension(group)
-	if rows[0] = append(rows[0], "SEAT"); weighted != nil {
+	rows[0] = append(rows[0], "SEAT")
+	if weighted != nil {
 		rows[0] = append(rows[0], "VOTES")
 	}
 	for i, m := range group.Members {
-		if rows[i+1] = append(rows[i+1], fmt.Sprint(m.Seat)); weighted != nil && m.Seat >= 1 && m.Seat <= len(weighted.Votes) {
+		rows[i+1] = append(rows[i+1], fmt.Sprint(m.Seat))
+		if weighted != nil && m.Seat >= 1 && m.Seat <= len(weighted.Votes) {
 			rows[i+1] = append(rows[i+1], fmt.Sprint(weighted.Votes[m.Seat-1]))
 		}
 	}

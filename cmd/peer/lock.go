@@ -98,7 +98,8 @@ func (a *app) waitingNotice(name string) func(int) {
 			return
 		}
 		behind := ""
-		if told = ahead; ahead > 0 {
+		told = ahead
+		if ahead > 0 {
 			behind = fmt.Sprintf(", behind %d", ahead)
 		}
 		fmt.Fprintf(a.stderr, "Waiting for the lock %s%s.\n", plain(name), behind)
@@ -126,11 +127,11 @@ func (a *app) runLocked(lease *client.Lease, command child.Attached, dataDir str
 
 func (a *app) release(lease *client.Lease) {
 	lost := lease.Context().Err() != nil
-	patience := min(defaultTimeout, lease.TTL)
+	timeout := min(defaultTimeout, lease.TTL)
 	if lost {
-		patience = min(time.Second, patience)
+		timeout = min(time.Second, timeout)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	if err := lease.Release(ctx); err != nil && !lost {
 		fmt.Fprintf(a.stderr, "peer: warning: the lock stays taken for up to %v, because %s\n", lease.TTL, plain(err.Error()))

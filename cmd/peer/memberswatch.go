@@ -33,7 +33,8 @@ func (a *app) watchMembers() error {
 			if err == nil {
 				err = a.showMembers(members, shown)
 			}
-			if shown = members; err != nil {
+			shown = members
+			if err != nil {
 				return err
 			}
 			select {

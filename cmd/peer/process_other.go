@@ -2,5 +2,5 @@
 
 package main
 
-func outliveOutput()   {}
-func forbidCoreDumps() {}
+func ignoreOutputSignals() {}
+func forbidCoreDumps()     {}

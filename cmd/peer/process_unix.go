@@ -8,9 +8,9 @@ import (
 	"syscall"
 )
 
-// outliveOutput keeps what happens to standard error from stopping the process:
+// ignoreOutputSignals keeps what happens to standard error from stopping the process:
 // the end of its reader, or a terminal that stops background jobs when they write.
-func outliveOutput() {
+func ignoreOutputSignals() {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // Ignore would pass on to tasks
 	signal.Ignore(syscall.SIGTTOU)
 }

@@ -103,7 +103,8 @@ func (a *app) publishLines(ctx context.Context, peer *client.Client, topic, grou
 				return err
 			}
 		}
-		if batch, size = append(batch, line), size+len(line); len(lines) == 0 {
+		batch, size = append(batch, line), size+len(line)
+		if len(lines) == 0 {
 			if err := flush(); err != nil {
 				return err
 			}

@@ -133,7 +133,8 @@ func shortfall(c client.Coverage) error {
 		if m.PeerName == "" {
 			m.PeerName = m.PeerID
 		}
-		if missing = append(missing, fmt.Sprintf("%s (%s)", plain(m.PeerName), m.Reason)); m.Reason == "dead" {
+		missing = append(missing, fmt.Sprintf("%s (%s)", plain(m.PeerName), m.Reason))
+		if m.Reason == "dead" {
 			advice = "--alive leaves out the dead"
 		}
 	}

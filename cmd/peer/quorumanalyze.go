@@ -77,7 +77,8 @@ func analyze(arg string, availability []string) (doc analysisDoc, r analysis.Rep
 		return doc, r, err
 	}
 	if len(availability) == 0 {
-		if availability = file.Availability; len(availability) == 0 {
+		availability = file.Availability
+		if len(availability) == 0 {
 			availability = []string{assumedAvailability}
 		}
 	}
@@ -158,7 +159,8 @@ func analysisText(doc analysisDoc, r analysis.Report) string {
 	for _, site := range doc.Sites {
 		rows = append(rows, []string{site.Site, chanceText(site.Read), chanceText(site.Write)})
 	}
-	if text += "\n" + table(rows...); doc.SitesMargin > 0 {
+	text += "\n" + table(rows...)
+	if doc.SitesMargin > 0 {
 		text += fmt.Sprintf("These are estimates from sampling, within %.2g at 95%% confidence.\n", doc.SitesMargin)
 	}
 	return text

@@ -95,7 +95,8 @@ func (q petQuestion) answer() (doc petDoc, err error) {
 		if err != nil {
 			return doc, inFlag("target", err)
 		}
-		if doc.Threads = 1 + sort.Search(most, func(i int) bool { return success(i+1) >= target }); doc.Threads > most {
+		doc.Threads = 1 + sort.Search(most, func(i int) bool { return success(i+1) >= target })
+		if doc.Threads > most {
 			return doc, api.Errorf(api.ErrInvalid, "even %d threads reach only %s; use more replicas, or a lower --target",
 				most, chanceText(success(most)))
 		}

@@ -39,7 +39,7 @@ func (a *app) runPeer() error {
 	if err != nil {
 		return err
 	}
-	outliveOutput()
+	ignoreOutputSignals()
 	forbidCoreDumps()
 	a.stderr = logging.NewQueue(a.stderr, cfg.LogFormat) // for warnings and the last error too
 	cfg.Logger = logging.ForProcess(a.stderr, cfg.LogLevel, cfg.LogFormat)

@@ -76,7 +76,8 @@ func (s *subscriber) run(ctx context.Context, peer *client.Client, topics []stri
 			if err := s.printMessage(m); err != nil {
 				return err
 			}
-			if s.printed++; s.printed == s.count {
+			s.printed++
+			if s.printed == s.count {
 				return nil
 			}
 		}

@@ -111,7 +111,8 @@ func readArguments(input io.Reader) (lines []string, err error) {
 	text, number := lineEndings.Replace(string(plaintext.Bytes(saved))), 0
 	for line := range strings.SplitSeq(text, "\n") {
 		line = strings.TrimPrefix(line, "\uFEFF") // of a file that was appended to another
-		switch number++; {
+		number++
+		switch {
 		case strings.TrimSpace(line) == "":
 		case !utf8.ValidString(line) || strings.Contains(line, "\x00"):
 			return nil, api.Errorf(api.ErrInvalid, "--each: line %d is not text; save the file as UTF-8", number)

@@ -109,8 +109,10 @@ func (w *taskWaiter) watch(ctx context.Context) error {
 
 func (w *taskWaiter) note(t client.Task) {
 	before, known := w.tasks[t.ID]
-	if w.tasks[t.ID] = t; before.Ended.IsZero() && !t.Ended.IsZero() {
-		if w.ended++; t.State != client.TaskSucceeded {
+	w.tasks[t.ID] = t
+	if before.Ended.IsZero() && !t.Ended.IsZero() {
+		w.ended++
+		if t.State != client.TaskSucceeded {
 			w.failed++
 		}
 	}
@@ -137,7 +139,8 @@ func (w *taskWaiter) printResult(ctx context.Context, t client.Task) error {
 	if w.batch() && isTerminal(w.stdout) { // or the line of progress would wipe an unfinished one
 		output.Stdout, output.Stderr = endLine(output.Stdout), endLine(output.Stderr)
 	}
-	if err = w.printOutput(output); w.batch() && t.State != client.TaskSucceeded {
+	err = w.printOutput(output)
+	if w.batch() && t.State != client.TaskSucceeded {
 		fmt.Fprintln(w.stderr, "peer:", failureOf(t))
 	}
 	return err

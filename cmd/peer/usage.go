@@ -103,8 +103,8 @@ const shield = "\x00"
 
 var negativeNumber = regexp.MustCompile(`^-\.?[0-9]`)
 
-// shieldNumbers lets the -1 of `peer call hits counter.add -1` be an argument.
-func shieldNumbers(root *cobra.Command, args []string) []string {
+// escapeNegativeNumbers lets the -1 of `peer call hits counter.add -1` be an argument.
+func escapeNegativeNumbers(root *cobra.Command, args []string) []string {
 	cmd, _, err := root.Find(args)
 	if err != nil {
 		return args

@@ -101,7 +101,7 @@ func (m *Machine) forward(now time.Duration, e Message, fanout wave.Fanout) {
 	for _, hop := range m.cfg.Split(e.Explorer, fanout) {
 		next := e
 		next.Explorer = hop.Explorer
-		next.Ticket = m.contest.handoffs.Add(hop.To, next, now+patience)
+		next.Ticket = m.contest.handoffs.Add(hop.To, next, now+ackTimeout)
 		m.send(hop.To, next)
 	}
 	if len(e.Explorer.Pending) > 0 {
@@ -132,7 +132,8 @@ func (m *Machine) gather(now time.Duration, echo Message) {
 	if c == nil || c.tally == nil || echo.Election != m.number || echo.Round != len(c.rounds)-1 {
 		return
 	}
-	if c.met = c.met.Plus(echo.Owners); !c.tally.Add(echo.Explorer.Weight) {
+	c.met = c.met.Plus(echo.Owners)
+	if !c.tally.Add(echo.Explorer.Weight) {
 		return
 	}
 	c.tally = nil

@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// patience is how long a node may take to acknowledge an explorer.
-	patience = 2 * time.Second
+	// ackTimeout is how long a node may take to acknowledge an explorer.
+	ackTimeout = 2 * time.Second
 	// attemptTime is how long an election may take. It is multiplied by the
 	// number of those that have failed in a row, up to maxAttempts.
 	attemptTime = 5 * time.Second
@@ -165,7 +165,8 @@ func (m *Machine) weigh(now time.Duration, from wave.ID, claim Claim) {
 	if claim.Leader == m.cfg.Self || claim.Leader == "" {
 		return
 	}
-	if m.attempts = 0; m.role == Bystander {
+	m.attempts = 0
+	if m.role == Bystander {
 		return
 	}
 	if claim.beats(held) {

@@ -49,9 +49,9 @@ type Config[P comparable] struct {
 	Self P
 	// Founder is the node for which the token is minted.
 	Founder P
-	// Patience is how long a waiter goes without a word before it is Stranded.
-	Patience time.Duration
-	Send     func(to P, m Message[P])
+	// Timeout is how long a waiter may hear nothing before it is Stranded.
+	Timeout time.Duration
+	Send    func(to P, m Message[P])
 }
 
 // Node is one peer's part for one token. It is not safe for concurrent use.
@@ -146,9 +146,9 @@ func (n *Node[P]) handOn() {
 }
 
 // Tick reassures a follower that has waited for long. Call it several times
-// within a quarter of the Patience.
+// within a quarter of the Timeout.
 func (n *Node[P]) Tick(now time.Duration) {
-	if next := n.next; next != nil && now-next.told >= n.cfg.Patience/4 {
+	if next := n.next; next != nil && now-next.told >= n.cfg.Timeout/4 {
 		next.told = now
 		n.cfg.Send(next.peer, Message[P]{Kind: Queued, Asked: next.asked})
 	}
@@ -156,7 +156,7 @@ func (n *Node[P]) Tick(now time.Duration) {
 
 // Stranded reports whether the token is unlikely to come here any more.
 func (n *Node[P]) Stranded(now time.Duration) bool {
-	return n.token == nil && (n.forgotten || n.waiting && now-n.heard > n.cfg.Patience)
+	return n.token == nil && (n.forgotten || n.waiting && now-n.heard > n.cfg.Timeout)
 }
 
 // Held returns the token if it is here, and when its lease ends.
@@ -197,6 +197,6 @@ func (n *Node[P]) Leave() {
 	n.handOn()
 }
 
-// PatienceFor returns the Patience that suits a lease's time to live: a waiter
+// TimeoutFor returns the Timeout that suits a lease's time to live: a waiter
 // should know that it is stranded by the time that the lease runs out.
-func PatienceFor(ttl time.Duration) time.Duration { return ttl * 3 / 4 }
+func TimeoutFor(ttl time.Duration) time.Duration { return ttl * 3 / 4 }

@@ -5,13 +5,13 @@ import (
 	"time"
 )
 
-const patience = 8 * time.Second
+const timeout = 8 * time.Second
 
 // mail holds the latest message to each node.
 type mail map[string]Message[string]
 
 func (m mail) node(self string) *Node[string] {
-	return New(Config[string]{Self: self, Founder: "a", Patience: patience, Send: func(to string, message Message[string]) { m[to] = message }})
+	return New(Config[string]{Self: self, Founder: "a", Timeout: timeout, Send: func(to string, message Message[string]) { m[to] = message }})
 }
 
 func TestALeaseNeverGrowsOnItsWay(t *testing.T) {
@@ -38,7 +38,8 @@ func TestATokenForAnEarlierLifeIsSpent(t *testing.T) {
 	a.Receive(0, m["a"])
 	restarted := m.node("b")
 	restarted.Want(time.Second, true)
-	if restarted.Receive(time.Second, m["b"]); !restarted.Spent() {
+	restarted.Receive(time.Second, m["b"])
+	if !restarted.Spent() {
 		t.Fatal("b trusts a lease that counts from a clock that it no longer has")
 	}
 }
@@ -48,8 +49,9 @@ func TestAWaiterIsStrandedOnlyWithoutWord(t *testing.T) {
 	a, b := m.node("a"), m.node("b")
 	b.Want(0, true)
 	a.Receive(0, m["a"])
-	a.Tick(patience / 2)
-	if b.Receive(patience/2, m["b"]); b.Stranded(patience+time.Second) || !b.Stranded(2*patience) {
-		t.Fatal("patience must count from the last word")
+	a.Tick(timeout / 2)
+	b.Receive(timeout/2, m["b"])
+	if b.Stranded(timeout+time.Second) || !b.Stranded(2*timeout) {
+		t.Fatal("the timeout must count from the last message")
 	}
 }

@@ -61,7 +61,8 @@ func (m Majority) IsWrite(s Set) bool { return 2*s.Len() > int(m) }
 func Pick(isQuorum func(Set) bool, preferred []int) (Set, bool) {
 	var picked Set
 	for n, member := range preferred {
-		if picked = picked.With(member); !isQuorum(picked) {
+		picked = picked.With(member)
+		if !isQuorum(picked) {
 			continue
 		}
 		for i := n - 1; i >= 0; i-- {

@@ -111,7 +111,8 @@ func (v *Voting) disjoint(write Set) error {
 	e := &DisjointError{}
 	e.Write, _ = Pick(v.IsWrite, write.Members())
 	rest := (All(v.plan.Members()) &^ e.Write).Members()
-	if e.Other, e.BothWrite = Pick(v.IsWrite, rest); !e.BothWrite {
+	e.Other, e.BothWrite = Pick(v.IsWrite, rest)
+	if !e.BothWrite {
 		e.Other, _ = Pick(v.IsRead, rest)
 	}
 	return e

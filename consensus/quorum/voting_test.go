@@ -84,7 +84,8 @@ func TestRandomPlansAgreeWithEnumeration(t *testing.T) {
 			t.Fatalf("%v: safe is %v, but %v", plan, safe, err)
 		}
 		if e, ok := errors.AsType[*quorum.DisjointError](err); ok {
-			if refused++; e.Write&e.Other != 0 || !want.IsWrite(e.Write) || !want.IsRead(e.Other) || e.BothWrite != want.IsWrite(e.Other) {
+			refused++
+			if e.Write&e.Other != 0 || !want.IsWrite(e.Write) || !want.IsRead(e.Other) || e.BothWrite != want.IsWrite(e.Other) {
 				t.Fatalf("%v: %v shows nothing", plan, e)
 			}
 		} else if err == nil {

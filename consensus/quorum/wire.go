@@ -33,7 +33,8 @@ func (p Plan) Proto(form string) *kithv1.QuorumSystem {
 func PlanOf(m *kithv1.QuorumSystem) (Plan, error) {
 	p, dims := Plan{ReadDims: int(m.GetReadDims()), WriteDims: int(m.GetWriteDims())}, 0
 	for _, l := range m.GetLevels() {
-		if dims += len(l.GetDimensions()); dims > maxLiveDims {
+		dims += len(l.GetDimensions())
+		if dims > maxLiveDims {
 			return Plan{}, invalid("the quorum system has more than %d dimensions, the limit for a group", maxLiveDims)
 		}
 		var level Level

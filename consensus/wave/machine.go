@@ -7,9 +7,9 @@ import (
 )
 
 const (
-	// maxPatience is how long a node that was given a share may stay silent. A
+	// maxAckTimeout is how long a node that was given a share may stay silent. A
 	// wave with little time left allows a quarter of that time.
-	maxPatience = time.Second
+	maxAckTimeout = time.Second
 	// lossTime is how long after a send its failure is still reported.
 	lossTime = 15 * time.Second
 	// remembered is how many waves a node recognises when they come again.
@@ -143,7 +143,8 @@ func (m *Machine) remember(name Name, knows Set) *visit {
 
 // forward hands on an explorer's share, or ends it with an echo.
 func (m *Machine) forward(now time.Duration, s sent, fanout Fanout) {
-	if s.Left = s.deadline - now; s.Left <= 0 {
+	s.Left = s.deadline - now
+	if s.Left <= 0 {
 		return
 	}
 	if len(s.Pending) == 0 {
@@ -154,7 +155,7 @@ func (m *Machine) forward(now time.Duration, s sent, fanout Fanout) {
 		e.Explorer, e.Ticket = hop.Explorer, 0
 		switch {
 		case len(e.Pending) > 1:
-			e.Ticket = m.handoffs.Add(hop.To, sent{e, s.deadline}, now+min(e.Left/4, maxPatience))
+			e.Ticket = m.handoffs.Add(hop.To, sent{e, s.deadline}, now+min(e.Left/4, maxAckTimeout))
 		case e.Kind == PIF2:
 			// Nobody else depends on the last node of a share, so it sends no Ack.
 			note := Explore{Name: e.Name, Kind: e.Kind, Explorer: Explorer{Visited: e.Visited}, Known: e.Known}
@@ -241,7 +242,8 @@ func (m *Machine) Tick(now time.Duration) {
 			m.end(g)
 		} else if g.sweepAt <= now {
 			g.sweepAt = Never
-			if g.swept++; g.swept < sweeps {
+			g.swept++
+			if g.swept < sweeps {
 				g.sweepAt = now + (g.first.deadline-now)/2
 			}
 			m.sweep(now, g, g.awaited())

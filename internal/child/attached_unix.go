@@ -23,7 +23,7 @@ func PassedSignals() []os.Signal {
 
 // attachment is the processes of an Attached run.
 type attachment struct {
-	census
+	processTree
 	command *os.Process
 	guard   *guard
 	orphans *orphans
@@ -41,7 +41,7 @@ func attach(cmd *exec.Cmd, mark string) (*attachment, error) {
 		return nil, err
 	}
 	a := &attachment{guard: guard, orphans: adoptOrphans()}
-	a.census = census{group: guard.group(), mark: mark, inherited: a.orphans.holds}
+	a.processTree = processTree{group: guard.group(), mark: mark, inherited: a.orphans.holds}
 	if terminal, err := os.Open("/dev/tty"); err == nil {
 		terminal.Close()
 		a.keyboard = watchKeyboard(a.orphans)

@@ -158,7 +158,8 @@ func (r *run) watch(ctx context.Context, family *family, exited <-chan error) er
 				family.kill()
 			}
 		case <-stopped:
-			if stopped, overdue = nil, time.After(r.Grace); r.Grace > 0 {
+			stopped, overdue = nil, time.After(r.Grace)
+			if r.Grace > 0 {
 				family.terminate()
 			}
 		case <-overdue:

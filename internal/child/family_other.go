@@ -9,7 +9,7 @@ import (
 
 // family is the command's own process: there are no process groups here.
 type family struct {
-	census
+	processTree
 	command *os.Process
 }
 

@@ -10,7 +10,7 @@ import (
 
 // family is the processes of one run, which are in their guard's process group.
 type family struct {
-	census
+	processTree
 	command *os.Process
 	guard   *guard
 }
@@ -25,7 +25,7 @@ func start(cmd *exec.Cmd, mark string) (*family, error) {
 		guard.stop()
 		return nil, err
 	}
-	return &family{census{group: guard.group(), mark: mark}, cmd.Process, guard}, nil
+	return &family{processTree{group: guard.group(), mark: mark}, cmd.Process, guard}, nil
 }
 
 func (f *family) terminate() { f.guard.signalGroup(syscall.SIGTERM) }

@@ -40,14 +40,14 @@ func init() {
 func runGuard(mark string) {
 	signal.Ignore()
 	os.Stdout.Close()
-	run := census{group: syscall.Getpgrp(), mark: mark}
+	run := processTree{group: syscall.Getpgrp(), mark: mark}
 	var command int
 	if _, err := fmt.Fscanln(os.Stdin, &command); err == nil {
 		run.adopt(command)
 	}
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	run.killAll()
-	if command > 0 && runtime.GOOS != "linux" { // the census may have no list of processes
+	if command > 0 && runtime.GOOS != "linux" { // the tree may have no list of processes
 		_ = syscall.Kill(command, syscall.SIGKILL)
 	}
 	_ = syscall.Kill(-run.group, syscall.SIGKILL)

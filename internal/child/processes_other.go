@@ -2,7 +2,7 @@
 
 package child
 
-// There is no table of processes to read here, so a census finds nothing.
+// There is no table of processes to read here, so a processTree finds nothing.
 
 func listProcesses() []int            { return nil }
 func readProcess(int) (process, bool) { return process{}, false }

@@ -13,9 +13,9 @@ type process struct {
 	zombie             bool
 }
 
-// census finds a run's processes: those in its guard's group, those with its mark
+// processTree finds a run's processes: those in its guard's group, those with its mark
 // in their environment, those that it found before, and the children of all these.
-type census struct {
+type processTree struct {
 	group int
 	mark  string
 	// inherited, if set, reports whether a process is the run's for another reason.
@@ -27,20 +27,20 @@ type census struct {
 }
 
 // adopt counts a process as the run's.
-func (c *census) adopt(pid int) {
+func (c *processTree) adopt(pid int) {
 	if p, ok := readProcess(pid); ok {
 		c.known = map[int]int64{pid: p.started}
 	}
 }
 
 // live returns the run's processes, without its guard.
-func (c *census) live() []process {
+func (c *processTree) live() []process {
 	c.foreign = nil
 	return c.count()
 }
 
 // count is live, but does not look again at a process that was not the run's.
-func (c *census) count() (members []process) {
+func (c *processTree) count() (members []process) {
 	var found []process
 	children, foreign := map[int][]process{}, map[int]bool{}
 	for _, pid := range listProcesses() {
@@ -67,12 +67,12 @@ func (c *census) count() (members []process) {
 	return members
 }
 
-func (c *census) claims(p process) bool {
+func (c *processTree) claims(p process) bool {
 	started, known := c.known[p.pid]
 	return p.group == c.group || known && started == p.started || c.inherited != nil && c.inherited(p) || hasMark(p.pid, c.mark)
 }
 
-func (c *census) memory() (total int64) {
+func (c *processTree) memory() (total int64) {
 	for _, p := range c.count() {
 		total += p.resident
 	}
@@ -80,7 +80,7 @@ func (c *census) memory() (total int64) {
 }
 
 // killAll kills until none is left. It gives up on one that is stuck in the kernel.
-func (c *census) killAll() {
+func (c *processTree) killAll() {
 	for pause := time.Millisecond; pause < 2*time.Second; pause *= 2 {
 		members := c.live()
 		if len(members) == 0 {

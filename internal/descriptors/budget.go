@@ -83,7 +83,8 @@ func newBudget(measure func() (open, limit int)) *Budget {
 func (b *Budget) Take(use Use) (release func(), err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.count(); !b.admits(use) {
+	b.count()
+	if !b.admits(use) {
 		return nil, b.refuse(use)
 	}
 	b.held[use], b.total = b.held[use]+use.cost(), b.total+use.cost()

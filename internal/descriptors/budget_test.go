@@ -99,7 +99,8 @@ func (s *scripted) Accept() (net.Conn, error) {
 		return nil, net.ErrClosed
 	}
 	err := s.errs[0]
-	if s.errs = s.errs[1:]; err != nil {
+	s.errs = s.errs[1:]
+	if err != nil {
 		return nil, err
 	}
 	server, _ := net.Pipe()

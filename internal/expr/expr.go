@@ -82,7 +82,8 @@ func Compile(text string) (*Filter, error) {
 	}
 	required := requiredAttrs(tree.NativeRep().Expr())
 	coerce(tree.NativeRep().Expr())
-	if tree, issues = env.Check(tree); issues.Err() != nil {
+	tree, issues = env.Check(tree)
+	if issues.Err() != nil {
 		return nil, broken(text, issues)
 	}
 	if out := tree.OutputType(); !out.IsExactType(cel.BoolType) && !out.IsExactType(cel.DynType) {

@@ -26,7 +26,8 @@ func TestWaitCoversAllWorkThatWasAccepted(t *testing.T) {
 		if g.Go(func() { t.Error("work ran after Stop") }) || g.Enter() {
 			t.Error("a stopped group accepted work")
 		}
-		if g.Wait(); ended.Load() != 10 {
+		g.Wait()
+		if ended.Load() != 10 {
 			t.Errorf("Wait returned with %d of 10 ended", ended.Load())
 		}
 	})

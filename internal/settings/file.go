@@ -60,7 +60,8 @@ type decoder struct {
 }
 
 func (d *decoder) decode(node *yaml.Node, into reflect.Value, path string) error {
-	if d.lines[path] = node.Line; len(d.lines) > maxFileBytes/2 { // more than a file without aliases can hold
+	d.lines[path] = node.Line
+	if len(d.lines) > maxFileBytes/2 { // more than a file without aliases can hold
 		return yamldoc.ErrorAt(node, "the aliases expand to too many values")
 	}
 	node = yamldoc.Resolve(node)

@@ -119,7 +119,8 @@ func Misspelt(cfg Config, environ []string) (warnings []string) {
 
 func splitList(text string) (items []string) {
 	for item := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || r == '\n' }) {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}

@@ -58,7 +58,7 @@ func (c *conn) Read(p []byte) (int, error) {
 		if !until.IsZero() {
 			timeUp = time.After(until.Sub(now))
 		}
-		changed := network.changed
+		changed := network.changed.Next()
 		network.mu.Unlock()
 		select {
 		case <-timeUp:
@@ -75,7 +75,8 @@ func (c *conn) take(p []byte) (int, error) {
 		return 0, first.end
 	}
 	n := copy(p, first.data)
-	if first.data = first.data[n:]; len(first.data) == 0 {
+	first.data = first.data[n:]
+	if len(first.data) == 0 {
 		c.incoming = c.incoming[1:]
 	}
 	return n, nil
@@ -112,7 +113,8 @@ func (c *conn) send(s segment) {
 }
 
 func (c *conn) receive(s segment) {
-	if c.incoming = append(c.incoming, s); len(c.incoming) == 1 {
+	c.incoming = append(c.incoming, s)
+	if len(c.incoming) == 1 {
 		run.Wake(c.wake)
 	}
 }
@@ -135,7 +137,8 @@ func (c *conn) close() {
 func (c *conn) SetReadDeadline(t time.Time) error {
 	c.host.net.mu.Lock()
 	defer c.host.net.mu.Unlock()
-	if c.deadline = t; !c.closed {
+	c.deadline = t
+	if !c.closed {
 		run.Wake(c.wake)
 	}
 	return nil

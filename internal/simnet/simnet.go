@@ -12,6 +12,8 @@ import (
 
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
+
+	"example.com/kith/internal/run"
 )
 
 // Link is the way from one address to another, in that direction.
@@ -29,12 +31,12 @@ type Network struct {
 	mu      sync.Mutex
 	link    func(from, to netip.Addr) Link
 	hosts   map[netip.Addr]*Host // the latest at each address
-	changed chan struct{}        // closed and replaced when links or hosts change
+	changed run.Signal           // when links or hosts change
 }
 
 // New returns a network with the same link between any two hosts.
 func New(everywhere Link) *Network {
-	n := &Network{hosts: map[netip.Addr]*Host{}, changed: make(chan struct{})}
+	n := &Network{hosts: map[netip.Addr]*Host{}}
 	n.SetLinks(func(_, _ netip.Addr) Link { return everywhere })
 	return n
 }
@@ -44,12 +46,7 @@ func (n *Network) SetLinks(link func(from, to netip.Addr) Link) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.link = link
-	n.announce()
-}
-
-func (n *Network) announce() {
-	close(n.changed)
-	n.changed = make(chan struct{})
+	n.changed.Notify()
 }
 
 // Host is one machine from its boot until it loses power. It is a platform.Wire.
@@ -69,7 +66,7 @@ func (n *Network) Boot(ip netip.Addr) *Host {
 		old.off = true
 	}
 	n.hosts[ip] = &Host{net: n, ip: ip, listeners: map[uint16]*listener{}}
-	n.announce()
+	n.changed.Notify()
 	return n.hosts[ip]
 }
 
@@ -124,7 +121,7 @@ func (h *Host) DialContext(ctx context.Context, _, address string) (net.Conn, er
 	}
 	for {
 		h.net.mu.Lock()
-		far, changed := h.net.hosts[to.Addr()], h.net.changed
+		far, changed := h.net.hosts[to.Addr()], h.net.changed.Next()
 		there, back := h.net.link(h.ip, to.Addr()), h.net.link(to.Addr(), h.ip)
 		var answered <-chan time.Time
 		if !h.off && far != nil && !far.off && !there.Blocked && !back.Blocked {

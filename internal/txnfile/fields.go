@@ -21,7 +21,8 @@ type fields struct {
 // fieldsOf reads a mapping, which may have only the known keys.
 func fieldsOf(node *yaml.Node, what string, known ...string) *fields {
 	f := &fields{node: node, what: what, keys: map[string]*yaml.Node{}, values: map[string]*yaml.Node{}}
-	if node = yamldoc.Resolve(node); node.Kind != yaml.MappingNode {
+	node = yamldoc.Resolve(node)
+	if node.Kind != yaml.MappingNode {
 		f.fail(f.node, "%s must have keys and values; the keys are %s", what, strings.Join(known, ", "))
 		return f
 	}

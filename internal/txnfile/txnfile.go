@@ -140,7 +140,8 @@ func (f *File) addStep(node *yaml.Node) error {
 	case "call":
 		f.Txn.Call(name, s.text(s.oneOf("op")), s.bytes("args"), opts...)
 	case "put":
-		if s.oneOf("value", "value_base64"); s.has("ttl") {
+		s.oneOf("value", "value_base64")
+		if s.has("ttl") {
 			ttl, err := time.ParseDuration(s.text("ttl"))
 			if err != nil || ttl <= 0 {
 				s.fail(s.keys["ttl"], "%.80q is not a time to live; write it like 90s, 15m or 72h", s.text("ttl"))

@@ -30,7 +30,8 @@ func (m *merger) add(mapping *yaml.Node) error {
 	if m.visited[mapping] {
 		return nil
 	}
-	if m.visited[mapping] = true; len(m.visited) > maxMerged {
+	m.visited[mapping] = true
+	if len(m.visited) > maxMerged {
 		return ErrorAt(mapping, "<< merges more than %d mappings", maxMerged)
 	}
 	var merged []*yaml.Node

@@ -48,7 +48,8 @@ func explain(err error, text []byte) error {
 	problem := strings.TrimPrefix(err.Error(), "yaml: ")
 	anchor, number := unknownAnchor.FindStringSubmatch(problem), 0
 	for line := range bytes.Lines(text) {
-		switch number++; {
+		number++
+		switch {
 		case !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0:
 			return fmt.Errorf("line %d: this is not UTF-8; save the file as that", number)
 		case anchor != nil && bytes.Contains(line, []byte("*"+anchor[1])):

@@ -99,7 +99,8 @@ func (c cluster) Forward(ctx context.Context, name string, cmd *objectpb.Command
 						result = answer.result
 					}
 					// Like the real router, it moves on after a refusal. Under faults it dawdles.
-					if refused = errors.Is(answer.err, commit.ErrNotMember) && !w.faulty; refused || answer.err == nil {
+					refused = errors.Is(answer.err, commit.ErrNotMember) && !w.faulty
+					if refused || answer.err == nil {
 						w.wake(p)
 					}
 				})

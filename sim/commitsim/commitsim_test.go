@@ -35,9 +35,11 @@ func runSeeds(t *testing.T, count uint64, opts Options) (total Stats) {
 	failures := 0
 	for seed := *firstSeed; seed < *firstSeed+count; seed++ {
 		stats, err := Run(seed, opts)
-		if total.Add(stats); err != nil {
+		total.Add(stats)
+		if err != nil {
 			t.Errorf("%v\nreplay it: go test ./sim/commitsim -run '^%s$' -seed %d -seeds 1 -messages", err, t.Name(), seed)
-			if failures++; failures == 10 {
+			failures++
+			if failures == 10 {
 				t.FailNow()
 			}
 		}

@@ -19,13 +19,13 @@ import (
 type history struct {
 	ops      []*operation
 	values   map[versionOf]string
-	lastSeen map[place]uint64
+	lastSeen map[objectKey]uint64
 }
 
-type place struct{ group, name string }
+type objectKey struct{ group, name string }
 
 type versionOf struct {
-	place
+	objectKey
 	version uint64
 }
 
@@ -39,7 +39,7 @@ type operation struct {
 
 func (h *history) begin(now time.Time, txn *kithv1.TxnRequest) *operation {
 	if h.values == nil {
-		h.values, h.lastSeen = map[versionOf]string{}, map[place]uint64{}
+		h.values, h.lastSeen = map[versionOf]string{}, map[objectKey]uint64{}
 	}
 	h.ops = append(h.ops, &operation{txn: txn, began: now})
 	return h.ops[len(h.ops)-1]
@@ -53,14 +53,14 @@ func (op *operation) end(now time.Time, reply *objectpb.Reply) bool {
 	return proto.Equal(op.reply, reply)
 }
 
-func (op *operation) witness() (place, bool) {
+func (op *operation) witness() (objectKey, bool) {
 	last := op.txn.Steps[len(op.txn.Steps)-1]
-	return place{last.Group, last.Name}, strings.HasPrefix(last.Name, witnessPrefix)
+	return objectKey{last.Group, last.Name}, strings.HasPrefix(last.Name, witnessPrefix)
 }
 
 // check compares the replies with the witnesses, and then looks for a serial
 // order that respects real time and gives every reply.
-func (h *history) check(witnesses map[place]string) error {
+func (h *history) check(witnesses map[objectKey]string) error {
 	var ops []porcupine.Operation
 	for i, op := range h.ops {
 		at, writes := op.witness()
@@ -95,7 +95,7 @@ func (s *state) at(group, name string) *string { return &s[group[0]-'a'][name[le
 
 func (h *history) step(s state, op *operation) (bool, state) {
 	for _, c := range op.txn.Conditions {
-		if *s.at(c.Group, c.Name) != h.values[versionOf{place{c.Group, c.Name}, c.GetVersion()}] {
+		if *s.at(c.Group, c.Name) != h.values[versionOf{objectKey{c.Group, c.Name}, c.GetVersion()}] {
 			return op.reply.GetCode() == api.Code(api.ErrCondition), s
 		}
 	}

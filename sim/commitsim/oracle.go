@@ -111,7 +111,8 @@ func (g *group) stored(r *replica, batch []commit.Write) {
 		case w.Delete:
 		case kind == intentPrefix:
 			t := g.txn(rest)
-			if t.yes = append(t.yes, r.addr); t.prepare == nil {
+			t.yes = append(t.yes, r.addr)
+			if t.prepare == nil {
 				t.prepare = decode(w.Value, &pb.Prepare{})
 			}
 		case kind == recordPrefix:
@@ -135,7 +136,8 @@ func (g *group) decided(rawID []byte, isCommit bool) {
 	if t.decided {
 		return
 	}
-	if t.decided, t.committed = true, isCommit; !isCommit {
+	t.decided, t.committed = true, isCommit
+	if !isCommit {
 		g.w.Aborts++
 		return
 	}
@@ -156,7 +158,8 @@ func (g *group) decided(rawID []byte, isCommit bool) {
 		if w.Version <= g.latest(key).GetVersion() {
 			g.w.failf("invariant 4: transaction %x does not raise the version of %q", id, key)
 		}
-		if g.versions[key] = append(g.versions[key], committed{w, id}); key == configKey {
+		g.versions[key] = append(g.versions[key], committed{w, id})
+		if key == configKey {
 			g.adopt(decode(w.Value, &pb.Config{}))
 		}
 	}
@@ -167,7 +170,8 @@ func (g *group) adopt(config *pb.Config) {
 		g.w.failf("epoch %d follows epoch %d", config.Epoch, g.config.Epoch)
 	}
 	g.w.Epochs++
-	if g.config = config; config.Current.Base == config.Epoch {
+	g.config = config
+	if config.Current.Base == config.Epoch {
 		g.history = append(g.history, config.Current)
 		g.w.Reconfigurations++
 	}
@@ -224,7 +228,8 @@ func (g *group) deletedSince(w *pb.Object) bool {
 
 // checkRecord checks that a commit is recorded only with its writes.
 func (g *group) checkRecord(r *replica, id string, record *pb.Record) {
-	if g.decided([]byte(id), record.Committed); !record.Committed {
+	g.decided([]byte(id), record.Committed)
+	if !record.Committed {
 		return
 	}
 	for _, w := range g.txn(id).prepare.GetWrites() {
@@ -272,7 +277,8 @@ func (g *group) differs(d *disk) (key string, found bool) {
 		}
 	}
 	_ = commit.Export(d, "", commit.PrefixEnd(""), func(k string, o commit.Object) error {
-		if wanted--; !g.exists(k) || o.Version != g.latest(k).Version || !bytes.Equal(o.Value, g.latest(k).Value) {
+		wanted--
+		if !g.exists(k) || o.Version != g.latest(k).Version || !bytes.Equal(o.Value, g.latest(k).Value) {
 			key, found = k, true
 		}
 		return nil

@@ -132,7 +132,8 @@ func measurePET(t *testing.T, replicas, sites int, availability float64) (random
 				}
 			}
 		}
-		if w.stopAll(); w.failure != nil {
+		w.stopAll()
+		if w.failure != nil {
 			t.Fatal(w.failure)
 		}
 	}
@@ -153,7 +154,8 @@ func TestPETCommitsAsOftenAsThePapersTablesSay(t *testing.T) {
 					// One more failure is allowed for, since near 1 the normal approximation is poor.
 					deviation := math.Sqrt(want*(1-want)/n) + 1/n
 					line := fmt.Sprintf("l=%d N=%d p=%v m=%d: table %.4f, random %.4f, rules %.4f", sites, replicas, availability, threads, want, random[threads], rules[threads])
-					if t.Log(line); math.Abs(random[threads]-want) > 3.5*deviation || rules[threads] < want-3.5*deviation {
+					t.Log(line)
+					if math.Abs(random[threads]-want) > 3.5*deviation || rules[threads] < want-3.5*deviation {
 						t.Errorf("beyond sampling error: %s", line)
 					}
 					gain, worst = gain+rules[threads]-random[threads], max(worst, math.Abs(random[threads]-want)/deviation)

@@ -42,7 +42,7 @@ func (w *world) checkRecovery() {
 		})
 	}
 	w.finishAttempts()
-	witnesses := map[place]string{}
+	witnesses := map[objectKey]string{}
 	for _, g := range w.groups {
 		w.complete("the objects cannot be listed", func(h *host) bool {
 			op := len(w.history.ops)
@@ -52,7 +52,7 @@ func (w *world) checkRecovery() {
 		w.within(progressLimit, "the replicas of "+g.name+" do not converge and collect their garbage", g.converged)
 		g.checkDurable()
 		g.eachObject(objects.UserPrefix+witnessPrefix, func(key string, value []byte) {
-			witnesses[place{g.name, key[len(objects.UserPrefix):]}] = string(decode(value, &objectpb.Cell{}).Value)
+			witnesses[objectKey{g.name, key[len(objects.UserPrefix):]}] = string(decode(value, &objectpb.Cell{}).Value)
 		})
 	}
 	w.within(progressLimit, "the groups do not fall silent", func() bool { return len(w.events) == 0 })
@@ -65,7 +65,8 @@ func (w *world) checkRecovery() {
 func (w *world) complete(what string, fn func(*host) bool) {
 	h, ended, succeeded := w.pick(w.hosts), false, false
 	w.spawn(h, func() { succeeded, ended = fn(h), true })
-	if w.run(progressLimit, func() bool { return ended }); !succeeded {
+	w.run(progressLimit, func() bool { return ended })
+	if !succeeded {
 		w.failf("no progress: %s", what)
 	}
 }

@@ -31,7 +31,8 @@ func messagesPerPeer(tb testing.TB, peers int) float64 {
 			}
 		})
 	}
-	if w.run(time.Minute, func() bool { return false }); w.failure != nil || w.Succeeded != peers*putsEach {
+	w.run(time.Minute, func() bool { return false })
+	if w.failure != nil || w.Succeeded != peers*putsEach {
 		tb.Fatalf("%d of %d puts succeeded: %v", w.Succeeded, peers*putsEach, w.failure)
 	}
 	return float64(w.Messages) / float64(peers)

@@ -35,7 +35,7 @@ func (w *world) startClientsOn(h *host) {
 		for w.pace(); w.faulty; w.pace() {
 			switch g := w.anyGroup(); w.rand.IntN(8) {
 			case 0, 1:
-				w.get(h, place{g.name, w.anyKey()})
+				w.get(h, objectKey{g.name, w.anyKey()})
 			case 2:
 				w.list(h, g)
 			default:
@@ -53,21 +53,22 @@ func (w *world) pace() {
 
 func (w *world) anyKey() string { return fmt.Sprint(keyPrefix, w.rand.IntN(w.plan.keys)) }
 
-func (w *world) get(h *host, at place) {
+func (w *world) get(h *host, at objectKey) {
 	op := w.history.begin(w.now, &kithv1.TxnRequest{Group: at.group, Steps: []*kithv1.Step{getStep(at)}})
 	entry, err := h.client().Reader(w.timeout(requestTimeout))(at.group, objects.UserPrefix+at.name)
-	if w.count(err); err == nil {
+	w.count(err)
+	if err == nil {
 		op.end(w.now, &objectpb.Reply{Results: []*kithv1.StepResult{{Found: entry.Version != 0, Value: entry.Value}}})
 		w.noteVersion(at, entry)
 	}
 }
 
-func getStep(at place) *kithv1.Step {
+func getStep(at objectKey) *kithv1.Step {
 	return &kithv1.Step{Group: at.group, Name: at.name, Action: &kithv1.Step_Get{Get: &kithv1.GetStep{}}}
 }
 
 // noteVersion checks that a version stands for one value.
-func (w *world) noteVersion(at place, entry *objectpb.Entry) {
+func (w *world) noteVersion(at objectKey, entry *objectpb.Entry) {
 	id := versionOf{at, entry.Version}
 	if value, seen := w.history.values[id]; seen && value != string(entry.Value) {
 		w.failf("version %x of %v is both %s and %s", entry.Version, at, value, entry.Value)
@@ -85,11 +86,12 @@ func (w *world) list(h *host, g *group) {
 	txn := &kithv1.TxnRequest{Group: g.name}
 	reply := &objectpb.Reply{}
 	for i := range w.plan.keys {
-		txn.Steps, reply.Results = append(txn.Steps, getStep(place{g.name, fmt.Sprint(keyPrefix, i)})), append(reply.Results, &kithv1.StepResult{})
+		txn.Steps, reply.Results = append(txn.Steps, getStep(objectKey{g.name, fmt.Sprint(keyPrefix, i)})), append(reply.Results, &kithv1.StepResult{})
 	}
 	op := w.history.begin(w.now, txn)
 	result, err := h.client().Once(w.timeout(requestTimeout), g.name, listCommand(keyPrefix, ""))
-	if w.count(err); err != nil {
+	w.count(err)
+	if err != nil {
 		return
 	}
 	for _, entry := range result.Entries {
@@ -101,11 +103,11 @@ func (w *world) list(h *host, g *group) {
 func (w *world) drawTxn(home *group) *kithv1.TxnRequest {
 	txn, item := &kithv1.TxnRequest{Group: home.name}, fmt.Sprint(len(w.history.ops))
 	across := w.chance(0.5)
-	anywhere := func() place {
+	anywhere := func() objectKey {
 		if across {
-			return place{w.anyGroup().name, w.anyKey()}
+			return objectKey{w.anyGroup().name, w.anyKey()}
 		}
-		return place{home.name, w.anyKey()}
+		return objectKey{home.name, w.anyKey()}
 	}
 	if at := anywhere(); w.chance(0.3) {
 		txn.Conditions = []*kithv1.Condition{{Group: at.group, Name: at.name, Test: &kithv1.Condition_Version{Version: w.history.lastSeen[at]}}}
@@ -140,7 +142,8 @@ func (w *world) transact(h *host, txn *kithv1.TxnRequest) {
 		op.unsettled++
 		client := h.client()
 		reply, err := client.Txn(w.timeout(requestTimeout), client.RequestFor(txn), txn)
-		if w.count(err); !errors.Is(err, api.ErrUnknown) {
+		w.count(err)
+		if !errors.Is(err, api.ErrUnknown) {
 			op.unsettled--
 		}
 		if err == nil && !op.end(w.now, reply) {

@@ -9,7 +9,8 @@ const bestMonitored = 0.999
 func Monitored(reliability []float64, readShare float64) Goal {
 	g := Goal{ReadShare: readShare}
 	for member, r := range reliability {
-		if g.Availability = append(g.Availability, min(r, bestMonitored)); r == 0 {
+		g.Availability = append(g.Availability, min(r, bestMonitored))
+		if r == 0 {
 			g.Down = g.Down.With(member)
 		}
 	}

@@ -107,7 +107,8 @@ func (s *search) climb() {
 					for i := range votes {
 						votes[i] *= scale
 					}
-					if votes[member] += change; votes[member] >= 0 && s.work < maxWork && s.try(votes) {
+					votes[member] += change
+					if votes[member] >= 0 && s.work < maxWork && s.try(votes) {
 						improved = true
 					}
 				}

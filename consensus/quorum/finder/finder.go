@@ -95,7 +95,8 @@ func (s *search) cover(groups []quorum.Set) (found []dimension) {
 	for left := slices.Clone(groups); len(left) > 0; {
 		d := s.grow(left)
 		found = append(found, d)
-		if left = left[1:]; s.budget.Spend(len(left) * s.members) {
+		left = left[1:]
+		if s.budget.Spend(len(left) * s.members) {
 			left = slices.DeleteFunc(left, d.accepts)
 		}
 	}

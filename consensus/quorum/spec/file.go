@@ -77,7 +77,8 @@ func (f *File) Spec() (s Spec, err error) {
 	s = Spec{Form: Custom, Peers: f.Peers}
 	switch {
 	case f.System != "":
-		if s, err = Parse(f.System); s.Peers == nil {
+		s, err = Parse(f.System)
+		if s.Peers == nil {
 			s.Peers = f.Peers
 		} else if f.Peers != nil {
 			err = invalid("both system and peers name the peers; keep one")
@@ -111,7 +112,8 @@ func (f *File) zones() (Spec, error) {
 	zone := make([]int, members)
 	for member := range zone {
 		has := func(s quorum.Set) bool { return s.Has(member) }
-		if zone[member] = slices.IndexFunc(zones, has); zone[member] < 0 || slices.ContainsFunc(zones[zone[member]+1:], has) {
+		zone[member] = slices.IndexFunc(zones, has)
+		if zone[member] < 0 || slices.ContainsFunc(zones[zone[member]+1:], has) {
 			return Spec{}, invalid("node %s must be in exactly one zone", strings.Trim(quorum.Set(0).With(member).Format(peers), "{}"))
 		}
 	}

@@ -60,7 +60,8 @@ func (f *File) sets(lists [][]string) (peers []string, members int, sets []quoru
 	if len(lists) == 0 {
 		return nil, 0, nil, invalid("none is listed")
 	}
-	if peers = f.Peers; peers == nil {
+	peers = f.Peers
+	if peers == nil {
 		if peers, err = namesIn(slices.Concat(lists...)); err != nil {
 			return nil, 0, nil, err
 		}

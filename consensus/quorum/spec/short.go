@@ -26,7 +26,8 @@ const weightedForm = "weighted"
 
 func splitForm(text string) (name, args string) {
 	name, args, _ = strings.Cut(text, ":")
-	if name = strings.ToLower(strings.TrimSpace(name)); name == "rowa" {
+	name = strings.ToLower(strings.TrimSpace(name))
+	if name == "rowa" {
 		name = ReadOneWriteAll
 	}
 	return name, strings.TrimSpace(args)
@@ -85,7 +86,8 @@ func sizes(args, separator string, count int, expected string) (numbers []int, e
 		if err != nil || n < 1 {
 			return nil, fmt.Errorf("expected %s", expected)
 		}
-		if numbers = append(numbers, n); n > quorum.MaxMembers || len(numbers) > quorum.MaxMembers {
+		numbers = append(numbers, n)
+		if n > quorum.MaxMembers || len(numbers) > quorum.MaxMembers {
 			return nil, errTooMany
 		}
 	}
@@ -100,7 +102,8 @@ func factors(args string, count int, expected string) ([]int, error) {
 	numbers, err := sizes(args, "x", count, expected)
 	product := 1
 	for _, n := range numbers {
-		if product *= n; product > quorum.MaxMembers {
+		product *= n
+		if product > quorum.MaxMembers {
 			return nil, errTooMany
 		}
 	}
@@ -177,7 +180,8 @@ func weighted(args string) (s Spec, err error) {
 		if err != nil {
 			return s, err
 		}
-		if level.Votes = append(level.Votes, []whole{vote}); peer != "" {
+		level.Votes = append(level.Votes, []whole{vote})
+		if peer != "" {
 			s.Peers = append(s.Peers, peer)
 		}
 	}
@@ -219,7 +223,8 @@ func assignment(field string) (key string, value whole, err error) {
 func Weighted(peers []string, votes []int, read, write int) string {
 	fields := make([]string, len(votes))
 	for i, vote := range votes {
-		if fields[i] = strconv.Itoa(vote); peers != nil {
+		fields[i] = strconv.Itoa(vote)
+		if peers != nil {
 			fields[i] = peers[i] + "=" + fields[i]
 		}
 	}

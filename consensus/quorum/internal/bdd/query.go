@@ -127,7 +127,8 @@ func (f Func) Leaving(g Func) (set uint64, found bool, err error) {
 // are at most limit.
 func (f Func) Minimal(limit uint64) (sets []uint64, count uint64, err error) {
 	m := &minimalSets{Space: f.space, counts: map[[2]ref]uint64{}}
-	if count = m.count(f.root, never); count <= limit && m.Err() == nil {
+	count = m.count(f.root, never)
+	if count <= limit && m.Err() == nil {
 		m.list(f.root, never, 0)
 	}
 	return m.sets, count, m.Err()

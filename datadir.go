@@ -16,6 +16,7 @@ import (
 	"example.com/kith/internal/store"
 	"example.com/kith/overlay"
 	"example.com/kith/replication"
+	"example.com/kith/replication/replica"
 )
 
 // Init founds a new network in dataDir, whose peer is the first admin, and
@@ -44,7 +45,7 @@ func Adopt(dataDir string) error {
 	if err := overlay.Adopt(dataDir); err != nil {
 		return err
 	}
-	return replication.Adopt(filepath.Join(dataDir, "store"))
+	return replica.Adopt(filepath.Join(dataDir, "store"))
 }
 
 const storeDir = "store"

@@ -190,7 +190,7 @@ func (n *Node) fail(cause error) {
 // checkIdentity stops what must not go on if the peer runs twice, or is no longer a member.
 func (n *Node) checkIdentity() {
 	if twins, ok := n.network.Duplicated(); ok {
-		n.replication.StopVoting(twins)
+		n.replication.Replicas.StopVoting(twins)
 	}
 	if n.Err() != nil {
 		n.markDone()
@@ -220,14 +220,14 @@ func (n *Node) leave(ctx context.Context, force bool) (recorded bool, err error)
 	if err := n.causal.HandOver(ctx); err != nil {
 		return false, err
 	}
-	if err := n.replication.HandOver(ctx); err != nil {
+	if err := n.replication.Departure.HandOver(ctx); err != nil {
 		return false, err
 	}
 	n.leaving.Store(true)
 	recorded, err = n.network.Leave(ctx, force)
 	if err != nil {
 		n.leaving.Store(false)
-		n.replication.Stay()
+		n.replication.Departure.Stay()
 		n.checkIdentity() // the members may have taken it at its word
 		return false, err
 	}

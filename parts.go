@@ -22,7 +22,10 @@ import (
 	"example.com/kith/plugins/local"
 	"example.com/kith/replication"
 	"example.com/kith/replication/causal"
+	"example.com/kith/replication/compute"
+	"example.com/kith/replication/groups"
 	"example.com/kith/replication/locks"
+	"example.com/kith/replication/replica"
 	"example.com/kith/replication/topics"
 	"example.com/kith/replication/topics/multicast"
 	"example.com/kith/replication/types"
@@ -72,7 +75,7 @@ func (n *Node) watchDescriptors(context.Context) error {
 }
 
 func (n *Node) inspectStore(context.Context) error {
-	return replication.InspectUnopened(filepath.Join(n.cfg.DataDir, "store"))
+	return replica.InspectUnopened(filepath.Join(n.cfg.DataDir, "store"))
 }
 
 func (n *Node) openStore(ctx context.Context) (err error) {
@@ -242,8 +245,8 @@ func (n *Node) startLocks(context.Context) error {
 // startAccess serves revocation and diagnosis, and acts on what the network
 // says of this peer's own identity.
 func (n *Node) startAccess(context.Context) error {
-	n.serve(server.Access(n.network, n.monitor, n.replication))
-	n.serve(server.Links(n.network, n.monitor, n.replication, n.store))
+	n.serve(server.Access(n.network, n.monitor, n.replication.Inspector))
+	n.serve(server.Links(n.network, n.monitor, n.replication.Inspector, n.store))
 	n.onStop(n.network.Watch(func(e overlay.Event) {
 		if e.Kind == overlay.Revoked || e.Kind == overlay.Duplicated {
 			n.checkIdentity()
@@ -273,9 +276,9 @@ func (n *Node) startWeb(context.Context) error {
 	if n.cfg.HTTP == "" {
 		return nil
 	}
-	n.replication.KeepTraces()
+	n.replication.Tracer.Keep()
 	dashboard, err := web.Start(web.Config{
-		Access: n.cfg.webAccess(), Client: n.client, Groups: n.replication, Tasks: n.tasks, Disk: n.store,
+		Access: n.cfg.webAccess(), Client: n.client, Groups: dashboardGroups{n.replication.Inspector, n.replication.Tracer}, Tasks: n.tasks, Disk: n.store,
 		Known: n.monitor.Known, Ready: n.ready, Meter: n.meter, Logger: n.cfg.Logger,
 	})
 	if err != nil {
@@ -293,4 +296,9 @@ func (n *Node) join(ctx context.Context) error {
 	}
 	n.cfg.Logger.Info("peer is running", "name", n.cfg.Name, "id", n.network.ID(), "addrs", n.network.Addrs(), "data_dir", n.cfg.DataDir)
 	return nil
+}
+
+type dashboardGroups struct {
+	*groups.Inspector
+	*compute.Tracer
 }

@@ -12,8 +12,9 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/internal/store"
 	"example.com/kith/overlay"
-	"example.com/kith/replication"
+	"example.com/kith/replication/backup"
 	"example.com/kith/replication/causal"
+	"example.com/kith/replication/fragments"
 )
 
 // Salvaged says what Salvage has saved, and what it has not.
@@ -31,7 +32,7 @@ type Salvaged struct {
 // Salvage writes a backup of whatever is readable of one group in a damaged store,
 // and changes none of its files. dir is the store, or its data directory. No peer
 // may be using that store. The group "" is main.
-func Salvage(dir, group string, backup io.Writer) (Salvaged, error) {
+func Salvage(dir, group string, out io.Writer) (Salvaged, error) {
 	result := Salvaged{Group: cmp.Or(group, api.MainGroup), OtherGroups: []string{}}
 	dir, err := findStore(dir)
 	if err != nil {
@@ -42,7 +43,7 @@ func Salvage(dir, group string, backup io.Writer) (Salvaged, error) {
 		return result, fmt.Errorf("reading the store in %s: %w", dir, err)
 	}
 	defer remains.Close()
-	strict, err := replication.Salvage(remains)
+	strict, err := backup.Salvage(remains)
 	weak, weakErr := causal.Salvage(remains)
 	if err := errors.Join(err, weakErr); err != nil {
 		return result, err
@@ -54,7 +55,7 @@ func Salvage(dir, group string, backup io.Writer) (Salvaged, error) {
 		}
 	}
 	slices.Sort(result.OtherGroups)
-	i := slices.IndexFunc(groups, func(g replication.Salvageable) bool { return g.Group == result.Group })
+	i := slices.IndexFunc(groups, func(g backup.Salvageable) bool { return g.Group == result.Group })
 	switch {
 	case len(groups) == 0:
 		return result, api.Errorf(api.ErrNotFound, "nothing of any group can be read in %s; a peer starts without a store that is renamed or removed", dir)
@@ -63,7 +64,7 @@ func Salvage(dir, group string, backup io.Writer) (Salvaged, error) {
 	}
 	dataDir := filepath.Dir(dir)
 	network, networkErr := overlay.NetworkIDIn(dataDir)
-	saved, err := groups[i].Write(backup, remains, network, filepath.Join(dataDir, replication.FragmentDir))
+	saved, err := groups[i].Write(out, remains, network, filepath.Join(dataDir, fragments.Dir))
 	result.Objects, result.Lost, result.Doubts = saved.Objects, append([]string{}, saved.Lost...), append([]string{}, saved.Doubts...)
 	if networkErr != nil && result.Group == api.MainGroup {
 		result.Doubts = append(result.Doubts, "the store is not in its data directory, so a restore leaves out the network's own records")

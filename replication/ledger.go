@@ -15,19 +15,19 @@ import (
 )
 
 // Ledger returns the main group's system namespace.
-func (s *Service) Ledger() ledger.Ledger { return groupLedger{s, api.MainGroup} }
+func (s *Service) Ledger() ledger.Ledger { return groupLedger{s.Client, api.MainGroup} }
 
 // ReadLedger returns one record of the Ledger, or nil, in fewer rounds than a
 // transaction takes. ctx needs a deadline.
 func (s *Service) ReadLedger(ctx context.Context, name string) ([]byte, error) {
-	entry, err := s.client.Reader(ctx)(api.MainGroup, objects.SystemPrefix+name)
+	entry, err := s.Client.Reader(ctx)(api.MainGroup, objects.SystemPrefix+name)
 	return entry.GetValue(), err
 }
 
 // groupLedger is a group's system namespace.
 type groupLedger struct {
-	s     *Service
-	group string
+	client *objects.Client
+	group  string
 }
 
 // generationKey changes with every system write. A transaction that lists
@@ -41,8 +41,8 @@ func (l groupLedger) Update(ctx context.Context, fn func(ledger.Tx) error) error
 	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
 	defer cancel()
 	var refused error
-	reply, err := l.s.client.Retry(ctx, l.s.client.NewRequest(), l.group, func() (*objectpb.Effects, error) {
-		tx := &ledgerTx{groupLedger: l, ctx: ctx, copy: objects.NewCopy(l.s.client.Reader(ctx)), written: map[string]bool{}}
+	reply, err := l.client.Retry(ctx, l.client.NewRequest(), l.group, func() (*objectpb.Effects, error) {
+		tx := &ledgerTx{groupLedger: l, ctx: ctx, copy: objects.NewCopy(l.client.Reader(ctx)), written: map[string]bool{}}
 		refused = fn(tx)
 		return tx.copy.Effects(&objectpb.Reply{}, nil, refused), cmp.Or(tx.copy.Err, tx.listErr)
 	})
@@ -70,8 +70,9 @@ func (tx *ledgerTx) List(prefix string) ([]ledger.Record, error) {
 	if _, err := tx.copy.Get(tx.group, generationKey); err != nil {
 		return nil, err
 	}
-	entries, err := tx.s.listAll(tx.ctx, tx.group, objects.SystemPrefix+prefix)
-	if tx.listErr = cmp.Or(tx.listErr, err); err != nil {
+	entries, err := tx.client.ListAll(tx.ctx, tx.group, objects.SystemPrefix+prefix)
+	tx.listErr = cmp.Or(tx.listErr, err)
+	if err != nil {
 		return nil, err
 	}
 	values := map[string][]byte{}
@@ -79,7 +80,8 @@ func (tx *ledgerTx) List(prefix string) ([]ledger.Record, error) {
 		values[objects.NameOfKey(entry.Key)] = entry.Value
 	}
 	for name, exists := range tx.written {
-		if delete(values, name); exists && strings.HasPrefix(name, prefix) {
+		delete(values, name)
+		if exists && strings.HasPrefix(name, prefix) {
 			values[name], _, _ = tx.Get(name)
 		}
 	}

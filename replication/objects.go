@@ -9,12 +9,13 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/internal/run"
+	"example.com/kith/replication/compute"
 	"example.com/kith/replication/fragments"
 	"example.com/kith/replication/fragments/fragmentpb"
 	"example.com/kith/replication/objects"
 	"example.com/kith/replication/objects/objectpb"
+	"example.com/kith/replication/routing"
 )
 
 // Objects reads and writes users' objects in strict groups. Its arguments must
@@ -22,17 +23,14 @@ import (
 // for Watch, Upload and Download.
 type Objects struct {
 	client    *objects.Client
-	fragments *fragments.Keeper
-	locate    func(ctx context.Context, group string) (*commitpb.Config, error)
-	watch     func(ctx context.Context, group, prefix string, send func(*kithv1.WatchResponse) error) error
-	compute   func(ctx context.Context, txn *kithv1.TxnRequest, threads int, decentralised bool) (*objectpb.Reply, error)
-	runHere   func(ctx context.Context, txn *kithv1.TxnRequest) (*objectpb.Reply, error)
-	putLarge  func(ctx context.Context, txn *kithv1.TxnRequest, value io.Reader, idle time.Duration) (*objectpb.Reply, error)
+	router    *routing.Router
+	submitter *compute.Submitter
+	uploader  *fragments.Uploader
 }
 
 // Objects returns the API for users' objects.
 func (s *Service) Objects() *Objects {
-	return &Objects{client: s.client, fragments: s.fragments, locate: s.locate, watch: s.watchKeys, compute: s.compute, runHere: s.runHere, putLarge: s.putLarge}
+	return &Objects{client: s.Client, router: s.Router, submitter: s.Submitter, uploader: s.uploader}
 }
 
 func (o *Objects) commit(ctx context.Context, txn *kithv1.TxnRequest) (*objectpb.Reply, error) {
@@ -70,10 +68,10 @@ func (o *Objects) Call(ctx context.Context, txn *kithv1.TxnRequest, threads uint
 	if err := o.client.Operations.CheckCalls(ctx, txn); err != nil {
 		return nil, err
 	}
-	if threads > maxThreads {
-		return nil, api.Errorf(api.ErrInvalid, "a call may have at most %d threads, not %d", maxThreads, threads)
+	if threads > compute.MaxThreads {
+		return nil, api.Errorf(api.ErrInvalid, "a call may have at most %d threads, not %d", compute.MaxThreads, threads)
 	}
-	result, err := objects.OnlyResult(o.compute(ctx, txn, int(threads), decentralised))
+	result, err := objects.OnlyResult(o.submitter.Run(ctx, txn, int(threads), decentralised))
 	return result.GetValue(), err
 }
 
@@ -82,7 +80,7 @@ func (o *Objects) CallHere(ctx context.Context, txn *kithv1.TxnRequest) ([]byte,
 	if err := o.client.Operations.CheckCalls(ctx, txn); err != nil {
 		return nil, err
 	}
-	result, err := objects.OnlyResult(o.runHere(ctx, txn))
+	result, err := objects.OnlyResult(o.submitter.RunHere(ctx, txn))
 	return result.GetValue(), err
 }
 
@@ -91,7 +89,7 @@ func (o *Objects) CheckCall(ctx context.Context, txn *kithv1.TxnRequest) error {
 	if err := o.client.Operations.CheckCalls(ctx, txn); err != nil {
 		return err
 	}
-	_, err := o.locate(ctx, txn.Group)
+	_, err := o.router.Locator.Locate(ctx, txn.Group)
 	return err
 }
 
@@ -130,15 +128,15 @@ func (o *Objects) List(ctx context.Context, group, prefix, from string, limit ui
 
 // Watch sends the objects under a prefix, and then their changes.
 func (o *Objects) Watch(ctx context.Context, group, prefix string, send func(*kithv1.WatchResponse) error) error {
-	return o.watch(ctx, group, objects.UserPrefix+prefix, send)
+	return watchKeys(ctx, o.router, group, objects.UserPrefix+prefix, send)
 }
 
 // Result returns what the write with a request id returned. With wait, it waits
 // for that write until ctx ends.
 func (o *Objects) Result(ctx context.Context, group, requestID string, wait bool) ([]*kithv1.StepResult, error) {
-	for try := range run.Tries(ctx, retryEvery, recallEvery/2) {
+	for try := range run.Tries(ctx, routing.RetryEvery, compute.RecallEvery/2) {
 		reply, err := o.client.Recall(ctx, group, requestID)
-		if try > 0 && errors.Is(err, api.ErrUnavailable) && nearlyOver(ctx) {
+		if try > 0 && errors.Is(err, api.ErrUnavailable) && routing.NearlyOver(ctx) {
 			break // the wait ran out, not the quorum
 		}
 		if reply != nil || err != nil {
@@ -159,7 +157,7 @@ func (o *Objects) Upload(ctx context.Context, txn *kithv1.TxnRequest, value io.R
 		return 0, err
 	}
 	if len(head) > api.MaxValueBytes {
-		result, err := objects.OnlyResult(o.putLarge(ctx, txn, io.MultiReader(bytes.NewReader(head), value), idle))
+		result, err := objects.OnlyResult(o.uploader.Put(ctx, txn, io.MultiReader(bytes.NewReader(head), value), idle))
 		return result.GetVersion(), err
 	}
 	ctx, cancel := context.WithTimeout(ctx, idle)
@@ -181,7 +179,7 @@ func (o *Objects) Download(ctx context.Context, group, name string, idle time.Du
 		return err
 	}
 	upload := &fragmentpb.Upload{Id: entry.Manifest.Upload, Group: group, Name: name}
-	return o.fragments.Read(ctx, upload, entry.Manifest.Hashes, idle, func(data []byte) error {
+	return o.uploader.Fragments.Read(ctx, upload, entry.Manifest.Hashes, idle, func(data []byte) error {
 		return send(&kithv1.DownloadResponse{Chunk: data})
 	})
 }

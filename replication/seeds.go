@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/consensus/commit"
-	"example.com/kith/internal/wire"
+	"example.com/kith/replication/backup"
 	"example.com/kith/replication/objects"
 	"example.com/kith/replication/objects/objectpb"
 )
@@ -15,23 +15,19 @@ import (
 // Seeds are the objects with which a group is about to be started anew: by a
 // restore, by a recovery, or under the name of one that was deleted. Reads need
 // not show the changes. A Key's Group is ignored.
-type Seeds struct{ bed *seedbed }
+type Seeds struct{ staging *backup.Staging }
 
 // FromBackup reports whether the objects may be long out of date.
-func (s *Seeds) FromBackup() bool { return s.bed.fromBackup }
+func (s *Seeds) FromBackup() bool { return s.staging.FromBackup() }
 
 // FirstVersion is above every version that the earlier incarnations gave out.
-func (s *Seeds) FirstVersion() uint64 { return commit.SeedVersion(s.bed.epoch) }
-
-func (s *Seeds) each(start, end string, visit func(string, commit.Object) error) error {
-	return commit.Export(disk{s.bed.id, s.bed.s.Store}, start, end, visit)
-}
+func (s *Seeds) FirstVersion() uint64 { return commit.SeedVersion(s.staging.Epoch()) }
 
 // Get returns an object.
 func (s *Seeds) Get(k Key) (Object, error) {
 	_, key, err := k.storedObject()
 	cell, version := &objectpb.Cell{}, uint64(0)
-	err = cmp.Or(err, s.each(key, key+"\x00", func(_ string, o commit.Object) error {
+	err = cmp.Or(err, s.staging.Each(key, key+"\x00", func(_ string, o commit.Object) error {
 		version = o.Version
 		return proto.Unmarshal(o.Value, cell)
 	}))
@@ -44,7 +40,7 @@ func (s *Seeds) Names(prefix Key) (names []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	err = s.each(start, commit.PrefixEnd(start), func(key string, _ commit.Object) error {
+	err = s.staging.Each(start, commit.PrefixEnd(start), func(key string, _ commit.Object) error {
 		names = append(names, prefix.nameWithin(objects.NameOfKey([]byte(key))))
 		return nil
 	})
@@ -57,7 +53,7 @@ func (s *Seeds) Put(k Key, value []byte, ttl time.Duration) error {
 	if err != nil {
 		return err
 	}
-	return s.bed.plant(key, wire.Encode(&objectpb.Cell{Value: value, Expires: objects.ExpiresAfter(s.bed.s.Monitor.Time.Latest(), ttl)}))
+	return s.staging.Put(key, value, ttl)
 }
 
 // Delete removes an object that was not Put.
@@ -66,5 +62,16 @@ func (s *Seeds) Delete(k Key) error {
 	if err != nil {
 		return err
 	}
-	return s.bed.add([]commit.Write{{Key: commit.Seed(s.bed.epoch, key, nil).Key, Delete: true}})
+	return s.staging.Delete(key)
+}
+
+func reseedAll(reseeders []func(*Seeds) error) func(*backup.Staging) error {
+	return func(staging *backup.Staging) error {
+		for _, reseed := range reseeders {
+			if err := reseed(&Seeds{staging}); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
 }

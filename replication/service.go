@@ -1,25 +1,31 @@
-// Package replication keeps objects in groups of replicas. It drives the commit
-// protocol over the overlay and the store, routes requests to replicas, runs
-// PET computations, and repairs groups.
+// Package replication keeps objects in groups of replicas. It connects the packages
+// beneath it, and offers the layers above a small API: Read, Scan, Follow, Transact
+// and the Ledger for features, and Objects for users' requests.
 package replication
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/api"
-	"example.com/kith/consensus/commit"
 	"example.com/kith/discovery"
+	"example.com/kith/internal/ledger"
 	"example.com/kith/internal/platform"
 	"example.com/kith/internal/run"
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
+	"example.com/kith/replication/backup"
+	"example.com/kith/replication/compute"
 	"example.com/kith/replication/fragments"
+	"example.com/kith/replication/groups"
+	"example.com/kith/replication/internal/peers"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/replica"
+	"example.com/kith/replication/routing"
 	"example.com/kith/replication/types"
 )
 
@@ -39,124 +45,130 @@ type Config struct {
 	Seed platform.Seed
 }
 
-// Service is a peer's part in replication, whether or not it holds replicas. It
-// implements kith.v1.GroupService; unary calls need a deadline.
+// Service is a peer's part in replication, whether or not it holds replicas: the
+// parts below, connected. Their calls need a deadline, unless they stream.
 type Service struct {
-	Config
-	self    peer.ID
-	client  *objects.Client
-	channel *overlay.Channel
-	rpc     *overlay.Service
+	Peers    *peers.View
+	Replicas *replica.Set
+	Routes   *routing.Table
+	Caller   *routing.Caller
+	Router   *routing.Router
+	Client   *objects.Client
 
-	holdings
-	onlyCopies onlyCopies
-	routes     routes
-	hindrances hindrances
-	disputes   disputes
-	threads    threads
-	traces     traces
-	backups    backups
+	Admin     *groups.Admin
+	Inspector *groups.Inspector
+	Arbiter   *groups.Arbiter
+	Departure *groups.Departure
+	Catalog   *groups.Catalog
 
-	fragments *fragments.Keeper
+	Fetcher   *backup.Fetcher
+	Restorer  *backup.Restorer
+	Submitter *compute.Submitter
+	Runner    *compute.Runner
+	Tracer    *compute.Tracer
 
-	// judged says that the store's stamp has been acted on, and so may be renewed.
-	judged bool
-
-	ctx      context.Context
-	workers  *run.Group
-	unwatch  []func()
-	cleanups chan struct{} // bounds the background clean-ups of transactions
+	uploader *fragments.Uploader
 }
 
 // Found creates the main group in a new network's first store.
-func Found(st *store.Store, founder peer.ID) error {
-	id := newReplicaID()
-	_, writes := commit.Found(commit.Addr{Peer: string(founder), Replica: id}, commit.FirstEpoch, 0)
-	if err := st.SetOnlyCopies([]string{api.MainGroup}); err != nil {
-		return err
-	}
-	return st.Write(append(storeOps(id, writes), holdingOp(api.MainGroup, id))...)
-}
+func Found(st *store.Store, founder peer.ID) error { return replica.FoundMain(st, founder) }
 
-// Start starts the replicas that the store holds. Call it before the network joins.
+// Start builds the parts from the bottom up, and starts the replicas that the store
+// holds. Call it before the network joins.
 func Start(cfg Config) (*Service, error) {
 	ops, err := objects.NewOperations(cfg.Operations)
 	if err != nil {
 		return nil, err
 	}
-	if cfg.Logger == nil {
-		cfg.Logger = slog.New(slog.DiscardHandler)
-	}
+	log := cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
 	if cfg.Fail == nil {
 		cfg.Fail = func(error) {}
 	}
-	s := &Service{Config: cfg, self: cfg.Network.ID(), cleanups: make(chan struct{}, maxCleanups)}
-	s.client = &objects.Client{Cluster: router{s}, Operations: ops, WallClock: cfg.Monitor.Time.Latest, Orphaned: func(group, home string) {
-		cfg.Logger.Warn("undid a part of a transaction that was not acknowledged, because the group in which it began was deleted, restored or recovered",
+	workers, _ := run.NewGroup()
+	view, routes, disputes := peers.NewView(cfg.Network, cfg.Monitor), &routing.Table{}, &groups.Disputes{}
+	replicas := replica.NewSet(replica.Config{
+		Network: cfg.Network, Store: cfg.Store, Peers: view, Directory: cfg.Directory, Routes: routes,
+		Operations: ops, Workers: workers, Logger: log, Fail: cfg.Fail, Seed: cfg.Seed,
+	})
+
+	liveness := &routing.Liveness{Peers: view, Routes: routes, Replicas: replicas}
+	caller := &routing.Caller{Peers: view, Routes: routes, Liveness: liveness, Replicas: replicas, Disputes: disputes, Workers: workers}
+	locator := &routing.Locator{Peers: view, Routes: routes, Caller: caller, Directory: cfg.Directory, Workers: workers}
+	router := &routing.Router{
+		Peers: view, Routes: routes, Liveness: liveness, Caller: caller, Locator: locator, Replicas: replicas, Operations: ops, Workers: workers,
+	}
+	client := &objects.Client{Cluster: router, Operations: ops, WallClock: cfg.Monitor.Time.Latest, Orphaned: func(group, home string) {
+		log.Warn("undid a part of a transaction that was not acknowledged, because the group in which it began was deleted, restored or recovered",
 			"group", group, "began_in", home)
 	}}
-	s.workers, s.ctx = run.NewGroup()
-	s.replicas = map[string]*replica{}
+
+	registry := &groups.Registry{Client: client, Ledger: groupLedger{client, api.MainGroup}}
+	locator.Registration = registry.Get // the other groups are found through the main one
+	planner := &groups.Planner{Peers: view, Replicas: replicas}
+	catalog := &groups.Catalog{Routes: routes, Locator: locator, Registry: registry}
+	inspector := &groups.Inspector{
+		Peers: view, Replicas: replicas, Routes: routes, Liveness: liveness, Caller: caller, Locator: locator,
+		Client: client, Registry: registry, Planner: planner, Disputes: disputes,
+	}
+	arbiter := &groups.Arbiter{Peers: view, Replicas: replicas, Caller: caller, Inspector: inspector, Disputes: disputes, Logger: log}
+	supervisor := &groups.Supervisor{
+		Peers: view, Replicas: replicas, Routes: routes, Liveness: liveness, Caller: caller, Registry: registry,
+		Planner: planner, Inspector: inspector, Arbiter: arbiter, Client: client, Workers: workers, Logger: log,
+	}
+
 	// A superseded replica needs its fragments as soon as it is loaded.
-	s.onlyCopies.start(s.Store)
-	if err := s.keepFragments(); err != nil {
-		_ = s.Close()
+	large, err := (&fragments.Network{
+		Peers: view, Store: cfg.Store, Directory: cfg.Directory, Replicas: replicas, Liveness: liveness, Registry: registry, Inspector: inspector, Client: client,
+	}).Open(cfg.Network, log)
+	if err != nil {
+		replicas.Close()
 		return nil, err
 	}
-	// Until the replicas are loaded, nothing may be answered with "gone".
-	s.changing.Lock()
-	s.loading.Store(true)
-	s.listen()
-	err = s.loadHoldings()
-	s.loading.Store(false)
-	s.changing.Unlock()
-	if err != nil {
-		_ = s.Close()
-		return nil, fmt.Errorf("loading the replicas: %w", err)
+	networkID := cfg.Network.NetworkID
+	archiver := &backup.Archiver{Self: view.Self, Store: cfg.Store, Fragments: large, Logger: log, NetworkID: networkID}
+	exporter := &backup.Exporter{Peers: view, Store: cfg.Store, Client: client, Fragments: large, Workers: workers, Logger: log, NetworkID: networkID}
+	restorer := &backup.Restorer{
+		Peers: view, Store: cfg.Store, Replicas: replicas, Routes: routes, Liveness: liveness, Caller: caller, Client: client, Registry: registry,
+		Inspector: inspector, Catalog: catalog, Disputes: disputes, Fragments: large, Logger: log, Network: cfg.Network, Reseed: reseedAll(cfg.Reseeders),
 	}
-	s.judged = true
-	s.start(s.replaceDamagedStore)
-	s.start(s.awaitAdoption)
-	s.start(s.tellHindrances)
-	return s, nil
+	runner := &compute.Runner{Peers: view, Caller: caller, Locator: locator, Client: client, Workers: workers, Logger: log}
+	tracer := &compute.Tracer{}
+
+	caller.Listen(cfg.Network, (&dispatcher{view, replicas, inspector, arbiter, exporter, runner}).serve)
+	err = replicas.Start(replica.Hooks{
+		Started: supervisor.Supervise, Returned: supervisor.CheckIncarnation, CheckRegistration: supervisor.CheckRegistration,
+		Hindered: liveness.NoteHindrance, SaveSuperseded: archiver.Save,
+	})
+	if err != nil {
+		replicas.Close()
+		return nil, err
+	}
+	workers.Start(large.Run)
+	workers.Start(liveness.TellHindrances)
+
+	return &Service{
+		Peers: view, Replicas: replicas, Routes: routes, Caller: caller, Router: router, Client: client,
+		Inspector: inspector, Arbiter: arbiter, Catalog: catalog, Restorer: restorer, Runner: runner, Tracer: tracer,
+		Admin: &groups.Admin{
+			Peers: view, Replicas: replicas, Routes: routes, Caller: caller, Client: client, Registry: registry, Planner: planner, Inspector: inspector,
+			Ledger: func(group string) ledger.Ledger { return groupLedger{client, group} }, Reseed: restorer.SeedEmpty, AwaitFragments: large.SettleAt,
+		},
+		Departure: &groups.Departure{
+			Peers: view, Replicas: replicas, Routes: routes, Liveness: liveness,
+			HandOverFragments: func(ctx context.Context) error { return large.Settle(ctx, "") },
+		},
+		Fetcher:   &backup.Fetcher{Peers: view, Liveness: liveness, Caller: caller, Inspector: inspector, Catalog: catalog},
+		Submitter: &compute.Submitter{Peers: view, Liveness: liveness, Caller: caller, Locator: locator, Client: client, Tracer: tracer},
+		uploader:  &fragments.Uploader{Peers: view, Client: client, Liveness: liveness, Fragments: large},
+	}, nil
 }
 
 // SetLibrary names what finds the operations that are neither built in nor in
 // the Config.
-func (s *Service) SetLibrary(library objects.Library) { s.client.Operations.SetLibrary(library) }
+func (s *Service) SetLibrary(library objects.Library) { s.Client.Operations.SetLibrary(library) }
 
 // Close stops the replicas. Writes in flight end with an unknown outcome.
 func (s *Service) Close() error {
-	for _, stop := range s.unwatch {
-		stop()
-	}
-	s.workers.Stop()
-	s.workers.Wait()
-	if s.judged {
-		_ = renewStamp(s.Store) // it only exposes copies that were taken while the peer ran
-	}
+	s.Replicas.Close()
 	return nil
-}
-
-// start runs fn until its context ends, unless the service is closing.
-func (s *Service) start(fn func(context.Context)) bool { return s.workers.Go(func() { fn(s.ctx) }) }
-
-func (s *Service) requireAdmin(id peer.ID, what string) error {
-	if !s.Network.IsAdmin(id) {
-		return api.Errorf(api.ErrDenied, "only an admin may %s; run this on a peer that was invited with --role admin, or on the founder", what)
-	}
-	return nil
-}
-
-// nameOf returns a peer's name if it is known, and otherwise its ID.
-func (s *Service) nameOf(id peer.ID) string {
-	if member, known := s.Monitor.Member(id); known && member.Name != "" {
-		return member.Name
-	}
-	return id.String()
-}
-
-func (s *Service) alive(id peer.ID) bool {
-	member, known := s.Monitor.Member(id)
-	return id == s.self || known && member.State == monitor.Alive
 }

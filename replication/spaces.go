@@ -75,7 +75,7 @@ func (s *Service) Read(ctx context.Context, k Key) (Object, error) {
 	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
-	return k.object(s.client.Reader(ctx)(group, key))
+	return k.object(s.Client.Reader(ctx)(group, key))
 }
 
 // Scan returns one snapshot of up to limit objects (0: 1,000) whose names begin
@@ -88,7 +88,7 @@ func (s *Service) Scan(ctx context.Context, prefix Key, from string, limit uint3
 	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
-	result, err := s.client.Once(ctx, group, objects.ListCommand(key, strings.TrimSuffix(key, prefix.Name)+from, limit, true))
+	result, err := s.Client.Once(ctx, group, objects.ListCommand(key, strings.TrimSuffix(key, prefix.Name)+from, limit, true))
 	if err != nil {
 		return nil, "", err
 	}
@@ -108,7 +108,7 @@ func (s *Service) Follow(ctx context.Context, prefix Key, fn func(changed []Obje
 	if err != nil {
 		return err
 	}
-	return s.watchKeys(ctx, group, key, func(res *kithv1.WatchResponse) error {
+	return watchKeys(ctx, s.Router, group, key, func(res *kithv1.WatchResponse) error {
 		changed := make([]Object, len(res.Events))
 		for i, event := range res.Events {
 			changed[i] = Object{prefix.nameWithin(event.Name), event.Version, event.Value}
@@ -148,9 +148,9 @@ func (s *Service) Transact(ctx context.Context, u Update) (Outcome, error) {
 	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
-	request := s.client.RequestFor(&kithv1.TxnRequest{RequestId: u.RequestID})
-	results, err := objects.Results(s.client.Retry(ctx, request, home, func() (*objectpb.Effects, error) {
-		tx := &Tx{copy: objects.NewCopy(s.client.Reader(ctx)), now: s.Monitor.Time.Latest()}
+	request := s.Client.RequestFor(&kithv1.TxnRequest{RequestId: u.RequestID})
+	results, err := objects.Results(s.Client.Retry(ctx, request, home, func() (*objectpb.Effects, error) {
+		tx := &Tx{copy: objects.NewCopy(s.Client.Reader(ctx)), now: s.Peers.Time.Latest()}
 		result, err := u.Run(tx)
 		reply := &objectpb.Reply{Results: make([]*kithv1.StepResult, 0, len(tx.puts)+1)}
 		for range tx.puts {

@@ -1,4 +1,4 @@
-package replication
+package replication_test
 
 import (
 	"errors"
@@ -12,28 +12,28 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
-	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/replication/types"
+	"example.com/kith/replication"
+	"example.com/kith/replication/internal/peertest"
 )
 
 func TestSpaces(t *testing.T) {
 	t.Parallel()
-	peers := startPeers(t, 4, func(string) map[string]types.Op { return nil })
+	peers := peertest.Start(t, 4, nil)
 	outsider := peers[3]
-	orFatal(peers[0].CreateGroup(patiently(t), &kithv1.CreateGroupRequest{Name: "other"}))(t)
-	write := func(t *testing.T, fn func(*Tx)) Outcome {
+	peertest.Must(peers[0].Admin.Create(peertest.Context(t), "other", nil))(t)
+	write := func(t *testing.T, fn func(*replication.Tx)) replication.Outcome {
 		t.Helper()
-		return orFatal(outsider.Transact(patiently(t), Update{Run: func(tx *Tx) ([]byte, error) { fn(tx); return nil, nil }}))(t)
+		return peertest.Must(outsider.Transact(peertest.Context(t), replication.Update{Run: func(tx *replication.Tx) ([]byte, error) { fn(tx); return nil, nil }}))(t)
 	}
 
 	t.Run("each run that commits sees the one before, across groups", func(t *testing.T) {
-		turn, mirror := Key{Space: "turns", Name: "n"}, Key{Group: "other", Name: "mirror"}
-		outcomes := make([]Outcome, 8)
+		turn, mirror := replication.Key{Space: "turns", Name: "n"}, replication.Key{Group: "other", Name: "mirror"}
+		outcomes := make([]replication.Outcome, 8)
 		var updates sync.WaitGroup
 		for i := range outcomes {
 			updates.Go(func() {
 				var err error
-				outcomes[i], err = peers[i%4].Transact(patiently(t), Update{Run: func(tx *Tx) ([]byte, error) {
+				outcomes[i], err = peers[i%4].Transact(peertest.Context(t), replication.Update{Run: func(tx *replication.Tx) ([]byte, error) {
 					o, err := tx.Get(turn)
 					n, _ := strconv.Atoi(string(o.Value))
 					next := []byte(strconv.Itoa(n + 1))
@@ -47,14 +47,14 @@ func TestSpaces(t *testing.T) {
 			})
 		}
 		updates.Wait()
-		slices.SortFunc(outcomes, func(a, b Outcome) int { return slices.Compare(a.Versions, b.Versions) })
+		slices.SortFunc(outcomes, func(a, b replication.Outcome) int { return slices.Compare(a.Versions, b.Versions) })
 		for i, outcome := range outcomes {
 			if string(outcome.Result) != strconv.Itoa(i+1) {
 				t.Fatalf("in the order of their versions, the outcomes are %v", outcomes)
 			}
 		}
-		for i, k := range []Key{turn, mirror} {
-			if o := orFatal(outsider.Read(patiently(t), k))(t); string(o.Value) != "8" || o.Version != outcomes[7].Versions[i] {
+		for i, k := range []replication.Key{turn, mirror} {
+			if o := peertest.Must(outsider.Read(peertest.Context(t), k))(t); string(o.Value) != "8" || o.Version != outcomes[7].Versions[i] {
 				t.Errorf("%v is %v after %v", k, o, outcomes[7])
 			}
 		}
@@ -62,29 +62,29 @@ func TestSpaces(t *testing.T) {
 
 	t.Run("an id keeps the first outcome, and an error its kind", func(t *testing.T) {
 		for _, result := range []string{"first", "second"} {
-			outcome, err := outsider.Transact(patiently(t), Update{RequestID: "once", Run: func(*Tx) ([]byte, error) { return []byte(result), nil }})
+			outcome, err := outsider.Transact(peertest.Context(t), replication.Update{RequestID: "once", Run: func(*replication.Tx) ([]byte, error) { return []byte(result), nil }})
 			if string(outcome.Result) != "first" {
 				t.Errorf("got %q, %v", outcome.Result, err)
 			}
 		}
-		_, err := outsider.Transact(patiently(t), Update{Run: func(tx *Tx) ([]byte, error) {
-			tx.Put(Key{Name: "never"}, nil, 0)
+		_, err := outsider.Transact(peertest.Context(t), replication.Update{Run: func(tx *replication.Tx) ([]byte, error) {
+			tx.Put(replication.Key{Name: "never"}, nil, 0)
 			return nil, api.Errorf(api.ErrCondition, "no")
 		}})
-		if o := orFatal(outsider.Read(patiently(t), Key{Name: "never"}))(t); !errors.Is(err, api.ErrCondition) || o.Version != 0 {
+		if o := peertest.Must(outsider.Read(peertest.Context(t), replication.Key{Name: "never"}))(t); !errors.Is(err, api.ErrCondition) || o.Version != 0 {
 			t.Errorf("got %v, and left %v", err, o)
 		}
 	})
 
 	t.Run("a space is scanned in pages, apart from others and from users", func(t *testing.T) {
-		write(t, func(tx *Tx) {
-			for _, k := range []Key{{"", "s", "a"}, {"", "s", "b1"}, {"", "s", "b2"}, {"", "s", "b3"}, {"", "s", "c"}, {"", "s2", "b"}} {
+		write(t, func(tx *replication.Tx) {
+			for _, k := range []replication.Key{{"", "s", "a"}, {"", "s", "b1"}, {"", "s", "b2"}, {"", "s", "b3"}, {"", "s", "c"}, {"", "s2", "b"}} {
 				tx.Put(k, []byte(k.Name), 0)
 			}
 		})
 		var pages []string
 		for from, more := "", true; more; more = from != "" {
-			page, next, err := outsider.Scan(patiently(t), Key{Space: "s", Name: "b"}, from, 2)
+			page, next, err := outsider.Scan(peertest.Context(t), replication.Key{Space: "s", Name: "b"}, from, 2)
 			if from = next; err != nil {
 				t.Fatal(err)
 			}
@@ -96,18 +96,18 @@ func TestSpaces(t *testing.T) {
 		if got := fmt.Sprint(pages); got != "[b1=b1 b2=b2 | b3=b3 |]" {
 			t.Errorf("the pages are %s", got)
 		}
-		if listed, _, err := outsider.Objects().List(patiently(t), api.MainGroup, "", "", 0); err != nil || len(listed) != 0 {
+		if listed, _, err := outsider.Objects().List(peertest.Context(t), api.MainGroup, "", "", 0); err != nil || len(listed) != 0 {
 			t.Errorf("users see %v, %v", listed, err)
 		}
 	})
 
 	t.Run("a follower sees an object expire", func(t *testing.T) {
-		k, finished := Key{Space: "lease", Name: "x"}, errors.New("finished")
-		version := write(t, func(tx *Tx) { tx.Put(k, []byte("held"), 0) }).Versions[0]
-		var seen []Object
-		err := outsider.Follow(patiently(t), Key{Space: "lease"}, func(changed []Object, current bool) error {
+		k, finished := replication.Key{Space: "lease", Name: "x"}, errors.New("finished")
+		version := write(t, func(tx *replication.Tx) { tx.Put(k, []byte("held"), 0) }).Versions[0]
+		var seen []replication.Object
+		err := outsider.Follow(peertest.Context(t), replication.Key{Space: "lease"}, func(changed []replication.Object, current bool) error {
 			if seen = append(seen, changed...); current {
-				write(t, func(tx *Tx) { tx.Put(k, nil, time.Millisecond) })
+				write(t, func(tx *replication.Tx) { tx.Put(k, nil, time.Millisecond) })
 			}
 			if len(changed) > 0 && changed[0].Version == 0 {
 				return finished
@@ -120,15 +120,14 @@ func TestSpaces(t *testing.T) {
 	})
 
 	t.Run("an idle peer asks for the epoch before it counts on it", func(t *testing.T) {
-		idle := peers[slices.IndexFunc(peers, func(p *testPeer) bool { return p.held("other") == nil })]
-		orFatal(idle.Read(patiently(t), Key{Group: "other", Name: "x"}))(t)
-		idle.routes.mu.Lock()
-		old := route{config: proto.CloneOf(idle.routes.groups["other"].config), served: time.Now().Add(-time.Hour)}
-		current := old.config.Epoch
-		old.config.Epoch--
-		idle.routes.groups["other"] = old
-		idle.routes.mu.Unlock()
-		if epoch := orFatal(router{idle.Service}.Epoch(patiently(t), "other"))(t); epoch < current {
+		idle := peers[slices.IndexFunc(peers, func(p *peertest.Peer) bool { return p.Replicas.Get("other") == nil })]
+		peertest.Must(idle.Read(peertest.Context(t), replication.Key{Group: "other", Name: "x"}))(t)
+		old := proto.CloneOf(idle.Routes.Config("other"))
+		current := old.Epoch
+		old.Epoch--
+		idle.Routes.Forget("other", old.Incarnation) // and with that, when it was last used
+		idle.Routes.Learn("other", old, nil)
+		if epoch := peertest.Must(idle.Router.Epoch(peertest.Context(t), "other"))(t); epoch < current {
 			t.Errorf("it counts from the epoch %d, which %d has followed", epoch, current)
 		}
 	})

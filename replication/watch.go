@@ -15,14 +15,16 @@ import (
 	"example.com/kith/internal/run"
 	"example.com/kith/replication/objects"
 	"example.com/kith/replication/objects/objectpb"
+	"example.com/kith/replication/replica"
 	pb "example.com/kith/replication/replica/replicapb"
+	"example.com/kith/replication/routing"
 )
 
 const (
 	// cutOffAfter is how long a watcher goes without an answer before it fails.
 	cutOffAfter = 10 * time.Second
 	// answerTimeout is how long one replica has, before the next is tried.
-	answerTimeout = 2 * idleWait
+	answerTimeout = 2 * replica.IdleWait
 )
 
 // watchKeys sends the objects under a prefix, and then their changes, until
@@ -30,8 +32,8 @@ const (
 //
 // It lists through one replica, which brings that replica's copy up to date,
 // and then follows that copy, which only moves forward.
-func (s *Service) watchKeys(ctx context.Context, group, prefix string, send func(*kithv1.WatchResponse) error) error {
-	w := &watcher{s: s, group: group, prefix: prefix, send: send, versions: map[string]uint64{}, heard: time.Now()}
+func watchKeys(ctx context.Context, router *routing.Router, group, prefix string, send func(*kithv1.WatchResponse) error) error {
+	w := &watcher{router: router, group: group, prefix: prefix, send: send, versions: map[string]uint64{}, heard: time.Now()}
 	for {
 		err := w.follow(ctx)
 		switch {
@@ -42,15 +44,15 @@ func (s *Service) watchKeys(ctx context.Context, group, prefix string, send func
 		case errors.Is(err, api.ErrNotFound):
 			return err
 		case time.Since(w.heard) >= cutOffAfter:
-			return api.Errorf(api.ErrUnavailable, "the watch is cut off: %v", s.errNoQuorum(group))
+			return api.Errorf(api.ErrUnavailable, "the watch is cut off: %v", router.Liveness.ErrNoQuorum(group))
 		}
-		s.search(group)
-		run.Sleep(ctx, retryEvery)
+		router.Locator.Search(group)
+		run.Sleep(ctx, routing.RetryEvery)
 	}
 }
 
 type watcher struct {
-	s             *Service
+	router        *routing.Router
 	group, prefix string
 	send          func(*kithv1.WatchResponse) error
 	sendErr       error
@@ -70,15 +72,16 @@ func (w *watcher) step(ctx context.Context) (context.Context, context.CancelFunc
 // follow uses one replica until it fails.
 func (w *watcher) follow(ctx context.Context) error {
 	limited, cancel := w.step(ctx)
-	_, err := w.s.locate(limited, w.group)
+	_, err := w.router.Locator.Locate(limited, w.group)
 	cancel()
-	at := w.choose(w.s.candidates(w.group, ""))
+	at := w.choose(w.router.Liveness.Candidates(w.group, ""))
 	for cursor := (*pb.Cursor)(nil); err == nil; {
 		var res *pb.Response
 		limited, cancel := w.step(ctx)
-		res, err = w.s.call(limited, at, w.group, &pb.Request{Body: &pb.Request_Changes{Changes: &pb.Changes{Prefix: []byte(w.prefix), After: cursor}}})
+		res, err = w.router.Caller.Call(limited, at, w.group, &pb.Request{Body: &pb.Request_Changes{Changes: &pb.Changes{Prefix: []byte(w.prefix), After: cursor}}})
 		cancel()
-		switch cursor = res.GetChanged().GetCursor(); {
+		cursor = res.GetChanged().GetCursor()
+		switch {
 		case err != nil:
 		case res.GetChanged().GetRelist():
 			err = w.relist(ctx, at)
@@ -102,9 +105,9 @@ func (w *watcher) choose(candidates []peer.ID) peer.ID {
 }
 
 func (w *watcher) relist(ctx context.Context, at peer.ID) error {
-	client := &objects.Client{Cluster: pinned{router{w.s}, w.group, at}, Operations: w.s.client.Operations}
+	client := &objects.Client{Cluster: w.router.Pinned(w.group, at), Operations: w.router.Operations}
 	// A side of a split that prevails may have lower versions than the one that was watched.
-	if lineage := commit.Lineage(w.s.routes.config(w.group)); lineage != w.lineage {
+	if lineage := commit.Lineage(w.router.Routes.Config(w.group)); lineage != w.lineage {
 		w.lineage = lineage
 		for key := range w.versions {
 			w.versions[key] = 0
@@ -121,7 +124,8 @@ func (w *watcher) relist(ctx context.Context, at peer.ID) error {
 		for _, entry := range result.Entries {
 			delete(unseen, string(entry.Key))
 		}
-		if from = string(result.Next); w.emit(result.Entries, false) != nil {
+		from = string(result.Next)
+		if w.emit(result.Entries, false) != nil {
 			return w.sendErr
 		}
 	}
@@ -158,22 +162,4 @@ func (w *watcher) emit(entries []*objectpb.Entry, current bool) error {
 	w.sendErr = w.send(res)
 	w.heard, w.failed = time.Now(), nil // after sending: a slow receiver is not cut off
 	return w.sendErr
-}
-
-// pinned is a router that reads one group at one replica.
-type pinned struct {
-	router
-	group string
-	at    peer.ID
-}
-
-func (p pinned) RunHere(ctx context.Context, group string, cmd *objectpb.Command) (*objectpb.Result, error) {
-	if group != p.group || cmd.GetList() == nil {
-		return p.router.RunHere(ctx, group, cmd)
-	}
-	res, err := p.s.call(ctx, p.at, group, &pb.Request{Body: &pb.Request_Run{Run: cmd}})
-	if err == nil && res.Result == nil {
-		err = noReplica
-	}
-	return res.GetResult(), err
 }

@@ -15,17 +15,17 @@ import (
 	"example.com/kith/api/kith/v1/kithv1connect"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
-	"example.com/kith/replication"
+	"example.com/kith/replication/groups"
 )
 
 // GroupHealth tells how the groups stand.
 type GroupHealth interface {
-	Survey(context.Context) []replication.Health
+	Survey(context.Context) []groups.Health
 	Splits() []*kithv1.Group
 }
 
 // neededBy names the groups that cannot write without a peer.
-func neededBy(survey []replication.Health, id peer.ID) (names []string) {
+func neededBy(survey []groups.Health, id peer.ID) (names []string) {
 	for _, h := range survey {
 		if slices.Contains(h.Needed, id) {
 			names = append(names, h.Name)

@@ -8,7 +8,7 @@ import (
 
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/internal/descriptors"
-	"example.com/kith/replication"
+	"example.com/kith/replication/groups"
 )
 
 // The severities of findings.
@@ -61,7 +61,7 @@ func joinUses(uses []descriptors.Use) string {
 }
 
 // judgeGroups judges the groups, and their replicas whose peers are alive and yet do not vote.
-func judgeGroups(survey []replication.Health) []*kithv1.Finding {
+func judgeGroups(survey []groups.Health) []*kithv1.Finding {
 	const advice = "See `peer group show` for the replicas that are missing, and bring them back. If they are lost for good, see `peer group recover`."
 	var f findings
 	type nonVoter struct{ who, reason, advice string }

@@ -20,7 +20,7 @@ import (
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 	"example.com/kith/overlay/nat"
-	"example.com/kith/replication"
+	"example.com/kith/replication/groups"
 )
 
 // maxExamined bounds the connections that one diagnosis makes.
@@ -59,7 +59,7 @@ func (s linkService) Diagnose(ctx context.Context, req *kithv1.DiagnoseRequest) 
 	for i := range links {
 		examining.Go(func() { links[i] = s.examine(ctx, subjects[i]) })
 	}
-	var survey []replication.Health
+	var survey []groups.Health
 	examining.Go(func() { survey = s.health.Survey(ctx) })
 	self := s.network.Examine(ctx)
 	examining.Wait()

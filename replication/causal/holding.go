@@ -13,8 +13,8 @@ import (
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
-	"example.com/kith/replication"
 	pb "example.com/kith/replication/causal/causalpb"
+	"example.com/kith/replication/replica"
 )
 
 const (
@@ -38,7 +38,7 @@ type Copy struct {
 	// filled is closed once the copy has fetched what it could.
 	filled     chan struct{}
 	markFilled func()
-	returned   replication.ReturnCheck
+	returned   replica.ReturnCheck
 
 	linksMu sync.Mutex
 	links   map[peer.ID]*link

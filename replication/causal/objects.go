@@ -9,8 +9,8 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/replication"
 	pb "example.com/kith/replication/causal/causalpb"
+	"example.com/kith/replication/replica"
 )
 
 const maxListPage = 1000
@@ -25,7 +25,7 @@ func (s *Service) Refuse(group, what string) error {
 }
 
 func (h *Copy) refuse(what string) error {
-	return replication.ErrWeak(h.group.Name, api.Consistency(h.group.Consistency), what)
+	return replica.ErrWeak(h.group.Name, api.Consistency(h.group.Consistency), what)
 }
 
 func errNoObject(group, name string) error {

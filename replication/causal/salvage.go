@@ -7,20 +7,20 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/internal/store"
-	"example.com/kith/replication"
+	"example.com/kith/replication/backup"
 	pb "example.com/kith/replication/causal/causalpb"
 	"example.com/kith/replication/objects"
 )
 
 // Salvage returns the copies in a damaged store.
-func Salvage(from *store.Remains) (copies []replication.Salvageable, err error) {
+func Salvage(from *store.Remains) (copies []backup.Salvageable, err error) {
 	err = from.Scan([]byte(groupPrefix), nil, func(key, raw []byte) bool {
 		group := &pb.Group{}
 		if proto.Unmarshal(raw, group) != nil || group.Dropped {
 			return true
 		}
 		space := spacePrefix + string(key[len(groupPrefix):])
-		copies = append(copies, replication.Salvageable{
+		copies = append(copies, backup.Salvageable{
 			Group: group.Name, Space: space,
 			ObjectPrefixes: []string{space + headPrefix + objectPrefix, space + valuePrefix + objectPrefix},
 			Export: func(visit func(key string, value []byte) error, lost func(name string)) error {

@@ -262,3 +262,15 @@ func (c *Client) Recall(ctx context.Context, group, id string) (*pb.Reply, error
 	}
 	return result.Reply, nil
 }
+
+// ListAll returns the objects under a prefix with their values, page by page.
+func (c *Client) ListAll(ctx context.Context, group, prefix string) (entries []*pb.Entry, err error) {
+	for from := prefix; from != ""; {
+		result, err := c.Once(ctx, group, ListCommand(prefix, from, 0, true))
+		if err != nil {
+			return nil, err
+		}
+		entries, from = append(entries, result.Entries...), string(result.Next)
+	}
+	return entries, nil
+}

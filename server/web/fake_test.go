@@ -21,7 +21,8 @@ import (
 	"example.com/kith/api/client"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/monitor"
-	"example.com/kith/replication"
+	"example.com/kith/replication/compute"
+	"example.com/kith/replication/groups"
 )
 
 const (
@@ -116,9 +117,9 @@ func (n *madeUp) Query(_ context.Context, _ string, _ []byte, to client.Audience
 	return client.QueryResult{}, nil
 }
 
-func (n *madeUp) Health(_ context.Context, name string) replication.Health {
+func (n *madeUp) Health(_ context.Context, name string) groups.Health {
 	group := &kithv1.Group{Name: name, Consistency: "strict", Quorum: &kithv1.QuorumSystem{Form: "majority"}}
-	h := replication.Health{Group: group, Up: 3, Margin: 1}
+	h := groups.Health{Group: group, Up: 3, Margin: 1}
 	first := 0
 	if name != api.MainGroup {
 		first, h.Up, h.Margin = 3, 2, 0
@@ -132,17 +133,17 @@ func (n *madeUp) Health(_ context.Context, name string) replication.Health {
 	return h
 }
 
-func (n *madeUp) HeldHealth() []replication.Health {
-	return []replication.Health{n.Health(context.Background(), api.MainGroup), n.Health(context.Background(), markup)}
+func (n *madeUp) HeldHealth() []groups.Health {
+	return []groups.Health{n.Health(context.Background(), api.MainGroup), n.Health(context.Background(), markup)}
 }
 
-func (n *madeUp) Survey(context.Context) []replication.Health {
+func (n *madeUp) Survey(context.Context) []groups.Health {
 	return n.HeldHealth()
 }
 
-func (n *madeUp) Traces() []replication.Trace {
-	threads := []replication.ThreadTrace{{Home: "attic-000", State: "committed"}, {Home: "attic-001", State: "cancelled"}, {Home: markup, State: "failed"}}
-	return []replication.Trace{{Group: "main", Object: "hits", Op: "counter.add", Began: time.Now().Add(-4 * time.Millisecond), Ended: time.Now(), Threads: threads}}
+func (n *madeUp) Traces() []compute.Trace {
+	threads := []compute.ThreadTrace{{Home: "attic-000", State: "committed"}, {Home: "attic-001", State: "cancelled"}, {Home: markup, State: "failed"}}
+	return []compute.Trace{{Group: "main", Object: "hits", Op: "counter.add", Began: time.Now().Add(-4 * time.Millisecond), Ended: time.Now(), Threads: threads}}
 }
 
 // ListTasks has three pages of 100. The oldest task, on the last page, still runs.

@@ -19,7 +19,8 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/internal/descriptors"
 	"example.com/kith/monitor"
-	"example.com/kith/replication"
+	"example.com/kith/replication/compute"
+	"example.com/kith/replication/groups"
 )
 
 //go:embed assets
@@ -41,12 +42,12 @@ type Client interface {
 	Query(ctx context.Context, name string, args []byte, to client.Audience, each func(client.Reply)) (client.QueryResult, error)
 }
 
-// Groups is the part of replication.Service that the dashboard uses.
+// Groups is what the dashboard asks of replication.
 type Groups interface {
-	Survey(context.Context) []replication.Health
-	Health(ctx context.Context, group string) replication.Health
-	HeldHealth() []replication.Health
-	Traces() []replication.Trace
+	Survey(context.Context) []groups.Health
+	Health(ctx context.Context, group string) groups.Health
+	HeldHealth() []groups.Health
+	Traces() []compute.Trace
 }
 
 // Tasks is the part of tasks.Service that the dashboard uses.

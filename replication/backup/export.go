@@ -1,0 +1,159 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/consensus/commit"
+	"example.com/kith/internal/run"
+	"example.com/kith/internal/store"
+	"example.com/kith/replication/fragments"
+	"example.com/kith/replication/internal/peers"
+	"example.com/kith/replication/objects"
+	"example.com/kith/replication/replica"
+	pb "example.com/kith/replication/replica/replicapb"
+)
+
+const maxBackups = 4
+
+// Exporter writes backups of this peer's replicas, for others to read chunk by chunk.
+type Exporter struct {
+	Peers     *peers.View
+	Store     *store.Store
+	Client    *objects.Client
+	Fragments *fragments.Keeper
+	Workers   *run.Group
+	Logger    *slog.Logger
+	NetworkID func() string
+
+	mu       sync.Mutex
+	sessions map[uint64]*backupSession
+}
+
+type backupSession struct {
+	file    *io.PipeReader
+	idle    *time.Timer
+	summary kithv1.BackupSummary // valid once the file has ended
+}
+
+// NextChunk reads on in a backup of a replica. Session 0 begins one.
+func (e *Exporter) NextChunk(ctx context.Context, from peer.ID, r *replica.Replica, req *pb.Backup) (*pb.BackupChunk, error) {
+	err := e.Peers.RequireAdmin(from, "make a backup")
+	chunk := &pb.BackupChunk{Session: req.GetSession(), Data: make([]byte, backupChunkBytes)}
+	if err == nil && chunk.Session == 0 {
+		chunk.Session, err = e.openBackup(ctx, r)
+	}
+	if err != nil {
+		return nil, err
+	}
+	e.mu.Lock()
+	session := e.sessions[chunk.Session]
+	e.mu.Unlock()
+	if session == nil {
+		return nil, errors.New("its snapshot is gone")
+	}
+	session.idle.Reset(backupIdle)
+	n, err := io.ReadFull(session.file, chunk.Data)
+	if err != nil {
+		session.idle.Reset(0)
+	}
+	chunk.Data, chunk.Last = chunk.Data[:n], errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+	if chunk.Last {
+		chunk.Objects, chunk.Lost, err = session.summary.Objects, session.summary.Lost, nil
+	}
+	return chunk, err
+}
+
+func (e *Exporter) openBackup(ctx context.Context, r *replica.Replica) (uint64, error) {
+	snapshot, verdicts, err := e.snapshot(ctx, r)
+	if err != nil {
+		return 0, err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	id := rand.Uint64() | 1
+	file, out := io.Pipe()
+	session := &backupSession{file: file}
+	started := len(e.sessions) < maxBackups && e.Workers.Start(func(ctx context.Context) {
+		defer snapshot.Close()
+		defer context.AfterFunc(ctx, func() { _ = file.Close() })()
+		out.CloseWithError(e.writeBackup(r, out, snapshot, verdicts, &session.summary))
+	})
+	if !started {
+		snapshot.Close()
+		return 0, replica.ErrBusy
+	}
+	session.idle = time.AfterFunc(backupIdle, func() {
+		_ = file.Close()
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		delete(e.sessions, id)
+	})
+	if e.sessions == nil {
+		e.sessions = map[uint64]*backupSession{}
+	}
+	e.sessions[id] = session
+	return id, nil
+}
+
+// snapshot holds the group still just long enough to capture the store, and to
+// learn the fate of the transactions across groups that have marks in it.
+func (e *Exporter) snapshot(ctx context.Context, r *replica.Replica) (*store.Snapshot, objects.Verdicts, error) {
+	ctx, cancel := context.WithTimeout(ctx, replica.FreezeFor)
+	defer cancel()
+	if err := r.Freeze(ctx); err != nil {
+		return nil, nil, err
+	}
+	var verdicts objects.Verdicts
+	snapshot, err := e.Store.Snapshot()
+	if err == nil {
+		verdicts, err = e.Client.Judge(ctx, replica.Disk{ID: r.ID, From: snapshot})
+	}
+	if err = cmp.Or(r.CallBack(ctx, (*commit.Node).Thaw), err); err != nil && snapshot != nil {
+		snapshot.Close()
+	}
+	return snapshot, verdicts, err
+}
+
+func (e *Exporter) writeBackup(r *replica.Replica, out io.Writer, snapshot *store.Snapshot, verdicts objects.Verdicts, summary *kithv1.BackupSummary) error {
+	large := &packer{fragments: e.Fragments, log: e.Logger, group: r.Group, layout: func() fragments.Layout { return fragments.LayoutOf(r.Status().Config) }}
+	defer large.preserve(r.Context())()
+	file := newBackupWriter(out, e.backupHeader(r))
+	err := commit.Export(replica.Disk{ID: r.ID, From: snapshot}, "", commit.PrefixEnd(""), func(key string, o commit.Object) error {
+		value, keep, err := verdicts.Settle(key, o.Value)
+		if !keep {
+			return err
+		}
+		item := &pb.BackupItem{Key: []byte(key), Value: value}
+		if strings.HasPrefix(key, objects.SystemPrefix) {
+			item.Version = o.Version
+		}
+		added, err := large.add(r.Context(), file, item)
+		if added && strings.HasPrefix(key, objects.UserPrefix) {
+			summary.Objects++
+		}
+		return err
+	})
+	summary.Lost = large.lost
+	if err == nil {
+		err = snapshot.Verify()
+	}
+	if err != nil {
+		return err
+	}
+	return file.finish()
+}
+
+func (e *Exporter) backupHeader(r *replica.Replica) *pb.BackupHeader {
+	return &pb.BackupHeader{Network: e.NetworkID(), Group: r.Group, Epoch: r.Status().Config.Epoch, Made: e.Peers.Time.Local.Now().Unix()}
+}

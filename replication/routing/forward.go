@@ -1,0 +1,159 @@
+package routing
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
+
+	"example.com/kith/api"
+	"example.com/kith/consensus/commit"
+	"example.com/kith/consensus/quorum"
+	"example.com/kith/overlay/rpc"
+	"example.com/kith/replication/objects/objectpb"
+	"example.com/kith/replication/replica"
+	pb "example.com/kith/replication/replica/replicapb"
+)
+
+// Forward asks one member, and the next when that one refuses, fails or is late.
+func (rt *Router) Forward(ctx context.Context, group string, cmd *objectpb.Command) (*objectpb.Result, bool, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	f := &forwarding{Router: rt, group: group, cmd: cmd, answers: make(chan answer), waitingFor: map[peer.ID]bool{}, full: map[peer.ID]bool{}}
+	result, err := f.run(ctx)
+	cancel()
+	f.calls.Wait()
+	if err == nil {
+		rt.Routes.noteServed(group)
+	}
+	return result, f.doubt || len(f.waitingFor) > 0, err
+}
+
+// forwarding is one command on its way to a replica.
+type forwarding struct {
+	*Router
+	group string
+	cmd   *objectpb.Command
+
+	untried    []peer.ID
+	waitingFor map[peer.ID]bool
+	answers    chan answer
+	calls      sync.WaitGroup
+	doubt      bool
+	// full are the members whose last answer was that a disk is nearly full.
+	full map[peer.ID]bool
+}
+
+type answer struct {
+	from peer.ID
+	res  *pb.Response
+	err  error
+}
+
+func (f *forwarding) run(ctx context.Context) (*objectpb.Result, error) {
+	next := time.NewTimer(0)
+	defer next.Stop()
+	for passes := 0; ; {
+		select {
+		case <-ctx.Done():
+			return nil, cmp.Or(f.errFull(), f.Liveness.ErrNoQuorum(f.group))
+		case <-next.C:
+			if len(f.untried) == 0 {
+				if err := f.beginPass(ctx, passes); err != nil {
+					return nil, err
+				}
+				passes++
+			}
+			next.Reset(f.askNext(ctx))
+		case a := <-f.answers:
+			delete(f.waitingFor, a.from)
+			if a.err == nil && a.res.Result != nil {
+				return a.res.Result, nil
+			}
+			if !f.tolerates(a) {
+				return nil, a.err
+			}
+			if err := f.errFull(); err != nil && len(f.waitingFor) == 0 {
+				return nil, err
+			}
+			var pause time.Duration
+			if len(f.untried) == 0 {
+				pause = min(time.Millisecond<<min(2*passes, 10), RetryEvery)
+			}
+			next.Reset(pause)
+		}
+	}
+}
+
+// errFull fails if the members that have not refused for want of space are too
+// few to write.
+func (f *forwarding) errFull() error {
+	config := f.Routes.Config(f.group)
+	if len(f.full) == 0 || config == nil {
+		return nil
+	}
+	var rest quorum.Set
+	for i, id := range replica.Members(config) {
+		if !f.full[id] {
+			rest = rest.With(i)
+		}
+	}
+	if commit.Quorums(config.Current).IsWrite(rest) {
+		return nil
+	}
+	return api.Errorf(api.ErrUnavailable, "the disks of too many replicas of the group %q are nearly full, or their peers are at another limit that `peer doctor` names, so writes are refused; free some space and they resume", f.group)
+}
+
+// beginPass lines up the members. After a pass in vain the route may be stale.
+func (f *forwarding) beginPass(ctx context.Context, passes int) error {
+	if passes > 0 {
+		f.Locator.Search(f.group)
+	}
+	if _, err := f.Locator.Locate(ctx, f.group); err != nil {
+		return err
+	}
+	key := ""
+	if f.Operations.Writes(f.cmd) {
+		key = keyOf(f.cmd)
+	}
+	f.untried = f.Liveness.Candidates(f.group, key)
+	return nil
+}
+
+// askNext sends the command to the next member, and returns how long to give it.
+func (f *forwarding) askNext(ctx context.Context) time.Duration {
+	to := f.untried[0]
+	f.untried = f.untried[1:]
+	if f.waitingFor[to] {
+		return RetryEvery
+	}
+	f.waitingFor[to] = true
+	f.calls.Go(func() {
+		res, err := f.Caller.Call(ctx, to, f.group, &pb.Request{Body: &pb.Request_Run{Run: f.cmd}})
+		select {
+		case f.answers <- answer{to, res, err}:
+		case <-ctx.Done():
+		}
+	})
+	const slowBytesPerSecond = 1 << 20
+	return max(MinHedgeDelay, 6*f.Peers.RTT(to)) + time.Duration(proto.Size(f.cmd))*time.Second/slowBytesPerSecond
+}
+
+// tolerates notes a member's failure, and reports whether to try another.
+func (f *forwarding) tolerates(a answer) bool {
+	delete(f.full, a.from)
+	refused, isRefusal := errors.AsType[replica.Refusal](a.err)
+	switch err := a.err; {
+	case isRefusal && refused == replica.ErrDiskFull:
+		f.full[a.from] = true
+	case isRefusal, errors.Is(err, rpc.ErrNotSent):
+	case err == nil, errors.Is(err, rpc.ErrNoReply), errors.Is(err, api.ErrUnknown):
+		f.doubt = true
+	case !errors.Is(err, api.ErrUnavailable):
+		return false
+	}
+	return true
+}

@@ -49,7 +49,8 @@ func (c *checkpointer) changeLocked(write func() error) error {
 	if c.db.machine.lacksDescriptors() {
 		return errNoDescriptors
 	}
-	if c.withdrawn {
+	// Or each try during a shortage would give Badger the same writes again.
+	if c.withdrawn || len(c.unsure) > 0 {
 		if err := c.take(); err != nil {
 			return err
 		}
@@ -76,8 +77,10 @@ func (c *checkpointer) hasUnverified() bool {
 }
 
 func (c *checkpointer) take() error {
-	next := c.db.newPin()
-	c.unsure = append(c.unsure, next)
+	if n := len(c.unsure); n == 0 || c.unsure[n-1].commit != c.db.clock.now() || !c.unsure[n-1].isCurrent(c.db.DB) {
+		c.unsure = append(c.unsure, c.db.newPin())
+	}
+	next := c.unsure[len(c.unsure)-1]
 	if err := c.save(next); err != nil {
 		return c.db.failUnlessShort(err)
 	}

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"example.com/kith/internal/durable"
 	"example.com/kith/internal/durable/durabletest"
 )
 
@@ -159,4 +160,32 @@ func TestA32BitPeerStopsAtItsLimit(t *testing.T) {
 		t.Errorf("far beyond the limit: %v", err)
 	}
 	want.check(t, open(t, dir), "")
+}
+
+// A disk that is out of inodes or over a quota reports room, and has none.
+func TestAFlushThatWaitsForItsCheckpointWritesNothingMore(t *testing.T) {
+	t.Parallel()
+	if !exists("/dev/full") {
+		t.Skip("there is no /dev/full")
+	}
+	disk := durabletest.New(t)
+	dir := filepath.Join(disk.Root, "store")
+	s := openIdle(t, dir)
+	var commits []uint64
+	disk.BeforeSync(func(path string) error {
+		if path != dir || len(commits) == 4 {
+			return nil
+		}
+		commits = append(commits, s.db.clock.now())
+		if pins := len(s.db.checkpoints.unsure); pins > 1 {
+			t.Errorf("the tries have left %d pins", pins)
+		}
+		return os.Symlink("/dev/full", filepath.Join(dir, checkpointFile+durable.TempSuffix))
+	})
+	must(t, s.Write(put("k", "v")))
+	waitFor(t, func() bool { return s.db.flush() == nil })
+	if len(commits) != 4 || commits[3] != commits[0] {
+		t.Errorf("at each try Badger had this many commits: %v", commits)
+	}
+	model{"k": "v"}.check(t, s, "")
 }

@@ -168,7 +168,7 @@ func (n *Node) startReplication(context.Context) (err error) {
 	}
 	n.onClose(n.replication.Close)
 	n.network.SetLedger(n.replication.Ledger())
-	n.causal, err = causal.Start(causal.Config{Network: n.network, Monitor: n.monitor, Store: n.store, Logger: n.cfg.Logger}, n.replication)
+	n.causal, err = causal.Start(causal.Config{Network: n.network, Monitor: n.monitor, Store: n.store, Groups: n.replication, Logger: n.cfg.Logger})
 	if err != nil {
 		return err
 	}

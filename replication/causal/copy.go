@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wire"
 	pb "example.com/kith/replication/causal/causalpb"
@@ -26,7 +27,7 @@ const (
 	valuePrefix  = "v" // + key: that value
 	logPrefix    = "l" // + position: the Write, without the value, while it is its key's latest
 	stagedPrefix = "s" // + key: a Write that is not visible yet
-	intakeKey    = "i" // a Progress: the staged writes are complete, and must be applied
+	stagedAllKey = "i" // a Progress: the staged writes are complete, and must be applied
 )
 
 // The first byte of a replicated key.
@@ -64,9 +65,9 @@ type localCopy struct {
 	// mu is held across writes to the disk, so that nothing unsynced is ever seen.
 	mu       sync.Mutex
 	progress *pb.Progress // replaced, never modified
-	changed  chan struct{}
-	// unsettled says that staged writes may be partly applied.
-	unsettled bool
+	changed  run.Signal
+	// mayBePartial says that staged writes may be partly applied.
+	mayBePartial bool
 	// days says when each day's latest receipt came, or else when the copy was opened.
 	days   map[string]time.Time
 	opened time.Time
@@ -75,7 +76,7 @@ type localCopy struct {
 	queue   queue
 }
 
-var errVoid = api.Errorf(api.ErrUnavailable, "this peer's copy of the group was dropped or damaged; try again")
+var errDropped = api.Errorf(api.ErrUnavailable, "this peer's copy of the group was dropped or damaged; try again")
 
 func createCopy(d disk, group *pb.Group, now func() time.Time) (*localCopy, error) {
 	id := string(binary.BigEndian.AppendUint64(nil, rand.Uint64()))
@@ -86,7 +87,7 @@ func createCopy(d disk, group *pb.Group, now func() time.Time) (*localCopy, erro
 }
 
 func openCopy(d disk, id string, group *pb.Group, now func() time.Time) (*localCopy, error) {
-	c := &localCopy{group: group, id: id, disk: d, now: now, perPage: pageWrites, writer: rand.Uint64(), progress: &pb.Progress{}, changed: make(chan struct{}), unsettled: true}
+	c := &localCopy{group: group, id: id, disk: d, now: now, perPage: pageWrites, writer: rand.Uint64(), progress: &pb.Progress{}, mayBePartial: true}
 	_, err := c.load(progressKey, c.progress)
 	return c, cmp.Or(err, c.loadDays())
 }
@@ -117,18 +118,18 @@ func logKey(position uint64) string {
 func (c *localCopy) locked(fn func() error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	err := c.settle()
+	err := c.applyStaged()
 	if err == nil {
 		err = fn()
 	}
 	// Afterwards: a damaged store may be replaced by an empty one at any moment.
-	if c.isVoid() {
-		return errVoid
+	if c.isDropped() {
+		return errDropped
 	}
 	return err
 }
 
-func (c *localCopy) isVoid() bool {
+func (c *localCopy) isDropped() bool {
 	raw, found, err := c.disk.Get([]byte(groupPrefix + c.id))
 	group := &pb.Group{}
 	return err == nil && (!found || proto.Unmarshal(raw, group) == nil && group.Dropped)
@@ -165,7 +166,8 @@ func (c *localCopy) list(prefix, from string, limit int) (page []*pb.Write, next
 	err = c.locked(func() error {
 		scanned := 0
 		return c.scan(headPrefix+objectPrefix+prefix, headPrefix+objectPrefix+from, func(w *pb.Write) bool {
-			if scanned++; len(page) == limit || scanned > maxScanned {
+			scanned++
+			if len(page) == limit || scanned > maxScanned {
 				next = string(w.Key[len(objectPrefix):])
 			} else if exists(w) {
 				page = append(page, w)
@@ -229,7 +231,7 @@ func (b *batch) merge(w *pb.Write) error {
 	return nil
 }
 
-// forget removes a write's value, and its place in the log.
+// forget removes a write's value, and its entry in the log.
 func (b *batch) forget(old *pb.Write) {
 	if old.Position != 0 {
 		b.unset(logKey(old.Position))
@@ -248,16 +250,15 @@ func (b *batch) commit() error {
 		return err
 	}
 	b.progress = b.next
-	close(b.changed)
-	b.changed = make(chan struct{})
+	b.changed.Notify()
 	return nil
 }
 
-// state returns the copy's progress, and a channel that is closed when it changes.
-func (c *localCopy) state() (*pb.Progress, <-chan struct{}) {
+// state returns the copy's progress.
+func (c *localCopy) state() *pb.Progress {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.progress, c.changed
+	return c.progress
 }
 
 // wipe deletes the keys under a prefix.

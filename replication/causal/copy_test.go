@@ -224,7 +224,7 @@ func TestARequestAppliesOnceForADay(t *testing.T) {
 	if err := b.drop(); err != nil || len(disk.values) > 0 {
 		t.Fatalf("%v leaves %d keys", err, len(disk.values))
 	}
-	if _, err := b.get("k"); !errors.Is(err, errVoid) {
+	if _, err := b.get("k"); !errors.Is(err, errDropped) {
 		t.Fatalf("a dropped copy answers with %v", err)
 	}
 }

@@ -14,8 +14,8 @@ import (
 // Distribute has the replicas of a group that was created or changed make their
 // copies, if it is weak.
 func (s *Service) Distribute(ctx context.Context, group string) {
-	if traits := s.strict.KnownTraits(group); traits.Consistency.Weak() {
-		s.tell(ctx, groupOf(group, traits), traits.Members)
+	if traits := s.cfg.Groups.KnownTraits(group); traits.Consistency.Weak() {
+		s.peers.notify(ctx, groupOf(group, traits), traits.Members)
 	}
 }
 
@@ -26,8 +26,8 @@ func (s *Service) DeleteGroup(ctx context.Context, group string, force bool, rem
 	// With --force, a group that cannot be found must leave time for its deletion.
 	finding, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	traits, _ := s.strict.FindTraits(finding, group)
-	if !traits.Consistency.Weak() || !s.cfg.Network.IsAdmin(s.self) {
+	traits, _ := s.cfg.Groups.FindTraits(finding, group)
+	if !traits.Consistency.Weak() || !s.cfg.Network.IsAdmin(s.peers.self) {
 		return remove(force)
 	}
 	if !force {
@@ -44,33 +44,35 @@ func (s *Service) DeleteGroup(ctx context.Context, group string, force bool, rem
 	}
 	telling, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	s.tell(telling, groupOf(group, traits), everybody)
+	s.peers.notify(telling, groupOf(group, traits), everybody)
 	return nil
 }
 
 // requireEmpty fetches from every replica and holder, since this peer's copy may
 // be behind any of them.
 func (s *Service) requireEmpty(ctx context.Context, group string, replicas []peer.ID) error {
-	h, err := s.Open(ctx, group)
-	if h == nil {
+	c, err := s.Open(ctx, group)
+	if c == nil {
 		return err
 	}
-	for asked := []peer.ID{s.self}; ; {
-		if err := h.requireEmpty(); err != nil {
+	for asked := []peer.ID{s.peers.self}; ; {
+		if err := c.requireEmpty(); err != nil {
 			return err
 		}
-		left := slices.DeleteFunc(append(h.holders(), replicas...), func(id peer.ID) bool { return slices.Contains(asked, id) })
+		left := slices.DeleteFunc(append(c.syncer.all(), replicas...), func(id peer.ID) bool { return slices.Contains(asked, id) })
 		if len(left) == 0 {
 			return nil
 		}
 		id := left[0]
-		if asked = append(asked, id); s.stateOf(id) == monitor.Left {
+		asked = append(asked, id)
+		switch state := s.peers.state(id); {
+		case state == monitor.Left:
 			continue // it handed over its writes first
-		} else if s.stateOf(id) >= monitor.Dead {
+		case state >= monitor.Dead:
 			return errCannotTell(group, id)
 		}
-		if _, _, err := h.fetch(ctx, id, nil, true); err != nil {
-			return cmp.Or(h.requireEmpty(), errCannotTell(group, id))
+		if _, _, err := c.syncer.fetch(ctx, id, nil, true); err != nil {
+			return cmp.Or(c.requireEmpty(), errCannotTell(group, id))
 		}
 	}
 }
@@ -79,14 +81,15 @@ func errCannotTell(group string, silent peer.ID) error {
 	return api.Errorf(api.ErrUnavailable, "cannot tell whether the group %q is empty without the copy of %s; --force deletes it anyway", group, silent)
 }
 
-func (h *Copy) requireEmpty() error {
+func (c *Copy) requireEmpty() error {
 	for from := ""; ; {
-		page, next, err := h.list("", from, 1)
+		page, next, err := c.list("", from, 1)
 		if len(page) > 0 {
-			return api.Errorf(api.ErrCondition, "the group %q holds objects; --force deletes them with it", h.group.Name)
+			return api.Errorf(api.ErrCondition, "the group %q holds objects; --force deletes them with it", c.group.Name)
 		}
-		if from = next; err != nil || next == "" {
+		if err != nil || next == "" {
 			return err
 		}
+		from = next
 	}
 }

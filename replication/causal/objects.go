@@ -15,17 +15,27 @@ import (
 
 const maxListPage = 1000
 
+// Copy is this peer's copy of a weak group. The arguments of its methods must have
+// passed the checks of package objects.
+type Copy struct {
+	*localCopy
+	syncer   *syncer
+	returned replica.ReturnCheck
+	ctx      context.Context // ends when it is dropped
+	cancel   context.CancelFunc
+}
+
 // Refuse says that a weak group cannot serve what, if this peer has a copy of the
 // group. Without one it is a replica that says so.
 func (s *Service) Refuse(group, what string) error {
-	if h := s.current(group); h != nil {
-		return h.refuse(what)
+	if c := s.current(group); c != nil {
+		return c.refuse(what)
 	}
 	return nil
 }
 
-func (h *Copy) refuse(what string) error {
-	return replica.ErrWeak(h.group.Name, api.Consistency(h.group.Consistency), what)
+func (c *Copy) refuse(what string) error {
+	return replica.ErrWeak(c.group.Name, api.Consistency(c.group.Consistency), what)
 }
 
 func errNoObject(group, name string) error {
@@ -33,32 +43,32 @@ func errNoObject(group, name string) error {
 }
 
 // submit runs a transaction of one put or delete, and tells the other holders.
-func (h *Copy) submit(txn *kithv1.TxnRequest) (*pb.Receipt, error) {
+func (c *Copy) submit(txn *kithv1.TxnRequest) (*pb.Receipt, error) {
 	step := txn.Steps[0]
 	switch put := step.GetPut(); {
 	case put.GetTtl().AsDuration() != 0:
-		return nil, h.refuse("a time to live")
+		return nil, c.refuse("a time to live")
 	case len(txn.Conditions) > 0:
-		return nil, h.refuse("a condition")
+		return nil, c.refuse("a condition")
 	case len(put.GetValue()) > api.MaxValueBytes:
-		return nil, h.refuse("a value of more than 4 MiB")
+		return nil, c.refuse("a value of more than 4 MiB")
 	}
-	receipt, err := h.write(&change{name: step.Name, requestID: txn.RequestId, value: step.GetPut().GetValue(), delete: step.GetDelete() != nil})
+	receipt, err := c.write(&change{name: step.Name, requestID: txn.RequestId, value: step.GetPut().GetValue(), delete: step.GetDelete() != nil})
 	if err == nil {
-		h.announce()
+		c.syncer.announce()
 	}
 	return receipt, err
 }
 
 // Put runs a transaction from objects.PutTxn.
-func (h *Copy) Put(_ context.Context, txn *kithv1.TxnRequest) (version uint64, err error) {
-	receipt, err := h.submit(txn)
+func (c *Copy) Put(_ context.Context, txn *kithv1.TxnRequest) (version uint64, err error) {
+	receipt, err := c.submit(txn)
 	return receipt.GetVersion(), err
 }
 
 // Delete runs a transaction from objects.DeleteTxn.
-func (h *Copy) Delete(_ context.Context, txn *kithv1.TxnRequest) error {
-	receipt, err := h.submit(txn)
+func (c *Copy) Delete(_ context.Context, txn *kithv1.TxnRequest) error {
+	receipt, err := c.submit(txn)
 	if err == nil && !receipt.Found {
 		return errNoObject(txn.Group, txn.Steps[0].Name)
 	}
@@ -66,8 +76,8 @@ func (h *Copy) Delete(_ context.Context, txn *kithv1.TxnRequest) error {
 }
 
 // Get returns an object as this copy has it.
-func (h *Copy) Get(_ context.Context, group, name string) (*kithv1.GetResponse, error) {
-	w, err := h.get(name)
+func (c *Copy) Get(_ context.Context, group, name string) (*kithv1.GetResponse, error) {
+	w, err := c.get(name)
 	if err != nil {
 		return nil, err
 	}
@@ -78,17 +88,17 @@ func (h *Copy) Get(_ context.Context, group, name string) (*kithv1.GetResponse, 
 }
 
 // Upload is Put for a value that it reads into the transaction.
-func (h *Copy) Upload(ctx context.Context, txn *kithv1.TxnRequest, value io.Reader, _ time.Duration) (version uint64, err error) {
+func (c *Copy) Upload(ctx context.Context, txn *kithv1.TxnRequest, value io.Reader, _ time.Duration) (version uint64, err error) {
 	txn.Steps[0].GetPut().Value, err = io.ReadAll(io.LimitReader(value, api.MaxValueBytes+1))
 	if err != nil {
 		return 0, err
 	}
-	return h.Put(ctx, txn)
+	return c.Put(ctx, txn)
 }
 
 // Download is Get for a stream.
-func (h *Copy) Download(ctx context.Context, group, name string, _ time.Duration, send func(*kithv1.DownloadResponse) error) error {
-	res, err := h.Get(ctx, group, name)
+func (c *Copy) Download(ctx context.Context, group, name string, _ time.Duration, send func(*kithv1.DownloadResponse) error) error {
+	res, err := c.Get(ctx, group, name)
 	if err != nil {
 		return err
 	}
@@ -97,10 +107,10 @@ func (h *Copy) Download(ctx context.Context, group, name string, _ time.Duration
 
 // Result returns what the write with a request id returned. With wait, it waits
 // for that write until ctx ends.
-func (h *Copy) Result(ctx context.Context, group, requestID string, wait bool) ([]*kithv1.StepResult, error) {
+func (c *Copy) Result(ctx context.Context, group, requestID string, wait bool) ([]*kithv1.StepResult, error) {
 	for {
-		_, changed := h.state()
-		switch receipt, err := h.result(requestID); {
+		changed := c.changed.Next()
+		switch receipt, err := c.result(requestID); {
 		case err != nil:
 			return nil, err
 		case receipt != nil:
@@ -117,8 +127,8 @@ func (h *Copy) Result(ctx context.Context, group, requestID string, wait bool) (
 
 // List returns a page of the objects under a prefix. next is the from of the
 // following page, or empty after the last.
-func (h *Copy) List(_ context.Context, _, prefix, from string, limit uint32) (page []*kithv1.ListedObject, next string, err error) {
-	writes, next, err := h.list(prefix, from, int(min(cmp.Or(limit, maxListPage), maxListPage)))
+func (c *Copy) List(_ context.Context, _, prefix, from string, limit uint32) (page []*kithv1.ListedObject, next string, err error) {
+	writes, next, err := c.list(prefix, from, int(min(cmp.Or(limit, maxListPage), maxListPage)))
 	for _, w := range writes {
 		page = append(page, &kithv1.ListedObject{Name: nameOf(w), Version: w.Version, Size: w.Size})
 	}

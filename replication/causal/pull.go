@@ -44,7 +44,8 @@ func (c *localCopy) readLog(after uint64, wanted func(*pb.Write) bool) (writes [
 	position = c.progress.Position
 	scanned, size := 0, uint64(0)
 	err = c.scan(logPrefix, logKey(after+1), func(w *pb.Write) bool {
-		if scanned++; wanted(w) {
+		scanned++
+		if wanted(w) {
 			writes, size = append(writes, w), size+w.Size
 		}
 		more := len(writes) < c.perPage && size < pageBytes && scanned < maxScanned
@@ -68,7 +69,8 @@ func (c *localCopy) page(pull *pb.Pull) (*pb.Page, error) {
 	}
 	return page, c.locked(func() (err error) {
 		page.Writes, page.Cursor.Position, err = c.readLog(after, func(w *pb.Write) bool { return w.Version > pull.Seen[w.Writer] })
-		if page.Last = page.Cursor.Position == c.progress.Position; page.Last {
+		page.Last = page.Cursor.Position == c.progress.Position
+		if page.Last {
 			page.Seen = c.progress.Seen
 		}
 		return err
@@ -89,8 +91,7 @@ var (
 func (c *localCopy) pull(done *pb.Cursor, ask func(*pb.Pull) (*pb.Page, error)) (*pb.Cursor, error) {
 	staged := false
 	for at := done; ; {
-		progress, _ := c.state()
-		page, err := ask(&pb.Pull{After: at, Seen: progress.Seen})
+		page, err := ask(&pb.Pull{After: at, Seen: c.state().Seen})
 		switch {
 		case err != nil:
 		case len(page.Writes) > pageWrites || slices.ContainsFunc(page.Writes, isMalformed):
@@ -100,16 +101,19 @@ func (c *localCopy) pull(done *pb.Cursor, ask func(*pb.Pull) (*pb.Page, error)) 
 		case staged && page.Cursor.GetLog() != at.GetLog():
 			err = errRestarted
 		case !staged && (page.Last || len(page.Writes) == 0 || api.Consistency(c.group.Consistency) == api.Slow):
-			if err = c.locked(func() error { return c.apply(page.Writes, page.Seen) }); err == nil {
+			err = c.locked(func() error { return c.apply(page.Writes, page.Seen) })
+			if err == nil {
 				done = page.Cursor
 			}
-		case !staged && !c.staging.TryLock():
-			err = errStaging
 		default:
 			if !staged {
+				if !c.staging.TryLock() {
+					return done, errStaging
+				}
 				defer c.staging.Unlock()
 			}
-			if err = c.locked(func() error { return c.stage(page, !staged) }); err == nil && page.Last {
+			err = c.locked(func() error { return c.stage(page, !staged) })
+			if err == nil && page.Last {
 				done = page.Cursor
 			}
 			staged = true
@@ -148,23 +152,24 @@ func (c *localCopy) stage(page *pb.Page, first bool) error {
 	for _, w := range page.Writes {
 		b.set(stagedPrefix+string(w.Key), wire.Encode(w))
 	}
-	if c.unsettled = page.Last; page.Last {
-		b.set(intakeKey, wire.Encode(&pb.Progress{Seen: page.Seen}))
+	c.mayBePartial = page.Last
+	if page.Last {
+		b.set(stagedAllKey, wire.Encode(&pb.Progress{Seen: page.Seen}))
 	}
 	if err := b.commit(); err != nil {
 		return err
 	}
-	return c.settle()
+	return c.applyStaged()
 }
 
-// settle applies the staged writes if they are complete. They may not fit one atomic
+// applyStaged applies the staged writes if they are complete. They may not fit one atomic
 // write, so the lock is held throughout, and after a crash this comes before any use.
-func (c *localCopy) settle() error {
-	if !c.unsettled {
+func (c *localCopy) applyStaged() error {
+	if !c.mayBePartial {
 		return nil
 	}
-	intake := &pb.Progress{}
-	complete, err := c.load(intakeKey, intake)
+	marker := &pb.Progress{}
+	complete, err := c.load(stagedAllKey, marker)
 	for from := ""; complete && err == nil; {
 		var writes []*pb.Write
 		size := 0
@@ -177,14 +182,15 @@ func (c *localCopy) settle() error {
 			b.unset(stagedPrefix + string(w.Key))
 			err = cmp.Or(err, b.merge(w))
 		}
-		if complete = len(writes) > 0; !complete {
-			b.unset(intakeKey)
-			b.next.Seen = union(b.next.Seen, intake.Seen)
+		complete = len(writes) > 0
+		if !complete {
+			b.unset(stagedAllKey)
+			b.next.Seen = union(b.next.Seen, marker.Seen)
 		}
 		if err == nil {
 			err = b.commit()
 		}
 	}
-	c.unsettled = err != nil
+	c.mayBePartial = err != nil
 	return err
 }

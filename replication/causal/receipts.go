@@ -42,7 +42,8 @@ func (c *localCopy) loadDays() (err error) {
 		more = false
 		err = c.scan(headPrefix+receiptPrefix, from, func(w *pb.Write) bool {
 			var prefix string
-			if prefix, more = dayOf(string(w.Key)); more {
+			prefix, more = dayOf(string(w.Key))
+			if more {
 				c.days[prefix], from = c.opened, headPrefix+prefix+"\xff" // an id is UTF-8
 			}
 			return false
@@ -91,7 +92,8 @@ func (c *localCopy) dropOldReceipts() (err error) {
 	for more := true; more && err == nil; {
 		err = c.locked(func() error {
 			var prefix string
-			if prefix, more = c.oldDay(); !more {
+			prefix, more = c.oldDay()
+			if !more {
 				return nil
 			}
 			b := c.newBatch()

@@ -37,7 +37,8 @@ func exportRemains(from *store.Remains, space string, visit func(key string, val
 	heads := []byte(space + headPrefix + objectPrefix)
 	err := from.Scan(heads, nil, func(key, raw []byte) bool {
 		name, w := string(key[len(heads):]), &pb.Write{}
-		if failed = proto.Unmarshal(raw, w); failed != nil || !exists(w) {
+		failed = proto.Unmarshal(raw, w)
+		if failed != nil || !exists(w) {
 			return failed == nil
 		}
 		value, _, err := from.Get(slices.Concat([]byte(space+valuePrefix), w.Key))

@@ -13,8 +13,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -26,49 +24,55 @@ import (
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
+	"example.com/kith/overlay/rpc"
 	"example.com/kith/replication"
 	pb "example.com/kith/replication/causal/causalpb"
 )
 
 const (
-	// maxWireBytes holds a page, which may end with a value of the largest size.
-	maxWireBytes = pageBytes + api.MaxValueBytes + 1<<20
-	maxHoldings  = 256
+	maxCopies = 256
+	// A copy retries failed pulls at each tick, pulls from a random holder less
+	// often, and now and then asks whether its group still exists.
+	tickEvery, randomPullEvery, recheckEvery = time.Second, 5 * time.Second, time.Minute
 	// checkTimeout is how long a peer tries to find out whether a group was deleted.
 	checkTimeout = 2 * time.Second
 )
 
 var errClosing = api.Errorf(api.ErrUnavailable, "the peer is shutting down")
 
+// Groups says which groups exist, and who their replicas are.
+type Groups interface {
+	KnownTraits(group string) replication.Traits
+	FindTraits(ctx context.Context, group string) (replication.Traits, error)
+	Deleted(ctx context.Context, group string, founded uint32) bool
+}
+
 // Config names what a Service is built on.
 type Config struct {
 	Network *overlay.Network
 	Monitor *monitor.Monitor
 	Store   *store.Store
+	Groups  Groups
 	Logger  *slog.Logger
 }
 
 // Service is a peer's copies. It does nothing until the peer has one.
 type Service struct {
-	cfg    Config
-	strict *replication.Service
-	self   peer.ID
-	rpc    *overlay.Service
-
-	ctx     context.Context
+	cfg     Config
+	peers   *peers
 	workers *run.Group
 
-	mu       sync.RWMutex
-	holdings map[string]*Copy
+	mu     sync.RWMutex
+	copies map[string]*Copy
 }
 
 // Start opens the copies that the store holds. Call it before the network joins.
-func Start(cfg Config, strict *replication.Service) (*Service, error) {
-	s := &Service{cfg: cfg, strict: strict, self: cfg.Network.ID(), holdings: map[string]*Copy{}}
-	s.workers, s.ctx = run.NewGroup()
+func Start(cfg Config) (*Service, error) {
+	s := &Service{cfg: cfg, peers: &peers{self: cfg.Network.ID(), monitor: cfg.Monitor}, copies: map[string]*Copy{}}
+	s.workers, _ = run.NewGroup()
 	s.mu.Lock()
-	s.rpc = cfg.Network.Service("causal", maxWireBytes, s.handle)
-	err := s.loadHoldings()
+	s.peers.rpc = cfg.Network.Service("causal", maxWireBytes, rpc.Handle(s.handle))
+	err := s.loadCopies()
 	s.mu.Unlock()
 	if err != nil && !errors.Is(err, store.ErrDamaged) { // replication replaces such a store
 		return nil, errors.Join(err, s.Close())
@@ -76,7 +80,7 @@ func Start(cfg Config, strict *replication.Service) (*Service, error) {
 	return s, nil
 }
 
-func (s *Service) loadHoldings() error {
+func (s *Service) loadCopies() error {
 	saved := map[string][]byte{}
 	err := s.cfg.Store.Scan([]byte(groupPrefix), nil, func(key, value []byte) bool {
 		saved[string(key[len(groupPrefix):])] = value
@@ -87,69 +91,58 @@ func (s *Service) loadHoldings() error {
 		if err = cmp.Or(err, proto.Unmarshal(raw, group)); err != nil {
 			return err
 		}
-		c, err := openCopy(s.cfg.Store, id, group, s.cfg.Monitor.Time.Local.Now)
+		local, err := openCopy(s.cfg.Store, id, group, s.cfg.Monitor.Time.Local.Now)
 		if err != nil {
 			return err
 		}
 		if group.Dropped {
-			s.workers.Go(func() { _ = c.drop() }) // or at the next start
+			s.workers.Go(func() { _ = local.drop() }) // or at the next start
 			continue
 		}
-		h, err := s.hold(c)
+		c, err := s.startCopy(local)
 		if err != nil {
 			return err
 		}
-		if progress, _ := c.state(); progress.Position > 0 {
-			h.markFilled()
+		if local.state().Position > 0 {
+			c.syncer.markReady()
 		}
 	}
 	return err
 }
 
 // Close stops fetching and serving writes.
-func (s *Service) Close() error {
-	s.workers.Stop()
-	s.workers.Wait()
-	return nil
-}
+func (s *Service) Close() error { return s.workers.Close() }
 
-func (s *Service) stateOf(id peer.ID) monitor.State {
-	if m, known := s.cfg.Monitor.Member(id); known {
-		return m.State
-	}
-	return monitor.Dead
-}
-
-func (s *Service) held(group string) *Copy {
+func (s *Service) find(group string) *Copy {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.holdings[group]
+	return s.copies[group]
 }
 
 // current returns this peer's copy of a group, unless it knows that to be obsolete.
 func (s *Service) current(group string) *Copy {
-	h := s.held(group)
-	if h != nil && (s.strict.KnownTraits(group).Founded > h.group.Founded || h.isVoid()) {
-		s.drop(h)
+	c := s.find(group)
+	if c != nil && (s.cfg.Groups.KnownTraits(group).Founded > c.group.Founded || c.isDropped()) {
+		s.drop(c)
 		return nil
 	}
-	return h
+	return c
 }
 
-func (s *Service) drop(h *Copy) {
+func (s *Service) drop(c *Copy) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.dropLocked(h)
+	s.dropLocked(c)
 }
 
-func (s *Service) dropLocked(h *Copy) {
-	if s.holdings[h.group.Name] != h {
+func (s *Service) dropLocked(c *Copy) {
+	if s.copies[c.group.Name] != c {
 		return
 	}
-	delete(s.holdings, h.group.Name)
-	h.cancel()
-	if err := h.drop(); err != nil {
-		s.cfg.Logger.Warn("could not wipe the copy of a group", "group", h.group.Name, "error", err)
+	delete(s.copies, c.group.Name)
+	c.cancel()
+	if err := c.drop(); err != nil {
+		s.cfg.Logger.Warn("could not wipe the copy of a group", "group", c.group.Name, "error", err)
 	}
 }
 
@@ -157,36 +150,36 @@ func errDeleted(group string) error {
 	return api.Errorf(api.ErrNotFound, "there is no group %q; see `peer group list`", group)
 }
 
-// adopt returns this peer's copy of a group, and makes one if there is none.
-func (s *Service) adopt(ctx context.Context, group *pb.Group, holders ...peer.ID) (*Copy, error) {
-	if h := s.current(group.Name); h == nil || h.group.Founded < group.Founded {
+// ensureCopy returns this peer's copy of a group, and makes one if there is none.
+func (s *Service) ensureCopy(ctx context.Context, group *pb.Group, holders ...peer.ID) (*Copy, error) {
+	if c := s.current(group.Name); c == nil || c.group.Founded < group.Founded {
 		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 		defer cancel()
-		if s.strict.Deleted(ctx, group.Name, group.Founded) {
+		if s.cfg.Groups.Deleted(ctx, group.Name, group.Founded) {
 			return nil, errDeleted(group.Name)
 		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch h := s.holdings[group.Name]; {
-	case h != nil && h.group.Founded == group.Founded:
-		return h, nil
-	case h != nil && h.group.Founded > group.Founded:
+	switch c := s.copies[group.Name]; {
+	case c != nil && c.group.Founded == group.Founded:
+		return c, nil
+	case c != nil && c.group.Founded > group.Founded:
 		return nil, errDeleted(group.Name)
-	case h != nil:
-		s.dropLocked(h)
-	case len(s.holdings) >= maxHoldings:
-		return nil, api.Errorf(api.ErrUnavailable, "this peer holds the limit of %d causal and slow groups", maxHoldings)
+	case c != nil:
+		s.dropLocked(c)
+	case len(s.copies) >= maxCopies:
+		return nil, api.Errorf(api.ErrUnavailable, "this peer holds the limit of %d causal and slow groups", maxCopies)
 	}
-	c, err := createCopy(s.cfg.Store, &pb.Group{Name: group.Name, Consistency: group.Consistency, Founded: group.Founded}, s.cfg.Monitor.Time.Local.Now)
+	local, err := createCopy(s.cfg.Store, &pb.Group{Name: group.Name, Consistency: group.Consistency, Founded: group.Founded}, s.cfg.Monitor.Time.Local.Now)
 	if err != nil {
 		return nil, err
 	}
-	h, err := s.hold(c, holders...)
+	c, err := s.startCopy(local, holders...)
 	if err == nil {
-		h.returned.Skip(s.cfg.Monitor.Absences())
+		c.returned.Skip(s.cfg.Monitor.Absences())
 	}
-	return h, err
+	return c, err
 }
 
 // Open returns this peer's copy of a weak group once that can serve, and nil for a strict group.
@@ -194,17 +187,17 @@ func (s *Service) Open(ctx context.Context, group string) (*Copy, error) {
 	if group == "" || group == api.MainGroup {
 		return nil, nil
 	}
-	if h := s.held(group); h != nil {
-		h.awaitReturnCheck(ctx)
+	if c := s.find(group); c != nil {
+		s.awaitReturnCheck(ctx, c)
 	}
-	h := s.current(group)
-	if h == nil {
-		traits, err := s.strict.FindTraits(ctx, group)
+	c := s.current(group)
+	if c == nil {
+		traits, err := s.cfg.Groups.FindTraits(ctx, group)
 		if err != nil || !traits.Consistency.Weak() {
 			return nil, err
 		}
-		h, err = s.adopt(ctx, groupOf(group, traits), traits.Members...)
-		if s.strict.KnownTraits(group).Founded > traits.Founded { // it was created anew
+		c, err = s.ensureCopy(ctx, groupOf(group, traits), traits.Members...)
+		if s.cfg.Groups.KnownTraits(group).Founded > traits.Founded { // it was created anew
 			return s.Open(ctx, group)
 		}
 		if err != nil {
@@ -212,10 +205,10 @@ func (s *Service) Open(ctx context.Context, group string) (*Copy, error) {
 		}
 	}
 	select {
-	case <-h.filled:
-		return h, nil
-	case <-h.ctx.Done():
-		return nil, errVoid
+	case <-c.syncer.ready:
+		return c, nil
+	case <-c.ctx.Done():
+		return nil, errDropped
 	case <-ctx.Done():
 		return nil, api.Errorf(api.ErrUnavailable, "this peer is still fetching its first copy of the group %q; try again, or raise --timeout", group)
 	}
@@ -225,29 +218,33 @@ func groupOf(name string, traits replication.Traits) *pb.Group {
 	return &pb.Group{Name: name, Consistency: string(traits.Consistency), Founded: traits.Founded}
 }
 
-// HandOver waits until others have all the writes that this peer has.
-func (s *Service) HandOver(ctx context.Context) error {
-	others := slices.DeleteFunc(s.cfg.Monitor.Members(), func(m monitor.Member) bool { return m.ID == s.self || m.State == monitor.Left })
-	if len(others) == 0 { // the last peer takes the network with it
+func (s *Service) handle(ctx context.Context, from peer.ID, req *pb.Request) (*pb.Page, error) {
+	if api.CheckName("group", req.Group.GetName()) != nil || req.Group.Name == api.MainGroup || !api.Consistency(req.Group.Consistency).Weak() {
+		return nil, api.Errorf(api.ErrInvalid, "malformed request about a causal group")
+	}
+	if req.Pull == nil {
+		return nil, s.onRecheck(ctx, req.Group)
+	}
+	c, err := s.ensureCopy(ctx, req.Group, from)
+	if err != nil {
+		return nil, err
+	}
+	return c.syncer.onPull(from, req.Pull)
+}
+
+// onRecheck follows the creation, change or deletion of a group.
+func (s *Service) onRecheck(ctx context.Context, group *pb.Group) error {
+	if s.find(group.Name) == nil && s.cfg.Groups.KnownTraits(group.Name).Consistency == "" {
 		return nil
 	}
-	s.mu.RLock()
-	holdings := slices.Collect(maps.Values(s.holdings))
-	s.mu.RUnlock()
-	heir := slices.IndexFunc(others, func(m monitor.Member) bool { return m.State == monitor.Alive })
-	for _, h := range holdings {
-		if h.recheck(); len(h.liveHolders()) == 0 && heir >= 0 {
-			h.meet(others[heir].ID)
+	checking, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	if s.cfg.Groups.Deleted(checking, group.Name, group.Founded) {
+		if c := s.find(group.Name); c != nil && c.group.Founded <= group.Founded {
+			s.drop(c)
 		}
-		for h.ctx.Err() == nil && !h.isShared() {
-			select {
-			case <-time.After(retryEvery / 10):
-				h.announce()
-			case <-ctx.Done():
-				return api.Errorf(api.ErrUnavailable, "this peer has not left, because no other has all its writes to the group %q yet: "+
-					"that needs a live peer, and time to copy; check `peer members`, or raise --timeout", h.group.Name)
-			}
-		}
+		return nil
 	}
-	return nil
+	_, err := s.Open(ctx, group.Name)
+	return err
 }

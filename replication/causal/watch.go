@@ -14,9 +14,9 @@ const signOfLifeEvery = 2 * time.Second
 
 // Watch sends the objects under a prefix, and then their changes. It reads the
 // copy's log, which has each object once, where it last changed.
-func (h *Copy) Watch(ctx context.Context, _, prefix string, send func(*kithv1.WatchResponse) error) error {
+func (c *Copy) Watch(ctx context.Context, _, prefix string, send func(*kithv1.WatchResponse) error) error {
 	prefix = objectPrefix + prefix
-	began, _ := h.state()
+	began := c.state()
 	wanted := func(w *pb.Write) bool {
 		return strings.HasPrefix(string(w.Key), prefix) && (!w.Deleted || w.Position > began.Position)
 	}
@@ -25,9 +25,10 @@ func (h *Copy) Watch(ctx context.Context, _, prefix string, send func(*kithv1.Wa
 	for position, current := uint64(0), false; ctx.Err() == nil; {
 		var writes []*pb.Write
 		var changed <-chan struct{} // set at the end of the log
-		err := h.locked(func() (err error) {
-			if writes, position, err = h.readLog(position, wanted); position == h.progress.Position {
-				changed = h.changed
+		err := c.locked(func() (err error) {
+			writes, position, err = c.readLog(position, wanted)
+			if position == c.progress.Position {
+				changed = c.changed.Next()
 			}
 			return err
 		})

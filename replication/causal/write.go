@@ -58,7 +58,7 @@ func (c *localCopy) write(ch *change) (*pb.Receipt, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for !ch.done {
-		changes, err := c.queue.take(), c.settle()
+		changes, err := c.queue.take(), c.applyStaged()
 		if err == nil {
 			b := c.newBatch()
 			for _, ch := range changes {
@@ -66,8 +66,8 @@ func (c *localCopy) write(ch *change) (*pb.Receipt, error) {
 			}
 			err = b.commit()
 		}
-		if c.isVoid() {
-			err = errVoid
+		if c.isDropped() {
+			err = errDropped
 		}
 		for _, ch := range changes {
 			ch.done, ch.err = true, cmp.Or(err, ch.err)
@@ -93,11 +93,14 @@ func (b *batch) change(ch *change) (*pb.Receipt, error) {
 	if err != nil {
 		return nil, err
 	}
-	if w := (&pb.Write{Key: []byte(objectPrefix + ch.name), Deleted: ch.delete, Value: ch.value}); !ch.delete {
+	w := &pb.Write{Key: []byte(objectPrefix + ch.name), Deleted: ch.delete, Value: ch.value}
+	switch {
+	case !ch.delete:
 		err = b.author(w)
 		receipt.Version = w.Version
-	} else if receipt.Found = exists(old); receipt.Found {
+	case exists(old):
 		err = b.author(w)
+		receipt.Found = true
 	}
 	if err == nil && ch.requestID != "" {
 		err = b.author(&pb.Write{Key: []byte(receiptKey(b.now(), ch.requestID)), Value: wire.Encode(receipt)})

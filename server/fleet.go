@@ -15,8 +15,8 @@ import (
 	"example.com/kith/overlay/fleet"
 )
 
-// electPulse spaces the signs of life, by which a leader's process learns that its peer has frozen.
-const electPulse = 4 * time.Second
+// keepAliveEvery spaces the signs of life, by which a leader's process learns that its peer has frozen.
+const keepAliveEvery = 4 * time.Second
 
 // Fleet serves kith.v1.FleetService.
 func Fleet(f *fleet.Fleet) Service {
@@ -76,12 +76,12 @@ func (s fleetService) Elect(ctx context.Context, req *kithv1.ElectRequest, strea
 		return err
 	}
 	defer seat.Close()
-	pulse := time.NewTicker(electPulse)
-	defer pulse.Stop()
+	keepAlive := time.NewTicker(keepAliveEvery)
+	defer keepAlive.Stop()
 	for {
 		select {
 		case <-seat.Changed():
-		case <-pulse.C:
+		case <-keepAlive.C:
 		case <-ctx.Done():
 			return errStopping
 		}

@@ -76,7 +76,8 @@ func (s networkService) memberMessage(m monitor.Member) *kithv1.Member {
 		message.Rtt = durationpb.New(m.RTT)
 	}
 	path, _ := s.network.Path(m.ID)
-	if message.Path = path.Kind; path.Relay != "" {
+	message.Path = path.Kind
+	if path.Relay != "" {
 		message.Relay = peerRef(s.monitor, path.Relay)
 	}
 	return message

@@ -85,7 +85,7 @@ func Start(dataDir string, log *slog.Logger, observers []connect.ServerIntercept
 	s.http.Protocols.SetHTTP1(true)
 	s.http.Protocols.SetUnencryptedHTTP2(true)
 	s.grpc = newGRPC(s.rpc)
-	// These end only when Close has closed their listeners, which outwait every failure.
+	// These end only when Close has closed their listeners, which retry after every failure.
 	s.serving.Go(func() { _ = s.http.Serve(s.socket.rest) })
 	s.serving.Go(func() { _ = s.grpc.Serve(s.socket.grpc) })
 	return s, nil

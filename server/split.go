@@ -8,13 +8,13 @@ import (
 	"io"
 	"net"
 	"os"
-	"sync"
 	"time"
 
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
 
 	"example.com/kith/internal/descriptors"
+	"example.com/kith/internal/run"
 )
 
 // splitter makes two listeners of one. A connection whose first request is gRPC
@@ -22,29 +22,30 @@ import (
 type splitter struct {
 	socket     net.Listener
 	grpc, rest *branch
-	stop       context.CancelFunc
-	running    sync.WaitGroup
+	workers    *run.Group
 }
 
 // split needs a socket whose Accept fails only when it is closed.
 func split(socket net.Listener) *splitter {
-	ctx, stop := context.WithCancel(context.Background())
-	s := &splitter{socket: socket, grpc: newBranch(ctx, socket), rest: newBranch(ctx, socket), stop: stop}
-	s.running.Go(func() {
+	workers, ctx := run.NewGroup()
+	s := &splitter{socket: socket, grpc: newBranch(ctx, socket), rest: newBranch(ctx, socket), workers: workers}
+	workers.Go(func() {
 		for ctx.Err() == nil {
 			conn, err := socket.Accept()
 			if err != nil {
 				return
 			}
-			s.running.Go(func() { s.route(ctx, conn) })
+			if !workers.Go(func() { s.route(ctx, conn) }) {
+				_ = conn.Close()
+			}
 		}
 	})
 	return s
 }
 
 func (s *splitter) close() error {
-	s.stop()
-	defer s.running.Wait()
+	s.workers.Stop()
+	defer s.workers.Wait()
 	return s.socket.Close()
 }
 
@@ -57,7 +58,11 @@ func (s *splitter) route(ctx context.Context, conn net.Conn) {
 	keep := context.AfterFunc(ctx, hangUp)
 	_ = conn.SetDeadline(time.Now().Add(defaultTimeout))
 	whole, isGRPC, err := sniff(conn)
-	if !keep() || err != nil || conn.SetDeadline(time.Time{}) != nil {
+	open := keep()
+	if err == nil {
+		err = conn.SetDeadline(time.Time{})
+	}
+	if !open || err != nil {
 		hangUp()
 		return
 	}
@@ -80,7 +85,8 @@ func sniff(conn net.Conn) (whole io.Reader, isGRPC bool, err error) {
 	frames := http2.NewFramer(conn, in)
 	frames.ReadMetaHeaders = hpack.NewDecoder(4096, nil)
 	frames.SetMaxReadFrameSize(maxSniffed)
-	if _, err = in.Discard(len(http2.ClientPreface)); err == nil {
+	_, err = in.Discard(len(http2.ClientPreface))
+	if err == nil {
 		err = frames.WriteSettings()
 	}
 	for err == nil {

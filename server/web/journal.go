@@ -92,7 +92,8 @@ func (s *Server) recordEvents() {
 	current := true
 	s.repeat(time.Second, func() { // the stream ends if a flood outruns it
 		for e, err := range s.cfg.Client.Events(s.ctx, current) {
-			if current = false; err == nil {
+			current = false
+			if err == nil {
 				s.journal.note(e)
 			}
 		}

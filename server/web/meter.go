@@ -24,10 +24,10 @@ var durationBounds = [...]time.Duration{
 // Meter counts and times the control API's requests about objects, topics and
 // locks. One costs two atomic adds; a scrape sums them into Prometheus's shapes.
 type Meter struct {
-	byProcedure map[string]*tally // never changed
+	byProcedure map[string]*methodCounts // never changed
 }
 
-type tally struct {
+type methodCounts struct {
 	method string
 	counts [len(outcomes)][len(durationBounds) + 1]atomic.Uint64
 	spent  atomic.Int64
@@ -35,7 +35,7 @@ type tally struct {
 
 // NewMeter returns a Meter that has counted nothing.
 func NewMeter() *Meter {
-	return &Meter{map[string]*tally{
+	return &Meter{map[string]*methodCounts{
 		kithv1connect.ObjectServicePutProcedure:        {method: "put"},
 		kithv1connect.ObjectServiceGetProcedure:        {method: "get"},
 		kithv1connect.ObjectServiceDeleteProcedure:     {method: "delete"},
@@ -93,7 +93,8 @@ func (m *Meter) collect(out chan<- prometheus.Metric) {
 		}
 		upTo, count := map[float64]uint64{}, uint64(0)
 		for bucket, n := range byBucket {
-			if count += n; bucket < len(durationBounds) {
+			count += n
+			if bucket < len(durationBounds) {
 				upTo[durationBounds[bucket].Seconds()] = count
 			}
 		}

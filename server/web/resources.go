@@ -12,8 +12,8 @@ import (
 
 const (
 	maxResources = 100
-	// maxFinding bounds the searches at once, since each may ask every peer.
-	maxFinding = 4
+	// maxSearches bounds the searches at once, since each may ask every peer.
+	maxSearches = 4
 )
 
 type resourcesView struct {
@@ -46,12 +46,10 @@ func (s *Server) resources(context.Context) (resourcesView, error) {
 }
 
 func (s *Server) find(ctx context.Context, query url.Values) (any, error) {
-	select {
-	case s.finding <- struct{}{}:
-		defer func() { <-s.finding }()
-	default:
-		return nil, api.Errorf(api.ErrUnavailable, "%d searches are under way; try again in a moment", maxFinding)
+	if !s.searches.TryAcquire(1) {
+		return nil, api.Errorf(api.ErrUnavailable, "%d searches are under way; try again in a moment", maxSearches)
 	}
+	defer s.searches.Release(1)
 	found, err := s.cfg.Client.Find(ctx, query.Get("expr"), maxResources)
 	v := resourcesView{Resources: []resource{}, More: len(found.Matches) == maxResources, Unheard: len(found.Unheard)}
 	for _, m := range found.Matches {

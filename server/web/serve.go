@@ -13,16 +13,16 @@ import (
 	"example.com/kith/api"
 )
 
-// restFactor keeps a costly view to a fraction of the peer's time: an answer is
-// reused for this many times as long as it took, up to maxRest.
-const restFactor, maxRest = 4, 10 * time.Second
+// reuseFactor keeps a costly view to a fraction of the peer's time: an answer is
+// reused for this many times as long as it took, up to maxReuse.
+const reuseFactor, maxReuse = 4, 10 * time.Second
 
 // A view is one JSON document of the dashboard.
 type view func(context.Context, url.Values) (any, error)
 
-// shared makes any number of visitors cost the network what one does. No
-// visitor's leaving cuts short the answer that the others wait for.
-func shared[T any](ctx context.Context, keep time.Duration, ask func(context.Context) (T, error)) view {
+// cached shares one answer among all visitors, for keep or longer. It asks under
+// ctx, so that a visitor who leaves does not cancel what the others wait for.
+func cached[T any](ctx context.Context, keep time.Duration, ask func(context.Context) (T, error)) view {
 	var mu sync.Mutex
 	var answer T
 	var err error
@@ -34,11 +34,11 @@ func shared[T any](ctx context.Context, keep time.Duration, ask func(context.Con
 			ctx, cancel := context.WithTimeout(ctx, askTimeout)
 			defer cancel()
 			answer, err = ask(ctx)
-			rest := keep
+			reuse := keep
 			if err == nil {
-				rest = max(keep, min(restFactor*time.Since(began), maxRest))
+				reuse = max(keep, min(reuseFactor*time.Since(began), maxReuse))
 			}
-			expires = time.Now().Add(rest)
+			expires = time.Now().Add(reuse)
 		}
 		return answer, err
 	}
@@ -79,8 +79,9 @@ func serveCheck(check func() error) http.Handler {
 var errNoQuorum = errors.New("the main group cannot write")
 
 func (s *Server) quorumCheck() func() error {
-	ask := shared(s.ctx, time.Second, func(ctx context.Context) (none struct{}, err error) {
-		if err = s.cfg.Ready(); err == nil && s.cfg.Groups.Health(ctx, api.MainGroup).Margin < 0 {
+	ask := cached(s.ctx, time.Second, func(ctx context.Context) (none struct{}, err error) {
+		err = s.cfg.Ready()
+		if err == nil && s.cfg.Groups.Health(ctx, api.MainGroup).Margin < 0 {
 			err = errNoQuorum
 		}
 		return none, err

@@ -12,12 +12,14 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"example.com/kith/api/client"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/internal/descriptors"
+	"example.com/kith/internal/run"
 	"example.com/kith/monitor"
 	"example.com/kith/replication/compute"
 	"example.com/kith/replication/groups"
@@ -83,12 +85,11 @@ type Server struct {
 	http    *http.Server
 	addr    net.Addr
 	journal journal
-	// finding holds a token for each search under way.
-	finding chan struct{}
+	// searches bounds those that are under way.
+	searches *semaphore.Weighted
 
-	ctx     context.Context
-	stop    context.CancelFunc
-	running sync.WaitGroup
+	workers *run.Group
+	ctx     context.Context // ends with Close
 }
 
 // Start listens at once, so that health checks are answered while the peer joins.
@@ -102,8 +103,8 @@ func Start(cfg Config) (*Server, error) {
 		listener.Close()
 		return nil, err
 	}
-	s := &Server{cfg: cfg, addr: listener.Addr(), finding: make(chan struct{}, maxFinding)}
-	s.ctx, s.stop = context.WithCancel(context.Background())
+	s := &Server{cfg: cfg, addr: listener.Addr(), searches: semaphore.NewWeighted(maxSearches)}
+	s.workers, s.ctx = run.NewGroup()
 	s.http = &http.Server{
 		Handler:        descriptors.CloseSurplus(s.routes()),
 		ConnContext:    descriptors.ConnContext,
@@ -115,9 +116,9 @@ func Start(cfg Config) (*Server, error) {
 		ErrorLog:       slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelWarn),
 	}
 	listener = descriptors.Process.Listener(listener, descriptors.Dashboard, maxConnections)
-	s.running.Go(func() { _ = s.http.Serve(listener) }) // it ends only with Close: the listener outwaits every failure
-	s.running.Go(s.recordHistory)
-	s.running.Go(s.recordEvents)
+	s.workers.Go(func() { _ = s.http.Serve(listener) }) // it ends only with Close: the listener retries after every failure
+	s.workers.Go(s.recordHistory)
+	s.workers.Go(s.recordEvents)
 	return s, nil
 }
 
@@ -126,12 +127,12 @@ func (s *Server) routes() http.Handler {
 	private := http.NewServeMux()
 	private.Handle("GET /", http.FileServerFS(files))
 	private.Handle("GET /metrics", s.metrics())
-	private.Handle("GET /data/network", s.serveData(shared(s.ctx, time.Second/2, s.network)))
-	private.Handle("GET /data/links", s.serveData(shared(s.ctx, 4*time.Second, s.links)))
-	private.Handle("GET /data/groups", s.serveData(shared(s.ctx, time.Second, s.groups)))
-	private.Handle("GET /data/tasks", s.serveData(shared(s.ctx, time.Second, s.tasks)))
+	private.Handle("GET /data/network", s.serveData(cached(s.ctx, time.Second/2, s.network)))
+	private.Handle("GET /data/links", s.serveData(cached(s.ctx, 4*time.Second, s.links)))
+	private.Handle("GET /data/groups", s.serveData(cached(s.ctx, time.Second, s.groups)))
+	private.Handle("GET /data/tasks", s.serveData(cached(s.ctx, time.Second, s.tasks)))
 	private.Handle("GET /data/computations", s.serveData(s.computations))
-	private.Handle("GET /data/resources", s.serveData(shared(s.ctx, time.Second, s.resources)))
+	private.Handle("GET /data/resources", s.serveData(cached(s.ctx, time.Second, s.resources)))
 	private.Handle("GET /data/peer-links", s.serveData(s.peerLinks))
 	private.Handle("GET /data/history", s.serveData(s.history))
 	private.Handle("GET /data/find", s.serveData(s.find))
@@ -168,12 +169,12 @@ func (s *Server) URL() string {
 
 // Close ends the requests under way, and waits a moment for their handlers.
 func (s *Server) Close() error {
-	s.stop()
+	s.workers.Stop()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	if s.http.Shutdown(ctx) != nil {
 		_ = s.http.Close() // its only error is the listener's, which Shutdown has closed
 	}
-	s.running.Wait()
+	s.workers.Wait()
 	return nil
 }

@@ -156,7 +156,7 @@ func TestRunningTasksComeFirstAndAllAreCounted(t *testing.T) {
 func TestVisitorsShareAnswersAndSlowOnesRest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		asked, takes := 0, time.Duration(0)
-		show := shared(t.Context(), time.Second, func(context.Context) (int, error) {
+		show := cached(t.Context(), time.Second, func(context.Context) (int, error) {
 			asked++
 			time.Sleep(takes)
 			return asked, nil

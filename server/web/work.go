@@ -24,12 +24,12 @@ type group struct {
 	Consistency string `json:"consistency"`
 	ReadOnly    bool   `json:"read_only"`
 	// Margin is how many more replicas may fail, or -1 if writes have stopped.
-	Margin   int     `json:"margin"`
-	Replicas []place `json:"replicas"`
+	Margin   int         `json:"margin"`
+	Replicas []peerState `json:"replicas"`
 }
 
-// place is a replica or a thread: on which peer it is, and how it stands.
-type place struct {
+// peerState is a replica or a thread: its peer, and its state.
+type peerState struct {
 	Peer  string `json:"peer"`
 	State string `json:"state"`
 }
@@ -37,9 +37,9 @@ type place struct {
 func (s *Server) groups(ctx context.Context) (groupsView, error) {
 	v := groupsView{Groups: []group{}}
 	for _, h := range s.cfg.Groups.Survey(ctx) {
-		g := group{h.GetName(), h.GetQuorum().GetForm(), h.GetConsistency(), h.GetReadOnly(), h.Margin, []place{}}
+		g := group{h.GetName(), h.GetQuorum().GetForm(), h.GetConsistency(), h.GetReadOnly(), h.Margin, []peerState{}}
 		for _, m := range h.GetMembers() {
-			g.Replicas = append(g.Replicas, place{cmp.Or(m.GetName(), m.GetId()), m.GetState()})
+			g.Replicas = append(g.Replicas, peerState{cmp.Or(m.GetName(), m.GetId()), m.GetState()})
 		}
 		v.Groups = append(v.Groups, g)
 	}
@@ -56,15 +56,15 @@ type tasksView struct {
 // job is a task or a computation. It has no room for arguments, output or the
 // text of errors, which may hold values.
 type job struct {
-	ID      string    `json:"id,omitempty"`
-	Name    string    `json:"name"`
-	Object  string    `json:"object,omitempty"`
-	Group   string    `json:"group,omitempty"`
-	State   string    `json:"state"`
-	Threads []place   `json:"threads"`
-	Runs    uint32    `json:"runs,omitempty"`
-	Began   time.Time `json:"began"`
-	Ended   time.Time `json:"ended,omitzero"`
+	ID      string      `json:"id,omitempty"`
+	Name    string      `json:"name"`
+	Object  string      `json:"object,omitempty"`
+	Group   string      `json:"group,omitempty"`
+	State   string      `json:"state"`
+	Threads []peerState `json:"threads"`
+	Runs    uint32      `json:"runs,omitempty"`
+	Began   time.Time   `json:"began"`
+	Ended   time.Time   `json:"ended,omitzero"`
 }
 
 // tasks counts the tasks of the last day, and keeps the most pressing in memory.
@@ -83,7 +83,8 @@ func (s *Server) tasks(ctx context.Context) (tasksView, error) {
 		}
 		slices.SortFunc(v.Jobs, func(a, b job) int { return cmp.Or(rank(a)-rank(b), b.Began.Compare(a.Began), cmp.Compare(a.ID, b.ID)) })
 		v.Jobs = v.Jobs[:min(len(v.Jobs), maxTasks)]
-		if req.PageToken = page.GetNextPageToken(); req.PageToken == "" {
+		req.PageToken = page.GetNextPageToken()
+		if req.PageToken == "" {
 			v.At, v.Jobs = time.Now(), slices.Clone(v.Jobs)
 			return v, nil
 		}
@@ -93,14 +94,14 @@ func (s *Server) tasks(ctx context.Context) (tasksView, error) {
 func jobOfTask(t *kithv1.Task) job {
 	spec := t.GetSpec()
 	j := job{
-		ID: t.GetId(), Name: spec.GetName(), Object: spec.GetObject(), Group: spec.GetGroup(), Threads: []place{}, Runs: t.GetRuns(),
+		ID: t.GetId(), Name: spec.GetName(), Object: spec.GetObject(), Group: spec.GetGroup(), Threads: []peerState{}, Runs: t.GetRuns(),
 		State: strings.ToLower(strings.TrimPrefix(t.GetState().String(), "TASK_STATE_")), Began: t.GetSubmitted().AsTime(),
 	}
 	if t.GetEnded() != nil {
 		j.Ended = t.GetEnded().AsTime()
 	}
 	for _, worker := range t.GetWorkers() {
-		j.Threads = append(j.Threads, place{worker, j.State})
+		j.Threads = append(j.Threads, peerState{worker, j.State})
 	}
 	return j
 }
@@ -108,14 +109,14 @@ func jobOfTask(t *kithv1.Task) job {
 func (s *Server) computations(context.Context, url.Values) (any, error) {
 	jobs := []job{}
 	for _, trace := range s.cfg.Groups.Traces() {
-		j := job{Name: trace.Op, Object: trace.Object, Group: trace.Group, State: "succeeded", Threads: []place{}, Began: trace.Began, Ended: trace.Ended}
+		j := job{Name: trace.Op, Object: trace.Object, Group: trace.Group, State: "succeeded", Threads: []peerState{}, Began: trace.Began, Ended: trace.Ended}
 		if trace.Ended.IsZero() {
 			j.State = "running"
 		} else if trace.Failed {
 			j.State = "failed"
 		}
 		for _, thread := range trace.Threads {
-			j.Threads = append(j.Threads, place{thread.Home, thread.State})
+			j.Threads = append(j.Threads, peerState{thread.Home, thread.State})
 		}
 		jobs = append(jobs, j)
 	}

@@ -40,6 +40,23 @@ func exchangeData(t *testing.T, a, b *machine) {
 	}
 }
 
+func TestInternetEventsNameAMembersRelay(t *testing.T) {
+	w := newInternet(t)
+	hub, a, b := hubAndHomes(w, w.site(randomPorts), w.site(randomPorts))
+	eventually(t, pathIs(a, b, client.PathRelayed))
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	for event, err := range a.client.Events(ctx, true) {
+		if err != nil {
+			t.Fatal(err)
+		}
+		if m := event.Member; m != nil && m.Name == b.name && m.Relay.Name == hub.name {
+			return
+		}
+	}
+	t.Fatal("no event names the relay")
+}
+
 func TestInternetRandomPorts(t *testing.T) {
 	w := newSlowInternet(t)
 	hub, a, b := hubAndHomes(w, w.site(randomPorts), w.site(randomPorts))

@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"sync"
-	"time"
 
 	"connectrpc.com/connect/v2"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -26,14 +25,14 @@ const (
 // Monitor serves kith.v1.MonitorService.
 func Monitor(network *overlay.Network, mon *monitor.Monitor, broadcasts *fleet.Fleet) Service {
 	return func(s *connect.Server) {
-		kithv1connect.RegisterMonitorServiceHandler(s, monitorService{mon, broadcasts, networkService{network: network}.memberMessage})
+		kithv1connect.RegisterMonitorServiceHandler(s, monitorService{network, mon, broadcasts})
 	}
 }
 
 type monitorService struct {
-	monitor       *monitor.Monitor
-	broadcasts    *fleet.Fleet
-	memberMessage func(monitor.Member) *kithv1.Member
+	network    *overlay.Network
+	monitor    *monitor.Monitor
+	broadcasts *fleet.Fleet
 }
 
 func (s monitorService) Events(ctx context.Context, req *kithv1.EventsRequest, stream kithv1connect.MonitorServiceEventsServerStream) error {
@@ -77,7 +76,7 @@ func (s monitorService) Events(ctx context.Context, req *kithv1.EventsRequest, s
 }
 
 func (s monitorService) event(m monitor.Member) *kithv1.EventsResponse {
-	return &kithv1.EventsResponse{Event: &kithv1.Event{Time: timestamppb.New(time.Now()), Kind: "member", Member: s.memberMessage(m)}}
+	return &kithv1.EventsResponse{Event: &kithv1.Event{Time: timestamppb.Now(), Kind: "member", Member: memberMessage(s.network, s.monitor, m)}}
 }
 
 func (s monitorService) Nearby(_ context.Context, req *kithv1.NearbyRequest) (*kithv1.NearbyResponse, error) {

@@ -48,7 +48,7 @@ func (s networkService) Status(context.Context, *kithv1.StatusRequest) (*kithv1.
 func (s networkService) Members(context.Context, *kithv1.MembersRequest) (*kithv1.MembersResponse, error) {
 	res := &kithv1.MembersResponse{}
 	for _, m := range s.monitor.Members() {
-		res.Members = append(res.Members, s.memberMessage(m))
+		res.Members = append(res.Members, memberMessage(s.network, s.monitor, m))
 	}
 	slices.SortFunc(res.Members, func(a, b *kithv1.Member) int {
 		return cmp.Or(cmp.Compare(a.GetName(), b.GetName()), cmp.Compare(a.GetId(), b.GetId()))
@@ -56,7 +56,7 @@ func (s networkService) Members(context.Context, *kithv1.MembersRequest) (*kithv
 	return res, nil
 }
 
-func (s networkService) memberMessage(m monitor.Member) *kithv1.Member {
+func memberMessage(network *overlay.Network, mon *monitor.Monitor, m monitor.Member) *kithv1.Member {
 	message := &kithv1.Member{
 		Id:     m.ID.String(),
 		Name:   m.Name,
@@ -68,17 +68,17 @@ func (s networkService) memberMessage(m monitor.Member) *kithv1.Member {
 			Performance:  m.ARP.Performance,
 			Score:        m.ARP.Score,
 		},
-		Local:   m.ID == s.network.ID(),
+		Local:   m.ID == network.ID(),
 		Since:   timestamppb.New(m.Since),
 		Updated: timestamppb.New(m.Updated),
 	}
 	if m.RTT > 0 {
 		message.Rtt = durationpb.New(m.RTT)
 	}
-	path, _ := s.network.Path(m.ID)
+	path, _ := network.Path(m.ID)
 	message.Path = path.Kind
 	if path.Relay != "" {
-		message.Relay = peerRef(s.monitor, path.Relay)
+		message.Relay = peerRef(mon, path.Relay)
 	}
 	return message
 }

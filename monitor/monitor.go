@@ -109,6 +109,7 @@ func Start(cfg Config) (*Monitor, error) {
 		m.workers.Stop()
 		return nil, err
 	}
+	m.saved.dropRevoked(m.net.IsRevoked)
 	arp := gossip.ARP{Reliability: m.saved.reliability}
 	if arp.Availability, arp.Performance, err = m.measure(); err != nil {
 		m.log.Warn("cannot measure this host; its availability and performance show as 0", "error", err)

@@ -79,6 +79,14 @@ func (s *savedMembers) noteChange(id peer.ID) {
 	s.saved = time.Time{}
 }
 
+// dropRevoked is for a start. A revocation is stored at once and the list only
+// later, so after a crash the list may name a peer that has gone for good.
+func (s *savedMembers) dropRevoked(isRevoked func(peer.ID) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.DeleteFunc(s.absent, func(id peer.ID, _ *monitorpb.Acquaintance) bool { return isRevoked(id) })
+}
+
 // due reports whether it is time to save, and takes it that the caller will.
 func (s *savedMembers) due() bool {
 	s.mu.Lock()

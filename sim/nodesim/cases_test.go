@@ -7,6 +7,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/internal/durable/durabletest"
 )
 
 // These are faults that seeds have found, each brought about directly.
@@ -43,5 +44,22 @@ func TestATaskOutwaitsAFullDiskInItsGroup(t *testing.T) {
 		if done := w.readQueue("red", "done"); len(done) != 1 {
 			w.failf("the task left %v", done)
 		}
+	})
+}
+
+func TestAPeerThatLeftJustBeforeAPowerCutIsNotMissed(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		for len(w.all()) <= fewestMachines {
+			join(w)
+		}
+		time.Sleep(5 * time.Second) // for each peer to store the list of members
+		leave(w)
+		for _, m := range w.all() {
+			m.cutPower(durabletest.LoseAll)
+		}
+		for _, m := range w.all() {
+			m.restart()
+		}
+		w.checkRest()
 	})
 }

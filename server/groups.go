@@ -2,42 +2,128 @@ package server
 
 import (
 	"context"
+	"errors"
+	"io"
 
 	"connectrpc.com/connect/v2"
 
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
+	"example.com/kith/replication"
+	"example.com/kith/replication/backup"
 	"example.com/kith/replication/causal"
+	"example.com/kith/replication/groups"
+	"example.com/kith/replication/objects"
 )
 
 // Groups serves kith.v1.GroupService.
-func Groups(groups kithv1connect.GroupServiceHandler, weak *causal.Service) Service {
-	return func(s *connect.Server) { kithv1connect.RegisterGroupServiceHandler(s, groupService{groups, weak}) }
+func Groups(strict *replication.Service, weak *causal.Service) Service {
+	handler := groupService{strict.Admin, strict.Inspector, strict.Arbiter, strict.Fetcher, strict.Restorer, weak}
+	return func(s *connect.Server) { kithv1connect.RegisterGroupServiceHandler(s, handler) }
 }
 
-// groupService keeps the copies of weak groups in step with changes to groups.
 type groupService struct {
-	kithv1connect.GroupServiceHandler
-	weak *causal.Service
+	admin     *groups.Admin
+	inspector *groups.Inspector
+	arbiter   *groups.Arbiter
+	fetcher   *backup.Fetcher
+	restorer  *backup.Restorer
+	weak      *causal.Service
 }
 
 func (s groupService) CreateGroup(ctx context.Context, req *kithv1.CreateGroupRequest) (*kithv1.CreateGroupResponse, error) {
-	res, err := s.GroupServiceHandler.CreateGroup(ctx, req)
-	s.weak.Distribute(ctx, res.GetGroup().GetName())
-	return res, err
+	name, err := objects.GroupName(req.Name)
+	if err != nil {
+		return nil, err
+	}
+	group, err := s.admin.Create(ctx, name, req.Settings)
+	s.weak.Distribute(ctx, group.GetName())
+	return &kithv1.CreateGroupResponse{Group: group}, err
 }
 
 func (s groupService) SetGroup(ctx context.Context, req *kithv1.SetGroupRequest) (*kithv1.SetGroupResponse, error) {
-	res, err := s.GroupServiceHandler.SetGroup(ctx, req)
-	s.weak.Distribute(ctx, res.GetGroup().GetName())
-	return res, err
+	name, err := objects.GroupName(req.Name)
+	if err != nil {
+		return nil, err
+	}
+	group, err := s.admin.Set(ctx, name, req.Settings)
+	s.weak.Distribute(ctx, group.GetName())
+	return &kithv1.SetGroupResponse{Group: group}, err
 }
 
-func (s groupService) DeleteGroup(ctx context.Context, req *kithv1.DeleteGroupRequest) (res *kithv1.DeleteGroupResponse, err error) {
-	err = s.weak.DeleteGroup(ctx, req.Name, req.Force, func(force bool) (err error) {
-		req.Force = force
-		res, err = s.GroupServiceHandler.DeleteGroup(ctx, req)
+func (s groupService) DeleteGroup(ctx context.Context, req *kithv1.DeleteGroupRequest) (*kithv1.DeleteGroupResponse, error) {
+	name, err := objects.GroupName(req.Name)
+	if err != nil {
+		return nil, err
+	}
+	remove := func(force bool) error { return s.admin.Delete(ctx, name, force) }
+	return &kithv1.DeleteGroupResponse{}, s.weak.DeleteGroup(ctx, name, req.Force, remove)
+}
+
+func (s groupService) ShowGroup(ctx context.Context, req *kithv1.ShowGroupRequest) (*kithv1.ShowGroupResponse, error) {
+	name, err := objects.GroupName(req.Name)
+	if err != nil {
+		return nil, err
+	}
+	group, err := s.inspector.Show(ctx, name)
+	return &kithv1.ShowGroupResponse{Group: group}, err
+}
+
+func (s groupService) ChooseGroup(ctx context.Context, req *kithv1.ChooseGroupRequest) (*kithv1.ChooseGroupResponse, error) {
+	name, err := objects.GroupName(req.Name)
+	if err != nil {
+		return nil, err
+	}
+	group, err := s.arbiter.Choose(ctx, name, req.Keep)
+	return &kithv1.ChooseGroupResponse{Group: group}, err
+}
+
+func (s groupService) RecoverGroup(ctx context.Context, req *kithv1.RecoverGroupRequest) (*kithv1.RecoverGroupResponse, error) {
+	name, err := objects.GroupName(req.Name)
+	if err != nil {
+		return nil, err
+	}
+	summary, err := s.restorer.Recover(ctx, name, req.Force, req.KeepPartial)
+	return &kithv1.RecoverGroupResponse{Summary: summary}, err
+}
+
+func (s groupService) ListGroups(ctx context.Context, _ *kithv1.ListGroupsRequest) (*kithv1.ListGroupsResponse, error) {
+	all, err := s.inspector.List(ctx)
+	return &kithv1.ListGroupsResponse{Groups: all}, err
+}
+
+func (s groupService) Backup(ctx context.Context, req *kithv1.BackupRequest, stream kithv1connect.GroupServiceBackupServerStream) error {
+	group, err := objects.GroupName(req.Group)
+	if err != nil {
 		return err
-	})
-	return res, err
+	}
+	return s.fetcher.Backup(ctx, group, stream.Send)
+}
+
+func (s groupService) Restore(ctx context.Context, stream kithv1connect.GroupServiceRestoreServerStream) (*kithv1.RestoreResponse, error) {
+	first, err := stream.Receive()
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	summary, err := s.restorer.Restore(ctx, first.GetGroup(), first.GetForce(), &restoreReader{first.GetChunk(), stream.Receive})
+	return &kithv1.RestoreResponse{Summary: summary}, err
+}
+
+// restoreReader reads the chunks of a stream as a file.
+type restoreReader struct {
+	chunk   []byte
+	receive func() (*kithv1.RestoreRequest, error)
+}
+
+func (r *restoreReader) Read(p []byte) (int, error) {
+	for len(r.chunk) == 0 {
+		req, err := r.receive()
+		if err != nil {
+			return 0, err
+		}
+		r.chunk = req.Chunk
+	}
+	n := copy(p, r.chunk)
+	r.chunk = r.chunk[n:]
+	return n, nil
 }

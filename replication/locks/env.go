@@ -25,7 +25,7 @@ func (e *env) newEntry(ttl time.Duration, token bool) *pb.Entry {
 	return &pb.Entry{Id: rand.Uint64() | 1, Peer: []byte(e.self), TtlMillis: ttl.Milliseconds(), Token: token}
 }
 
-func (e *env) transmit(to peer.ID, k key, entry uint64, m mutex.Message[peer.ID]) {
+func (e *env) transmit(to peer.ID, k Key, entry uint64, m mutex.Message[peer.ID]) {
 	e.send(to, &pb.Message{
 		Group: k.group, Name: k.name, Entry: entry, Kind: uint32(m.Kind), Requester: []byte(m.Requester),
 		AskedNanos: int64(m.Asked), LeaseNanos: int64(m.Lease), First: m.Token.First, Next: m.Token.Next, End: m.Token.End,

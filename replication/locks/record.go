@@ -25,8 +25,8 @@ const (
 	tokenFences = 1 << 16
 )
 
-// key names a lock.
-type key struct{ group, name string }
+// Key names a lock.
+type Key struct{ group, name string }
 
 // record is a lock as its group stores it. Its methods are the steps of a transaction.
 type record struct {
@@ -125,12 +125,12 @@ func storeOf(groups Groups, clock platform.Clock) store {
 	}}
 }
 
-func (k key) in(space string) replication.Key {
+func (k Key) in(space string) replication.Key {
 	return replication.Key{Group: k.group, Space: space, Name: objects.LockObject(k.name)}
 }
 
 // update runs change in a transaction, perhaps several times, and returns what it left.
-func (l store) update(ctx context.Context, k key, change func(*record)) (*record, error) {
+func (l store) update(ctx context.Context, k Key, change func(*record)) (*record, error) {
 	outcome, err := l.transact(ctx, k.group, func(tx txn) ([]byte, error) { return l.rewrite(tx, k, change) })
 	state := &pb.State{}
 	if err = cmp.Or(err, proto.Unmarshal(outcome.Result, state)); err != nil {
@@ -153,7 +153,7 @@ func (l store) update(ctx context.Context, k key, change func(*record)) (*record
 // unwritten stands for a version that only the commit will tell.
 const unwritten = 1<<64 - 1
 
-func (l store) rewrite(tx txn, k key, change func(*record)) ([]byte, error) {
+func (l store) rewrite(tx txn, k Key, change func(*record)) ([]byte, error) {
 	queue, queueErr := tx.Get(k.in(objects.LineSpace))
 	grant, grantErr := tx.Get(k.in(objects.GrantSpace))
 	before := &record{&pb.Queue{}, &objectpb.Grant{}, queue.Version, grant.Version, l.clock}
@@ -188,7 +188,7 @@ func (l store) rewrite(tx txn, k key, change func(*record)) ([]byte, error) {
 
 // follow calls seen with the queue's states, until it is cut off. A queue that does
 // not exist has version 0.
-func (l store) follow(ctx context.Context, k key, seen func(*pb.Queue, uint64)) {
+func (l store) follow(ctx context.Context, k Key, seen func(*pb.Queue, uint64)) {
 	exists := false
 	_ = l.watch(ctx, k.in(objects.LineSpace), func(changed []replication.Object, current bool) error { // the caller begins again
 		for _, object := range changed {

@@ -17,7 +17,6 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/api/kith/v1/kithv1connect"
 	"example.com/kith/consensus/mutex"
 	"example.com/kith/internal/platform"
 	"example.com/kith/internal/run"
@@ -43,7 +42,7 @@ type Service struct {
 	workers *run.Group
 
 	mu    sync.Mutex // is taken before a lockState's
-	locks map[key]*lockState
+	locks map[Key]*lockState
 }
 
 // Start registers the service. Call it before the network joins.
@@ -61,7 +60,7 @@ func Start(network *overlay.Network, members *monitor.Monitor, groups Groups, cl
 }
 
 func newService(self peer.ID, l store) *Service {
-	s := &Service{env: &env{self: self, store: l, started: time.Now()}, locks: map[key]*lockState{}}
+	s := &Service{env: &env{self: self, store: l, started: time.Now()}, locks: map[Key]*lockState{}}
 	s.workers, s.ctx = run.NewGroup()
 	return s
 }
@@ -69,29 +68,25 @@ func newService(self peer.ID, l store) *Service {
 // Close gives up the waiters' entries, and the tokens that are not in use.
 func (s *Service) Close() error { return s.workers.Close() }
 
-func keyOf(group, name string) (key, error) {
-	k := key{cmp.Or(group, api.MainGroup), name}
+// NewKey refuses a name that is malformed. The group "" is main.
+func NewKey(group, name string) (Key, error) {
+	k := Key{cmp.Or(group, api.MainGroup), name}
 	return k, cmp.Or(api.CheckName("lock", name), api.CheckName("group", k.group))
 }
 
-// Acquire waits for a lock.
-func (s *Service) Acquire(ctx context.Context, req *kithv1.AcquireRequest, stream kithv1connect.LockServiceAcquireServerStream) error {
-	return s.acquire(ctx, req, stream.Send)
+// Options say how to take a lock.
+type Options struct {
+	// TTL is from api.MinLockTTL to api.MaxLockTTL.
+	TTL  time.Duration
+	Mode api.LockMode
+	// Try fails at once if the lock is held.
+	Try bool
 }
 
-func (s *Service) acquire(ctx context.Context, req *kithv1.AcquireRequest, send func(*kithv1.AcquireResponse) error) error {
-	k, err := keyOf(req.Group, req.Name)
-	ttl, mode := cmp.Or(req.Ttl.AsDuration(), api.DefaultLockTTL), cmp.Or(api.LockMode(req.Mode), api.LockLease)
-	switch {
-	case err != nil:
-		return err
-	case ttl < api.MinLockTTL || ttl > api.MaxLockTTL:
-		return api.Errorf(api.ErrInvalid, "a lock's time to live is from 1s to 1h, not %v", ttl)
-	case mode != api.LockLease && mode != api.LockToken:
-		return api.Errorf(api.ErrInvalid, "%.80q is not a mode of locking; choose lease or token", mode)
-	}
+// Acquire waits for a lock. It sends how many are ahead, and in the end the lease.
+func (s *Service) Acquire(ctx context.Context, k Key, opts Options, send func(*kithv1.AcquireResponse) error) error {
 	// A request for a token cannot be recalled, so a try takes a lease.
-	w := &waiter{entry: s.newEntry(ttl, mode == api.LockToken && !req.Try), try: req.Try, arrived: s.now(), updated: make(chan struct{}, 1)}
+	w := &waiter{entry: s.newEntry(opts.TTL, opts.Mode == api.LockToken && !opts.Try), try: opts.Try, arrived: s.now(), updated: make(chan struct{}, 1)}
 	st, err := s.addWaiter(k, w)
 	if err != nil {
 		return err
@@ -129,7 +124,7 @@ func (s *Service) acquire(ctx context.Context, req *kithv1.AcquireRequest, send 
 
 // withState calls fn with the state of a lock, under its mutex. If there is none,
 // it starts one if create is set, and otherwise does nothing.
-func (s *Service) withState(k key, create bool, fn func(*lockState)) error {
+func (s *Service) withState(k Key, create bool, fn func(*lockState)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if create && s.ctx.Err() != nil {
@@ -161,7 +156,7 @@ func (s *Service) serve(st *lockState) {
 }
 
 // addWaiter returns the state whose mutex guards the waiter from then on.
-func (s *Service) addWaiter(k key, w *waiter) (added *lockState, err error) {
+func (s *Service) addWaiter(k Key, w *waiter) (added *lockState, err error) {
 	err = s.withState(k, true, func(st *lockState) {
 		if len(st.waiters) < maxEntries {
 			st.waiters, added = append(st.waiters, w), st
@@ -173,14 +168,14 @@ func (s *Service) addWaiter(k key, w *waiter) (added *lockState, err error) {
 	return added, err
 }
 
-func errHeld(k key) error { return api.Errorf(api.ErrCondition, "the lock %q is held", k.name) }
+func errHeld(k Key) error { return api.Errorf(api.ErrCondition, "the lock %q is held", k.name) }
 
-func errFull(k key) error {
+func errFull(k Key) error {
 	return api.Errorf(api.ErrUnavailable, "the lock %q has the limit of 1,000 waiters", k.name)
 }
 
 // abandon undoes a wait whose caller has gone, and the grant that it has not heard of.
-func (s *Service) abandon(k key, w *waiter) {
+func (s *Service) abandon(k Key, w *waiter) {
 	_ = s.withState(k, true, func(st *lockState) { // or what it leaves behind expires
 		st.reject(w, errClosing)
 		if r := st.ringOf(w.lease.GetFence().GetToken()); r != nil {
@@ -190,12 +185,8 @@ func (s *Service) abandon(k key, w *waiter) {
 }
 
 // Renew extends a lease.
-func (s *Service) Renew(ctx context.Context, req *kithv1.RenewRequest) (*kithv1.RenewResponse, error) {
-	k, err := keyOf(req.GetFence().GetGroup(), req.GetFence().GetLock())
-	if err != nil {
-		return nil, err
-	}
-	fence, began := req.Fence.Token, s.now()
+func (s *Service) Renew(ctx context.Context, k Key, fence uint64) (*kithv1.Lease, error) {
+	began := s.now()
 	first, shared := fence, false
 	s.withRing(k, fence, func(r *ring) {
 		token, _, _ := r.node.Held()
@@ -215,24 +206,24 @@ func (s *Service) Renew(ctx context.Context, req *kithv1.RenewRequest) (*kithv1.
 		s.withRing(k, fence, func(r *ring) { r.node.Spend() })
 		return nil, api.Errorf(api.ErrCondition, "the lock %q is no longer held under the fencing token %d", k.name, fence)
 	}
-	return &kithv1.RenewResponse{Lease: k.lease(fence, ttl, ttl)}, nil
+	return k.lease(fence, ttl, ttl), nil
 }
 
 // Release ends a lease.
-func (s *Service) Release(ctx context.Context, req *kithv1.ReleaseRequest) (*kithv1.ReleaseResponse, error) {
-	k, err := keyOf(req.GetFence().GetGroup(), req.GetFence().GetLock())
-	if err == nil && !s.withRing(k, req.Fence.Token, (*ring).leave) {
-		_, err = s.store.update(ctx, k, func(r *record) {
-			if r.holds(req.Fence.Token) && !front(r.queue).GetToken() {
-				r.remove(front(r.queue).GetId())
-			}
-		})
+func (s *Service) Release(ctx context.Context, k Key, fence uint64) error {
+	if s.withRing(k, fence, (*ring).leave) {
+		return nil
 	}
-	return &kithv1.ReleaseResponse{}, err
+	_, err := s.store.update(ctx, k, func(r *record) {
+		if r.holds(fence) && !front(r.queue).GetToken() {
+			r.remove(front(r.queue).GetId())
+		}
+	})
+	return err
 }
 
 // withRing calls fn with the ring whose token is in use here under the fence, if any.
-func (s *Service) withRing(k key, fence uint64, fn func(*ring)) (found bool) {
+func (s *Service) withRing(k Key, fence uint64, fn func(*ring)) (found bool) {
 	_ = s.withState(k, false, func(st *lockState) { // only creating can fail
 		if r := st.ringOf(fence); r != nil {
 			fn(r)
@@ -242,12 +233,12 @@ func (s *Service) withRing(k key, fence uint64, fn func(*ring)) (found bool) {
 	return found
 }
 
-func (k key) lease(fence uint64, ttl, validFor time.Duration) *kithv1.Lease {
+func (k Key) lease(fence uint64, ttl, validFor time.Duration) *kithv1.Lease {
 	return &kithv1.Lease{Fence: &kithv1.Fence{Lock: k.name, Group: k.group, Token: fence}, Ttl: durationpb.New(ttl), ValidFor: durationpb.New(validFor)}
 }
 
 func (s *Service) receive(_ peer.ID, msg *pb.Message) {
-	k, err := keyOf(msg.Group, msg.Name)
+	k, err := NewKey(msg.Group, msg.Name)
 	if err != nil {
 		return
 	}

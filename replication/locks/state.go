@@ -29,7 +29,7 @@ const (
 // it or shares its token. One goroutine makes all its commits.
 type lockState struct {
 	env  *env
-	key  key
+	key  Key
 	wake chan struct{}
 
 	// mu guards the rest, and the waiters and rings.

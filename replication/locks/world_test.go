@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
@@ -220,10 +219,11 @@ type holder struct {
 	expires time.Time
 }
 
+var testLock = Key{api.MainGroup, "l"}
+
 func (w *world) acquire(ctx context.Context, at int, mode api.LockMode, try bool) (*holder, error) {
 	h, sent := &holder{w: w, at: at}, time.Now()
-	req := &kithv1.AcquireRequest{Name: "l", Ttl: durationpb.New(ttl), Mode: string(mode), Try: try}
-	return h, w.peer(at).acquire(ctx, req, func(res *kithv1.AcquireResponse) error {
+	return h, w.peer(at).Acquire(ctx, testLock, Options{TTL: ttl, Mode: mode, Try: try}, func(res *kithv1.AcquireResponse) error {
 		h.fence, h.expires = res.Lease.GetFence(), sent.Add(res.Lease.GetValidFor().AsDuration())
 		return nil
 	})
@@ -244,9 +244,9 @@ func (h *holder) renew() error {
 	sent := time.Now()
 	ctx, cancel := context.WithTimeout(h.w.ctx, ttl/2)
 	defer cancel()
-	res, err := h.w.peer(h.at).Renew(ctx, &kithv1.RenewRequest{Fence: h.fence})
+	lease, err := h.w.peer(h.at).Renew(ctx, testLock, h.fence.GetToken())
 	if err == nil {
-		h.expires = sent.Add(res.Lease.ValidFor.AsDuration())
+		h.expires = sent.Add(lease.ValidFor.AsDuration())
 	}
 	return err
 }
@@ -254,7 +254,7 @@ func (h *holder) renew() error {
 func (h *holder) release() {
 	ctx, cancel := context.WithTimeout(h.w.ctx, ttl)
 	defer cancel()
-	_, _ = h.w.peer(h.at).Release(ctx, &kithv1.ReleaseRequest{Fence: h.fence})
+	_ = h.w.peer(h.at).Release(ctx, testLock, h.fence.GetToken())
 }
 
 func (h *holder) String() string { return fmt.Sprintf("fence %d at peer %d", h.fence.GetToken(), h.at) }

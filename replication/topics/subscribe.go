@@ -1,7 +1,6 @@
 package topics
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -12,22 +11,22 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/api/kith/v1/kithv1connect"
 	"example.com/kith/internal/run"
 	pb "example.com/kith/replication/topics/topicpb"
 )
 
 const (
-	maxTopics = 1000
 	// keepAliveEvery is the longest that a subscriber waits for a response.
 	keepAliveEvery = 3 * time.Second
 	// cutOffAfter allows for a silent parent, and for finding another.
 	cutOffAfter = 2 * silenceTimeout
 )
 
-// Subscribe sends messages until ctx ends. It outlasts the loss of the quorum.
-func (s *Service) Subscribe(ctx context.Context, req *kithv1.SubscribeRequest, stream kithv1connect.TopicServiceSubscribeServerStream) error {
-	return s.subscribe(ctx, req, stream.Send)
+// From says where a subscription begins. The zero value is at the next new message.
+type From struct {
+	// Resume begins after the position After, and Oldest at the oldest message that is kept.
+	Resume, Oldest bool
+	After          uint64
 }
 
 // subscription is one reader's position in a log.
@@ -45,26 +44,19 @@ type subscription struct {
 	path     []peer.ID // as last sent
 }
 
-func (s *Service) subscribe(ctx context.Context, req *kithv1.SubscribeRequest, send func(*kithv1.SubscribeResponse) error) error {
-	sub := &subscription{service: s.ctx, topics: map[string]bool{}, skipping: req.GetOldest(), send: send}
-	if len(req.GetTopics()) == 0 || len(req.GetTopics()) > maxTopics {
-		return api.Errorf(api.ErrInvalid, "a subscription takes 1 to 1,000 topics, not %d", len(req.GetTopics()))
-	}
-	for _, topic := range req.GetTopics() {
-		if err := api.CheckName("topic", topic); err != nil {
-			return err
-		}
+// Subscribe sends the messages of some topics until ctx ends. It outlasts the loss of the quorum.
+func (s *Service) Subscribe(ctx context.Context, group string, topics []string, from From, send func(*kithv1.SubscribeResponse) error) error {
+	sub := &subscription{service: s.ctx, topics: map[string]bool{}, skipping: from.Oldest, send: send}
+	for _, topic := range topics {
 		sub.topics[topic] = true
 	}
-	group := cmp.Or(req.GetGroup(), api.MainGroup)
 	l, head, err := openLog(ctx, s.groups, group)
 	if err != nil {
 		return err
 	}
-	if _, resumes := req.GetStart().(*kithv1.SubscribeRequest_After); resumes || sub.skipping {
-		sub.position = req.GetAfter()
-	} else {
-		sub.position = head
+	sub.position = head
+	if from.Resume || from.Oldest {
+		sub.position = from.After
 	}
 	if sub.position < head {
 		if sub.gaps, err = l.gaps(ctx); err != nil {

@@ -64,6 +64,12 @@ func TestFullDiskRefusesWritesAndRecovers(t *testing.T) {
 	p.Kill()
 	p.tryRun().fails(1, "free some space")
 
+	leave(49 << 20)
+	p.start()
+	p.complainsOf("nearly full")
+	p.holds("k", "before")
+	p.Kill()
+
 	leave(100 << 20)
 	p.start()
 	p.cli("put", "k", "refused").fails(5, "disk", "full")

@@ -63,12 +63,17 @@ func loadSaved(st *store.Store, forget time.Duration) (*savedMembers, error) {
 		s.stored[peer.ID(key[len(peerPrefix):])] = known
 		return damaged == nil
 	}))
-	if err = errors.Join(err, damaged); err != nil {
+	// Replication, which starts later, replaces a damaged store.
+	if err = errors.Join(err, damaged); err != nil && !errors.Is(err, store.ErrDamaged) {
 		return nil, fmt.Errorf("read the stored members: %w", err)
 	}
 	s.reliability, s.absent = self.GetReliability(), maps.Clone(s.stored)
 	self.Running = true
-	return s, st.Write(store.Op{Key: []byte(selfKey), Value: wire.Encode(self)})
+	err = st.Write(store.Op{Key: []byte(selfKey), Value: wire.Encode(self)})
+	if errors.Is(err, store.ErrFull) { // reads go on, and a later save makes up for it
+		return s, nil
+	}
+	return s, err
 }
 
 // noteChange records that there is news of a member, who is thus absent no longer.

@@ -7,6 +7,8 @@ import (
 
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/commit/commitpb"
+	"example.com/kith/internal/run"
+	"example.com/kith/internal/store"
 	"example.com/kith/replication/internal/peertest"
 	"example.com/kith/replication/objects"
 	"example.com/kith/replication/replica"
@@ -47,5 +49,23 @@ func TestTheIncarnationCheckEndsThoughRequestsHaveFilledTheQueue(t *testing.T) {
 	defer r.Stop()
 	if r.Context().Err() != nil {
 		t.Error("the check did not end")
+	}
+}
+
+func TestTheOnlyCopyStaysProtectedWhileTheReplicasLoad(t *testing.T) {
+	t.Parallel()
+	p := peertest.Start(t, 1, nil)[0]
+	st := peertest.Must(store.Open(t.TempDir(), p.Logger))(t)
+	defer st.Close()
+	peertest.Check(t, replica.FoundMain(st, p.Peers.Self))
+	peertest.Check(t, st.Write(store.Op{Key: []byte("group/g"), Value: []byte("undecodable")}))
+	workers, _ := run.NewGroup()
+	set := replica.NewSet(replica.Config{Network: p.Network, Peers: p.Peers, Routes: p.Routes, Store: st, Workers: workers})
+	defer set.Close()
+	if set.Start(replica.Hooks{}) == nil {
+		t.Fatal("the replicas were loaded")
+	}
+	if st.Replace(store.ErrDamaged) == nil {
+		t.Error("a store with the only copy of the main group was replaced")
 	}
 }

@@ -99,13 +99,13 @@ func (s *Set) Start(hooks Hooks) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
 	s.hooks = hooks
-	s.onlyCopies.start(s.Store)
 	s.listen()
 	err := s.loadAll()
 	s.loading.Store(false)
 	if err != nil {
 		return fmt.Errorf("loading the replicas: %w", err)
 	}
+	s.onlyCopies.start(s.Store)
 	s.judged = true
 	s.Workers.Start(s.replaceDamagedStore)
 	s.Workers.Start(s.awaitAdoption)

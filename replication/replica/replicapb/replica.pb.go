@@ -7,14 +7,15 @@
 package replicapb
 
 import (
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
+
 	v1 "example.com/kith/api/kith/v1"
 	commitpb "example.com/kith/consensus/commit/commitpb"
 	objectpb "example.com/kith/replication/objects/objectpb"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
 )
 
 const (

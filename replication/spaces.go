@@ -32,10 +32,12 @@ type Object struct {
 
 // stored returns the group, and the key within it. The name may be empty.
 func (k Key) stored() (group, key string, err error) {
-	if group, err = objects.GroupName(k.Group); strings.Contains(k.Space, "/") {
+	group, err = objects.GroupName(k.Group)
+	if strings.Contains(k.Space, "/") {
 		err = api.Errorf(api.ErrInvalid, "the space %q has a slash", k.Space)
 	}
-	if key = objects.UserPrefix + k.Name; k.Space != "" {
+	key = objects.UserPrefix + k.Name
+	if k.Space != "" {
 		key = objects.SpacePrefix + k.Space + "/" + k.Name
 	}
 	return group, key, cmp.Or(err, objects.CheckPrefix(k.Name))
@@ -161,7 +163,8 @@ func (s *Service) Transact(ctx context.Context, u Update) (Outcome, error) {
 	}))
 	var outcome Outcome
 	for i, result := range results {
-		if outcome.Result = result.Value; i < len(results)-1 {
+		outcome.Result = result.Value
+		if i < len(results)-1 {
 			outcome.Versions = append(outcome.Versions, result.Version)
 		}
 	}
@@ -199,7 +202,8 @@ func (tx *Tx) Delete(k Key) { tx.change(k, &objectpb.Change{Delete: true}) }
 
 func (tx *Tx) change(k Key, change *objectpb.Change) (group string) {
 	group, key, err := k.storedObject()
-	if change.Key = []byte(key); err == nil {
+	change.Key = []byte(key)
+	if err == nil {
 		err = tx.copy.Change(group, change)
 	}
 	tx.err = cmp.Or(tx.err, err)

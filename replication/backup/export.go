@@ -31,7 +31,7 @@ type Exporter struct {
 	Peers     *peers.View
 	Store     *store.Store
 	Client    *objects.Client
-	Fragments *fragments.Keeper
+	Fragments *fragments.Service
 	Workers   *run.Group
 	Logger    *slog.Logger
 	NetworkID func() string

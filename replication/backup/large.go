@@ -41,7 +41,7 @@ const maxLostNames = 1000
 
 // packer finds the values of a group's large objects, for a backup.
 type packer struct {
-	fragments *fragments.Keeper
+	fragments *fragments.Service
 	log       *slog.Logger
 	group     string
 	layout    func() fragments.Layout
@@ -126,7 +126,7 @@ func (p *packer) add(ctx context.Context, file *backupWriter, item *pb.BackupIte
 // unpacker takes the fragments out of a backup that is being restored, and keeps
 // them on this peer until the new incarnation names them.
 type unpacker struct {
-	fragments *fragments.Keeper
+	fragments *fragments.Service
 	group     string
 	put       func(key string, value []byte) error
 	upload    *fragmentpb.Upload

@@ -36,7 +36,7 @@ type Restorer struct {
 	Inspector *groups.Inspector
 	Catalog   *groups.Catalog
 	Disputes  *groups.Disputes
-	Fragments *fragments.Keeper
+	Fragments *fragments.Service
 	Logger    *slog.Logger
 	Network   Network
 	// Reseed lets the features adapt their objects before an incarnation begins.

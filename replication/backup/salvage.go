@@ -41,7 +41,8 @@ func Salvage(from *store.Remains) (replicas []Salvageable, err error) {
 			names[id] = fmt.Sprintf("unnamed-%x", binary.BigEndian.AppendUint64(nil, id)[:4])
 		}
 		config, configErr := commit.StoredConfig(replica.Disk{ID: id, From: from})
-		if err = cmp.Or(err, configErr); names[id] != "" && config.GetWeak() == nil {
+		err = cmp.Or(err, configErr)
+		if names[id] != "" && config.GetWeak() == nil {
 			replicas = append(replicas, salvageableReplica(names[id], config.GetEpoch(), replica.Disk{ID: id, From: from}))
 		}
 	}

@@ -34,7 +34,7 @@ const (
 type Archiver struct {
 	Self      peer.ID
 	Store     *store.Store
-	Fragments *fragments.Keeper
+	Fragments *fragments.Service
 	Logger    *slog.Logger
 	NetworkID func() string
 }

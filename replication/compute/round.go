@@ -130,7 +130,8 @@ func (c *computation) leaveToHomes(ctx context.Context, _ bool) (reply *objectpb
 	}
 	for range c.homes {
 		a := <-f.answers
-		if reply = a.res.GetResult().GetReply(); reply != nil {
+		reply = a.res.GetResult().GetReply()
+		if reply != nil {
 			c.durations.noteTime(opOf(c.txn), time.Since(began))
 			return reply, false, nil
 		}

@@ -45,7 +45,7 @@ type Network struct {
 }
 
 // Open opens the fragments, which lie beside the store, and serves them to other peers.
-func (n *Network) Open(network *overlay.Network, log *slog.Logger) (*Keeper, error) {
+func (n *Network) Open(network *overlay.Network, log *slog.Logger) (*Service, error) {
 	held, err := Open(filepath.Join(filepath.Dir(n.Store.Dir()), Dir), string(n.Peers.Self), n, log)
 	if err != nil {
 		return nil, err
@@ -99,23 +99,23 @@ func (n *Network) Layout(ctx context.Context, group string) (Layout, error) {
 	return LayoutOf(route.Config), err
 }
 
-// Standings reads an upload's record before its object. The record goes when the
+// States reads an upload's record before its object. The record goes when the
 // manifest comes, and never returns, so the two reads need not be one snapshot.
-func (n *Network) Standings(ctx context.Context, group string, uploads []*pb.Upload) ([]Standing, error) {
-	standings, errs := make([]Standing, len(uploads)), make([]error, len(uploads))
+func (n *Network) States(ctx context.Context, group string, uploads []*pb.Upload) ([]State, error) {
+	states, errs := make([]State, len(uploads)), make([]error, len(uploads))
 	read := n.Client.Reader(ctx)
 	run.Each(uploads, func(i int, upload *pb.Upload) {
 		entry, err := read(group, uploadKey(upload))
 		if err == nil && entry.Version == 0 {
-			standings[i] = Unnamed
+			states[i] = Unnamed
 			entry, err = read(group, objects.UserPrefix+upload.Name)
 			if bytes.Equal(entry.GetManifest().GetUpload(), upload.Id) {
-				standings[i] = Named
+				states[i] = Named
 			}
 		}
 		errs[i] = err
 	})
-	return standings, errors.Join(errs...)
+	return states, errors.Join(errs...)
 }
 
 func fragmentsAnnouncement(group string) string { return "fragments/" + group }

@@ -25,20 +25,20 @@ import (
 // world is one group with one upload, on peers "0", "1" and so on, in virtual time.
 type world struct {
 	t       *testing.T
-	keepers map[string]*Keeper
+	services map[string]*Service
 	upload  *pb.Upload
 	value   []byte
 	hashes  [][]byte
 
-	mu       sync.Mutex
-	layout   Layout
-	standing Standing
-	health   map[string]Health
-	frozen   map[string]bool
-	full     map[string]bool
+	mu     sync.Mutex
+	layout Layout
+	state  State
+	health map[string]Health
+	frozen map[string]bool
+	full   map[string]bool
 }
 
-type seat struct {
+type clusterView struct {
 	*world
 	self string
 }
@@ -49,7 +49,7 @@ func (w *world) change(do func()) {
 	do()
 }
 
-func (s seat) Call(ctx context.Context, peer string, request []byte) ([]byte, error) {
+func (s clusterView) Call(ctx context.Context, peer string, request []byte) ([]byte, error) {
 	var frozen bool
 	if s.change(func() { frozen = s.frozen[peer] }); frozen {
 		<-ctx.Done()
@@ -58,7 +58,7 @@ func (s seat) Call(ctx context.Context, peer string, request []byte) ([]byte, er
 	if s.Health(peer) != Up || s.Health(s.self) != Up {
 		return nil, errors.New("no connection")
 	}
-	return s.keepers[peer].Handle(ctx, request)
+	return s.services[peer].Handle(ctx, request)
 }
 
 func (w *world) Health(peer string) (h Health) {
@@ -71,18 +71,18 @@ func (w *world) Layout(context.Context, string) (l Layout, err error) {
 	return l, nil
 }
 
-func (w *world) Standings(context.Context, string, []*pb.Upload) (s []Standing, err error) {
-	w.change(func() { s = []Standing{w.standing} })
+func (w *world) States(context.Context, string, []*pb.Upload) (s []State, err error) {
+	w.change(func() { s = []State{w.state} })
 	return s, nil
 }
 
 func (w *world) Announce(string, bool) {}
 
 func (w *world) Holders(context.Context, string) []string {
-	return slices.Collect(maps.Keys(w.keepers))
+	return slices.Collect(maps.Keys(w.services))
 }
 
-func (s seat) HasRoom() (room bool) {
+func (s clusterView) HasRoom() (room bool) {
 	s.change(func() { room = !s.full[s.self] })
 	return room
 }
@@ -90,22 +90,22 @@ func (s seat) HasRoom() (room bool) {
 func inWorld(t *testing.T, peers, members int, test func(*world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{
-			t: t, keepers: map[string]*Keeper{}, upload: &pb.Upload{Id: make([]byte, IDBytes), Group: "g", Name: "big"},
+			t: t, services: map[string]*Service{}, upload: &pb.Upload{Id: make([]byte, IDBytes), Group: "g", Name: "big"},
 			value: make([]byte, 7*Size+5), health: map[string]Health{}, frozen: map[string]bool{}, full: map[string]bool{},
 		}
 		_, _ = rand.NewChaCha8([32]byte{}).Read(w.value)
 		for i := range peers {
 			name := fmt.Sprint(i)
-			k, err := Open(t.TempDir(), name, seat{w, name}, slog.New(slog.DiscardHandler))
+			k, err := Open(t.TempDir(), name, clusterView{w, name}, slog.New(slog.DiscardHandler))
 			if err != nil {
 				t.Fatal(err)
 			}
-			w.keepers[name] = k
+			w.services[name] = k
 		}
 		w.reconfigure(0, members)
 		var running sync.WaitGroup
 		t.Cleanup(running.Wait)
-		for _, k := range w.keepers {
+		for _, k := range w.services {
 			running.Go(func() { k.Run(t.Context()) })
 		}
 		test(w)
@@ -122,10 +122,10 @@ func (w *world) reconfigure(first, count int) {
 }
 
 func (w *world) write(value io.Reader) error {
-	manifest, err := w.keepers["0"].Write(w.t.Context(), w.upload, value, 5*time.Second)
+	manifest, err := w.services["0"].Write(w.t.Context(), w.upload, value, 5*time.Second)
 	if err == nil {
 		w.hashes = manifest.Hashes
-		w.change(func() { w.standing = Named })
+		w.change(func() { w.state = Named })
 	}
 	return err
 }
@@ -141,7 +141,7 @@ func (w *world) put() {
 func (w *world) get(peer string, between func()) {
 	w.t.Helper()
 	var got []byte
-	err := w.keepers[peer].Read(w.t.Context(), w.upload, w.hashes, 5*time.Second, func(data []byte) error {
+	err := w.services[peer].Read(w.t.Context(), w.upload, w.hashes, 5*time.Second, func(data []byte) error {
 		got = append(got, data...)
 		between()
 		return nil
@@ -157,8 +157,8 @@ func (w *world) wantCopies(want int) {
 	synctest.Wait()
 	for i, hash := range w.hashes {
 		copies := 0
-		for peer, k := range w.keepers {
-			if data, _ := os.ReadFile(k.shelf.path(w.upload.Id, hash)); w.Health(peer) == Up && bytes.Equal(hashOf(data), hash) {
+		for peer, k := range w.services {
+			if data, _ := os.ReadFile(k.disk.path(w.upload.Id, hash)); w.Health(peer) == Up && bytes.Equal(hashOf(data), hash) {
 				copies++
 			}
 		}
@@ -177,9 +177,9 @@ func TestAnyReadQuorumHoldsTheWholeValue(t *testing.T) {
 		}
 		var used quorum.Set
 		for i := range 200 {
-			home := layout.home([]byte{byte(i)})
-			if used |= home; system.IsRead(layout.all()&^home) || (home == layout.all()) != (plan.Members() <= smallGroup) || home.Len() < 2 {
-				t.Fatalf("%v: a fragment is at %b", plan, home)
+			owners := layout.owners([]byte{byte(i)})
+			if used |= owners; system.IsRead(layout.all()&^owners) || (owners == layout.all()) != (plan.Members() <= smallGroup) || owners.Len() < 2 {
+				t.Fatalf("%v: a fragment is at %b", plan, owners)
 			}
 		}
 		if used != layout.all() {
@@ -194,10 +194,10 @@ func TestLostHoldersAreStoodInForUntilTheyReturn(t *testing.T) {
 		w.wantCopies(3)
 		w.change(func() { w.health["1"], w.health["2"] = Lost, Lost })
 		w.get("0", func() {})
-		time.Sleep(2 * tendEvery)
+		time.Sleep(2 * upkeepEvery)
 		w.wantCopies(3)
 		w.change(func() { clear(w.health) })
-		time.Sleep(3 * tendEvery)
+		time.Sleep(3 * upkeepEvery)
 		w.wantCopies(3)
 	})
 }
@@ -230,13 +230,13 @@ func TestFragmentsFollowTheMembers(t *testing.T) {
 		t := w.t
 		w.put()
 		w.change(func() { w.full["3"], w.full["4"], w.full["5"] = true, true, true })
-		time.Sleep(2 * tendEvery)
+		time.Sleep(2 * upkeepEvery)
 		w.reconfigure(3, 3)
 		time.Sleep(time.Minute)
 		w.wantCopies(3)
 		w.get("4", func() {})
 		w.change(func() { clear(w.full) })
-		if err := w.keepers["4"].SettleAt(t.Context(), "g", []string{"0", "1", "2"}); err != nil {
+		if err := w.services["4"].SettleAt(t.Context(), "g", []string{"0", "1", "2"}); err != nil {
 			t.Fatal(err)
 		}
 		w.wantCopies(3)
@@ -248,7 +248,7 @@ func TestFragmentsFollowTheMembers(t *testing.T) {
 func TestPeersThatDisagreeOnTheMembersKeepACopy(t *testing.T) {
 	inWorld(t, 2, 1, func(w *world) {
 		t := w.t
-		for _, k := range w.keepers {
+		for _, k := range w.services {
 			hash, err := k.Import(w.upload, w.value[:Size])
 			if w.hashes = [][]byte{hash}; err != nil {
 				t.Fatal(err)
@@ -257,13 +257,13 @@ func TestPeersThatDisagreeOnTheMembersKeepACopy(t *testing.T) {
 		old := w.layout
 		w.reconfigure(1, 1)
 		// Peer 1 has asked under the old members, but is slow to act on the answer.
-		if have, _ := w.keepers["1"].whoHas(t.Context(), old, 1, w.upload, &pb.Survey{Hashes: w.hashes, DropAt: old.Base}); have[0] != 1 {
+		if have, _ := w.services["1"].whoHas(t.Context(), old, 1, w.upload, &pb.Survey{Hashes: w.hashes, DropAt: old.Base}); have[0] != 1 {
 			t.Fatal("peer 0 did not vouch for its copy")
 		}
-		if !w.keepers["0"].shed(t.Context(), w.layout, w.upload, w.hashes) {
+		if !w.services["0"].shed(t.Context(), w.layout, w.upload, w.hashes) {
 			t.Fatal("peer 0 kept its copy")
 		}
-		w.keepers["1"].atBase("g", old.Base, func() { t.Error("peer 1 dropped the last copy") })
+		w.services["1"].atBase("g", old.Base, func() { t.Error("peer 1 dropped the last copy") })
 		w.wantCopies(1)
 	})
 }
@@ -272,22 +272,22 @@ func TestDamageIsNeverServedAndIsMended(t *testing.T) {
 	inWorld(t, 3, 3, func(w *world) {
 		t := w.t
 		w.put()
-		own, _ := w.keepers["1"].shelf.hashes(w.upload.Id)
+		own, _ := w.services["1"].disk.hashes(w.upload.Id)
 		for _, hash := range own {
-			if err := os.WriteFile(w.keepers["1"].shelf.path(w.upload.Id, hash), []byte("rot"), 0o600); err != nil {
+			if err := os.WriteFile(w.services["1"].disk.path(w.upload.Id, hash), []byte("rot"), 0o600); err != nil {
 				t.Fatal(err)
 			}
 		}
 		w.get("1", func() {})
-		if mended, _ := w.keepers["1"].shelf.hashes(w.upload.Id); len(mended) != len(w.hashes) {
+		if mended, _ := w.services["1"].disk.hashes(w.upload.Id); len(mended) != len(w.hashes) {
 			t.Errorf("the reader has %d of %d fragments", len(mended), len(w.hashes))
 		}
-		time.Sleep(2 * tendEvery)
+		time.Sleep(2 * upkeepEvery)
 		w.wantCopies(3)
-		if err := w.keepers["1"].shelf.drop(w.upload.Id, own[0]); err != nil {
+		if err := w.services["1"].disk.drop(w.upload.Id, own[0]); err != nil {
 			t.Fatal(err)
 		}
-		time.Sleep(recheckAfter + 2*tendEvery)
+		time.Sleep(recheckAfter + 2*upkeepEvery)
 		w.wantCopies(3)
 	})
 }
@@ -296,15 +296,15 @@ func TestFragmentsOutliveTheirManifestOnlyWhileRead(t *testing.T) {
 	inWorld(t, 3, 3, func(w *world) {
 		t := w.t
 		w.put()
-		w.change(func() { w.standing = Pending })
+		w.change(func() { w.state = Pending })
 		time.Sleep(3 * collectAfter)
 		w.wantCopies(2)
-		w.change(func() { w.standing = Unnamed })
+		w.change(func() { w.state = Unnamed })
 		w.get("2", func() { time.Sleep(2 * collectAfter) })
-		time.Sleep(collectAfter + 2*tendEvery)
+		time.Sleep(collectAfter + 2*upkeepEvery)
 		w.wantCopies(0)
-		for peer, k := range w.keepers {
-			if left, _ := os.ReadDir(string(k.shelf)); len(left) > 0 {
+		for peer, k := range w.services {
+			if left, _ := os.ReadDir(string(k.disk)); len(left) > 0 {
 				t.Errorf("%s still has %v", peer, left)
 			}
 		}
@@ -315,7 +315,7 @@ func TestFragmentsAreFoundAgainAfterARestart(t *testing.T) {
 	inWorld(t, 1, 1, func(w *world) {
 		t := w.t
 		w.put()
-		again, err := Open(string(w.keepers["0"].shelf), "0", seat{w, "0"}, slog.New(slog.DiscardHandler))
+		again, err := Open(string(w.services["0"].disk), "0", clusterView{w, "0"}, slog.New(slog.DiscardHandler))
 		if err != nil || len(again.byGroup()["g"]) != 1 || again.byGroup()["g"][0].Name != "big" {
 			t.Fatal(again.byGroup(), err)
 		}
@@ -326,9 +326,9 @@ func TestEveryMemberOfASmallGroupSoonHasEveryFragment(t *testing.T) {
 	inWorld(t, 3, 3, func(w *world) {
 		w.change(func() { w.health["2"] = Down })
 		w.put()
-		time.Sleep(2 * tendEvery)
+		time.Sleep(2 * upkeepEvery)
 		w.change(func() { clear(w.health) })
-		time.Sleep(2 * tendEvery)
+		time.Sleep(2 * upkeepEvery)
 		w.wantCopies(3)
 		w.change(func() { w.health["0"], w.health["1"] = Lost, Lost })
 		w.get("2", func() {})
@@ -339,14 +339,14 @@ func TestAValueIsLostOnlyIfAReadQuorumLacksAPart(t *testing.T) {
 	inWorld(t, 4, 3, func(w *world) {
 		t := w.t
 		w.put()
-		lost := func() (bool, error) { return w.keepers["0"].Lost(t.Context(), w.layout, w.upload, w.hashes) }
-		if _, err := w.keepers["3"].Import(w.upload, w.value[:Size]); err != nil {
+		lost := func() (bool, error) { return w.services["0"].Lost(t.Context(), w.layout, w.upload, w.hashes) }
+		if _, err := w.services["3"].Import(w.upload, w.value[:Size]); err != nil {
 			t.Fatal(err)
 		}
 		for _, member := range w.layout.Peers {
-			_ = w.keepers[member].shelf.drop(w.upload.Id, w.hashes[0]) // it may have none
+			_ = w.services[member].disk.drop(w.upload.Id, w.hashes[0]) // it may have none
 		}
-		if err := os.WriteFile(w.keepers["0"].shelf.path(w.upload.Id, w.hashes[0]), []byte("rot"), 0o600); err != nil {
+		if err := os.WriteFile(w.services["0"].disk.path(w.upload.Id, w.hashes[0]), []byte("rot"), 0o600); err != nil {
 			t.Fatal(err)
 		}
 		if lost, err := lost(); lost || err != nil {
@@ -366,9 +366,9 @@ func TestAValueIsLostOnlyIfAReadQuorumLacksAPart(t *testing.T) {
 func TestFragmentsAreKeptForAWhileAfterTheyAreFirstFoundUnnamed(t *testing.T) {
 	inWorld(t, 1, 1, func(w *world) {
 		w.put()
-		k := w.keepers["0"]
+		k := w.services["0"]
 		k.uploads[string(w.upload.Id)].used = time.Now().Add(-time.Hour) // the group was out of reach
-		w.change(func() { w.standing = Unnamed })
+		w.change(func() { w.state = Unnamed })
 		time.Sleep(collectAfter / 2)
 		w.wantCopies(1)
 	})

@@ -50,9 +50,9 @@ func (l Layout) holders(hash []byte, usable, have quorum.Set) (quorum.Set, bool)
 	return quorum.Pick(enough, order)
 }
 
-// keepers is holders for upkeep, which may give a fragment to more members than
+// targets is holders for upkeep, which may give a fragment to more members than
 // a write waits for.
-func (l Layout) keepers(hash []byte, usable quorum.Set) (quorum.Set, bool) {
+func (l Layout) targets(hash []byte, usable quorum.Set) (quorum.Set, bool) {
 	holders, possible := l.holders(hash, usable, 0)
 	if len(l.Peers) <= smallGroup {
 		return usable, possible
@@ -60,16 +60,16 @@ func (l Layout) keepers(hash []byte, usable quorum.Set) (quorum.Set, bool) {
 	return holders, possible
 }
 
-// home returns where a fragment belongs when all is well.
-func (l Layout) home(hash []byte) quorum.Set {
-	home, _ := l.keepers(hash, l.all())
-	return home
+// owners returns the members that hold a fragment when all is well.
+func (l Layout) owners(hash []byte) quorum.Set {
+	owners, _ := l.targets(hash, l.all())
+	return owners
 }
 
 // membersAt returns the members whose health is at least as good as worst.
-func (k *Keeper) membersAt(l Layout, worst Health) (set quorum.Set) {
+func (s *Service) membersAt(l Layout, worst Health) (set quorum.Set) {
 	for member, peer := range l.Peers {
-		if peer == k.self || k.cluster.Health(peer) <= worst {
+		if peer == s.self || s.cluster.Health(peer) <= worst {
 			set = set.With(member)
 		}
 	}

@@ -16,18 +16,18 @@ const verifyFor = 5 * time.Second
 // Lost reports whether a fragment of a manifest is on no peer that can be
 // reached. It fails unless a read quorum of the layout has answered, since only
 // that is sure to hold every fragment that the group still has.
-func (k *Keeper) Lost(ctx context.Context, layout Layout, upload *pb.Upload, hashes [][]byte) (bool, error) {
+func (s *Service) Lost(ctx context.Context, layout Layout, upload *pb.Upload, hashes [][]byte) (bool, error) {
 	// Loading removes a damaged copy, which would otherwise count until it is read.
 	for i, began := 0, time.Now(); i < len(hashes) && time.Since(began) < verifyFor; i++ {
-		_, _ = k.load(upload, hashes[i])
+		_, _ = s.load(upload, hashes[i])
 	}
-	missing, answered := k.missingAt(ctx, layout.Peers, upload, hashes)
+	missing, answered := s.missingAt(ctx, layout.Peers, upload, hashes)
 	if len(missing) == 0 {
 		return false, nil
 	}
 	// A former member drops its copy only once the members have theirs, so they are asked again last.
-	missing, _ = k.missingAt(ctx, k.cluster.Holders(ctx, upload.Group), upload, missing)
-	missing, again := k.missingAt(ctx, layout.Peers, upload, missing)
+	missing, _ = s.missingAt(ctx, s.cluster.Holders(ctx, upload.Group), upload, missing)
+	missing, again := s.missingAt(ctx, layout.Peers, upload, missing)
 	if len(missing) > 0 && (ctx.Err() != nil || !layout.Quorums.IsRead(answered&again)) {
 		return false, errNoPart(upload)
 	}
@@ -36,12 +36,12 @@ func (k *Keeper) Lost(ctx context.Context, layout Layout, upload *pb.Upload, has
 
 // missingAt returns the fragments that none of the peers has, and those of the
 // peers that answered every question.
-func (k *Keeper) missingAt(ctx context.Context, peers []string, upload *pb.Upload, hashes [][]byte) (missing [][]byte, answered quorum.Set) {
+func (s *Service) missingAt(ctx context.Context, peers []string, upload *pb.Upload, hashes [][]byte) (missing [][]byte, answered quorum.Set) {
 	asked := Layout{Peers: peers[:min(len(peers), quorum.MaxMembers)]}
-	answered = k.membersAt(asked, Up)
+	answered = s.membersAt(asked, Up)
 	for batch := range slices.Chunk(hashes, batchSize) {
 		var have []quorum.Set
-		have, answered = k.whoHas(ctx, asked, answered, upload, &pb.Survey{Hashes: batch})
+		have, answered = s.whoHas(ctx, asked, answered, upload, &pb.Survey{Hashes: batch})
 		for i, hash := range batch {
 			if have[i] == 0 {
 				missing = append(missing, hash)

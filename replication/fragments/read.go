@@ -20,19 +20,20 @@ const keepEvery = collectAfter / 4
 
 // Read calls emit with the fragments of a manifest in order, each checked against
 // its hash. They stay readable until it returns, even if the object is replaced
-// meanwhile. It gives up on a fragment that nobody has offered for patience.
-func (k *Keeper) Read(ctx context.Context, upload *pb.Upload, hashes [][]byte, patience time.Duration, emit func([]byte) error) error {
-	asking, stop := context.WithTimeout(ctx, patience)
-	layout, err := k.cluster.Layout(asking, upload.Group)
-	if stop(); err != nil {
+// meanwhile. It gives up on a fragment that nobody has offered for idleTimeout.
+func (s *Service) Read(ctx context.Context, upload *pb.Upload, hashes [][]byte, idleTimeout time.Duration, emit func([]byte) error) error {
+	asking, stop := context.WithTimeout(ctx, idleTimeout)
+	layout, err := s.cluster.Layout(asking, upload.Group)
+	stop()
+	if err != nil {
 		return err
 	}
-	return k.ReadFrom(ctx, layout, upload, hashes, patience, emit)
+	return s.ReadFrom(ctx, layout, upload, hashes, idleTimeout, emit)
 }
 
 // ReadFrom is Read from the given members, which need not be the group's any more.
-func (k *Keeper) ReadFrom(ctx context.Context, layout Layout, upload *pb.Upload, hashes [][]byte, patience time.Duration, emit func([]byte) error) error {
-	r := &reader{Keeper: k, upload: upload, layout: layout, patience: patience}
+func (s *Service) ReadFrom(ctx context.Context, layout Layout, upload *pb.Upload, hashes [][]byte, idleTimeout time.Duration, emit func([]byte) error) error {
+	r := &reader{Service: s, upload: upload, layout: layout, idleTimeout: idleTimeout}
 	ctx, cancel := context.WithCancel(ctx)
 	var workers sync.WaitGroup
 	defer workers.Wait()
@@ -54,7 +55,8 @@ func (k *Keeper) ReadFrom(ctx context.Context, layout Layout, upload *pb.Upload,
 			})
 		}
 		next := <-ahead[0]
-		if ahead = ahead[1:]; next.err != nil {
+		ahead = ahead[1:]
+		if next.err != nil {
 			return next.err
 		}
 		if err := emit(next.data); err != nil {
@@ -65,18 +67,18 @@ func (k *Keeper) ReadFrom(ctx context.Context, layout Layout, upload *pb.Upload,
 }
 
 // Preserve keeps all of a group's fragments from being collected until ctx ends.
-func (k *Keeper) Preserve(ctx context.Context, group string, members []string) {
-	r := &reader{Keeper: k, upload: &pb.Upload{Group: group}, layout: Layout{Peers: members}}
+func (s *Service) Preserve(ctx context.Context, group string, members []string) {
+	r := &reader{Service: s, upload: &pb.Upload{Group: group}, layout: Layout{Peers: members}}
 	r.findOthers(ctx)
 	r.keepAlive(ctx)
 }
 
 // reader is one Read.
 type reader struct {
-	*Keeper
-	upload   *pb.Upload
-	layout   Layout
-	patience time.Duration
+	*Service
+	upload      *pb.Upload
+	layout      Layout
+	idleTimeout time.Duration
 
 	mu sync.Mutex
 	// others hold fragments of the group without being members in layout: they
@@ -115,12 +117,12 @@ func (r *reader) keepAlive(ctx context.Context) {
 }
 
 // sources returns the peers to ask: this one, then those that are up, among
-// them first the fragment's home.
+// them first the fragment's owners.
 func (r *reader) sources(hash []byte) []string {
-	home := r.layout.home(hash)
+	owners := r.layout.owners(hash)
 	var near, far []string
 	for _, member := range r.layout.ranked(hash) {
-		if home.Has(member) {
+		if owners.Has(member) {
 			near = append(near, r.layout.Peers[member])
 		} else {
 			far = append(far, r.layout.Peers[member])
@@ -136,13 +138,13 @@ func (r *reader) sources(hash []byte) []string {
 }
 
 func (r *reader) fetch(ctx context.Context, hash []byte) ([]byte, error) {
-	if err := acquire(ctx, r.transfers); err != nil {
-		return nil, err
+	if r.transfers.Acquire(ctx, 1) != nil {
+		return nil, context.Cause(ctx)
 	}
-	defer func() { <-r.transfers }()
-	ctx, cancel := context.WithTimeout(ctx, window*r.patience)
+	defer r.transfers.Release(1)
+	ctx, cancel := context.WithTimeout(ctx, window*r.idleTimeout)
 	defer cancel()
-	for began, pause := time.Now(), time.Duration(0); time.Since(began)+pause < r.patience && run.Sleep(ctx, pause); pause = retryAfter {
+	for began, pause := time.Now(), time.Duration(0); time.Since(began)+pause < r.idleTimeout && run.Sleep(ctx, pause); pause = retryAfter {
 		if data := r.askAround(ctx, hash); data != nil {
 			return data, nil
 		}
@@ -151,13 +153,13 @@ func (r *reader) fetch(ctx context.Context, hash []byte) ([]byte, error) {
 	return nil, errNoPart(r.upload)
 }
 
-// askAround also gives the fragment back to those of its home that lack it.
+// askAround also gives the fragment back to the owners that lack it.
 func (r *reader) askAround(ctx context.Context, hash []byte) []byte {
 	var lacking quorum.Set
 	for _, peer := range r.sources(hash) {
 		data, err := r.call(ctx, peer, &pb.Request{Upload: r.upload, Action: &pb.Request_Fetch{Fetch: hash}})
 		if err == nil && len(data) > 0 && (peer == r.self || bytes.Equal(hashOf(data), hash)) {
-			_, _ = r.storeAt(ctx, r.layout, lacking&r.layout.home(hash), r.upload, data) // upkeep tries again
+			_, _ = r.storeAt(ctx, r.layout, lacking&r.layout.owners(hash), r.upload, data) // upkeep tries again
 			return data
 		}
 		if errors.Is(err, api.ErrNotFound) {

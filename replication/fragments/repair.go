@@ -14,19 +14,19 @@ import (
 
 // repair puts an upload's fragments where they belong, unless they were there
 // when last checked and nothing has changed since.
-func (k *Keeper) repair(ctx context.Context, layout Layout, upload *pb.Upload, hurry bool) error {
-	usable := k.membersAt(layout, Down)
+func (s *Service) repair(ctx context.Context, layout Layout, upload *pb.Upload, hurry bool) error {
+	usable := s.membersAt(layout, Down)
 	if hurry {
-		usable = k.membersAt(layout, Up)
+		usable = s.membersAt(layout, Up)
 	}
 	situation := fmt.Sprint(layout.Base, usable)
-	if !k.beginRepair(upload, situation) {
+	if !s.beginRepair(upload, situation) {
 		return nil
 	}
 	listed := time.Now()
-	hashes, err := k.shelf.hashes(upload.Id)
+	hashes, err := s.disk.hashes(upload.Id)
 	if err == nil && len(hashes) == 0 {
-		k.collect(upload, listed)
+		s.collect(upload, listed)
 	}
 	// Holders that go in different orders rarely send the same fragment twice.
 	rand.Shuffle(len(hashes), func(i, j int) { hashes[i], hashes[j] = hashes[j], hashes[i] })
@@ -36,10 +36,10 @@ func (k *Keeper) repair(ctx context.Context, layout Layout, upload *pb.Upload, h
 			break
 		}
 		var surplus [][]byte
-		surplus, err = k.spread(ctx, layout, usable, upload, batch)
-		tidy = k.shed(ctx, layout, upload, surplus) && tidy
+		surplus, err = s.spread(ctx, layout, usable, upload, batch)
+		tidy = s.shed(ctx, layout, upload, surplus) && tidy
 	}
-	k.endRepair(upload, situation, err == nil && tidy)
+	s.endRepair(upload, situation, err == nil && tidy)
 	return err
 }
 
@@ -47,10 +47,10 @@ func (k *Keeper) repair(ctx context.Context, layout Layout, upload *pb.Upload, h
 // clears the mark, so that the repair does not count for it.
 const repairing = "repairing"
 
-func (k *Keeper) beginRepair(upload *pb.Upload, situation string) bool {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	h := k.uploads[string(upload.Id)]
+func (s *Service) beginRepair(upload *pb.Upload, situation string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	h := s.uploads[string(upload.Id)]
 	if h == nil || h.settled == situation && time.Since(h.settledAt) < recheckAfter {
 		return false
 	}
@@ -58,17 +58,17 @@ func (k *Keeper) beginRepair(upload *pb.Upload, situation string) bool {
 	return true
 }
 
-func (k *Keeper) endRepair(upload *pb.Upload, situation string, done bool) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if h := k.uploads[string(upload.Id)]; h != nil && h.settled == repairing && done {
+func (s *Service) endRepair(upload *pb.Upload, situation string, done bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if h := s.uploads[string(upload.Id)]; h != nil && h.settled == repairing && done {
 		h.settled, h.settledAt = situation, time.Now()
 	}
 }
 
 // whoHas returns, for each fragment, the members that say that they have it.
-func (k *Keeper) whoHas(ctx context.Context, layout Layout, members quorum.Set, upload *pb.Upload, survey *pb.Survey) (have []quorum.Set, answered quorum.Set) {
-	replies, answered, _ := k.callAll(ctx, layout, members, &pb.Request{Upload: upload, Action: &pb.Request_Survey{Survey: survey}})
+func (s *Service) whoHas(ctx context.Context, layout Layout, members quorum.Set, upload *pb.Upload, survey *pb.Survey) (have []quorum.Set, answered quorum.Set) {
+	replies, answered, _ := s.callAll(ctx, layout, members, &pb.Request{Upload: upload, Action: &pb.Request_Survey{Survey: survey}})
 	have = make([]quorum.Set, len(survey.Hashes))
 	for member, reply := range replies {
 		for i := range min(len(reply), len(have)) {
@@ -83,45 +83,46 @@ func (k *Keeper) whoHas(ctx context.Context, layout Layout, members quorum.Set, 
 var errUnplaced = errors.New("a replica that should hold them does not answer")
 
 // spread gives fragments to the usable members that should have them. It returns
-// those that do not belong here, and whose home has them.
-func (k *Keeper) spread(ctx context.Context, layout Layout, usable quorum.Set, upload *pb.Upload, hashes [][]byte) (surplus [][]byte, failure error) {
-	have, answered := k.whoHas(ctx, layout, usable, upload, &pb.Survey{Hashes: hashes})
+// those that do not belong here, and whose owners have them.
+func (s *Service) spread(ctx context.Context, layout Layout, usable quorum.Set, upload *pb.Upload, hashes [][]byte) (surplus [][]byte, failure error) {
+	have, answered := s.whoHas(ctx, layout, usable, upload, &pb.Survey{Hashes: hashes})
 	for i, hash := range hashes {
-		holders, possible := layout.keepers(hash, usable)
+		holders, possible := layout.targets(hash, usable)
 		if missing := holders & answered &^ have[i]; missing != 0 {
-			data, err := k.load(upload, hash)
+			data, err := s.load(upload, hash)
 			if errors.Is(err, errMissing) {
 				continue
 			} else if err != nil {
 				return surplus, err
 			}
-			stored, err := k.storeAt(ctx, layout, missing, upload, data)
-			if have[i] |= stored; err != nil {
+			stored, err := s.storeAt(ctx, layout, missing, upload, data)
+			have[i] |= stored
+			if err != nil {
 				failure = err
 			}
 		}
 		if failure == nil && (!possible || holders&^have[i] != 0) {
 			failure = errUnplaced
 		}
-		if home := layout.home(hash); !home.Has(slices.Index(layout.Peers, k.self)) && home&^have[i] == 0 {
+		if owners := layout.owners(hash); !owners.Has(slices.Index(layout.Peers, s.self)) && owners&^have[i] == 0 {
 			surplus = append(surplus, hash)
 		}
 	}
 	return surplus, failure
 }
 
-// shed drops fragments for which their whole home vouches, and reports whether
+// shed drops fragments for which all their owners vouch, and reports whether
 // that was all of them.
-func (k *Keeper) shed(ctx context.Context, layout Layout, upload *pb.Upload, hashes [][]byte) (all bool) {
-	var homes quorum.Set
+func (s *Service) shed(ctx context.Context, layout Layout, upload *pb.Upload, hashes [][]byte) (all bool) {
+	var allOwners quorum.Set
 	for _, hash := range hashes {
-		homes |= layout.home(hash)
+		allOwners |= layout.owners(hash)
 	}
-	have, _ := k.whoHas(ctx, layout, homes, upload, &pb.Survey{Hashes: hashes, DropAt: layout.Base})
+	have, _ := s.whoHas(ctx, layout, allOwners, upload, &pb.Survey{Hashes: hashes, DropAt: layout.Base})
 	dropped := 0
-	k.atBase(upload.Group, layout.Base, func() {
+	s.atBase(upload.Group, layout.Base, func() {
 		for i, hash := range hashes {
-			if layout.home(hash)&^have[i] == 0 && k.shelf.drop(upload.Id, hash) == nil {
+			if layout.owners(hash)&^have[i] == 0 && s.disk.drop(upload.Id, hash) == nil {
 				dropped++
 			}
 		}

@@ -44,7 +44,7 @@ type Uploader struct {
 	Peers     *peers.View
 	Client    *objects.Client
 	Liveness  *routing.Liveness
-	Fragments *Keeper
+	Fragments *Service
 }
 
 // Put writes a value as fragments, and runs a put with their manifest. It gives

@@ -24,19 +24,21 @@ var ErrTooLarge = api.Errorf(api.ErrInvalid, "the value is larger than the limit
 
 // Write cuts a value into fragments, and returns their manifest once each is
 // synced on a write quorum. The upload must be Pending. It gives up when no
-// fragment has been placed for as long as patience, not counting waits for value.
-func (k *Keeper) Write(ctx context.Context, upload *pb.Upload, value io.Reader, patience time.Duration) (*objectpb.Manifest, error) {
-	w := &writer{Keeper: k, upload: upload, patience: patience}
+// fragment has been placed for as long as idleTimeout, not counting waits for value.
+func (s *Service) Write(ctx context.Context, upload *pb.Upload, value io.Reader, idleTimeout time.Duration) (*objectpb.Manifest, error) {
+	w := &writer{Service: s, upload: upload, idleTimeout: idleTimeout}
 	manifest := &objectpb.Manifest{Upload: upload.Id}
 	placing, ctx := errgroup.WithContext(ctx)
 	placing.SetLimit(window)
 	var err error
 	for err == nil && ctx.Err() == nil {
 		var data []byte
-		if data, err = readFragment(value); len(data) == 0 {
+		data, err = readFragment(value)
+		if len(data) == 0 {
 			continue
 		}
-		if manifest.Size += uint64(len(data)); manifest.Size > api.MaxLargeValueBytes {
+		manifest.Size += uint64(len(data))
+		if manifest.Size > api.MaxLargeValueBytes {
 			err = ErrTooLarge
 			break
 		}
@@ -70,9 +72,9 @@ func readFragment(value io.Reader) (data []byte, err error) {
 
 // writer is one Write.
 type writer struct {
-	*Keeper
-	upload   *pb.Upload
-	patience time.Duration
+	*Service
+	upload      *pb.Upload
+	idleTimeout time.Duration
 
 	mu     run.Mutex
 	layout Layout
@@ -98,24 +100,25 @@ func (w *writer) currentLayout(ctx context.Context) (Layout, error) {
 }
 
 func (w *writer) place(ctx context.Context, hash, data []byte) error {
-	if err := acquire(ctx, w.transfers); err != nil {
-		return err
+	if w.transfers.Acquire(ctx, 1) != nil {
+		return context.Cause(ctx)
 	}
-	defer func() { <-w.transfers }()
+	defer w.transfers.Release(1)
 	// The fragments of a window share the link, so one may take as long as all.
-	ctx, cancel := context.WithTimeout(ctx, window*w.patience)
+	ctx, cancel := context.WithTimeout(ctx, window*w.idleTimeout)
 	defer cancel()
 	began := time.Now()
 	for {
-		asking, stop := context.WithTimeout(ctx, w.patience)
+		asking, stop := context.WithTimeout(ctx, w.idleTimeout)
 		layout, err := w.currentLayout(asking)
-		if stop(); err != nil {
+		stop()
+		if err != nil {
 			return err
 		}
 		if err = w.placeIn(ctx, layout, hash, data); err == nil {
 			return nil
 		}
-		if time.Since(began)+retryAfter > w.patience || !run.Sleep(ctx, retryAfter) {
+		if time.Since(began)+retryAfter > w.idleTimeout || !run.Sleep(ctx, retryAfter) {
 			return api.Errorf(api.ErrUnavailable, "too few replicas of group %q can store the value (%v); `peer group show` says which are down", w.upload.Group, err)
 		}
 	}
@@ -134,24 +137,25 @@ func (w *writer) placeIn(ctx context.Context, layout Layout, hash, data []byte) 
 			return nil
 		}
 		stored, err := w.storeAt(ctx, layout, holders&^have, w.upload, data)
-		if have |= stored; err != nil {
+		have |= stored
+		if err != nil {
 			usable, failure = usable&^(holders&^have), err
 		}
 	}
 }
 
 // storeAt returns the members that synced the fragment, and why one did not.
-func (k *Keeper) storeAt(ctx context.Context, layout Layout, members quorum.Set, upload *pb.Upload, data []byte) (stored quorum.Set, err error) {
-	_, stored, err = k.callAll(ctx, layout, members, &pb.Request{Upload: upload, Action: &pb.Request_Store{Store: data}})
+func (s *Service) storeAt(ctx context.Context, layout Layout, members quorum.Set, upload *pb.Upload, data []byte) (stored quorum.Set, err error) {
+	_, stored, err = s.callAll(ctx, layout, members, &pb.Request{Upload: upload, Action: &pb.Request_Store{Store: data}})
 	return stored, err
 }
 
 // callAll sends a request to members at once. replies is indexed by member.
-func (k *Keeper) callAll(ctx context.Context, layout Layout, members quorum.Set, req *pb.Request) (replies [][]byte, answered quorum.Set, failure error) {
+func (s *Service) callAll(ctx context.Context, layout Layout, members quorum.Set, req *pb.Request) (replies [][]byte, answered quorum.Set, failure error) {
 	replies, failures := make([][]byte, len(layout.Peers)), make([]error, len(layout.Peers))
 	var calls sync.WaitGroup
 	for _, member := range members.Members() {
-		calls.Go(func() { replies[member], failures[member] = k.call(ctx, layout.Peers[member], req) })
+		calls.Go(func() { replies[member], failures[member] = s.call(ctx, layout.Peers[member], req) })
 	}
 	calls.Wait()
 	for _, member := range members.Members() {

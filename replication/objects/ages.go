@@ -54,7 +54,8 @@ func dayOld(ages *pb.Ages) (below uint64) {
 func (c *cells) ages(ageing *pb.Ageing) (ages *pb.Ages, changed bool) {
 	ages = &pb.Ages{}
 	// The token keeps two janitors from adding the same stretch of time.
-	if c.load(agesKey, ages); ageing == nil || ageing.After != ages.Token {
+	c.load(agesKey, ages)
+	if ageing == nil || ageing.After != ages.Token {
 		return ages, false
 	}
 	ages.Token = ageing.Token

@@ -147,12 +147,12 @@ func (c *Client) holdAll(ctx context.Context, attempt *pb.Attempt, parts []*pb.P
 
 // verdict is how an attempt stands.
 type verdict struct {
-	standing pb.Standing
+	state pb.AttemptState
 	// orphaned says that it counts as aborted, but that its home may have lost a commit.
 	orphaned bool
 }
 
-var committed = verdict{standing: pb.Standing_STANDING_COMMITTED}
+var committed = verdict{state: pb.AttemptState_ATTEMPT_STATE_COMMITTED}
 
 // Finish aborts an attempt unless it has committed, and resolves its marks.
 func (c *Client) Finish(ctx context.Context, attempt *pb.Attempt, groups []string) error {
@@ -212,11 +212,11 @@ func (c *Client) eachPageOfRecords(ctx context.Context, home string, visit func(
 func (c *Client) decide(ctx context.Context, attempt *pb.Attempt, abort bool) (verdict, error) {
 	result, err := c.Once(ctx, attempt.GetHome(), &pb.Command{Action: &pb.Command_Decide{Decide: &pb.Decide{Attempt: attempt.GetId(), Abort: abort}}})
 	if errors.Is(err, api.ErrNotFound) { // the group was deleted, and the record with it
-		return verdict{pb.Standing_STANDING_ABORTED, true}, nil
+		return verdict{pb.AttemptState_ATTEMPT_STATE_ABORTED, true}, nil
 	}
 	then, now := attempt.GetIncarnation(), result.GetIncarnation()
 	startedAnew := then != 0 && now != 0 && then != now
-	return verdict{result.GetStanding(), startedAnew && result.GetStanding() == pb.Standing_STANDING_ABORTED}, err
+	return verdict{result.GetState(), startedAnew && result.GetState() == pb.AttemptState_ATTEMPT_STATE_ABORTED}, err
 }
 
 var errOrphaned = errors.New("the group in which it began was deleted, restored or recovered meanwhile")
@@ -262,7 +262,7 @@ func (c *Client) unblock(ctx context.Context, group string, attempt *pb.Attempt,
 		if err != nil {
 			return err
 		}
-		if v.standing != pb.Standing_STANDING_PENDING {
+		if v.state != pb.AttemptState_ATTEMPT_STATE_PENDING {
 			return c.resolve(ctx, group, attempt, v)
 		}
 		if err := c.Cluster.Sleep(ctx, max(c.Cluster.Now().Sub(began), time.Millisecond<<look)); err != nil {

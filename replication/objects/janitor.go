@@ -116,7 +116,8 @@ func (j *Janitor) lookAtReceipts(c *cells, chores *Chores, now time.Time) {
 	}
 	j.cursor = c.view.Scan(j.cursor, commit.PrefixEnd(receiptPrefix), func(key string, o commit.Object) bool {
 		receipt := &pb.Receipt{}
-		if c.decode(key, o.Value, receipt); o.Version < old && outlived(receipt, now.Add(j.Skew)) {
+		c.decode(key, o.Value, receipt)
+		if o.Version < old && outlived(receipt, now.Add(j.Skew)) {
 			chores.due = append(chores.due, []byte(key))
 		}
 		looked, bytes = looked+1, bytes+len(o.Value)

@@ -64,12 +64,12 @@ func (c *cells) decide(m *pb.Decide) *pb.Result {
 	result.Incarnation = c.view.Incarnation()
 	switch _, found := c.load(key, record); {
 	case record.Committed:
-		result.Standing = pb.Standing_STANDING_COMMITTED
+		result.State = pb.AttemptState_ATTEMPT_STATE_COMMITTED
 	case found && !m.GetAbort():
-		result.Standing = pb.Standing_STANDING_PENDING
+		result.State = pb.AttemptState_ATTEMPT_STATE_PENDING
 	default:
 		c.view.Delete(key)
-		result.Standing = pb.Standing_STANDING_ABORTED
+		result.State = pb.AttemptState_ATTEMPT_STATE_ABORTED
 	}
 	return result
 }

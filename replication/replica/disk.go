@@ -123,7 +123,7 @@ func StoredIDs(st StoreReader) (ids []uint64, err error) {
 func StoredGroups(from StoreReader) (groups map[uint64]string, unreadable, err error) {
 	groups = map[uint64]string{}
 	err = from.Scan([]byte(heldPrefix), nil, func(key, value []byte) bool {
-		held := &pb.Holding{}
+		held := &pb.HeldReplica{}
 		if err := proto.Unmarshal(value, held); err != nil {
 			unreadable = err
 		} else {
@@ -153,7 +153,7 @@ func WithSnapshot(st *store.Store, id uint64, use func(Disk) error) error {
 }
 
 func heldOp(group string, id uint64) store.Op {
-	return store.Op{Key: []byte(heldPrefix + group), Value: wire.Encode(&pb.Holding{Replica: id})}
+	return store.Op{Key: []byte(heldPrefix + group), Value: wire.Encode(&pb.HeldReplica{Replica: id})}
 }
 
 // Disk returns the replica's key space in the store, as it is at each read.

@@ -22,55 +22,55 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-type Standing int32
+type AttemptState int32
 
 const (
-	Standing_STANDING_UNSPECIFIED Standing = 0
-	Standing_STANDING_PENDING     Standing = 1
-	Standing_STANDING_COMMITTED   Standing = 2
-	Standing_STANDING_ABORTED     Standing = 3
+	AttemptState_ATTEMPT_STATE_UNSPECIFIED AttemptState = 0
+	AttemptState_ATTEMPT_STATE_PENDING     AttemptState = 1
+	AttemptState_ATTEMPT_STATE_COMMITTED   AttemptState = 2
+	AttemptState_ATTEMPT_STATE_ABORTED     AttemptState = 3
 )
 
-// Enum value maps for Standing.
+// Enum value maps for AttemptState.
 var (
-	Standing_name = map[int32]string{
-		0: "STANDING_UNSPECIFIED",
-		1: "STANDING_PENDING",
-		2: "STANDING_COMMITTED",
-		3: "STANDING_ABORTED",
+	AttemptState_name = map[int32]string{
+		0: "ATTEMPT_STATE_UNSPECIFIED",
+		1: "ATTEMPT_STATE_PENDING",
+		2: "ATTEMPT_STATE_COMMITTED",
+		3: "ATTEMPT_STATE_ABORTED",
 	}
-	Standing_value = map[string]int32{
-		"STANDING_UNSPECIFIED": 0,
-		"STANDING_PENDING":     1,
-		"STANDING_COMMITTED":   2,
-		"STANDING_ABORTED":     3,
+	AttemptState_value = map[string]int32{
+		"ATTEMPT_STATE_UNSPECIFIED": 0,
+		"ATTEMPT_STATE_PENDING":     1,
+		"ATTEMPT_STATE_COMMITTED":   2,
+		"ATTEMPT_STATE_ABORTED":     3,
 	}
 )
 
-func (x Standing) Enum() *Standing {
-	p := new(Standing)
+func (x AttemptState) Enum() *AttemptState {
+	p := new(AttemptState)
 	*p = x
 	return p
 }
 
-func (x Standing) String() string {
+func (x AttemptState) String() string {
 	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
 }
 
-func (Standing) Descriptor() protoreflect.EnumDescriptor {
+func (AttemptState) Descriptor() protoreflect.EnumDescriptor {
 	return file_replication_objects_objectpb_object_proto_enumTypes[0].Descriptor()
 }
 
-func (Standing) Type() protoreflect.EnumType {
+func (AttemptState) Type() protoreflect.EnumType {
 	return &file_replication_objects_objectpb_object_proto_enumTypes[0]
 }
 
-func (x Standing) Number() protoreflect.EnumNumber {
+func (x AttemptState) Number() protoreflect.EnumNumber {
 	return protoreflect.EnumNumber(x)
 }
 
-// Deprecated: Use Standing.Descriptor instead.
-func (Standing) EnumDescriptor() ([]byte, []int) {
+// Deprecated: Use AttemptState.Descriptor instead.
+func (AttemptState) EnumDescriptor() ([]byte, []int) {
 	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{0}
 }
 
@@ -1999,10 +1999,10 @@ type Result struct {
 	// An expectation failed, the attempt was aborted, or its marks were dropped as orphans.
 	Conflict bool `protobuf:"varint,4,opt,name=conflict,proto3" json:"conflict,omitempty"`
 	// The identity's deadline has passed.
-	Expired  bool     `protobuf:"varint,5,opt,name=expired,proto3" json:"expired,omitempty"`
-	Entries  []*Entry `protobuf:"bytes,6,rep,name=entries,proto3" json:"entries,omitempty"`
-	Next     []byte   `protobuf:"bytes,7,opt,name=next,proto3" json:"next,omitempty"`
-	Standing Standing `protobuf:"varint,8,opt,name=standing,proto3,enum=kith.object.Standing" json:"standing,omitempty"`
+	Expired bool         `protobuf:"varint,5,opt,name=expired,proto3" json:"expired,omitempty"`
+	Entries []*Entry     `protobuf:"bytes,6,rep,name=entries,proto3" json:"entries,omitempty"`
+	Next    []byte       `protobuf:"bytes,7,opt,name=next,proto3" json:"next,omitempty"`
+	State   AttemptState `protobuf:"varint,8,opt,name=state,proto3,enum=kith.object.AttemptState" json:"state,omitempty"`
 	// The group's, for a Begin or a Decide.
 	Incarnation uint32 `protobuf:"varint,9,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	// With replayed: the attempt that committed, if it may still have marks.
@@ -2090,11 +2090,11 @@ func (x *Result) GetNext() []byte {
 	return nil
 }
 
-func (x *Result) GetStanding() Standing {
+func (x *Result) GetState() AttemptState {
 	if x != nil {
-		return x.Standing
+		return x.State
 	}
-	return Standing_STANDING_UNSPECIFIED
+	return AttemptState_ATTEMPT_STATE_UNSPECIFIED
 }
 
 func (x *Result) GetIncarnation() uint32 {
@@ -2489,7 +2489,7 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12+\n" +
 	"\x06ageing\x18\x02 \x01(\v2\x13.kith.object.AgeingR\x06ageing\"\x18\n" +
 	"\x06Recall\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\x84\x03\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x82\x03\n" +
 	"\x06Result\x12(\n" +
 	"\x05reply\x18\x01 \x01(\v2\x12.kith.object.ReplyR\x05reply\x12\x1a\n" +
 	"\breplayed\x18\x02 \x01(\bR\breplayed\x123\n" +
@@ -2498,8 +2498,8 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\bconflict\x18\x04 \x01(\bR\bconflict\x12\x18\n" +
 	"\aexpired\x18\x05 \x01(\bR\aexpired\x12,\n" +
 	"\aentries\x18\x06 \x03(\v2\x12.kith.object.EntryR\aentries\x12\x12\n" +
-	"\x04next\x18\a \x01(\fR\x04next\x121\n" +
-	"\bstanding\x18\b \x01(\x0e2\x15.kith.object.StandingR\bstanding\x12 \n" +
+	"\x04next\x18\a \x01(\fR\x04next\x12/\n" +
+	"\x05state\x18\b \x01(\x0e2\x19.kith.object.AttemptStateR\x05state\x12 \n" +
 	"\vincarnation\x18\t \x01(\rR\vincarnation\x122\n" +
 	"\n" +
 	"unfinished\x18\n" +
@@ -2520,12 +2520,12 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\x05floor\x18\x01 \x01(\x06R\x05floor\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\"\x1c\n" +
 	"\x04Used\x12\x14\n" +
-	"\x05fence\x18\x01 \x01(\x06R\x05fence*h\n" +
-	"\bStanding\x12\x18\n" +
-	"\x14STANDING_UNSPECIFIED\x10\x00\x12\x14\n" +
-	"\x10STANDING_PENDING\x10\x01\x12\x16\n" +
-	"\x12STANDING_COMMITTED\x10\x02\x12\x14\n" +
-	"\x10STANDING_ABORTED\x10\x03B/Z-example.com/kith/replication/objects/objectpbb\x06proto3"
+	"\x05fence\x18\x01 \x01(\x06R\x05fence*\x80\x01\n" +
+	"\fAttemptState\x12\x1d\n" +
+	"\x19ATTEMPT_STATE_UNSPECIFIED\x10\x00\x12\x19\n" +
+	"\x15ATTEMPT_STATE_PENDING\x10\x01\x12\x1b\n" +
+	"\x17ATTEMPT_STATE_COMMITTED\x10\x02\x12\x19\n" +
+	"\x15ATTEMPT_STATE_ABORTED\x10\x03B/Z-example.com/kith/replication/objects/objectpbb\x06proto3"
 
 var (
 	file_replication_objects_objectpb_object_proto_rawDescOnce sync.Once
@@ -2542,7 +2542,7 @@ func file_replication_objects_objectpb_object_proto_rawDescGZIP() []byte {
 var file_replication_objects_objectpb_object_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_replication_objects_objectpb_object_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_replication_objects_objectpb_object_proto_goTypes = []any{
-	(Standing)(0),         // 0: kith.object.Standing
+	(AttemptState)(0),     // 0: kith.object.AttemptState
 	(*Cell)(nil),          // 1: kith.object.Cell
 	(*Attempt)(nil),       // 2: kith.object.Attempt
 	(*Mark)(nil),          // 3: kith.object.Mark
@@ -2619,7 +2619,7 @@ var file_replication_objects_objectpb_object_proto_depIdxs = []int32{
 	11, // 34: kith.object.Result.reply:type_name -> kith.object.Reply
 	2,  // 35: kith.object.Result.blocked_by:type_name -> kith.object.Attempt
 	31, // 36: kith.object.Result.entries:type_name -> kith.object.Entry
-	0,  // 37: kith.object.Result.standing:type_name -> kith.object.Standing
+	0,  // 37: kith.object.Result.state:type_name -> kith.object.AttemptState
 	23, // 38: kith.object.Result.unfinished:type_name -> kith.object.Begin
 	32, // 39: kith.object.Entry.manifest:type_name -> kith.object.Manifest
 	40, // [40:40] is the sub-list for method output_type

@@ -7,15 +7,14 @@
 package replicapb
 
 import (
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
-
 	v1 "example.com/kith/api/kith/v1"
 	commitpb "example.com/kith/consensus/commit/commitpb"
 	objectpb "example.com/kith/replication/objects/objectpb"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
 )
 
 const (
@@ -146,28 +145,28 @@ func (Refusal) EnumDescriptor() ([]byte, []int) {
 	return file_replication_replica_replicapb_replica_proto_rawDescGZIP(), []int{1}
 }
 
-// Holding says, in a peer's store, which replica of a group it has.
-type Holding struct {
+// HeldReplica says, in a peer's store, which replica of a group it has.
+type HeldReplica struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Replica       uint64                 `protobuf:"fixed64,1,opt,name=replica,proto3" json:"replica,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Holding) Reset() {
-	*x = Holding{}
+func (x *HeldReplica) Reset() {
+	*x = HeldReplica{}
 	mi := &file_replication_replica_replicapb_replica_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Holding) String() string {
+func (x *HeldReplica) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Holding) ProtoMessage() {}
+func (*HeldReplica) ProtoMessage() {}
 
-func (x *Holding) ProtoReflect() protoreflect.Message {
+func (x *HeldReplica) ProtoReflect() protoreflect.Message {
 	mi := &file_replication_replica_replicapb_replica_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -179,12 +178,12 @@ func (x *Holding) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Holding.ProtoReflect.Descriptor instead.
-func (*Holding) Descriptor() ([]byte, []int) {
+// Deprecated: Use HeldReplica.ProtoReflect.Descriptor instead.
+func (*HeldReplica) Descriptor() ([]byte, []int) {
 	return file_replication_replica_replicapb_replica_proto_rawDescGZIP(), []int{0}
 }
 
-func (x *Holding) GetReplica() uint64 {
+func (x *HeldReplica) GetReplica() uint64 {
 	if x != nil {
 		return x.Replica
 	}
@@ -478,8 +477,8 @@ type Request struct {
 	// The config that the caller knows.
 	Incarnation uint32 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	Epoch       uint32 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// The time to answer in. It is a little less than the caller waits, so that
-	// the caller hears whether a write may have been applied.
+	// The time to answer in, for peers of the first release. Later ones work it out
+	// from the deadline of the call.
 	TimeoutMicros int64 `protobuf:"varint,4,opt,name=timeout_micros,json=timeoutMicros,proto3" json:"timeout_micros,omitempty"`
 	// Types that are valid to be assigned to Body:
 	//
@@ -1727,8 +1726,8 @@ var File_replication_replica_replicapb_replica_proto protoreflect.FileDescriptor
 
 const file_replication_replica_replicapb_replica_proto_rawDesc = "" +
 	"\n" +
-	"+replication/replica/replicapb/replica.proto\x12\fkith.replica\x1a&consensus/commit/commitpb/commit.proto\x1a\x14kith/v1/object.proto\x1a\x14kith/v1/quorum.proto\x1a)replication/objects/objectpb/object.proto\"#\n" +
-	"\aHolding\x12\x18\n" +
+	"+replication/replica/replicapb/replica.proto\x12\fkith.replica\x1a&consensus/commit/commitpb/commit.proto\x1a\x14kith/v1/object.proto\x1a\x14kith/v1/quorum.proto\x1a)replication/objects/objectpb/object.proto\"'\n" +
+	"\vHeldReplica\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\x06R\areplica\"O\n" +
 	"\n" +
 	"Superseded\x12\x14\n" +
@@ -1871,7 +1870,7 @@ var file_replication_replica_replicapb_replica_proto_msgTypes = make([]protoimpl
 var file_replication_replica_replicapb_replica_proto_goTypes = []any{
 	(Hindrance)(0),               // 0: kith.replica.Hindrance
 	(Refusal)(0),                 // 1: kith.replica.Refusal
-	(*Holding)(nil),              // 2: kith.replica.Holding
+	(*HeldReplica)(nil),          // 2: kith.replica.HeldReplica
 	(*Superseded)(nil),           // 3: kith.replica.Superseded
 	(*Policy)(nil),               // 4: kith.replica.Policy
 	(*Registration)(nil),         // 5: kith.replica.Registration

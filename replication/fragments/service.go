@@ -18,6 +18,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
@@ -44,7 +45,7 @@ const (
 	Lost        // down for so long that others should stand in
 )
 
-// Cluster is what a Keeper needs of the network and the groups.
+// Cluster is what a Service needs of the network and the groups.
 type Cluster interface {
 	// Call has another peer Handle a request.
 	Call(ctx context.Context, peer string, request []byte) ([]byte, error)
@@ -52,8 +53,8 @@ type Cluster interface {
 	// Layout returns a group's members as a quorum confirms them. It fails with
 	// api.ErrNotFound only if the group certainly does not exist.
 	Layout(ctx context.Context, group string) (Layout, error)
-	// Standings says how uploads to one group stand now.
-	Standings(ctx context.Context, group string, uploads []*pb.Upload) ([]Standing, error)
+	// States returns the present states of uploads to one group.
+	States(ctx context.Context, group string, uploads []*pb.Upload) ([]State, error)
 	// Announce says whether this peer holds fragments of a group, and Holders
 	// finds those that do.
 	Announce(group string, holds bool)
@@ -62,25 +63,25 @@ type Cluster interface {
 	HasRoom() bool
 }
 
-// Standing is how an upload stands.
-type Standing int
+// State says whether an upload is needed.
+type State int
 
-// The values of Standing. Unnamed is final, short of a restore.
+// The values of State. Unnamed is final, short of a restore.
 const (
-	Pending Standing = iota // under way
-	Named                   // an object's manifest names its fragments
+	Pending State = iota // under way
+	Named                // an object's manifest names its fragments
 	Unnamed
 )
 
-// Keeper holds one peer's fragments, and moves values to and from the others.
-type Keeper struct {
+// Service holds one peer's fragments, and moves values to and from the others.
+type Service struct {
 	self    string
 	cluster Cluster
 	log     *slog.Logger
-	shelf   shelf
-	// tending admits one pass of upkeep at a time, and transfers bounds the
+	disk    disk
+	// passes admits one pass of upkeep at a time, and transfers bounds the
 	// fragments that this peer's own reads and writes hold in memory.
-	tending, transfers chan struct{}
+	passes, transfers *semaphore.Weighted
 
 	mu      sync.Mutex
 	uploads map[string]*held // by id
@@ -104,129 +105,129 @@ type held struct {
 
 const maxTransfers = 32
 
-// Open returns the keeper of the fragments in dir. Run looks after them.
-func Open(dir, self string, cluster Cluster, log *slog.Logger) (*Keeper, error) {
-	k := &Keeper{
-		self: self, cluster: cluster, log: log, shelf: shelf(dir),
-		tending: make(chan struct{}, 1), transfers: make(chan struct{}, maxTransfers),
+// Open returns the service for the fragments in dir. Run looks after them.
+func Open(dir, self string, cluster Cluster, log *slog.Logger) (*Service, error) {
+	s := &Service{
+		self: self, cluster: cluster, log: log, disk: disk(dir),
+		passes: semaphore.NewWeighted(1), transfers: semaphore.NewWeighted(maxTransfers),
 		uploads: map[string]*held{}, bases: map[string]uint32{},
 	}
-	uploads, err := k.shelf.open(log)
+	uploads, err := s.disk.open(log)
 	if err != nil {
 		return nil, fmt.Errorf("opening the fragments in %s: %w", dir, err)
 	}
 	for _, upload := range uploads {
-		k.uploads[string(upload.Id)] = &held{upload: upload, used: time.Now()}
+		s.uploads[string(upload.Id)] = &held{upload: upload, used: time.Now()}
 		cluster.Announce(upload.Group, true)
 	}
-	return k, nil
+	return s, nil
 }
 
 // Handle answers another peer's request.
-func (k *Keeper) Handle(ctx context.Context, raw []byte) ([]byte, error) {
+func (s *Service) Handle(ctx context.Context, raw []byte) ([]byte, error) {
 	req := &pb.Request{}
 	if err := proto.Unmarshal(raw, req); err != nil {
 		return nil, api.Errorf(api.ErrInvalid, "the request for fragments is malformed: %w", err)
 	}
-	return k.handle(ctx, req)
+	return s.handle(ctx, req)
 }
 
-func (k *Keeper) handle(ctx context.Context, req *pb.Request) ([]byte, error) {
+func (s *Service) handle(ctx context.Context, req *pb.Request) ([]byte, error) {
 	switch {
 	case req.GetSettle():
-		return nil, k.Settle(ctx, req.GetUpload().GetGroup())
+		return nil, s.Settle(ctx, req.GetUpload().GetGroup())
 	case req.GetKeep() && len(req.GetUpload().GetId()) == 0:
-		for _, upload := range k.byGroup()[req.GetUpload().GetGroup()] {
-			k.touch(upload)
+		for _, upload := range s.byGroup()[req.GetUpload().GetGroup()] {
+			s.touch(upload)
 		}
 		return nil, nil
 	case len(req.GetUpload().GetId()) != IDBytes:
 		return nil, api.Errorf(api.ErrInvalid, "the request names no upload")
 	}
-	k.touch(req.Upload)
+	s.touch(req.Upload)
 	switch action := req.Action.(type) {
 	case *pb.Request_Store:
-		return nil, k.store(req.Upload, action.Store)
+		return nil, s.store(req.Upload, action.Store)
 	case *pb.Request_Fetch:
-		return k.load(req.Upload, action.Fetch)
+		return s.load(req.Upload, action.Fetch)
 	case *pb.Request_Survey:
-		return k.survey(req.Upload, action.Survey)
+		return s.survey(req.Upload, action.Survey)
 	case *pb.Request_Keep:
 		return nil, nil
 	}
 	return nil, api.Errorf(api.ErrInvalid, "the peer does not know this request; upgrade it")
 }
 
-func (k *Keeper) touch(upload *pb.Upload) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if h := k.uploads[string(upload.Id)]; h != nil {
+func (s *Service) touch(upload *pb.Upload) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if h := s.uploads[string(upload.Id)]; h != nil {
 		h.used = time.Now()
 	}
 }
 
 // Pin keeps an upload's fragments here, named or not, until release is called.
-func (k *Keeper) Pin(upload *pb.Upload) (release func(), err error) {
+func (s *Service) Pin(upload *pb.Upload) (release func(), err error) {
 	if len(upload.GetId()) != IDBytes {
 		return nil, api.Errorf(api.ErrInvalid, "the upload's id is malformed")
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	h := k.uploads[string(upload.Id)]
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	h := s.uploads[string(upload.Id)]
 	if h == nil {
-		if err := k.shelf.create(upload); err != nil {
+		if err := s.disk.create(upload); err != nil {
 			return nil, err
 		}
 		h = &held{upload: upload}
-		k.uploads[string(upload.Id)] = h
-		k.cluster.Announce(upload.Group, true)
+		s.uploads[string(upload.Id)] = h
+		s.cluster.Announce(upload.Group, true)
 	}
 	h.pins++
 	return func() {
-		k.mu.Lock()
-		defer k.mu.Unlock()
+		s.mu.Lock()
+		defer s.mu.Unlock()
 		h.pins, h.used, h.settled = h.pins-1, time.Now(), ""
 	}, nil
 }
 
 // Import syncs a fragment on this peer alone, and returns its hash. Once a
 // manifest names it, upkeep takes it to where it belongs.
-func (k *Keeper) Import(upload *pb.Upload, data []byte) (hash []byte, err error) {
-	return hashOf(data), k.store(upload, data)
+func (s *Service) Import(upload *pb.Upload, data []byte) (hash []byte, err error) {
+	return hashOf(data), s.store(upload, data)
 }
 
-func (k *Keeper) store(upload *pb.Upload, data []byte) error {
-	if !k.cluster.HasRoom() {
+func (s *Service) store(upload *pb.Upload, data []byte) error {
+	if !s.cluster.HasRoom() {
 		return api.Errorf(api.ErrUnavailable, "its disk is nearly full")
 	}
-	release, err := k.Pin(upload)
+	release, err := s.Pin(upload)
 	if err != nil {
 		return err
 	}
 	defer release()
-	return k.shelf.put(upload.Id, data)
+	return s.disk.put(upload.Id, data)
 }
 
-func (k *Keeper) load(upload *pb.Upload, hash []byte) ([]byte, error) {
-	data, damaged, err := k.shelf.get(upload.Id, hash)
+func (s *Service) load(upload *pb.Upload, hash []byte) ([]byte, error) {
+	data, damaged, err := s.disk.get(upload.Id, hash)
 	if damaged {
-		k.log.Warn("removed a damaged fragment; another holder will replace it", "group", upload.Group, "object", upload.Name)
+		s.log.Warn("removed a damaged fragment; another holder will replace it", "group", upload.Group, "object", upload.Name)
 	}
 	return data, err
 }
 
-func (k *Keeper) survey(upload *pb.Upload, s *pb.Survey) ([]byte, error) {
-	if len(s.GetHashes()) > batchSize {
+func (s *Service) survey(upload *pb.Upload, survey *pb.Survey) ([]byte, error) {
+	if len(survey.GetHashes()) > batchSize {
 		return nil, api.Errorf(api.ErrInvalid, "the survey asks about too many fragments")
 	}
-	if s.GetDropAt() != 0 && !k.atBase(upload.Group, s.DropAt, func() {}) {
+	if survey.GetDropAt() != 0 && !s.atBase(upload.Group, survey.DropAt, func() {}) {
 		return nil, api.Errorf(api.ErrUnavailable, "the group's members have changed")
 	}
-	has := make([]byte, len(s.GetHashes()))
-	for i, hash := range s.GetHashes() {
-		found := k.shelf.has(upload.Id, hash)
-		if found && s.DropAt != 0 { // this copy is about to be relied on
-			_, err := k.load(upload, hash)
+	has := make([]byte, len(survey.GetHashes()))
+	for i, hash := range survey.GetHashes() {
+		found := s.disk.has(upload.Id, hash)
+		if found && survey.DropAt != 0 { // this copy is about to be relied on
+			_, err := s.load(upload, hash)
 			found = err == nil
 		}
 		if found {
@@ -240,13 +241,13 @@ func (k *Keeper) survey(upload *pb.Upload, s *pb.Survey) ([]byte, error) {
 // ideas of the members from each dropping a copy because the other has one: a peer
 // that has vouched for its copy under one base drops it only under a later one,
 // and then only once that base's holders have vouched in turn.
-func (k *Keeper) atBase(group string, base uint32, do func()) bool {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.bases[group] > base {
+func (s *Service) atBase(group string, base uint32, do func()) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.bases[group] > base {
 		return false
 	}
-	k.bases[group] = base
+	s.bases[group] = base
 	do()
 	return true
 }
@@ -261,9 +262,9 @@ const (
 )
 
 // call sends a request to a peer, which may be this one.
-func (k *Keeper) call(ctx context.Context, peer string, req *pb.Request) ([]byte, error) {
-	if peer == k.self {
-		return k.handle(ctx, req)
+func (s *Service) call(ctx context.Context, peer string, req *pb.Request) ([]byte, error) {
+	if peer == s.self {
+		return s.handle(ctx, req)
 	}
 	raw, err := proto.Marshal(req)
 	if err != nil {
@@ -280,20 +281,10 @@ func (k *Keeper) call(ctx context.Context, peer string, req *pb.Request) ([]byte
 	defer cancel()
 	watcher.Go(func() {
 		for pause := doubtfulCall; run.Sleep(ctx, pause); pause = healthEvery {
-			if k.cluster.Health(peer) != Up {
+			if s.cluster.Health(peer) != Up {
 				cancel()
 			}
 		}
 	})
-	return k.cluster.Call(ctx, peer, raw)
-}
-
-// acquire takes a place in a channel that serves as a semaphore.
-func acquire(ctx context.Context, places chan struct{}) error {
-	select {
-	case places <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	return s.cluster.Call(ctx, peer, raw)
 }

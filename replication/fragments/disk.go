@@ -18,10 +18,10 @@ import (
 	pb "example.com/kith/replication/fragments/fragmentpb"
 )
 
-// shelf is a directory with one for each upload, which holds a file for each
+// disk is a directory with one for each upload, which holds a file for each
 // fragment. Plain files keep large values out of the store's memory and logs,
 // and give their space back at once.
-type shelf string
+type disk string
 
 const (
 	uploadFile = "upload"
@@ -35,20 +35,20 @@ func hashOf(data []byte) []byte {
 	return hash[:]
 }
 
-func (s shelf) dir(id []byte) string { return filepath.Join(string(s), hex.EncodeToString(id)) }
+func (d disk) dir(id []byte) string { return filepath.Join(string(d), hex.EncodeToString(id)) }
 
-func (s shelf) path(id, hash []byte) string {
-	return filepath.Join(s.dir(id), hex.EncodeToString(hash))
+func (d disk) path(id, hash []byte) string {
+	return filepath.Join(d.dir(id), hex.EncodeToString(hash))
 }
 
 // open returns the uploads, and removes what a crash left half written.
-func (s shelf) open(log *slog.Logger) (uploads []*pb.Upload, err error) {
-	entries, err := os.ReadDir(string(s))
+func (d disk) open(log *slog.Logger) (uploads []*pb.Upload, err error) {
+	entries, err := os.ReadDir(string(d))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	for _, entry := range entries {
-		path, upload := filepath.Join(string(s), entry.Name()), &pb.Upload{}
+		path, upload := filepath.Join(string(d), entry.Name()), &pb.Upload{}
 		if strings.HasPrefix(entry.Name(), tempPrefix) {
 			err = errors.Join(err, os.RemoveAll(path))
 			continue
@@ -56,7 +56,7 @@ func (s shelf) open(log *slog.Logger) (uploads []*pb.Upload, err error) {
 		raw, readErr := os.ReadFile(filepath.Join(path, uploadFile))
 		// A wrong name would have the fragments collected, so it has a checksum.
 		if end := len(raw) - sha256.Size; end < 0 || !bytes.Equal(hashOf(raw[:end]), raw[end:]) ||
-			proto.Unmarshal(raw[:end], upload) != nil || s.dir(upload.Id) != path {
+			proto.Unmarshal(raw[:end], upload) != nil || d.dir(upload.Id) != path {
 			log.Warn("ignoring a damaged directory of fragments; it may be deleted", "dir", path, "err", readErr)
 			continue
 		}
@@ -65,24 +65,24 @@ func (s shelf) open(log *slog.Logger) (uploads []*pb.Upload, err error) {
 	return uploads, err
 }
 
-func (s shelf) create(upload *pb.Upload) error {
+func (d disk) create(upload *pb.Upload) error {
 	raw, err := proto.Marshal(upload)
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(s.dir(upload.Id), 0o700); err != nil {
+	if err := os.MkdirAll(d.dir(upload.Id), 0o700); err != nil {
 		return err
 	}
 	return errors.Join(
-		s.write(filepath.Join(s.dir(upload.Id), uploadFile), append(raw, hashOf(raw)...)),
-		durable.SyncDir(string(s)), durable.SyncDir(filepath.Dir(string(s))))
+		d.write(filepath.Join(d.dir(upload.Id), uploadFile), append(raw, hashOf(raw)...)),
+		durable.SyncDir(string(d)), durable.SyncDir(filepath.Dir(string(d))))
 }
 
-func (s shelf) put(id, data []byte) error { return s.write(s.path(id, hashOf(data)), data) }
+func (d disk) put(id, data []byte) error { return d.write(d.path(id, hashOf(data)), data) }
 
 // write makes a file appear whole and synced, or not at all.
-func (s shelf) write(path string, data []byte) error {
-	f, err := os.CreateTemp(string(s), tempPrefix)
+func (d disk) write(path string, data []byte) error {
+	f, err := os.CreateTemp(string(d), tempPrefix)
 	if err != nil {
 		return err
 	}
@@ -96,26 +96,26 @@ func (s shelf) write(path string, data []byte) error {
 }
 
 // get returns a fragment that matches its hash, and removes one that does not.
-func (s shelf) get(id, hash []byte) (data []byte, damaged bool, err error) {
-	data, err = os.ReadFile(s.path(id, hash))
+func (d disk) get(id, hash []byte) (data []byte, damaged bool, err error) {
+	data, err = os.ReadFile(d.path(id, hash))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, false, errMissing
 	case err != nil:
 		return nil, false, err
 	case !bytes.Equal(hashOf(data), hash):
-		return nil, true, errors.Join(errMissing, s.drop(id, hash))
+		return nil, true, errors.Join(errMissing, d.drop(id, hash))
 	}
 	return data, false, nil
 }
 
-func (s shelf) has(id, hash []byte) bool {
-	info, err := os.Stat(s.path(id, hash))
+func (d disk) has(id, hash []byte) bool {
+	info, err := os.Stat(d.path(id, hash))
 	return err == nil && info.Mode().IsRegular()
 }
 
-func (s shelf) hashes(id []byte) (hashes [][]byte, err error) {
-	entries, err := os.ReadDir(s.dir(id))
+func (d disk) hashes(id []byte) (hashes [][]byte, err error) {
+	entries, err := os.ReadDir(d.dir(id))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -127,17 +127,17 @@ func (s shelf) hashes(id []byte) (hashes [][]byte, err error) {
 	return hashes, err
 }
 
-func (s shelf) drop(id, hash []byte) error { return os.Remove(s.path(id, hash)) }
+func (d disk) drop(id, hash []byte) error { return os.Remove(d.path(id, hash)) }
 
 // discard moves an upload's directory out of the way in one step, and returns
 // where it is to be deleted.
-func (s shelf) discard(id []byte) (trash string, err error) {
-	if trash, err = os.MkdirTemp(string(s), tempPrefix); errors.Is(err, fs.ErrNotExist) {
+func (d disk) discard(id []byte) (trash string, err error) {
+	if trash, err = os.MkdirTemp(string(d), tempPrefix); errors.Is(err, fs.ErrNotExist) {
 		return "", nil
 	} else if err != nil { // a disk too full for a directory still needs its space back
-		return "", os.RemoveAll(s.dir(id))
+		return "", os.RemoveAll(d.dir(id))
 	}
-	if err = os.Rename(s.dir(id), filepath.Join(trash, "old")); errors.Is(err, fs.ErrNotExist) {
+	if err = os.Rename(d.dir(id), filepath.Join(trash, "old")); errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
 	return trash, err

@@ -90,6 +90,7 @@ func Start(cfg Config) (*Service, error) {
 		Network: cfg.Network, Store: cfg.Store, Peers: view, Directory: cfg.Directory, Routes: routes,
 		Operations: ops, Workers: workers, Logger: log, Fail: cfg.Fail, Seed: cfg.Seed,
 	})
+	routes.Held = func(group string) bool { return replicas.Get(group) != nil }
 
 	liveness := &routing.Liveness{Peers: view, Routes: routes, Replicas: replicas}
 	caller := &routing.Caller{Peers: view, Routes: routes, Liveness: liveness, Replicas: replicas, Disputes: disputes, Workers: workers}

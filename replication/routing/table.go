@@ -20,6 +20,9 @@ import (
 // Table remembers the latest config that this peer has heard of, by group. Its zero
 // value is ready, and it is safe for concurrent use.
 type Table struct {
+	// Held, if set, reports whether this peer has a replica of a group. Such a route is never evicted.
+	Held func(group string) bool
+
 	mu     sync.RWMutex
 	groups map[string]Route
 }
@@ -56,8 +59,11 @@ func (t *Table) Learn(group string, config *commitpb.Config, lost []peer.ID) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	known := t.groups[group]
-	if config == nil || known.Config == nil && len(t.groups) >= MaxGroups {
+	if config == nil {
 		return
+	}
+	if known.Config == nil && len(t.groups) >= MaxGroups {
+		t.evict()
 	}
 	if commit.Newer(config, known.Config) {
 		if config.Current.Base != known.Config.GetCurrent().GetBase() {
@@ -72,6 +78,18 @@ func (t *Table) Learn(group string, config *commitpb.Config, lost []peer.ID) {
 		t.groups = map[string]Route{}
 	}
 	t.groups[group] = known
+}
+
+// evict drops the route that has gone unused for longest. An LRU cache would drop
+// those of held groups too, and would have each read take the write lock.
+func (t *Table) evict() {
+	var oldest string
+	for group, route := range t.groups {
+		if (oldest == "" || route.served.Before(t.groups[oldest].served)) && (t.Held == nil || !t.Held(group)) {
+			oldest = group
+		}
+	}
+	delete(t.groups, oldest)
 }
 
 func (t *Table) noteServed(group string) {

@@ -95,6 +95,21 @@ func TestDamageThatShowsWhileALonePeerRunsEndsIt(t *testing.T) {
 	p.setNothingAside()
 }
 
+func TestAStartThatFailsDoesNotForgetTheOnlyCopy(t *testing.T) {
+	t.Parallel()
+	p := startNetwork(t, 1).peers[0]
+	p.cli("put", "k", "the only value").ok()
+	p.stop()
+	obstacle := filepath.Join(p.Dir, "store", "ADOPTED")
+	noErrors(t, os.MkdirAll(filepath.Join(obstacle, "inside"), 0o700))
+	p.tryRun().fails(1, "loading the replicas")
+	noErrors(t, os.RemoveAll(obstacle))
+
+	p.spoil("*.sst", "the only value")
+	p.tryRun().fails(1, "only copy", "peer salvage")
+	p.setNothingAside()
+}
+
 func (p *node) endsSaying(phrase string) {
 	p.t.Helper()
 	eventually(p.t, func(context.Context) error {

@@ -14,7 +14,7 @@ import (
 	"example.com/kith/internal/platform"
 	"example.com/kith/internal/socket"
 	"example.com/kith/internal/store"
-	"example.com/kith/overlay"
+	"example.com/kith/overlay/admission"
 	"example.com/kith/replication"
 	"example.com/kith/replication/replica"
 )
@@ -27,7 +27,7 @@ func Init(dataDir string) (id string, err error) {
 		return "", err
 	}
 	defer func() { err = errors.Join(err, st.Close()) }()
-	founder, err := overlay.Found(dataDir)
+	founder, err := admission.Found(dataDir)
 	if err != nil {
 		return "", err
 	}
@@ -42,7 +42,7 @@ func Init(dataDir string) (id string, err error) {
 // Start refuses a directory from another machine, and the replicas in a copy do
 // not vote until they have caught up from the others.
 func Adopt(dataDir string) error {
-	if err := overlay.Adopt(dataDir); err != nil {
+	if err := admission.Adopt(dataDir); err != nil {
 		return err
 	}
 	return replica.Adopt(filepath.Join(dataDir, "store"))

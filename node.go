@@ -97,7 +97,7 @@ func (n *Node) Err() error {
 	if n.leaving.Load() {
 		return nil
 	}
-	if err := n.network.Standing(); err != nil {
+	if err := n.network.CheckMembership(); err != nil {
 		return err
 	}
 	if cause := n.failure.Load(); cause != nil {

@@ -11,7 +11,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/store"
-	"example.com/kith/overlay"
+	"example.com/kith/overlay/admission"
 	"example.com/kith/replication/backup"
 	"example.com/kith/replication/causal"
 	"example.com/kith/replication/fragments"
@@ -63,7 +63,7 @@ func Salvage(dir, group string, out io.Writer) (Salvaged, error) {
 		return result, api.Errorf(api.ErrNotFound, "nothing of the group %q can be read in %s; choose among %q with --group", result.Group, dir, result.OtherGroups)
 	}
 	dataDir := filepath.Dir(dir)
-	network, networkErr := overlay.NetworkIDIn(dataDir)
+	network, networkErr := admission.NetworkIDIn(dataDir)
 	saved, err := groups[i].Write(out, remains, network, filepath.Join(dataDir, fragments.Dir))
 	result.Objects, result.Lost, result.Doubts = saved.Objects, append([]string{}, saved.Lost...), append([]string{}, saved.Doubts...)
 	if networkErr != nil && result.Group == api.MainGroup {

@@ -24,7 +24,7 @@ import (
 	"example.com/kith/internal/logging"
 	"example.com/kith/internal/settings"
 	"example.com/kith/monitor/spread"
-	"example.com/kith/overlay"
+	"example.com/kith/overlay/admission"
 	"example.com/kith/replication/topics/multicast"
 )
 
@@ -59,7 +59,7 @@ func (c Config) Validate() error {
 func (c Config) ValidateWhole() error {
 	err := c.Validate()
 	if err == nil && strings.TrimSpace(c.Token) != "" {
-		err = overlay.CheckToken(c.Token)
+		err = admission.CheckToken(c.Token)
 	}
 	if err != nil || c.HTTP == "" {
 		return err

@@ -20,6 +20,7 @@ import (
 
 	"example.com/kith/internal/simnet"
 	"example.com/kith/overlay"
+	"example.com/kith/overlay/admission"
 	"example.com/kith/overlay/overlaytest"
 )
 
@@ -46,9 +47,9 @@ func startHosts(t testing.TB, count int, rtt time.Duration) (peers []*testPeer) 
 		cfg := overlay.Config{Dir: t.TempDir(), Listen: []ma.Multiaddr{ma.StringCast("/ip4/127.0.0.1/tcp/0")}, Wire: wire}
 		var err error
 		if i == 0 {
-			_, err = overlay.Found(cfg.Dir)
+			_, err = admission.Found(cfg.Dir)
 		} else {
-			cfg.Token, err = peers[0].net.Invite(t.Context(), overlay.InviteOptions{})
+			cfg.Token, err = peers[0].net.Invite(t.Context(), admission.InviteOptions{})
 		}
 		net, failed := overlay.Open(cfg)
 		if err := errors.Join(err, failed); err != nil {

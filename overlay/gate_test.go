@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -15,6 +16,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	"github.com/multiformats/go-multistream"
 
+	"example.com/kith/overlay/admission"
 	"example.com/kith/overlay/link"
 	pb "example.com/kith/overlay/overlaypb"
 	"example.com/kith/overlay/rpc"
@@ -40,14 +42,14 @@ func TestAStrangerGetsNothingButHelloAndJoin(t *testing.T) {
 	}
 	var all sync.WaitGroup
 	for i, id := range protocols {
-		if id == helloProtocol || id == joinProtocol {
+		if id == admission.HelloProtocol || id == admission.JoinProtocol {
 			continue
 		}
 		h, c := connectStranger(t, admin, admin.Addrs()[i%2])
 		all.Go(func() {
 			var reply pb.Hello
-			err := rpc.Exchange(t.Context(), c, helloProtocol, member.ownHello(c), &reply, maxNews)
-			if err != nil || reply.Refusal == "" {
+			err := rpc.Exchange(t.Context(), c, admission.HelloProtocol, &pb.Hello{Version: &pb.Version{Protocol: 1, OldestProtocol: 1}, Chain: member.self.Signer().Chain}, &reply, admission.MaxNews)
+			if err != nil || !strings.Contains(reply.Refusal, "another peer's") {
 				t.Errorf("showing a member's certificate gave %v, %v", &reply, err)
 			}
 			s := must(c.NewStream(t.Context()))
@@ -57,7 +59,7 @@ func TestAStrangerGetsNothingButHelloAndJoin(t *testing.T) {
 			if len(got) > 0 || !resetByGate(err) {
 				t.Errorf("%s gave a stranger %q, %v", id, got, err)
 			}
-			if len(admin.host.Peerstore().Addrs(h.ID())) > 0 || admin.dht.RoutingTable().Find(h.ID()) != "" {
+			if len(admin.host.Peerstore().Addrs(h.ID())) > 0 || admin.kademlia.RoutingTable().Find(h.ID()) != "" {
 				t.Errorf("%s made the member remember a stranger", id)
 			}
 		})
@@ -72,9 +74,10 @@ func TestAStrangerIsBoundedInBytesStreamsAndTime(t *testing.T) {
 	t.Parallel()
 	admin := found(t, onTCP)
 	h, c := connectStranger(t, admin, admin.Addrs()[0])
-	if rpc.Exchange(t.Context(), c, joinProtocol, &pb.JoinRequest{Network: make([]byte, rpc.SmallMessage)}, &pb.JoinReply{}, maxNews) == nil {
+	if rpc.Exchange(t.Context(), c, admission.JoinProtocol, &pb.JoinRequest{Network: make([]byte, rpc.SmallMessage)}, &pb.JoinReply{}, admission.MaxNews) == nil {
 		t.Error("an oversized request was answered")
 	}
+	const strangerStreams = 8
 	ended := make(chan error, 100)
 	for range cap(ended) {
 		s := must(c.NewStream(t.Context()))
@@ -118,9 +121,9 @@ func TestAnIncompatiblePeerIsToldBothVersions(t *testing.T) {
 	future := &pb.Version{Protocol: 9, OldestProtocol: 7, Software: "v9.0.0\x1b[2J"}
 	var hello pb.Hello
 	var joined pb.JoinReply
-	_ = rpc.Exchange(t.Context(), c, helloProtocol, &pb.Hello{Version: future}, &hello, maxNews)
-	_ = rpc.Exchange(t.Context(), c, joinProtocol, &pb.JoinRequest{Version: future}, &joined, maxNews)
-	want := "incompatible versions: kith " + softwareVersion() + " speaks protocol 1, " +
+	_ = rpc.Exchange(t.Context(), c, admission.HelloProtocol, &pb.Hello{Version: future}, &hello, admission.MaxNews)
+	_ = rpc.Exchange(t.Context(), c, admission.JoinProtocol, &pb.JoinRequest{Version: future}, &joined, admission.MaxNews)
+	want := "incompatible versions: kith " + admission.SoftwareVersion() + " speaks protocol 1, " +
 		"and kith v9.0.0?[2J speaks protocol 9 and none before 7; upgrade the older peer"
 	if hello.Refusal != want || joined.Failure.GetMessage() != want {
 		t.Errorf("hello gave %q, and join %q", hello.Refusal, joined.Failure.GetMessage())
@@ -131,12 +134,12 @@ func TestAnIncompatibleMemberIsDiagnosed(t *testing.T) {
 	admin := found(t)
 	future := must(libp2p.New(libp2p.ListenAddrs(onTCP), libp2p.DisableMetrics()))
 	defer future.Close()
-	future.SetStreamHandler(helloProtocol, func(s network.Stream) {
+	future.SetStreamHandler(admission.HelloProtocol, func(s network.Stream) {
 		_ = rpc.WriteReply(s, &pb.Hello{Version: &pb.Version{Protocol: 9, OldestProtocol: 7, Software: "v9.0.0"}})
 	})
 	admin.Learn(future.ID(), future.Addrs())
 	report := admin.ExamineLink(t.Context(), future.ID())
-	if wantError(t, report.Err, "v9.0.0", softwareVersion()); !report.Refused {
+	if wantError(t, report.Err, "v9.0.0", admission.SoftwareVersion()); !report.Refused {
 		t.Errorf("got %+v", report)
 	}
 }

@@ -14,10 +14,15 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"example.com/kith/internal/ledger/ledgertest"
-	"example.com/kith/overlay/link"
+	"example.com/kith/overlay/admission"
+	"example.com/kith/overlay/internal/protofile"
+	pb "example.com/kith/overlay/overlaypb"
 )
 
 const patience = time.Minute
+
+// The files of a data directory. Released versions wrote them, so their names stay.
+const keyFile, membershipFile, bookFile = "identity.key", "membership", "peers"
 
 var (
 	onTCP  = ma.StringCast("/ip4/127.0.0.1/tcp/0")
@@ -96,24 +101,30 @@ func start(t testing.TB, cfg Config) *Network {
 	return n
 }
 
+// ledgers holds the ledger that each network's admins share, by network ID.
+var ledgers sync.Map
+
 func found(t testing.TB, listen ...ma.Multiaddr) *Network {
 	t.Helper()
 	dir := t.TempDir()
-	must(Found(dir))
+	must(admission.Found(dir))
 	n := start(t, Config{Dir: dir, Listen: listen})
-	n.SetLedger(new(ledgertest.Ledger))
+	shared := new(ledgertest.Ledger)
+	ledgers.Store(n.NetworkID(), shared)
+	n.SetLedger(shared)
 	return n
 }
 
-func invite(t testing.TB, admin *Network, o InviteOptions) string {
+func invite(t testing.TB, admin *Network, o admission.InviteOptions) string {
 	return must(admin.Invite(t.Context(), o))
 }
 
 // add returns a new member that is connected to admin and shares its ledger.
 func add(t testing.TB, admin *Network, role string) *Network {
 	t.Helper()
-	n := start(t, Config{Token: invite(t, admin, InviteOptions{Role: role}), Listen: admin.cfg.Listen})
-	n.SetLedger(*admin.ledger.Load())
+	n := start(t, Config{Token: invite(t, admin, admission.InviteOptions{Role: role}), Listen: admin.cfg.Listen})
+	shared, _ := ledgers.Load(admin.NetworkID())
+	n.SetLedger(shared.(*ledgertest.Ledger))
 	awaitMesh(t, admin, n)
 	return n
 }
@@ -138,12 +149,17 @@ func restart(t testing.TB, n *Network) *Network {
 
 func copyDir(t testing.TB, dir string) string {
 	clone := t.TempDir()
-	for _, name := range []string{keyFile, membershipFile, link.BookFile} {
+	for _, name := range []string{keyFile, membershipFile, bookFile} {
 		if err := os.WriteFile(clone+"/"+name, must(os.ReadFile(dir+"/"+name)), 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}
 	return clone
+}
+
+func readMembership(dir string) (*pb.Membership, error) {
+	saved := new(pb.Membership)
+	return saved, protofile.Read(dir, membershipFile, saved)
 }
 
 func addrOf(n *Network) ma.Multiaddr {

@@ -12,9 +12,10 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"example.com/kith/api"
+	"example.com/kith/overlay/admission"
+	"example.com/kith/overlay/admission/trust"
 	"example.com/kith/overlay/internal/maddr"
 	"example.com/kith/overlay/internal/protofile"
-	"example.com/kith/overlay/internal/trust"
 )
 
 func TestJoinOverEachTransport(t *testing.T) {
@@ -47,21 +48,21 @@ func tokenListing(text string, members ...*Network) string {
 func TestAMemberForwardsAJoinToAnAdmin(t *testing.T) {
 	admin := found(t)
 	member := add(t, admin, "")
-	newcomer := start(t, Config{Token: tokenListing(invite(t, admin, InviteOptions{}), member)})
+	newcomer := start(t, Config{Token: tokenListing(invite(t, admin, admission.InviteOptions{}), member)})
 	awaitMesh(t, admin, member, newcomer)
 }
 
 func TestATokenOutlivesItsInviter(t *testing.T) {
 	founder := found(t)
 	second := add(t, founder, "admin")
-	token := invite(t, founder, InviteOptions{})
+	token := invite(t, founder, admission.InviteOptions{})
 	_ = founder.Close()
 	awaitMesh(t, second, start(t, Config{Token: token}))
 }
 
 func TestANewcomerThatCanDialNobodyJoinsWhenDialled(t *testing.T) {
 	admin := found(t)
-	newcomer := open(t, Config{Token: tokenListing(invite(t, admin, InviteOptions{}))})
+	newcomer := open(t, Config{Token: tokenListing(invite(t, admin, admission.InviteOptions{}))})
 	joined := make(chan error, 1)
 	go func() { joined <- join(t, newcomer) }()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
@@ -77,11 +78,11 @@ func TestANewcomerThatCanDialNobodyJoinsWhenDialled(t *testing.T) {
 
 func TestRefusedInvitations(t *testing.T) {
 	admin := found(t)
-	spent, cancelled := invite(t, admin, InviteOptions{Uses: 2}), invite(t, admin, InviteOptions{})
+	spent, cancelled := invite(t, admin, admission.InviteOptions{Uses: 2}), invite(t, admin, admission.InviteOptions{})
 	start(t, Config{Token: spent})
 	start(t, Config{Token: spent})
 	must(admin.CancelInvitation(t.Context(), cancelled))
-	expired := invite(t, admin, InviteOptions{TTL: time.Nanosecond})
+	expired := invite(t, admin, admission.InviteOptions{TTL: time.Nanosecond})
 	for reason, token := range map[string]string{"used up": spent, "cancelled": cancelled, "expired": expired} {
 		n := open(t, Config{Token: token})
 		err := join(t, n)
@@ -90,7 +91,7 @@ func TestRefusedInvitations(t *testing.T) {
 			t.Errorf("%v is not ErrDenied", err)
 		}
 		_ = n.Close()
-		start(t, Config{Dir: n.cfg.Dir, Token: invite(t, admin, InviteOptions{})})
+		start(t, Config{Dir: n.cfg.Dir, Token: invite(t, admin, admission.InviteOptions{})})
 	}
 	if left := must(admin.Invitations(t.Context())); len(left) != 0 {
 		t.Errorf("still open: %+v", left)
@@ -100,7 +101,7 @@ func TestRefusedInvitations(t *testing.T) {
 func TestOnlyAdminsAdminister(t *testing.T) {
 	admin := found(t)
 	member := add(t, admin, "")
-	_, inviting := member.Invite(t.Context(), InviteOptions{})
+	_, inviting := member.Invite(t.Context(), admission.InviteOptions{})
 	_, revoking := member.Revoke(t.Context(), admin.ID())
 	if !errors.Is(inviting, api.ErrDenied) || !errors.Is(revoking, api.ErrDenied) {
 		t.Errorf("a member's invite gave %v, and its revoke %v", inviting, revoking)
@@ -132,7 +133,7 @@ func TestBadBootstrapAddressesAreWarnings(t *testing.T) {
 	bootstrap := []ma.Multiaddr{addrOf(foreign), addrOf(dead)}
 	_ = dead.Close()
 	var log logBuffer
-	token := invite(t, admin, InviteOptions{})
+	token := invite(t, admin, admission.InviteOptions{})
 	n := start(t, Config{Token: token, Bootstrap: bootstrap, Logger: log.logger()})
 	awaitMesh(t, admin, n)
 	eventually(t, "both are reported", func() bool { return strings.Count(log.String(), "cannot use a bootstrap address") == 2 })
@@ -147,7 +148,7 @@ func TestBadBootstrapAddressesAreWarnings(t *testing.T) {
 func TestBootstrapByName(t *testing.T) {
 	admin := found(t, onTCP)
 	named := ma.StringCast(fmt.Sprintf("/dns4/localhost/tcp/%d/p2p/%s", maddr.Port(admin.Addrs()[0]), admin.ID()))
-	n := start(t, Config{Token: tokenListing(invite(t, admin, InviteOptions{})), Bootstrap: []ma.Multiaddr{named}})
+	n := start(t, Config{Token: tokenListing(invite(t, admin, admission.InviteOptions{})), Bootstrap: []ma.Multiaddr{named}})
 	awaitMesh(t, admin, n)
 }
 
@@ -155,7 +156,7 @@ func TestAPortInUseIsAnError(t *testing.T) {
 	first := found(t)
 	for _, taken := range first.Addrs() {
 		dir := t.TempDir()
-		must(Found(dir))
+		must(admission.Found(dir))
 		_, err := Open(Config{Dir: dir, Listen: []ma.Multiaddr{onTCP, taken}})
 		wantError(t, err, "in use", "--listen")
 	}
@@ -178,9 +179,9 @@ func TestDataDirectories(t *testing.T) {
 		return err
 	}
 	wantError(t, reopen(t.TempDir(), ""), "peer init", "--token")
-	_, err := Found(admin.cfg.Dir)
+	_, err := admission.Found(admin.cfg.Dir)
 	wantError(t, err, "already belongs")
-	wantError(t, reopen(admin.cfg.Dir, invite(t, found(t), InviteOptions{})), "another network")
+	wantError(t, reopen(admin.cfg.Dir, invite(t, found(t), admission.InviteOptions{})), "another network")
 
 	leaver := add(t, admin, "")
 	must(leaver.Leave(t.Context(), false))
@@ -188,7 +189,7 @@ func TestDataDirectories(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantError(t, reopen(leaver.cfg.Dir, ""), "has left")
-	awaitMesh(t, admin, start(t, Config{Dir: leaver.cfg.Dir, Token: invite(t, admin, InviteOptions{})}))
+	awaitMesh(t, admin, start(t, Config{Dir: leaver.cfg.Dir, Token: invite(t, admin, admission.InviteOptions{})}))
 
 	newer := copyDir(t, admin.cfg.Dir)
 	saved := must(readMembership(newer))
@@ -198,17 +199,17 @@ func TestDataDirectories(t *testing.T) {
 }
 
 func TestADirectoryIsBoundToItsMachine(t *testing.T) {
-	if machineID() == nil {
+	dir := t.TempDir()
+	must(admission.Found(dir))
+	saved := must(readMembership(dir))
+	if len(saved.Machine) == 0 {
 		t.Skip("this machine has no identifier")
 	}
-	dir := t.TempDir()
-	must(Found(dir))
-	saved := must(readMembership(dir))
 	saved.Machine[0]++
 	_ = protofile.Write(dir, membershipFile, saved)
 	_, err := Open(Config{Dir: dir, Listen: []ma.Multiaddr{onTCP}})
 	wantError(t, err, "another machine", "peer adopt")
-	if err := Adopt(dir); err != nil {
+	if err := admission.Adopt(dir); err != nil {
 		t.Fatal(err)
 	}
 	start(t, Config{Dir: dir})
@@ -232,7 +233,7 @@ func TestAnIdentityRunningTwiceIsReported(t *testing.T) {
 	}
 }
 
-func TestARestartIsNoTwin(t *testing.T) {
+func TestARestartIsNoDuplicate(t *testing.T) {
 	admin := found(t, onQUIC)
 	member := add(t, admin, "")
 	reports := eventsOf(admin, Duplicated)

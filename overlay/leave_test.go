@@ -8,6 +8,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/ledger/ledgertest"
+	"example.com/kith/overlay/admission"
 )
 
 func leave(t *testing.T, n *Network) {
@@ -35,7 +36,7 @@ func TestLeavingEndsTheCertificateForMembersThatWereAway(t *testing.T) {
 			_ = admin.Close()
 			absent = restart(t, absent)
 			copied := start(t, Config{Dir: clone})
-			eventually(t, "the copy has been told", func() bool { return errors.Is(copied.Standing(), errLeft) })
+			eventually(t, "the copy has been told", func() bool { return errors.Is(copied.CheckMembership(), admission.ErrLeft) })
 			if absent.Connected(leaver.ID()) {
 				t.Error("the copy got in")
 			}
@@ -52,15 +53,15 @@ func TestWhatALeavingAdminSignedStaysValid(t *testing.T) {
 	restored := new(ledgertest.Ledger)
 	founder.SetLedger(restored)
 	second.SetLedger(restored)
-	leftover := invite(t, founder, InviteOptions{})
+	leftover := invite(t, founder, admission.InviteOptions{})
 	leave(t, founder)
 
 	member = restart(t, member)
 	member.Learn(second.ID(), second.Addrs())
 	awaitMesh(t, second, member, start(t, Config{Token: tokenListing(leftover, second)}))
 	eventually(t, "the member has heard", func() bool { return member.IsRevoked(founder.ID()) })
-	if !second.IsRevoked(founder.ID()) || member.Standing() != nil || second.Standing() != nil {
-		t.Errorf("the member stands as %v, and the admin as %v", member.Standing(), second.Standing())
+	if !second.IsRevoked(founder.ID()) || member.CheckMembership() != nil || second.CheckMembership() != nil {
+		t.Errorf("the member has %v, and the admin as %v", member.CheckMembership(), second.CheckMembership())
 	}
 }
 

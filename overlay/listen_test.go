@@ -1,12 +1,16 @@
 package overlay
 
-import "testing"
+import (
+	"testing"
+
+	"example.com/kith/overlay/admission"
+)
 
 func TestAListenerThatStopsIsAFailure(t *testing.T) {
 	t.Parallel()
 	for _, closing := range []bool{false, true} {
 		dir, failures := t.TempDir(), make(chan error, 8)
-		must(Found(dir))
+		must(admission.Found(dir))
 		n := start(t, Config{Dir: dir, Fail: func(err error) { failures <- err }})
 		if !closing {
 			n.swarm.ListenClose(n.Addrs()[0])

@@ -9,10 +9,10 @@ import (
 	"example.com/kith/overlay/link"
 )
 
-// sightings takes what mDNS finds, and drops what it has no room for.
-type sightings chan peer.AddrInfo
+// foundPeers takes what mDNS finds, and drops what it has no room for.
+type foundPeers chan peer.AddrInfo
 
-func (s sightings) HandlePeerFound(info peer.AddrInfo) {
+func (s foundPeers) HandlePeerFound(info peer.AddrInfo) {
 	select {
 	case s <- info:
 	default:
@@ -23,7 +23,7 @@ func (s sightings) HandlePeerFound(info peer.AddrInfo) {
 // Anyone may answer, so only addresses in this machine's subnets are tried, one
 // peer at a time, and the hello decides as always.
 func (n *Network) browseLAN() {
-	found := make(sightings, 64)
+	found := make(foundPeers, 64)
 	service := mdns.NewMdnsService(n.host, "_kith-"+n.NetworkID()[:10]+"._udp", found)
 	defer service.Close()
 	if err := service.Start(); err != nil {

@@ -1,31 +1,27 @@
-// Package overlay is a peer's place in its network: a libp2p host that talks
+// Package overlay connects a peer to its network: a libp2p host that talks
 // to members only. It admits peers by certificate, keeps them connected across
 // restarts and NATs, and offers framed channels, calls, pubsub and a DHT.
 package overlay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
-	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"sync"
-	"sync/atomic"
 
-	dht "github.com/libp2p/go-libp2p-kad-dht"
 	"github.com/libp2p/go-libp2p/core/host"
-	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	ma "github.com/multiformats/go-multiaddr"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/ledger"
 	"example.com/kith/internal/platform"
 	"example.com/kith/internal/run"
+	"example.com/kith/overlay/admission"
 	"example.com/kith/overlay/internal/maddr"
-	"example.com/kith/overlay/internal/trust"
 	"example.com/kith/overlay/link"
 	"example.com/kith/overlay/nat"
 	"example.com/kith/overlay/rpc"
@@ -57,38 +53,40 @@ type Config struct {
 	Fail func(error)
 }
 
-// Network is one peer's end of the overlay. It is safe for concurrent use.
+// Network is one peer's end of the overlay: it builds the parts and connects them.
+// Those that it embeds can be handed to a user that needs nothing else. It is safe
+// for concurrent use.
 type Network struct {
 	*rpc.Endpoint
+	*PubSub
+	*DHT
+	*admission.Admin
+	*admission.Leaver
 	*nat.Diagnoser
 	events
 
 	cfg       Config
 	log       *slog.Logger
-	self      *identity
-	run       uint64 // tells this process from another with the same identity
-	token     *trust.Token
+	self      *admission.Identity
 	bootstrap []peer.AddrInfo
-	ledger    atomic.Pointer[ledger.Ledger]
 
-	host         host.Host
-	swarm        *swarm.Swarm
-	dht          *dht.IpfsDHT
-	topics       *topics
-	gate         *gate
-	links        *link.Table
-	book         *link.Book
-	dialer       *link.Dialer
-	twins        sync.Map
-	news         *rpc.Channel
-	redeem       *rpc.Service
+	host  host.Host
+	swarm *swarm.Swarm
+	mesh  mesh
+
+	links  *link.Table
+	book   *link.Book
+	policy *link.Policy
+	dialer *link.Dialer
+
 	reachability nat.Reachability
 	detector     *nat.Detector
-	policy       *link.Policy
 	relays       *nat.Relays
 	upgrader     *nat.Upgrader
-	callers      chan network.Conn // members who have dialled this peer before it joined
-	joins        chan struct{}     // one entry for each newcomer being served
+
+	greeter    *admission.Greeter
+	joiner     *admission.Joiner
+	duplicates *admission.Duplicates
 
 	ctx     context.Context
 	workers *run.Group
@@ -96,25 +94,19 @@ type Network struct {
 	closed  func() error
 }
 
+// Version returns the version of Kith that this program has.
+func Version() string { return admission.SoftwareVersion() }
+
 // Open loads the peer's identity and binds its addresses, but contacts nobody.
 // Register channels and services next, and then call Join.
 func Open(cfg Config) (*Network, error) {
-	n := &Network{cfg: cfg, log: cfg.Logger, run: rand.Uint64()}
-	if n.log == nil {
-		n.log = slog.New(slog.DiscardHandler)
-	}
+	n := &Network{cfg: cfg, log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))}
 	if err := n.load(); err != nil {
 		return nil, err
 	}
 	n.workers, n.ctx = run.NewGroup()
 	n.closed = sync.OnceValue(n.shutDown)
-	n.links, n.joins, n.callers = link.NewTable(n.workers, n.hasConn, n.linkChanged), make(chan struct{}, maxJoins), make(chan network.Conn, 1)
-	n.policy = link.NewPolicy(n.ID(), cfg.Listen, cfg.Wire, n.book)
-	n.dialer = link.NewDialer(link.DialerConfig{
-		Workers: n.workers, Logger: n.log, Wire: cfg.Wire,
-		Links: n.links, Book: n.book, Policy: n.policy, MayDial: n.mayDial, LookUp: n.lookUp,
-	})
-	if err := n.startHost(); err != nil {
+	if err := n.build(); err != nil {
 		return nil, errors.Join(err, n.Close())
 	}
 	return n, nil
@@ -128,21 +120,47 @@ func (n *Network) load() (err error) {
 		}
 		n.bootstrap = append(n.bootstrap, info)
 	}
-	if n.cfg.Token != "" {
-		token, err := trust.ParseToken(n.cfg.Token)
-		if err != nil {
-			return err
-		}
-		n.token = &token
-	}
-	if n.self, err = loadIdentity(n.cfg.Dir, n.token); err != nil {
+	if n.self, err = admission.LoadIdentity(n.cfg.Dir, n.cfg.Token); err != nil {
 		return err
 	}
-	n.book = link.NewBook(n.cfg.Dir, n.ID(), n.self.authority.Revoked)
+	n.book = link.NewBook(n.cfg.Dir, n.ID(), n.self.IsRevoked)
 	if err := n.book.Load(); err != nil {
 		n.log.Warn("cannot read the remembered peers; give --bootstrap if no member finds this one", "error", err)
 	}
 	return nil
+}
+
+// Join spends the token if this peer is not a member yet, trying until it is
+// admitted or refused or ctx ends. From then on the peer stays connected by
+// itself. For a member Join returns at once, even with nobody reachable.
+func (n *Network) Join(ctx context.Context) error {
+	if err := n.joiner.Join(ctx); err != nil {
+		return err
+	}
+	n.started.Do(func() {
+		n.workers.Start(n.mesh.run)
+		if !n.policy.LoopbackOnly {
+			n.workers.Start(n.detector.Run)
+			n.workers.Go(n.relays.Run)
+			n.workers.Go(n.upgrader.Run)
+			if n.cfg.MDNS {
+				n.workers.Go(n.browseLAN)
+			}
+		}
+		for _, info := range n.bootstrap {
+			n.workers.Go(func() { n.tryBootstrap(info) })
+		}
+	})
+	return n.book.Save()
+}
+
+func (n *Network) tryBootstrap(info peer.AddrInfo) {
+	var once sync.Once
+	_ = n.dialer.KeepTrying(n.ctx, info, func(err error) {
+		once.Do(func() {
+			n.log.Warn("cannot use a bootstrap address", "address", info.Addrs[0], "peer", info.ID, "error", err)
+		})
+	})
 }
 
 // Close disconnects from everyone and waits for the network's goroutines.
@@ -151,8 +169,8 @@ func (n *Network) Close() error { return n.closed() }
 func (n *Network) shutDown() error {
 	n.workers.Stop()
 	var errs []error
-	if n.dht != nil {
-		errs = append(errs, n.dht.Close())
+	if n.DHT != nil {
+		errs = append(errs, n.kademlia.Close())
 	}
 	if n.relays != nil {
 		errs = append(errs, n.relays.Close())
@@ -164,14 +182,11 @@ func (n *Network) shutDown() error {
 	return errors.Join(append(errs, n.book.Save())...)
 }
 
-// SetLedger says where an admin keeps invitations and the roster.
-func (n *Network) SetLedger(l ledger.Ledger) { n.ledger.Store(&l) }
-
 // ID returns this peer's ID.
-func (n *Network) ID() peer.ID { return n.self.id }
+func (n *Network) ID() peer.ID { return n.self.ID() }
 
 // NetworkID returns a short name that all members of the network share.
-func (n *Network) NetworkID() string { return networkID(n.self.network) }
+func (n *Network) NetworkID() string { return n.self.NetworkID() }
 
 // Addrs returns the addresses at which this peer may be dialled, without its ID.
 func (n *Network) Addrs() []ma.Multiaddr { return maddr.OfHost(n.host) }
@@ -180,14 +195,21 @@ func (n *Network) Addrs() []ma.Multiaddr { return maddr.OfHost(n.host) }
 // an admin's certificate.
 func (n *Network) IsAdmin(id peer.ID) bool {
 	if id == n.ID() {
-		return n.self.isAdmin()
+		return n.self.IsAdmin()
 	}
 	l, ok := n.links.Get(id)
 	return ok && l.Admin
 }
 
 // IsRevoked reports whether this peer knows that id was revoked, or has left.
-func (n *Network) IsRevoked(id peer.ID) bool { return n.self.authority.Revoked(id) }
+func (n *Network) IsRevoked(id peer.ID) bool { return n.self.IsRevoked(id) }
+
+// CheckMembership returns why this peer is no longer a member, or nil if it knows of no reason.
+func (n *Network) CheckMembership() error { return n.self.CheckMembership() }
+
+// Duplicated reports whether this peer's identity has been seen running twice
+// since it started, and where.
+func (n *Network) Duplicated() (detail string, ok bool) { return n.duplicates.Get(n.ID()) }
 
 // Known returns the other members that this peer has learned of or remembers.
 func (n *Network) Known() []peer.ID { return n.book.IDs() }
@@ -198,9 +220,9 @@ func (n *Network) Learn(id peer.ID, addrs []ma.Multiaddr) { n.book.AddGossiped(i
 // Forget stops remembering and redialling a member that has gone for good.
 func (n *Network) Forget(id peer.ID) {
 	n.book.Forget(id)
-	n.twins.Delete(id)
+	n.duplicates.Forget(id)
 	n.dialer.Forget(id)
-	n.dht.RoutingTable().RemovePeer(id)
+	n.kademlia.RoutingTable().RemovePeer(id)
 	n.host.Peerstore().ClearAddrs(id)
 }
 
@@ -218,27 +240,6 @@ func (n *Network) Protect(id peer.ID, tag string) { n.host.ConnManager().Protect
 
 // Unprotect undoes Protect.
 func (n *Network) Unprotect(id peer.ID, tag string) { n.host.ConnManager().Unprotect(id, tag) }
-
-func (n *Network) linkChanged(id peer.ID, connected bool) {
-	if connected {
-		n.events.emit(Event{Kind: Connected, Peer: id})
-		return
-	}
-	n.relays.SetClient(id, false)
-	if n.ctx.Err() == nil {
-		n.events.emit(Event{Kind: Disconnected, Peer: id})
-	}
-}
-
-func (n *Network) mayDial(id peer.ID) error {
-	switch {
-	case n.IsRevoked(id):
-		return errors.New("it was revoked")
-	case !n.self.isMember():
-		return errors.New("this peer has not joined a network")
-	}
-	return nil
-}
 
 // Connect makes sure that there is a connection to a member.
 func (n *Network) Connect(ctx context.Context, id peer.ID) error {
@@ -283,4 +284,18 @@ func (n *Network) IPs(id peer.ID) (ips []netip.Addr) {
 		return slices.DeleteFunc(ips, netip.Addr.IsLoopback)
 	}
 	return ips
+}
+
+// Dial connects to the peer at addr, which ends in /p2p/ID, trying until ctx
+// ends. The peer may be a member, or a newcomer that has a token but can reach
+// no member: it then joins through this connection.
+func (n *Network) Dial(ctx context.Context, addr ma.Multiaddr) (peer.ID, error) {
+	info, err := maddr.ParsePeer(addr)
+	if err != nil {
+		return "", err
+	}
+	if err := n.dialer.KeepTrying(ctx, info, func(error) {}); err != nil {
+		return "", api.Errorf(api.ErrUnavailable, "cannot connect to %s: %w", info.Addrs[0], err)
+	}
+	return info.ID, nil
 }

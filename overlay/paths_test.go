@@ -26,7 +26,7 @@ func relayedPair(t *testing.T) (a, b *Network) {
 	}
 	relay, a, b = open(t, relay.cfg), open(t, a.cfg), open(t, b.cfg)
 	for _, n := range []*Network{a, b} {
-		_ = n.dht.Close()
+		_ = n.kademlia.Close()
 		n.policy.LoopbackOnly = false // which allows circuits; every address is still on loopback
 		must(n.dialer.Connect(t.Context(), relay.ID()))
 	}

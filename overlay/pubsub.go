@@ -5,46 +5,52 @@ import (
 	"sync"
 
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
+	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"example.com/kith/internal/run"
 )
 
 // pubsubQueue replaces the library's 32, which drops much of any burst.
 const pubsubQueue = 1024
 
-// topics holds the handles that pubsub gives out once for each topic.
-type topics struct {
-	router *pubsub.PubSub
+// PubSub carries messages to the members that subscribe to a topic.
+type PubSub struct {
+	workers *run.Group
+	revoked func(peer.ID) bool
+	router  *pubsub.PubSub
 
 	mu     sync.Mutex
-	joined map[string]*pubsub.Topic
+	joined map[string]*pubsub.Topic // the router gives out each handle once
 }
 
-func (n *Network) startPubsub() error {
-	router, err := pubsub.NewGossipSub(n.ctx, n.host,
+func newPubSub(workers *run.Group, h host.Host, revoked func(peer.ID) bool) (*PubSub, error) {
+	router, err := pubsub.NewGossipSub(workers.Context(), h,
 		// Otherwise a new subscriber's messages are lost until its mesh has formed.
 		pubsub.WithFloodPublish(true),
 		pubsub.WithPeerOutboundQueueSize(pubsubQueue),
 		pubsub.WithValidateQueueSize(pubsubQueue),
 	)
-	n.topics = &topics{router: router, joined: map[string]*pubsub.Topic{}}
-	return err
+	return &PubSub{workers: workers, revoked: revoked, router: router, joined: map[string]*pubsub.Topic{}}, err
 }
 
-func (t *topics) join(name string) (topic *pubsub.Topic, err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if topic = t.joined[name]; topic == nil {
-		if topic, err = t.router.Join(name); err == nil {
-			t.joined[name] = topic
-		}
+func (p *PubSub) join(name string) (*pubsub.Topic, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if topic := p.joined[name]; topic != nil {
+		return topic, nil
+	}
+	topic, err := p.router.Join(name)
+	if err == nil {
+		p.joined[name] = topic
 	}
 	return topic, err
 }
 
 // Subscribe calls receive with each message on a topic, this peer's own
 // included, until cancel is called. from is the publisher.
-func (n *Network) Subscribe(topic string, receive func(from peer.ID, msg []byte)) (cancel func(), err error) {
-	t, err := n.topics.join(topic)
+func (p *PubSub) Subscribe(topic string, receive func(from peer.ID, msg []byte)) (cancel func(), err error) {
+	t, err := p.join(topic)
 	if err != nil {
 		return nil, err
 	}
@@ -52,14 +58,14 @@ func (n *Network) Subscribe(topic string, receive func(from peer.ID, msg []byte)
 	if err != nil {
 		return nil, err
 	}
-	ctx, stop := context.WithCancel(n.ctx)
-	n.workers.Go(func() {
+	ctx, stop := context.WithCancel(p.workers.Context())
+	p.workers.Go(func() {
 		for {
 			m, err := sub.Next(ctx)
 			if err != nil || ctx.Err() != nil {
 				return
 			}
-			if !n.IsRevoked(m.GetFrom()) {
+			if !p.revoked(m.GetFrom()) {
 				receive(m.GetFrom(), m.Data)
 			}
 		}
@@ -72,8 +78,8 @@ func (n *Network) Subscribe(topic string, receive func(from peer.ID, msg []byte)
 
 // Publish sends msg to a topic's subscribers. It travels only through
 // connected ones, so with no TopicPeers it is lost without an error.
-func (n *Network) Publish(ctx context.Context, topic string, msg []byte) error {
-	t, err := n.topics.join(topic)
+func (p *PubSub) Publish(ctx context.Context, topic string, msg []byte) error {
+	t, err := p.join(topic)
 	if err != nil {
 		return err
 	}
@@ -81,4 +87,4 @@ func (n *Network) Publish(ctx context.Context, topic string, msg []byte) error {
 }
 
 // TopicPeers returns the connected members that subscribe to a topic.
-func (n *Network) TopicPeers(topic string) []peer.ID { return n.topics.router.ListPeers(topic) }
+func (p *PubSub) TopicPeers(topic string) []peer.ID { return p.router.ListPeers(topic) }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"example.com/kith/overlay/admission"
 	pb "example.com/kith/overlay/overlaypb"
 )
 
@@ -38,7 +39,7 @@ func TestARevocationReachesEveryone(t *testing.T) {
 func TestRevokingTheFounderKeepsThoseItAdmitted(t *testing.T) {
 	founder := found(t)
 	member, second := add(t, founder, ""), add(t, founder, "admin")
-	leftover := invite(t, founder, InviteOptions{Role: "admin"})
+	leftover := invite(t, founder, admission.InviteOptions{Role: "admin"})
 
 	out := must(second.Revoke(t.Context(), founder.ID()))
 	if !slices.Equal(out.Kept, []peer.ID{member.ID(), second.ID()}) || len(out.Cancelled) != 1 {
@@ -51,10 +52,10 @@ func TestRevokingTheFounderKeepsThoseItAdmitted(t *testing.T) {
 func TestAMembersRevocationIsIgnored(t *testing.T) {
 	admin := found(t)
 	member, victim := add(t, admin, ""), add(t, admin, "")
-	forged := must(member.self.signer().Decree(&pb.Revocation{Subject: []byte(victim.ID())}))
+	forged := must(member.self.Signer().Decree(&pb.Revocation{Subject: []byte(victim.ID())}))
 	// News is handled in order, so the marker shows that the forgery was seen.
-	marker := found(t).ownContact()
-	member.sendNews(&pb.News{Revocations: []*pb.Decree{forged}, Contacts: []*pb.Contact{marker.Encode()}}, admin.ID())
+	marker := found(t).mesh.ownContact()
+	member.mesh.news.SendMessage(&pb.News{Revocations: []*pb.Decree{forged}, Contacts: []*pb.Contact{marker.Encode()}}, admin.ID())
 	eventually(t, "the news has arrived", func() bool { return slices.Contains(admin.Known(), marker.ID) })
 	if admin.IsRevoked(victim.ID()) {
 		t.Error("a member revoked a peer")

@@ -13,6 +13,7 @@ import (
 	"example.com/kith/api/kith/v1/kithv1connect"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
+	"example.com/kith/overlay/admission"
 )
 
 // Leave takes the peer out of the network, and reports whether the network has stored that.
@@ -84,7 +85,7 @@ func memberMessage(network *overlay.Network, mon *monitor.Monitor, m monitor.Mem
 }
 
 func (s networkService) Invite(ctx context.Context, req *kithv1.InviteRequest) (*kithv1.InviteResponse, error) {
-	token, err := s.network.Invite(ctx, overlay.InviteOptions{
+	token, err := s.network.Invite(ctx, admission.InviteOptions{
 		Role: req.GetRole(), Uses: int(req.GetUses()), TTL: req.GetTtl().AsDuration(),
 	})
 	return &kithv1.InviteResponse{Token: token}, err

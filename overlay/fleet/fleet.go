@@ -16,6 +16,7 @@ import (
 	"example.com/kith/internal/expr"
 	"example.com/kith/overlay"
 	pb "example.com/kith/overlay/fleet/fleetpb"
+	"example.com/kith/overlay/rpc"
 )
 
 // defaultFanout sends straight to every peer of a network that is a full mesh.
@@ -55,8 +56,8 @@ type Fleet struct {
 	cfg     Config
 	self    wave.ID
 	epoch   time.Time
-	channel *overlay.Channel
-	replies *overlay.Service
+	channel *rpc.Channel
+	replies *rpc.Service
 
 	ctx     context.Context
 	stop    func()
@@ -80,7 +81,7 @@ func Start(cfg Config) *Fleet {
 	f.alarm.ring = func() { f.do(f.waves.Tick) }
 	f.mu.Lock() // messages may come at once
 	defer f.mu.Unlock()
-	f.channel = cfg.Network.Channel("fleet", overlay.ChannelConfig{QueueBytes: 4 << 20, Receive: f.receive, Lost: f.lost})
+	f.channel = cfg.Network.Channel("fleet", rpc.ChannelConfig{QueueBytes: 4 << 20, Receive: f.receive, Lost: f.lost})
 	f.replies = cfg.Network.Service("fleet-reply", api.MaxReplyBytes+maxErrorBytes+2*api.MaxNameBytes, f.receiveReply)
 	return f
 }

@@ -11,13 +11,13 @@ import (
 	pb "example.com/kith/overlay/overlaypb"
 )
 
-// BookFile is the book's file in the data directory.
-const BookFile = "peers"
+// bookFile is the book's file in the data directory.
+const bookFile = "peers"
 
 // Load reads the members that the last run saved.
 func (b *Book) Load() error {
 	var saved pb.Memory
-	if err := protofile.Read(b.dir, BookFile, &saved); err != nil {
+	if err := protofile.Read(b.dir, bookFile, &saved); err != nil {
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil
 		}
@@ -42,7 +42,7 @@ func (b *Book) Save() error {
 	if saved == nil {
 		return nil
 	}
-	return protofile.Write(b.dir, BookFile, saved)
+	return protofile.Write(b.dir, bookFile, saved)
 }
 
 func (b *Book) snapshot() *pb.Memory {

@@ -10,6 +10,7 @@ import (
 
 	"example.com/kith/internal/ledger/ledgertest"
 	"example.com/kith/overlay"
+	"example.com/kith/overlay/admission"
 )
 
 const patience = time.Minute
@@ -43,7 +44,7 @@ func New(t testing.TB, n int) []*overlay.Network {
 // Found creates a network in dir and starts its admin, with a ledger in memory.
 func Found(t testing.TB, dir string) *overlay.Network {
 	t.Helper()
-	if _, err := overlay.Found(dir); err != nil {
+	if _, err := admission.Found(dir); err != nil {
 		t.Fatal(err)
 	}
 	admin := Restart(t, dir)
@@ -54,7 +55,7 @@ func Found(t testing.TB, dir string) *overlay.Network {
 // Add starts a new member in dir, invited by admin.
 func Add(t testing.TB, admin *overlay.Network, dir string) *overlay.Network {
 	t.Helper()
-	token, err := admin.Invite(t.Context(), overlay.InviteOptions{})
+	token, err := admin.Invite(t.Context(), admission.InviteOptions{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -6,12 +6,12 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"example.com/kith/overlay"
+	"example.com/kith/overlay/rpc"
 )
 
 func TestEveryMemberCanCallEveryOther(t *testing.T) {
 	members := New(t, 4)
-	var services []*overlay.Service
+	var services []*rpc.Service
 	for _, m := range members {
 		services = append(services, m.Service("who", 100, func(context.Context, peer.ID, []byte) ([]byte, error) {
 			return []byte(m.ID()), nil

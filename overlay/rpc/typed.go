@@ -65,3 +65,14 @@ func Receive[M any, P message[M]](receive func(from peer.ID, msg P)) func(peer.I
 		}
 	}
 }
+
+// SendMessage is Send for Protocol Buffers, to any number of members. It drops what a full queue refuses.
+func (c *Channel) SendMessage(msg proto.Message, to ...peer.ID) {
+	encoded, err := proto.Marshal(msg)
+	if err != nil {
+		return // only a string that is not UTF-8 fails, and the receiver would drop that
+	}
+	for _, id := range to {
+		c.Send(id, encoded)
+	}
+}

@@ -13,7 +13,7 @@ import (
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/ledger"
 	"example.com/kith/internal/store"
-	"example.com/kith/overlay"
+	"example.com/kith/overlay/admission"
 	"example.com/kith/replication/fragments"
 	"example.com/kith/replication/groups"
 	"example.com/kith/replication/internal/peers"
@@ -46,7 +46,7 @@ type Restorer struct {
 // Network is what a Restorer needs of the overlay, whose ledger is in the main group.
 type Network interface {
 	NetworkID() string
-	Invitations(context.Context) ([]overlay.Invitation, error)
+	Invitations(context.Context) ([]admission.Invitation, error)
 	EnrolMembers(context.Context) error
 }
 

@@ -19,6 +19,7 @@ import (
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
+	"example.com/kith/overlay/admission"
 	"example.com/kith/replication"
 	"example.com/kith/replication/objects"
 	"example.com/kith/replication/objects/objectpb"
@@ -75,7 +76,7 @@ func WaitUntil(t *testing.T, what string, holds func() bool) {
 // main group, and then the others. opsOf, if set, gives each peer's operations.
 func Start(t *testing.T, count int, opsOf func(name string) map[string]types.Op) []*Peer {
 	peers := []*Peer{startPeer(t, "p0", "", opsOf)}
-	token := Must(peers[0].Network.Invite(Context(t), overlay.InviteOptions{Uses: count}))(t)
+	token := Must(peers[0].Network.Invite(Context(t), admission.InviteOptions{Uses: count}))(t)
 	for i := 1; i < count; i++ {
 		peers = append(peers, startPeer(t, fmt.Sprint("p", i), token, opsOf))
 		if i == 2 {
@@ -108,7 +109,7 @@ func startPeer(t *testing.T, name, token string, opsOf func(string) map[string]t
 	}
 	closers = append(closers, cfg.Store.Close)
 	if token == "" {
-		if err := replication.Found(cfg.Store, Must(overlay.Found(dir))(t)); err != nil {
+		if err := replication.Found(cfg.Store, Must(admission.Found(dir))(t)); err != nil {
 			t.Fatal(err)
 		}
 	}

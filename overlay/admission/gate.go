@@ -1,4 +1,4 @@
-package overlay
+package admission
 
 import (
 	"sync"
@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// holdTime is how long a stream waits for its peer's hello. Refusing at
+	// holdTimeout is how long a stream waits for its peer's hello. Refusing at
 	// once would make identify fail, and the DHT and pubsub ignore the peer.
-	holdTime = 4 * time.Second
+	holdTimeout = 4 * time.Second
 
 	// Open streams of a peer that has not been admitted. One that this peer
 	// dialled may have said hello already, and have begun to talk.
@@ -33,14 +33,15 @@ type gate struct {
 	streams map[peer.ID]int
 }
 
-func newGate(limits network.ResourceManager, links *link.Table) *gate {
+// NewGate returns limits with a gate in front of them.
+func NewGate(limits network.ResourceManager, links *link.Table) network.ResourceManager {
 	return &gate{ResourceManager: limits, links: links, streams: map[peer.ID]int{}}
 }
 
 func (g *gate) OpenStream(id peer.ID, dir network.Direction) (network.StreamManagementScope, error) {
 	release := func() {}
 	if _, member := g.links.Get(id); !member && dir == network.DirInbound {
-		if !g.count(id, 1) {
+		if counted := g.count(id, 1); !counted {
 			return nil, link.ErrNotMember
 		}
 		release = sync.OnceFunc(func() { g.count(id, -1) })
@@ -64,7 +65,8 @@ func (g *gate) count(id peer.ID, change int) bool {
 	if change > 0 && g.streams[id] >= limit {
 		return false
 	}
-	if g.streams[id] += change; g.streams[id] == 0 {
+	g.streams[id] += change
+	if g.streams[id] == 0 {
 		delete(g.streams, id)
 	}
 	return true
@@ -78,8 +80,8 @@ type gatedScope struct {
 }
 
 func (s *gatedScope) SetProtocol(id protocol.ID) error {
-	if id != helloProtocol && id != joinProtocol {
-		if !s.links.Await(s.peer, holdTime) {
+	if id != HelloProtocol && id != JoinProtocol {
+		if !s.links.Await(s.peer, holdTimeout) {
 			return link.ErrNotMember
 		}
 		s.release()

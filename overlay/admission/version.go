@@ -1,4 +1,4 @@
-package overlay
+package admission
 
 import (
 	"fmt"
@@ -15,8 +15,8 @@ const (
 	oldestProtocolVersion = 1
 )
 
-// softwareVersion is the version of Kith, whether it is the program or embedded in one.
-var softwareVersion = sync.OnceValue(func() string {
+// SoftwareVersion returns the version of Kith, whether it is the program or embedded in one.
+var SoftwareVersion = sync.OnceValue(func() string {
 	if info, ok := debug.ReadBuildInfo(); ok {
 		for _, module := range append([]*debug.Module{&info.Main}, info.Deps...) {
 			if module.Path == "example.com/kith" && module.Version != "" {
@@ -27,11 +27,8 @@ var softwareVersion = sync.OnceValue(func() string {
 	return "(devel)"
 })
 
-// Version returns the version of Kith that this program has.
-func Version() string { return softwareVersion() }
-
 func ownVersion() *pb.Version {
-	return &pb.Version{Protocol: protocolVersion, OldestProtocol: oldestProtocolVersion, Software: softwareVersion()}
+	return &pb.Version{Protocol: protocolVersion, OldestProtocol: oldestProtocolVersion, Software: SoftwareVersion()}
 }
 
 // versionError says that two peers have no protocol in common. Its text reads

@@ -1,23 +1,19 @@
-package overlay
+package admission
 
 import (
-	"bufio"
 	"context"
 	"errors"
-	"io"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/multiformats/go-multistream"
-	"google.golang.org/protobuf/encoding/protodelim"
 
 	"example.com/kith/api"
 	"example.com/kith/internal/run"
-	"example.com/kith/overlay/internal/trust"
+	"example.com/kith/overlay/admission/trust"
+	"example.com/kith/overlay/link"
 	pb "example.com/kith/overlay/overlaypb"
 	"example.com/kith/overlay/rpc"
 )
@@ -25,18 +21,33 @@ import (
 // leaveProtocol carries the end of the sender's certificate. The reply says that it is on disk.
 const leaveProtocol protocol.ID = "/kith/leave/1"
 
-// leaveTime is how long a member has to answer a peer that leaves.
-const leaveTime = 4 * time.Second
+// leaveTimeout is how long a member has to answer a peer that leaves.
+const leaveTimeout = 4 * time.Second
 
 var errLastAdmin = api.Errorf(api.ErrCondition, "this peer has not left, because no other admin is running, and a network without one "+
 	"can never again invite, revoke or make a backup. Start another admin, or add one with `peer invite --role admin`; or leave anyway with --force")
 
+// Leaver takes this peer out of its network.
+type Leaver struct {
+	self   *Identity
+	links  *link.Table
+	book   *link.Book
+	dialer *link.Dialer
+	news   *rpc.Channel
+	admin  *Admin
+}
+
+// NewLeaver returns a Leaver, which uses admin if this peer is one.
+func NewLeaver(cfg Config, admin *Admin) *Leaver {
+	return &Leaver{self: cfg.Self, links: cfg.Links, book: cfg.Book, dialer: cfg.Dialer, news: cfg.News, admin: admin}
+}
+
 // CheckLeave returns the error with which Leave would refuse now, unless forced.
-func (n *Network) CheckLeave(ctx context.Context) error {
-	if !n.self.isAdmin() {
-		return n.awaitAnyMember(ctx)
+func (lv *Leaver) CheckLeave(ctx context.Context) error {
+	if !lv.self.IsAdmin() {
+		return lv.awaitAnyMember(ctx)
 	}
-	running, err := n.runningAdmins(ctx)
+	running, err := lv.runningAdmins(ctx)
 	if _, left := errors.AsType[*trust.LeftError](err); left {
 		return nil
 	}
@@ -49,32 +60,32 @@ func (n *Network) CheckLeave(ctx context.Context) error {
 // Leave ends this peer's certificate, so that neither its data directory nor a
 // copy gets in again without a new token. recorded says that the network has
 // stored that. Close the network next.
-func (n *Network) Leave(ctx context.Context, force bool) (recorded bool, err error) {
-	if n.self.isAdmin() {
-		recorded, err = true, n.leaveAsAdmin(ctx, force)
+func (lv *Leaver) Leave(ctx context.Context, force bool) (recorded bool, err error) {
+	if lv.self.IsAdmin() {
+		recorded, err = true, lv.leaveAsAdmin(ctx, force)
 	} else {
-		recorded, err = n.leaveAsMember(ctx, force)
+		recorded, err = lv.leaveAsMember(ctx, force)
 	}
 	if err != nil {
 		return false, err
 	}
-	return recorded, n.self.resign()
+	return recorded, lv.self.resign()
 }
 
 // leaveAsAdmin goes through the ledger, which puts it in order with admissions,
 // with revocations, and with another admin that leaves at the same moment.
-func (n *Network) leaveAsAdmin(ctx context.Context, force bool) (err error) {
+func (lv *Leaver) leaveAsAdmin(ctx context.Context, force bool) (err error) {
 	var running []peer.ID
 	if !force {
-		running, err = n.runningAdmins(ctx)
+		running, err = lv.runningAdmins(ctx)
 	}
 	var revocations []*pb.Decree
 	if err == nil {
-		revocations, err = n.updateRegistry(ctx, "leave", func(r *trust.Registry) error {
+		revocations, err = lv.admin.updateRegistry(ctx, "leave", func(r *trust.Registry) error {
 			if !force && !slices.ContainsFunc(running, func(id peer.ID) bool { return !r.Revoked(id) }) {
 				return errLastAdmin
 			}
-			return r.Leave(n.knownMembers())
+			return r.Leave(lv.knownMembers())
 		})
 	}
 	if earlier, ok := errors.AsType[*trust.LeftError](err); ok {
@@ -83,37 +94,37 @@ func (n *Network) leaveAsAdmin(ctx context.Context, force bool) (err error) {
 		return err
 	}
 	news := &pb.News{Revocations: revocations}
-	_ = n.tellOfLeaving(ctx, news) // failing that, the next admin to read the ledger spreads it
-	n.sendNews(news, n.links.IDs()...)
-	n.self.authority.Accept(revocations)
+	_ = lv.tellOfLeaving(ctx, news) // failing that, the next admin to read the ledger spreads it
+	lv.news.SendMessage(news, lv.links.IDs()...)
+	lv.self.authority.Accept(revocations)
 	return nil
 }
 
-func (n *Network) leaveAsMember(ctx context.Context, force bool) (recorded bool, err error) {
+func (lv *Leaver) leaveAsMember(ctx context.Context, force bool) (recorded bool, err error) {
 	if !force {
-		if err := n.awaitAnyMember(ctx); err != nil {
+		if err := lv.awaitAnyMember(ctx); err != nil {
 			return false, err
 		}
 	}
-	departure, err := n.self.signer().Depart()
+	departure, err := lv.self.Signer().Depart()
 	if err != nil {
 		return false, err
 	}
 	news := &pb.News{Departures: []*pb.Decree{departure}}
-	err = n.tellOfLeaving(ctx, news)
+	err = lv.tellOfLeaving(ctx, news)
 	// A member whose reply was lost may have said so since, in a refusal.
-	recorded = err == nil || n.self.authority.Left(n.ID())
+	recorded = err == nil || lv.self.authority.Left(lv.self.id)
 	tooOld := errors.Is(err, multistream.ErrNotSupported[protocol.ID]{})
-	if !recorded && !force && !tooOld && len(n.Known()) > 0 {
+	if !recorded && !force && !tooOld && len(lv.book.IDs()) > 0 {
 		return false, api.Errorf(api.ErrUnknown, "no member has confirmed that this peer leaves: %v", err)
 	}
-	n.self.authority.AcceptDepartures(news.Departures)
+	lv.self.authority.AcceptDepartures(news.Departures)
 	return recorded, nil
 }
 
 // awaitAnyMember waits for somebody to tell, if anybody is left.
-func (n *Network) awaitAnyMember(ctx context.Context) error {
-	for len(n.links.Best()) == 0 && len(n.Known()) > 0 {
+func (lv *Leaver) awaitAnyMember(ctx context.Context) error {
+	for len(lv.links.Best()) == 0 && len(lv.book.IDs()) > 0 {
 		if !run.Sleep(ctx, 50*time.Millisecond) {
 			return api.Errorf(api.ErrUnavailable, "this peer has not left, because it reaches no member that it could tell; "+
 				"check `peer doctor`, or leave with --force and revoke it on an admin")
@@ -124,9 +135,9 @@ func (n *Network) awaitAnyMember(ctx context.Context) error {
 
 // runningAdmins lists the other admins that answer now. One that is only on
 // record may be lost, and nothing makes up for the last admin.
-func (n *Network) runningAdmins(ctx context.Context) ([]peer.ID, error) {
+func (lv *Leaver) runningAdmins(ctx context.Context) ([]peer.ID, error) {
 	var admins []peer.ID
-	_, err := n.updateRegistry(ctx, "leave", func(r *trust.Registry) (err error) {
+	_, err := lv.admin.updateRegistry(ctx, "leave", func(r *trust.Registry) (err error) {
 		admins, err = r.Admins()
 		return err
 	})
@@ -136,18 +147,14 @@ func (n *Network) runningAdmins(ctx context.Context) ([]peer.ID, error) {
 	if err != nil {
 		return nil, err
 	}
-	admins = slices.DeleteFunc(append(admins, n.admins()...), func(id peer.ID) bool { return id == n.ID() })
+	admins = slices.DeleteFunc(append(admins, knownAdmins(lv.self, lv.links, lv.book)...), func(id peer.ID) bool { return id == lv.self.id })
 	slices.Sort(admins)
 	admins = slices.Compact(admins)
 
-	ctx, cancel := context.WithTimeout(ctx, leaveTime)
+	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
 	defer cancel()
-	var asking sync.WaitGroup
 	answered := make([]bool, len(admins))
-	for i, id := range admins {
-		asking.Go(func() { answered[i] = n.answersAsAdmin(ctx, id) })
-	}
-	asking.Wait()
+	run.Each(admins, func(i int, id peer.ID) { answered[i] = lv.answersAsAdmin(ctx, id) })
 	var running []peer.ID
 	for i, id := range admins {
 		if answered[i] {
@@ -157,23 +164,23 @@ func (n *Network) runningAdmins(ctx context.Context) ([]peer.ID, error) {
 	return running, nil
 }
 
-func (n *Network) answersAsAdmin(ctx context.Context, id peer.ID) bool {
-	l, err := n.dialer.Connect(ctx, id)
+func (lv *Leaver) answersAsAdmin(ctx context.Context, id peer.ID) bool {
+	l, err := lv.dialer.Connect(ctx, id)
 	if err != nil || !l.Admin {
 		return false
 	}
-	_, _, err = rpc.Probe(ctx, l.Conn, leaveTime)
+	_, _, err = rpc.Probe(ctx, l.Conn, leaveTimeout)
 	return err == nil
 }
 
 // knownMembers lists those whom this admin may have admitted, as far as it can
 // tell without the ledger.
-func (n *Network) knownMembers() (members []trust.Member) {
-	for _, l := range n.links.Best() {
-		members = append(members, trust.IssuedBy(n.ID(), l.Chain)...)
+func (lv *Leaver) knownMembers() (members []trust.Member) {
+	for _, l := range lv.links.Best() {
+		members = append(members, trust.IssuedBy(lv.self.id, l.Chain)...)
 	}
-	for _, id := range n.Known() {
-		if c, ok := n.book.Get(id); ok && !n.Connected(id) {
+	for _, id := range lv.book.IDs() {
+		if c, ok := lv.book.Get(id); ok && !lv.links.Connected(id) {
 			members = append(members, trust.Member{ID: id, Admin: c.Admin})
 		}
 	}
@@ -181,16 +188,14 @@ func (n *Network) knownMembers() (members []trust.Member) {
 }
 
 // tellOfLeaving tells every connected member, and fails if none has stored the news.
-func (n *Network) tellOfLeaving(ctx context.Context, news *pb.News) error {
-	ctx, cancel := context.WithTimeout(ctx, leaveTime)
+func (lv *Leaver) tellOfLeaving(ctx context.Context, news *pb.News) error {
+	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
 	defer cancel()
-	var telling sync.WaitGroup
-	links := n.links.Best()
+	links := lv.links.Best()
 	errs := make([]error, len(links))
-	for i, l := range links {
-		telling.Go(func() { errs[i] = rpc.Exchange(ctx, l.Conn, leaveProtocol, news, new(pb.News), rpc.SmallMessage) })
-	}
-	telling.Wait()
+	run.Each(links, func(i int, l *link.Link) {
+		errs[i] = rpc.Exchange(ctx, l.Conn, leaveProtocol, news, new(pb.News), rpc.SmallMessage)
+	})
 	switch {
 	case len(links) == 0:
 		return errors.New("none is connected")
@@ -198,29 +203,4 @@ func (n *Network) tellOfLeaving(ctx context.Context, news *pb.News) error {
 		return nil
 	}
 	return errors.Join(errs...)
-}
-
-// answerLeave cuts the sender off only when it has read the reply.
-func (n *Network) answerLeave(s network.Stream) error {
-	var news pb.News
-	if err := s.SetDeadline(time.Now().Add(leaveTime)); err != nil {
-		return err
-	}
-	if err := (protodelim.UnmarshalOptions{MaxSize: maxNews}).UnmarshalFrom(bufio.NewReader(s), &news); err != nil {
-		return err
-	}
-	expelled, left := n.self.authority.Accept(news.Revocations), n.self.authority.AcceptDepartures(news.Departures)
-	defer n.enforceDepartures(left)
-	defer n.enforceRevocations(expelled)
-	if !n.IsRevoked(s.Conn().RemotePeer()) {
-		return errors.New("the news does not end the sender's certificate")
-	}
-	if err := n.self.save(); err != nil {
-		return err
-	}
-	if err := rpc.WriteReply(s, new(pb.News)); err != nil {
-		return err
-	}
-	_, err := io.Copy(io.Discard, s)
-	return err
 }

@@ -1,21 +1,17 @@
-package overlay
+package admission
 
 import (
 	"cmp"
 	"context"
 	"crypto/ed25519"
-	"errors"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/ledger"
+	"example.com/kith/overlay/admission/trust"
 	"example.com/kith/overlay/internal/maddr"
-	"example.com/kith/overlay/internal/trust"
-	"example.com/kith/overlay/link"
-	pb "example.com/kith/overlay/overlaypb"
 )
 
 const (
@@ -35,7 +31,7 @@ type InviteOptions struct {
 }
 
 // Invite records an invitation and returns its token. It needs an admin.
-func (n *Network) Invite(ctx context.Context, o InviteOptions) (string, error) {
+func (a *Admin) Invite(ctx context.Context, o InviteOptions) (string, error) {
 	switch {
 	case o.Role != "" && o.Role != "member" && o.Role != "admin":
 		return "", api.Errorf(api.ErrInvalid, "there is no role %q; choose member or admin", o.Role)
@@ -48,13 +44,13 @@ func (n *Network) Invite(ctx context.Context, o InviteOptions) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	err = n.administer(ctx, "invite", func(r *trust.Registry) error {
+	err = a.administer(ctx, "invite", func(r *trust.Registry) error {
 		return r.Invite(key, o.Role == "admin", uint32(cmp.Or(o.Uses, 1)), cmp.Or(o.TTL, 24*time.Hour))
 	})
 	if err != nil {
 		return "", err
 	}
-	return trust.Token{Network: n.self.network, Secret: secret, Members: n.entrances()}.Encode()
+	return trust.Token{Network: a.self.network, Secret: secret, Members: a.joinAddrs()}.Encode()
 }
 
 // Invitation is an invitation that can still be used.
@@ -68,9 +64,9 @@ type Invitation struct {
 }
 
 // Invitations lists the open invitations, soonest to expire first. It needs an admin.
-func (n *Network) Invitations(ctx context.Context) ([]Invitation, error) {
+func (a *Admin) Invitations(ctx context.Context) ([]Invitation, error) {
 	var all []trust.Invitation
-	err := n.administer(ctx, "list invitations", func(r *trust.Registry) (err error) {
+	err := a.administer(ctx, "list invitations", func(r *trust.Registry) (err error) {
 		all, err = r.Invitations()
 		return err
 	})
@@ -83,7 +79,7 @@ func (n *Network) Invitations(ctx context.Context) ([]Invitation, error) {
 		if i.Admin {
 			role = "admin"
 		}
-		if i.Open(n.cfg.Clock.Now()) {
+		if i.Open(a.clock.Now()) {
 			open = append(open, Invitation{ID: i.ID, Issuer: i.Issuer, Role: role, Uses: i.Uses, UsedBy: i.UsedBy, Expires: i.Expires})
 		}
 	}
@@ -92,7 +88,7 @@ func (n *Network) Invitations(ctx context.Context) ([]Invitation, error) {
 
 // CancelInvitation closes an invitation, given its token or a unique prefix of
 // its ID, and returns the ID. It needs an admin.
-func (n *Network) CancelInvitation(ctx context.Context, which string) (id string, err error) {
+func (a *Admin) CancelInvitation(ctx context.Context, which string) (id string, err error) {
 	if trust.LooksLikeToken(which) {
 		token, err := trust.ParseToken(which)
 		if err != nil {
@@ -100,21 +96,21 @@ func (n *Network) CancelInvitation(ctx context.Context, which string) (id string
 		}
 		which = token.InvitationID()
 	}
-	err = n.administer(ctx, "cancel an invitation", func(r *trust.Registry) (err error) {
+	err = a.administer(ctx, "cancel an invitation", func(r *trust.Registry) (err error) {
 		id, err = r.Cancel(which)
 		return err
 	})
 	return id, err
 }
 
-// entrances lists members that a newcomer may dial. Relays carry members
+// joinAddrs lists members that a newcomer may dial. Relays carry members
 // only, so relayed addresses are of no use to it.
-func (n *Network) entrances() []peer.AddrInfo {
+func (a *Admin) joinAddrs() []peer.AddrInfo {
 	var members []peer.AddrInfo
 	limit := tokenOwnAddrs
-	for _, c := range append([]link.Contact{n.ownContact()}, n.book.Neighbours(n.links)...) {
-		direct := ma.FilterAddrs(c.Addrs(), func(a ma.Multiaddr) bool {
-			return !maddr.IsRelayed(a) && (!maddr.IsLocal(a) || c.Near || c.ID == n.ID() || a.Equal(c.LastDialled))
+	for _, c := range a.contacts() {
+		direct := ma.FilterAddrs(c.Addrs(), func(addr ma.Multiaddr) bool {
+			return !maddr.IsRelayed(addr) && (!maddr.IsLocal(addr) || c.Near || c.ID == a.self.id || addr.Equal(c.LastDialled))
 		})
 		if len(direct) > 0 && len(members) < tokenMembers {
 			members = append(members, peer.AddrInfo{ID: c.ID, Addrs: variedAddrs(direct, limit)})
@@ -137,44 +133,4 @@ func variedAddrs(addrs []ma.Multiaddr, limit int) []ma.Multiaddr {
 		}
 	}
 	return append(first, rest...)[:min(len(addrs), limit)]
-}
-
-// administer runs one ledger transaction as an admin.
-func (n *Network) administer(ctx context.Context, verb string, change func(*trust.Registry) error) error {
-	revocations, err := n.updateRegistry(ctx, verb, change)
-	if left, ok := errors.AsType[*trust.LeftError](err); ok {
-		revocations, err = left.Revocations, api.Errorf(api.ErrUnavailable, "%v", err)
-	}
-	// This also spreads a revocation whose author died just after committing it.
-	n.acceptRevocations(revocations)
-	return err
-}
-
-// updateRegistry is administer, but leaves the ledger's revocations to the caller.
-func (n *Network) updateRegistry(ctx context.Context, verb string, change func(*trust.Registry) error) ([]*pb.Decree, error) {
-	if !n.self.isAdmin() {
-		return nil, api.Errorf(api.ErrDenied, "only an admin may %s, and this peer is not one; run this on an admin", verb)
-	}
-	l := n.ledger.Load()
-	if l == nil {
-		return nil, api.Errorf(api.ErrUnavailable, "this peer is still starting; try again")
-	}
-	// The last run may fail only because an earlier one has committed, which Update finds out.
-	var revocations []*pb.Decree
-	err := (*l).Update(ctx, func(tx ledger.Tx) error {
-		registry, err := trust.OpenRegistry(tx, n.self.signer(), n.self.authority.Revocations(), n.cfg.Clock.Now())
-		if left, ok := errors.AsType[*trust.LeftError](err); ok {
-			revocations = left.Revocations
-		}
-		if err != nil {
-			return err
-		}
-		err = change(registry)
-		revocations = registry.Revocations()
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return revocations, nil
 }

@@ -1,7 +1,9 @@
-package overlay
+package admission
 
 import (
 	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,8 +17,8 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/durable"
+	"example.com/kith/overlay/admission/trust"
 	"example.com/kith/overlay/internal/protofile"
-	"example.com/kith/overlay/internal/trust"
 	pb "example.com/kith/overlay/overlaypb"
 )
 
@@ -28,13 +30,14 @@ const (
 
 const membershipFormat = 1
 
-// identity is a peer's key and credentials, kept in step with the data directory.
-type identity struct {
+// Identity is a peer's key and credentials, kept in step with the data directory.
+type Identity struct {
 	dir       string
 	key       crypto.PrivKey
 	id        peer.ID
 	network   peer.ID
 	authority *trust.Authority
+	token     *trust.Token // if one was given
 
 	mu      sync.Mutex
 	chain   trust.Chain // empty before joining and after leaving
@@ -47,26 +50,45 @@ func Found(dir string) (peer.ID, error) {
 	if _, err := os.Stat(filepath.Join(dir, membershipFile)); err == nil {
 		return "", api.Errorf(api.ErrCondition, "%s already belongs to a network; start it with `peer run`, or choose another --data-dir", dir)
 	}
-	self := &identity{dir: dir, machine: machineID()}
+	self := &Identity{dir: dir, machine: machineID()}
 	if err := self.createKey(); err != nil {
 		return "", err
 	}
 	self.network, self.authority = self.id, trust.NewAuthority(self.id)
-	chain, err := self.signer().Certify(trust.Member{ID: self.id, Admin: true})
+	chain, err := self.Signer().Certify(trust.Member{ID: self.id, Admin: true})
 	if err != nil {
 		return "", err
 	}
 	return self.id, self.admit(chain)
 }
 
-func loadIdentity(dir string, token *trust.Token) (*identity, error) {
-	self := &identity{dir: dir, machine: machineID()}
+// LoadIdentity reads the identity in dir. With a token, it makes one if there is none.
+func LoadIdentity(dir, token string) (*Identity, error) {
+	if token == "" {
+		return loadIdentity(dir, nil)
+	}
+	parsed, err := trust.ParseToken(token)
+	if err != nil {
+		return nil, err
+	}
+	return loadIdentity(dir, &parsed)
+}
+
+// CheckToken returns the error with which LoadIdentity would refuse a token's text.
+func CheckToken(text string) error {
+	_, err := trust.ParseToken(text)
+	return err
+}
+
+func loadIdentity(dir string, token *trust.Token) (*Identity, error) {
+	self := &Identity{dir: dir, token: token, machine: machineID()}
 	saved, err := readMembership(dir)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && token != nil:
 		self.network, self.authority = token.Network, trust.NewAuthority(token.Network)
 		// An earlier attempt may have spent the invitation on its key.
-		if err = self.readKey(); errors.Is(err, fs.ErrNotExist) {
+		err = self.readKey()
+		if errors.Is(err, fs.ErrNotExist) {
 			err = self.createKey()
 		}
 		return self, err
@@ -77,7 +99,7 @@ func loadIdentity(dir string, token *trust.Token) (*identity, error) {
 	case token != nil && token.Network != peer.ID(saved.Network):
 		return nil, api.Errorf(api.ErrInvalid, "the token is of another network than %s; drop --token, or choose a new --data-dir", dir)
 	case token == nil && len(saved.Chain) == 0:
-		return nil, errLeft
+		return nil, ErrLeft
 	}
 	if err := errors.Join(checkMachine(dir, saved.Machine, self.machine), self.readKey()); err != nil {
 		return nil, err
@@ -90,7 +112,7 @@ func loadIdentity(dir string, token *trust.Token) (*identity, error) {
 	self.authority.AcceptDepartures(saved.Departures)
 	switch left := self.authority.Left(self.id); {
 	case left && token == nil:
-		return nil, errLeft
+		return nil, ErrLeft
 	case left:
 		return self, self.startAfresh()
 	case len(saved.Chain) == 0:
@@ -102,7 +124,7 @@ func loadIdentity(dir string, token *trust.Token) (*identity, error) {
 // startAfresh replaces the key of a peer that has left, which no member accepts
 // any more. A copy of its directory still has the certificate, and that goes
 // first: beside a new key it would look like damage.
-func (s *identity) startAfresh() error {
+func (s *Identity) startAfresh() error {
 	if err := s.resign(); err != nil {
 		return err
 	}
@@ -123,7 +145,7 @@ func readMembership(dir string) (*pb.Membership, error) {
 	return saved, nil
 }
 
-func (s *identity) createKey() (err error) {
+func (s *Identity) createKey() (err error) {
 	if s.key, _, err = crypto.GenerateEd25519Key(rand.Reader); err != nil {
 		return err
 	}
@@ -140,7 +162,7 @@ func (s *identity) createKey() (err error) {
 	return durable.WriteFile(filepath.Join(s.dir, keyFile), encoded)
 }
 
-func (s *identity) readKey() error {
+func (s *Identity) readKey() error {
 	path := filepath.Join(s.dir, keyFile)
 	encoded, err := os.ReadFile(path)
 	if err != nil {
@@ -153,17 +175,18 @@ func (s *identity) readKey() error {
 	return err
 }
 
-var errLeft = api.Errorf(api.ErrInvalid, "this peer has left its network; to return, give --token from `peer invite`")
+// ErrLeft is what a peer says when it knows that it has left.
+var ErrLeft = api.Errorf(api.ErrInvalid, "this peer has left its network; to return, give --token from `peer invite`")
 
-// errExpelled is what a peer says when it knows that it was revoked.
-var errExpelled = api.Errorf(api.ErrDenied, "this peer was revoked by an admin; to return, join with a new --data-dir and a new token")
+// errRevoked is what a peer says when it knows that it was revoked.
+var errRevoked = api.Errorf(api.ErrDenied, "this peer was revoked by an admin; to return, join with a new --data-dir and a new token")
 
 // adopt takes chain as this peer's credentials.
-func (s *identity) adopt(chain trust.Chain) error {
+func (s *Identity) adopt(chain trust.Chain) error {
 	member, err := s.authority.Verify(chain)
 	switch {
 	case errors.Is(err, trust.ErrRevoked):
-		return errExpelled
+		return errRevoked
 	case err != nil:
 		return fmt.Errorf("this peer's certificate is not valid: %w", err)
 	case member.ID != s.id:
@@ -176,7 +199,7 @@ func (s *identity) adopt(chain trust.Chain) error {
 }
 
 // admit adopts chain for this and later runs.
-func (s *identity) admit(chain trust.Chain) error {
+func (s *Identity) admit(chain trust.Chain) error {
 	if err := s.adopt(chain); err != nil {
 		return err
 	}
@@ -184,14 +207,14 @@ func (s *identity) admit(chain trust.Chain) error {
 }
 
 // resign gives up the certificate. The key and the revocations stay.
-func (s *identity) resign() error {
+func (s *Identity) resign() error {
 	s.mu.Lock()
 	s.chain, s.admin = nil, false
 	s.mu.Unlock()
 	return s.save()
 }
 
-func (s *identity) save() error {
+func (s *Identity) save() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return protofile.Write(s.dir, membershipFile, &pb.Membership{
@@ -200,25 +223,70 @@ func (s *identity) save() error {
 	})
 }
 
-func (s *identity) signer() trust.Signer {
+// ID returns the peer's ID.
+func (s *Identity) ID() peer.ID { return s.id }
+
+// Key returns the peer's private key.
+func (s *Identity) Key() crypto.PrivKey { return s.key }
+
+// NetworkID returns a short name that all members of the network share.
+func (s *Identity) NetworkID() string { return networkID(s.network) }
+
+// IsRevoked reports whether this peer knows that id was revoked, or has left.
+func (s *Identity) IsRevoked(id peer.ID) bool { return s.authority.Revoked(id) }
+
+// Digests stand for the revocations and the departures that this peer knows of.
+func (s *Identity) Digests() (revocations, departures []byte) {
+	return s.authority.Digest(), s.authority.DeparturesDigest()
+}
+
+// CheckMembership returns why this peer is no longer a member, or nil if it knows of no reason.
+func (s *Identity) CheckMembership() error {
+	switch {
+	case s.authority.Left(s.id):
+		return ErrLeft
+	case s.IsRevoked(s.id):
+		return errRevoked
+	}
+	return nil
+}
+
+// Signer returns the key with the present certificates.
+func (s *Identity) Signer() trust.Signer {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return trust.Signer{Key: s.key, ID: s.id, Network: s.network, Chain: s.chain}
 }
 
-func (s *identity) isMember() bool { return len(s.signer().Chain) > 0 }
+// IsMember reports whether the peer has a certificate.
+func (s *Identity) IsMember() bool { return len(s.Signer().Chain) > 0 }
 
-func (s *identity) isAdmin() bool {
+// IsAdmin reports whether that is an admin's.
+func (s *Identity) IsAdmin() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.admin
 }
 
 // issuer returns the admin who admitted this peer.
-func (s *identity) issuer() peer.ID {
+func (s *Identity) issuer() peer.ID {
 	var cert pb.Certificate
-	if chain := s.signer().Chain; len(chain) > 0 {
+	if chain := s.Signer().Chain; len(chain) > 0 {
 		_ = proto.Unmarshal(chain[0].Payload, &cert) // verified when it was adopted
 	}
 	return peer.ID(cert.Issuer)
+}
+
+func networkID(founder peer.ID) string {
+	hash := sha256.Sum256([]byte(founder))
+	return hex.EncodeToString(hash[:8])
+}
+
+// NetworkIDIn returns the NetworkID of the peer in a data directory.
+func NetworkIDIn(dir string) (string, error) {
+	saved, err := readMembership(dir)
+	if err != nil {
+		return "", err
+	}
+	return networkID(peer.ID(saved.Network)), nil
 }

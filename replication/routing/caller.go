@@ -94,11 +94,7 @@ func (c *Caller) Call(ctx context.Context, to peer.ID, group string, req *pb.Req
 	}
 	c.Disputes.Note(group, res.Dispute)
 	c.Liveness.NoteHindrance(group, to, res.Hindrance)
-	if res.Config != nil {
-		c.Replicas.Learn(group, res.Config, wire.IDs[peer.ID](res.Lost))
-	} else if len(res.Lost) > 0 {
-		c.Routes.Learn(group, known, wire.IDs[peer.ID](res.Lost))
-	}
+	c.Replicas.Learn(group, res.Config, wire.IDs[peer.ID](res.Lost))
 	if res.Refusal != pb.Refusal_REFUSAL_UNSPECIFIED {
 		return nil, replica.Refusal(res.Refusal)
 	}
@@ -118,17 +114,21 @@ func (c *Caller) answer(ctx context.Context, from peer.ID, req *pb.Request, serv
 		return nil, err
 	}
 	route := c.Routes.Get(req.Group)
-	if route.Config.GetIncarnation() >= req.Incarnation {
-		res.Lost = wire.Bytes(route.Lost)
-	}
-	if commit.Newer(route.Config, &commitpb.Config{Incarnation: req.Incarnation, Epoch: req.Epoch}) {
-		res.Config = route.Config
+	if hasNews(route, req) {
+		res.Config, res.Lost = route.Config, wire.Bytes(route.Lost)
 	}
 	if replica.HasPeer(route.Config.GetCurrent(), c.Peers.Self) {
 		res.Hindrance = c.Replicas.Hindrance(req.Group)
 	}
 	res.Dispute = c.Disputes.About(req.Group, route.Config)
 	return res, nil
+}
+
+// hasNews reports whether a route may tell the sender of a request anything. Lost
+// members go only with their config: under a later one, they may have new replicas.
+func hasNews(route Route, req *pb.Request) bool {
+	asked := &commitpb.Config{Incarnation: req.Incarnation, Epoch: req.Epoch}
+	return commit.Newer(route.Config, asked) || len(route.Lost) > 0 && route.Config.GetIncarnation() == req.Incarnation
 }
 
 // ExchangeConfigs tells the peers a group's config and learns theirs. It returns

@@ -74,7 +74,7 @@ type env struct {
 type Set struct {
 	*env
 
-	changing sync.Mutex // held while a replica is created, replaced or dropped
+	changing run.Mutex // held while a replica is created, replaced or dropped
 	mu       sync.RWMutex
 	replicas map[string]*Replica
 

@@ -70,5 +70,5 @@ func (w *world) impair(m *machine) (undo func()) {
 	}
 	w.note("the disk of %s is full", m)
 	m.free.Store(noSpace)
-	return func() { m.free.Store(ampleSpace) }
+	return m.freeSpace
 }

@@ -166,7 +166,7 @@ func fillDisk(w *world) {
 		level := pick(w.rand, "full", "nearly full")
 		m.free.Store(map[string]uint64{"full": noSpace, "nearly full": lowSpace}[level])
 		w.lasts("the disk of "+m.name+" is "+level, func() {
-			m.free.Store(ampleSpace)
+			m.freeSpace()
 			m.release()
 		})
 	}

@@ -96,6 +96,12 @@ func (w *world) take(n int) (taken []*machine) {
 	return taken
 }
 
+// freeSpace returns when the peer has had time to notice.
+func (m *machine) freeSpace() {
+	m.free.Store(ampleSpace)
+	time.Sleep(100 * time.Millisecond)
+}
+
 func (m *machine) release() { m.taken.Store(false) }
 
 func (m *machine) client() *client.Client { return m.process.Load().node.Client() }
@@ -205,7 +211,6 @@ func (m *machine) stop() {
 		return
 	}
 	p.end()
-	m.free.Store(ampleSpace)
 	if err := p.node.Close(); err != nil {
 		m.w.failf("%s does not stop cleanly: %v", p.name, err)
 	}

@@ -13,7 +13,8 @@ const (
 	PolicyName = "policy"
 	PolicyKey  = SystemPrefix + PolicyName
 	// TopicHeadKey and TopicGapsKey say where the positions of its topics have got to.
-	TopicHeadKey, TopicGapsKey = SpacePrefix + "topic/head", SpacePrefix + "topic/gaps"
+	TopicHeadKey = SpacePrefix + "topic/head"
+	TopicGapsKey = SpacePrefix + "topic/gaps"
 )
 
 // IsUsersData reports whether a key holds what users have written: an object, a

@@ -21,10 +21,6 @@ const (
 	hindranceLasts = 4 * tellEvery
 )
 
-// A hindrance is what keeps the replica of a live peer from voting. Each peer
-// judges its own replicas in Service.hindrance, and tells the others. Every
-// description of a group and every safety check goes by that, through Service.up.
-
 // hindrances are what other peers have lately said of their replicas.
 type hindrances struct {
 	mu    sync.RWMutex

@@ -57,8 +57,7 @@ func (g *Greeter) Opened(c network.Conn) {
 	if c.Stat().Direction != network.DirInbound && g.self.IsMember() {
 		g.workers.Go(func() {
 			if err := g.sayHello(c); err != nil {
-				g.links.Remove(c, err)
-				_ = c.Close()
+				g.dialer.HelloFailed(c, err)
 			}
 		})
 	}

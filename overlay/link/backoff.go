@@ -19,6 +19,7 @@ const (
 type dialState struct {
 	flight   chan struct{} // closed when the dial under way ends; nil if there is none
 	err      error
+	helloErr error // why a hello failed during the dial under way
 	failures int
 	since    time.Time // of the first failure
 	failed   time.Time // of the last
@@ -73,6 +74,14 @@ func (b *backoff) forget(id peer.ID) {
 	delete(b.peers, id)
 }
 
+func (b *backoff) noteHello(id peer.ID, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if s := b.peers[id]; s != nil {
+		s.helloErr = err
+	}
+}
+
 // begin returns the dial to wait for, and its state if the caller is to make it.
 func (b *backoff) begin(id peer.ID) (flight chan struct{}, mine *dialState, err error) {
 	b.mu.Lock()
@@ -88,7 +97,7 @@ func (b *backoff) begin(id peer.ID) (flight chan struct{}, mine *dialState, err 
 	case time.Since(s.failed) < holdOff:
 		return nil, nil, s.err
 	}
-	s.flight = make(chan struct{})
+	s.flight, s.helloErr = make(chan struct{}), nil
 	return s.flight, s, nil
 }
 

@@ -164,7 +164,17 @@ func (d *Dialer) dialMember(id peer.ID) error {
 		<-s.settled // the table closes a stranger's connection in time
 		return s.refusal
 	}
-	return nil
+	if d.Connected(id) {
+		return nil
+	}
+	return d.backoff.state(id).helloErr // the hello ended before the dial returned
+}
+
+// HelloFailed closes a connection that this peer opened, and fails the dial that waits for it.
+func (d *Dialer) HelloFailed(c network.Conn, why error) {
+	d.backoff.noteHello(c.RemotePeer(), why)
+	d.cfg.Links.Remove(c, why)
+	_ = c.Close()
 }
 
 // DialOnce returns a connection to id, on which nobody may have been admitted yet.

@@ -127,7 +127,7 @@ func (n *Node) startFleet(context.Context) error {
 	}
 	roster := n.monitor.Roster()
 	n.fleet = fleet.Start(fleet.Config{
-		Network: n.network, Roster: roster, Name: n.cfg.Name, Responders: &n.responders, Logger: n.cfg.Logger,
+		Network: n.network, Membership: roster, Name: n.cfg.Name, Responders: &n.responders, Logger: n.cfg.Logger,
 	})
 	n.onClose(n.fleet.Close)
 	n.onStop(roster.Watch(n.fleet.MemberChanged))

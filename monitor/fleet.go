@@ -10,7 +10,7 @@ import (
 // Roster is the members as package fleet sees them.
 type Roster struct{ monitor *Monitor }
 
-// Roster returns a fleet.Roster.
+// Roster returns a fleet.Membership.
 func (m *Monitor) Roster() Roster { return Roster{m} }
 
 // Members returns all that are known.

@@ -71,21 +71,21 @@ func (s fleetService) Elect(ctx context.Context, req *kithv1.ElectRequest, strea
 	default:
 		return api.Errorf(api.ErrInvalid, "%.40q is not an election algorithm; choose echo or extinction", req.GetAlgorithm())
 	}
-	seat, err := s.fleet.Elect(ctx, req.GetName(), role, algorithm)
+	participant, err := s.fleet.Elect(ctx, req.GetName(), role, algorithm)
 	if err != nil {
 		return err
 	}
-	defer seat.Close()
+	defer participant.Close()
 	keepAlive := time.NewTicker(keepAliveEvery)
 	defer keepAlive.Stop()
 	for {
 		select {
-		case <-seat.Changed():
+		case <-participant.Changed():
 		case <-keepAlive.C:
 		case <-ctx.Done():
 			return errStopping
 		}
-		now := seat.Standing()
+		now := participant.Leadership()
 		if err := stream.Send(&kithv1.ElectResponse{LeaderId: now.Leader.String(), LeaderName: now.LeaderName, Leading: now.Leading}); err != nil {
 			return err
 		}

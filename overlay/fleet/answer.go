@@ -8,12 +8,13 @@ import (
 	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/wave"
 	"example.com/kith/internal/expr"
 	pb "example.com/kith/overlay/fleet/fleetpb"
+	"example.com/kith/overlay/rpc"
 )
 
 const (
@@ -34,7 +35,7 @@ func (f *Fleet) addressed(visit wave.Visit, call *pb.Call) bool {
 	if err != nil {
 		return false
 	}
-	self, _ := f.cfg.Roster.Member(peer.ID(f.self))
+	self, _ := f.cfg.Membership.Member(peer.ID(f.self))
 	subject := f.subject(self)
 	subject.RTT = -1
 	matches, _ := filter.Match(subject) // too costly is no match
@@ -66,7 +67,7 @@ func (f *Fleet) answer(visit wave.Visit, call *pb.Call) {
 		case busy:
 			err = fmt.Errorf("the peer is busy with %d other queries", maxResponding)
 		default:
-			reply.Data, err = f.run(ctx, respond, Query{call.GetName(), call.GetData(), asker.String()})
+			reply.Data, err = f.callResponder(ctx, respond, Query{call.GetName(), call.GetData(), asker.String()})
 		}
 		if err != nil {
 			text := "failed"
@@ -75,20 +76,19 @@ func (f *Fleet) answer(visit wave.Visit, call *pb.Call) {
 			}
 			reply.Data, reply.Error = nil, strings.ToValidUTF8(text[:min(len(text), maxErrorBytes)], "?")
 		}
-		if msg, err := proto.Marshal(reply); err == nil {
-			_, _ = f.replies.Call(ctx, asker, msg) // if it is lost, the asker names this peer as missing
-		}
+		_, _ = rpc.Call[emptypb.Empty](ctx, f.replies, asker, reply) // if it is lost, the asker names this peer as missing
 	})
 }
 
-func (f *Fleet) run(ctx context.Context, respond Responder, q Query) (data []byte, err error) {
+func (f *Fleet) callResponder(ctx context.Context, respond Responder, q Query) (data []byte, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			f.cfg.Logger.Error("a responder crashed", "query", q.Name, "cause", cause, "stack", string(debug.Stack()))
 			err = errors.New("the responder crashed; see that peer's log")
 		}
 	}()
-	if data, err = respond(ctx, q); err == nil && len(data) > api.MaxReplyBytes {
+	data, err = respond(ctx, q)
+	if err == nil && len(data) > api.MaxReplyBytes {
 		err = fmt.Errorf("the reply has %d bytes; the limit is 1 MiB", len(data))
 	}
 	return data, err

@@ -8,6 +8,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/wave"
@@ -57,34 +58,34 @@ type Missing struct {
 	Reason string
 }
 
-// inquiry is a request that this peer has sent. The Fleet's lock guards it.
-type inquiry struct {
+// sentRequest is a request that this peer has sent. The Fleet's lock guards it.
+type sentRequest struct {
 	number  uint64
 	began   time.Time
 	changed chan struct{}
 	isQuery bool
 
-	// foreseen are the members known at the start, and addressed those of them that it is for.
-	foreseen, addressed wave.Set
+	// known are the members known at the start, and addressed those of them that it is for.
+	known, addressed wave.Set
 	// gone are the members that are no longer waited for.
-	gone    wave.Set
-	result  *wave.Result
-	replied map[wave.ID]bool // true unless the member was not addressed after all
-	unread  []Reply
-	lacking int
+	gone        wave.Set
+	result      *wave.Result
+	replied     map[wave.ID]bool // true unless the member was not addressed after all
+	unread      []Reply
+	noResponder int
 }
 
-func (q *inquiry) giveUp(id wave.ID) {
+func (q *sentRequest) giveUp(id wave.ID) {
 	q.gone = q.gone.Plus(wave.Set{id})
 	run.Wake(q.changed)
 }
 
-func (q *inquiry) waveEnded(result wave.Result) {
+func (q *sentRequest) waveEnded(result wave.Result) {
 	q.result = &result
 	run.Wake(q.changed)
 }
 
-func (q *inquiry) done() bool {
+func (q *sentRequest) done() bool {
 	return q.result != nil && !(q.isQuery && slices.ContainsFunc(q.result.Visited.Minus(q.gone), func(id wave.ID) bool {
 		_, replied := q.replied[id]
 		return !replied
@@ -97,7 +98,7 @@ func (f *Fleet) Query(ctx context.Context, req Request, each func(Reply) error) 
 	if err := api.CheckPayload("query", req.Name, req.Data); err != nil {
 		return Outcome{}, err
 	}
-	return f.inquire(ctx, req, each)
+	return f.ask(ctx, req, each)
 }
 
 // Broadcast gives an event to the members' watchers, at most once each.
@@ -105,18 +106,18 @@ func (f *Fleet) Broadcast(ctx context.Context, req Request) (Outcome, error) {
 	if err := api.CheckPayload("event", req.Name, req.Data); err != nil {
 		return Outcome{}, err
 	}
-	return f.inquire(ctx, req, nil)
+	return f.ask(ctx, req, nil)
 }
 
-func (f *Fleet) inquire(ctx context.Context, req Request, each func(Reply) error) (Outcome, error) {
+func (f *Fleet) ask(ctx context.Context, req Request, each func(Reply) error) (Outcome, error) {
 	ctx, cancel := context.WithTimeout(ctx, maxWaveTime)
 	defer cancel()
-	q := &inquiry{began: time.Now(), changed: make(chan struct{}, 1), isQuery: each != nil, replied: map[wave.ID]bool{}}
+	q := &sentRequest{began: time.Now(), changed: make(chan struct{}, 1), isQuery: each != nil, replied: map[wave.ID]bool{}}
 	if err := f.launch(ctx, q, req); err != nil {
 		return Outcome{}, err
 	}
 	defer f.do(func(time.Duration) {
-		delete(f.inquiries, q.number)
+		delete(f.requests, q.number)
 		f.waves.Abandon(q.number)
 	})
 	for {
@@ -129,7 +130,8 @@ func (f *Fleet) inquire(ctx context.Context, req Request, each func(Reply) error
 		var unread []Reply
 		var outcome *Outcome
 		f.do(func(time.Duration) {
-			if unread, q.unread = q.unread, nil; q.done() || q.result != nil && ctx.Err() != nil {
+			unread, q.unread = q.unread, nil
+			if q.done() || q.result != nil && ctx.Err() != nil {
 				outcome = f.outcome(q)
 			}
 		})
@@ -149,29 +151,31 @@ func (f *Fleet) inquire(ctx context.Context, req Request, each func(Reply) error
 
 // launch chooses among the known members, and starts the wave. It avoids the
 // others, so one that is down and was not asked for does not matter.
-func (f *Fleet) launch(ctx context.Context, q *inquiry, req Request) error {
+func (f *Fleet) launch(ctx context.Context, q *sentRequest, req Request) error {
 	filter, err := expr.Compile(req.Where)
 	if err != nil {
 		return err
 	}
-	if err := f.awaitRoster(ctx); err != nil {
+	if err := f.awaitMembership(ctx); err != nil {
 		return err
 	}
-	var foreseen, addressed, dead []wave.ID
-	for _, m := range f.cfg.Roster.Members() {
+	var known, addressed, dead []wave.ID
+	for _, m := range f.cfg.Membership.Members() {
 		matches, err := filter.Match(f.subject(m))
 		if err != nil {
 			return err
 		}
 		id := wave.ID(m.ID)
-		if foreseen = append(foreseen, id); !matches || m.Left || m.Dead && req.OnlyAlive {
+		known = append(known, id)
+		if !matches || m.Left || m.Dead && req.OnlyAlive {
 			continue
 		}
-		if addressed = append(addressed, id); m.Dead {
+		addressed = append(addressed, id)
+		if m.Dead {
 			dead = append(dead, id)
 		}
 	}
-	q.foreseen, q.addressed, q.gone = wave.NewSet(foreseen...), wave.NewSet(addressed...), wave.NewSet(dead...)
+	q.known, q.addressed, q.gone = wave.NewSet(known...), wave.NewSet(addressed...), wave.NewSet(dead...)
 
 	call := &pb.Call{Name: req.Name, Data: req.Data, Where: req.Where, SenderName: f.cfg.Name}
 	payload := &pb.Payload{Body: &pb.Payload_Event{Event: call}}
@@ -181,7 +185,7 @@ func (f *Fleet) launch(ctx context.Context, q *inquiry, req Request) error {
 	deadline, _ := ctx.Deadline()
 	spec := wave.Spec{
 		Kind: wave.PIF2, Fanout: wave.Fanout(cmp.Or(req.Fanout, defaultFanout)), Timeout: time.Until(deadline),
-		Except: q.foreseen.Minus(q.addressed.Minus(q.gone)),
+		Except: q.known.Minus(q.addressed.Minus(q.gone)),
 	}
 	if spec.Payload, err = proto.Marshal(payload); err != nil {
 		return api.Errorf(api.ErrInvalid, "the expression is not UTF-8")
@@ -193,7 +197,7 @@ func (f *Fleet) launch(ctx context.Context, q *inquiry, req Request) error {
 		// A member that has turned up since the choice must be left to choose for itself.
 		f.knows = q.addressed.Minus(q.gone)
 		q.number = f.waves.Start(now, spec)
-		f.knows, f.inquiries[q.number] = nil, q
+		f.knows, f.requests[q.number] = nil, q
 		if q.addressed.Has(f.self) {
 			f.visited(now, wave.Visit{Name: wave.Name{Initiator: f.self, Number: q.number}, Payload: spec.Payload, Left: spec.Timeout})
 		} else {
@@ -213,24 +217,21 @@ func (f *Fleet) subject(m Member) expr.Subject {
 	return expr.Subject{Name: m.Name, PeerName: m.Name, PeerID: m.ID.String(), Labels: m.Labels, ARP: m.ARP, RTT: m.RTT}
 }
 
-func (f *Fleet) receiveReply(_ context.Context, from peer.ID, msg []byte) ([]byte, error) {
-	reply := new(pb.Reply)
-	if err := proto.Unmarshal(msg, reply); err != nil {
-		return nil, err
-	}
+func (f *Fleet) receiveReply(_ context.Context, from peer.ID, reply *pb.Reply) (*emptypb.Empty, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	q := f.inquiries[reply.Number]
+	q := f.requests[reply.Number]
 	if q == nil || !q.isQuery {
 		return nil, nil
 	}
 	if _, repeated := q.replied[wave.ID(from)]; repeated {
 		return nil, nil
 	}
-	switch q.replied[wave.ID(from)] = !reply.Excluded; {
+	q.replied[wave.ID(from)] = !reply.Excluded
+	switch {
 	case reply.Excluded:
 	case reply.NoResponder:
-		q.lacking++
+		q.noResponder++
 	default:
 		q.unread = append(q.unread, Reply{from, reply.PeerName, reply.Data, reply.Error, time.Since(q.began)})
 	}
@@ -240,14 +241,14 @@ func (f *Fleet) receiveReply(_ context.Context, from peer.ID, msg []byte) ([]byt
 
 // outcome needs the wave's result. A query has reached those that replied, and
 // an event those that the echoes name.
-func (f *Fleet) outcome(q *inquiry) *Outcome {
-	out := &Outcome{WithoutResponder: q.lacking}
+func (f *Fleet) outcome(q *sentRequest) *Outcome {
+	out := &Outcome{WithoutResponder: q.noResponder}
 	for _, counts := range q.replied {
 		if counts {
 			out.Reached++
 		}
 	}
-	for _, id := range q.addressed.Plus(q.result.Known.Minus(q.foreseen)) {
+	for _, id := range q.addressed.Plus(q.result.Known.Minus(q.known)) {
 		if _, replied := q.replied[id]; replied {
 			continue
 		}

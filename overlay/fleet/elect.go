@@ -17,131 +17,132 @@ import (
 )
 
 const (
-	// maxOffices bounds the elections that a peer takes part in, its own and others'.
-	maxOffices = 4096
+	// maxElections bounds the elections that a peer takes part in, its own and others'.
+	maxElections = 4096
 	// stagger is about the time that a wave spends on each peer.
 	stagger = 10 * time.Millisecond
 )
 
-// office is the elections of one name.
-type office struct {
+// electionState is this peer's part in the elections of one name.
+type electionState struct {
 	name    string
 	machine *election.Machine
 	alarm   alarm
 	leader  wave.ID
-	// seats are in the order of their coming.
-	seats []*Seat
+	// participants are in the order in which they joined.
+	participants []*Participant
 }
 
-// Seat is one local user's place in an election.
-type Seat struct {
+// Participant is one local candidate or observer of an election.
+type Participant struct {
 	fleet     *Fleet
-	office    *office
+	state     *electionState
 	role      election.Role
 	algorithm election.Algorithm
 	changed   chan struct{}
 }
 
-// Standing is who leads, as a Seat sees it.
-type Standing struct {
+// Leadership is who leads, as a Participant sees it.
+type Leadership struct {
 	// Leader is empty while there is none.
 	Leader     peer.ID
 	LeaderName string
-	// Leading says that it is this Seat. Of a peer's candidates, only the earliest leads.
+	// Leading says that it is this Participant. Of a peer's candidates, only the earliest leads.
 	Leading bool
 }
 
 // Elect joins the election of that name, as a candidate or an observer, until
-// the Seat is closed.
-func (f *Fleet) Elect(ctx context.Context, name string, role election.Role, algorithm election.Algorithm) (*Seat, error) {
+// the Participant is closed.
+func (f *Fleet) Elect(ctx context.Context, name string, role election.Role, algorithm election.Algorithm) (*Participant, error) {
 	if err := api.CheckName("election", name); err != nil {
 		return nil, err
 	}
-	if err := f.awaitRoster(ctx); err != nil {
+	if err := f.awaitMembership(ctx); err != nil {
 		return nil, err
 	}
-	s, err := &Seat{fleet: f, role: role, algorithm: algorithm, changed: make(chan struct{}, 1)}, errClosed
+	p, err := &Participant{fleet: f, role: role, algorithm: algorithm, changed: make(chan struct{}, 1)}, errClosed
 	f.do(func(now time.Duration) {
-		if s.office = f.office(name); s.office == nil {
-			err = api.Errorf(api.ErrUnavailable, "the network has the limit of %d elections; one is forgotten two minutes after its last use", maxOffices)
+		p.state = f.electionNamed(name)
+		if p.state == nil {
+			err = api.Errorf(api.ErrUnavailable, "the network has the limit of %d elections; one is forgotten two minutes after its last use", maxElections)
 			return
 		}
-		s.office.seats, err = append(s.office.seats, s), nil
-		f.reseat(now, s.office)
+		p.state.participants, err = append(p.state.participants, p), nil
+		f.updateRole(now, p.state)
 	})
 	if err != nil {
 		return nil, err
 	}
-	return s, nil
+	return p, nil
 }
 
-// Changed receives when the Standing may have changed.
-func (s *Seat) Changed() <-chan struct{} { return s.changed }
+// Changed receives when the Leadership may have changed.
+func (p *Participant) Changed() <-chan struct{} { return p.changed }
 
-// Standing returns who leads now.
-func (s *Seat) Standing() Standing {
-	f, o := s.fleet, s.office
+// Leadership returns who leads now.
+func (p *Participant) Leadership() Leadership {
+	f, e := p.fleet, p.state
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return Standing{peer.ID(o.leader), f.nameOf(o.leader), o.leader == f.self && o.foremost() == s}
+	return Leadership{peer.ID(e.leader), f.nameOf(e.leader), e.leader == f.self && e.earliest() == p}
 }
 
 // Close leaves the election. If the peer has no other candidate, it resigns.
-func (s *Seat) Close() {
-	s.fleet.do(func(now time.Duration) {
-		s.office.seats = slices.DeleteFunc(s.office.seats, func(other *Seat) bool { return other == s })
-		s.fleet.reseat(now, s.office)
+func (p *Participant) Close() {
+	p.fleet.do(func(now time.Duration) {
+		p.state.participants = slices.DeleteFunc(p.state.participants, func(other *Participant) bool { return other == p })
+		p.fleet.updateRole(now, p.state)
 	})
 }
 
-// foremost returns the earliest candidate, or else the earliest observer, or nil.
-func (o *office) foremost() (first *Seat) {
-	for _, s := range o.seats {
-		if first == nil || s.role > first.role {
-			first = s
+// earliest returns the earliest candidate, or else the earliest observer, or nil.
+func (e *electionState) earliest() (first *Participant) {
+	for _, p := range e.participants {
+		if first == nil || p.role > first.role {
+			first = p
 		}
 	}
 	return first
 }
 
-func (o *office) notify() {
-	for _, s := range o.seats {
-		run.Wake(s.changed)
+func (e *electionState) notify() {
+	for _, p := range e.participants {
+		run.Wake(p.changed)
 	}
 }
 
-func (f *Fleet) reseat(now time.Duration, o *office) {
-	if s := o.foremost(); s != nil {
-		o.machine.SetRole(now, s.role, s.algorithm)
+func (f *Fleet) updateRole(now time.Duration, e *electionState) {
+	if p := e.earliest(); p != nil {
+		e.machine.SetRole(now, p.role, p.algorithm)
 	} else {
-		o.machine.SetRole(now, election.Bystander, election.RepeatedEcho)
+		e.machine.SetRole(now, election.Bystander, election.RepeatedEcho)
 	}
-	o.notify()
-	f.flushOffice(now, o)
+	e.notify()
+	f.flushElection(now, e)
 }
 
-// office finds or makes an office. It returns nil if there are too many.
-func (f *Fleet) office(name string) *office {
-	if o := f.offices[name]; o != nil || len(f.offices) == maxOffices {
-		return o
+// electionNamed finds or makes the state of an election. It returns nil if there are too many.
+func (f *Fleet) electionNamed(name string) *electionState {
+	if e := f.elections[name]; e != nil || len(f.elections) == maxElections {
+		return e
 	}
-	o := &office{name: name, machine: election.New(election.Config{
+	e := &electionState{name: name, machine: election.New(election.Config{
 		Node: f.node(), Fanout: defaultFanout, Stagger: stagger, Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
 	})}
-	o.alarm.ring = func() {
+	e.alarm.ring = func() {
 		f.do(func(now time.Duration) {
 			switch {
-			case f.offices[name] != o:
-			case now >= o.machine.IdleAt():
-				delete(f.offices, name)
+			case f.elections[name] != e:
+			case now >= e.machine.IdleAt():
+				delete(f.elections, name)
 			default:
-				o.machine.Tick(now)
-				f.flushOffice(now, o)
+				e.machine.Tick(now)
+				f.flushElection(now, e)
 			}
 		})
 	}
-	f.offices[name] = o
-	return o
+	f.elections[name] = e
+	return e
 }
 
 func (f *Fleet) receiveBallot(now time.Duration, from wave.ID, ballot *pb.Ballot) {
@@ -149,25 +150,25 @@ func (f *Fleet) receiveBallot(now time.Duration, from wave.ID, ballot *pb.Ballot
 	if !ok {
 		return
 	}
-	if o := f.office(ballot.Office); o != nil {
-		o.machine.Receive(now, from, msg)
-		f.flushOffice(now, o)
+	if e := f.electionNamed(ballot.Name); e != nil {
+		e.machine.Receive(now, from, msg)
+		f.flushElection(now, e)
 	}
 }
 
-func (f *Fleet) flushOffice(now time.Duration, o *office) {
-	out := o.machine.Take()
+func (f *Fleet) flushElection(now time.Duration, e *electionState) {
+	out := e.machine.Take()
 	for _, s := range out.Sends {
-		f.send(s.To, &pb.Frame{Body: &pb.Frame_Ballot{Ballot: encodeBallot(o.name, s.Message)}})
+		f.send(s.To, &pb.Frame{Body: &pb.Frame_Ballot{Ballot: encodeBallot(e.name, s.Message)}})
 	}
 	for _, msg := range out.Spread {
-		if payload, err := proto.Marshal(&pb.Payload{Body: &pb.Payload_Ballot{Ballot: encodeBallot(o.name, msg)}}); err == nil {
+		if payload, err := proto.Marshal(&pb.Payload{Body: &pb.Payload_Ballot{Ballot: encodeBallot(e.name, msg)}}); err == nil {
 			f.waves.Start(now, wave.Spec{Kind: wave.PI, Fanout: defaultFanout, Payload: payload, Timeout: election.SpreadTime})
 		}
 	}
-	if leader := o.machine.Leader(); leader != o.leader {
-		o.leader = leader
-		o.notify()
+	if leader := e.machine.Leader(); leader != e.leader {
+		e.leader = leader
+		e.notify()
 	}
-	o.alarm.set(now, min(o.machine.Next(), o.machine.IdleAt()))
+	e.alarm.set(now, min(e.machine.Next(), e.machine.IdleAt()))
 }

@@ -14,7 +14,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/wave"
 	"example.com/kith/internal/expr"
-	"example.com/kith/overlay"
+	"example.com/kith/internal/run"
 	pb "example.com/kith/overlay/fleet/fleetpb"
 	"example.com/kith/overlay/rpc"
 )
@@ -33,18 +33,25 @@ type Member struct {
 	RTT time.Duration
 }
 
-// Roster tells who the members are. It must not call the Fleet.
-type Roster interface {
+// Membership tells who the members are. It must not call the Fleet.
+type Membership interface {
 	Members() []Member
 	Member(peer.ID) (Member, bool)
 	// Informed is false in the moment after a start when members may be lacking.
 	Informed() bool
 }
 
+// Network is the part of the overlay that a Fleet uses.
+type Network interface {
+	ID() peer.ID
+	Channel(name string, cfg rpc.ChannelConfig) *rpc.Channel
+	Service(name string, maxMessage int, handle rpc.Handler) *rpc.Service
+}
+
 // Config describes the local peer to Start.
 type Config struct {
-	Network    *overlay.Network
-	Roster     Roster
+	Network    Network
+	Membership Membership
 	Name       string
 	Responders *Responders
 	Logger     *slog.Logger
@@ -60,39 +67,38 @@ type Fleet struct {
 	replies *rpc.Service
 
 	ctx     context.Context
-	stop    func()
-	workers sync.WaitGroup
+	workers *run.Group
 
 	mu        sync.Mutex
 	waves     *wave.Machine
 	alarm     alarm
 	knows     wave.Set // nil when it must be read again
-	inquiries map[uint64]*inquiry
-	offices   map[string]*office
+	requests  map[uint64]*sentRequest
+	elections map[string]*electionState
 	watchers  []*func(Event)
 	answering int
 }
 
 // Start begins to take part. Tell the Fleet of each change with MemberChanged.
 func Start(cfg Config) *Fleet {
-	f := &Fleet{cfg: cfg, self: wave.ID(cfg.Network.ID()), epoch: time.Now(), inquiries: map[uint64]*inquiry{}, offices: map[string]*office{}}
-	f.ctx, f.stop = context.WithCancel(context.Background())
+	f := &Fleet{cfg: cfg, self: wave.ID(cfg.Network.ID()), epoch: time.Now(), requests: map[uint64]*sentRequest{}, elections: map[string]*electionState{}}
+	f.workers, f.ctx = run.NewGroup()
 	f.waves = wave.New(f.node(), rand.Uint64()>>16)
 	f.alarm.ring = func() { f.do(f.waves.Tick) }
 	f.mu.Lock() // messages may come at once
 	defer f.mu.Unlock()
-	f.channel = cfg.Network.Channel("fleet", rpc.ChannelConfig{QueueBytes: 4 << 20, Receive: f.receive, Lost: f.lost})
-	f.replies = cfg.Network.Service("fleet-reply", api.MaxReplyBytes+maxErrorBytes+2*api.MaxNameBytes, f.receiveReply)
+	f.channel = cfg.Network.Channel("fleet", rpc.ChannelConfig{QueueBytes: 4 << 20, Receive: rpc.Receive(f.receive), Lost: f.lost})
+	f.replies = cfg.Network.Service("fleet-reply", api.MaxReplyBytes+maxErrorBytes+2*api.MaxNameBytes, rpc.Handle(f.receiveReply))
 	return f
 }
 
 // Close ends the calls in progress, and waits for the responders.
 func (f *Fleet) Close() error {
 	f.mu.Lock()
-	f.stop()
+	f.workers.Stop()
 	f.alarm.set(0, wave.Never)
-	for _, o := range f.offices {
-		o.alarm.set(0, wave.Never)
+	for _, e := range f.elections {
+		e.alarm.set(0, wave.Never)
 	}
 	f.mu.Unlock()
 	f.workers.Wait()
@@ -105,23 +111,24 @@ var errClosed = api.Errorf(api.ErrUnavailable, "the peer is shutting down; start
 func (f *Fleet) MemberChanged(m Member) {
 	id := wave.ID(m.ID)
 	f.do(func(now time.Duration) {
-		if f.knows = nil; id == f.self {
+		f.knows = nil
+		if id == f.self {
 			return
 		}
 		gone := m.Dead || m.Left
 		if gone {
 			f.waves.Unreachable(now, id)
-			for _, q := range f.inquiries {
+			for _, q := range f.requests {
 				q.giveUp(id)
 			}
 		}
-		for _, o := range f.offices {
+		for _, e := range f.elections {
 			if gone {
-				o.machine.Down(now, id)
+				e.machine.Down(now, id)
 			} else {
-				o.machine.Up(id)
+				e.machine.Up(id)
 			}
-			f.flushOffice(now, o)
+			f.flushElection(now, e)
 		}
 	})
 }
@@ -129,9 +136,9 @@ func (f *Fleet) MemberChanged(m Member) {
 func (f *Fleet) lost(id peer.ID) {
 	f.do(func(now time.Duration) {
 		f.waves.Unreachable(now, wave.ID(id))
-		for _, o := range f.offices {
-			o.machine.Unreachable(now, wave.ID(id))
-			f.flushOffice(now, o)
+		for _, e := range f.elections {
+			e.machine.Unreachable(now, wave.ID(id))
+			f.flushElection(now, e)
 		}
 	})
 }
@@ -142,12 +149,12 @@ func (f *Fleet) node() wave.Node {
 		Self: f.self,
 		Knows: func() wave.Set {
 			if f.knows == nil {
-				f.knows = living(f.cfg.Roster.Members())
+				f.knows = living(f.cfg.Membership.Members())
 			}
 			return f.knows
 		},
 		RTT: func(id wave.ID) time.Duration {
-			if m, _ := f.cfg.Roster.Member(peer.ID(id)); m.RTT > 0 {
+			if m, _ := f.cfg.Membership.Member(peer.ID(id)); m.RTT > 0 {
 				return m.RTT
 			}
 			return wave.Never
@@ -165,12 +172,10 @@ func living(members []Member) wave.Set {
 	return wave.NewSet(ids...)
 }
 
-// awaitRoster keeps a peer that has just started from taking itself for the whole network.
-func (f *Fleet) awaitRoster(ctx context.Context) error {
-	for !f.cfg.Roster.Informed() {
-		select {
-		case <-time.After(10 * time.Millisecond):
-		case <-ctx.Done():
+// awaitMembership keeps a peer that has just started from taking itself for the whole network.
+func (f *Fleet) awaitMembership(ctx context.Context) error {
+	for !f.cfg.Membership.Informed() {
+		if !run.Sleep(ctx, 10*time.Millisecond) {
 			return api.Errorf(api.ErrUnavailable, "the peer has just started, and does not know the members yet; try again")
 		}
 	}
@@ -178,7 +183,7 @@ func (f *Fleet) awaitRoster(ctx context.Context) error {
 }
 
 func (f *Fleet) nameOf(id wave.ID) string {
-	m, _ := f.cfg.Roster.Member(peer.ID(id))
+	m, _ := f.cfg.Membership.Member(peer.ID(id))
 	return m.Name
 }
 
@@ -195,7 +200,7 @@ func (f *Fleet) do(act func(now time.Duration)) {
 	for again := true; again; {
 		out := f.waves.Take()
 		for _, result := range out.Results {
-			if q := f.inquiries[result.Number]; q != nil {
+			if q := f.requests[result.Number]; q != nil {
 				q.waveEnded(result)
 			}
 		}
@@ -213,16 +218,10 @@ func (f *Fleet) do(act func(now time.Duration)) {
 
 // send drops what a full queue refuses. The protocols treat that as any other loss.
 func (f *Fleet) send(to wave.ID, frame *pb.Frame) {
-	if msg, err := proto.Marshal(frame); err == nil {
-		f.channel.Send(peer.ID(to), msg)
-	}
+	f.channel.SendMessage(frame, peer.ID(to))
 }
 
-func (f *Fleet) receive(from peer.ID, msg []byte) {
-	frame := new(pb.Frame)
-	if proto.Unmarshal(msg, frame) != nil {
-		return
-	}
+func (f *Fleet) receive(from peer.ID, frame *pb.Frame) {
 	if ballot := frame.GetBallot(); ballot != nil {
 		f.do(func(now time.Duration) { f.receiveBallot(now, wave.ID(from), ballot) })
 	} else if m, ok := decodeWave(frame); ok {

@@ -21,15 +21,16 @@ import (
 	"example.com/kith/consensus/wave"
 	pb "example.com/kith/overlay/fleet/fleetpb"
 	"example.com/kith/overlay/overlaytest"
+	"example.com/kith/overlay/rpc"
 )
 
-const patience = time.Minute
+const longWait = time.Minute
 
-type fixedRoster []Member
+type fixedMembership []Member
 
-func (r fixedRoster) Members() []Member { return r }
-func (fixedRoster) Informed() bool      { return true }
-func (r fixedRoster) Member(id peer.ID) (Member, bool) {
+func (r fixedMembership) Members() []Member { return r }
+func (fixedMembership) Informed() bool      { return true }
+func (r fixedMembership) Member(id peer.ID) (Member, bool) {
 	if i := slices.IndexFunc(r, func(m Member) bool { return m.ID == id }); i >= 0 {
 		return r[i], true
 	}
@@ -40,12 +41,12 @@ func (r fixedRoster) Member(id peer.ID) (Member, bool) {
 func startFleets(t testing.TB, size, knows int) (fleets []*Fleet) {
 	networks := overlaytest.New(t, size)
 	for i, network := range networks {
-		var roster fixedRoster
+		var members fixedMembership
 		for ahead := range knows + 1 {
 			j := (i + ahead) % size
-			roster = append(roster, Member{ID: networks[j].ID(), Name: fmt.Sprint("p", j), Labels: map[string]string{"rank": fmt.Sprint(j)}})
+			members = append(members, Member{ID: networks[j].ID(), Name: fmt.Sprint("p", j), Labels: map[string]string{"rank": fmt.Sprint(j)}})
 		}
-		f := Start(Config{Network: network, Roster: roster, Name: roster[0].Name, Responders: new(Responders), Logger: slog.New(slog.DiscardHandler)})
+		f := Start(Config{Network: network, Membership: members, Name: members[0].Name, Responders: new(Responders), Logger: slog.New(slog.DiscardHandler)})
 		t.Cleanup(func() { _ = f.Close() })
 		fleets = append(fleets, f)
 	}
@@ -89,7 +90,7 @@ func TestPeersThatTheSenderDoesNotKnowChooseForThemselves(t *testing.T) {
 		f.Watch(func(Event) { act(f, "event") })
 	}
 	req := Request{Name: "act", Where: "labels.rank == 2 || labels.rank == 4"}
-	if replies, outcome := ask(t, fleets[0], req, patience); len(replies) != 2 || outcome.Reached != 2 || outcome.Missing != nil {
+	if replies, outcome := ask(t, fleets[0], req, longWait); len(replies) != 2 || outcome.Reached != 2 || outcome.Missing != nil {
 		t.Errorf("got %v and %+v", replies, outcome)
 	}
 	if outcome, err := fleets[0].Broadcast(t.Context(), req); err != nil || outcome.Missing != nil {
@@ -114,7 +115,7 @@ func TestRespondersThatMisbehaveHarmOnlyTheirOwnReply(t *testing.T) {
 	} {
 		respond(t, fleets[i], "try", responder)
 	}
-	replies, outcome := ask(t, fleets[0], Request{Name: "try", Data: []byte("from ")}, patience)
+	replies, outcome := ask(t, fleets[0], Request{Name: "try", Data: []byte("from ")}, longWait)
 	if outcome.Reached != 6 || outcome.WithoutResponder != 1 || outcome.Missing != nil || len(replies) != 5 {
 		t.Errorf("%d replies, and %+v", len(replies), outcome)
 	}
@@ -147,7 +148,7 @@ func TestAQueryStopsWaitingForAResponder(t *testing.T) {
 		}
 	}
 	asker.do(func(time.Duration) {
-		if len(asker.inquiries) > 0 {
+		if len(asker.requests) > 0 {
 			t.Error("the queries are still held")
 		}
 	})
@@ -163,7 +164,7 @@ func TestManyQueriesAtOnceKeepTheirRepliesApart(t *testing.T) {
 	for i := range 100 {
 		askers.Go(func() {
 			req := Request{Name: "echo", Data: fmt.Append(nil, i), Fanout: i % 3}
-			replies, outcome := ask(t, fleets[i%4], req, patience)
+			replies, outcome := ask(t, fleets[i%4], req, longWait)
 			for _, f := range fleets {
 				if got := replies[f.cfg.Name].Data; !bytes.Equal(got, req.Data) || outcome.Missing != nil {
 					t.Errorf("query %d had %q from %s: %+v", i, got, f.cfg.Name, outcome)
@@ -178,35 +179,35 @@ func TestManyQueriesAtOnceKeepTheirRepliesApart(t *testing.T) {
 
 func TestOnlyAPeersEarliestCandidateLeads(t *testing.T) {
 	fleets := startFleets(t, 2, 1)
-	sit := func(f *Fleet, role election.Role) *Seat {
-		seat, err := f.Elect(t.Context(), "boss", role, election.RepeatedEcho)
+	join := func(f *Fleet, role election.Role) *Participant {
+		participant, err := f.Elect(t.Context(), "boss", role, election.RepeatedEcho)
 		if err != nil {
 			t.Fatal(err)
 		}
-		return seat
+		return participant
 	}
-	await := func(seat *Seat, want Standing) {
+	await := func(participant *Participant, want Leadership) {
 		t.Helper()
-		for limit := time.After(patience); seat.Standing() != want; {
+		for limit := time.After(longWait); participant.Leadership() != want; {
 			select {
-			case <-seat.Changed():
+			case <-participant.Changed():
 			case <-limit:
-				t.Fatalf("the standing is %+v, want %+v", seat.Standing(), want)
+				t.Fatalf("the leadership is %+v, want %+v", participant.Leadership(), want)
 			}
 		}
 	}
-	leading, following := Standing{peer.ID(fleets[0].self), "p0", true}, Standing{peer.ID(fleets[0].self), "p0", false}
-	near, first, second := sit(fleets[0], election.Observer), sit(fleets[0], election.Candidate), sit(fleets[0], election.Candidate)
+	leading, following := Leadership{peer.ID(fleets[0].self), "p0", true}, Leadership{peer.ID(fleets[0].self), "p0", false}
+	near, first, second := join(fleets[0], election.Observer), join(fleets[0], election.Candidate), join(fleets[0], election.Candidate)
 	await(first, leading)
-	far := sit(fleets[1], election.Observer)
-	for _, seat := range []*Seat{near, second, far} {
-		await(seat, following)
+	far := join(fleets[1], election.Observer)
+	for _, participant := range []*Participant{near, second, far} {
+		await(participant, following)
 	}
 	first.Close()
 	await(second, leading)
 	second.Close()
-	await(near, Standing{})
-	await(far, Standing{})
+	await(near, Leadership{})
+	await(far, Leadership{})
 }
 
 func FuzzFrame(f *testing.F) {
@@ -229,7 +230,7 @@ func FuzzFrame(f *testing.F) {
 	}
 	add(encodeWave(wave.Message{Echo: &wave.Echo{Visited: self, Weight: wave.Whole()}}))
 	f.Fuzz(func(t *testing.T, msg []byte) {
-		fleet.receive(peer.ID(fleet.self), msg)
-		_, _ = fleet.receiveReply(t.Context(), peer.ID(fleet.self), msg)
+		rpc.Receive(fleet.receive)(peer.ID(fleet.self), msg)
+		_, _ = rpc.Handle(fleet.receiveReply)(t.Context(), peer.ID(fleet.self), msg)
 	})
 }

@@ -38,9 +38,9 @@ func encodeWave(m wave.Message) *pb.Frame {
 	return &pb.Frame{Body: &pb.Frame_Ack{Ack: m.Ack}}
 }
 
-func encodeBallot(office string, m election.Message) *pb.Ballot {
+func encodeBallot(name string, m election.Message) *pb.Ballot {
 	return &pb.Ballot{
-		Office: office, Kind: uint32(m.Kind), Election: m.Election, Round: uint32(m.Round), Candidate: []byte(m.Candidate),
+		Name: name, Kind: uint32(m.Kind), Election: m.Election, Round: uint32(m.Round), Candidate: []byte(m.Candidate),
 		Explorer: encodeExplorer(m.Explorer), Owners: wire.Bytes(m.Owners), Ticket: m.Ticket,
 		ClaimElection: m.Claim.Election, ClaimLeader: []byte(m.Claim.Leader),
 	}
@@ -106,6 +106,6 @@ func decodeBallot(b *pb.Ballot) (m election.Message, ok bool) {
 		Candidate: d.optionalID(b.GetCandidate()), Explorer: d.explorer(b.GetExplorer()), Owners: d.set(b.GetOwners()), Ticket: b.GetTicket(),
 		Claim: election.Claim{Election: b.GetClaimElection(), Leader: d.optionalID(b.GetClaimLeader())},
 	}
-	d.require(api.CheckName("election", b.GetOffice()) == nil && (m.Kind != election.Explore || m.Candidate != ""))
+	d.require(api.CheckName("election", b.GetName()) == nil && (m.Kind != election.Explore || m.Candidate != ""))
 	return m, !d.broken
 }

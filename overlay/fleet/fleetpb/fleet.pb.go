@@ -650,10 +650,10 @@ func (x *Reply) GetExcluded() bool {
 	return false
 }
 
-// Ballot is a message of the elections for one office.
+// Ballot is a message of the elections of one name.
 type Ballot struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Office string                 `protobuf:"bytes,1,opt,name=office,proto3" json:"office,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Numbered as in package election.
 	Kind          uint32    `protobuf:"varint,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	Election      uint64    `protobuf:"varint,3,opt,name=election,proto3" json:"election,omitempty"`
@@ -698,9 +698,9 @@ func (*Ballot) Descriptor() ([]byte, []int) {
 	return file_overlay_fleet_fleetpb_fleet_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *Ballot) GetOffice() string {
+func (x *Ballot) GetName() string {
 	if x != nil {
-		return x.Office
+		return x.Name
 	}
 	return ""
 }
@@ -818,9 +818,9 @@ const file_overlay_fleet_fleetpb_fleet_proto_rawDesc = "" +
 	"\x04data\x18\x03 \x01(\fR\x04data\x12\x14\n" +
 	"\x05error\x18\x04 \x01(\tR\x05error\x12!\n" +
 	"\fno_responder\x18\x05 \x01(\bR\vnoResponder\x12\x1a\n" +
-	"\bexcluded\x18\x06 \x01(\bR\bexcluded\"\xb0\x02\n" +
-	"\x06Ballot\x12\x16\n" +
-	"\x06office\x18\x01 \x01(\tR\x06office\x12\x12\n" +
+	"\bexcluded\x18\x06 \x01(\bR\bexcluded\"\xac\x02\n" +
+	"\x06Ballot\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\rR\x04kind\x12\x1a\n" +
 	"\belection\x18\x03 \x01(\x04R\belection\x12\x14\n" +
 	"\x05round\x18\x04 \x01(\rR\x05round\x12\x1c\n" +

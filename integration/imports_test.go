@@ -16,7 +16,13 @@ const module = "example.com/kith"
 var layers = [][]string{
 	{"api", "internal"},
 	{"consensus"},
+	{"overlay/overlaypb", "overlay/internal"},
+	{"overlay/link"},
+	{"overlay/rpc"},
+	{"overlay/nat"},
+	{"overlay/admission"},
 	{"overlay"},
+	{"overlay/fleet"},
 	{"monitor"},
 	{"discovery"},
 	{"replication/objects", "replication/types", "replication/internal/peers"},

@@ -27,7 +27,7 @@ func FuzzNews(f *testing.F) {
 	member = open(f, member.cfg)
 	awaitMesh(f, admin, member)
 	seed(f, &pb.News{Contacts: []*pb.Contact{admin.mesh.ownContact().Encode(), {Id: []byte("x"), Site: [][]byte{{1}}}}},
-		&pb.News{Revocations: []*pb.Decree{{}}, RevocationsDigest: []byte{1}})
+		&pb.News{Revocations: []*pb.SignedRecord{{}}, RevocationsDigest: []byte{1}})
 	f.Fuzz(func(t *testing.T, msg []byte) {
 		rpc.Receive(member.mesh.receiveNews)(admin.ID(), msg)
 		if member.IsRevoked(admin.ID()) {
@@ -40,7 +40,7 @@ func FuzzNews(f *testing.F) {
 func FuzzFiles(f *testing.F) {
 	_, member := pair(f, onTCP)
 	_ = member.Close()
-	var memory pb.Memory
+	var memory pb.AddressBook
 	_ = protofile.Read(member.cfg.Dir, bookFile, &memory)
 	seed(f, &memory, must(readMembership(member.cfg.Dir)))
 	f.Fuzz(func(t *testing.T, content []byte) {

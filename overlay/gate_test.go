@@ -27,7 +27,7 @@ func connectStranger(t testing.TB, n *Network, addr ma.Multiaddr) (host.Host, ne
 	t.Helper()
 	h := must(libp2p.New(libp2p.NoListenAddrs, libp2p.DisableMetrics(), libp2p.ResourceManager(&network.NullResourceManager{})))
 	t.Cleanup(func() { _ = h.Close() })
-	h.Peerstore().AddAddr(n.ID(), addr, patience)
+	h.Peerstore().AddAddr(n.ID(), addr, longWait)
 	return h, must(h.Network().DialPeer(t.Context(), n.ID()))
 }
 

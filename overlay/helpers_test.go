@@ -19,7 +19,7 @@ import (
 	pb "example.com/kith/overlay/overlaypb"
 )
 
-const patience = time.Minute
+const longWait = time.Minute
 
 // The files of a data directory. Released versions wrote them, so their names stay.
 const keyFile, membershipFile, bookFile = "identity.key", "membership", "peers"
@@ -38,7 +38,7 @@ func must[T any](value T, err error) T {
 
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(longWait); !holds(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("timed out waiting until %s", what)
 		}
@@ -50,7 +50,7 @@ func receive[T any](t testing.TB, from <-chan T) T {
 	select {
 	case value := <-from:
 		return value
-	case <-time.After(patience):
+	case <-time.After(longWait):
 		t.Fatal("nothing arrived")
 		panic("unreachable")
 	}
@@ -87,7 +87,7 @@ func open(t testing.TB, cfg Config) *Network {
 }
 
 func join(t testing.TB, n *Network) error {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), longWait)
 	defer cancel()
 	return n.Join(ctx)
 }

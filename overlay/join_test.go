@@ -65,7 +65,7 @@ func TestANewcomerThatCanDialNobodyJoinsWhenDialled(t *testing.T) {
 	newcomer := open(t, Config{Token: tokenListing(invite(t, admin, admission.InviteOptions{}))})
 	joined := make(chan error, 1)
 	go func() { joined <- join(t, newcomer) }()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), longWait)
 	defer cancel()
 	if _, err := admin.Dial(ctx, addrOf(newcomer)); err != nil {
 		t.Fatal(err)

@@ -31,7 +31,7 @@ func relayedPair(t *testing.T) (a, b *Network) {
 		must(n.dialer.Connect(t.Context(), relay.ID()))
 	}
 	must(client.Reserve(t.Context(), b.host, peer.AddrInfo{ID: relay.ID()}))
-	a.host.Peerstore().AddAddr(b.ID(), addrOf(relay).Encapsulate(ma.StringCast("/p2p-circuit")), patience)
+	a.host.Peerstore().AddAddr(b.ID(), addrOf(relay).Encapsulate(ma.StringCast("/p2p-circuit")), longWait)
 	must(a.swarm.DialPeer(t.Context(), b.ID()))
 	eventually(t, "they are relayed", func() bool {
 		path, _ := a.Path(b.ID())

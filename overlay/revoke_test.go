@@ -52,10 +52,10 @@ func TestRevokingTheFounderKeepsThoseItAdmitted(t *testing.T) {
 func TestAMembersRevocationIsIgnored(t *testing.T) {
 	admin := found(t)
 	member, victim := add(t, admin, ""), add(t, admin, "")
-	forged := must(member.self.Signer().Decree(&pb.Revocation{Subject: []byte(victim.ID())}))
+	forged := must(member.self.Signer().Sign(&pb.Revocation{Subject: []byte(victim.ID())}))
 	// News is handled in order, so the marker shows that the forgery was seen.
 	marker := found(t).mesh.ownContact()
-	member.mesh.news.SendMessage(&pb.News{Revocations: []*pb.Decree{forged}, Contacts: []*pb.Contact{marker.Encode()}}, admin.ID())
+	member.mesh.news.SendMessage(&pb.News{Revocations: []*pb.SignedRecord{forged}, Contacts: []*pb.Contact{marker.Encode()}}, admin.ID())
 	eventually(t, "the news has arrived", func() bool { return slices.Contains(admin.Known(), marker.ID) })
 	if admin.IsRevoked(victim.ID()) {
 		t.Error("a member revoked a peer")

@@ -120,7 +120,7 @@ func (a *Admin) administer(ctx context.Context, verb string, change func(*trust.
 }
 
 // updateRegistry is administer, but leaves the ledger's revocations to the caller.
-func (a *Admin) updateRegistry(ctx context.Context, verb string, change func(*trust.Registry) error) ([]*pb.Decree, error) {
+func (a *Admin) updateRegistry(ctx context.Context, verb string, change func(*trust.Registry) error) ([]*pb.SignedRecord, error) {
 	if !a.self.IsAdmin() {
 		return nil, api.Errorf(api.ErrDenied, "only an admin may %s, and this peer is not one; run this on an admin", verb)
 	}
@@ -129,7 +129,7 @@ func (a *Admin) updateRegistry(ctx context.Context, verb string, change func(*tr
 		return nil, api.Errorf(api.ErrUnavailable, "this peer is still starting; try again")
 	}
 	// The last run may fail only because an earlier one has committed, which Update finds out.
-	var revocations []*pb.Decree
+	var revocations []*pb.SignedRecord
 	err := (*l).Update(ctx, func(tx ledger.Tx) error {
 		registry, err := trust.OpenRegistry(tx, a.self.Signer(), a.self.authority.Revocations(), a.clock.Now())
 		if left, ok := errors.AsType[*trust.LeftError](err); ok {

@@ -40,7 +40,7 @@ func NewDuplicates(cfg Config, seen func(id peer.ID, detail string)) *Duplicates
 		ctx: cfg.Workers.Context(), self: cfg.Self.id, log: cfg.Logger, links: cfg.Links,
 		seen: seen, details: map[peer.ID]string{},
 	}
-	cfg.Endpoint.ServeProbes(cfg.Clock, func(p *pb.Probe) { d.hear(p.Twins) })
+	cfg.Endpoint.ServeProbes(cfg.Clock, func(p *pb.Probe) { d.hear(p.DuplicateAddrs) })
 	return d
 }
 
@@ -94,7 +94,7 @@ func (d *Duplicates) tell(c network.Conn, addrs []string) {
 	ctx, cancel := context.WithTimeout(d.ctx, duplicateTimeout)
 	defer cancel()
 	// If this is lost, it is said again when the duplicate next dials.
-	_ = rpc.Exchange(ctx, c, rpc.ProbeProtocol, &pb.Probe{Twins: addrs}, &pb.Probe{}, rpc.SmallMessage)
+	_ = rpc.Exchange(ctx, c, rpc.ProbeProtocol, &pb.Probe{DuplicateAddrs: addrs}, &pb.Probe{}, rpc.SmallMessage)
 }
 
 // hear takes a member's word that this peer is running twice.

@@ -106,11 +106,11 @@ func FuzzStranger(f *testing.F) {
 // FuzzMember feeds the handlers of a member's claims and probes.
 func FuzzMember(f *testing.F) {
 	cfg, admin, greeter := newFounder(f)
-	seed(f, &pb.Claim{Key: []byte{1}}, &pb.Probe{Twins: []string{"one"}}, &pb.Probe{Twins: []string{"one", "\x1b[2J"}})
+	seed(f, &pb.Claim{Key: []byte{1}}, &pb.Probe{DuplicateAddrs: []string{"one"}}, &pb.Probe{DuplicateAddrs: []string{"one", "\x1b[2J"}})
 	f.Fuzz(func(t *testing.T, msg []byte) {
 		var probe pb.Probe
 		if proto.Unmarshal(msg, &probe) == nil {
-			greeter.duplicates.hear(probe.Twins)
+			greeter.duplicates.hear(probe.DuplicateAddrs)
 		}
 		if detail, _ := greeter.duplicates.Get(cfg.Self.id); strings.ContainsFunc(detail, unicode.IsControl) {
 			t.Fatalf("%q would reach a terminal", detail)

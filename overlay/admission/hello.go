@@ -88,7 +88,7 @@ func (g *Greeter) sayHello(c network.Conn) error {
 		return link.RefusalError{Reason: err}
 	}
 	if theirs.Refusal != "" {
-		g.duplicates.hear(theirs.Twins)
+		g.duplicates.hear(theirs.DuplicateAddrs)
 		return link.RefusalError{Reason: fmt.Errorf("it refuses this peer: %s", link.Printable(theirs.Refusal))}
 	}
 	if addrs := g.duplicates.find(l); addrs != nil {
@@ -117,9 +117,9 @@ func (g *Greeter) answerHello(s network.Stream) error {
 		return rpc.WriteReply(s, reply)
 	}
 	if err == nil {
-		reply.Twins = g.duplicates.find(l)
-		if reply.Twins != nil {
-			err = errors.New(describeDuplicate(c.RemotePeer(), reply.Twins))
+		reply.DuplicateAddrs = g.duplicates.find(l)
+		if reply.DuplicateAddrs != nil {
+			err = errors.New(describeDuplicate(c.RemotePeer(), reply.DuplicateAddrs))
 		}
 	}
 	if err == nil {

@@ -79,7 +79,7 @@ func (lv *Leaver) leaveAsAdmin(ctx context.Context, force bool) (err error) {
 	if !force {
 		running, err = lv.runningAdmins(ctx)
 	}
-	var revocations []*pb.Decree
+	var revocations []*pb.SignedRecord
 	if err == nil {
 		revocations, err = lv.admin.updateRegistry(ctx, "leave", func(r *trust.Registry) error {
 			if !force && !slices.ContainsFunc(running, func(id peer.ID) bool { return !r.Revoked(id) }) {
@@ -110,7 +110,7 @@ func (lv *Leaver) leaveAsMember(ctx context.Context, force bool) (recorded bool,
 	if err != nil {
 		return false, err
 	}
-	news := &pb.News{Departures: []*pb.Decree{departure}}
+	news := &pb.News{Departures: []*pb.SignedRecord{departure}}
 	err = lv.tellOfLeaving(ctx, news)
 	// A member whose reply was lost may have said so since, in a refusal.
 	recorded = err == nil || lv.self.authority.Left(lv.self.id)

@@ -47,12 +47,12 @@ func (r *Revocations) Receive(from peer.ID, news *pb.News) {
 }
 
 // acceptRevocations applies those that are new and valid, and passes them on.
-func (r *Revocations) acceptRevocations(revocations []*pb.Decree) {
+func (r *Revocations) acceptRevocations(revocations []*pb.SignedRecord) {
 	r.enforceRevocations(r.self.authority.Accept(revocations))
 }
 
 // acceptDepartures does the same for departures.
-func (r *Revocations) acceptDepartures(departures []*pb.Decree) {
+func (r *Revocations) acceptDepartures(departures []*pb.SignedRecord) {
 	r.enforceDepartures(r.self.authority.AcceptDepartures(departures))
 }
 
@@ -76,7 +76,7 @@ func (r *Revocations) enforceDepartures(left []peer.ID) {
 	r.noteRevoked(left)
 }
 
-func (r *Revocations) sendDepartures(departures []*pb.Decree, to ...peer.ID) {
+func (r *Revocations) sendDepartures(departures []*pb.SignedRecord, to ...peer.ID) {
 	const perMessage = 256 // with the longest chains, well within MaxNews
 	for some := range slices.Chunk(departures, perMessage) {
 		r.news.SendMessage(&pb.News{Departures: some}, to...)

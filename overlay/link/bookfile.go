@@ -16,7 +16,7 @@ const bookFile = "peers"
 
 // Load reads the members that the last run saved.
 func (b *Book) Load() error {
-	var saved pb.Memory
+	var saved pb.AddressBook
 	if err := protofile.Read(b.dir, bookFile, &saved); err != nil {
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil
@@ -27,7 +27,7 @@ func (b *Book) Load() error {
 	b.site = maddr.DecodeIPs(saved.Site)
 	for _, p := range saved.Peers {
 		if c, ok := DecodeContact(p.Contact); ok && !b.revoked(c.ID) {
-			c.LastDialled, c.everConnected = maddr.Decode(p.Proven), true
+			c.LastDialled, c.everConnected = maddr.Decode(p.LastDialled), true
 			b.contacts[c.ID] = c
 		}
 	}
@@ -45,7 +45,7 @@ func (b *Book) Save() error {
 	return protofile.Write(b.dir, bookFile, saved)
 }
 
-func (b *Book) snapshot() *pb.Memory {
+func (b *Book) snapshot() *pb.AddressBook {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !b.dirty {
@@ -63,9 +63,9 @@ func (b *Book) snapshot() *pb.Memory {
 		return 2
 	}
 	all := slices.SortedFunc(maps.Values(b.contacts), func(x, y Contact) int { return rank(x) - rank(y) })
-	saved := &pb.Memory{Ports: maps.Clone(b.ports), Site: maddr.EncodeIPs(b.site)}
+	saved := &pb.AddressBook{Ports: maps.Clone(b.ports), Site: maddr.EncodeIPs(b.site)}
 	for _, c := range all[:min(len(all), maxRemembered)] {
-		saved.Peers = append(saved.Peers, &pb.Memory_Peer{Contact: c.Encode(), Proven: c.LastDialled.Bytes()})
+		saved.Peers = append(saved.Peers, &pb.AddressBook_Peer{Contact: c.Encode(), LastDialled: c.LastDialled.Bytes()})
 	}
 	return saved
 }

@@ -86,10 +86,10 @@ func (d *Detector) detect(ctx context.Context) bool {
 	if !answered {
 		return false
 	}
-	inbound := pb.Position_INBOUND_CLOSED
+	inbound := pb.Reachability_INBOUND_CLOSED
 	// UDP alone proves little: some NATs let in any port of a host that was sent to.
 	if slices.ContainsFunc(confirmed, func(a ma.Multiaddr) bool { return !maddr.IsQUIC(a) || !d.listensOnTCP() }) {
-		inbound = pb.Position_INBOUND_OPEN
+		inbound = pb.Reachability_INBOUND_OPEN
 	}
 	d.reachability.setInbound(inbound, confirmed)
 	return true
@@ -145,11 +145,11 @@ func (d *Detector) observeUDP(ctx context.Context, maxAge time.Duration) ma.Mult
 	kept := slices.ContainsFunc(d.host.Network().ListenAddresses(), func(a ma.Multiaddr) bool { return maddr.IsQUIC(a) && maddr.Port(a) == maddr.Port(mapped) })
 	switch {
 	case mapped == nil:
-		d.reachability.setUDP(pb.Position_UDP_BLOCKED)
+		d.reachability.setUDP(pb.Reachability_UDP_BLOCKED)
 	case kept:
-		d.reachability.setUDP(pb.Position_UDP_OPEN)
+		d.reachability.setUDP(pb.Reachability_UDP_OPEN)
 	default:
-		d.reachability.setUDP(pb.Position_UDP_REMAPPED)
+		d.reachability.setUDP(pb.Reachability_UDP_REMAPPED)
 	}
 	return mapped
 }

@@ -30,7 +30,7 @@ type Diagnoser struct {
 // NewDiagnoser returns a diagnoser, and begins to answer those of other members.
 // version and duplicates are for the SelfReport.
 func NewDiagnoser(cfg Config, detector *Detector, relays *Relays, version string, duplicates func() []string) *Diagnoser {
-	answer := func(context.Context, peer.ID, *pb.Position) (*pb.Position, error) {
+	answer := func(context.Context, peer.ID, *pb.Reachability) (*pb.Reachability, error) {
 		return cfg.Reachability.encode(), nil
 	}
 	return &Diagnoser{
@@ -49,20 +49,20 @@ type Status struct {
 	UDP string
 }
 
-func decodeStatus(m *pb.Position) Status {
+func decodeStatus(m *pb.Reachability) Status {
 	p := Status{Reachability: "unknown", UDP: "unknown"}
 	switch m.GetInbound() {
-	case pb.Position_INBOUND_OPEN:
+	case pb.Reachability_INBOUND_OPEN:
 		p.Reachability = "public"
-	case pb.Position_INBOUND_CLOSED:
+	case pb.Reachability_INBOUND_CLOSED:
 		p.Reachability = "hidden"
 	}
 	switch m.GetUdp() {
-	case pb.Position_UDP_OPEN:
+	case pb.Reachability_UDP_OPEN:
 		p.UDP = "open"
-	case pb.Position_UDP_BLOCKED:
+	case pb.Reachability_UDP_BLOCKED:
 		p.UDP = "blocked"
-	case pb.Position_UDP_REMAPPED:
+	case pb.Reachability_UDP_REMAPPED:
 		p.UDP = "remapped"
 	}
 	return p
@@ -131,7 +131,7 @@ func (d *Diagnoser) ExamineLink(ctx context.Context, id peer.ID) LinkReport {
 		}
 	}
 	report.Path = l.Path()
-	status, _ := rpc.Call[pb.Position](ctx, d.examine, id, &pb.Position{}) // else it is unknown
+	status, _ := rpc.Call[pb.Reachability](ctx, d.examine, id, &pb.Reachability{}) // else it is unknown
 	report.Status = decodeStatus(status)
 	return report
 }

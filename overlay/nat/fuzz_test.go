@@ -44,7 +44,7 @@ func FuzzRequests(f *testing.F) {
 	cfg.Links.Admit(&link.Link{Conn: c})
 	punch, dialBack := rpc.Handle(NewUpgrader(cfg, NewDetector(cfg)).answerPunch), rpc.Handle(newDialBackServer(cfg).answer)
 	for _, m := range []proto.Message{
-		&pb.Punch{}, &pb.Punch{Addrs: [][]byte{{}}, Start: true}, &pb.Position{Inbound: 9, Udp: pb.Position_UDP_OPEN},
+		&pb.Punch{}, &pb.Punch{Addrs: [][]byte{{}}, Start: true}, &pb.Reachability{Inbound: 9, Udp: pb.Reachability_UDP_OPEN},
 		&pb.DialBack{Addrs: [][]byte{c.RemoteMultiaddr().Bytes()}},
 	} {
 		whole := wire.Encode(m)
@@ -56,7 +56,7 @@ func FuzzRequests(f *testing.F) {
 		if _, err := dialBack(over, c.RemotePeer(), msg); err == nil {
 			t.Fatal("a peer on loopback dialled back")
 		}
-		var reachability pb.Position
+		var reachability pb.Reachability
 		if proto.Unmarshal(msg, &reachability) == nil {
 			if s := decodeStatus(&reachability); s.Reachability == "" || s.UDP == "" {
 				t.Fatalf("%v is misread", s)

@@ -14,14 +14,14 @@ import (
 // Its zero value knows nothing, and is ready.
 type Reachability struct {
 	mu        sync.Mutex
-	inbound   pb.Position_Inbound
-	udp       pb.Position_Udp
+	inbound   pb.Reachability_Inbound
+	udp       pb.Reachability_Udp
 	confirmed []ma.Multiaddr // a member has dialled these from outside
 	circuits  []ma.Multiaddr
 }
 
 // Public reports whether other sites can dial this peer.
-func (r *Reachability) Public() bool { return r.encode().Inbound == pb.Position_INBOUND_OPEN }
+func (r *Reachability) Public() bool { return r.encode().Inbound == pb.Reachability_INBOUND_OPEN }
 
 // Addrs returns the addresses that were confirmed from outside, and those through relays.
 func (r *Reachability) Addrs() []ma.Multiaddr {
@@ -30,10 +30,10 @@ func (r *Reachability) Addrs() []ma.Multiaddr {
 	return slices.Concat(r.confirmed, r.circuits)
 }
 
-func (r *Reachability) encode() *pb.Position {
+func (r *Reachability) encode() *pb.Reachability {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return &pb.Position{Inbound: r.inbound, Udp: r.udp}
+	return &pb.Reachability{Inbound: r.inbound, Udp: r.udp}
 }
 
 // needsRelay is false only with an open IPv4 port for TCP, which every member can dial.
@@ -49,13 +49,13 @@ func (r *Reachability) setCircuits(circuits []ma.Multiaddr) {
 	r.circuits = circuits
 }
 
-func (r *Reachability) setInbound(inbound pb.Position_Inbound, confirmed []ma.Multiaddr) {
+func (r *Reachability) setInbound(inbound pb.Reachability_Inbound, confirmed []ma.Multiaddr) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.inbound, r.confirmed = inbound, confirmed
 }
 
-func (r *Reachability) setUDP(udp pb.Position_Udp) {
+func (r *Reachability) setUDP(udp pb.Reachability_Udp) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.udp = udp

@@ -21,74 +21,74 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-type Position_Inbound int32
+type Reachability_Inbound int32
 
 const (
-	Position_INBOUND_UNSPECIFIED Position_Inbound = 0
-	Position_INBOUND_OPEN        Position_Inbound = 1
-	Position_INBOUND_CLOSED      Position_Inbound = 2
+	Reachability_INBOUND_UNSPECIFIED Reachability_Inbound = 0
+	Reachability_INBOUND_OPEN        Reachability_Inbound = 1
+	Reachability_INBOUND_CLOSED      Reachability_Inbound = 2
 )
 
-// Enum value maps for Position_Inbound.
+// Enum value maps for Reachability_Inbound.
 var (
-	Position_Inbound_name = map[int32]string{
+	Reachability_Inbound_name = map[int32]string{
 		0: "INBOUND_UNSPECIFIED",
 		1: "INBOUND_OPEN",
 		2: "INBOUND_CLOSED",
 	}
-	Position_Inbound_value = map[string]int32{
+	Reachability_Inbound_value = map[string]int32{
 		"INBOUND_UNSPECIFIED": 0,
 		"INBOUND_OPEN":        1,
 		"INBOUND_CLOSED":      2,
 	}
 )
 
-func (x Position_Inbound) Enum() *Position_Inbound {
-	p := new(Position_Inbound)
+func (x Reachability_Inbound) Enum() *Reachability_Inbound {
+	p := new(Reachability_Inbound)
 	*p = x
 	return p
 }
 
-func (x Position_Inbound) String() string {
+func (x Reachability_Inbound) String() string {
 	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
 }
 
-func (Position_Inbound) Descriptor() protoreflect.EnumDescriptor {
+func (Reachability_Inbound) Descriptor() protoreflect.EnumDescriptor {
 	return file_overlay_overlaypb_overlay_proto_enumTypes[0].Descriptor()
 }
 
-func (Position_Inbound) Type() protoreflect.EnumType {
+func (Reachability_Inbound) Type() protoreflect.EnumType {
 	return &file_overlay_overlaypb_overlay_proto_enumTypes[0]
 }
 
-func (x Position_Inbound) Number() protoreflect.EnumNumber {
+func (x Reachability_Inbound) Number() protoreflect.EnumNumber {
 	return protoreflect.EnumNumber(x)
 }
 
-// Deprecated: Use Position_Inbound.Descriptor instead.
-func (Position_Inbound) EnumDescriptor() ([]byte, []int) {
+// Deprecated: Use Reachability_Inbound.Descriptor instead.
+func (Reachability_Inbound) EnumDescriptor() ([]byte, []int) {
 	return file_overlay_overlaypb_overlay_proto_rawDescGZIP(), []int{10, 0}
 }
 
-type Position_Udp int32
+type Reachability_Udp int32
 
 const (
-	Position_UDP_UNSPECIFIED Position_Udp = 0
-	Position_UDP_OPEN        Position_Udp = 1
-	Position_UDP_BLOCKED     Position_Udp = 2
+	Reachability_UDP_UNSPECIFIED Reachability_Udp = 0
+	Reachability_UDP_OPEN        Reachability_Udp = 1
+	Reachability_UDP_BLOCKED     Reachability_Udp = 2
 	// It passes, through a NAT that changes the port.
-	Position_UDP_REMAPPED Position_Udp = 3
+	Reachability_UDP_REMAPPED Reachability_Udp = 3
 )
 
-// Enum value maps for Position_Udp.
+// Enum value maps for Reachability_Udp.
 var (
-	Position_Udp_name = map[int32]string{
+	Reachability_Udp_name = map[int32]string{
 		0: "UDP_UNSPECIFIED",
 		1: "UDP_OPEN",
 		2: "UDP_BLOCKED",
 		3: "UDP_REMAPPED",
 	}
-	Position_Udp_value = map[string]int32{
+	Reachability_Udp_value = map[string]int32{
 		"UDP_UNSPECIFIED": 0,
 		"UDP_OPEN":        1,
 		"UDP_BLOCKED":     2,
@@ -96,30 +96,30 @@ var (
 	}
 )
 
-func (x Position_Udp) Enum() *Position_Udp {
-	p := new(Position_Udp)
+func (x Reachability_Udp) Enum() *Reachability_Udp {
+	p := new(Reachability_Udp)
 	*p = x
 	return p
 }
 
-func (x Position_Udp) String() string {
+func (x Reachability_Udp) String() string {
 	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
 }
 
-func (Position_Udp) Descriptor() protoreflect.EnumDescriptor {
+func (Reachability_Udp) Descriptor() protoreflect.EnumDescriptor {
 	return file_overlay_overlaypb_overlay_proto_enumTypes[1].Descriptor()
 }
 
-func (Position_Udp) Type() protoreflect.EnumType {
+func (Reachability_Udp) Type() protoreflect.EnumType {
 	return &file_overlay_overlaypb_overlay_proto_enumTypes[1]
 }
 
-func (x Position_Udp) Number() protoreflect.EnumNumber {
+func (x Reachability_Udp) Number() protoreflect.EnumNumber {
 	return protoreflect.EnumNumber(x)
 }
 
-// Deprecated: Use Position_Udp.Descriptor instead.
-func (Position_Udp) EnumDescriptor() ([]byte, []int) {
+// Deprecated: Use Reachability_Udp.Descriptor instead.
+func (Reachability_Udp) EnumDescriptor() ([]byte, []int) {
 	return file_overlay_overlaypb_overlay_proto_rawDescGZIP(), []int{10, 1}
 }
 
@@ -249,15 +249,15 @@ type Hello struct {
 	// Why the sender will not talk.
 	Refusal string `protobuf:"bytes,5,opt,name=refusal,proto3" json:"refusal,omitempty"`
 	// With a refusal: the revocations up to the one that expels the receiver.
-	Revocations []*Decree `protobuf:"bytes,6,rep,name=revocations,proto3" json:"revocations,omitempty"`
+	Revocations []*SignedRecord `protobuf:"bytes,6,rep,name=revocations,proto3" json:"revocations,omitempty"`
 	// With a refusal: the addresses at which the receiver's identity is running.
-	Twins []string `protobuf:"bytes,7,rep,name=twins,proto3" json:"twins,omitempty"`
+	DuplicateAddrs []string `protobuf:"bytes,7,rep,name=duplicate_addrs,json=duplicateAddrs,proto3" json:"duplicate_addrs,omitempty"`
 	// The sender's address as it sees it itself.
 	Local []byte `protobuf:"bytes,8,opt,name=local,proto3" json:"local,omitempty"`
 	// The sender has a token but no certificate, and will ask to join on this connection.
 	Joining bool `protobuf:"varint,9,opt,name=joining,proto3" json:"joining,omitempty"`
 	// With a refusal: the receiver's own departure.
-	Departures    []*Decree `protobuf:"bytes,10,rep,name=departures,proto3" json:"departures,omitempty"`
+	Departures    []*SignedRecord `protobuf:"bytes,10,rep,name=departures,proto3" json:"departures,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -327,16 +327,16 @@ func (x *Hello) GetRefusal() string {
 	return ""
 }
 
-func (x *Hello) GetRevocations() []*Decree {
+func (x *Hello) GetRevocations() []*SignedRecord {
 	if x != nil {
 		return x.Revocations
 	}
 	return nil
 }
 
-func (x *Hello) GetTwins() []string {
+func (x *Hello) GetDuplicateAddrs() []string {
 	if x != nil {
-		return x.Twins
+		return x.DuplicateAddrs
 	}
 	return nil
 }
@@ -355,7 +355,7 @@ func (x *Hello) GetJoining() bool {
 	return false
 }
 
-func (x *Hello) GetDepartures() []*Decree {
+func (x *Hello) GetDepartures() []*SignedRecord {
 	if x != nil {
 		return x.Departures
 	}
@@ -367,7 +367,7 @@ type Probe struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	ClockUnixMs int64                  `protobuf:"varint,1,opt,name=clock_unix_ms,json=clockUnixMs,proto3" json:"clock_unix_ms,omitempty"`
 	// The addresses at which the receiver's identity is running.
-	Twins []string `protobuf:"bytes,2,rep,name=twins,proto3" json:"twins,omitempty"`
+	DuplicateAddrs []string `protobuf:"bytes,2,rep,name=duplicate_addrs,json=duplicateAddrs,proto3" json:"duplicate_addrs,omitempty"`
 	// In the reply: the asker's address as seen from here.
 	Observed      []byte `protobuf:"bytes,3,opt,name=observed,proto3" json:"observed,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -411,9 +411,9 @@ func (x *Probe) GetClockUnixMs() int64 {
 	return 0
 }
 
-func (x *Probe) GetTwins() []string {
+func (x *Probe) GetDuplicateAddrs() []string {
 	if x != nil {
-		return x.Twins
+		return x.DuplicateAddrs
 	}
 	return nil
 }
@@ -490,7 +490,7 @@ type JoinReply struct {
 	Version       *Version               `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
 	Chain         []*Signed              `protobuf:"bytes,2,rep,name=chain,proto3" json:"chain,omitempty"`
 	Failure       *Failure               `protobuf:"bytes,3,opt,name=failure,proto3" json:"failure,omitempty"`
-	Revocations   []*Decree              `protobuf:"bytes,4,rep,name=revocations,proto3" json:"revocations,omitempty"`
+	Revocations   []*SignedRecord        `protobuf:"bytes,4,rep,name=revocations,proto3" json:"revocations,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -546,7 +546,7 @@ func (x *JoinReply) GetFailure() *Failure {
 	return nil
 }
 
-func (x *JoinReply) GetRevocations() []*Decree {
+func (x *JoinReply) GetRevocations() []*SignedRecord {
 	if x != nil {
 		return x.Revocations
 	}
@@ -699,11 +699,11 @@ type News struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Contacts []*Contact             `protobuf:"bytes,1,rep,name=contacts,proto3" json:"contacts,omitempty"`
 	// A digest of the sender's revocations. A receiver with another answers with its own.
-	RevocationsDigest []byte    `protobuf:"bytes,2,opt,name=revocations_digest,json=revocationsDigest,proto3" json:"revocations_digest,omitempty"`
-	Revocations       []*Decree `protobuf:"bytes,3,rep,name=revocations,proto3" json:"revocations,omitempty"`
+	RevocationsDigest []byte          `protobuf:"bytes,2,opt,name=revocations_digest,json=revocationsDigest,proto3" json:"revocations_digest,omitempty"`
+	Revocations       []*SignedRecord `protobuf:"bytes,3,rep,name=revocations,proto3" json:"revocations,omitempty"`
 	// The same for departures.
-	DeparturesDigest []byte    `protobuf:"bytes,4,opt,name=departures_digest,json=departuresDigest,proto3" json:"departures_digest,omitempty"`
-	Departures       []*Decree `protobuf:"bytes,5,rep,name=departures,proto3" json:"departures,omitempty"`
+	DeparturesDigest []byte          `protobuf:"bytes,4,opt,name=departures_digest,json=departuresDigest,proto3" json:"departures_digest,omitempty"`
+	Departures       []*SignedRecord `protobuf:"bytes,5,rep,name=departures,proto3" json:"departures,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
@@ -752,7 +752,7 @@ func (x *News) GetRevocationsDigest() []byte {
 	return nil
 }
 
-func (x *News) GetRevocations() []*Decree {
+func (x *News) GetRevocations() []*SignedRecord {
 	if x != nil {
 		return x.Revocations
 	}
@@ -766,7 +766,7 @@ func (x *News) GetDeparturesDigest() []byte {
 	return nil
 }
 
-func (x *News) GetDepartures() []*Decree {
+func (x *News) GetDepartures() []*SignedRecord {
 	if x != nil {
 		return x.Departures
 	}
@@ -872,29 +872,29 @@ func (x *Punch) GetStart() bool {
 	return false
 }
 
-// Position is what a member has found out about its own place in the internet.
-type Position struct {
+// Reachability is what a member has found out about how the internet reaches it.
+type Reachability struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Inbound       Position_Inbound       `protobuf:"varint,1,opt,name=inbound,proto3,enum=kith.overlay.Position_Inbound" json:"inbound,omitempty"`
-	Udp           Position_Udp           `protobuf:"varint,2,opt,name=udp,proto3,enum=kith.overlay.Position_Udp" json:"udp,omitempty"`
+	Inbound       Reachability_Inbound   `protobuf:"varint,1,opt,name=inbound,proto3,enum=kith.overlay.Reachability_Inbound" json:"inbound,omitempty"`
+	Udp           Reachability_Udp       `protobuf:"varint,2,opt,name=udp,proto3,enum=kith.overlay.Reachability_Udp" json:"udp,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Position) Reset() {
-	*x = Position{}
+func (x *Reachability) Reset() {
+	*x = Reachability{}
 	mi := &file_overlay_overlaypb_overlay_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Position) String() string {
+func (x *Reachability) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Position) ProtoMessage() {}
+func (*Reachability) ProtoMessage() {}
 
-func (x *Position) ProtoReflect() protoreflect.Message {
+func (x *Reachability) ProtoReflect() protoreflect.Message {
 	mi := &file_overlay_overlaypb_overlay_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -906,23 +906,23 @@ func (x *Position) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Position.ProtoReflect.Descriptor instead.
-func (*Position) Descriptor() ([]byte, []int) {
+// Deprecated: Use Reachability.ProtoReflect.Descriptor instead.
+func (*Reachability) Descriptor() ([]byte, []int) {
 	return file_overlay_overlaypb_overlay_proto_rawDescGZIP(), []int{10}
 }
 
-func (x *Position) GetInbound() Position_Inbound {
+func (x *Reachability) GetInbound() Reachability_Inbound {
 	if x != nil {
 		return x.Inbound
 	}
-	return Position_INBOUND_UNSPECIFIED
+	return Reachability_INBOUND_UNSPECIFIED
 }
 
-func (x *Position) GetUdp() Position_Udp {
+func (x *Reachability) GetUdp() Reachability_Udp {
 	if x != nil {
 		return x.Udp
 	}
-	return Position_UDP_UNSPECIFIED
+	return Reachability_UDP_UNSPECIFIED
 }
 
 // Envelope is a message of a request-and-reply service.
@@ -1009,11 +1009,11 @@ type Membership struct {
 	Format  uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
 	Network []byte                 `protobuf:"bytes,2,opt,name=network,proto3" json:"network,omitempty"`
 	// Empty once the peer has left.
-	Chain       []*Signed `protobuf:"bytes,3,rep,name=chain,proto3" json:"chain,omitempty"`
-	Revocations []*Decree `protobuf:"bytes,4,rep,name=revocations,proto3" json:"revocations,omitempty"`
+	Chain       []*Signed       `protobuf:"bytes,3,rep,name=chain,proto3" json:"chain,omitempty"`
+	Revocations []*SignedRecord `protobuf:"bytes,4,rep,name=revocations,proto3" json:"revocations,omitempty"`
 	// A hash of the identifier of the machine that the directory belongs to.
-	Machine       []byte    `protobuf:"bytes,5,opt,name=machine,proto3" json:"machine,omitempty"`
-	Departures    []*Decree `protobuf:"bytes,6,rep,name=departures,proto3" json:"departures,omitempty"`
+	Machine       []byte          `protobuf:"bytes,5,opt,name=machine,proto3" json:"machine,omitempty"`
+	Departures    []*SignedRecord `protobuf:"bytes,6,rep,name=departures,proto3" json:"departures,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1069,7 +1069,7 @@ func (x *Membership) GetChain() []*Signed {
 	return nil
 }
 
-func (x *Membership) GetRevocations() []*Decree {
+func (x *Membership) GetRevocations() []*SignedRecord {
 	if x != nil {
 		return x.Revocations
 	}
@@ -1083,17 +1083,17 @@ func (x *Membership) GetMachine() []byte {
 	return nil
 }
 
-func (x *Membership) GetDepartures() []*Decree {
+func (x *Membership) GetDepartures() []*SignedRecord {
 	if x != nil {
 		return x.Departures
 	}
 	return nil
 }
 
-// Memory is the file that lets a peer find its network again.
-type Memory struct {
+// AddressBook is the file that lets a peer find its network again.
+type AddressBook struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Peers []*Memory_Peer         `protobuf:"bytes,1,rep,name=peers,proto3" json:"peers,omitempty"`
+	Peers []*AddressBook_Peer    `protobuf:"bytes,1,rep,name=peers,proto3" json:"peers,omitempty"`
 	// For each listen address that leaves the port open, the port bound.
 	Ports         map[string]uint32 `protobuf:"bytes,2,rep,name=ports,proto3" json:"ports,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	Site          [][]byte          `protobuf:"bytes,3,rep,name=site,proto3" json:"site,omitempty"`
@@ -1101,20 +1101,20 @@ type Memory struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Memory) Reset() {
-	*x = Memory{}
+func (x *AddressBook) Reset() {
+	*x = AddressBook{}
 	mi := &file_overlay_overlaypb_overlay_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Memory) String() string {
+func (x *AddressBook) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Memory) ProtoMessage() {}
+func (*AddressBook) ProtoMessage() {}
 
-func (x *Memory) ProtoReflect() protoreflect.Message {
+func (x *AddressBook) ProtoReflect() protoreflect.Message {
 	mi := &file_overlay_overlaypb_overlay_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1126,55 +1126,55 @@ func (x *Memory) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Memory.ProtoReflect.Descriptor instead.
-func (*Memory) Descriptor() ([]byte, []int) {
+// Deprecated: Use AddressBook.ProtoReflect.Descriptor instead.
+func (*AddressBook) Descriptor() ([]byte, []int) {
 	return file_overlay_overlaypb_overlay_proto_rawDescGZIP(), []int{13}
 }
 
-func (x *Memory) GetPeers() []*Memory_Peer {
+func (x *AddressBook) GetPeers() []*AddressBook_Peer {
 	if x != nil {
 		return x.Peers
 	}
 	return nil
 }
 
-func (x *Memory) GetPorts() map[string]uint32 {
+func (x *AddressBook) GetPorts() map[string]uint32 {
 	if x != nil {
 		return x.Ports
 	}
 	return nil
 }
 
-func (x *Memory) GetSite() [][]byte {
+func (x *AddressBook) GetSite() [][]byte {
 	if x != nil {
 		return x.Site
 	}
 	return nil
 }
 
-type Memory_Peer struct {
+type AddressBook_Peer struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Contact *Contact               `protobuf:"bytes,1,opt,name=contact,proto3" json:"contact,omitempty"`
 	// The address at which it was last dialled with success.
-	Proven        []byte `protobuf:"bytes,2,opt,name=proven,proto3" json:"proven,omitempty"`
+	LastDialled   []byte `protobuf:"bytes,2,opt,name=last_dialled,json=lastDialled,proto3" json:"last_dialled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Memory_Peer) Reset() {
-	*x = Memory_Peer{}
+func (x *AddressBook_Peer) Reset() {
+	*x = AddressBook_Peer{}
 	mi := &file_overlay_overlaypb_overlay_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Memory_Peer) String() string {
+func (x *AddressBook_Peer) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Memory_Peer) ProtoMessage() {}
+func (*AddressBook_Peer) ProtoMessage() {}
 
-func (x *Memory_Peer) ProtoReflect() protoreflect.Message {
+func (x *AddressBook_Peer) ProtoReflect() protoreflect.Message {
 	mi := &file_overlay_overlaypb_overlay_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1186,21 +1186,21 @@ func (x *Memory_Peer) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Memory_Peer.ProtoReflect.Descriptor instead.
-func (*Memory_Peer) Descriptor() ([]byte, []int) {
+// Deprecated: Use AddressBook_Peer.ProtoReflect.Descriptor instead.
+func (*AddressBook_Peer) Descriptor() ([]byte, []int) {
 	return file_overlay_overlaypb_overlay_proto_rawDescGZIP(), []int{13, 0}
 }
 
-func (x *Memory_Peer) GetContact() *Contact {
+func (x *AddressBook_Peer) GetContact() *Contact {
 	if x != nil {
 		return x.Contact
 	}
 	return nil
 }
 
-func (x *Memory_Peer) GetProven() []byte {
+func (x *AddressBook_Peer) GetLastDialled() []byte {
 	if x != nil {
-		return x.Proven
+		return x.LastDialled
 	}
 	return nil
 }
@@ -1213,34 +1213,34 @@ const file_overlay_overlaypb_overlay_proto_rawDesc = "" +
 	"\aVersion\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12'\n" +
 	"\x0foldest_protocol\x18\x02 \x01(\rR\x0eoldestProtocol\x12\x1a\n" +
-	"\bsoftware\x18\x03 \x01(\tR\bsoftware\"\xe0\x02\n" +
+	"\bsoftware\x18\x03 \x01(\tR\bsoftware\"\xff\x02\n" +
 	"\x05Hello\x12/\n" +
 	"\aversion\x18\x01 \x01(\v2\x15.kith.overlay.VersionR\aversion\x12*\n" +
 	"\x05chain\x18\x02 \x03(\v2\x14.kith.overlay.SignedR\x05chain\x12\x10\n" +
 	"\x03run\x18\x03 \x01(\x06R\x03run\x12\x1a\n" +
 	"\bobserved\x18\x04 \x01(\fR\bobserved\x12\x18\n" +
-	"\arefusal\x18\x05 \x01(\tR\arefusal\x126\n" +
-	"\vrevocations\x18\x06 \x03(\v2\x14.kith.overlay.DecreeR\vrevocations\x12\x14\n" +
-	"\x05twins\x18\a \x03(\tR\x05twins\x12\x14\n" +
+	"\arefusal\x18\x05 \x01(\tR\arefusal\x12<\n" +
+	"\vrevocations\x18\x06 \x03(\v2\x1a.kith.overlay.SignedRecordR\vrevocations\x12'\n" +
+	"\x0fduplicate_addrs\x18\a \x03(\tR\x0eduplicateAddrs\x12\x14\n" +
 	"\x05local\x18\b \x01(\fR\x05local\x12\x18\n" +
-	"\ajoining\x18\t \x01(\bR\ajoining\x124\n" +
+	"\ajoining\x18\t \x01(\bR\ajoining\x12:\n" +
 	"\n" +
 	"departures\x18\n" +
-	" \x03(\v2\x14.kith.overlay.DecreeR\n" +
-	"departures\"]\n" +
+	" \x03(\v2\x1a.kith.overlay.SignedRecordR\n" +
+	"departures\"p\n" +
 	"\x05Probe\x12\"\n" +
-	"\rclock_unix_ms\x18\x01 \x01(\x03R\vclockUnixMs\x12\x14\n" +
-	"\x05twins\x18\x02 \x03(\tR\x05twins\x12\x1a\n" +
+	"\rclock_unix_ms\x18\x01 \x01(\x03R\vclockUnixMs\x12'\n" +
+	"\x0fduplicate_addrs\x18\x02 \x03(\tR\x0eduplicateAddrs\x12\x1a\n" +
 	"\bobserved\x18\x03 \x01(\fR\bobserved\"\x83\x01\n" +
 	"\vJoinRequest\x12/\n" +
 	"\aversion\x18\x01 \x01(\v2\x15.kith.overlay.VersionR\aversion\x12)\n" +
 	"\x05claim\x18\x02 \x01(\v2\x13.kith.overlay.ClaimR\x05claim\x12\x18\n" +
-	"\anetwork\x18\x03 \x01(\fR\anetwork\"\xd1\x01\n" +
+	"\anetwork\x18\x03 \x01(\fR\anetwork\"\xd7\x01\n" +
 	"\tJoinReply\x12/\n" +
 	"\aversion\x18\x01 \x01(\v2\x15.kith.overlay.VersionR\aversion\x12*\n" +
 	"\x05chain\x18\x02 \x03(\v2\x14.kith.overlay.SignedR\x05chain\x12/\n" +
-	"\afailure\x18\x03 \x01(\v2\x15.kith.overlay.FailureR\afailure\x126\n" +
-	"\vrevocations\x18\x04 \x03(\v2\x14.kith.overlay.DecreeR\vrevocations\"7\n" +
+	"\afailure\x18\x03 \x01(\v2\x15.kith.overlay.FailureR\afailure\x12<\n" +
+	"\vrevocations\x18\x04 \x03(\v2\x1a.kith.overlay.SignedRecordR\vrevocations\"7\n" +
 	"\aFailure\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\rR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\"\x8b\x01\n" +
@@ -1250,23 +1250,23 @@ const file_overlay_overlaypb_overlay_proto_rawDesc = "" +
 	"\x05admin\x18\x03 \x01(\bR\x05admin\x12\x1c\n" +
 	"\treachable\x18\x04 \x01(\bR\treachable\x12\x12\n" +
 	"\x04site\x18\x05 \x03(\fR\x04site\x12\x12\n" +
-	"\x04near\x18\x06 \x01(\bR\x04near\"\x83\x02\n" +
+	"\x04near\x18\x06 \x01(\bR\x04near\"\x8f\x02\n" +
 	"\x04News\x121\n" +
 	"\bcontacts\x18\x01 \x03(\v2\x15.kith.overlay.ContactR\bcontacts\x12-\n" +
-	"\x12revocations_digest\x18\x02 \x01(\fR\x11revocationsDigest\x126\n" +
-	"\vrevocations\x18\x03 \x03(\v2\x14.kith.overlay.DecreeR\vrevocations\x12+\n" +
-	"\x11departures_digest\x18\x04 \x01(\fR\x10departuresDigest\x124\n" +
+	"\x12revocations_digest\x18\x02 \x01(\fR\x11revocationsDigest\x12<\n" +
+	"\vrevocations\x18\x03 \x03(\v2\x1a.kith.overlay.SignedRecordR\vrevocations\x12+\n" +
+	"\x11departures_digest\x18\x04 \x01(\fR\x10departuresDigest\x12:\n" +
 	"\n" +
-	"departures\x18\x05 \x03(\v2\x14.kith.overlay.DecreeR\n" +
+	"departures\x18\x05 \x03(\v2\x1a.kith.overlay.SignedRecordR\n" +
 	"departures\" \n" +
 	"\bDialBack\x12\x14\n" +
 	"\x05addrs\x18\x01 \x03(\fR\x05addrs\"3\n" +
 	"\x05Punch\x12\x14\n" +
 	"\x05addrs\x18\x01 \x03(\fR\x05addrs\x12\x14\n" +
-	"\x05start\x18\x02 \x01(\bR\x05start\"\x89\x02\n" +
-	"\bPosition\x128\n" +
-	"\ainbound\x18\x01 \x01(\x0e2\x1e.kith.overlay.Position.InboundR\ainbound\x12,\n" +
-	"\x03udp\x18\x02 \x01(\x0e2\x1a.kith.overlay.Position.UdpR\x03udp\"H\n" +
+	"\x05start\x18\x02 \x01(\bR\x05start\"\x95\x02\n" +
+	"\fReachability\x12<\n" +
+	"\ainbound\x18\x01 \x01(\x0e2\".kith.overlay.Reachability.InboundR\ainbound\x120\n" +
+	"\x03udp\x18\x02 \x01(\x0e2\x1e.kith.overlay.Reachability.UdpR\x03udp\"H\n" +
 	"\aInbound\x12\x17\n" +
 	"\x13INBOUND_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fINBOUND_OPEN\x10\x01\x12\x12\n" +
@@ -1288,24 +1288,24 @@ const file_overlay_overlaypb_overlay_proto_rawDesc = "" +
 	"\fKIND_REQUEST\x10\x01\x12\x0e\n" +
 	"\n" +
 	"KIND_REPLY\x10\x02\x12\x0f\n" +
-	"\vKIND_CANCEL\x10\x03\"\xf2\x01\n" +
+	"\vKIND_CANCEL\x10\x03\"\xfe\x01\n" +
 	"\n" +
 	"Membership\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
 	"\anetwork\x18\x02 \x01(\fR\anetwork\x12*\n" +
-	"\x05chain\x18\x03 \x03(\v2\x14.kith.overlay.SignedR\x05chain\x126\n" +
-	"\vrevocations\x18\x04 \x03(\v2\x14.kith.overlay.DecreeR\vrevocations\x12\x18\n" +
-	"\amachine\x18\x05 \x01(\fR\amachine\x124\n" +
+	"\x05chain\x18\x03 \x03(\v2\x14.kith.overlay.SignedR\x05chain\x12<\n" +
+	"\vrevocations\x18\x04 \x03(\v2\x1a.kith.overlay.SignedRecordR\vrevocations\x12\x18\n" +
+	"\amachine\x18\x05 \x01(\fR\amachine\x12:\n" +
 	"\n" +
-	"departures\x18\x06 \x03(\v2\x14.kith.overlay.DecreeR\n" +
-	"departures\"\x8f\x02\n" +
-	"\x06Memory\x12/\n" +
-	"\x05peers\x18\x01 \x03(\v2\x19.kith.overlay.Memory.PeerR\x05peers\x125\n" +
-	"\x05ports\x18\x02 \x03(\v2\x1f.kith.overlay.Memory.PortsEntryR\x05ports\x12\x12\n" +
-	"\x04site\x18\x03 \x03(\fR\x04site\x1aO\n" +
+	"departures\x18\x06 \x03(\v2\x1a.kith.overlay.SignedRecordR\n" +
+	"departures\"\xa9\x02\n" +
+	"\vAddressBook\x124\n" +
+	"\x05peers\x18\x01 \x03(\v2\x1e.kith.overlay.AddressBook.PeerR\x05peers\x12:\n" +
+	"\x05ports\x18\x02 \x03(\v2$.kith.overlay.AddressBook.PortsEntryR\x05ports\x12\x12\n" +
+	"\x04site\x18\x03 \x03(\fR\x04site\x1aZ\n" +
 	"\x04Peer\x12/\n" +
-	"\acontact\x18\x01 \x01(\v2\x15.kith.overlay.ContactR\acontact\x12\x16\n" +
-	"\x06proven\x18\x02 \x01(\fR\x06proven\x1a8\n" +
+	"\acontact\x18\x01 \x01(\v2\x15.kith.overlay.ContactR\acontact\x12!\n" +
+	"\flast_dialled\x18\x02 \x01(\fR\vlastDialled\x1a8\n" +
 	"\n" +
 	"PortsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1326,53 +1326,53 @@ func file_overlay_overlaypb_overlay_proto_rawDescGZIP() []byte {
 var file_overlay_overlaypb_overlay_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
 var file_overlay_overlaypb_overlay_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_overlay_overlaypb_overlay_proto_goTypes = []any{
-	(Position_Inbound)(0), // 0: kith.overlay.Position.Inbound
-	(Position_Udp)(0),     // 1: kith.overlay.Position.Udp
-	(Envelope_Kind)(0),    // 2: kith.overlay.Envelope.Kind
-	(*Version)(nil),       // 3: kith.overlay.Version
-	(*Hello)(nil),         // 4: kith.overlay.Hello
-	(*Probe)(nil),         // 5: kith.overlay.Probe
-	(*JoinRequest)(nil),   // 6: kith.overlay.JoinRequest
-	(*JoinReply)(nil),     // 7: kith.overlay.JoinReply
-	(*Failure)(nil),       // 8: kith.overlay.Failure
-	(*Contact)(nil),       // 9: kith.overlay.Contact
-	(*News)(nil),          // 10: kith.overlay.News
-	(*DialBack)(nil),      // 11: kith.overlay.DialBack
-	(*Punch)(nil),         // 12: kith.overlay.Punch
-	(*Position)(nil),      // 13: kith.overlay.Position
-	(*Envelope)(nil),      // 14: kith.overlay.Envelope
-	(*Membership)(nil),    // 15: kith.overlay.Membership
-	(*Memory)(nil),        // 16: kith.overlay.Memory
-	(*Memory_Peer)(nil),   // 17: kith.overlay.Memory.Peer
-	nil,                   // 18: kith.overlay.Memory.PortsEntry
-	(*Signed)(nil),        // 19: kith.overlay.Signed
-	(*Decree)(nil),        // 20: kith.overlay.Decree
-	(*Claim)(nil),         // 21: kith.overlay.Claim
+	(Reachability_Inbound)(0), // 0: kith.overlay.Reachability.Inbound
+	(Reachability_Udp)(0),     // 1: kith.overlay.Reachability.Udp
+	(Envelope_Kind)(0),        // 2: kith.overlay.Envelope.Kind
+	(*Version)(nil),           // 3: kith.overlay.Version
+	(*Hello)(nil),             // 4: kith.overlay.Hello
+	(*Probe)(nil),             // 5: kith.overlay.Probe
+	(*JoinRequest)(nil),       // 6: kith.overlay.JoinRequest
+	(*JoinReply)(nil),         // 7: kith.overlay.JoinReply
+	(*Failure)(nil),           // 8: kith.overlay.Failure
+	(*Contact)(nil),           // 9: kith.overlay.Contact
+	(*News)(nil),              // 10: kith.overlay.News
+	(*DialBack)(nil),          // 11: kith.overlay.DialBack
+	(*Punch)(nil),             // 12: kith.overlay.Punch
+	(*Reachability)(nil),      // 13: kith.overlay.Reachability
+	(*Envelope)(nil),          // 14: kith.overlay.Envelope
+	(*Membership)(nil),        // 15: kith.overlay.Membership
+	(*AddressBook)(nil),       // 16: kith.overlay.AddressBook
+	(*AddressBook_Peer)(nil),  // 17: kith.overlay.AddressBook.Peer
+	nil,                       // 18: kith.overlay.AddressBook.PortsEntry
+	(*Signed)(nil),            // 19: kith.overlay.Signed
+	(*SignedRecord)(nil),      // 20: kith.overlay.SignedRecord
+	(*Claim)(nil),             // 21: kith.overlay.Claim
 }
 var file_overlay_overlaypb_overlay_proto_depIdxs = []int32{
 	3,  // 0: kith.overlay.Hello.version:type_name -> kith.overlay.Version
 	19, // 1: kith.overlay.Hello.chain:type_name -> kith.overlay.Signed
-	20, // 2: kith.overlay.Hello.revocations:type_name -> kith.overlay.Decree
-	20, // 3: kith.overlay.Hello.departures:type_name -> kith.overlay.Decree
+	20, // 2: kith.overlay.Hello.revocations:type_name -> kith.overlay.SignedRecord
+	20, // 3: kith.overlay.Hello.departures:type_name -> kith.overlay.SignedRecord
 	3,  // 4: kith.overlay.JoinRequest.version:type_name -> kith.overlay.Version
 	21, // 5: kith.overlay.JoinRequest.claim:type_name -> kith.overlay.Claim
 	3,  // 6: kith.overlay.JoinReply.version:type_name -> kith.overlay.Version
 	19, // 7: kith.overlay.JoinReply.chain:type_name -> kith.overlay.Signed
 	8,  // 8: kith.overlay.JoinReply.failure:type_name -> kith.overlay.Failure
-	20, // 9: kith.overlay.JoinReply.revocations:type_name -> kith.overlay.Decree
+	20, // 9: kith.overlay.JoinReply.revocations:type_name -> kith.overlay.SignedRecord
 	9,  // 10: kith.overlay.News.contacts:type_name -> kith.overlay.Contact
-	20, // 11: kith.overlay.News.revocations:type_name -> kith.overlay.Decree
-	20, // 12: kith.overlay.News.departures:type_name -> kith.overlay.Decree
-	0,  // 13: kith.overlay.Position.inbound:type_name -> kith.overlay.Position.Inbound
-	1,  // 14: kith.overlay.Position.udp:type_name -> kith.overlay.Position.Udp
+	20, // 11: kith.overlay.News.revocations:type_name -> kith.overlay.SignedRecord
+	20, // 12: kith.overlay.News.departures:type_name -> kith.overlay.SignedRecord
+	0,  // 13: kith.overlay.Reachability.inbound:type_name -> kith.overlay.Reachability.Inbound
+	1,  // 14: kith.overlay.Reachability.udp:type_name -> kith.overlay.Reachability.Udp
 	2,  // 15: kith.overlay.Envelope.kind:type_name -> kith.overlay.Envelope.Kind
 	8,  // 16: kith.overlay.Envelope.failure:type_name -> kith.overlay.Failure
 	19, // 17: kith.overlay.Membership.chain:type_name -> kith.overlay.Signed
-	20, // 18: kith.overlay.Membership.revocations:type_name -> kith.overlay.Decree
-	20, // 19: kith.overlay.Membership.departures:type_name -> kith.overlay.Decree
-	17, // 20: kith.overlay.Memory.peers:type_name -> kith.overlay.Memory.Peer
-	18, // 21: kith.overlay.Memory.ports:type_name -> kith.overlay.Memory.PortsEntry
-	9,  // 22: kith.overlay.Memory.Peer.contact:type_name -> kith.overlay.Contact
+	20, // 18: kith.overlay.Membership.revocations:type_name -> kith.overlay.SignedRecord
+	20, // 19: kith.overlay.Membership.departures:type_name -> kith.overlay.SignedRecord
+	17, // 20: kith.overlay.AddressBook.peers:type_name -> kith.overlay.AddressBook.Peer
+	18, // 21: kith.overlay.AddressBook.ports:type_name -> kith.overlay.AddressBook.PortsEntry
+	9,  // 22: kith.overlay.AddressBook.Peer.contact:type_name -> kith.overlay.Contact
 	23, // [23:23] is the sub-list for method output_type
 	23, // [23:23] is the sub-list for method input_type
 	23, // [23:23] is the sub-list for extension type_name

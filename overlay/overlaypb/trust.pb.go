@@ -143,8 +143,8 @@ func (x *Certificate) GetAdmin() bool {
 	return false
 }
 
-// Decree is a signed message, with the proof of its signer's role.
-type Decree struct {
+// SignedRecord is a signed message, with the proof of its signer's role.
+type SignedRecord struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Signed *Signed                `protobuf:"bytes,1,opt,name=signed,proto3" json:"signed,omitempty"`
 	// Certificates, from the signer's to the founder's.
@@ -153,20 +153,20 @@ type Decree struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Decree) Reset() {
-	*x = Decree{}
+func (x *SignedRecord) Reset() {
+	*x = SignedRecord{}
 	mi := &file_overlay_overlaypb_trust_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Decree) String() string {
+func (x *SignedRecord) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Decree) ProtoMessage() {}
+func (*SignedRecord) ProtoMessage() {}
 
-func (x *Decree) ProtoReflect() protoreflect.Message {
+func (x *SignedRecord) ProtoReflect() protoreflect.Message {
 	mi := &file_overlay_overlaypb_trust_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -178,19 +178,19 @@ func (x *Decree) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Decree.ProtoReflect.Descriptor instead.
-func (*Decree) Descriptor() ([]byte, []int) {
+// Deprecated: Use SignedRecord.ProtoReflect.Descriptor instead.
+func (*SignedRecord) Descriptor() ([]byte, []int) {
 	return file_overlay_overlaypb_trust_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *Decree) GetSigned() *Signed {
+func (x *SignedRecord) GetSigned() *Signed {
 	if x != nil {
 		return x.Signed
 	}
 	return nil
 }
 
-func (x *Decree) GetChain() []*Signed {
+func (x *SignedRecord) GetChain() []*Signed {
 	if x != nil {
 		return x.Chain
 	}
@@ -407,7 +407,7 @@ func (x *Departure) GetSubject() []byte {
 // an admin when its turn comes. It is a ledger record.
 type RevocationLog struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Revocations   []*Decree              `protobuf:"bytes,1,rep,name=revocations,proto3" json:"revocations,omitempty"`
+	Revocations   []*SignedRecord        `protobuf:"bytes,1,rep,name=revocations,proto3" json:"revocations,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -442,14 +442,14 @@ func (*RevocationLog) Descriptor() ([]byte, []int) {
 	return file_overlay_overlaypb_trust_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *RevocationLog) GetRevocations() []*Decree {
+func (x *RevocationLog) GetRevocations() []*SignedRecord {
 	if x != nil {
 		return x.Revocations
 	}
 	return nil
 }
 
-// Invitation is what an admin decrees in order to invite.
+// Invitation is what an admin signs in order to invite.
 type Invitation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The public half of the key in the token.
@@ -522,7 +522,7 @@ func (x *Invitation) GetExpiresUnixMs() int64 {
 // InvitationState is the ledger record of an invitation.
 type InvitationState struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Invitation    *Decree                `protobuf:"bytes,1,opt,name=invitation,proto3" json:"invitation,omitempty"`
+	Invitation    *SignedRecord          `protobuf:"bytes,1,opt,name=invitation,proto3" json:"invitation,omitempty"`
 	UsedBy        [][]byte               `protobuf:"bytes,2,rep,name=used_by,json=usedBy,proto3" json:"used_by,omitempty"`
 	Cancelled     bool                   `protobuf:"varint,3,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -559,7 +559,7 @@ func (*InvitationState) Descriptor() ([]byte, []int) {
 	return file_overlay_overlaypb_trust_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *InvitationState) GetInvitation() *Decree {
+func (x *InvitationState) GetInvitation() *SignedRecord {
 	if x != nil {
 		return x.Invitation
 	}
@@ -767,8 +767,8 @@ const file_overlay_overlaypb_trust_proto_rawDesc = "" +
 	"\anetwork\x18\x01 \x01(\fR\anetwork\x12\x18\n" +
 	"\asubject\x18\x02 \x01(\fR\asubject\x12\x16\n" +
 	"\x06issuer\x18\x03 \x01(\fR\x06issuer\x12\x14\n" +
-	"\x05admin\x18\x04 \x01(\bR\x05admin\"b\n" +
-	"\x06Decree\x12,\n" +
+	"\x05admin\x18\x04 \x01(\bR\x05admin\"h\n" +
+	"\fSignedRecord\x12,\n" +
 	"\x06signed\x18\x01 \x01(\v2\x14.kith.overlay.SignedR\x06signed\x12*\n" +
 	"\x05chain\x18\x02 \x03(\v2\x14.kith.overlay.SignedR\x05chain\";\n" +
 	"\tAdmission\x12\x18\n" +
@@ -782,18 +782,18 @@ const file_overlay_overlaypb_trust_proto_rawDesc = "" +
 	"\x04kept\x18\x02 \x03(\v2\x17.kith.overlay.AdmissionR\x04kept\x12 \n" +
 	"\vinvitations\x18\x03 \x03(\fR\vinvitations\"%\n" +
 	"\tDeparture\x12\x18\n" +
-	"\asubject\x18\x01 \x01(\fR\asubject\"G\n" +
-	"\rRevocationLog\x126\n" +
-	"\vrevocations\x18\x01 \x03(\v2\x14.kith.overlay.DecreeR\vrevocations\"p\n" +
+	"\asubject\x18\x01 \x01(\fR\asubject\"M\n" +
+	"\rRevocationLog\x12<\n" +
+	"\vrevocations\x18\x01 \x03(\v2\x1a.kith.overlay.SignedRecordR\vrevocations\"p\n" +
 	"\n" +
 	"Invitation\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
 	"\x05admin\x18\x02 \x01(\bR\x05admin\x12\x12\n" +
 	"\x04uses\x18\x03 \x01(\rR\x04uses\x12&\n" +
-	"\x0fexpires_unix_ms\x18\x04 \x01(\x03R\rexpiresUnixMs\"~\n" +
-	"\x0fInvitationState\x124\n" +
+	"\x0fexpires_unix_ms\x18\x04 \x01(\x03R\rexpiresUnixMs\"\x84\x01\n" +
+	"\x0fInvitationState\x12:\n" +
 	"\n" +
-	"invitation\x18\x01 \x01(\v2\x14.kith.overlay.DecreeR\n" +
+	"invitation\x18\x01 \x01(\v2\x1a.kith.overlay.SignedRecordR\n" +
 	"invitation\x12\x17\n" +
 	"\aused_by\x18\x02 \x03(\fR\x06usedBy\x12\x1c\n" +
 	"\tcancelled\x18\x03 \x01(\bR\tcancelled\"\x9f\x01\n" +
@@ -825,7 +825,7 @@ var file_overlay_overlaypb_trust_proto_msgTypes = make([]protoimpl.MessageInfo, 
 var file_overlay_overlaypb_trust_proto_goTypes = []any{
 	(*Signed)(nil),          // 0: kith.overlay.Signed
 	(*Certificate)(nil),     // 1: kith.overlay.Certificate
-	(*Decree)(nil),          // 2: kith.overlay.Decree
+	(*SignedRecord)(nil),    // 2: kith.overlay.SignedRecord
 	(*Admission)(nil),       // 3: kith.overlay.Admission
 	(*Roster)(nil),          // 4: kith.overlay.Roster
 	(*Revocation)(nil),      // 5: kith.overlay.Revocation
@@ -838,12 +838,12 @@ var file_overlay_overlaypb_trust_proto_goTypes = []any{
 	(*Token_Member)(nil),    // 12: kith.overlay.Token.Member
 }
 var file_overlay_overlaypb_trust_proto_depIdxs = []int32{
-	0,  // 0: kith.overlay.Decree.signed:type_name -> kith.overlay.Signed
-	0,  // 1: kith.overlay.Decree.chain:type_name -> kith.overlay.Signed
+	0,  // 0: kith.overlay.SignedRecord.signed:type_name -> kith.overlay.Signed
+	0,  // 1: kith.overlay.SignedRecord.chain:type_name -> kith.overlay.Signed
 	3,  // 2: kith.overlay.Roster.admitted:type_name -> kith.overlay.Admission
 	3,  // 3: kith.overlay.Revocation.kept:type_name -> kith.overlay.Admission
-	2,  // 4: kith.overlay.RevocationLog.revocations:type_name -> kith.overlay.Decree
-	2,  // 5: kith.overlay.InvitationState.invitation:type_name -> kith.overlay.Decree
+	2,  // 4: kith.overlay.RevocationLog.revocations:type_name -> kith.overlay.SignedRecord
+	2,  // 5: kith.overlay.InvitationState.invitation:type_name -> kith.overlay.SignedRecord
 	12, // 6: kith.overlay.Token.members:type_name -> kith.overlay.Token.Member
 	7,  // [7:7] is the sub-list for method output_type
 	7,  // [7:7] is the sub-list for method input_type

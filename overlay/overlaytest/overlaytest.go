@@ -13,7 +13,7 @@ import (
 	"example.com/kith/overlay/admission"
 )
 
-const patience = time.Minute
+const longWait = time.Minute
 
 // Ledger is a ledger in memory. Its zero value is empty and ready.
 type Ledger = ledgertest.Ledger
@@ -26,7 +26,7 @@ func New(t testing.TB, n int) []*overlay.Network {
 	for len(members) < n {
 		members = append(members, Add(t, members[0], t.TempDir()))
 	}
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(longWait)
 	for i, a := range members {
 		for _, b := range members[:i] {
 			a.Learn(b.ID(), b.Addrs())
@@ -79,7 +79,7 @@ func start(t testing.TB, dir, token string) *overlay.Network {
 			t.Error(err)
 		}
 	})
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), longWait)
 	defer cancel()
 	if err := n.Join(ctx); err != nil {
 		t.Fatal(err)

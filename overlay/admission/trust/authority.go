@@ -21,10 +21,10 @@ type Authority struct {
 
 	mu      sync.RWMutex
 	revoked map[peer.ID]*revocation
-	log     []*pb.Decree
+	log     []*pb.SignedRecord
 	digest  digest
 
-	departed         map[peer.ID]*pb.Decree
+	departed         map[peer.ID]*pb.SignedRecord
 	departuresDigest digest
 }
 
@@ -46,7 +46,7 @@ func (d *digest) toggle(item string) {
 
 // NewAuthority returns the authority of the network that the given peer founded.
 func NewAuthority(network peer.ID) *Authority {
-	return &Authority{network: network, revoked: map[peer.ID]*revocation{}, departed: map[peer.ID]*pb.Decree{}}
+	return &Authority{network: network, revoked: map[peer.ID]*revocation{}, departed: map[peer.ID]*pb.SignedRecord{}}
 }
 
 // Verify returns the member that chain proves.
@@ -83,8 +83,8 @@ func (a *Authority) checkIssuers(members []Member) error {
 	return nil
 }
 
-// openDecree checks that an admin in good standing signed d, and decodes it.
-func (a *Authority) openDecree(d *pb.Decree, into proto.Message) (peer.ID, error) {
+// openRecord checks that a current admin signed d, and decodes it.
+func (a *Authority) openRecord(d *pb.SignedRecord, into proto.Message) (peer.ID, error) {
 	signer, err := a.verify(d.GetChain())
 	if err != nil {
 		return "", err
@@ -99,7 +99,7 @@ func (a *Authority) openDecree(d *pb.Decree, into proto.Message) (peer.ID, error
 // and returns the peers that they expel. A revocation is never undone, not
 // even when its signer is revoked later. One that an admin signed for itself
 // gives way to another admin's, since a thief may have chosen what it keeps.
-func (a *Authority) Accept(revocations []*pb.Decree) []peer.ID {
+func (a *Authority) Accept(revocations []*pb.SignedRecord) []peer.ID {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	var expelled []peer.ID
@@ -112,7 +112,7 @@ func (a *Authority) Accept(revocations []*pb.Decree) []peer.ID {
 		if err != nil {
 			continue
 		}
-		signer, err := a.openDecree(d, &r)
+		signer, err := a.openRecord(d, &r)
 		if err != nil {
 			continue
 		}
@@ -148,7 +148,7 @@ func (a *Authority) Revoked(id peer.ID) bool {
 func (a *Authority) expelled(id peer.ID) bool { return a.revoked[id] != nil && !a.revoked[id].own }
 
 // Revocations returns what Accept has applied, in that order.
-func (a *Authority) Revocations() []*pb.Decree {
+func (a *Authority) Revocations() []*pb.SignedRecord {
 	a.mu.RLock()
 	defer a.mu.RUnlock()
 	return slices.Clone(a.log)

@@ -51,10 +51,10 @@ func (s Signer) Certify(m Member) (Chain, error) {
 	return append(Chain{cert}, s.Chain...), nil
 }
 
-// Decree signs an invitation or a revocation.
-func (s Signer) Decree(content proto.Message) (*pb.Decree, error) {
+// Sign signs an invitation or a revocation.
+func (s Signer) Sign(content proto.Message) (*pb.SignedRecord, error) {
 	signed, err := sign(s.Key, content)
-	return &pb.Decree{Signed: signed, Chain: s.Chain}, err
+	return &pb.SignedRecord{Signed: signed, Chain: s.Chain}, err
 }
 
 // signedBytes names the message's type, so that a signature on one kind of

@@ -19,11 +19,13 @@ import (
 // and no ledger, and however many there are cannot crowd out a revocation.
 
 // Depart signs the departure of a member that is no admin.
-func (s Signer) Depart() (*pb.Decree, error) { return s.Decree(&pb.Departure{Subject: []byte(s.ID)}) }
+func (s Signer) Depart() (*pb.SignedRecord, error) {
+	return s.Sign(&pb.Departure{Subject: []byte(s.ID)})
+}
 
 // AcceptDepartures applies those that are new and validly signed, and returns
 // the members that have left by them.
-func (a *Authority) AcceptDepartures(departures []*pb.Decree) (left []peer.ID) {
+func (a *Authority) AcceptDepartures(departures []*pb.SignedRecord) (left []peer.ID) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, d := range departures {
@@ -47,14 +49,14 @@ func (a *Authority) AcceptDepartures(departures []*pb.Decree) (left []peer.ID) {
 }
 
 // Departures returns what AcceptDepartures has applied.
-func (a *Authority) Departures() []*pb.Decree {
+func (a *Authority) Departures() []*pb.SignedRecord {
 	a.mu.RLock()
 	defer a.mu.RUnlock()
 	return slices.Collect(maps.Values(a.departed))
 }
 
 // DepartureOf returns the departures of those of the peers that have one.
-func (a *Authority) DepartureOf(ids ...peer.ID) (departures []*pb.Decree) {
+func (a *Authority) DepartureOf(ids ...peer.ID) (departures []*pb.SignedRecord) {
 	a.mu.RLock()
 	defer a.mu.RUnlock()
 	for _, id := range ids {
@@ -84,7 +86,7 @@ func (a *Authority) left(id peer.ID) bool {
 }
 
 // leftOpen returns the issuer of an invitation, if it vouched for that when it left.
-func (a *Authority) leftOpen(invitation *pb.Decree) (peer.ID, error) {
+func (a *Authority) leftOpen(invitation *pb.SignedRecord) (peer.ID, error) {
 	members, err := verifyChain(a.network, invitation.GetChain())
 	if err != nil {
 		return "", err
@@ -96,13 +98,13 @@ func (a *Authority) leftOpen(invitation *pb.Decree) (peer.ID, error) {
 	return members[0].ID, nil
 }
 
-func hashOf(d *pb.Decree) []byte {
+func hashOf(d *pb.SignedRecord) []byte {
 	hash := sha256.Sum256(d.GetSigned().GetPayload())
 	return hash[:]
 }
 
 // LeftError says that the ledger already has the signer's own revocation.
-type LeftError struct{ Revocations []*pb.Decree }
+type LeftError struct{ Revocations []*pb.SignedRecord }
 
 func (*LeftError) Error() string { return "this admin has left the network" }
 
@@ -148,11 +150,11 @@ func (r *Registry) Leave(members []Member) error {
 			revocation.Invitations = append(revocation.Invitations, hashOf(inv.state.Invitation))
 		}
 	}
-	decree, err := r.signer.Decree(revocation)
+	record, err := r.signer.Sign(revocation)
 	if err != nil {
 		return err
 	}
-	r.authority.Accept([]*pb.Decree{decree})
+	r.authority.Accept([]*pb.SignedRecord{record})
 	return r.put(revocationsName, &pb.RevocationLog{Revocations: r.Revocations()})
 }
 

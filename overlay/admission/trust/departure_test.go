@@ -12,12 +12,12 @@ import (
 func TestADepartureEndsOnlyItsSignersCertificate(t *testing.T) {
 	w := newWorld(t)
 	member, victim := w.admit(w.founder, false), w.admit(w.founder, false)
-	forged := must(member.Decree(&pb.Departure{Subject: []byte(victim.ID)}))
-	borrowed := &pb.Decree{Signed: forged.Signed, Chain: victim.Chain}
+	forged := must(member.Sign(&pb.Departure{Subject: []byte(victim.ID)}))
+	borrowed := &pb.SignedRecord{Signed: forged.Signed, Chain: victim.Chain}
 	stranger := must(newWorld(t).founder.Depart())
 
 	a := NewAuthority(w.founder.Network)
-	left := a.AcceptDepartures([]*pb.Decree{forged, borrowed, stranger, must(w.founder.Depart()), must(member.Depart())})
+	left := a.AcceptDepartures([]*pb.SignedRecord{forged, borrowed, stranger, must(w.founder.Depart()), must(member.Depart())})
 	if _, err := a.Verify(member.Chain); len(left) != 1 || !errors.Is(err, ErrRevoked) {
 		t.Errorf("%v have left, and the member's certificate gives %v", left, err)
 	}
@@ -47,14 +47,14 @@ func TestARevocationOverridesWhatAnAdminKeptWhenItLeft(t *testing.T) {
 	w.wantRefusal(w.founder, token, "cancelled")
 }
 
-// invitationBehindTheLedgersBack plants one that by signs, whatever its standing.
+// invitationBehindTheLedgersBack plants one that by signs, whether or not it is an admin.
 func (w *world) invitationBehindTheLedgersBack(by Signer) Token {
 	token := w.invite(w.founder, false, 1)
 	must(0, w.as(w.founder, func(r *Registry) error {
 		name, state, terms := "invitation/"+token.InvitationID(), new(pb.InvitationState), new(pb.Invitation)
 		must(r.get(name, state))
-		must(r.authority.openDecree(state.Invitation, terms))
-		state.Invitation = must(by.Decree(terms))
+		must(r.authority.openRecord(state.Invitation, terms))
+		state.Invitation = must(by.Sign(terms))
 		return r.put(name, state)
 	}))
 	return token

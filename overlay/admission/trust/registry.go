@@ -37,7 +37,7 @@ type Registry struct {
 // OpenRegistry reads the ledger's revocations, and fails if they expel the
 // signer. That read orders every admission before or after a revocation, so
 // none is missing from the list of those that stay valid.
-func OpenRegistry(tx ledger.Tx, signer Signer, known []*pb.Decree, now time.Time) (*Registry, error) {
+func OpenRegistry(tx ledger.Tx, signer Signer, known []*pb.SignedRecord, now time.Time) (*Registry, error) {
 	r := &Registry{tx: tx, signer: signer, now: now, authority: NewAuthority(signer.Network)}
 	var log pb.RevocationLog
 	if _, err := r.get(revocationsName, &log); err != nil {
@@ -55,7 +55,7 @@ func OpenRegistry(tx ledger.Tx, signer Signer, known []*pb.Decree, now time.Time
 }
 
 // Revocations returns those in the ledger and those that were known before.
-func (r *Registry) Revocations() []*pb.Decree { return r.authority.Revocations() }
+func (r *Registry) Revocations() []*pb.SignedRecord { return r.authority.Revocations() }
 
 // Invitation is the state of one invitation.
 type Invitation struct {
@@ -103,11 +103,11 @@ func (r *Registry) Invite(key ed25519.PublicKey, admin bool, uses uint32, ttl ti
 	if count >= maxInvitations {
 		return api.Errorf(api.ErrCondition, "%d invitations are open, which is the limit; cancel some, or use --uses", maxInvitations)
 	}
-	decree, err := r.signer.Decree(&pb.Invitation{Key: key, Admin: admin, Uses: uses, ExpiresUnixMs: r.now.Add(ttl).UnixMilli()})
+	record, err := r.signer.Sign(&pb.Invitation{Key: key, Admin: admin, Uses: uses, ExpiresUnixMs: r.now.Add(ttl).UnixMilli()})
 	if err != nil {
 		return err
 	}
-	return r.put(ledger.InvitationPrefix+InvitationID(key), &pb.InvitationState{Invitation: decree})
+	return r.put(ledger.InvitationPrefix+InvitationID(key), &pb.InvitationState{Invitation: record})
 }
 
 // Invitations lists the invitations in the ledger, soonest to expire first.
@@ -128,11 +128,11 @@ func (r *Registry) Invitations() ([]Invitation, error) {
 	return all, nil
 }
 
-// judge treats as cancelled an invitation that no admin in good standing
+// judge treats as cancelled an invitation that no current admin
 // signed or left open, or that an expelled peer used and so still holds.
 func (r *Registry) judge(id string, state *pb.InvitationState) Invitation {
 	var terms pb.Invitation
-	issuer, err := r.authority.openDecree(state.Invitation, &terms)
+	issuer, err := r.authority.openRecord(state.Invitation, &terms)
 	if errors.Is(err, ErrRevoked) {
 		_ = proto.Unmarshal(state.Invitation.GetSigned().GetPayload(), &terms) // for display, unless it was left open
 		issuer, err = r.authority.leftOpen(state.Invitation)
@@ -235,11 +235,11 @@ func (r *Registry) Revoke(subject peer.ID) (Outcome, error) {
 	// in the chain of a member who stays.
 	// So is the signer's own line, which a roster from a backup may lack.
 	kept := keep(roster.Admitted, IssuedBy(subject, r.signer.Chain))
-	decree, err := r.signer.Decree(&pb.Revocation{Subject: []byte(subject), Kept: kept})
+	record, err := r.signer.Sign(&pb.Revocation{Subject: []byte(subject), Kept: kept})
 	if err != nil {
 		return Outcome{}, err
 	}
-	r.authority.Accept([]*pb.Decree{decree})
+	r.authority.Accept([]*pb.SignedRecord{record})
 
 	var out Outcome
 	for _, a := range roster.Admitted {

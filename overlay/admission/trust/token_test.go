@@ -68,17 +68,17 @@ func FuzzToken(f *testing.F) {
 	})
 }
 
-func FuzzDecree(f *testing.F) {
+func FuzzSignedRecord(f *testing.F) {
 	w := newWorld(f)
 	admin, victim := mint(w.founder, true), newPeer("").ID
-	f.Add(must(proto.Marshal(must(admin.Decree(&pb.Revocation{Subject: []byte(victim)})))))
-	f.Add(must(proto.Marshal(must(admin.Decree(&pb.Invitation{Key: []byte(admin.ID)})))))
+	f.Add(must(proto.Marshal(must(admin.Sign(&pb.Revocation{Subject: []byte(victim)})))))
+	f.Add(must(proto.Marshal(must(admin.Sign(&pb.Invitation{Key: []byte(admin.ID)})))))
 	f.Fuzz(func(t *testing.T, input []byte) {
-		var d pb.Decree
+		var d pb.SignedRecord
 		if proto.Unmarshal(input, &d) != nil {
 			return
 		}
-		if expelled := NewAuthority(w.founder.ID).Accept([]*pb.Decree{&d}); len(expelled) > 0 && expelled[0] != victim {
+		if expelled := NewAuthority(w.founder.ID).Accept([]*pb.SignedRecord{&d}); len(expelled) > 0 && expelled[0] != victim {
 			t.Fatalf("%s was revoked by nobody", expelled[0])
 		}
 	})

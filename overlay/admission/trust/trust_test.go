@@ -189,8 +189,8 @@ func TestARevokedAdminHoldsNothingOfUse(t *testing.T) {
 	if _, err := w.tryInvite(admin, false, 1); err == nil {
 		t.Error("it can still invite")
 	}
-	revenge := must(admin.Decree(&pb.Revocation{Subject: []byte(w.founder.ID)}))
-	if expelled := a.Accept([]*pb.Decree{revenge}); expelled != nil {
+	revenge := must(admin.Sign(&pb.Revocation{Subject: []byte(w.founder.ID)}))
+	if expelled := a.Accept([]*pb.SignedRecord{revenge}); expelled != nil {
 		t.Errorf("it revoked %v", expelled)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"example.com/kith/replication"
 	"example.com/kith/replication/objects"
 	"example.com/kith/replication/objects/objectpb"
+	"example.com/kith/replication/types"
 	pb "example.com/kith/tasks/taskpb"
 )
 
@@ -58,12 +59,15 @@ func (r *activeRun) runOperation(ctx context.Context, claimed record) error {
 }
 
 // callWithRetries outwaits what keeps the operation's groups from committing, such as
-// full disks. Giving the run up helps only if this peer cannot load the operation,
-// and uses up one of the task's tries.
+// full disks. Giving the run up helps only if this peer cannot load the operation
+// or abandons it, and uses up one of the task's tries.
 func (r *activeRun) callWithRetries(ctx context.Context, call *kithv1.TxnRequest) ([]byte, error) {
 	for {
 		result, err := r.operations.objects.CallHere(ctx, call)
-		if !transient(err) || !run.Sleep(ctx, recheckEvery) || transient(r.operations.objects.CheckCall(ctx, call)) {
+		if !transient(err) || errors.Is(err, types.ErrAbandoned) {
+			return result, err
+		}
+		if !run.Sleep(ctx, recheckEvery) || transient(r.operations.objects.CheckCall(ctx, call)) {
 			return result, err
 		}
 	}

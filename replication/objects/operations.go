@@ -77,7 +77,7 @@ func (e *evaluation) invoke(group, name, op string, args []byte, depth int) (res
 			err = fmt.Errorf("%s panicked: %v", op, r)
 		}
 		if errors.Is(err, types.ErrAbandoned) {
-			e.copy.Err = cmp.Or(e.copy.Err, api.Errorf(api.ErrUnavailable, "%v", err))
+			e.copy.Err = cmp.Or(e.copy.Err, api.Errorf(api.ErrUnavailable, "%w", err))
 		}
 		err = cmp.Or(err, o.err)
 		e.copy.end(outer, err != nil)

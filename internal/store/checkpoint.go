@@ -21,7 +21,7 @@ const checkpointFile = "CHECKPOINT"
 // A store that was closed has none: there, Badger's manifest is the truth.
 type checkpoint struct {
 	boots uint64
-	// commit is the last that it holds, and digest that of the census there.
+	// commit is the last that it holds, and digest that of the key index there.
 	commit, digest uint64
 	// lastLog is the memtable's log that holds that commit, or 0 if a table does.
 	lastLog, lastValueLog uint64
@@ -54,7 +54,8 @@ func readCheckpoint(dir string, mark *watermark) (*checkpoint, error) {
 	for _, number := range c.numbers() {
 		*number, raw = binary.BigEndian.Uint64(raw), raw[8:]
 	}
-	if c.tables, _ = badgerfile.ParseManifest(raw); c.boots < mark.boots {
+	c.tables, _ = badgerfile.ParseManifest(raw)
+	if c.boots < mark.boots {
 		return nil, nil
 	}
 	return c, nil

@@ -98,15 +98,15 @@ func (c *checkpointer) save(next *pin) error {
 	if err != nil {
 		return err
 	}
-	err = next.verifyCompactions(c.pin.Load(), &db.census)
+	err = next.verifyCompactions(c.pin.Load(), &db.keyIndex)
 	if err == nil && files.Last(badgerfile.Log) > c.last.lastLog+1 && c.last.lastLog > 0 { // tables may have come and gone unseen
-		err = next.verifyAll(&db.census)
+		err = next.verifyAll(&db.keyIndex)
 	}
 	if err != nil {
 		return err
 	}
 	saved := checkpoint{
-		boots: db.boots, commit: next.commit, digest: db.census.digest, tables: levelsOf(next.tables),
+		boots: db.boots, commit: next.commit, digest: db.keyIndex.digest, tables: levelsOf(next.tables),
 		lastLog: files.Last(badgerfile.Log), lastValueLog: files.Last(badgerfile.ValueLog),
 	}
 	if err := saved.write(db.dir); err != nil {
@@ -207,7 +207,7 @@ func (c *checkpointer) deleteCollected() error {
 	}
 	next := c.db.newPin()
 	c.pin.Store(next)
-	if len(old.missingFrom(levelsOf(next.tables))) > 0 && next.verifyAll(&c.db.census) != nil {
+	if len(old.missingFrom(levelsOf(next.tables))) > 0 && next.verifyAll(&c.db.keyIndex) != nil {
 		return errMiscount
 	}
 	if err := c.take(); err != nil || !c.awaitsDeletion() {
@@ -252,5 +252,5 @@ func (c *checkpointer) holdAllKeys(tables badgerfile.Levels) bool {
 			}
 		})
 	})
-	return err == nil && digest == c.db.census.digest
+	return err == nil && digest == c.db.keyIndex.digest
 }

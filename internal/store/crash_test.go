@@ -87,7 +87,8 @@ func TestCrashesLoseNothing(t *testing.T) {
 		}
 		for ; applied < count; applied++ {
 			for _, op := range countOps(applied + 1) {
-				if want[string(op.Key)] = op.Value; op.Delete {
+				want[string(op.Key)] = op.Value
+				if op.Delete {
 					want[string(op.Key)] = nil
 				}
 			}

@@ -30,7 +30,7 @@ func checksum(key, value []byte) uint32 {
 	return crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, value)
 }
 
-// unseal returns an item's value, or false for a grave.
+// unseal returns an item's value, or false for a delete marker.
 func unseal(item *badger.Item) ([]byte, bool, error) {
 	var sealed []byte
 	err := guarded(func() (err error) {
@@ -45,7 +45,7 @@ func unseal(item *badger.Item) ([]byte, bool, error) {
 
 func unsealBytes(key, sealed []byte) ([]byte, bool, error) {
 	end := len(sealed) - crc32.Size
-	if end == 0 && bytes.Equal(sealed, grave(key)) {
+	if end == 0 && bytes.Equal(sealed, deleteMarker(key)) {
 		return nil, false, nil
 	}
 	if end < 0 || binary.BigEndian.Uint32(sealed[end:]) != checksum(key, sealed[:end]) {
@@ -120,7 +120,7 @@ func (s *Store) Replace(cause error) error {
 // abandon closes a damaged or failed database, and fails only if that does not
 // end: a fault in reading the value log leaves one of Badger's locks held.
 func (db *database) abandon() error {
-	const patience = 20 * time.Second
+	const timeout = 20 * time.Second
 	closed := make(chan struct{})
 	go func() {
 		defer close(closed)
@@ -129,7 +129,7 @@ func (db *database) abandon() error {
 	select {
 	case <-closed:
 		return nil
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		return errors.New("its files stay locked until this process ends")
 	}
 }

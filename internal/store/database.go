@@ -41,10 +41,10 @@ type database struct {
 	boots       uint64
 	mark        *watermark
 	clock       clock
-	census      census
+	keyIndex    keyIndex
 	// damage is the first that has shown. Nothing is read after it.
 	damage atomic.Pointer[error]
-	// committing is held while Badger and the census may differ.
+	// committing is held while Badger and the key index may differ.
 	committing sync.Mutex
 	// padding is how many filler bytes the next commits owe; see pad.
 	padding int
@@ -133,10 +133,10 @@ func (db *database) boot(found checkpoint) error {
 	if err := checkFormat(header.Format); err != nil {
 		return err
 	}
-	if err := db.takeCensus(); err != nil {
+	if err := db.buildKeyIndex(); err != nil {
 		return err
 	}
-	if db.clock.last == found.commit && db.census.digest != found.digest {
+	if db.clock.last == found.commit && db.keyIndex.digest != found.digest {
 		return errMiscount
 	}
 	unflushed, err := db.readLog()
@@ -209,9 +209,9 @@ func (db *database) commitLocked(batches ...[]Op) error {
 		return db.failure.set(err)
 	}
 	for i, op := range ops {
-		db.census.set(op.Key, entries[i])
+		db.keyIndex.set(op.Key, entries[i])
 	}
-	db.SetDiscardTs(db.clock.advance(at, db.census.digest))
+	db.SetDiscardTs(db.clock.advance(at, db.keyIndex.digest))
 	return nil
 }
 
@@ -220,12 +220,12 @@ func (db *database) commitFiller() error { return db.commit([]Op{{Key: fillerKey
 
 // stage adds op to the commit numbered at, and returns the key's entry after it.
 func (db *database) stage(txn *badger.Txn, op Op, at uint64) (entry, error) {
-	e := entryAt(at) | db.census.get(op.Key)&logged
+	e := entryAt(at) | db.keyIndex.get(op.Key)&logged
 	switch {
 	case op.Delete && e&logged == 0:
 		return 0, txn.Delete(op.Key)
 	case op.Delete:
-		return e, txn.Set(op.Key, grave(op.Key))
+		return e, txn.Set(op.Key, deleteMarker(op.Key))
 	case mayBeLogged(int64(len(op.Value))):
 		e |= logged
 	}

@@ -42,7 +42,8 @@ func TestAManifestThatHasLostARecordIsDamage(t *testing.T) {
 		raw, err := os.ReadFile(filepath.Join(dir, "MANIFEST"))
 		must(t, errors.Join(err, os.WriteFile(filepath.Join(dir, "MANIFEST"), raw[:max(len(raw)-cut, 0)], 0o600)))
 		must(t, os.Remove(filepath.Join(dir, watermarkFile))) // which would tell too
-		if open(t, dir); readTables(t, dir+".damaged") != readTables(t, original) {
+		open(t, dir)
+		if readTables(t, dir+".damaged") != readTables(t, original) {
 			t.Errorf("without %d bytes of the manifest, the tables were not set aside as they were", cut)
 		}
 	}
@@ -91,7 +92,8 @@ func TestTheOnlyCopyOfAGroupIsSetAsideOnlyOnRequest(t *testing.T) {
 		}
 		_, err = SetAside(dir)
 		must(t, err)
-		if s = open(t, dir); s.Boots() < 3 || len(contents(t, s)) > 0 {
+		s = open(t, dir)
+		if s.Boots() < 3 || len(contents(t, s)) > 0 {
 			t.Errorf("the new store has been opened %d times", s.Boots())
 		}
 	}

@@ -62,7 +62,7 @@ func (db *database) beginFlush() {
 	db.log.turn()
 	db.flushDone = done
 	go func() {
-		if err := db.outwaitShortage(func() error { return db.commitLayer(changes, last) }); err != nil {
+		if err := db.waitForRoom(func() error { return db.commitLayer(changes, last) }); err != nil {
 			_ = db.failure.set(err) // awaitFlush returns it
 		} else {
 			db.log.shrink(full)
@@ -71,7 +71,7 @@ func (db *database) beginFlush() {
 	}()
 }
 
-func (db *database) outwaitShortage(try func() error) error {
+func (db *database) waitForRoom(try func() error) error {
 	for {
 		err := try()
 		if !isShortage(err) || db.failure.get() != nil {
@@ -110,7 +110,7 @@ func (db *database) commitLayer(changes layer, lastRecord uint64) error {
 		batches := make([][]Op, 0, len(ops))
 		for i, op := range ops {
 			// Most deletions are of intents that never left the log.
-			if !op.Delete || db.census.get(op.Key) != 0 {
+			if !op.Delete || db.keyIndex.get(op.Key) != 0 {
 				batches = append(batches, ops[i:i+1])
 			}
 		}

@@ -86,7 +86,8 @@ func measureFiles(dir string) (paths []string, size uint64, err error) {
 		if err != nil || !info.Mode().IsRegular() {
 			continue
 		}
-		if paths = append(paths, filepath.Join(dir, entry.Name())); info.Size() != openValueLogBytes {
+		paths = append(paths, filepath.Join(dir, entry.Name()))
+		if info.Size() != openValueLogBytes {
 			size += uint64(info.Size())
 		}
 	}

@@ -70,7 +70,7 @@ var errLostInCompaction = errors.New("a compaction has lost keys, which the next
 // verifyCompactions checks that the tables which replace those of an older pin
 // lack nothing. A compaction that cannot create one of its tables, for want of a
 // descriptor say, goes on without it and reports success.
-func (p *pin) verifyCompactions(old *pin, c *census) error {
+func (p *pin) verifyCompactions(old *pin, c *keyIndex) error {
 	gone := old.missingFrom(levelsOf(p.tables))
 	if len(gone) == 0 {
 		return nil
@@ -103,7 +103,7 @@ func rangesOf(tables []badger.TableInfo) (ranges []keyRange) {
 	return ranges
 }
 
-func (p *pin) verifyAll(c *census) error {
+func (p *pin) verifyAll(c *keyIndex) error {
 	if found, sound := p.countCurrent(keyRange{}, math.MaxUint64, c); found != c.size() || !sound {
 		return errLostInCompaction
 	}
@@ -111,8 +111,8 @@ func (p *pin) verifyAll(c *census) error {
 }
 
 // countCurrent counts the keys of a range that were last written by a commit up
-// to upTo, as the census says. sound is false if it met a key that the census denies.
-func (p *pin) countCurrent(keys keyRange, upTo uint64, c *census) (count int, sound bool) {
+// to upTo, as the keyIndex says. sound is false if it met a key that the key index denies.
+func (p *pin) countCurrent(keys keyRange, upTo uint64, c *keyIndex) (count int, sound bool) {
 	sound = true
 	err := guarded(func() error {
 		for p.it.Seek(keys.start); p.it.Valid() && !keys.endsBefore(p.it.Item().Key()); p.it.Next() {

@@ -18,10 +18,10 @@ import (
 	"example.com/kith/internal/store/badgerfile"
 )
 
-// openIdle opens a store whose upkeep is left to the test.
+// openIdle opens a store whose maintenance is left to the test.
 func openIdle(t *testing.T, dir string) *Store {
 	s := open(t, dir)
-	s.stop()
+	s.workers.Stop()
 	s.workers.Wait()
 	s.closing = nil
 	return s
@@ -75,7 +75,8 @@ func (p *powerCuts) cutWithNames(pattern string) {
 func (p *powerCuts) write(t *testing.T, s *Store, ops ...Op) {
 	next := maps.Clone(p.acknowledged)
 	for _, op := range ops {
-		if next[string(op.Key)] = string(op.Value); op.Delete {
+		next[string(op.Key)] = string(op.Value)
+		if op.Delete {
 			delete(next, string(op.Key))
 		}
 	}
@@ -106,7 +107,8 @@ func TestAPowerCutLosesNothingAcknowledged(t *testing.T) {
 	p := newPowerCuts(t)
 	syncs := 0
 	p.disk.BeforeSync(func(path string) error {
-		if syncs++; path == p.dir() {
+		syncs++
+		if path == p.dir() {
 			p.cutWithNames(checkpointFile)
 			return nil
 		}
@@ -259,7 +261,8 @@ func TestClosingVerifiesALastCompaction(t *testing.T) {
 	if !s.db.checkpoints.hasUnverified() {
 		t.Fatal("nothing was compacted")
 	}
-	if must(t, s.Close()); exists(filepath.Join(dir, checkpointFile)) {
+	must(t, s.Close())
+	if exists(filepath.Join(dir, checkpointFile)) {
 		t.Error("the checkpoint stays, and with it its open files")
 	}
 	want.check(t, open(t, dir), "")
@@ -279,13 +282,13 @@ func TestACompactionIsVerifiedInItsRange(t *testing.T) {
 	replaced := s.db.newPin()
 	defer replaced.release()
 	replaced.tables[0].ID++
-	must(t, replaced.verifyCompactions(old, &s.db.census))
+	must(t, replaced.verifyCompactions(old, &s.db.keyIndex))
 
 	must(t, s.db.DropPrefix([]byte("k3")))
 	lacking := s.db.newPin()
 	defer lacking.release()
 	lacking.tables = replaced.tables
-	if lacking.verifyCompactions(old, &s.db.census) == nil {
+	if lacking.verifyCompactions(old, &s.db.keyIndex) == nil {
 		t.Error("a lost key went unnoticed")
 	}
 }

@@ -50,7 +50,7 @@ func (r reading) get(key []byte) ([]byte, bool, error) {
 func (r reading) getOnce(key []byte) ([]byte, bool, error) {
 	item, version, err := find(r.txn, key)
 	if err == nil {
-		err = r.db.vouch(key, version, r.asOf)
+		err = r.db.checkRead(key, version, r.asOf)
 	}
 	if err != nil || item == nil {
 		return nil, false, err
@@ -74,7 +74,7 @@ func (r reading) scan(prefix, from []byte, visit func(key, value []byte) bool) e
 		}
 		value, found, err := unseal(item)
 		if err == nil {
-			err = r.db.vouch(item.Key(), item.Version(), r.asOf)
+			err = r.db.checkRead(item.Key(), item.Version(), r.asOf)
 		}
 		if err != nil || found && !visit(item.KeyCopy(nil), value) {
 			return err

@@ -84,7 +84,8 @@ func (r *recent) find(key []byte) (c change, known bool, era uint64) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	for _, l := range [...]layer{r.active, r.flushing, r.cache, r.olderCache} {
-		if c, known = l[string(key)]; known {
+		c, known = l[string(key)]
+		if known {
 			break
 		}
 	}
@@ -100,7 +101,8 @@ func (r *recent) remember(key, value []byte, era uint64) {
 	if era != r.era {
 		return
 	}
-	if r.cacheBytes += len(key) + len(value) + cacheOverhead; r.cache == nil || r.cacheBytes > cacheHalfBytes {
+	r.cacheBytes += len(key) + len(value) + cacheOverhead
+	if r.cache == nil || r.cacheBytes > cacheHalfBytes {
 		r.cache, r.olderCache, r.cacheBytes = layer{}, r.cache, 0
 	}
 	r.cache[string(key)] = change{value: value}

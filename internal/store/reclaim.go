@@ -17,7 +17,7 @@ const (
 	worthReclaiming = 16 << 20
 )
 
-// decoyKey exists only to be dropped, and the census does not know it.
+// decoyKey exists only to be dropped, and the key index does not know it.
 var decoyKey = []byte("store/decoy")
 
 // reclaimer gives back the space of what was deleted. Badger compacts only when
@@ -46,7 +46,7 @@ func (r *reclaimer) look() error {
 			return err
 		}
 		r.residue = min(r.residue, r.garbage)
-		enough := max(worthReclaiming, int64(s.tables.Load()/2))
+		enough := max(worthReclaiming, int64(s.meter.tables.Load()/2))
 		if s.Space() == Low {
 			enough /= 4
 		} else if max(r.garbage-before, before-r.garbage) > quietBytes {
@@ -116,7 +116,7 @@ func (db *database) emptyMemtable() error {
 	// The table that this has made and compacted is in no pin.
 	now := db.newPin()
 	defer now.release()
-	if err := now.verifyAll(&db.census); err != nil {
+	if err := now.verifyAll(&db.keyIndex); err != nil {
 		return db.failure.set(err)
 	}
 	return db.commitFiller()

@@ -32,7 +32,7 @@ func TestQuietStoreGivesBackWhatWasDeleted(t *testing.T) {
 			must(t, s.WriteAll(puts))
 			must(t, s.Close())
 			s = open(t, dir)
-			s.stop() // the test does the upkeep
+			s.workers.Stop() // the test does the maintenance
 			s.workers.Wait()
 			s.closing = nil
 			snapshot, err := s.Snapshot()

@@ -19,10 +19,10 @@ import (
 	"example.com/kith/internal/store/badgerfile"
 )
 
-// survey is what a look at a store's files, which changes none, has found to
+// fileCheck is what a look at a store's files, which changes none, has found to
 // count. Only its checks and those of the data say that a store is damaged:
 // Badger's errors do not tell damage from a limit of the machine.
-type survey struct {
+type fileCheck struct {
 	dir   string
 	files badgerfile.Listing
 	// state is the checkpoint, or stands in for one.
@@ -31,7 +31,7 @@ type survey struct {
 	tornManifest bool
 }
 
-func newSurvey(dir string, mark *watermark) (*survey, error) {
+func newFileCheck(dir string, mark *watermark) (*fileCheck, error) {
 	files, err := badgerfile.List(dir)
 	if err != nil {
 		return nil, err
@@ -40,7 +40,7 @@ func newSurvey(dir string, mark *watermark) (*survey, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &survey{dir: dir, files: files}
+	s := &fileCheck{dir: dir, files: files}
 	// Badger may have compacted between its opening and the first pin.
 	if saved != nil && (saved.lastLog > 0 || !s.lacksAny(saved.tables)) {
 		s.state, s.isCheckpoint = *saved, true
@@ -56,18 +56,18 @@ func newSurvey(dir string, mark *watermark) (*survey, error) {
 	return s, err
 }
 
-func (s *survey) isEmpty(kind badgerfile.Kind, id uint64) bool {
+func (s *fileCheck) isEmpty(kind badgerfile.Kind, id uint64) bool {
 	info, err := os.Stat(kind.Path(s.dir, id))
 	return errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 // Badger empties a file before it removes it
 }
 
-func (s *survey) lacksAny(tables badgerfile.Levels) bool {
+func (s *fileCheck) lacksAny(tables badgerfile.Levels) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Keys(tables)), func(id uint64) bool { return s.isEmpty(badgerfile.Table, id) })
 }
 
 // logs returns the memtables' logs that count. Badger turns them into tables in
 // order, so one that a checkpoint lacks is in its tables, with all before it.
-func (s *survey) logs() (ids []uint64) {
+func (s *fileCheck) logs() (ids []uint64) {
 	if !s.isCheckpoint {
 		return s.files[badgerfile.Log]
 	}
@@ -84,7 +84,7 @@ func damagef(format string, args ...any) error {
 
 // verifyTable returns a table's newest commit. Badger would panic on a bad
 // index, and would treat the keys of a bad block as absent.
-func (s *survey) verifyTable(id uint64) (newest uint64, err error) {
+func (s *fileCheck) verifyTable(id uint64) (newest uint64, err error) {
 	path := badgerfile.Table.Path(s.dir, id)
 	if s.isEmpty(badgerfile.Table, id) {
 		return 0, damagef("%s is missing or empty", filepath.Base(path))
@@ -100,7 +100,7 @@ func (s *survey) verifyTable(id uint64) (newest uint64, err error) {
 	return newest, nil
 }
 
-func (s *survey) verifyTables() (newest uint64, err error) {
+func (s *fileCheck) verifyTables() (newest uint64, err error) {
 	if s.state.tables == nil && len(s.files[badgerfile.Table]) > 0 {
 		return 0, damagef("its manifest is missing or unreadable")
 	}
@@ -122,7 +122,7 @@ func (s *survey) verifyTables() (newest uint64, err error) {
 
 // verifyUnlisted fails if a table that the manifest lacks has commits that are
 // nowhere else. Then its record was no torn tail, and Badger would delete it.
-func (s *survey) verifyUnlisted(newestListed uint64, logged []uint64) error {
+func (s *fileCheck) verifyUnlisted(newestListed uint64, logged []uint64) error {
 	lastListed := slices.Max(slices.AppendSeq([]uint64{0}, maps.Keys(s.state.tables)))
 	for _, id := range s.files[badgerfile.Table] {
 		if _, listed := s.state.tables[id]; listed || s.isCheckpoint || id < lastListed && !s.tornManifest {
@@ -160,7 +160,7 @@ func (m *memtables) close() {
 
 // readLogs goes on from the commit reached. It stops at the checkpoint's commit
 // or, if there is no checkpoint, at a torn tail.
-func (s *survey) readLogs(into *memtables, reached uint64) error {
+func (s *fileCheck) readLogs(into *memtables, reached uint64) error {
 	for _, id := range s.logs() {
 		path := badgerfile.Log.Path(s.dir, id)
 		file, err := badgerfile.Map(path)
@@ -186,7 +186,7 @@ func (s *survey) readLogs(into *memtables, reached uint64) error {
 }
 
 // verify checks the files, and returns a table of what the logs hold, if anything.
-func (s *survey) verify() (table []byte, err error) {
+func (s *fileCheck) verify() (table []byte, err error) {
 	inTables, err := s.verifyTables()
 	if err != nil {
 		return nil, err
@@ -211,7 +211,7 @@ func (s *survey) verify() (table []byte, err error) {
 // recoverFiles leaves Badger a database that needs no recovery: tables, the
 // value log, and a checkpoint of them. A crash at any step loses nothing.
 func recoverFiles(dir string, mark *watermark) (checkpoint, error) {
-	s, err := newSurvey(dir, mark)
+	s, err := newFileCheck(dir, mark)
 	if err != nil {
 		return checkpoint{}, err
 	}
@@ -239,7 +239,7 @@ func recoverFiles(dir string, mark *watermark) (checkpoint, error) {
 	return state, os.WriteFile(filepath.Join(dir, badger.ManifestFilename), state.tables.Manifest(), 0o600)
 }
 
-func (s *survey) removeUncounted() (err error) {
+func (s *fileCheck) removeUncounted() (err error) {
 	for _, id := range s.files[badgerfile.Log] {
 		err = errors.Join(err, os.Remove(badgerfile.Log.Path(s.dir, id)))
 	}
@@ -258,7 +258,7 @@ func (s *survey) removeUncounted() (err error) {
 
 // endValueLog adds an empty file, since Badger would cut its last one off at the
 // first bad value, with all the good ones after it.
-func (s *survey) endValueLog() error {
+func (s *fileCheck) endValueLog() error {
 	for _, id := range s.files[badgerfile.ValueLog] {
 		if err := tidyValueLog(badgerfile.ValueLog.Path(s.dir, id)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
@@ -280,12 +280,14 @@ func tidyValueLog(path string) error {
 	noKey := make([]byte, 8)
 	size, used, soundHeader := int64(len(file.Data)), int64(len(file.Data)), false
 	err = guarded(func() error {
-		if soundHeader = bytes.HasPrefix(file.Data, noKey); size == openValueLogBytes {
+		soundHeader = bytes.HasPrefix(file.Data, noKey)
+		if size == openValueLogBytes {
 			used = badgerfile.UsedBytes(file.Data)
 		}
 		return nil
 	})
-	if file.Close(); err != nil || used == size && soundHeader {
+	file.Close()
+	if err != nil || used == size && soundHeader {
 		return err
 	}
 	out, err := os.OpenFile(path, os.O_RDWR, 0)

@@ -111,7 +111,8 @@ func (l *redoLog) replay(flushed, synced uint64) (ops []Op, err error) {
 	slices.SortFunc(records, func(a, b logRecord) int { return cmp.Compare(a.number, b.number) })
 	l.last = flushed
 	for _, r := range records {
-		if synced = max(synced, r.number); r.number == l.last+1 {
+		synced = max(synced, r.number)
+		if r.number == l.last+1 {
 			l.last, ops = r.number, append(ops, r.ops...)
 		}
 	}
@@ -138,7 +139,8 @@ func allRecords(raw []byte) (records []logRecord) {
 		size := 0
 		if number := binary.BigEndian.Uint64(raw[8:]); number > 0 && number < 1<<40 { // which spares most checksums
 			var r logRecord
-			if r, size = parseRecord(raw); size > 0 {
+			r, size = parseRecord(raw)
+			if size > 0 {
 				records = append(records, r)
 			}
 		}
@@ -172,7 +174,8 @@ func decodeOps(raw []byte) (ops []Op, ok bool) {
 		op := Op{Key: raw[n:][:keyBytes]}
 		raw = raw[n:][keyBytes:]
 		valueBytes, n := binary.Uvarint(raw)
-		if op.Delete = valueBytes == 0; !op.Delete {
+		op.Delete = valueBytes == 0
+		if !op.Delete {
 			valueBytes--
 		}
 		if n <= 0 || valueBytes > uint64(len(raw)-n) {

@@ -57,7 +57,8 @@ func TestTheLogAndTheCacheAreInvisible(t *testing.T) {
 		var ops []Op
 		for range 1 + random.IntN(3) {
 			op := Op{Key: numbered(random.IntN(12)), Value: bytes.Repeat(fmt.Append(nil, step), random.IntN(500)), Delete: random.IntN(3) == 0}
-			if ops, want[string(op.Key)] = append(ops, op), string(op.Value); op.Delete {
+			ops, want[string(op.Key)] = append(ops, op), string(op.Value)
+			if op.Delete {
 				delete(want, string(op.Key))
 			}
 		}
@@ -112,7 +113,8 @@ func TestATornRecordIsDroppedUnlessItWasSynced(t *testing.T) {
 			want["k1"] = "kept"
 			must(t, os.WriteFile(filepath.Join(dir, "WATERMARK"), markBefore, 0o600))
 		}
-		if want.check(t, open(t, dir), ""); exists(dir+".damaged") != synced {
+		want.check(t, open(t, dir), "")
+		if exists(dir+".damaged") != synced {
 			t.Errorf("synced: %v, but set aside: %v", synced, !synced)
 		}
 	}

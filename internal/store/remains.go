@@ -81,7 +81,7 @@ func (r *Remains) Close() {
 }
 
 func (r *Remains) read() error {
-	s, err := newSurvey(r.dir, r.mark)
+	s, err := newFileCheck(r.dir, r.mark)
 	if err != nil {
 		return err
 	}
@@ -128,7 +128,7 @@ func (r *Remains) add(entries []badgerfile.Entry) {
 
 // readTables goes from the oldest copy of a version to the newest, which alone
 // is sure to point to the right place in the value log.
-func (r *Remains) readTables(s *survey) error {
+func (r *Remains) readTables(s *fileCheck) error {
 	ids := slices.Collect(maps.Keys(s.state.tables))
 	if !s.isCheckpoint { // the manifest may have lost its end
 		lastListed := slices.Max(append(ids, 0))
@@ -173,7 +173,7 @@ func (r *Remains) readTable(name string, raw []byte) {
 	}
 }
 
-func (r *Remains) readMemtables(s *survey) error {
+func (r *Remains) readMemtables(s *fileCheck) error {
 	var newest uint64
 	for _, v := range r.keys {
 		newest = max(newest, v.commit)
@@ -220,7 +220,8 @@ func (r *Remains) readRedoLog() error {
 			r.keys = append(r.keys, version{key: op.Key, commit: math.MaxUint64, logged: &op})
 		}
 	}
-	if missing += max(r.mark.logged, last) - last; missing > 0 {
+	missing += max(r.mark.logged, last) - last
+	if missing > 0 {
 		r.Gaps = append(r.Gaps, Gap{Cause: fmt.Sprintf("the redo log has lost %d of the last writes", missing)})
 	}
 	return nil

@@ -22,7 +22,8 @@ func TestRemainsHoldWhatIsReadableAndNameTheRest(t *testing.T) {
 	for round, every := range []int{1, 3, 7, 11} { // in two tables, the memtable's log and the redo log
 		for i := 0; i < keys; i += every {
 			op := Op{Key: numbered(i), Value: bytes.Repeat(fmt.Append(nil, round, "v"), 50+i%10/9*1000), Delete: round > 0 && i%5 == 0}
-			if want[string(op.Key)] = string(op.Value); op.Delete {
+			want[string(op.Key)] = string(op.Value)
+			if op.Delete {
 				delete(want, string(op.Key))
 			}
 			must(t, s.Write(op))
@@ -62,7 +63,8 @@ func TestRemainsHoldWhatIsReadableAndNameTheRest(t *testing.T) {
 		if right < keys*9/10 || harmless && len(r.Gaps)+len(r.Unreadable) > 0 {
 			t.Errorf("with damage to %s, %d keys are right; gaps: %q", pattern, right, r.Gaps)
 		}
-		if r.Close(); !maps.Equal(before, readUsedBytes(t, dir)) {
+		r.Close()
+		if !maps.Equal(before, readUsedBytes(t, dir)) {
 			t.Error("reading changed the files")
 		}
 	}

@@ -12,7 +12,7 @@ import (
 type clock struct {
 	mu     sync.Mutex
 	last   uint64 // written by the writer alone, which may read it without mu
-	digest uint64 // of the census at last
+	digest uint64 // of the key index at last
 	pinned map[*Snapshot]uint64
 }
 
@@ -99,7 +99,8 @@ func (s *Snapshot) scanFlushed(prefix, from []byte, visit func(key, value []byte
 		more = false
 		err := s.read(func(r reading) error {
 			return r.scan(prefix, from, func(key, value []byte) bool {
-				if more = size >= pageBytes; more {
+				more = size >= pageBytes
+				if more {
 					from = key
 				} else {
 					page, size = append(page, Op{Key: key, Value: value}), size+len(key)+len(value)
@@ -118,12 +119,13 @@ func (s *Snapshot) scanFlushed(prefix, from []byte, visit func(key, value []byte
 // A scan alone cannot tell that damage has hidden one. It reads the whole store's keys.
 func (s *Snapshot) Verify() error { return s.verify(nil, func([]byte, entry) {}) }
 
-func (s *Snapshot) verify(check func(*badger.Item) error, onGrave func(key []byte, e entry)) error {
+func (s *Snapshot) verify(check func(*badger.Item) error, onMarker func(key []byte, e entry)) error {
 	return s.read(func(r reading) error {
 		var digest uint64
-		err := r.db.walk(s.at, keyRange{}, check, func(key []byte, e entry, isGrave bool) error {
-			if digest += digestOf(key, e); isGrave {
-				onGrave(key, e)
+		err := r.db.walk(s.at, keyRange{}, check, func(key []byte, e entry, isDeleteMarker bool) error {
+			digest += digestOf(key, e)
+			if isDeleteMarker {
+				onMarker(key, e)
 			}
 			if s.store.isClosing() {
 				return ErrClosed

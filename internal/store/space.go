@@ -1,8 +1,11 @@
 package store
 
 import (
+	"log/slog"
 	"math"
 	"path/filepath"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/shirou/gopsutil/v4/disk"
@@ -48,17 +51,30 @@ const (
 	fillBytesPerSecond = 1 << 30
 )
 
+// spaceMeter measures the room that a store has.
+type spaceMeter struct {
+	dir     string
+	log     *slog.Logger
+	machine machine
+
+	measuring               sync.Mutex
+	space                   atomic.Int32
+	tables                  atomic.Uint64 // their bytes
+	noDescriptors, tooLarge atomic.Bool
+	shortage                atomic.Pointer[error]
+}
+
 // Space returns the level that was last measured.
-func (s *Store) Space() Space { return Space(s.space.Load()) }
+func (s *Store) Space() Space { return Space(s.meter.space.Load()) }
 
 // Shortage says why Space is not Roomy, with an error that is ErrFull. Otherwise it is nil.
-func (s *Store) Shortage() error { return *s.shortage.Load() }
+func (s *Store) Shortage() error { return *s.meter.shortage.Load() }
 
 // FreeBytes measures the room that is left on the store's disk.
 func (s *Store) FreeBytes() uint64 { return s.machine.free() }
 
 // TableBytes is the size of the store's tables, without its logs.
-func (s *Store) TableBytes() uint64 { return s.tables.Load() }
+func (s *Store) TableBytes() uint64 { return s.meter.tables.Load() }
 
 func spaceLevel(free, tables uint64) Space {
 	reserve := baseReserve + min(tables/2, maxCompactionReserve)
@@ -83,41 +99,6 @@ func freeBytes(dir string) uint64 {
 	return usage.Free
 }
 
-// measureSpace updates the level, and returns the free bytes.
-func (s *Store) measureSpace() uint64 {
-	s.measuring.Lock()
-	defer s.measuring.Unlock()
-	free := s.machine.free()
-	level, cause := spaceLevel(free, s.tables.Load()), ErrFull
-	switch {
-	case s.noDescriptors.Load():
-		level, cause = Full, errNoDescriptors
-	case level == Roomy && s.tooLarge.Load():
-		level, cause = Low, errTooLarge
-	case level == Roomy:
-		cause = nil
-	}
-	s.space.Store(int32(level))
-	switch before := s.shortage.Swap(&cause); {
-	case cause != nil && (before == nil || *before != cause): //nolint:errorlint // all are ErrFull
-		s.log.Warn(cause.Error(), "dir", s.dir, "free_mib", free>>20)
-	case cause == nil && before != nil && *before != nil:
-		s.log.Info("the store has room again", "dir", s.dir)
-	}
-	return free
-}
-
-// measureProcess looks at the limits that cost too much to measure for each write.
-func (s *Store) measureProcess() {
-	s.noDescriptors.Store(s.machine.lacksDescriptors())
-	if s.machine.maxFileBytes == math.MaxUint64 {
-		return
-	}
-	if _, size, err := measureFiles(s.dir); err == nil {
-		s.tooLarge.Store(size > s.machine.maxFileBytes)
-	}
-}
-
 // measureTables sums the levels, since Badger's Size is 0 without its metrics.
 func (s *Store) measureTables() {
 	s.mu.RLock()
@@ -129,18 +110,53 @@ func (s *Store) measureTables() {
 	for _, level := range s.db.Levels() {
 		size += level.Size
 	}
-	s.tables.Store(uint64(size))
+	s.meter.tables.Store(uint64(size))
 }
 
 func (s *Store) runSpaceMeter() {
 	for {
 		s.measureTables()
-		s.measureProcess()
-		untilFull := time.Duration(float64(min(s.measureSpace(), 1<<40)) / fillBytesPerSecond * float64(time.Second))
+		s.meter.measureProcess()
+		untilFull := time.Duration(float64(min(s.meter.measureSpace(), 1<<40)) / fillBytesPerSecond * float64(time.Second))
 		select {
 		case <-time.After(min(max(untilFull/4, 20*time.Millisecond), time.Second)):
 		case <-s.closing:
 			return
 		}
+	}
+}
+
+// measureSpace updates the level, and returns the free bytes.
+func (m *spaceMeter) measureSpace() uint64 {
+	m.measuring.Lock()
+	defer m.measuring.Unlock()
+	free := m.machine.free()
+	level, cause := spaceLevel(free, m.tables.Load()), ErrFull
+	switch {
+	case m.noDescriptors.Load():
+		level, cause = Full, errNoDescriptors
+	case level == Roomy && m.tooLarge.Load():
+		level, cause = Low, errTooLarge
+	case level == Roomy:
+		cause = nil
+	}
+	m.space.Store(int32(level))
+	switch before := m.shortage.Swap(&cause); {
+	case cause != nil && (before == nil || *before != cause): //nolint:errorlint // all are ErrFull
+		m.log.Warn(cause.Error(), "dir", m.dir, "free_mib", free>>20)
+	case cause == nil && before != nil && *before != nil:
+		m.log.Info("the store has room again", "dir", m.dir)
+	}
+	return free
+}
+
+// measureProcess looks at the limits that cost too much to measure for each write.
+func (m *spaceMeter) measureProcess() {
+	m.noDescriptors.Store(m.machine.lacksDescriptors())
+	if m.machine.maxFileBytes == math.MaxUint64 {
+		return
+	}
+	if _, size, err := measureFiles(m.dir); err == nil {
+		m.tooLarge.Store(size > m.machine.maxFileBytes)
 	}
 }

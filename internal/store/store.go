@@ -4,14 +4,14 @@
 package store
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math"
 	"slices"
 	"sync"
-	"sync/atomic"
+
+	"example.com/kith/internal/run"
 )
 
 // ErrClosed is the result of using a store after Close.
@@ -32,12 +32,8 @@ type Store struct {
 	mu sync.RWMutex // held exclusively only to replace or close db
 	db *database
 
-	measuring               sync.Mutex
-	space                   atomic.Int32
-	tables                  atomic.Uint64 // their bytes
-	noDescriptors, tooLarge atomic.Bool
-	shortage                atomic.Pointer[error]
-	machine                 machine
+	machine machine
+	meter   *spaceMeter
 
 	boots      uint64
 	failure    *failure
@@ -47,8 +43,7 @@ type Store struct {
 	writer     chan struct{} // holds a token while somebody is the writer
 
 	closing <-chan struct{}
-	stop    context.CancelFunc
-	workers sync.WaitGroup
+	workers *run.Group
 }
 
 // Open opens the store in dir, creating it if need be. A damaged store is set
@@ -81,13 +76,14 @@ func openOn(dir string, log *slog.Logger, on machine) (*Store, error) {
 		return nil, fmt.Errorf("opening the store in %s: %w", dir, err)
 	}
 	s.db, s.boots = db, db.boots
-	s.measureProcess()
-	s.measureSpace()
+	s.meter = &spaceMeter{dir: dir, log: log, machine: s.machine}
+	s.meter.measureProcess()
+	s.meter.measureSpace()
 
-	ctx, stop := context.WithCancel(context.Background())
-	s.closing, s.stop = ctx.Done(), stop
+	workers, ctx := run.NewGroup()
+	s.workers, s.closing = workers, ctx.Done()
 	s.workers.Go(s.runSpaceMeter)
-	s.workers.Go(s.runUpkeep)
+	s.workers.Go(s.runMaintenance)
 	return s, nil
 }
 
@@ -112,12 +108,13 @@ func (s *Store) Boots() uint64 { return s.boots }
 func (s *Store) Get(key []byte) (value []byte, found bool, err error) {
 	err = s.use(func(db *database) error {
 		c, known, era := db.recent.find(key)
-		if known || db.census.get(key) == 0 {
+		if known || db.keyIndex.get(key) == 0 {
 			value, found = slices.Clip(c.value), known && !c.deleted
 			return nil
 		}
 		return db.readAt(math.MaxUint64, func(r reading) error {
-			if value, found, err = r.get(key); found {
+			value, found, err = r.get(key)
+			if found {
 				db.recent.remember(key, value, era)
 			}
 			return err
@@ -157,7 +154,7 @@ func (s *Store) use(read func(*database) error) error {
 
 // Close closes the database. Writes that are still queued fail with ErrClosed.
 func (s *Store) Close() error {
-	s.stop()
+	s.workers.Stop()
 	s.workers.Wait()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -166,7 +163,8 @@ func (s *Store) Close() error {
 	}
 	db := s.db
 	s.db = nil
-	if _ = db.awaitFlush(); s.machine.free() < flushReserve {
+	_ = db.awaitFlush()
+	if s.machine.free() < flushReserve {
 		// Badger would write a table, and die of it. Its log has everything.
 		return errors.New("the disk is too full to close the store, which stays locked until this process ends; nothing is lost")
 	}

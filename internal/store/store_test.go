@@ -35,7 +35,7 @@ func must(t *testing.T, err error) {
 // flush moves the store's log to Badger.
 func flush(t *testing.T, s *Store) {
 	t.Helper()
-	s.writer <- struct{}{} // upkeep flushes too
+	s.writer <- struct{}{} // maintenance flushes too
 	defer func() { <-s.writer }()
 	must(t, s.db.flush())
 }
@@ -129,7 +129,8 @@ func TestDamageNeverReadsAsData(t *testing.T) {
 	for half := range 2 { // the first half lands in a table, the second stays in the two logs
 		s := open(t, original)
 		for i := half * 50; i < half*50+50; i++ {
-			if must(t, s.Write(Op{Key: fmt.Append(nil, "k", i), Value: value(i)})); i == 74 {
+			must(t, s.Write(Op{Key: fmt.Append(nil, "k", i), Value: value(i)}))
+			if i == 74 {
 				flush(t, s)
 			}
 		}

@@ -13,7 +13,7 @@ import (
 // the mark tells them apart. It needs no sync, since a stale mark is only too low.
 type watermark struct {
 	file *os.File
-	// These are as found on opening. digest is that of the census at the commit.
+	// These are as found on opening. digest is that of the key index at the commit.
 	commit, boots, digest uint64
 	// logged is the number of the last synced record of the redo log.
 	logged uint64

@@ -43,7 +43,8 @@ func (s *Store) WriteAll(batches [][]Op) error {
 			if len(op.Value) > MaxValueBytes {
 				return fmt.Errorf("a value has %d bytes; the store's limit is %d", len(op.Value), MaxValueBytes)
 			}
-			if w.bytes += len(op.Key) + len(op.Value) + 2*binary.MaxVarintLen32; w.bytes > maxWriteBytes {
+			w.bytes += len(op.Key) + len(op.Value) + 2*binary.MaxVarintLen32
+			if w.bytes > maxWriteBytes {
 				return fmt.Errorf("a write has over %d bytes, the store's limit", maxWriteBytes)
 			}
 		}
@@ -90,7 +91,7 @@ func (s *Store) writeBatches(batches [][]Op, bytes int) error {
 	}
 	// Another program can fill the disk between two looks of the meter. A write
 	// is on it twice for a while: in the log, and in Badger.
-	if free := s.measureSpace(); s.Space() == Full || free < flushReserve+2*uint64(bytes) {
+	if free := s.meter.measureSpace(); s.Space() == Full || free < flushReserve+2*uint64(bytes) {
 		return cmp.Or(s.Shortage(), ErrFull)
 	}
 	return s.db.write(batches, bytes)

@@ -40,7 +40,8 @@ func EachKey(dir string, tables Levels, visit func(key []byte, commit uint64)) e
 	var last []byte
 	for merged.Rewind(); merged.Valid(); merged.Next() {
 		if e := (Entry{stamped: merged.Key(), meta: merged.Value().Meta}); !bytes.Equal(e.Key(), last) {
-			if last = append(last[:0], e.Key()...); !e.Deleted() {
+			last = append(last[:0], e.Key()...)
+			if !e.Deleted() {
 				visit(last, e.Version())
 			}
 		}

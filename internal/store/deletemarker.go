@@ -9,36 +9,36 @@ import (
 	"github.com/dgraph-io/badger/v4"
 )
 
-// grave returns the value that stands for a deleted key while the value log may
+// deleteMarker returns the value that stands for a deleted key while the value log may
 // hold a version of it. Badger's collector copies such versions to the memtable,
 // and they come back to life if a compaction then drops a tombstone below.
-func grave(key []byte) []byte { return binary.BigEndian.AppendUint32(nil, ^checksum(key, nil)) }
+func deleteMarker(key []byte) []byte { return binary.BigEndian.AppendUint32(nil, ^checksum(key, nil)) }
 
-func isGrave(item *badger.Item) (is bool) {
+func isDeleteMarker(item *badger.Item) (is bool) {
 	if item.ValueSize() == crc32.Size {
 		_ = item.Value(func(value []byte) error { // unseal reports what is unreadable
-			is = bytes.Equal(value, grave(item.Key()))
+			is = bytes.Equal(value, deleteMarker(item.Key()))
 			return nil
 		})
 	}
 	return is
 }
 
-// emptyGrave is a grave under which no version is left.
-type emptyGrave struct {
+// staleMarker is a delete marker under which no version is left.
+type staleMarker struct {
 	key   []byte
 	entry entry
 }
 
-// removeGraves deletes those that have not been written over. The value log
+// removeMarkers deletes those that have not been written over. The value log
 // must not have been collected since they were found.
-func (db *database) removeGraves(graves []emptyGrave) error {
-	for page := range slices.Chunk(graves, 500) {
+func (db *database) removeMarkers(markers []staleMarker) error {
+	for page := range slices.Chunk(markers, 500) {
 		var ops []Op
 		db.committing.Lock()
 		for _, g := range page {
-			if db.census.get(g.key)&^logged == g.entry {
-				db.census.set(g.key, g.entry)
+			if db.keyIndex.get(g.key)&^logged == g.entry {
+				db.keyIndex.set(g.key, g.entry)
 				ops = append(ops, Op{Key: g.key, Delete: true})
 			}
 		}

@@ -16,12 +16,12 @@ const (
 	auditEvery = 30 * time.Second
 	scrubEvery = 10 * time.Minute
 	restFactor = 100
-	// maxGravesRemoved bounds the memory of one audit.
-	maxGravesRemoved = 1 << 18
+	// maxMarkersRemoved bounds the memory of one audit.
+	maxMarkersRemoved = 1 << 18
 )
 
-// runUpkeep reclaims space and looks for damage.
-func (s *Store) runUpkeep() {
+// runMaintenance reclaims space and looks for damage.
+func (s *Store) runMaintenance() {
 	collect, audit, scrub := time.NewTicker(collectEvery), time.NewTicker(auditEvery), time.NewTicker(scrubEvery)
 	defer collect.Stop()
 	defer audit.Stop()
@@ -85,24 +85,24 @@ func (s *Store) collectValueLog() bool {
 	return s.noteDamage(s.db.checkpoints.collect(garbage)) == nil
 }
 
-// audit compares the keys with the census, and removes the empty graves.
+// audit compares the keys with the key index, and removes the stale delete markers.
 func (s *Store) audit() error {
 	snap, err := s.Snapshot()
 	if err != nil {
 		return err
 	}
 	defer snap.Close()
-	var graves []emptyGrave
+	var markers []staleMarker
 	err = snap.verify(nil, func(key []byte, e entry) {
-		if e&logged == 0 && len(graves) < maxGravesRemoved {
-			graves = append(graves, emptyGrave{bytes.Clone(key), e})
+		if e&logged == 0 && len(markers) < maxMarkersRemoved {
+			markers = append(markers, staleMarker{bytes.Clone(key), e})
 		}
 	})
-	if err != nil || len(graves) == 0 || s.Space() == Full {
+	if err != nil || len(markers) == 0 || s.Space() == Full {
 		return err
 	}
 	return snap.read(func(r reading) error {
-		return r.db.checkpoints.change(func() error { return r.db.removeGraves(graves) })
+		return r.db.checkpoints.change(func() error { return r.db.removeMarkers(markers) })
 	})
 }
 

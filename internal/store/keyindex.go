@@ -14,10 +14,10 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// census knows, in memory, which commit last wrote each key. Badger reads past
+// keyIndex knows, in memory, which commit last wrote each key. Badger reads past
 // a damaged block without a word, so that a key seems absent or has an older
 // value, and a compaction makes that permanent under fresh checksums.
-type census struct {
+type keyIndex struct {
 	mu   sync.RWMutex
 	seed maphash.Seed
 	keys map[fingerprint]entry
@@ -34,7 +34,7 @@ type entry uint32
 
 const (
 	present entry = 1 << 31
-	// logged says that the value log may hold some version of the key; see grave.
+	// logged says that the value log may hold some version of the key; see deleteMarker.
 	logged entry = 1 << 30
 )
 
@@ -49,27 +49,29 @@ func entryAt(commit uint64) entry {
 // mayBeLogged errs towards yes, since Badger only estimates a logged value's size.
 func mayBeLogged(size int64) bool { return size >= valueThreshold-64 }
 
-func (c *census) fingerprint(key []byte) fingerprint {
+func (c *keyIndex) fingerprint(key []byte) fingerprint {
 	hash := maphash.Bytes(c.seed, key)
 	return fingerprint{uint32(hash), uint32(hash >> 32)}
 }
 
-func (c *census) get(key []byte) entry {
+func (c *keyIndex) get(key []byte) entry {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return c.keys[c.fingerprint(key)]
 }
 
-func (c *census) size() int {
+func (c *keyIndex) size() int {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return len(c.keys)
 }
 
-func (c *census) agrees(key []byte, commit uint64) bool { return c.get(key)&^logged == entryAt(commit) }
+func (c *keyIndex) agrees(key []byte, commit uint64) bool {
+	return c.get(key)&^logged == entryAt(commit)
+}
 
 // set is for the writer alone.
-func (c *census) set(key []byte, e entry) {
+func (c *keyIndex) set(key []byte, e entry) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	id := c.fingerprint(key)
@@ -89,14 +91,14 @@ func digestOf(key []byte, e entry) uint64 {
 	return (mixed ^ mixed>>32) * 0x9e3779b97f4a7c15
 }
 
-// takeCensus fills the census when the database has been opened. That is most of
+// buildKeyIndex fills the key index when the database has been opened. That is most of
 // a large store's start, so all cores walk, and the map is made at its final size.
-func (db *database) takeCensus() error {
+func (db *database) buildKeyIndex() error {
 	var parts []keyRange
 	if err := guarded(func() error { parts = db.divide(runtime.GOMAXPROCS(0)); return nil }); err != nil {
 		return err
 	}
-	c := &db.census
+	c := &db.keyIndex
 	c.seed = maphash.MakeSeed()
 	rows, digests := make([][]row, len(parts)), make([]uint64, len(parts))
 	var walkers errgroup.Group
@@ -128,10 +130,10 @@ type row struct {
 	entry
 }
 
-// count returns the census of one range, and its share of the digest.
+// count returns the key index of one range, and its share of the digest.
 func (db *database) count(keys keyRange) (rows []row, digest uint64, err error) {
 	err = db.walk(math.MaxUint64, keys, nil, func(key []byte, e entry, _ bool) error {
-		rows, digest = append(rows, row{db.census.fingerprint(key), e}), digest+digestOf(key, e)
+		rows, digest = append(rows, row{db.keyIndex.fingerprint(key), e}), digest+digestOf(key, e)
 		return nil
 	})
 	return rows, digest, err
@@ -156,9 +158,9 @@ func (db *database) divide(n int) []keyRange {
 
 var errMiscount = fmt.Errorf("%w: its keys are not those that were written", ErrDamaged)
 
-// walk visits every key of a range that exists at a commit, graves too. It first calls
+// walk visits every key of a range that exists at a commit, delete markers too. It first calls
 // check, unless that is nil, with the key's newest version.
-func (db *database) walk(at uint64, keys keyRange, check func(*badger.Item) error, visit func(key []byte, e entry, isGrave bool) error) error {
+func (db *database) walk(at uint64, keys keyRange, check func(*badger.Item) error, visit func(key []byte, e entry, isDeleteMarker bool) error) error {
 	txn := db.NewTransactionAt(at, false)
 	defer txn.Discard()
 	return guarded(func() (err error) {
@@ -169,7 +171,7 @@ func (db *database) walk(at uint64, keys keyRange, check func(*badger.Item) erro
 			newest := it.Item()
 			key = newest.KeyCopy(key)
 			e, exists := entryAt(newest.Version()), !newest.IsDeletedOrExpired() && !bytes.Equal(key, decoyKey)
-			buried := exists && isGrave(newest)
+			marked := exists && isDeleteMarker(newest)
 			if exists && check != nil {
 				err = check(newest)
 			}
@@ -179,25 +181,26 @@ func (db *database) walk(at uint64, keys keyRange, check func(*badger.Item) erro
 				}
 			}
 			if exists && err == nil {
-				err = visit(key, e, buried)
+				err = visit(key, e, marked)
 			}
 		}
 		return err
 	})
 }
 
-// vouch checks that a read was right to find the version of key that the commit
+// checkRead checks that a read was right to find the version of key that the commit
 // seen wrote, or none if that is 0. The read covered the commits up to asOf.
-func (db *database) vouch(key []byte, seen, asOf uint64) error {
-	if seen > asOf || db.census.agrees(key, seen) {
+func (db *database) checkRead(key []byte, seen, asOf uint64) error {
+	if seen > asOf || db.keyIndex.agrees(key, seen) {
 		return nil
 	}
 	// Most likely the key has been written since, or is being written.
 	latest, err := db.latestVersion(key)
-	if err == nil && latest <= asOf && !db.census.agrees(key, latest) {
+	if err == nil && latest <= asOf && !db.keyIndex.agrees(key, latest) {
 		db.committing.Lock()
 		defer db.committing.Unlock()
-		if latest, err = db.latestVersion(key); err == nil && !db.census.agrees(key, latest) {
+		latest, err = db.latestVersion(key)
+		if err == nil && !db.keyIndex.agrees(key, latest) {
 			return errMiscount
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-func TestTheRangesOfACensusHoldEveryKeyOnce(t *testing.T) {
+func TestTheRangesOfTheKeyIndexHoldEveryKeyOnce(t *testing.T) {
 	dir := t.TempDir()
 	for table := range 5 { // each closing leaves one
 		s := open(t, dir)

@@ -123,7 +123,8 @@ func TestConcurrentWritesAreNotTakenForDamage(t *testing.T) {
 		op := func() Op {
 			return Op{Key: numbered(random.IntN(4)), Value: make([]byte, random.IntN(1200)), Delete: random.IntN(3) == 0}
 		}
-		if must(t, s.Write(op(), op())); random.IntN(2) == 0 {
+		must(t, s.Write(op(), op()))
+		if random.IntN(2) == 0 {
 			flush(t, s)
 		}
 	}
@@ -157,16 +158,16 @@ func TestDeletedValueStaysDeletedWhenItsLogIsCollected(t *testing.T) {
 		t.Fatalf("the deleted key: found %v, error %v", found, err)
 	}
 	must(t, s.audit())
-	if s.db.census.get([]byte("k")) == 0 {
-		t.Fatal("the grave was removed above a copy of the value")
+	if s.db.keyIndex.get([]byte("k")) == 0 {
+		t.Fatal("the delete marker was removed above a copy of the value")
 	}
 	for range 2 {
 		reopen()
 		must(t, s.db.Flatten(1))
 	}
 	must(t, s.audit())
-	if _, found, err := s.Get([]byte("k")); found || err != nil || s.db.census.get([]byte("k")) != 0 {
-		t.Fatalf("the empty grave: found %v, error %v, entry %x", found, err, s.db.census.get([]byte("k")))
+	if _, found, err := s.Get([]byte("k")); found || err != nil || s.db.keyIndex.get([]byte("k")) != 0 {
+		t.Fatalf("the stale marker: found %v, error %v, entry %x", found, err, s.db.keyIndex.get([]byte("k")))
 	}
 }
 
@@ -236,7 +237,7 @@ func TestAValueThatMovesDuringAReadIsNotTakenForDamage(t *testing.T) {
 	must(t, err)
 	defer snap.Close()
 
-	s.db.census.mu.Lock() // stops the read between the key and its value
+	s.db.keyIndex.mu.Lock() // stops the read between the key and its value
 	var reader sync.WaitGroup
 	reader.Go(func() {
 		if got, _, err := snap.Get([]byte("k")); err != nil || string(got) != want {
@@ -246,15 +247,15 @@ func TestAValueThatMovesDuringAReadIsNotTakenForDamage(t *testing.T) {
 	stacks := make([]byte, 1<<20)
 	waitFor(t, func() bool {
 		return slices.ContainsFunc(strings.Split(string(stacks[:runtime.Stack(stacks, true)]), "\n\n"), func(stack string) bool {
-			return strings.Contains(stack, ".vouch(") && strings.Contains(stack, t.Name())
+			return strings.Contains(stack, ".checkRead(") && strings.Contains(stack, t.Name())
 		})
 	})
-	s.db.checkpoints.pin.Load().release() // as collect would, which needs the census
+	s.db.checkpoints.pin.Load().release() // as collect would, which needs the key index
 	if err := s.db.RunValueLogGC(0.5); err != nil {
 		t.Errorf("the log was not collected: %v", err)
 	}
 	s.db.checkpoints.pin.Store(s.db.newPin())
-	s.db.census.mu.Unlock()
+	s.db.keyIndex.mu.Unlock()
 	reader.Wait()
 }
 

@@ -22,7 +22,8 @@ func (n *Node) awaitAll(pending []*pb.Pending, done func(worst resolution)) {
 	worst, left := aborted, len(pending)+1
 	one := func(r resolution) {
 		worst = max(worst, r)
-		if left--; left == 0 {
+		left--
+		if left == 0 {
 			done(worst)
 		}
 	}
@@ -43,7 +44,7 @@ func (n *Node) await(id txnID, done func(resolution)) {
 	}
 	a := &awaited{waiters: []func(resolution){done}}
 	n.awaited[id] = a
-	wait := n.patience(n.current)
+	wait := n.roundTimeout(n.current)
 	a.timer = n.after(wait+n.jitter(wait/2), func() {
 		if n.intents[id] == nil { // an intent has its own timer
 			n.recoverTxn(id)

@@ -44,13 +44,15 @@ func TestAnAbortNeedsAQuorumsAcceptance(t *testing.T) {
 func TestAQuorumOfVotesIsNotYetACommit(t *testing.T) {
 	s := newStage(t)
 	txn, end := s.coordinate()
-	if s.hear("A", vote(txn, yes)); end.done {
+	s.hear("A", vote(txn, yes))
+	if end.done {
 		t.Fatal("acknowledged, though a recovery through A and C would abort")
 	}
 	if accept := expect[*pb.Accept](s, "A"); accept.Value != decisionCommit || end.done {
 		t.Fatalf("B proposed %v, and the job is %+v", accept, end)
 	}
-	if s.hear("A", &pb.Accepted{Txn: txn}); *end != (ending{done: true}) {
+	s.hear("A", &pb.Accepted{Txn: txn})
+	if *end != (ending{done: true}) {
 		t.Fatalf("it ended %+v", end)
 	}
 }
@@ -60,7 +62,8 @@ func TestLateVotesDoNotOverruleAProposedAbort(t *testing.T) {
 	txn, end := s.coordinate()
 	expect[*pb.Accept](s, "A")
 	s.hear("A", vote(txn, yes))
-	if s.hear("C", vote(txn, yes)); end.done {
+	s.hear("C", vote(txn, yes))
+	if end.done {
 		t.Fatal("acknowledged, though A may have accepted the abort")
 	}
 }
@@ -71,7 +74,8 @@ func TestAPromiseIsSyncedAndRulesOutAYes(t *testing.T) {
 	forbid[*pb.Promise](s, "C", "the promise is not synced")
 	s.sync()
 	expect[*pb.Promise](s, "C")
-	if s.restart(); s.verdict(p) == yes {
+	s.restart()
+	if s.verdict(p) == yes {
 		t.Fatal("B votes yes after telling a recovery that it had not")
 	}
 }
@@ -122,7 +126,8 @@ func TestARecoveryNeedsPromisesFromAWriteQuorum(t *testing.T) {
 	r := recovering(s)
 	s.hear("C", promise(r, true, 0))
 	forbid[*pb.Accept](s, "C", "only a read quorum has answered")
-	if s.hear("A", promise(r, false, 0)); expect[*pb.Accept](s, "C").Value != decisionAbort {
+	s.hear("A", promise(r, false, 0))
+	if expect[*pb.Accept](s, "C").Value != decisionAbort {
 		t.Fatal("B commits without A's yes")
 	}
 }
@@ -172,7 +177,7 @@ func TestACommitIsRecordedOnlyWithItsWrites(t *testing.T) {
 
 func TestTheReservationOfACancelledJobSoonEnds(t *testing.T) {
 	s, loser := newStage(t), prepareOfA(stageEpoch, 1, "x")
-	loser.Reserve, loser.Patience, loser.Started = true, uint32(maxPatience.Milliseconds()), 1
+	loser.Reserve, loser.TimeoutMillis, loser.Started = true, uint32(maxRoundTimeout.Milliseconds()), 1
 	s.hear("A", loser, &pb.Outcome{Txn: loser.Txn})
 	clear(s.sent)
 	younger := func(serial uint64) *pb.Prepare {
@@ -183,7 +188,8 @@ func TestTheReservationOfACancelledJobSoonEnds(t *testing.T) {
 	if s.verdict(younger(2)) == yes {
 		t.Fatal("the reservation does not hold")
 	}
-	if s.node.Advance(s.now.Add(time.Second)); s.verdict(younger(3)) != yes {
+	s.node.Advance(s.now.Add(time.Second))
+	if s.verdict(younger(3)) != yes {
 		t.Fatal("the reservation still holds after a second")
 	}
 }
@@ -194,7 +200,8 @@ func TestARunThatWritesNothingIsValidatedAllTheSame(t *testing.T) {
 	afterPut := s.submit(false, func(v *View) { v.Get("x") })
 	alone := s.submit(false, func(v *View) { v.Get("y") })
 	s.flush()
-	if s.sync(); afterPut.done || alone.done {
+	s.sync()
+	if afterPut.done || alone.done {
 		t.Fatalf("with no word from the others, the jobs are %+v and %+v", afterPut, alone)
 	}
 	// The put may yet abort, so a read quorum cannot vouch for what followed it.
@@ -204,7 +211,8 @@ func TestARunThatWritesNothingIsValidatedAllTheSame(t *testing.T) {
 		}
 	}
 	s.node.Advance(s.now.Add(maxGathering))
-	if s.flush(); afterPut.done || !alone.done {
+	s.flush()
+	if afterPut.done || !alone.done {
 		t.Fatalf("after a read quorum's answer, the jobs are %+v and %+v", afterPut, alone)
 	}
 }

@@ -92,7 +92,7 @@ func (n *Node) doubtNeedsEpoch() bool {
 	return d != nil && d.through >= n.current.base && d.through+sweepLag > n.epoch()
 }
 
-func (n *Node) tendDoubt() {
+func (n *Node) stepDoubt() {
 	switch d, self := n.doubt, n.current.index(n.opts.Self); {
 	case d == nil || n.superseded:
 	case d.through > 0 && n.state.Floor >= d.through:
@@ -118,7 +118,7 @@ func (n *Node) inquire(d *doubt, tries int) {
 	check := &pb.Check{Token: d.token, Epoch: n.epoch(), Base: d.asked.base}
 	n.askAll(d.asked, others&^d.answered, &pb.Message{Body: &pb.Message_Check{Check: check}})
 	d.timer.stop()
-	d.timer = n.after(backoff(n.patience(n.current), tries, maxRecoveryWait), func() { n.inquire(d, tries+1) })
+	d.timer = n.after(backoff(n.roundTimeout(n.current), tries, maxRecoveryWait), func() { n.inquire(d, tries+1) })
 }
 
 func (n *Node) onInquiryAnswer(from Addr, m *pb.Checked) {

@@ -39,7 +39,8 @@ func TestAReplicaInDoubtCountsInNoQuorum(t *testing.T) {
 	forbid[*pb.Promise](s, "C", "it may have promised more")
 	forbid[*pb.Accepted](s, "C", "it may have promised more")
 	forbid[*pb.Report](s, "C", "it may have lost an intent of that epoch")
-	if s.node.Unreachable("A"); s.node.Status().Readable || s.node.Status().Writable {
+	s.node.Unreachable("A")
+	if s.node.Status().Readable || s.node.Status().Writable {
 		t.Errorf("it makes a quorum with C: %+v", s.node.Status())
 	}
 }
@@ -60,7 +61,8 @@ func TestDoubtEndsOnlyPastEveryEpochThatItMayHaveVotedIn(t *testing.T) {
 		s.node.raiseFloor(floor, true)
 		s.hear("A")
 	}
-	if s.restart(); s.check(s.header.Epoch).Refused {
+	s.restart()
+	if s.check(s.header.Epoch).Refused {
 		t.Error("it has caught up, and still answers no reads")
 	}
 }
@@ -92,7 +94,8 @@ func TestAReplicaNoticesThatOthersHaveSeenMoreOfIt(t *testing.T) {
 		snapshot := maps.Clone(s.disk)
 		s.verdict(prepareOfA(stageEpoch, 2, "y"))
 		seen := s.node.positions.synced
-		if s.restart(); s.wentBack(seen) != nil {
+		s.restart()
+		if s.wentBack(seen) != nil {
 			t.Fatal("a restart was taken for going back")
 		}
 
@@ -127,7 +130,8 @@ func TestWhatWasSeenOfOthersOutlastsARestart(t *testing.T) {
 
 func TestAdoptingEndsTheDoubtOfACopy(t *testing.T) {
 	s := newStage(t, copied)
-	if s.rewrite(Adopted); s.verdict(prepareOfA(stageEpoch, 1, "x")) != yes {
+	s.rewrite(Adopted)
+	if s.verdict(prepareOfA(stageEpoch, 1, "x")) != yes {
 		t.Error("it does not vote")
 	}
 }
@@ -136,7 +140,8 @@ func TestALoneReplicaGoesOnAfterACopy(t *testing.T) {
 	s := newStage(t, copied, func(s *pb.State) { s.Config.Current.Members = s.Config.Current.Members[1:2] })
 	end := s.submit(false, func(v *View) { v.Put("x", []byte("new")) })
 	s.flush()
-	if s.sync(); *end != (ending{done: true}) {
+	s.sync()
+	if *end != (ending{done: true}) {
 		t.Errorf("the write ended %+v", end)
 	}
 }

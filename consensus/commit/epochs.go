@@ -24,7 +24,7 @@ type collector struct {
 // transactions have then long been decided, and nobody has to wait for them.
 const sweepLag = 2
 
-func (n *Node) tendEpochs() {
+func (n *Node) stepEpochs() {
 	n.catchUp()
 	hasGarbage := n.dirtyEpoch > n.state.Floor && n.dirtyEpoch+sweepLag > n.epoch()
 	if !hasGarbage && !n.doubtNeedsEpoch() || n.advancing || n.epochTimer.active() || !n.serving() {
@@ -33,7 +33,7 @@ func (n *Node) tendEpochs() {
 	// Members wait by rank, so that they rarely compete.
 	every := n.opts.Tuning.EpochEvery
 	if n.doubtNeedsEpoch() {
-		every = min(every, n.opts.Tuning.MinPatience)
+		every = min(every, n.opts.Tuning.MinRoundTimeout)
 	}
 	rank := time.Duration(n.current.index(n.opts.Self))
 	if wait := n.epochBegan.Add(every + every*rank/20).Sub(n.now); wait > 0 {

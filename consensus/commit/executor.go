@@ -27,7 +27,7 @@ type batch struct {
 	read, written map[string]int // written indexes prepare.Writes
 	weight, bytes int
 	attempt       int
-	patience      time.Duration
+	timeout       time.Duration
 	hold          *timer
 
 	// Why members said no.
@@ -145,7 +145,7 @@ func (n *Node) blocked(job *Job, txn *pb.Prepare) bool {
 		job.attempts++
 	}
 	if job.attempts >= reserveAfter {
-		n.reserve(n.opts.Self.Replica, txn, n.patience(n.current))
+		n.reserve(n.opts.Self.Replica, txn, n.roundTimeout(n.current))
 	}
 	return true
 }
@@ -186,13 +186,13 @@ func (b *batch) add(job *Job, v *View) {
 }
 
 func (n *Node) launch(b *batch) {
-	b.patience = backoff(n.patience(n.current), b.attempt/2, maxPatience) + backoff(transferTime(b.bytes), b.attempt, time.Minute)
+	b.timeout = backoff(n.roundTimeout(n.current), b.attempt/2, maxRoundTimeout) + backoff(transferTime(b.bytes), b.attempt, time.Minute)
 	p := b.prepare
 	p.Txn, p.Base = []byte(n.newTxnID()), n.current.base
 	for _, w := range p.Writes { // each written key has been read
 		w.Replaces = p.Reads[b.read[string(w.Key)]].Version
 	}
-	p.Patience, p.Reserve = uint32(b.patience.Milliseconds()), b.attempt >= reserveAfter
+	p.TimeoutMillis, p.Reserve = uint32(b.timeout.Milliseconds()), b.attempt >= reserveAfter
 	b.hold = n.batches.beginRound(n)
 	n.coordinate(b)
 	n.preparing = true
@@ -222,7 +222,7 @@ func (n *Node) conclude(b *batch, members *membership, committed bool) {
 	n.batches.endRound(n, b.hold, len(b.jobs)+len(n.queue))
 	var notBefore time.Time
 	if !committed && b.locked { // a stale read is mended already, but a lock needs time
-		wait := n.jitter(backoff(n.patience(n.current)/64, b.attempt, n.patience(n.current)/2))
+		wait := n.jitter(backoff(n.roundTimeout(n.current)/64, b.attempt, n.roundTimeout(n.current)/2))
 		notBefore = n.now.Add(wait)
 		n.after(wait, func() {})
 	}
@@ -253,7 +253,8 @@ func (n *Node) touchesConflict(b *batch, v *View) (touches bool) {
 
 func (n *Node) concludeUnknown(b *batch) {
 	for _, job := range b.jobs {
-		if job.doubted = true; job.Repeatable || job.ReadOnly {
+		job.doubted = true
+		if job.Repeatable || job.ReadOnly {
 			n.requeue(job)
 		} else {
 			n.finish(job, ErrUnknown)

@@ -30,7 +30,8 @@ func TestAbsenceBeatsWhatTheFloorHasPassed(t *testing.T) {
 	if answer := s.check(stageEpoch, oldStamp("purged")); len(answer.Newer) != 1 || !answer.Newer[0].Deleted {
 		t.Errorf("B answers %v to a reader of a deleted value", answer)
 	}
-	if s.hear("C", &pb.Checked{Newer: []*pb.Object{object("purged", oldVersion, "old")}}); s.value("purged") != "" {
+	s.hear("C", &pb.Checked{Newer: []*pb.Object{object("purged", oldVersion, "old")}})
+	if s.value("purged") != "" {
 		t.Error("a deleted value came back")
 	}
 }
@@ -61,7 +62,8 @@ func TestAValueThatArrivesBehindAScanIsNotKeptAlive(t *testing.T) {
 	if floor := s.node.Status().Floor; floor != stageFloor {
 		t.Fatalf("B has raised its floor to %d, with the value %q", floor, s.value("new"))
 	}
-	if scanUpTo(""); s.node.Status().Floor != stageFloor+1 || s.value("new") != "" {
+	scanUpTo("")
+	if s.node.Status().Floor != stageFloor+1 || s.value("new") != "" {
 		t.Fatalf("after a second scan, B has floor %d and the value %q", s.node.Status().Floor, s.value("new"))
 	}
 }
@@ -123,7 +125,8 @@ func TestANewMemberVouchesForNothingBeforeItHasCopied(t *testing.T) {
 	const base = stageFloor + 2
 	s := newStage(t, func(state *pb.State) { state.Config.Current.Base = base })
 	p := prepareOfA(stageEpoch, 1, "x")
-	if p.Base = base; s.verdict(p) == yes || !s.check(stageEpoch, oldStamp("x")).Refused {
+	p.Base = base
+	if s.verdict(p) == yes || !s.check(stageEpoch, oldStamp("x")).Refused {
 		t.Fatal("B serves without the earlier members' commits")
 	}
 	s.header.Epoch++

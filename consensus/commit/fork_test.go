@@ -33,7 +33,8 @@ func TestAGroupDoesNotFollowACopyFromWhenItHadOneMember(t *testing.T) {
 func TestACopyThatWentOnAloneStopsWhenItLearnsOfOtherMembers(t *testing.T) {
 	for _, base := range []uint32{stageEpoch - 1, stageEpoch + 1} { // it has passed the change, or not
 		s := newStage(t, copied, func(s *pb.State) { s.Config = configOf(FirstEpoch, stageEpoch, "B") })
-		if s.node.Learn(configOf(base, base, "A", "B", "C")); !s.node.Status().Retired {
+		s.node.Learn(configOf(base, base, "A", "B", "C"))
+		if !s.node.Status().Retired {
 			t.Errorf("it keeps its data as a member from epoch %d: %+v", base, s.node.Status())
 		}
 	}

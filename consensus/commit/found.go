@@ -53,7 +53,8 @@ func export(disk Disk, start, end string, intended map[string]*pb.Object, visit 
 	j.scan(objectPrefix+start, objectPrefix+end, func(key string, raw []byte) bool {
 		o := &pb.Object{}
 		j.decode(raw, o)
-		if key = key[len(objectPrefix):]; intended[key].GetVersion() <= o.Version {
+		key = key[len(objectPrefix):]
+		if intended[key].GetVersion() <= o.Version {
 			delete(intended, key)
 			emit(key, o)
 		}

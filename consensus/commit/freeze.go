@@ -71,7 +71,8 @@ func (n *Node) endFreeze(f *freeze, err error) {
 		return
 	}
 	f.timer.stop()
-	if n.freeze = nil; f.stage < thawing {
+	n.freeze = nil
+	if f.stage < thawing {
 		n.resume(f)
 	}
 	f.tell(err)
@@ -113,7 +114,8 @@ func (n *Node) onThawReport(f *freeze, member int, r report) {
 	case r.Boot != f.reports[i].Boot || r.IntentsTaken != f.reports[i].IntentsTaken:
 		n.endFreeze(f, ErrNotFrozen)
 	default:
-		if f.answered = f.answered.With(member); f.answered.Len() == len(f.reports) {
+		f.answered = f.answered.With(member)
+		if f.answered.Len() == len(f.reports) {
 			n.endFreeze(f, nil)
 		}
 	}

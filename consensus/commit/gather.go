@@ -8,17 +8,17 @@ type gatherer struct {
 	hold  *timer
 	began time.Time
 	// expected is how many jobs end the hold early, or 0 while the last round is under way.
-	expected int
-	crowd    int // the jobs at the latest end of a round
+	expected      int
+	lastBatchSize int // the jobs at the latest end of a round
 }
 
 const (
 	// These bound each of the two waits: for the last round to end, and for its
-	// clients to come back. A crowd takes longer at both.
+	// clients to come back. A large batch takes longer at both.
 	minGathering, maxGathering = 4 * time.Millisecond, 16 * time.Millisecond
 	gatheringPerJob            = time.Millisecond
-	// minCrowd is the fewest jobs that are worth waiting for.
-	minCrowd = 4
+	// minBatchSize is the fewest jobs that are worth waiting for.
+	minBatchSize = 4
 )
 
 // Gathering reports whether jobs are being held back for others to join them.
@@ -40,14 +40,16 @@ func (g *gatherer) beginRound(n *Node) *timer {
 // clients ask again as soon as they are answered, so as many are expected, for
 // no more than twice the time that the round took.
 func (g *gatherer) endRound(n *Node, round *timer, jobs int) {
-	if g.crowd = jobs; round != g.hold {
+	g.lastBatchSize = jobs
+	if round != g.hold {
 		return
 	}
-	if g.hold.stop(); jobs >= minCrowd {
+	g.hold.stop()
+	if jobs >= minBatchSize {
 		g.hold, g.expected = n.after(min(2*n.now.Sub(g.began), g.limit()), func() {}), jobs
 	}
 }
 
 func (g *gatherer) limit() time.Duration {
-	return min(max(time.Duration(g.crowd)*gatheringPerJob, minGathering), maxGathering)
+	return min(max(time.Duration(g.lastBatchSize)*gatheringPerJob, minGathering), maxGathering)
 }

@@ -5,18 +5,19 @@ import (
 	"time"
 )
 
-func TestACrowdIsForgottenThoughRoundsOverlap(t *testing.T) {
+func TestALargeBatchIsForgottenThoughRoundsOverlap(t *testing.T) {
 	n := newStage(t).node
 	var g gatherer
 	g.endRound(n, g.beginRound(n), 64)
 	if g.limit() != maxGathering {
-		t.Fatalf("a crowd may gather for %v", g.limit())
+		t.Fatalf("a large batch may gather for %v", g.limit())
 	}
 	earlier := g.beginRound(n)
 	g.beginRound(n)
 	g.endRound(n, earlier, 1)
 	g.beginRound(n)
-	if n.Advance(n.now.Add(minGathering + time.Microsecond)); !g.ready(1) {
-		t.Error("a lone job still waits as long as a crowd would")
+	n.Advance(n.now.Add(minGathering + time.Microsecond))
+	if !g.ready(1) {
+		t.Error("a lone job still waits as long as a large batch would")
 	}
 }

@@ -133,7 +133,7 @@ func (n *Node) measure(from Addr, echo int64) {
 	}
 	l.echoed = max(l.echoed, echo)
 	if echo >= l.ceilingSet {
-		l.ceiling, l.ceilingSet = 4*l.rtt+2*n.opts.Tuning.MinPatience, n.clock()
+		l.ceiling, l.ceilingSet = 4*l.rtt+2*n.opts.Tuning.MinRoundTimeout, n.clock()
 	}
 	sample = min(sample, l.ceiling)
 	if l.rtt == 0 {
@@ -171,10 +171,10 @@ func (n *Node) nearest(m *membership, among quorum.Set, isQuorum func(quorum.Set
 	return set, slowest, ok
 }
 
-// patience is how long a round with a write quorum of m may take.
-func (n *Node) patience(m *membership) time.Duration {
+// roundTimeout is how long a round with a write quorum of m may take.
+func (n *Node) roundTimeout(m *membership) time.Duration {
 	_, rtt, _ := n.nearest(m, n.reachable(m), m.IsWrite)
-	return min(max(4*rtt, n.opts.Tuning.MinPatience), maxPatience)
+	return min(max(4*rtt, n.opts.Tuning.MinRoundTimeout), maxRoundTimeout)
 }
 
 func (n *Node) ping(which func(*link) bool) {
@@ -185,8 +185,8 @@ func (n *Node) ping(which func(*link) bool) {
 	}
 }
 
-// tendLinks probes members only while there is a reason: an idle group is silent.
-func (n *Node) tendLinks() {
+// stepLinks probes members only while there is a reason: an idle group is silent.
+func (n *Node) stepLinks() {
 	if n.probe.active() {
 		return
 	}

@@ -43,7 +43,7 @@ func TestALinkThatStaysSlowIsWaitedFor(t *testing.T) {
 	for range 3 {
 		s.answerAfter(roundTrip)
 	}
-	if patience := s.node.patience(s.node.current); patience < 3*roundTrip {
-		t.Errorf("a round may take only %v", patience)
+	if timeout := s.node.roundTimeout(s.node.current); timeout < 3*roundTrip {
+		t.Errorf("a round may take only %v", timeout)
 	}
 }

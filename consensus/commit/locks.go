@@ -118,7 +118,7 @@ func (n *Node) reserve(coordinator uint64, p *pb.Prepare, hold time.Duration) {
 	n.dropReservations(func(r *reservation) bool { return r.coordinator == coordinator && r.started == p.Started })
 	if len(n.reservations) < maxReservations {
 		r := &reservation{coordinator: coordinator, started: p.Started, keys: stampsByKey(p.Reads), spans: p.Spans}
-		r.expiry = n.after(min(hold, maxPatience), func() {
+		r.expiry = n.after(min(hold, maxRoundTimeout), func() {
 			n.dropReservations(func(other *reservation) bool { return other == r })
 		})
 		n.reservations = append(n.reservations, r)

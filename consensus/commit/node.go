@@ -123,12 +123,12 @@ func (n *Node) Flush() (Output, error) {
 	for again := true; again && n.journal.err == nil; {
 		n.reconsiderParked()
 		n.answerQuietWaiters()
-		n.tendDoubt()
-		n.tendEpochs()
+		n.stepDoubt()
+		n.stepEpochs()
 		n.askForMissed()
 		n.execute()
 		n.startRounds()
-		n.tendLinks()
+		n.stepLinks()
 		again = n.deliverToSelf()
 	}
 	if n.journal.err != nil {

@@ -115,7 +115,8 @@ func (n *Node) newerThan(reads []*pb.Stamp, spans []*pb.Span, exact bool) (newer
 		if !n.supersedes(local, read, exact) {
 			return true
 		}
-		if partial = n.pageFull(len(newer), bytes); !partial {
+		partial = n.pageFull(len(newer), bytes)
+		if !partial {
 			newer, bytes = append(newer, local), bytes+len(local.Value)
 		}
 		return !partial

@@ -59,7 +59,7 @@ func (n *Node) coordinate(b *batch) {
 	n.askAll(p.members, others, &pb.Message{Body: &pb.Message_Prepare{Prepare: b.prepare}})
 	// Voting at once takes the locks before the next batch looks at them.
 	n.onPrepare(request{from: n.opts.Self}, b.prepare)
-	n.retime(p, b.patience, func() {
+	n.retime(p, b.timeout, func() {
 		n.markLate(p.members, p.members.all()&^p.yes&^p.no)
 		n.propose(p, pb.Decision_DECISION_ABORT)
 	})
@@ -116,7 +116,7 @@ func (n *Node) shortenVoting(p *proposal, value pb.Decision) {
 	p.graced, p.value = true, value
 	wait := max(n.now.Sub(p.began), time.Millisecond)
 	if value == pb.Decision_DECISION_ABORT {
-		wait = backoff(wait, p.batch.attempt, p.batch.patience)
+		wait = backoff(wait, p.batch.attempt, p.batch.timeout)
 	}
 	n.retime(p, wait, func() {
 		n.markLate(p.members, p.members.all()&^p.yes&^p.no)
@@ -141,7 +141,8 @@ func (n *Node) onAccepted(from Addr, m *pb.Accepted) {
 		n.noteBallot(m.Promised)
 		return
 	}
-	if p.answered = p.answered.With(p.members.index(from)); p.members.IsWrite(p.answered) {
+	p.answered = p.answered.With(p.members.index(from))
+	if p.members.IsWrite(p.answered) {
 		n.decide(p, p.value == pb.Decision_DECISION_COMMIT, nil)
 	}
 }
@@ -153,7 +154,7 @@ func (n *Node) noteBallot(ballot []byte) {
 }
 
 func (n *Node) retryLater(p *proposal) {
-	wait := backoff(n.patience(p.members), p.tries, maxRecoveryWait)
+	wait := backoff(n.roundTimeout(p.members), p.tries, maxRecoveryWait)
 	n.retime(p, wait+n.jitter(wait), func() { n.solicit(p) })
 }
 
@@ -176,7 +177,8 @@ func (n *Node) solicit(p *proposal) {
 	if !p.members.IsWrite(n.reachable(p.members)) {
 		// Any member that knows the outcome can still tell it.
 		n.retime(p, probeEvery, func() { n.solicit(p) })
-		if p.tries++; p.tries%8 != 1 {
+		p.tries++
+		if p.tries%8 != 1 {
 			return
 		}
 	} else {
@@ -204,7 +206,8 @@ func (n *Node) onPromise(from Addr, m *pb.Promise) {
 	if r := m.Register; r.Value != pb.Decision_DECISION_UNSPECIFIED && (p.highest == nil || bytes.Compare(r.Accepted, p.highest.Accepted) > 0) {
 		p.highest = r
 	}
-	switch p.answered = p.answered.With(p.members.index(from)); {
+	p.answered = p.answered.With(p.members.index(from))
+	switch {
 	case !p.members.IsWrite(p.answered):
 	case p.highest != nil:
 		n.propose(p, p.highest.Value)

@@ -80,7 +80,8 @@ func (n *Node) prunePage(prefix string, cursor *string, end string, each func(st
 		return len(keys) < n.opts.Tuning.PageEntries
 	})
 	for _, key := range keys {
-		if *cursor = key[len(prefix):]; each != nil {
+		*cursor = key[len(prefix):]
+		if each != nil {
 			each(*cursor)
 		}
 		n.journal.delete(key)

@@ -151,10 +151,10 @@ func (n *Node) askSource(p *pull, m *pb.Message, deadline time.Time) {
 			n.askSource(p, m, deadline)
 		default:
 			n.ping(func(other *link) bool { return other == l })
-			p.timer = n.after(min(n.patience(n.current), probeEvery), look)
+			p.timer = n.after(min(n.roundTimeout(n.current), probeEvery), look)
 		}
 	}
-	p.timer = n.after(min(2*n.patience(n.current), probeEvery), look)
+	p.timer = n.after(min(2*n.roundTimeout(n.current), probeEvery), look)
 }
 
 func (n *Node) failPull(p *pull) {

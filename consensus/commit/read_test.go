@@ -12,10 +12,12 @@ func TestAReadWaitsForTheIntentsThatItSees(t *testing.T) {
 		s, p := newStage(t), prepareOfA(stageEpoch, 1, "x")
 		values, end := s.read("x")
 		pending := &pb.Pending{Txn: p.Txn, Key: []byte("x"), Version: newVersion}
-		if s.hear("A", &pb.Checked{Token: expect[*pb.Check](s, "A").Token, Pending: []*pb.Pending{pending}}); end.done {
+		s.hear("A", &pb.Checked{Token: expect[*pb.Check](s, "A").Token, Pending: []*pb.Pending{pending}})
+		if end.done {
 			t.Fatal("the read ignores a write that may have been acknowledged")
 		}
-		if s.hear("A", &pb.Outcome{Txn: p.Txn, Committed: committed, WithWrites: true, Writes: p.Writes}); !end.done || values["x"] != want {
+		s.hear("A", &pb.Outcome{Txn: p.Txn, Committed: committed, WithWrites: true, Writes: p.Writes})
+		if !end.done || values["x"] != want {
 			t.Fatalf("committed %v: the read is %+v with %v", committed, end, values)
 		}
 	}
@@ -24,11 +26,13 @@ func TestAReadWaitsForTheIntentsThatItSees(t *testing.T) {
 func TestASnapshotEndsOnlyWithARoundThatFindsNothingNew(t *testing.T) {
 	s := newStage(t)
 	values, end := s.read("x", "y")
-	if s.hear("A", &pb.Checked{Token: expect[*pb.Check](s, "A").Token, Newer: []*pb.Object{object("y", newVersion, "new")}}); end.done {
+	s.hear("A", &pb.Checked{Token: expect[*pb.Check](s, "A").Token, Newer: []*pb.Object{object("y", newVersion, "new")}})
+	if end.done {
 		t.Fatalf("the snapshot is %v, though x may have changed before y", values)
 	}
 	s.hear("A", &pb.Checked{Token: expect[*pb.Check](s, "A").Token, Newer: []*pb.Object{object("x", newVersion, "new")}})
-	if s.hear("A", &pb.Checked{Token: expect[*pb.Check](s, "A").Token}); !end.done || values["x"] != "new" || values["y"] != "new" {
+	s.hear("A", &pb.Checked{Token: expect[*pb.Check](s, "A").Token})
+	if !end.done || values["x"] != "new" || values["y"] != "new" {
 		t.Fatalf("the snapshot is %+v with %v", end, values)
 	}
 }
@@ -36,10 +40,12 @@ func TestASnapshotEndsOnlyWithARoundThatFindsNothingNew(t *testing.T) {
 func TestASnapshotDistrustsAFloorThatRoseDuringItsRound(t *testing.T) {
 	s := newStage(t)
 	_, end := s.read("x", "absent")
-	if s.hear("A", &pb.Checked{Token: expect[*pb.Check](s, "A").Token, Floor: stageFloor + 1}); end.done {
+	s.hear("A", &pb.Checked{Token: expect[*pb.Check](s, "A").Token, Floor: stageFloor + 1})
+	if end.done {
 		t.Fatal("the key may have existed when the round began, and been deleted and forgotten since")
 	}
-	if s.hear("A", &pb.Checked{Token: expect[*pb.Check](s, "A").Token, Floor: stageFloor + 1}); !end.done {
+	s.hear("A", &pb.Checked{Token: expect[*pb.Check](s, "A").Token, Floor: stageFloor + 1})
+	if !end.done {
 		t.Fatal("the second round does not end the read")
 	}
 }

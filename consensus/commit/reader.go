@@ -55,7 +55,8 @@ func (n *Node) executeReads() {
 		n.abandonAll(&n.readQueue, ErrDiskFull)
 	}
 	jobs := slices.DeleteFunc(n.readQueue, (*Job).done)
-	if n.readQueue = jobs; !n.serving() {
+	n.readQueue = jobs
+	if !n.serving() {
 		return
 	}
 	n.readQueue = nil
@@ -116,10 +117,11 @@ func (n *Node) startRound(r *round) {
 	}
 	n.askToCheck(r, chosen)
 	// Or a member that was slow once would never be chosen, and so measured, again.
-	if n.begun++; n.begun%remeasureEvery == 0 {
+	n.begun++
+	if n.begun%remeasureEvery == 0 {
 		n.askAll(r.members, n.responsive(r.members)&^chosen, &pb.Message{Body: &pb.Message_Ping{Ping: &pb.Ping{}}})
 	}
-	r.timer = n.after(2*rtt+n.opts.Tuning.MinPatience/8, func() { n.roundIsSlow(r) })
+	r.timer = n.after(2*rtt+n.opts.Tuning.MinRoundTimeout/8, func() { n.roundIsSlow(r) })
 }
 
 func (n *Node) askToCheck(r *round, set quorum.Set) {
@@ -139,7 +141,7 @@ func (n *Node) roundIsSlow(r *round) {
 		r.asked = r.answered
 	}
 	n.widen(r)
-	r.timer = n.after(backoff(n.patience(r.members), r.tries, time.Second), func() { n.roundIsSlow(r) })
+	r.timer = n.after(backoff(n.roundTimeout(r.members), r.tries, time.Second), func() { n.roundIsSlow(r) })
 	r.tries++
 }
 
@@ -214,7 +216,8 @@ func (n *Node) onChecked(from Addr, m *pb.Checked) {
 		n.repeatRound(r)
 	default:
 		r.pending = append(r.pending, m.Pending...)
-		if r.answered = r.answered.With(r.members.index(from)); r.members.IsRead(r.answered) {
+		r.answered = r.answered.With(r.members.index(from))
+		if r.members.IsRead(r.answered) {
 			n.endRound(r)
 			n.completeRound(r)
 		}

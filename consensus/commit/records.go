@@ -67,7 +67,7 @@ func (n *Node) holdIntent(id txnID, prepare *pb.Prepare) {
 	n.intents[id] = in
 	n.intentsTaken++
 	n.lock(in)
-	wait := min(max(time.Duration(prepare.Patience)*time.Millisecond, n.opts.Tuning.MinPatience), time.Minute)
+	wait := min(max(time.Duration(prepare.TimeoutMillis)*time.Millisecond, n.opts.Tuning.MinRoundTimeout), time.Minute)
 	n.scheduleRecovery(in, wait+n.jitter(wait/2))
 }
 
@@ -79,7 +79,7 @@ func (n *Node) scheduleRecovery(in *intent, wait time.Duration) {
 func (n *Node) recoverIntentsOf(coordinator Addr) {
 	for _, id := range sortedKeys(n.intents) {
 		if id.coordinator() == coordinator.Replica {
-			n.scheduleRecovery(n.intents[id], n.jitter(n.patience(n.current)/8))
+			n.scheduleRecovery(n.intents[id], n.jitter(n.roundTimeout(n.current)/8))
 		}
 	}
 }

@@ -14,7 +14,7 @@ import (
 // been acknowledged. So it counts as committed unless its abort was accepted, or
 // a rival has committed.
 func Salvage(disk Disk, visit func(key string, o Object) error) error {
-	r := readRemains(disk)
+	r := readDiskState(disk)
 	if r.journal.err != nil {
 		return r.journal.err
 	}
@@ -34,7 +34,7 @@ func Salvage(disk Disk, visit func(key string, o Object) error) error {
 // not known here, so that its other writes may be missing; or an intent wants
 // it that is as likely to have lost to a rival as to have committed.
 func Partial(disk Disk) ([]string, error) {
-	r := readRemains(disk)
+	r := readDiskState(disk)
 	known := map[keyVersion]bool{}
 	var writes []*pb.Stamp
 	r.eachCommit(func(record *pb.Record) { writes = append(writes, record.Writes...) })
@@ -67,8 +67,8 @@ type keyVersion struct {
 	version uint64
 }
 
-// remains is what a replica's disk says of the transactions above its floor.
-type remains struct {
+// diskState is what a replica's disk says of the transactions above its floor.
+type diskState struct {
 	journal journal
 	floor   uint32
 	// kept are the intents that count as committed.
@@ -83,8 +83,8 @@ type candidate struct {
 	accepted pb.Decision
 }
 
-func readRemains(disk Disk) *remains {
-	r := &remains{journal: newJournal(disk), contested: map[string]bool{}}
+func readDiskState(disk Disk) *diskState {
+	r := &diskState{journal: newJournal(disk), contested: map[string]bool{}}
 	state := &pb.State{}
 	raw, _ := r.journal.get(stateKey)
 	r.journal.decode(raw, state)
@@ -116,7 +116,7 @@ func readRemains(disk Disk) *remains {
 }
 
 // undecided returns the intents that have no outcome here, the latest first.
-func (r *remains) undecided() (candidates []candidate) {
+func (r *diskState) undecided() (candidates []candidate) {
 	j, intents := &r.journal, map[string]*pb.Prepare{}
 	for _, prefix := range []string{intentPrefix, heardIntentPrefix} {
 		j.scan(prefix, PrefixEnd(prefix), func(key string, raw []byte) bool {
@@ -144,7 +144,7 @@ func (r *remains) undecided() (candidates []candidate) {
 	return candidates
 }
 
-func (r *remains) eachCommit(visit func(*pb.Record)) {
+func (r *diskState) eachCommit(visit func(*pb.Record)) {
 	r.journal.scan(recordPrefix+epochKey(r.floor+1), PrefixEnd(recordPrefix), func(_ string, raw []byte) bool {
 		record := &pb.Record{}
 		r.journal.decode(raw, record)
@@ -156,7 +156,7 @@ func (r *remains) eachCommit(visit func(*pb.Record)) {
 }
 
 // commitsOver returns the recorded writes to the keys that the candidates read or write.
-func (r *remains) commitsOver(candidates []candidate) map[string][]*pb.Stamp {
+func (r *diskState) commitsOver(candidates []candidate) map[string][]*pb.Stamp {
 	committed := map[string][]*pb.Stamp{}
 	for _, c := range candidates {
 		for _, read := range c.Reads {
@@ -175,7 +175,7 @@ func (r *remains) commitsOver(candidates []candidate) map[string][]*pb.Stamp {
 
 // lostToCommit reports whether another transaction has taken the place of one of
 // p's writes. A later version alone proves nothing: it may build on p's.
-func (r *remains) lostToCommit(p *pb.Prepare, committed map[string][]*pb.Stamp) bool {
+func (r *diskState) lostToCommit(p *pb.Prepare, committed map[string][]*pb.Stamp) bool {
 	for _, w := range writeStamps(p) {
 		if slices.ContainsFunc(committed[string(w.Key)], func(other *pb.Stamp) bool { return exclusive(w, other) }) {
 			return true
@@ -199,7 +199,7 @@ func (r *remains) lostToCommit(p *pb.Prepare, committed map[string][]*pb.Stamp) 
 // overtakenReads reports whether a key that c only read has changed since, which
 // leaves open whether c committed first or was refused. recorded says that each
 // such change is a commit that is known here, as one after c would be.
-func (r *remains) overtakenReads(c candidate, committed map[string][]*pb.Stamp) (overtaken, recorded bool) {
+func (r *diskState) overtakenReads(c candidate, committed map[string][]*pb.Stamp) (overtaken, recorded bool) {
 	written := stampsByKey(commitRecord(c.Writes).Writes)
 	recorded = true
 	for _, read := range c.Reads {
@@ -233,7 +233,7 @@ func exclusive(a, b *pb.Stamp) bool {
 }
 
 // keepCompatible keeps each candidate that is no rival of an earlier one.
-func (r *remains) keepCompatible(candidates []candidate) {
+func (r *diskState) keepCompatible(candidates []candidate) {
 	type claim struct {
 		*pb.Stamp
 		accepted bool

@@ -108,11 +108,13 @@ func (n *Node) onList(req request, m *pb.List) {
 	n.journal.scan(recordPrefix+string(m.GetFrom()), end, func(key string, raw []byte) bool {
 		record := &pb.Record{}
 		n.journal.decode(raw, record)
-		if record.Txn = []byte(key[len(recordPrefix):]); n.pageFull(entries, bytes) {
+		record.Txn = []byte(key[len(recordPrefix):])
+		if n.pageFull(entries, bytes) {
 			page.Next = record.Txn
 			return false
 		}
-		if entries, bytes = entries+1+len(record.Writes), bytes+len(raw); record.Committed {
+		entries, bytes = entries+1+len(record.Writes), bytes+len(raw)
+		if record.Committed {
 			page.Commits = append(page.Commits, record)
 		}
 		return true

@@ -239,7 +239,8 @@ type memoryDisk map[string][]byte
 
 func (d memoryDisk) apply(writes []Write) {
 	for _, w := range writes {
-		if d[w.Key] = w.Value; w.Delete {
+		d[w.Key] = w.Value
+		if w.Delete {
 			delete(d, w.Key)
 		}
 	}

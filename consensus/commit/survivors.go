@@ -73,7 +73,7 @@ func (n *Node) gatherIntents(from []report, after []byte, then func()) {
 		then()
 		return
 	}
-	n.interview(from[0].from, &pb.Inquire{After: after}, func(t *pb.Testimony) {
+	n.askSurvivor(from[0].from, &pb.Inquire{After: after}, func(t *pb.Testimony) {
 		if t.Intent == nil || bytes.Compare(t.Intent.Txn, after) <= 0 {
 			n.gatherIntents(from[1:], nil, then)
 			return
@@ -116,7 +116,7 @@ func (n *Node) gatherOutcomes(from []report) {
 		n.endSurvey(nil)
 		return
 	}
-	n.interview(from[0].from, &pb.Inquire{Txns: txns}, func(t *pb.Testimony) {
+	n.askSurvivor(from[0].from, &pb.Inquire{Txns: txns}, func(t *pb.Testimony) {
 		for _, txn := range t.Aborted {
 			n.onOutcome(&pb.Outcome{Txn: txn})
 		}
@@ -132,7 +132,7 @@ func (n *Node) gatherOutcomes(from []report) {
 	})
 }
 
-func (n *Node) interview(to Addr, m *pb.Inquire, answer func(*pb.Testimony)) {
+func (n *Node) askSurvivor(to Addr, m *pb.Inquire, answer func(*pb.Testimony)) {
 	g := n.survey
 	m.Token = n.nextToken()
 	g.token, g.answer = m.Token, answer

@@ -16,7 +16,8 @@ func (g *trial) recovers(at string, want map[string]string, partial ...string) {
 	g.lose = nil
 	done := false
 	g.nodes[at].Gather(time.Second, func(err error) { done = err == nil })
-	if g.run(1200); !done {
+	g.run(1200)
+	if !done {
 		g.t.Fatal("Gather failed")
 	}
 	got := map[string]string{}
@@ -71,7 +72,7 @@ func TestRecoveryKeepsAndNamesAnIntentWhoseReadWasOvertaken(t *testing.T) {
 
 // intend gives some members an intent of A, and no outcome.
 func (g *trial) intend(serial uint64, value string, at []string, keys ...string) []byte {
-	p := &pb.Prepare{Txn: txnOfA(stageEpoch, serial), Base: FirstEpoch, Patience: 60_000}
+	p := &pb.Prepare{Txn: txnOfA(stageEpoch, serial), Base: FirstEpoch, TimeoutMillis: 60_000}
 	for _, key := range keys {
 		p.Reads = append(p.Reads, stampOf(absence([]byte(key), stageFloor)))
 		p.Writes = append(p.Writes, object(key, newVersion, value))

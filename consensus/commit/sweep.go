@@ -31,7 +31,8 @@ func (n *Node) floorTarget() (target uint32, behind bool) {
 		// that others have forgotten would hold up for good.
 		return 0, n.previous.index(n.opts.Self) >= 0 && (floor < n.previous.base-1 || n.floorElsewhere() >= n.oldestIntent())
 	}
-	if target = max(n.current.base-1, n.epoch()-sweepLag); n.isMember() && target > floor {
+	target = max(n.current.base-1, n.epoch()-sweepLag)
+	if n.isMember() && target > floor {
 		return target, true
 	}
 	return 0, floor == 0 || n.floorElsewhere() > floor
@@ -59,7 +60,8 @@ func (n *Node) catchUp() {
 		return
 	}
 	s := &sweep{close: &pb.Close{Token: n.nextToken(), Floor: n.state.Floor}, base: n.current.base}
-	if s.members = n.membershipOf(target); s.members != nil {
+	s.members = n.membershipOf(target)
+	if s.members != nil {
 		s.close.Epoch, s.close.Base = target, s.members.base
 	}
 	n.sweep = s
@@ -79,7 +81,7 @@ func (n *Node) askToClose(s *sweep, tries int) {
 			n.send(l.addr, message)
 		}
 	}
-	s.timer = n.after(backoff(n.patience(n.current), tries, maxRecoveryWait), func() {
+	s.timer = n.after(backoff(n.roundTimeout(n.current), tries, maxRecoveryWait), func() {
 		if target, behind := n.floorTarget(); !behind || target > s.close.Epoch && tries > 2 {
 			n.endSweep(s)
 		} else {

@@ -85,7 +85,8 @@ func (g *trial) get(at, key string) (value string) {
 		o, _ := v.Get(key)
 		value = string(o.Value)
 	}, Done: func(err error) { answered = err == nil }})
-	if g.run(100); !answered {
+	g.run(100)
+	if !answered {
 		g.t.Fatal("not answered")
 	}
 	return value

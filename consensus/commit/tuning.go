@@ -9,8 +9,8 @@ import (
 type Tuning struct {
 	// EpochEvery is the least time between two epochs that collect garbage.
 	EpochEvery time.Duration
-	// MinPatience is the least wait for a reply before a member acts on its own.
-	MinPatience time.Duration
+	// MinRoundTimeout is the least wait for a reply before a member acts on its own.
+	MinRoundTimeout time.Duration
 	// LazyWriteDelay is how long a write that nobody waits for may ride along
 	// with the next one that somebody does.
 	LazyWriteDelay time.Duration
@@ -23,12 +23,12 @@ type Tuning struct {
 
 func (t Tuning) withDefaults() Tuning {
 	return Tuning{
-		EpochEvery:     cmp.Or(t.EpochEvery, 10*time.Second),
-		MinPatience:    cmp.Or(t.MinPatience, 100*time.Millisecond),
-		LazyWriteDelay: cmp.Or(t.LazyWriteDelay, 20*time.Millisecond),
-		KeptEntries:    cmp.Or(t.KeptEntries, 100_000),
-		PageEntries:    cmp.Or(t.PageEntries, 1000),
-		PageBytes:      cmp.Or(t.PageBytes, 2<<20),
+		EpochEvery:      cmp.Or(t.EpochEvery, 10*time.Second),
+		MinRoundTimeout: cmp.Or(t.MinRoundTimeout, 100*time.Millisecond),
+		LazyWriteDelay:  cmp.Or(t.LazyWriteDelay, 20*time.Millisecond),
+		KeptEntries:     cmp.Or(t.KeptEntries, 100_000),
+		PageEntries:     cmp.Or(t.PageEntries, 1000),
+		PageBytes:       cmp.Or(t.PageBytes, 2<<20),
 	}
 }
 
@@ -46,7 +46,7 @@ const (
 	batchWeight = 256 << 10
 	batchBytes  = 1 << 20
 
-	maxPatience = 5 * time.Second
+	maxRoundTimeout = 5 * time.Second
 	// slowBytesPerSecond is the slowest link that a first attempt allows for.
 	slowBytesPerSecond = 4 << 20
 )

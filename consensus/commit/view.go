@@ -110,7 +110,8 @@ func (v *View) Scan(start, end string, visit func(key string, o Object) bool) (n
 	v.node.scanObjects(start, end, func(o *pb.Object) bool {
 		key := string(o.Key)
 		// Tombstones count too, since they have to be validated.
-		if entries++; !more || entries > 4*v.node.opts.Tuning.PageEntries {
+		entries++
+		if !more || entries > 4*v.node.opts.Tuning.PageEntries {
 			next, end = key, key
 			return false
 		}

@@ -52,13 +52,13 @@ func (n *Node) answerIfKnown(req request, id txnID) bool {
 }
 
 func (n *Node) onPrepare(req request, p *pb.Prepare) {
-	patience := time.Duration(p.Patience) * time.Millisecond
+	timeout := time.Duration(p.TimeoutMillis) * time.Millisecond
 	if p.Reserve && n.serving() {
-		// It need only last until the next attempt arrives. Patience grows with each
+		// It need only last until the next attempt arrives. The timeout grows with each
 		// loss, and a cancelled job would leave that much for others to lose against.
-		n.reserve(txnID(p.Txn).coordinator(), p, min(patience, 4*n.patience(n.current)+transferTime(valueBytes(p.Writes))))
+		n.reserve(txnID(p.Txn).coordinator(), p, min(timeout, 4*n.roundTimeout(n.current)+transferTime(valueBytes(p.Writes))))
 	}
-	n.vote(parkedPrepare{req, p, n.now.Add(patience)})
+	n.vote(parkedPrepare{req, p, n.now.Add(timeout)})
 }
 
 func (n *Node) vote(ask parkedPrepare) {
@@ -99,7 +99,8 @@ func (n *Node) judge(id txnID, p *pb.Prepare, vote *pb.Vote) (wait bool) {
 		vote.Verdict = pb.Verdict_VERDICT_DISK_FULL
 		return false
 	}
-	if vote.Newer, _ = n.newerThan(p.Reads, p.Spans, false); len(vote.Newer) > 0 {
+	vote.Newer, _ = n.newerThan(p.Reads, p.Spans, false)
+	if len(vote.Newer) > 0 {
 		vote.Verdict = pb.Verdict_VERDICT_STALE
 		return false
 	}
@@ -157,7 +158,7 @@ func (n *Node) setRegister(id txnID, register *pb.Register) {
 	n.journal.put(registerPrefix+string(id), register)
 	// Somebody is at work on it: starting another recovery now would only duel.
 	if in := n.intents[id]; in != nil {
-		wait := n.patience(n.current)
+		wait := n.roundTimeout(n.current)
 		if in.recovery.active() && in.recovery.at.Before(n.now.Add(wait)) {
 			n.scheduleRecovery(in, wait+n.jitter(wait))
 		}

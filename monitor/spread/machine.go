@@ -60,7 +60,7 @@ type Machine struct {
 	demand   float64
 	summary  summary
 
-	nextChores time.Duration
+	nextMaintenance time.Duration
 }
 
 // bootShift leaves room for the versions of one run below those of the next.
@@ -68,7 +68,7 @@ const bootShift = 32
 
 // New returns a machine with no links. boots counts the peer's starts.
 func New(cfg Config, self Peer, boots uint64, rng *rand.Rand, now time.Duration) *Machine {
-	return &Machine{cfg: cfg, self: self, rng: rng, now: now, version: boots << bootShift, entries: map[key]*entry{}, nextChores: now}
+	return &Machine{cfg: cfg, self: self, rng: rng, now: now, version: boots << bootShift, entries: map[key]*entry{}, nextMaintenance: now}
 }
 
 // Receive handles a message from another member.
@@ -89,14 +89,14 @@ func (m *Machine) Receive(now time.Duration, from Peer, msg *pb.Message) {
 	}
 }
 
-// choreInterval is the time between the jobs that look at every entry.
-const choreInterval = 2 * time.Second
+// maintenanceInterval is the time between the jobs that look at every entry.
+const maintenanceInterval = 2 * time.Second
 
 // Tick lets time pass, and returns the messages to send.
 func (m *Machine) Tick(now time.Duration) []Envelope {
 	m.now = now
-	if now >= m.nextChores {
-		m.nextChores = now + choreInterval
+	if now >= m.nextMaintenance {
+		m.nextMaintenance = now + maintenanceInterval
 		m.expire()
 		m.renew()
 		m.dropLinks(func(l *link) bool { return !l.chosen && now >= l.until })

@@ -150,7 +150,7 @@ func TestLostMessagesAreMadeUpFor(t *testing.T) {
 	g.run(time.Second)
 	g.lose = false
 	g.machines[1].Lost(0)
-	g.run(2 * choreInterval)
+	g.run(2 * maintenanceInterval)
 	if g.holders("old") != 0 || g.holders("new") != 2 {
 		t.Errorf("%d peers hold the old resource, and %d the new", g.holders("old"), g.holders("new"))
 	}
@@ -165,7 +165,7 @@ func TestEntriesOfASilentOrDeadPeerGo(t *testing.T) {
 	if got := g.holders("r"); got != 1 {
 		t.Errorf("%d peers hold it, want only the one that has not heard of the death", got)
 	}
-	g.run(lifetimeRenewals*Defaults().Renew + choreInterval)
+	g.run(lifetimeRenewals*Defaults().Renew + maintenanceInterval)
 	if got := g.holders("r"); got != 0 {
 		t.Errorf("%d peers hold it after its lifetime", got)
 	}
@@ -207,7 +207,7 @@ func TestLinksFavourNearPeersAndIgnoreNoise(t *testing.T) {
 		{[]Candidate{{1, 35 * ms}, {2, 30 * ms}, {3, ms}, {4, 40 * ms}}, []Peer{2, 3, 9}},
 	} {
 		m.Choose(m.now, c.candidates, 9)
-		m.Tick(m.now + choreInterval)
+		m.Tick(m.now + maintenanceInterval)
 		if got := slices.Sorted(slices.Values(m.Links())); !slices.Equal(got, c.want) {
 			t.Errorf("of %v it links to %v, want %v", c.candidates, got, c.want)
 		}

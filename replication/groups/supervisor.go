@@ -32,48 +32,48 @@ type Supervisor struct {
 	Logger    *slog.Logger
 }
 
-// Supervise runs a reconciler and a janitor for as long as a replica runs.
+// Supervise runs a reconciler and a cleaner for as long as a replica runs.
 func (s *Supervisor) Supervise(r *replica.Replica) {
 	rc := &reconciler{Supervisor: s, r: r, downSince: map[peer.ID]time.Time{}, avoided: map[peer.ID]time.Time{}}
 	s.Workers.Go(rc.run)
-	s.Workers.Go(func() { s.runJanitor(r) })
+	s.Workers.Go(func() { s.runCleaner(r) })
 }
 
-// janitorEvery is about how late an object's time to live can end.
-const janitorEvery = 250 * time.Millisecond
+// cleanerEvery is about how late an object's time to live can end.
+const cleanerEvery = 250 * time.Millisecond
 
-// runJanitor does the group's chores while this is its first live member, and
+// runCleaner does the group's cleanup while this is its first live member, and
 // rarely otherwise, in case that one cannot. It sends nothing unless there are any.
-func (s *Supervisor) runJanitor(r *replica.Replica) {
+func (s *Supervisor) runCleaner(r *replica.Replica) {
 	const standInEvery = 20
-	var janitor objects.Janitor
+	var cleaner objects.Cleaner
 	var tidying atomic.Bool
 	awake := time.Now()
-	for turn, pause := 1, janitorEvery; run.Sleep(r.Context(), pause); turn++ {
-		pause = janitorEvery
+	for turn, pause := 1, cleanerEvery; run.Sleep(r.Context(), pause); turn++ {
+		pause = cleanerEvery
 		status := r.Status()
 		if !status.Writable || time.Since(awake) > time.Minute {
-			janitor.Interrupt()
+			cleaner.Interrupt()
 		}
 		awake = time.Now()
 		if !status.Writable || r.Rank(status) > 0 && turn%standInEvery != 0 {
 			continue
 		}
-		var chores objects.Chores
-		janitor.Skew = time.Until(s.Peers.Time.Earliest())
-		if r.Peek(func(v *commit.View) { chores = janitor.Look(v, r.Group, time.Now()) }) != nil {
+		var cleanup objects.Cleanup
+		cleaner.Skew = time.Until(s.Peers.Time.Earliest())
+		if r.Peek(func(v *commit.View) { cleanup = cleaner.Look(v, r.Group, time.Now()) }) != nil {
 			return
 		}
-		if chores.HasAttempts() && !tidying.Swap(true) {
+		if cleanup.HasAttempts() && !tidying.Swap(true) {
 			s.Workers.Start(func(context.Context) {
 				defer tidying.Store(false)
 				ctx, cancel := context.WithTimeout(r.Context(), routing.CleanupTimeout)
 				defer cancel()
-				s.Client.TidyAttempts(ctx, r.Group, chores)
+				s.Client.TidyAttempts(ctx, r.Group, cleanup)
 			})
 		}
 		ctx, cancel := context.WithTimeout(r.Context(), StepTimeout)
-		if s.Client.Expire(ctx, r.Group, chores) == nil && chores.More {
+		if s.Client.Expire(ctx, r.Group, cleanup) == nil && cleanup.More {
 			pause = time.Millisecond
 		}
 		cancel()

@@ -54,11 +54,11 @@ func (r *referee) believes(h *holder, until time.Time) {
 // takeTurns is a client. While there are faults it also gives up, tries, and goes silent.
 func (r *referee) takeTurns(at int, mode api.LockMode) {
 	for w := r.w; w.ctx.Err() == nil; run.Sleep(w.ctx, w.upTo(100*time.Millisecond)) {
-		patience := time.Hour
+		timeout := time.Hour
 		if w.fails() {
-			patience = w.upTo(ttl)
+			timeout = w.upTo(ttl)
 		}
-		ctx, cancel := context.WithTimeout(w.ctx, patience)
+		ctx, cancel := context.WithTimeout(w.ctx, timeout)
 		h, err := w.acquire(ctx, at, mode, w.fails())
 		cancel()
 		if err != nil {

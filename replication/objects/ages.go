@@ -10,7 +10,7 @@ import (
 )
 
 // A request id is kept until the group has run for a day since the epoch in which
-// it was written. Janitors measure that on their monotonic clocks and add it up
+// it was written. Cleaners measure that on their monotonic clocks and add it up
 // in one object, so that neither a wrong wall clock nor a restart shortens it.
 
 const (
@@ -53,7 +53,7 @@ func dayOld(ages *pb.Ages) (below uint64) {
 // ages returns the group's Ages after an Ageing, and whether that applied.
 func (c *cells) ages(ageing *pb.Ageing) (ages *pb.Ages, changed bool) {
 	ages = &pb.Ages{}
-	// The token keeps two janitors from adding the same stretch of time.
+	// The token keeps two cleaners from adding the same stretch of time.
 	c.load(agesKey, ages)
 	if ageing == nil || ageing.After != ages.Token {
 		return ages, false
@@ -86,7 +86,8 @@ func (w *stopwatch) read(token uint64, now time.Time) *pb.Ageing {
 	case token != w.token || w.since.IsZero():
 		w.since = now
 	}
-	if w.token = token; token != 0 && now.Sub(w.since) < receiptPassEvery/2 {
+	w.token = token
+	if token != 0 && now.Sub(w.since) < receiptPassEvery/2 {
 		return nil
 	}
 	w.proposedToken, w.proposed = max(uint64(now.UnixNano()), token+1), now

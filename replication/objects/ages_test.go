@@ -8,16 +8,16 @@ import (
 	pb "example.com/kith/replication/objects/objectpb"
 )
 
-// runFor lets janitors of the group "a" make their passes for some time.
-func (c *cluster) runFor(d time.Duration, janitors ...*Janitor) {
+// runFor lets cleaners of the group "a" make their passes for some time.
+func (c *cluster) runFor(d time.Duration, cleaners ...*Cleaner) {
 	c.t.Helper()
 	for end := c.now.Add(d); !c.now.After(end); c.now = c.now.Add(receiptPassEvery) {
-		found := make([]Chores, len(janitors))
-		for i, janitor := range janitors {
-			_ = c.nodes["a"].Peek(func(v *commit.View) { found[i] = janitor.Look(v, "a", c.now) })
+		found := make([]Cleanup, len(cleaners))
+		for i, cleaner := range cleaners {
+			_ = c.nodes["a"].Peek(func(v *commit.View) { found[i] = cleaner.Look(v, "a", c.now) })
 		}
-		for _, chores := range found {
-			if err := c.Expire(c.t.Context(), "a", chores); err != nil {
+		for _, cleanup := range found {
+			if err := c.Expire(c.t.Context(), "a", cleanup); err != nil {
 				c.t.Fatal(err)
 			}
 		}
@@ -29,7 +29,7 @@ func TestOneWrongClockDoesNotApplyARequestTwice(t *testing.T) {
 	c := newCluster(t, nil)
 	first, _ := c.run("pay-1", add) // coordinated by a replica whose clock is two days slow
 	c.now = c.now.Add(48 * time.Hour)
-	c.tidyAfter(time.Second) // the janitor of a replica whose clock is right
+	c.tidyAfter(time.Second) // the cleaner of a replica whose clock is right
 	if again, _ := c.run("pay-1", add); again != first {
 		t.Errorf("the same id gave %s and then %s", first, again)
 	}
@@ -48,28 +48,30 @@ func TestIDsLastADayOfRunningWhateverTheClocksSay(t *testing.T) {
 		write(&pb.Command{Identity: &pb.Identity{Id: "id"}, Action: &pb.Command_Commit{Commit: &pb.Commit{Part: &pb.Part{Changes: []*pb.Change{publication}}}}})
 		kept := func() int { return c.keys("a", receiptPrefix) + c.keys("a", SpacePrefix) }
 
-		// Two janitors at a time, whose peers restart every eight hours.
+		// Two cleaners at a time, whose peers restart every eight hours.
 		for range 3 {
-			c.runFor(8*time.Hour-receiptPassEvery, &Janitor{}, &Janitor{})
+			c.runFor(8*time.Hour-receiptPassEvery, &Cleaner{}, &Cleaner{})
 		}
 		if kept() != 2 {
 			t.Errorf("with a clock that is wrong by %v, %d of 2 ids lasted a day", wrongBy, kept())
 		}
-		if c.runFor(2*time.Hour, &Janitor{}); kept() != 0 || c.keys("a", expiryPrefix) != 0 {
+		c.runFor(2*time.Hour, &Cleaner{})
+		if kept() != 0 || c.keys("a", expiryPrefix) != 0 {
 			t.Errorf("with a clock that is wrong by %v, %d ids stay", wrongBy, kept())
 		}
 	}
 }
 
 func TestTimeWithoutAQuorumDoesNotAgeIDs(t *testing.T) {
-	c, janitor := newCluster(t, nil), &Janitor{}
+	c, cleaner := newCluster(t, nil), &Cleaner{}
 	if _, err := c.run("id", put("a", "x", "1", 0)); err != nil {
 		t.Fatal(err)
 	}
-	c.runFor(time.Hour, janitor)
+	c.runFor(time.Hour, cleaner)
 	c.now = c.now.Add(48 * time.Hour)
-	janitor.Interrupt()
-	if c.runFor(time.Hour, janitor); c.keys("a", receiptPrefix) != 1 {
+	cleaner.Interrupt()
+	c.runFor(time.Hour, cleaner)
+	if c.keys("a", receiptPrefix) != 1 {
 		t.Error("the id is gone after two hours in which it could be repeated")
 	}
 }

@@ -209,7 +209,8 @@ func (c *cells) readAll(keys [][]byte) *pb.Result {
 	result, size := &pb.Result{Reply: &pb.Reply{}}, 0
 	for _, key := range keys {
 		entry := c.read(string(key))
-		if size += len(entry.Value); size > api.MaxTxnBytes {
+		size += len(entry.Value)
+		if size > api.MaxTxnBytes {
 			c.fail(errReadTooMuch)
 			break
 		}
@@ -229,7 +230,8 @@ func (c *cells) list(m *pb.List) *pb.Result {
 			c.decode(key, o.Value, cell)
 		}
 		if entry := entryOf(key, withVersion(cell, o.Version)); c.clear(cell, false) && !cell.Missing {
-			if entry.Size = Size(entry); !m.Values {
+			entry.Size = Size(entry)
+			if !m.Values {
 				entry.Value, entry.Manifest = nil, nil
 			}
 			result.Entries = append(result.Entries, entry)

@@ -52,7 +52,8 @@ func (c *cells) cell(key string) *pb.Cell {
 }
 
 func withVersion(cell *pb.Cell, stored uint64) *pb.Cell {
-	if cell.Version = cmp.Or(cell.Version, stored); cell.Missing {
+	cell.Version = cmp.Or(cell.Version, stored)
+	if cell.Missing {
 		cell.Version = 0
 	}
 	return cell

@@ -18,7 +18,7 @@ import (
 // A checkpoint is a run's private copy: the versions that it read, and the
 // changes that it has not yet committed. Nobody else has seen those, so going
 // back to a checkpoint, or dropping it, concerns no other computation. The
-// threads of a computation share one, in the home group.
+// threads of a computation share one, in the primary group.
 //
 // Nothing here bears on safety: the commit validates every read again.
 
@@ -50,16 +50,18 @@ func (o *invocation) Resume() ([]byte, bool) {
 		return nil, false
 	}
 	saved, _, err := o.loadCheckpoint(o.ctx)
-	var entries map[place]*pb.Entry
+	var entries map[objectKey]*pb.Entry
 	if err == nil && saved.Sequence > 0 {
 		entries, err = o.reread(o.ctx, saved)
 	}
-	if o.copy.Err = cmp.Or(o.copy.Err, err); entries == nil {
+	o.copy.Err = cmp.Or(o.copy.Err, err)
+	if entries == nil {
 		return nil, false
 	}
 	for at, entry := range entries {
 		s, err := o.copy.slot(at.group, at.key)
-		if o.err = cmp.Or(o.err, err); err == nil {
+		o.err = cmp.Or(o.err, err)
+		if err == nil {
 			s.read = entry
 		}
 	}
@@ -88,20 +90,20 @@ func (e *evaluation) loadCheckpoint(ctx context.Context) (*pb.Checkpoint, uint64
 // reread returns the objects that a checkpoint had read. It returns nil if one
 // has changed since, or the code has: a run that went on could never commit, or
 // would mix two versions.
-func (e *evaluation) reread(ctx context.Context, saved *pb.Checkpoint) (map[place]*pb.Entry, error) {
+func (e *evaluation) reread(ctx context.Context, saved *pb.Checkpoint) (map[objectKey]*pb.Entry, error) {
 	for op, version := range saved.Versions {
 		if found, _ := e.ops.Find(ctx, op); found.Version != version {
 			return nil, nil
 		}
 	}
-	entries := map[place]*pb.Entry{}
+	entries := map[objectKey]*pb.Entry{}
 	for _, part := range saved.Parts {
 		for _, expect := range part.Expects {
 			entry, err := e.checkpoints.client.Reader(ctx)(part.Group, string(expect.Key))
 			if err != nil || entry.Version != expect.Version {
 				return nil, err
 			}
-			entries[place{part.Group, string(expect.Key)}] = entry
+			entries[objectKey{part.Group, string(expect.Key)}] = entry
 		}
 	}
 	return entries, nil
@@ -145,7 +147,7 @@ func (e *evaluation) saveCheckpoint(ctx context.Context, mine *pb.Checkpoint) {
 		}
 	}
 	c, key := e.checkpoints.client, []byte(e.checkpoints.key)
-	_, _ = c.commitAtHome(ctx, c.NewRequest(), e.txn.Group, &pb.Commit{Reply: &pb.Reply{}, Part: &pb.Part{
+	_, _ = c.commitAtPrimary(ctx, c.NewRequest(), e.txn.Group, &pb.Commit{Reply: &pb.Reply{}, Part: &pb.Part{
 		Group:   e.txn.Group,
 		Expects: []*pb.Expectation{{Key: key, Version: version}},
 		Changes: []*pb.Change{{Key: key, Value: encode(mine), Expires: ExpiresAfter(c.Cluster.Now(), ReceiptLife)}},
@@ -157,9 +159,9 @@ func (e *evaluation) dropCheckpoint(effects *pb.Effects) {
 	if e.checkpoints.key == "" {
 		return
 	}
-	home := partOf(effects, e.txn.Group)
-	home.Changes = append(home.Changes, &pb.Change{Key: []byte(e.checkpoints.key), Delete: true})
-	if !slices.Contains(effects.Parts, home) {
-		effects.Parts = append(effects.Parts, home)
+	primary := partOf(effects, e.txn.Group)
+	primary.Changes = append(primary.Changes, &pb.Change{Key: []byte(e.checkpoints.key), Delete: true})
+	if !slices.Contains(effects.Parts, primary) {
+		effects.Parts = append(effects.Parts, primary)
 	}
 }

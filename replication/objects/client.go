@@ -48,8 +48,8 @@ type Client struct {
 	// WallClock, if set, is where times to live are counted from, instead of Cluster.Now.
 	WallClock func() time.Time
 	// Orphaned, if set, is told of marks in a group that were dropped because their
-	// home had been deleted or started anew.
-	Orphaned func(group, home string)
+	// primary group had been deleted or started anew.
+	Orphaned func(group, primary string)
 }
 
 func (c *Client) wallTime() time.Time {
@@ -232,11 +232,11 @@ func (c *Client) Evaluate(ctx context.Context, txn *kithv1.TxnRequest, read Read
 }
 
 // Retry runs and commits until a run is based on current objects.
-func (c *Client) Retry(ctx context.Context, r *Request, home string, run func() (*pb.Effects, error)) (*pb.Reply, error) {
+func (c *Client) Retry(ctx context.Context, r *Request, primary string, run func() (*pb.Effects, error)) (*pb.Reply, error) {
 	for tries := 0; ; tries++ {
 		began := c.Cluster.Now()
 		if effects, err := run(); err == nil {
-			if reply, err := c.Commit(ctx, r, home, effects); !errors.Is(err, ErrConflict) {
+			if reply, err := c.Commit(ctx, r, primary, effects); !errors.Is(err, ErrConflict) {
 				return reply, err
 			}
 		} else if !errors.Is(err, ErrConflict) { // a checkpoint finds a conflict early

@@ -34,7 +34,8 @@ func (d memoryDisk) Scan(start, end string, visit func(string, []byte) bool) err
 
 func (d memoryDisk) store(writes []commit.Write) {
 	for _, w := range writes {
-		if d[w.Key] = w.Value; w.Delete {
+		d[w.Key] = w.Value
+		if w.Delete {
 			delete(d, w.Key)
 		}
 	}
@@ -91,7 +92,8 @@ func (c *cluster) apply(group string, cmd *pb.Command) (result *pb.Result, err e
 		if broken != nil || turn > 1000 {
 			c.t.Fatalf("the replica is stuck: %v", broken)
 		}
-		if c.disks[group].store(slices.Concat(out.Writes...)); len(out.Writes) > 0 {
+		c.disks[group].store(slices.Concat(out.Writes...))
+		if len(out.Writes) > 0 {
 			node.Synced()
 		} else if done {
 			return result, err
@@ -140,7 +142,7 @@ func (c *cluster) Parallel(n int, fn func(int)) {
 
 func (c *cluster) Background(fn func(context.Context)) { fn(c.t.Context()) }
 
-// run runs steps, whose home is the group "a", and returns the last one's value.
+// run runs steps, whose primary group is "a", and returns the last one's value.
 func (c *cluster) run(id string, steps ...*kithv1.Step) (string, error) {
 	txn := &kithv1.TxnRequest{Group: "a", RequestId: id, Steps: steps}
 	reply, err := c.Txn(c.t.Context(), c.RequestFor(txn), txn)
@@ -166,17 +168,17 @@ func (c *cluster) keys(group, prefix string) (count int) {
 	return count
 }
 
-// tidyAfter lets a janitor of each group look now, and again after a while.
+// tidyAfter lets a cleaner of each group look now, and again after a while.
 func (c *cluster) tidyAfter(d time.Duration) {
 	c.t.Helper()
-	janitors := map[string]*Janitor{"a": {}, "b": {}}
+	cleaners := map[string]*Cleaner{"a": {}, "b": {}}
 	for _, wait := range []time.Duration{0, d} {
 		c.now = c.now.Add(wait)
-		for group, janitor := range janitors {
-			var chores Chores
-			_ = c.nodes[group].Peek(func(v *commit.View) { chores = janitor.Look(v, group, c.now) })
-			c.TidyAttempts(c.t.Context(), group, chores)
-			if err := c.Expire(c.t.Context(), group, chores); err != nil {
+		for group, cleaner := range cleaners {
+			var cleanup Cleanup
+			_ = c.nodes[group].Peek(func(v *commit.View) { cleanup = cleaner.Look(v, group, c.now) })
+			c.TidyAttempts(c.t.Context(), group, cleanup)
+			if err := c.Expire(c.t.Context(), group, cleanup); err != nil {
 				c.t.Fatal(err)
 			}
 		}

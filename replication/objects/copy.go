@@ -14,7 +14,7 @@ type Reader func(group, key string) (*pb.Entry, error)
 // Copy is a run's private copy of the objects that it touches, in any groups.
 type Copy struct {
 	read  Reader
-	slots map[place]*slot
+	slots map[objectKey]*slot
 	order []*slot
 	// undo holds, for each operation under way, what the objects were before it
 	// first changed them. The innermost one's entries begin at frame.
@@ -25,10 +25,10 @@ type Copy struct {
 	Err error
 }
 
-type place struct{ group, key string }
+type objectKey struct{ group, key string }
 
 type slot struct {
-	place
+	objectKey
 	read   *pb.Entry
 	change *pb.Change
 	noted  int // the length of undo up to this slot's last entry
@@ -44,15 +44,15 @@ type undone struct {
 const uncommitted = math.MaxUint64
 
 // NewCopy returns an empty copy, which fills itself through read.
-func NewCopy(read Reader) *Copy { return &Copy{read: read, slots: map[place]*slot{}} }
+func NewCopy(read Reader) *Copy { return &Copy{read: read, slots: map[objectKey]*slot{}} }
 
 func (c *Copy) slot(group, key string) (*slot, error) {
-	at := place{group, key}
+	at := objectKey{group, key}
 	if c.slots[at] == nil {
 		if len(c.order) >= api.MaxTxnObjects {
 			return nil, api.Errorf(api.ErrInvalid, "the transaction touches more than the limit of 1,000 objects")
 		}
-		c.slots[at] = &slot{place: at}
+		c.slots[at] = &slot{objectKey: at}
 		c.order = append(c.order, c.slots[at])
 	}
 	return c.slots[at], nil

@@ -17,18 +17,18 @@ import (
 )
 
 // Commit applies a run's effects if what it read is current, and returns
-// ErrConflict if not. The request's receipt, if any, is kept in the home group.
-func (c *Client) Commit(ctx context.Context, r *Request, home string, effects *pb.Effects) (*pb.Reply, error) {
-	last := &pb.Commit{Part: partOf(effects, home), Reply: effects.GetReply(), Blanks: effects.GetBlanks()}
-	others := slices.DeleteFunc(slices.Clone(effects.GetParts()), func(part *pb.Part) bool { return part.GetGroup() == home })
+// ErrConflict if not. The request's receipt, if any, is kept in the primary group.
+func (c *Client) Commit(ctx context.Context, r *Request, primary string, effects *pb.Effects) (*pb.Reply, error) {
+	last := &pb.Commit{Part: partOf(effects, primary), Reply: effects.GetReply(), Blanks: effects.GetBlanks()}
+	others := slices.DeleteFunc(slices.Clone(effects.GetParts()), func(part *pb.Part) bool { return part.GetGroup() == primary })
 	switch {
 	case len(others) == 0:
-		result, err := c.commitAtHome(ctx, r, home, last)
+		result, err := c.commitAtPrimary(ctx, r, primary, last)
 		return result.GetReply(), err
 	case r.identity == nil && !slices.ContainsFunc(effects.Parts, needsMarks):
 		return effects.Reply, c.validate(ctx, effects.Parts)
 	}
-	return c.commitAcross(ctx, r, home, last, others)
+	return c.commitAcross(ctx, r, primary, last, others)
 }
 
 // needsMarks reports whether checking a part's versions once is not enough. An
@@ -42,24 +42,24 @@ func needsMarks(part *pb.Part) bool {
 func (c *Client) validate(ctx context.Context, parts []*pb.Part) error {
 	errs := make([]error, len(parts))
 	c.Cluster.Parallel(len(parts), func(i int) {
-		_, errs[i] = c.commitAtHome(ctx, c.NewRequest(), parts[i].Group, &pb.Commit{Part: parts[i]})
+		_, errs[i] = c.commitAtPrimary(ctx, c.NewRequest(), parts[i].Group, &pb.Commit{Part: parts[i]})
 	})
 	return cmp.Or(errs...)
 }
 
-func (c *Client) commitAtHome(ctx context.Context, r *Request, home string, last *pb.Commit) (*pb.Result, error) {
-	result, err := c.Do(ctx, r, home, &pb.Command{Action: &pb.Command_Commit{Commit: last}})
+func (c *Client) commitAtPrimary(ctx context.Context, r *Request, primary string, last *pb.Commit) (*pb.Result, error) {
+	result, err := c.Do(ctx, r, primary, &pb.Command{Action: &pb.Command_Commit{Commit: last}})
 	if result.GetConflict() {
 		return nil, ErrConflict
 	}
 	return result, err
 }
 
-// commitAcross creates a pending record at home, marks the objects in the other
-// groups, and then commits the record together with the home group's part. It
+// commitAcross creates a pending record in the primary group, marks the objects in the other
+// groups, and then commits the record together with the primary group's part. It
 // returns when the changes have replaced their marks.
-func (c *Client) commitAcross(ctx context.Context, r *Request, home string, last *pb.Commit, others []*pb.Part) (*pb.Reply, error) {
-	attempt := &pb.Attempt{Id: c.unique(), Home: home, Started: r.started.UnixMicro()}
+func (c *Client) commitAcross(ctx context.Context, r *Request, primary string, last *pb.Commit, others []*pb.Part) (*pb.Reply, error) {
+	attempt := &pb.Attempt{Id: c.unique(), Primary: primary, Started: r.started.UnixMicro()}
 	var changed, onlyRead []string
 	for _, part := range others {
 		if len(part.GetChanges()) > 0 {
@@ -77,7 +77,7 @@ func (c *Client) commitAcross(ctx context.Context, r *Request, home string, last
 		}
 	})
 
-	begun, err := c.Once(ctx, home, &pb.Command{Action: &pb.Command_Begin{Begin: &pb.Begin{Attempt: attempt.Id, Groups: groups}}})
+	begun, err := c.Once(ctx, primary, &pb.Command{Action: &pb.Command_Begin{Begin: &pb.Begin{Attempt: attempt.Id, Groups: groups}}})
 	if err == nil {
 		last.Attempt, attempt.Incarnation = attempt.Id, begun.Incarnation
 		last.Reply, err = c.holdAll(ctx, attempt, others, last)
@@ -88,7 +88,7 @@ func (c *Client) commitAcross(ctx context.Context, r *Request, home string, last
 	case err != nil:
 		return nil, r.Failed(notApplied(err))
 	}
-	result, err := c.commitAtHome(ctx, r, home, last)
+	result, err := c.commitAtPrimary(ctx, r, primary, last)
 	// Do has installed whichever attempt a replayed reply is of. One that is a
 	// failure of the commit itself was rolled back, and left the record pending.
 	if err != nil || result.Replayed || result.Reply.GetError() != "" {
@@ -102,7 +102,7 @@ func (c *Client) commitAcross(ctx context.Context, r *Request, home string, last
 }
 
 // install has the marks of a committed attempt give way to their changes. No
-// success is reported before that: a mark depends on the record in the home
+// success is reported before that: a mark depends on the record in the primary
 // group, which a restore, a recovery or a deletion can lose.
 func (c *Client) install(ctx context.Context, attempt []byte, groups []string) error {
 	const tries = 3
@@ -136,7 +136,8 @@ func (c *Client) holdAll(ctx context.Context, attempt *pb.Attempt, parts []*pb.P
 		}
 		written := make([]*pb.Entry, len(part.Changes))
 		for j, change := range part.Changes {
-			if written[j] = (&pb.Entry{Key: change.GetKey()}); !change.GetDelete() {
+			written[j] = (&pb.Entry{Key: change.GetKey()})
+			if !change.GetDelete() {
 				written[j].Version = results[i].Reply.Results[j].GetVersion()
 			}
 		}
@@ -148,7 +149,7 @@ func (c *Client) holdAll(ctx context.Context, attempt *pb.Attempt, parts []*pb.P
 // verdict is how an attempt stands.
 type verdict struct {
 	state pb.AttemptState
-	// orphaned says that it counts as aborted, but that its home may have lost a commit.
+	// orphaned says that it counts as aborted, but that its primary group may have lost a commit.
 	orphaned bool
 }
 
@@ -169,19 +170,20 @@ func (c *Client) finishAs(ctx context.Context, attempt *pb.Attempt, v verdict, g
 	if err := c.resolveAll(ctx, attempt, v, groups); err != nil && !errors.Is(err, errOrphaned) || v != committed {
 		return err
 	}
-	_, err := c.Once(ctx, attempt.Home, &pb.Command{Action: &pb.Command_Forget{Forget: &pb.Forget{Attempt: attempt.Id}}})
+	_, err := c.Once(ctx, attempt.Primary, &pb.Command{Action: &pb.Command_Forget{Forget: &pb.Forget{Attempt: attempt.Id}}})
 	return err
 }
 
 // FinishAll finishes every attempt whose record is in a group. It comes before
 // deleting the group, which would leave half of a committed attempt undone.
-func (c *Client) FinishAll(ctx context.Context, home string) error {
-	err := c.eachPageOfRecords(ctx, home, func(entries []*pb.Entry) error {
+func (c *Client) FinishAll(ctx context.Context, primary string) error {
+	err := c.eachPageOfRecords(ctx, primary, func(entries []*pb.Entry) error {
 		errs := make([]error, len(entries))
 		c.Cluster.Parallel(len(errs), func(i int) {
 			entry, record := entries[i], &pb.Record{}
-			if errs[i] = proto.Unmarshal(entry.GetValue(), record); errs[i] == nil {
-				errs[i] = c.Finish(ctx, &pb.Attempt{Id: bytes.TrimPrefix(entry.GetKey(), []byte(recordPrefix)), Home: home}, record.Groups)
+			errs[i] = proto.Unmarshal(entry.GetValue(), record)
+			if errs[i] == nil {
+				errs[i] = c.Finish(ctx, &pb.Attempt{Id: bytes.TrimPrefix(entry.GetKey(), []byte(recordPrefix)), Primary: primary}, record.Groups)
 			}
 		})
 		return cmp.Or(errs...)
@@ -193,10 +195,10 @@ func (c *Client) FinishAll(ctx context.Context, home string) error {
 }
 
 // eachPageOfRecords visits the records of a group's attempts, a page at a time.
-func (c *Client) eachPageOfRecords(ctx context.Context, home string, visit func([]*pb.Entry) error) error {
+func (c *Client) eachPageOfRecords(ctx context.Context, primary string, visit func([]*pb.Entry) error) error {
 	for from := []byte(recordPrefix); len(from) > 0; {
 		list := &pb.List{Start: from, End: []byte(commit.PrefixEnd(recordPrefix)), Limit: maxLeft, Values: true}
-		page, err := c.Once(ctx, home, &pb.Command{Action: &pb.Command_List{List: list}})
+		page, err := c.Once(ctx, primary, &pb.Command{Action: &pb.Command_List{List: list}})
 		if err == nil {
 			err = visit(page.Entries)
 		}
@@ -210,7 +212,7 @@ func (c *Client) eachPageOfRecords(ctx context.Context, home string, visit func(
 
 // decide returns how an attempt stands. With abort set it is not left pending.
 func (c *Client) decide(ctx context.Context, attempt *pb.Attempt, abort bool) (verdict, error) {
-	result, err := c.Once(ctx, attempt.GetHome(), &pb.Command{Action: &pb.Command_Decide{Decide: &pb.Decide{Attempt: attempt.GetId(), Abort: abort}}})
+	result, err := c.Once(ctx, attempt.GetPrimary(), &pb.Command{Action: &pb.Command_Decide{Decide: &pb.Decide{Attempt: attempt.GetId(), Abort: abort}}})
 	if errors.Is(err, api.ErrNotFound) { // the group was deleted, and the record with it
 		return verdict{pb.AttemptState_ATTEMPT_STATE_ABORTED, true}, nil
 	}
@@ -237,7 +239,7 @@ func (c *Client) resolve(ctx context.Context, group string, attempt *pb.Attempt,
 	case result.GetConflict():
 		return errOrphaned
 	case err == nil && v.orphaned && c.Orphaned != nil:
-		c.Orphaned(group, attempt.GetHome())
+		c.Orphaned(group, attempt.GetPrimary())
 	}
 	return err
 }

@@ -138,7 +138,8 @@ func TestAWriteAcrossGroupsSurvivesReadersAndLostCommands(t *testing.T) {
 		for _, lost := range []bool{false, true} {
 			c, commands := newCluster(t, nil), 0
 			c.forward = func(group string, cmd *pb.Command) (*pb.Result, bool, error) {
-				if commands++; commands == at+1 && lost {
+				commands++
+				if commands == at+1 && lost {
 					return nil, false, api.Errorf(api.ErrUnavailable, "lost")
 				} else if commands == at+1 {
 					_, _ = c.run("", get("b", "y"))

@@ -56,7 +56,8 @@ func (e *evaluation) run() error {
 		if err != nil {
 			return err
 		}
-		if size += len(result.Value); size > api.MaxTxnBytes {
+		size += len(result.Value)
+		if size > api.MaxTxnBytes {
 			return errReadTooMuch
 		}
 		e.results = append(e.results, result)
@@ -78,7 +79,8 @@ func (e *evaluation) check(c *kithv1.Condition) error {
 	case *kithv1.Condition_Exists:
 		wantExists = test.Exists
 	case *kithv1.Condition_Version:
-		if wantExists = test.Version != 0; entry.Version != test.Version {
+		wantExists = test.Version != 0
+		if entry.Version != test.Version {
 			mismatch = fmt.Sprintf("has version %d, not %d", entry.Version, test.Version)
 		}
 	case *kithv1.Condition_Value:

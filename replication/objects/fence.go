@@ -49,7 +49,8 @@ func (e *evaluation) checkFence(group, lock string, fence uint64) error {
 	}
 	key := SpacePrefix + UsedSpace + "/" + LockObject(lock)
 	entry, err = e.copy.Get(group, key)
-	switch err = cmp.Or(err, proto.Unmarshal(entry.GetValue(), used)); {
+	err = cmp.Or(err, proto.Unmarshal(entry.GetValue(), used))
+	switch {
 	case err != nil:
 		return err
 	case fence < used.Fence:

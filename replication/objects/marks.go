@@ -90,7 +90,7 @@ func (c *cells) unfinished(receipt *pb.Receipt) *pb.Begin {
 // must not take away the next transaction's.
 func (c *cells) resolve(m *pb.Resolve, now time.Time) *pb.Result {
 	indexKey, index := markPrefix+string(m.GetAttempt()), &pb.MarkIndex{}
-	// A requester that saw the commit before the home lost it must not report success.
+	// A requester that saw the commit before the primary group lost it must not report success.
 	orphanKey := OrphanPrefix + hex.EncodeToString(m.GetAttempt())
 	switch _, marked := c.load(indexKey, index); {
 	case marked && m.GetOrphaned():
@@ -102,7 +102,8 @@ func (c *cells) resolve(m *pb.Resolve, now time.Time) *pb.Result {
 		cell := &pb.Cell{}
 		markVersion, _ := c.load(string(key), cell)
 		mark := cell.Mark
-		switch cell.Mark = nil; {
+		cell.Mark = nil
+		switch {
 		case !slices.Equal(mark.GetAttempt().GetId(), m.Attempt):
 		case m.Committed && mark.Change != nil:
 			c.install(cell, mark.Change, markVersion)

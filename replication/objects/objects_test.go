@@ -83,7 +83,8 @@ func TestAJobThatExpiresAfterAnAttemptIsUnknown(t *testing.T) {
 		c.now = c.now.Add(time.Minute)
 	}
 	_ = c.nodes["a"].Peek(job.Run)
-	if job.Done(nil); !errors.Is(outcome, commit.ErrUnknown) {
+	job.Done(nil)
+	if !errors.Is(outcome, commit.ErrUnknown) {
 		t.Errorf("the job ended with %v", outcome)
 	}
 }
@@ -91,12 +92,13 @@ func TestAJobThatExpiresAfterAnAttemptIsUnknown(t *testing.T) {
 func TestATransferIsWholeWhereverItsRequesterDies(t *testing.T) {
 	outcomes := map[string]bool{}
 	for commands := range 9 {
-		for _, janitorFirst := range []bool{false, true} {
+		for _, cleanerFirst := range []bool{false, true} {
 			c := newCluster(t, nil)
 			c.gives("", put("a", "from", "10", 0))
 			left := commands
 			c.forward = func(group string, cmd *pb.Command) (*pb.Result, bool, error) {
-				if left--; left < 0 {
+				left--
+				if left < 0 {
 					return nil, false, api.Errorf(api.ErrUnavailable, "dead")
 				}
 				result, err := c.apply(group, cmd)
@@ -106,7 +108,8 @@ func TestATransferIsWholeWhereverItsRequesterDies(t *testing.T) {
 				return result, false, err
 			}
 			_, err := c.run("", call("a", "from", "counter.transfer", `{"to": "to", "group": "b", "amount": 3}`))
-			if c.forward = nil; janitorFirst {
+			c.forward = nil
+			if cleanerFirst {
 				c.tidyAfter(abandonedAfter)
 			}
 			to, _ := c.run("", call("b", "to", "counter.get", ""))
@@ -116,7 +119,8 @@ func TestATransferIsWholeWhereverItsRequesterDies(t *testing.T) {
 				t.Errorf("after %d commands the transfer gave %v and left %s", commands, err, state)
 			}
 			outcomes[fmt.Sprint(state, api.Code(err))] = true
-			if c.tidyAfter(abandonedAfter); c.keys("a", recordPrefix)+c.keys("b", markPrefix) > 0 {
+			c.tidyAfter(abandonedAfter)
+			if c.keys("a", recordPrefix)+c.keys("b", markPrefix) > 0 {
 				t.Errorf("after %d commands a record or a mark stays", commands)
 			}
 		}
@@ -131,13 +135,15 @@ func TestARunOnAStaleCopyIsDiscardedWithItsError(t *testing.T) {
 	runs := 0
 	c = newCluster(t, map[string]types.Op{"test.need": func(o types.Object, _ []byte) ([]byte, error) {
 		value, err := o.Invoke("b", "n", "counter.get", nil)
-		if runs++; string(value) == "0" {
+		runs++
+		if string(value) == "0" {
 			c.gives("", put("b", "n", "5", 0))
 			return nil, errors.New("it is zero")
 		}
 		return value, err
 	}})
-	if c.gives("5", call("a", "x", "test.need", "")); runs != 2 {
+	c.gives("5", call("a", "x", "test.need", ""))
+	if runs != 2 {
 		t.Errorf("it ran %d times", runs)
 	}
 }

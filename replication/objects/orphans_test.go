@@ -42,12 +42,13 @@ func (c *cluster) read(group, name string) string {
 	return string(entry.Value)
 }
 
-func TestAnAcknowledgedWriteOutlivesItsHome(t *testing.T) {
+func TestAnAcknowledgedWriteOutlivesItsPrimaryGroup(t *testing.T) {
 	for name, lose := range losses {
 		for at, outcomes := 0, map[bool]bool{}; ; at++ {
 			c, commands := newCluster(t, nil), 0
 			c.forward = func(group string, cmd *pb.Command) (*pb.Result, bool, error) {
-				if commands++; commands == at+1 {
+				commands++
+				if commands == at+1 {
 					c.forward = nil
 					lose(c)
 					c.read("b", "y")
@@ -59,13 +60,13 @@ func TestAnAcknowledgedWriteOutlivesItsHome(t *testing.T) {
 			_, err := c.run("", put("b", "y", "new", 0))
 			if commands <= at {
 				if len(outcomes) != 2 {
-					t.Errorf("a home that is %s gave only the outcomes %v", name, outcomes)
+					t.Errorf("a primary group that is %s gave only the outcomes %v", name, outcomes)
 				}
 				break
 			}
 			outcomes[err == nil] = true
 			if y := c.read("b", "y"); err == nil && y != "new" {
-				t.Errorf("its home was %s at command %d, and an acknowledged write was undone", name, at)
+				t.Errorf("its primary group was %s at command %d, and an acknowledged write was undone", name, at)
 			}
 		}
 	}
@@ -95,7 +96,8 @@ func TestARepeatReportsSuccessOnlyOnceTheMarksAreGone(t *testing.T) {
 		if err := repeat(c); err != nil {
 			t.Fatal(err)
 		}
-		if losses["deleted"](c); c.read("b", "y") != "new" {
+		losses["deleted"](c)
+		if c.read("b", "y") != "new" {
 			t.Errorf("the write was undone after its %s had succeeded", name)
 		}
 	}

@@ -72,8 +72,8 @@ func ExportCommitted(disk commit.Disk, visit func(key string, value []byte) erro
 }
 
 // ListCommitted is ExportCommitted through the group's quorum.
-func (c *Client) ListCommitted(ctx context.Context, home string, visit func(key string, value []byte) error) error {
-	return c.eachPageOfRecords(ctx, home, func(entries []*pb.Entry) (err error) {
+func (c *Client) ListCommitted(ctx context.Context, primary string, visit func(key string, value []byte) error) error {
+	return c.eachPageOfRecords(ctx, primary, func(entries []*pb.Entry) (err error) {
 		for _, entry := range entries {
 			if err == nil && IsCommitted(string(entry.Key), entry.Value) {
 				err = visit(string(entry.Key), entry.Value)
@@ -94,7 +94,8 @@ func Transplant(epoch uint32, key string, value []byte) ([]commit.Write, error) 
 		return nil, err
 	}
 	// A mark's change gets the stored version, so the old value needs a lower one.
-	if cell.Version = 0; cell.Mark != nil {
+	cell.Version = 0
+	if cell.Mark != nil {
 		cell.Version = commit.SeedVersion(epoch) - 1
 	}
 	writes := []commit.Write{commit.Seed(epoch, key, encode(cell))}

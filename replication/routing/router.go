@@ -98,7 +98,7 @@ func (*Router) Parallel(n int, fn func(int)) {
 	run.Each(make([]struct{}, n), func(i int, _ struct{}) { fn(i) })
 }
 
-// Background may drop a clean-up, since the groups' janitors get to it later.
+// Background may drop a clean-up, since the groups' cleaners get to it later.
 func (rt *Router) Background(fn func(context.Context)) {
 	started := rt.cleanups.Add(1) <= maxCleanups && rt.Workers.Start(func(ctx context.Context) {
 		defer rt.cleanups.Add(-1)

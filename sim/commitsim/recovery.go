@@ -79,7 +79,7 @@ func (g *group) eachObject(prefix string, visit func(key string, value []byte)) 
 	}
 }
 
-// finishAttempts runs the groups' janitors until no record or mark is left.
+// finishAttempts runs the groups' cleaners until no record or mark is left.
 func (w *world) finishAttempts() {
 	left := func() (n int) {
 		for _, g := range w.groups {
@@ -91,11 +91,11 @@ func (w *world) finishAttempts() {
 	for _, g := range w.groups {
 		r := g.members()[0]
 		w.spawn(r.host, func() {
-			var janitor objects.Janitor
+			var cleaner objects.Cleaner
 			for ; left() > 0 && r.node != nil; w.sleep(time.Second) {
-				var chores objects.Chores
-				_ = r.node.Peek(func(v *commit.View) { chores = janitor.Look(v, g.name, r.host.now()) })
-				r.host.client().TidyAttempts(w.timeout(requestTimeout), g.name, chores)
+				var cleanup objects.Cleanup
+				_ = r.node.Peek(func(v *commit.View) { cleanup = cleaner.Look(v, g.name, r.host.now()) })
+				r.host.client().TidyAttempts(w.timeout(requestTimeout), g.name, cleanup)
 			}
 		})
 	}

@@ -100,14 +100,14 @@ func (w *world) list(h *host, g *group) {
 	op.end(w.now, reply)
 }
 
-func (w *world) drawTxn(home *group) *kithv1.TxnRequest {
-	txn, item := &kithv1.TxnRequest{Group: home.name}, fmt.Sprint(len(w.history.ops))
+func (w *world) drawTxn(primary *group) *kithv1.TxnRequest {
+	txn, item := &kithv1.TxnRequest{Group: primary.name}, fmt.Sprint(len(w.history.ops))
 	across := w.chance(0.5)
 	anywhere := func() objectKey {
 		if across {
 			return objectKey{w.anyGroup().name, w.anyKey()}
 		}
-		return objectKey{home.name, w.anyKey()}
+		return objectKey{primary.name, w.anyKey()}
 	}
 	if at := anywhere(); w.chance(0.3) {
 		txn.Conditions = []*kithv1.Condition{{Group: at.group, Name: at.name, Test: &kithv1.Condition_Version{Version: w.history.lastSeen[at]}}}
@@ -126,7 +126,7 @@ func (w *world) drawTxn(home *group) *kithv1.TxnRequest {
 	}
 	if w.operations.MayWrite(txn) {
 		witness := &kithv1.CallStep{Op: "counter.add", Args: []byte("1")}
-		txn.Steps = append(txn.Steps, &kithv1.Step{Group: home.name, Name: witnessPrefix + item, Action: &kithv1.Step_Call{Call: witness}})
+		txn.Steps = append(txn.Steps, &kithv1.Step{Group: primary.name, Name: witnessPrefix + item, Action: &kithv1.Step_Call{Call: witness}})
 		if w.chance(0.3) {
 			txn.RequestId = "id" + item
 		}
@@ -163,7 +163,7 @@ func (w *world) transact(h *host, txn *kithv1.TxnRequest) {
 }
 
 // checkInPlace requires that no write of an acknowledged request is still a mark,
-// which would be undone if its home group were lost now.
+// which would be undone if its primary group were lost now.
 func (w *world) checkInPlace(txn *kithv1.TxnRequest) {
 	receipt := w.groupNamed(txn.Group).latest("r" + txn.RequestId)
 	attempt := decode(receipt.GetValue(), &objectpb.Receipt{}).Attempt

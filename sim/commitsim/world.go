@@ -122,7 +122,7 @@ func (w *world) drawPlan() plan {
 		keys: int(oneOf(1, 2, 3)), loseDisks: w.opts.Membership == nil && w.chance(0.25),
 		copyDisks: w.opts.Membership == nil || w.opts.CopyDisks,
 		tuning: commit.Tuning{
-			EpochEvery: millis(60, 250, 1000), MinPatience: millis(10, 40), LazyWriteDelay: millis(2, 100),
+			EpochEvery: millis(60, 250, 1000), MinRoundTimeout: millis(10, 40), LazyWriteDelay: millis(2, 100),
 			KeptEntries: int64(oneOf(1, 1000)), PageEntries: int(oneOf(3, 50)),
 		},
 	}

@@ -1285,7 +1285,7 @@ type Prepare struct {
 	// When the first attempt began, in microseconds: the older wins a conflict.
 	Started int64 `protobuf:"varint,6,opt,name=started,proto3" json:"started,omitempty"`
 	// How long to leave the decision to the coordinator, in milliseconds.
-	Patience uint32 `protobuf:"varint,7,opt,name=patience,proto3" json:"patience,omitempty"`
+	TimeoutMillis uint32 `protobuf:"varint,7,opt,name=timeout_millis,json=timeoutMillis,proto3" json:"timeout_millis,omitempty"`
 	// Earlier attempts lost conflicts: keep younger transactions off these keys.
 	Reserve bool `protobuf:"varint,8,opt,name=reserve,proto3" json:"reserve,omitempty"`
 	// It frees space, so a member whose disk is low takes it.
@@ -1366,9 +1366,9 @@ func (x *Prepare) GetStarted() int64 {
 	return 0
 }
 
-func (x *Prepare) GetPatience() uint32 {
+func (x *Prepare) GetTimeoutMillis() uint32 {
 	if x != nil {
-		return x.Patience
+		return x.TimeoutMillis
 	}
 	return 0
 }
@@ -3401,15 +3401,15 @@ const file_consensus_commit_commitpb_commit_proto_rawDesc = "" +
 	"\x04ping\x18\x15 \x01(\v2\x11.kith.commit.PingH\x00R\x04ping\x120\n" +
 	"\ainquire\x18\x16 \x01(\v2\x14.kith.commit.InquireH\x00R\ainquire\x126\n" +
 	"\ttestimony\x18\x17 \x01(\v2\x16.kith.commit.TestimonyH\x00R\ttestimonyB\x06\n" +
-	"\x04body\"\x95\x02\n" +
+	"\x04body\"\xa0\x02\n" +
 	"\aPrepare\x12\x10\n" +
 	"\x03txn\x18\x01 \x01(\fR\x03txn\x12\x12\n" +
 	"\x04base\x18\x02 \x01(\rR\x04base\x12(\n" +
 	"\x05reads\x18\x03 \x03(\v2\x12.kith.commit.StampR\x05reads\x12'\n" +
 	"\x05spans\x18\x04 \x03(\v2\x11.kith.commit.SpanR\x05spans\x12+\n" +
 	"\x06writes\x18\x05 \x03(\v2\x13.kith.commit.ObjectR\x06writes\x12\x18\n" +
-	"\astarted\x18\x06 \x01(\x03R\astarted\x12\x1a\n" +
-	"\bpatience\x18\a \x01(\rR\bpatience\x12\x18\n" +
+	"\astarted\x18\x06 \x01(\x03R\astarted\x12%\n" +
+	"\x0etimeout_millis\x18\a \x01(\rR\rtimeoutMillis\x12\x18\n" +
 	"\areserve\x18\b \x01(\bR\areserve\x12\x14\n" +
 	"\x05frees\x18\t \x01(\bR\x05frees\"\x8b\x01\n" +
 	"\x04Vote\x12\x10\n" +

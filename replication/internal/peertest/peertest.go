@@ -163,17 +163,17 @@ func (p *Peer) Call(ctx context.Context, req *kithv1.CallRequest) (*kithv1.CallR
 }
 
 // CommitAndDie commits a put in another group, and leaves it there as a mark.
-func (p *Peer) CommitAndDie(t *testing.T, home, other, name string) {
-	attempt := &objectpb.Attempt{Id: []byte(name), Home: home}
+func (p *Peer) CommitAndDie(t *testing.T, primary, other, name string) {
+	attempt := &objectpb.Attempt{Id: []byte(name), Primary: primary}
 	part := &objectpb.Part{Group: other, Changes: []*objectpb.Change{{Key: []byte(objects.UserPrefix + name), Value: []byte("1")}}}
 	run := func(group string, cmd *objectpb.Command) {
 		if Must(p.Client.Once(Context(t), group, cmd))(t).Conflict {
 			t.Fatalf("%v met a conflict", cmd)
 		}
 	}
-	run(home, &objectpb.Command{Action: &objectpb.Command_Begin{Begin: &objectpb.Begin{Attempt: attempt.Id, Groups: []string{other}}}})
+	run(primary, &objectpb.Command{Action: &objectpb.Command_Begin{Begin: &objectpb.Begin{Attempt: attempt.Id, Groups: []string{other}}}})
 	run(other, &objectpb.Command{Action: &objectpb.Command_Hold{Hold: &objectpb.Hold{Attempt: attempt, Part: part}}})
-	run(home, &objectpb.Command{Action: &objectpb.Command_Commit{Commit: &objectpb.Commit{Attempt: attempt.Id}}})
+	run(primary, &objectpb.Command{Action: &objectpb.Command_Commit{Commit: &objectpb.Commit{Attempt: attempt.Id}}})
 }
 
 // WithGroups makes the test parallel, and returns a lone peer that has these groups.

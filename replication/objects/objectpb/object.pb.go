@@ -168,10 +168,10 @@ type Attempt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// The group that holds its Record.
-	Home string `protobuf:"bytes,2,opt,name=home,proto3" json:"home,omitempty"`
+	Primary string `protobuf:"bytes,2,opt,name=primary,proto3" json:"primary,omitempty"`
 	// When its first try began, in Unix microseconds: the older wins a conflict.
 	Started int64 `protobuf:"varint,3,opt,name=started,proto3" json:"started,omitempty"`
-	// Of the home group, when the Record was created.
+	// Of the primary group, when the Record was created.
 	Incarnation   uint32 `protobuf:"varint,4,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -214,9 +214,9 @@ func (x *Attempt) GetId() []byte {
 	return nil
 }
 
-func (x *Attempt) GetHome() string {
+func (x *Attempt) GetPrimary() string {
 	if x != nil {
-		return x.Home
+		return x.Primary
 	}
 	return ""
 }
@@ -1555,7 +1555,7 @@ func (x *Blank) GetKey() []byte {
 	return nil
 }
 
-// Commit checks and applies the home group's part, and commits the attempt, if any.
+// Commit checks and applies the primary group's part, and commits the attempt, if any.
 type Commit struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Part          *Part                  `protobuf:"bytes,1,opt,name=part,proto3" json:"part,omitempty"`
@@ -1788,7 +1788,7 @@ type Resolve struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Attempt   []byte                 `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	Committed bool                   `protobuf:"varint,2,opt,name=committed,proto3" json:"committed,omitempty"`
-	// The home group has been deleted or started anew, and may have lost a commit.
+	// The primary group has been deleted or started anew, and may have lost a commit.
 	Orphaned      bool `protobuf:"varint,3,opt,name=orphaned,proto3" json:"orphaned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2371,10 +2371,10 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\aexpires\x18\x03 \x01(\x03R\aexpires\x12%\n" +
 	"\x04mark\x18\x04 \x01(\v2\x11.kith.object.MarkR\x04mark\x12\x18\n" +
 	"\amissing\x18\x05 \x01(\bR\amissing\x121\n" +
-	"\bmanifest\x18\x06 \x01(\v2\x15.kith.object.ManifestR\bmanifest\"i\n" +
+	"\bmanifest\x18\x06 \x01(\v2\x15.kith.object.ManifestR\bmanifest\"o\n" +
 	"\aAttempt\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\fR\x02id\x12\x12\n" +
-	"\x04home\x18\x02 \x01(\tR\x04home\x12\x18\n" +
+	"\x02id\x18\x01 \x01(\fR\x02id\x12\x18\n" +
+	"\aprimary\x18\x02 \x01(\tR\aprimary\x12\x18\n" +
 	"\astarted\x18\x03 \x01(\x03R\astarted\x12 \n" +
 	"\vincarnation\x18\x04 \x01(\rR\vincarnation\"c\n" +
 	"\x04Mark\x12.\n" +

@@ -10,9 +10,9 @@ import (
 	pb "example.com/kith/replication/objects/objectpb"
 )
 
-// Janitor clears a group of what has expired, and of attempts that were left
+// Cleaner clears a group of what has expired, and of attempts that were left
 // unfinished. One replica of the group runs it; several would do no harm.
-type Janitor struct {
+type Cleaner struct {
 	// seen says when each record and mark index was first noticed.
 	seen map[string]time.Time
 	// The pass over the receipts goes on at cursor, or begins again at nextPass.
@@ -25,10 +25,10 @@ type Janitor struct {
 }
 
 // Interrupt says that the group may not have been running since the last Look.
-func (j *Janitor) Interrupt() { j.running = stopwatch{} }
+func (j *Cleaner) Interrupt() { j.running = stopwatch{} }
 
-// Chores is what a Janitor found to do.
-type Chores struct {
+// Cleanup is what a Cleaner found to do.
+type Cleanup struct {
 	due     [][]byte
 	ageing  *pb.Ageing
 	records []leftRecord
@@ -52,18 +52,19 @@ const (
 )
 
 // Look finds chores in a replica's local copy.
-func (j *Janitor) Look(v *commit.View, group string, now time.Time) Chores {
-	c, chores := &cells{view: v}, Chores{}
+func (j *Cleaner) Look(v *commit.View, group string, now time.Time) Cleanup {
+	c, cleanup := &cells{view: v}, Cleanup{}
 	scanAll(v, expiryPrefix, expiryKey(now.Add(j.Skew).UnixMilli()+1, ""), func(key string, _ commit.Object) bool {
-		chores.due = append(chores.due, []byte(key))
-		chores.More = len(chores.due) >= maxDue
-		return !chores.More
+		cleanup.due = append(cleanup.due, []byte(key))
+		cleanup.More = len(cleanup.due) >= maxDue
+		return !cleanup.More
 	})
-	j.lookAtReceipts(c, &chores, now)
+	j.lookAtReceipts(c, &cleanup, now)
 
 	seen := map[string]time.Time{}
 	abandoned := func(key string) bool {
-		if seen[key] = now; !j.seen[key].IsZero() {
+		seen[key] = now
+		if !j.seen[key].IsZero() {
 			seen[key] = j.seen[key]
 		}
 		return now.Sub(seen[key]) >= abandonedAfter
@@ -71,19 +72,19 @@ func (j *Janitor) Look(v *commit.View, group string, now time.Time) Chores {
 	scanAll(v, recordPrefix, commit.PrefixEnd(recordPrefix), func(key string, o commit.Object) bool {
 		if record := (&pb.Record{}); abandoned(key) {
 			c.decode(key, o.Value, record)
-			chores.records = append(chores.records, leftRecord{&pb.Attempt{Id: []byte(key[len(recordPrefix):]), Home: group}, record.Groups})
+			cleanup.records = append(cleanup.records, leftRecord{&pb.Attempt{Id: []byte(key[len(recordPrefix):]), Primary: group}, record.Groups})
 		}
-		return len(chores.records) < maxLeft
+		return len(cleanup.records) < maxLeft
 	})
 	scanAll(v, markPrefix, commit.PrefixEnd(markPrefix), func(key string, o commit.Object) bool {
 		if index := (&pb.MarkIndex{}); abandoned(key) {
 			c.decode(key, o.Value, index)
-			chores.marks = append(chores.marks, index.Attempt)
+			cleanup.marks = append(cleanup.marks, index.Attempt)
 		}
-		return len(chores.marks) < maxLeft
+		return len(cleanup.marks) < maxLeft
 	})
 	j.seen = seen
-	return chores
+	return cleanup
 }
 
 // scanAll scans past any number of tombstones.
@@ -98,17 +99,17 @@ func scanAll(v *commit.View, start, end string, visit func(string, commit.Object
 
 // lookAtReceipts reads a few more of them. An index by time would cost every
 // request a second write.
-func (j *Janitor) lookAtReceipts(c *cells, chores *Chores, now time.Time) {
+func (j *Cleaner) lookAtReceipts(c *cells, cleanup *Cleanup, now time.Time) {
 	if j.cursor == "" {
 		if now.Before(j.nextPass) {
 			return
 		}
 		j.cursor, j.nextPass = receiptPrefix, now.Add(receiptPassEvery)
 		if ages, _ := c.ages(nil); hasIDs(c.view) {
-			chores.ageing = j.running.read(ages.Token, now)
+			cleanup.ageing = j.running.read(ages.Token, now)
 		}
 	}
-	ages, _ := c.ages(chores.ageing)
+	ages, _ := c.ages(cleanup.ageing)
 	looked, bytes, old := 0, 0, dayOld(ages)
 	if old == 0 {
 		j.cursor = ""
@@ -118,11 +119,11 @@ func (j *Janitor) lookAtReceipts(c *cells, chores *Chores, now time.Time) {
 		receipt := &pb.Receipt{}
 		c.decode(key, o.Value, receipt)
 		if o.Version < old && outlived(receipt, now.Add(j.Skew)) {
-			chores.due = append(chores.due, []byte(key))
+			cleanup.due = append(cleanup.due, []byte(key))
 		}
 		looked, bytes = looked+1, bytes+len(o.Value)
-		chores.More = len(chores.due) >= maxDue
-		return !chores.More && looked < receiptsPerLook && bytes < receiptBytesLimit
+		cleanup.More = len(cleanup.due) >= maxDue
+		return !cleanup.More && looked < receiptsPerLook && bytes < receiptBytesLimit
 	})
 }
 
@@ -132,28 +133,28 @@ func outlived(receipt *pb.Receipt, now time.Time) bool {
 }
 
 // Expire deletes what is due. If that fails, the next Look finds it again.
-func (c *Client) Expire(ctx context.Context, group string, chores Chores) error {
-	if len(chores.due) == 0 && chores.ageing == nil {
+func (c *Client) Expire(ctx context.Context, group string, cleanup Cleanup) error {
+	if len(cleanup.due) == 0 && cleanup.ageing == nil {
 		return nil
 	}
-	_, err := c.Once(ctx, group, &pb.Command{Action: &pb.Command_Expire{Expire: &pb.Expire{Keys: chores.due, Ageing: chores.ageing}}})
+	_, err := c.Once(ctx, group, &pb.Command{Action: &pb.Command_Expire{Expire: &pb.Expire{Keys: cleanup.due, Ageing: cleanup.ageing}}})
 	return err
 }
 
 // TidyAttempts finishes the attempts among the chores. It needs other groups,
 // which may be away, so it is apart from Expire.
-func (c *Client) TidyAttempts(ctx context.Context, group string, chores Chores) {
-	c.Cluster.Parallel(len(chores.records)+len(chores.marks), func(i int) {
-		if i < len(chores.records) {
-			_ = c.Finish(ctx, chores.records[i].attempt, chores.records[i].groups)
+func (c *Client) TidyAttempts(ctx context.Context, group string, cleanup Cleanup) {
+	c.Cluster.Parallel(len(cleanup.records)+len(cleanup.marks), func(i int) {
+		if i < len(cleanup.records) {
+			_ = c.Finish(ctx, cleanup.records[i].attempt, cleanup.records[i].groups)
 		} else {
-			_ = c.unblock(ctx, group, chores.marks[i-len(chores.records)], time.Time{})
+			_ = c.unblock(ctx, group, cleanup.marks[i-len(cleanup.records)], time.Time{})
 		}
 	})
 }
 
 // HasAttempts reports whether TidyAttempts has anything to do.
-func (chores Chores) HasAttempts() bool { return len(chores.records)+len(chores.marks) > 0 }
+func (cleanup Cleanup) HasAttempts() bool { return len(cleanup.records)+len(cleanup.marks) > 0 }
 
 // expire deletes by an ordinary transaction, so that clocks decide when an
 // object goes but never what a reader sees.

@@ -24,11 +24,11 @@ import (
 
 // world is one group with one upload, on peers "0", "1" and so on, in virtual time.
 type world struct {
-	t       *testing.T
+	t        *testing.T
 	services map[string]*Service
-	upload  *pb.Upload
-	value   []byte
-	hashes  [][]byte
+	upload   *pb.Upload
+	value    []byte
+	hashes   [][]byte
 
 	mu     sync.Mutex
 	layout Layout
@@ -51,7 +51,8 @@ func (w *world) change(do func()) {
 
 func (s clusterView) Call(ctx context.Context, peer string, request []byte) ([]byte, error) {
 	var frozen bool
-	if s.change(func() { frozen = s.frozen[peer] }); frozen {
+	s.change(func() { frozen = s.frozen[peer] })
+	if frozen {
 		<-ctx.Done()
 		return nil, ctx.Err()
 	}
@@ -158,7 +159,7 @@ func (w *world) wantCopies(want int) {
 	for i, hash := range w.hashes {
 		copies := 0
 		for peer, k := range w.services {
-			if data, _ := os.ReadFile(k.disk.path(w.upload.Id, hash)); w.Health(peer) == Up && bytes.Equal(hashOf(data), hash) {
+			if data, _ := os.ReadFile(k.inventory.files.path(w.upload.Id, hash)); w.Health(peer) == Up && bytes.Equal(hashOf(data), hash) {
 				copies++
 			}
 		}
@@ -178,7 +179,8 @@ func TestAnyReadQuorumHoldsTheWholeValue(t *testing.T) {
 		var used quorum.Set
 		for i := range 200 {
 			owners := layout.owners([]byte{byte(i)})
-			if used |= owners; system.IsRead(layout.all()&^owners) || (owners == layout.all()) != (plan.Members() <= smallGroup) || owners.Len() < 2 {
+			used |= owners
+			if system.IsRead(layout.all()&^owners) || (owners == layout.all()) != (plan.Members() <= smallGroup) || owners.Len() < 2 {
 				t.Fatalf("%v: a fragment is at %b", plan, owners)
 			}
 		}
@@ -250,20 +252,21 @@ func TestPeersThatDisagreeOnTheMembersKeepACopy(t *testing.T) {
 		t := w.t
 		for _, k := range w.services {
 			hash, err := k.Import(w.upload, w.value[:Size])
-			if w.hashes = [][]byte{hash}; err != nil {
+			w.hashes = [][]byte{hash}
+			if err != nil {
 				t.Fatal(err)
 			}
 		}
 		old := w.layout
 		w.reconfigure(1, 1)
 		// Peer 1 has asked under the old members, but is slow to act on the answer.
-		if have, _ := w.services["1"].whoHas(t.Context(), old, 1, w.upload, &pb.Survey{Hashes: w.hashes, DropAt: old.Base}); have[0] != 1 {
+		if have, _ := w.services["1"].transport.whoHas(t.Context(), old, 1, w.upload, &pb.Survey{Hashes: w.hashes, DropAt: old.Base}); have[0] != 1 {
 			t.Fatal("peer 0 did not vouch for its copy")
 		}
-		if !w.services["0"].shed(t.Context(), w.layout, w.upload, w.hashes) {
+		if !w.services["0"].repairer.shed(t.Context(), w.layout, w.upload, w.hashes) {
 			t.Fatal("peer 0 kept its copy")
 		}
-		w.services["1"].atBase("g", old.Base, func() { t.Error("peer 1 dropped the last copy") })
+		w.services["1"].inventory.atBase("g", old.Base, func() { t.Error("peer 1 dropped the last copy") })
 		w.wantCopies(1)
 	})
 }
@@ -272,19 +275,19 @@ func TestDamageIsNeverServedAndIsMended(t *testing.T) {
 	inWorld(t, 3, 3, func(w *world) {
 		t := w.t
 		w.put()
-		own, _ := w.services["1"].disk.hashes(w.upload.Id)
+		own, _ := w.services["1"].inventory.files.hashes(w.upload.Id)
 		for _, hash := range own {
-			if err := os.WriteFile(w.services["1"].disk.path(w.upload.Id, hash), []byte("rot"), 0o600); err != nil {
+			if err := os.WriteFile(w.services["1"].inventory.files.path(w.upload.Id, hash), []byte("rot"), 0o600); err != nil {
 				t.Fatal(err)
 			}
 		}
 		w.get("1", func() {})
-		if mended, _ := w.services["1"].disk.hashes(w.upload.Id); len(mended) != len(w.hashes) {
+		if mended, _ := w.services["1"].inventory.files.hashes(w.upload.Id); len(mended) != len(w.hashes) {
 			t.Errorf("the reader has %d of %d fragments", len(mended), len(w.hashes))
 		}
 		time.Sleep(2 * upkeepEvery)
 		w.wantCopies(3)
-		if err := w.services["1"].disk.drop(w.upload.Id, own[0]); err != nil {
+		if err := w.services["1"].inventory.files.drop(w.upload.Id, own[0]); err != nil {
 			t.Fatal(err)
 		}
 		time.Sleep(recheckAfter + 2*upkeepEvery)
@@ -304,7 +307,7 @@ func TestFragmentsOutliveTheirManifestOnlyWhileRead(t *testing.T) {
 		time.Sleep(collectAfter + 2*upkeepEvery)
 		w.wantCopies(0)
 		for peer, k := range w.services {
-			if left, _ := os.ReadDir(string(k.disk)); len(left) > 0 {
+			if left, _ := os.ReadDir(string(k.inventory.files)); len(left) > 0 {
 				t.Errorf("%s still has %v", peer, left)
 			}
 		}
@@ -315,9 +318,9 @@ func TestFragmentsAreFoundAgainAfterARestart(t *testing.T) {
 	inWorld(t, 1, 1, func(w *world) {
 		t := w.t
 		w.put()
-		again, err := Open(string(w.services["0"].disk), "0", clusterView{w, "0"}, slog.New(slog.DiscardHandler))
-		if err != nil || len(again.byGroup()["g"]) != 1 || again.byGroup()["g"][0].Name != "big" {
-			t.Fatal(again.byGroup(), err)
+		again, err := Open(string(w.services["0"].inventory.files), "0", clusterView{w, "0"}, slog.New(slog.DiscardHandler))
+		if err != nil || len(again.inventory.byGroup()["g"]) != 1 || again.inventory.byGroup()["g"][0].Name != "big" {
+			t.Fatal(again.inventory.byGroup(), err)
 		}
 	})
 }
@@ -344,9 +347,9 @@ func TestAValueIsLostOnlyIfAReadQuorumLacksAPart(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, member := range w.layout.Peers {
-			_ = w.services[member].disk.drop(w.upload.Id, w.hashes[0]) // it may have none
+			_ = w.services[member].inventory.files.drop(w.upload.Id, w.hashes[0]) // it may have none
 		}
-		if err := os.WriteFile(w.services["0"].disk.path(w.upload.Id, w.hashes[0]), []byte("rot"), 0o600); err != nil {
+		if err := os.WriteFile(w.services["0"].inventory.files.path(w.upload.Id, w.hashes[0]), []byte("rot"), 0o600); err != nil {
 			t.Fatal(err)
 		}
 		if lost, err := lost(); lost || err != nil {
@@ -367,7 +370,7 @@ func TestFragmentsAreKeptForAWhileAfterTheyAreFirstFoundUnnamed(t *testing.T) {
 	inWorld(t, 1, 1, func(w *world) {
 		w.put()
 		k := w.services["0"]
-		k.uploads[string(w.upload.Id)].used = time.Now().Add(-time.Hour) // the group was out of reach
+		k.inventory.uploads[string(w.upload.Id)].used = time.Now().Add(-time.Hour) // the group was out of reach
 		w.change(func() { w.state = Unnamed })
 		time.Sleep(collectAfter / 2)
 		w.wantCopies(1)

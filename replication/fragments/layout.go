@@ -25,7 +25,7 @@ const (
 )
 
 // ranked returns the members in the order in which a fragment prefers them. A
-// member's place does not depend on the others, so a change moves few fragments.
+// member's rank does not depend on the others, so a change moves few fragments.
 func (l Layout) ranked(hash []byte) []int {
 	scores := make([][]byte, len(l.Peers))
 	for member, peer := range l.Peers {
@@ -50,7 +50,7 @@ func (l Layout) holders(hash []byte, usable, have quorum.Set) (quorum.Set, bool)
 	return quorum.Pick(enough, order)
 }
 
-// targets is holders for upkeep, which may give a fragment to more members than
+// targets is holders for a repair, which may give a fragment to more members than
 // a write waits for.
 func (l Layout) targets(hash []byte, usable quorum.Set) (quorum.Set, bool) {
 	holders, possible := l.holders(hash, usable, 0)
@@ -60,18 +60,8 @@ func (l Layout) targets(hash []byte, usable quorum.Set) (quorum.Set, bool) {
 	return holders, possible
 }
 
-// owners returns the members that hold a fragment when all is well.
+// owners returns where a fragment belongs when all is well.
 func (l Layout) owners(hash []byte) quorum.Set {
 	owners, _ := l.targets(hash, l.all())
 	return owners
-}
-
-// membersAt returns the members whose health is at least as good as worst.
-func (s *Service) membersAt(l Layout, worst Health) (set quorum.Set) {
-	for member, peer := range l.Peers {
-		if peer == s.self || s.cluster.Health(peer) <= worst {
-			set = set.With(member)
-		}
-	}
-	return set
 }

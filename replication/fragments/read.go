@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"example.com/kith/api"
 	"example.com/kith/consensus/quorum"
 	"example.com/kith/internal/run"
@@ -23,7 +25,7 @@ const keepEvery = collectAfter / 4
 // meanwhile. It gives up on a fragment that nobody has offered for idleTimeout.
 func (s *Service) Read(ctx context.Context, upload *pb.Upload, hashes [][]byte, idleTimeout time.Duration, emit func([]byte) error) error {
 	asking, stop := context.WithTimeout(ctx, idleTimeout)
-	layout, err := s.cluster.Layout(asking, upload.Group)
+	layout, err := s.transport.cluster.Layout(asking, upload.Group)
 	stop()
 	if err != nil {
 		return err
@@ -33,7 +35,7 @@ func (s *Service) Read(ctx context.Context, upload *pb.Upload, hashes [][]byte, 
 
 // ReadFrom is Read from the given members, which need not be the group's any more.
 func (s *Service) ReadFrom(ctx context.Context, layout Layout, upload *pb.Upload, hashes [][]byte, idleTimeout time.Duration, emit func([]byte) error) error {
-	r := &reader{Service: s, upload: upload, layout: layout, idleTimeout: idleTimeout}
+	r := &reader{transport: s.transport, transfers: s.transfers, upload: upload, layout: layout, idleTimeout: idleTimeout}
 	ctx, cancel := context.WithCancel(ctx)
 	var workers sync.WaitGroup
 	defer workers.Wait()
@@ -68,14 +70,15 @@ func (s *Service) ReadFrom(ctx context.Context, layout Layout, upload *pb.Upload
 
 // Preserve keeps all of a group's fragments from being collected until ctx ends.
 func (s *Service) Preserve(ctx context.Context, group string, members []string) {
-	r := &reader{Service: s, upload: &pb.Upload{Group: group}, layout: Layout{Peers: members}}
+	r := &reader{transport: s.transport, transfers: s.transfers, upload: &pb.Upload{Group: group}, layout: Layout{Peers: members}}
 	r.findOthers(ctx)
 	r.keepAlive(ctx)
 }
 
 // reader is one Read.
 type reader struct {
-	*Service
+	*transport
+	transfers   *semaphore.Weighted
 	upload      *pb.Upload
 	layout      Layout
 	idleTimeout time.Duration
@@ -107,11 +110,9 @@ func (r *reader) keepAlive(ctx context.Context) {
 	keep := &pb.Request{Upload: r.upload, Action: &pb.Request_Keep{Keep: true}}
 	for run.Sleep(ctx, keepEvery) {
 		round, cancel := context.WithTimeout(ctx, keepEvery)
-		var calls sync.WaitGroup
-		for _, peer := range slices.Concat(r.layout.Peers, r.otherHolders()) {
-			calls.Go(func() { _, _ = r.call(round, peer, keep) }) // fetch reports what matters
-		}
-		calls.Wait()
+		run.Each(slices.Concat(r.layout.Peers, r.otherHolders()), func(_ int, peer string) {
+			_, _ = r.call(round, peer, keep) // fetch reports what matters
+		})
 		cancel()
 	}
 }
@@ -145,7 +146,7 @@ func (r *reader) fetch(ctx context.Context, hash []byte) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, window*r.idleTimeout)
 	defer cancel()
 	for began, pause := time.Now(), time.Duration(0); time.Since(began)+pause < r.idleTimeout && run.Sleep(ctx, pause); pause = retryAfter {
-		if data := r.askAround(ctx, hash); data != nil {
+		if data := r.fetchFromAny(ctx, hash); data != nil {
 			return data, nil
 		}
 		r.findOthers(ctx)
@@ -153,13 +154,13 @@ func (r *reader) fetch(ctx context.Context, hash []byte) ([]byte, error) {
 	return nil, errNoPart(r.upload)
 }
 
-// askAround also gives the fragment back to the owners that lack it.
-func (r *reader) askAround(ctx context.Context, hash []byte) []byte {
+// fetchFromAny also gives the fragment back to its owners that lack it.
+func (r *reader) fetchFromAny(ctx context.Context, hash []byte) []byte {
 	var lacking quorum.Set
 	for _, peer := range r.sources(hash) {
 		data, err := r.call(ctx, peer, &pb.Request{Upload: r.upload, Action: &pb.Request_Fetch{Fetch: hash}})
 		if err == nil && len(data) > 0 && (peer == r.self || bytes.Equal(hashOf(data), hash)) {
-			_, _ = r.storeAt(ctx, r.layout, lacking&r.layout.owners(hash), r.upload, data) // upkeep tries again
+			_, _ = r.storeAt(ctx, r.layout, lacking&r.layout.owners(hash), r.upload, data) // a repair tries again
 			return data
 		}
 		if errors.Is(err, api.ErrNotFound) {

@@ -7,15 +7,15 @@
 // the terms of multi-dimensional voting, each fragment is a dimension in which its
 // holders have one vote each, a read needs one and a write needs all.
 //
-// Whoever holds a fragment looks after it: it copies it to where it belongs when
+// Whoever holds a fragment repairs it: it copies it to where it belongs when
 // a holder is lost or the members change, and drops it when no manifest names it.
 package fragments
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -63,7 +63,7 @@ type Cluster interface {
 	HasRoom() bool
 }
 
-// State says whether an upload is needed.
+// State is the state of an upload.
 type State int
 
 // The values of State. Unnamed is final, short of a restore.
@@ -75,49 +75,30 @@ const (
 
 // Service holds one peer's fragments, and moves values to and from the others.
 type Service struct {
-	self    string
-	cluster Cluster
-	log     *slog.Logger
-	disk    disk
-	// passes admits one pass of upkeep at a time, and transfers bounds the
-	// fragments that this peer's own reads and writes hold in memory.
-	passes, transfers *semaphore.Weighted
-
-	mu      sync.Mutex
-	uploads map[string]*held // by id
-	// bases holds, for each group, the latest base under which anyone has meant
-	// to drop a copy in favour of this peer's, or the other way round.
-	bases map[string]uint32
-}
-
-// held is an upload of which this peer may hold fragments.
-type held struct {
-	upload *pb.Upload
-	used   time.Time // when it was last stored to, asked about, or found named
-	pins   int
-	// unnamed says that no manifest named it when the group was last asked.
-	unnamed bool
-	// settled describes the situation in which its fragments were last found to be
-	// in place, and when.
-	settled   string
-	settledAt time.Time
+	inventory *inventory
+	transport *transport
+	repairer  *repairer
+	// transfers bounds the fragments that this peer's own reads and writes hold in memory.
+	transfers *semaphore.Weighted
 }
 
 const maxTransfers = 32
 
-// Open returns the service for the fragments in dir. Run looks after them.
+// Open returns the service for the fragments in dir. Run repairs them.
 func Open(dir, self string, cluster Cluster, log *slog.Logger) (*Service, error) {
-	s := &Service{
-		self: self, cluster: cluster, log: log, disk: disk(dir),
-		passes: semaphore.NewWeighted(1), transfers: semaphore.NewWeighted(maxTransfers),
-		uploads: map[string]*held{}, bases: map[string]uint32{},
+	inv := &inventory{
+		files: disk(dir), announce: cluster.Announce, hasRoom: cluster.HasRoom, log: log,
+		uploads: map[string]*localUpload{}, bases: map[string]uint32{},
 	}
-	uploads, err := s.disk.open(log)
+	s := &Service{inventory: inv, transfers: semaphore.NewWeighted(maxTransfers)}
+	s.transport = &transport{self: self, cluster: cluster, local: s.handle}
+	s.repairer = &repairer{transport: s.transport, inventory: inv, log: log, passes: semaphore.NewWeighted(1)}
+	uploads, err := inv.files.open(log)
 	if err != nil {
 		return nil, fmt.Errorf("opening the fragments in %s: %w", dir, err)
 	}
 	for _, upload := range uploads {
-		s.uploads[string(upload.Id)] = &held{upload: upload, used: time.Now()}
+		inv.uploads[string(upload.Id)] = &localUpload{upload: upload, used: time.Now()}
 		cluster.Announce(upload.Group, true)
 	}
 	return s, nil
@@ -137,154 +118,49 @@ func (s *Service) handle(ctx context.Context, req *pb.Request) ([]byte, error) {
 	case req.GetSettle():
 		return nil, s.Settle(ctx, req.GetUpload().GetGroup())
 	case req.GetKeep() && len(req.GetUpload().GetId()) == 0:
-		for _, upload := range s.byGroup()[req.GetUpload().GetGroup()] {
-			s.touch(upload)
+		for _, upload := range s.inventory.byGroup()[req.GetUpload().GetGroup()] {
+			s.inventory.touch(upload)
 		}
 		return nil, nil
 	case len(req.GetUpload().GetId()) != IDBytes:
 		return nil, api.Errorf(api.ErrInvalid, "the request names no upload")
 	}
-	s.touch(req.Upload)
+	s.inventory.touch(req.Upload)
 	switch action := req.Action.(type) {
 	case *pb.Request_Store:
-		return nil, s.store(req.Upload, action.Store)
+		return nil, s.inventory.store(req.Upload, action.Store)
 	case *pb.Request_Fetch:
-		return s.load(req.Upload, action.Fetch)
+		return s.inventory.load(req.Upload, action.Fetch)
 	case *pb.Request_Survey:
-		return s.survey(req.Upload, action.Survey)
+		return s.inventory.survey(req.Upload, action.Survey)
 	case *pb.Request_Keep:
 		return nil, nil
 	}
 	return nil, api.Errorf(api.ErrInvalid, "the peer does not know this request; upgrade it")
 }
 
-func (s *Service) touch(upload *pb.Upload) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if h := s.uploads[string(upload.Id)]; h != nil {
-		h.used = time.Now()
-	}
+// Import syncs a fragment on this peer alone, and returns its hash. Once a
+// manifest names it, a repair takes it to where it belongs.
+func (s *Service) Import(upload *pb.Upload, data []byte) (hash []byte, err error) {
+	return hashOf(data), s.inventory.store(upload, data)
 }
 
 // Pin keeps an upload's fragments here, named or not, until release is called.
-func (s *Service) Pin(upload *pb.Upload) (release func(), err error) {
-	if len(upload.GetId()) != IDBytes {
-		return nil, api.Errorf(api.ErrInvalid, "the upload's id is malformed")
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	h := s.uploads[string(upload.Id)]
-	if h == nil {
-		if err := s.disk.create(upload); err != nil {
-			return nil, err
-		}
-		h = &held{upload: upload}
-		s.uploads[string(upload.Id)] = h
-		s.cluster.Announce(upload.Group, true)
-	}
-	h.pins++
-	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		h.pins, h.used, h.settled = h.pins-1, time.Now(), ""
-	}, nil
+func (s *Service) Pin(upload *pb.Upload) (release func(), err error) { return s.inventory.pin(upload) }
+
+// Run repairs and collects this peer's fragments until ctx ends. A peer that
+// holds none sends nothing.
+func (s *Service) Run(ctx context.Context) { s.repairer.run(ctx) }
+
+// Settle returns once every fragment of a group that this peer holds is on a
+// write quorum of the current members. An empty group means all of them.
+func (s *Service) Settle(ctx context.Context, group string) error {
+	return s.repairer.settle(ctx, group)
 }
 
-// Import syncs a fragment on this peer alone, and returns its hash. Once a
-// manifest names it, upkeep takes it to where it belongs.
-func (s *Service) Import(upload *pb.Upload, data []byte) (hash []byte, err error) {
-	return hashOf(data), s.store(upload, data)
-}
-
-func (s *Service) store(upload *pb.Upload, data []byte) error {
-	if !s.cluster.HasRoom() {
-		return api.Errorf(api.ErrUnavailable, "its disk is nearly full")
-	}
-	release, err := s.Pin(upload)
-	if err != nil {
-		return err
-	}
-	defer release()
-	return s.disk.put(upload.Id, data)
-}
-
-func (s *Service) load(upload *pb.Upload, hash []byte) ([]byte, error) {
-	data, damaged, err := s.disk.get(upload.Id, hash)
-	if damaged {
-		s.log.Warn("removed a damaged fragment; another holder will replace it", "group", upload.Group, "object", upload.Name)
-	}
-	return data, err
-}
-
-func (s *Service) survey(upload *pb.Upload, survey *pb.Survey) ([]byte, error) {
-	if len(survey.GetHashes()) > batchSize {
-		return nil, api.Errorf(api.ErrInvalid, "the survey asks about too many fragments")
-	}
-	if survey.GetDropAt() != 0 && !s.atBase(upload.Group, survey.DropAt, func() {}) {
-		return nil, api.Errorf(api.ErrUnavailable, "the group's members have changed")
-	}
-	has := make([]byte, len(survey.GetHashes()))
-	for i, hash := range survey.GetHashes() {
-		found := s.disk.has(upload.Id, hash)
-		if found && survey.DropAt != 0 { // this copy is about to be relied on
-			_, err := s.load(upload, hash)
-			found = err == nil
-		}
-		if found {
-			has[i] = 1
-		}
-	}
-	return has, nil
-}
-
-// atBase calls do unless a later base is known. It keeps peers with different
-// ideas of the members from each dropping a copy because the other has one: a peer
-// that has vouched for its copy under one base drops it only under a later one,
-// and then only once that base's holders have vouched in turn.
-func (s *Service) atBase(group string, base uint32, do func()) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.bases[group] > base {
-		return false
-	}
-	s.bases[group] = base
-	do()
-	return true
-}
-
-const (
-	// callTimeout allows for a window of fragments on a slow link. A peer that
-	// has stopped answering altogether is given up on much sooner.
-	callTimeout = 2 * time.Minute
-	healthEvery = 250 * time.Millisecond
-	// doubtfulCall is how long a call to a peer that seems down is given.
-	doubtfulCall = time.Second
-)
-
-// call sends a request to a peer, which may be this one.
-func (s *Service) call(ctx context.Context, peer string, req *pb.Request) ([]byte, error) {
-	if peer == s.self {
-		return s.handle(ctx, req)
-	}
-	raw, err := proto.Marshal(req)
-	if err != nil {
-		return nil, err
-	}
-	if !req.GetSettle() {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, callTimeout)
-		defer cancel()
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	var watcher sync.WaitGroup
-	defer watcher.Wait()
-	defer cancel()
-	watcher.Go(func() {
-		for pause := doubtfulCall; run.Sleep(ctx, pause); pause = healthEvery {
-			if s.cluster.Health(peer) != Up {
-				cancel()
-			}
-		}
-	})
-	return s.cluster.Call(ctx, peer, raw)
+// SettleAt has each of the peers that is up Settle a group.
+func (s *Service) SettleAt(ctx context.Context, group string, peers []string) error {
+	failures := make([]error, len(peers))
+	run.Each(peers, func(i int, peer string) { failures[i] = s.transport.settleAt(ctx, group, peer) })
+	return errors.Join(failures...)
 }

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"io"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/quorum"
@@ -24,9 +24,9 @@ var ErrTooLarge = api.Errorf(api.ErrInvalid, "the value is larger than the limit
 
 // Write cuts a value into fragments, and returns their manifest once each is
 // synced on a write quorum. The upload must be Pending. It gives up when no
-// fragment has been placed for as long as idleTimeout, not counting waits for value.
+// fragment has been placed for idleTimeout, not counting waits for value.
 func (s *Service) Write(ctx context.Context, upload *pb.Upload, value io.Reader, idleTimeout time.Duration) (*objectpb.Manifest, error) {
-	w := &writer{Service: s, upload: upload, idleTimeout: idleTimeout}
+	w := &writer{transport: s.transport, transfers: s.transfers, upload: upload, idleTimeout: idleTimeout}
 	manifest := &objectpb.Manifest{Upload: upload.Id}
 	placing, ctx := errgroup.WithContext(ctx)
 	placing.SetLimit(window)
@@ -72,7 +72,8 @@ func readFragment(value io.Reader) (data []byte, err error) {
 
 // writer is one Write.
 type writer struct {
-	*Service
+	*transport
+	transfers   *semaphore.Weighted
 	upload      *pb.Upload
 	idleTimeout time.Duration
 
@@ -124,7 +125,7 @@ func (w *writer) place(ctx context.Context, hash, data []byte) error {
 	}
 }
 
-// placeIn turns to the next members in line when some fail.
+// placeIn turns to the next members when some fail.
 func (w *writer) placeIn(ctx context.Context, layout Layout, hash, data []byte) error {
 	var have quorum.Set
 	usable, failure := w.membersAt(layout, Up), errors.New("they do not answer")
@@ -142,28 +143,4 @@ func (w *writer) placeIn(ctx context.Context, layout Layout, hash, data []byte) 
 			usable, failure = usable&^(holders&^have), err
 		}
 	}
-}
-
-// storeAt returns the members that synced the fragment, and why one did not.
-func (s *Service) storeAt(ctx context.Context, layout Layout, members quorum.Set, upload *pb.Upload, data []byte) (stored quorum.Set, err error) {
-	_, stored, err = s.callAll(ctx, layout, members, &pb.Request{Upload: upload, Action: &pb.Request_Store{Store: data}})
-	return stored, err
-}
-
-// callAll sends a request to members at once. replies is indexed by member.
-func (s *Service) callAll(ctx context.Context, layout Layout, members quorum.Set, req *pb.Request) (replies [][]byte, answered quorum.Set, failure error) {
-	replies, failures := make([][]byte, len(layout.Peers)), make([]error, len(layout.Peers))
-	var calls sync.WaitGroup
-	for _, member := range members.Members() {
-		calls.Go(func() { replies[member], failures[member] = s.call(ctx, layout.Peers[member], req) })
-	}
-	calls.Wait()
-	for _, member := range members.Members() {
-		if failures[member] == nil {
-			answered = answered.With(member)
-		} else {
-			failure = failures[member]
-		}
-	}
-	return replies, answered, failure
 }

@@ -6,6 +6,7 @@ package nodesim
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -121,11 +122,12 @@ func (w *world) found() {
 func (w *world) createGroup(name string) {
 	settings := client.GroupSettings{Replicas: new(2 + w.rand.IntN(2)), ReplaceAfter: new(pick(w.rand, 15*time.Second, 5*time.Minute))}
 	w.note("create %s with %d replicas, replaced after %v", name, *settings.Replicas, *settings.ReplaceAfter)
+	tries := 0
 	w.insist("create "+name, func(ctx context.Context, c *client.Client) error {
-		if _, err := c.Group(ctx, name); err == nil { // an earlier try did
+		_, err := c.CreateGroup(ctx, name, settings)
+		if tries++; tries > 1 && errors.Is(err, api.ErrCondition) { // an earlier try did
 			return nil
 		}
-		_, err := c.CreateGroup(ctx, name, settings)
 		return err
 	})
 }

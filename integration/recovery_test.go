@@ -54,6 +54,8 @@ func TestOnlyReplicaIsDamaged(t *testing.T) {
 	last := p.version("k")
 	p.stop()
 	p.spoil("*.sst", "in a table")
+	p.tryRun().fails(1, "only cop", "peer salvage")
+	cli(t, "salvage", p.Dir, filepath.Join(t.TempDir(), "salvaged.kith"), "--set-aside").ok()
 	p.start()
 
 	p.complainsOf("store.damaged")

@@ -51,12 +51,12 @@ func (n *Network) buildLinks() {
 
 func (n *Network) linkChanged(id peer.ID, connected bool) {
 	if connected {
-		n.events.emit(Event{Kind: Connected, Peer: id})
+		n.emit(Event{Kind: Connected, Peer: id})
 		return
 	}
 	n.relays.SetClient(id, false)
 	if n.ctx.Err() == nil {
-		n.events.emit(Event{Kind: Disconnected, Peer: id})
+		n.emit(Event{Kind: Disconnected, Peer: id})
 	}
 }
 

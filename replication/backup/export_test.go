@@ -33,6 +33,8 @@ func (a *Archiver) Write(ctx context.Context, id uint64, old *pb.Superseded, pat
 	return err
 }
 
+func (a *Archiver) FreePath(old *pb.Superseded) string { return a.freePath(old) }
+
 // Verify reads a backup to its end.
 func Verify(file io.Reader) error {
 	reader, err := newBackupReader(file)

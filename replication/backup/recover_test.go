@@ -74,3 +74,20 @@ func TestASupersededReplicasBackupSurvivesAPowerCut(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestSavingAnIncarnationAgainSparesItsFirstFile(t *testing.T) {
+	t.Parallel()
+	p := peertest.Start(t, 1, nil)[0]
+	const id = 7
+	config, writes := commit.Found(commit.Addr{Peer: string(p.Peers.Self), Replica: id}, commit.FirstEpoch, 1)
+	writes = append(writes, commit.Seed(commit.FirstEpoch, objects.UserPrefix+"k", objects.NewCell([]byte("only here"))))
+	peertest.Check(t, p.Store.Write(replica.StoreOps(id, writes)...))
+	archiver := &backup.Archiver{Store: p.Store, NetworkID: p.Network.NetworkID}
+	old := &pb.Superseded{Group: "g", Config: config}
+	for range 2 {
+		peertest.Check(t, archiver.Write(peertest.Context(t), id, old, archiver.FreePath(old)))
+	}
+	if files, _ := filepath.Glob(filepath.Join(p.Store.Dir(), "..", "superseded", "*.kith")); len(files) != 2 {
+		t.Errorf("two saves left %v", files)
+	}
+}

@@ -39,11 +39,21 @@ type Archiver struct {
 	NetworkID func() string
 }
 
+// freePath spares the files of earlier saves. One incarnation can be superseded
+// twice, if a copy of the data directory is put back.
+func (a *Archiver) freePath(old *pb.Superseded) string {
+	name := fmt.Sprintf("%.200s-%d", url.QueryEscape(old.Group), old.Config.GetIncarnation())
+	stem := filepath.Join(filepath.Dir(a.Store.Dir()), "superseded", name)
+	for path, n := stem+".kith", 2; ; path, n = fmt.Sprintf("%s-%d.kith", stem, n), n+1 {
+		if _, err := os.Lstat(path); err != nil {
+			return path
+		}
+	}
+}
+
 // Save tries until the objects are saved, and reports false if ctx ends first.
 func (a *Archiver) Save(ctx context.Context, id uint64, old *pb.Superseded) bool {
-	// One file for each incarnation, so that a second restore spares the first one's.
-	name := fmt.Sprintf("%.200s-%d.kith", url.QueryEscape(old.Group), old.Config.GetIncarnation())
-	path := filepath.Join(filepath.Dir(a.Store.Dir()), "superseded", name)
+	path := a.freePath(old)
 	layout := survivorsLayout(a.Self, old.Config)
 	large := &packer{fragments: a.Fragments, log: a.Logger, group: old.Group, layout: func() fragments.Layout { return layout }}
 	defer large.preserve(ctx)()

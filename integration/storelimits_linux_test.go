@@ -116,7 +116,8 @@ func TestAFailedSyncEndsThePeerAndLosesNothing(t *testing.T) {
 		logs, _ := filepath.Glob(filepath.Join(p.Dir, "store", "*.vlog"))
 		p.failSyncs("fdatasync,fsync", logs...)
 		acknowledged := 0
-		for ; acknowledged < 20 && p.pipe([]byte(value), "put", fmt.Sprint(acknowledged), "-", "--timeout=5s").err() == nil; acknowledged++ {
+		for acknowledged < 20 && p.pipe([]byte(value), "put", fmt.Sprint(acknowledged), "-", "--timeout=5s").err() == nil {
+			acknowledged++
 		}
 		p.endsSaying("failed to sync")
 		noErrors(t, os.Truncate(logs[len(logs)-1], 20)) // as the disk has it

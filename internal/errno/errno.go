@@ -8,10 +8,10 @@ import (
 )
 
 // IsRefused reports whether nothing listens where a connection was tried.
-func IsRefused(err error) bool { return errors.Is(err, refused) }
+func IsRefused(err error) bool { return errors.Is(err, Refused) }
 
 // IsAddressInUse reports whether something else listens on an address.
-func IsAddressInUse(err error) bool { return errors.Is(err, addressInUse) }
+func IsAddressInUse(err error) bool { return errors.Is(err, AddressInUse) }
 
 // IsOutOfDescriptors reports whether the process or the system can open no more.
 func IsOutOfDescriptors(err error) bool {

@@ -4,6 +4,11 @@ package errno
 
 import "syscall"
 
-const refused, addressInUse = syscall.ECONNREFUSED, syscall.EADDRINUSE
+// The errors of this system.
+const (
+	Refused      = syscall.ECONNREFUSED
+	Reset        = syscall.ECONNRESET
+	AddressInUse = syscall.EADDRINUSE
+)
 
 var outOfDescriptors = []error{syscall.EMFILE, syscall.ENFILE}

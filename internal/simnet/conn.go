@@ -5,9 +5,9 @@ import (
 	"io"
 	"net"
 	"os"
-	"syscall"
 	"time"
 
+	"example.com/kith/internal/errno"
 	"example.com/kith/internal/run"
 )
 
@@ -91,7 +91,7 @@ func (c *conn) Write(p []byte) (int, error) {
 	}
 	link := network.link(c.host.ip, c.far.host.ip)
 	if rebooted := c.far.host.off && !network.hosts[c.far.host.ip].off; rebooted && !link.Blocked {
-		c.receive(segment{due: time.Now().Add(2 * link.Delay), end: syscall.ECONNRESET})
+		c.receive(segment{due: time.Now().Add(2 * link.Delay), end: errno.Reset})
 	}
 	c.send(segment{data: bytes.Clone(p)})
 	return len(p), nil

@@ -14,6 +14,8 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"example.com/kith/internal/run"
+
+	"example.com/kith/internal/errno"
 )
 
 // Link is the way from one address to another, in that direction.
@@ -107,7 +109,7 @@ func (h *Host) Listen(addr ma.Multiaddr) (manet.Listener, error) {
 	const backlog = 128
 	l := &listener{host: h, addr: h.addr(uint16(tcp.Port)), conns: make(chan *conn, backlog)}
 	if h.listeners[l.port()] != nil {
-		return nil, syscall.EADDRINUSE
+		return nil, errno.AddressInUse
 	}
 	h.listeners[l.port()] = l
 	return manet.WrapNetListener(l)
@@ -143,7 +145,7 @@ func (h *Host) connect(far *Host, port uint16) (net.Conn, error) {
 	defer h.net.mu.Unlock()
 	l := far.listeners[port]
 	if l == nil || len(l.conns) == cap(l.conns) {
-		return nil, syscall.ECONNREFUSED
+		return nil, errno.Refused
 	}
 	dialer, accepter := newConn(h, h.addr(0)), newConn(far, l.addr)
 	dialer.far, accepter.far = accepter, dialer

@@ -99,12 +99,13 @@ func (l *lock) check() {
 	for i, later := range l.holdings {
 		for _, earlier := range l.holdings[:i] {
 			// Both sides of a reset grant the lock, and a holder from before it may overlap with a new one.
-			duringReset := w.resetDuring(l.group, span{earlier.asked, earlier.ended}, anyReset)
+			twoSides := w.resetDuring(l.group, span{earlier.asked, earlier.ended}, anyReset) &&
+				w.resetDuring(l.group, span{later.asked, later.began}, anyReset)
 			switch {
 			case later.began.Before(earlier.ended) && !w.resetDuring(l.group, span{earlier.asked, later.ended}, anyReset):
 				w.failf("the lock had two holders: %v, and %v", earlier, later)
 				return
-			case later.fence <= earlier.fence && later.began.After(earlier.began) && !(duringReset && w.resetDuring(l.group, span{later.asked, later.began}, anyReset)):
+			case later.fence <= earlier.fence && later.began.After(earlier.began) && !twoSides:
 				w.failf("the lock's fence went back: %v, and then %v", earlier, later)
 				return
 			}

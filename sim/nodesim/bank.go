@@ -110,6 +110,10 @@ func (b *bank) audit(through *process) error {
 	return err
 }
 
+func (b *bank) resetDuring(s span, condition func(*reset) bool) bool {
+	return slices.ContainsFunc(b.groups, func(group string) bool { return b.w.resetDuring(group, s, condition) })
+}
+
 // check requires each audit to find the sum of the one before.
 func (b *bank) check() {
 	w := b.w
@@ -118,6 +122,8 @@ func (b *bank) check() {
 	excuse := losesWrites
 	if b.groups[0] == b.groups[1] {
 		excuse = isPartial
+	} else { // an audit during a reset may have read the incarnation that then gave way
+		b.audits = slices.DeleteFunc(b.audits, func(a audit) bool { return b.resetDuring(a.span, anyReset) })
 	}
 	for i, after := range b.audits[1:] {
 		before := b.audits[i]
@@ -125,7 +131,7 @@ func (b *bank) check() {
 		if b.groups[0] == b.groups[1] {
 			during.began = firstDay // a backup may bring back a partial state, and a deletion ends it
 		}
-		if before.sum != after.sum && !slices.ContainsFunc(b.groups, func(group string) bool { return w.resetDuring(group, during, excuse) }) {
+		if before.sum != after.sum && !b.resetDuring(during, excuse) {
 			w.failf("the accounts %s in %v were %v at %v, and %v at %v", b.name, b.groups, before.balances, before.span, after.balances, after.span)
 			return
 		}

@@ -60,15 +60,18 @@ func (w *world) forgetMainBackup(after string) {
 	}
 }
 
-// sidelineOne may keep one replica of a group that can spare it from hearing of what
-// follows. It returns a machine that does hear.
+// sidelineOne may keep one replica of a group from hearing of what follows, if every
+// group can spare its peer. It returns a machine that does hear.
 func (w *world) sidelineOne(group string) (admin *machine, undo func()) {
 	holders := w.holders(w.describe(group))
 	m, how := pick(w.rand, holders...), w.rand.IntN(3)
 	admin = pick(w.rand, without(w.all(), m)...)
-	inMain := w.holders(w.describe(api.MainGroup))
+	needed := slices.ContainsFunc(groups, func(name string) bool {
+		holders := w.holders(w.describe(name))
+		return len(holders) < 3 && slices.Contains(holders, m)
+	})
 	switch {
-	case how == 0 || len(holders) < 3 || len(inMain) < 3 && slices.Contains(inMain, m):
+	case how == 0 || needed:
 		return admin, func() {}
 	case how == 1:
 		w.note("%s paused", m)

@@ -20,7 +20,7 @@ const (
 	optPatience     = "Patience"
 	defaultPatience = 10 * time.Second
 	uploadChunk     = 256 << 10
-	// midway is how many times its patience a transfer under way may stand still.
+	// midway is the multiple of Patience for which a transfer under way may stand still.
 	// The peer moves several fragments at once, and says itself when it gives up.
 	midway = 6
 )
@@ -45,7 +45,7 @@ func newTransfer(ctx context.Context, o options) *transfer {
 	return &transfer{ctx, cancel, min(cmp.Or(max(o.patience, 0), defaultPatience), 24*time.Hour)}
 }
 
-// step makes one exchange of a stream, as call does, in a multiple of the patience.
+// step makes one exchange of a stream, as call does, within a multiple of Patience.
 func (t *transfer) step(req proto.Message, times time.Duration, doubt error, exchange func() error) error {
 	stalled := time.AfterFunc(times*t.patience, func() { t.cancel(errStalled) })
 	defer stalled.Stop()

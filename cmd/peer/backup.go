@@ -49,7 +49,7 @@ There is no time limit while data flows, unless --timeout is given.`,
 	return cmd
 }
 
-// isInteractive is isTerminal, but for the null device.
+// isInteractive is like isTerminal, but false for the null device.
 func isInteractive(w io.Writer) bool {
 	if !isTerminal(w) {
 		return false

@@ -34,8 +34,8 @@ func (a *app) callUntilStalled(fn func(context.Context, *client.Client, *stallTi
 	})
 }
 
-// stallTimer runs while the peer is awaited, and not while the other end of a
-// pipe is.
+// stallTimer measures how long the peer has moved no data. It pauses during local
+// reads and writes, so that a slow pipe does not count as a stall.
 type stallTimer struct{ *time.Timer }
 
 type ioFunc func([]byte) (int, error)

@@ -16,8 +16,8 @@ import (
 
 const watchInterval = time.Second
 
-// What a terminal does with these: go to the top left, clear from there down,
-// and cut or wrap lines that are too long.
+// Escape sequences: go to the top left, clear from there down, and cut or wrap
+// lines that are too long.
 const toTop, eraseBelow, cutLines, wrapLines = "\x1b[H", "\x1b[J", "\x1b[?7l", "\x1b[?7h"
 
 func (a *app) watchMembers() error {
@@ -69,7 +69,7 @@ func membersHeading(members []client.Member) string {
 	return time.Now().Format(time.TimeOnly) + "  " + strings.Join(counts, ", ")
 }
 
-// membersScreen draws over the last one. If not all fit, those in trouble come first.
+// membersScreen draws over the previous screen. If not all members fit, those in trouble come first.
 func membersScreen(members []client.Member, height int) string {
 	const otherLines = 4 // two headings, the line about the rest, and the cursor's
 	text := membersHeading(members) + "\n"

@@ -18,7 +18,7 @@ type doubt struct {
 	// through is the floor that ends the doubt, or 0 while that is unknown.
 	through uint32
 
-	// The inquiry that finds it.
+	// The request to the other members whose answers set through.
 	asked    *membership
 	token    uint64
 	answered quorum.Set
@@ -127,7 +127,8 @@ func (n *Node) onInquiryAnswer(from Addr, m *pb.Checked) {
 		return
 	}
 	d.answered = d.answered.With(d.asked.index(from))
-	// They must meet every write quorum. A read quorum does, but there may be none without this replica.
+	// Those who answered must meet every write quorum. Waiting for a read quorum would
+	// ensure that too, but there may be none without this replica.
 	if d.asked.IsWrite(d.asked.all() &^ d.answered) {
 		return
 	}

@@ -65,7 +65,8 @@ func (n *Node) Receive(peer string, env *pb.Envelope) {
 		n.enqueue(from, nil) // the config in the envelope stops it
 		return
 	}
-	// A sender of a later membership first tells its config, which has to outlast the restart.
+	// A sender of a later membership is not checked until its config has been learnt,
+	// so that WentBack can carry that config across the restart.
 	if env.Base <= n.current.base && !n.positions.reached(env.Seen) {
 		n.journal.fail(&WentBack{peer, max(env.Seen.Syncs, n.positions.written), n.state.Config})
 		return

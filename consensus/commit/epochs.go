@@ -30,7 +30,7 @@ func (n *Node) stepEpochs() {
 	if !hasGarbage && !n.doubtNeedsEpoch() || n.advancing || n.epochTimer.active() || !n.serving() {
 		return
 	}
-	// Members wait by rank, so that they rarely compete.
+	// Later members wait longer, so that two rarely start an epoch at once.
 	every := n.opts.Tuning.EpochEvery
 	if n.doubtNeedsEpoch() {
 		every = min(every, n.opts.Tuning.MinRoundTimeout)

@@ -84,7 +84,8 @@ func (n *Node) abandonAll(queue *[]*Job, cause error) {
 
 func (n *Node) canWrite() bool { return n.serving() && n.current.IsWrite(n.reachable(n.current)) }
 
-// admits keeps apart the jobs that would drag others into their failures.
+// admits reports whether a job may join the batch. A batch aborts as a whole, so
+// read-only jobs run alone, and those that are contended or free space only with their like.
 func (b *batch) admits(job *Job) bool {
 	if len(b.jobs) == 0 {
 		return true

@@ -29,7 +29,7 @@ func (g *gatherer) ready(jobs int) bool {
 	return !g.hold.active() || g.expected > 0 && jobs >= g.expected
 }
 
-// beginRound returns what to give to endRound.
+// beginRound holds new jobs back, and returns the timer that identifies the round to endRound.
 func (g *gatherer) beginRound(n *Node) *timer {
 	g.hold.stop()
 	g.hold, g.began, g.expected = n.after(g.limit(), func() {}), n.now, 0

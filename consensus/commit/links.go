@@ -123,8 +123,8 @@ func (n *Node) rtt(addr Addr) time.Duration {
 	return 0
 }
 
-// measure takes a round trip from a reply's echo. One pause must not make
-// this replica patient for long, so a sample counts only up to a multiple, and
+// measure takes a round trip from a reply's echo. One pause must not lengthen
+// the timeouts for long, so a sample is capped at a multiple of the estimate, and
 // all the replies that one pause has held up share that ceiling.
 func (n *Node) measure(from Addr, echo int64) {
 	l, sample := n.links[from], time.Duration(n.clock()-echo)

@@ -14,8 +14,8 @@ type positions struct {
 	// written counts the syncs begun, and synced is the last that has ended.
 	written uint64
 	synced  *pb.Position
-	// runs say which start made which syncs: each made those after its own count.
-	// A disk that went back may since have counted past what others have seen.
+	// runs has the position at each recent start, which tells which run made a sync.
+	// The count alone is not enough: a disk that went back may since have caught up with it.
 	runs        []*pb.Position
 	runsUnsaved bool
 	seen        map[uint64]*pb.Position // by replica
@@ -71,7 +71,7 @@ func (n *Node) loadPositions() {
 	n.positions = p
 }
 
-// savePositions ends the writes that are about to be synced.
+// savePositions adds the new position to the writes that are about to be synced.
 func (n *Node) savePositions() {
 	p := &n.positions
 	if p.runsUnsaved {
@@ -109,7 +109,8 @@ func (p *positions) note(replica uint64, shown *pb.Position) {
 	}
 }
 
-// forgive makes every position so far count as reached.
+// forgive skips the count ahead, so that no position that a member has seen so
+// far can put this replica in doubt.
 func (p *positions) forgive(run uint64) {
 	p.written += positionJump
 	p.runs, p.runsUnsaved = []*pb.Position{{Run: run, Syncs: p.written}}, true

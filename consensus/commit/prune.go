@@ -13,7 +13,8 @@ type pruneCursors struct{ records, tombstones, ephemerals, heardIntents, heardAc
 // members that raise theirs a moment later.
 const talliedEpochs = 4
 
-// keepLists notes the size of the lists that the floor is about to pass.
+// keepLists notes the size of the lists of commits that the floor is about to pass.
+// They are kept below it, so that a returning replica can fetch only what it missed.
 func (n *Node) keepLists(through uint32) {
 	kept := &pb.KeptList{Through: through}
 	for epoch, t := range n.tallies {

@@ -116,7 +116,7 @@ func (n *Node) startRound(r *round) {
 		chosen = n.reachable(r.members)
 	}
 	n.askToCheck(r, chosen)
-	// Or a member that was slow once would never be chosen, and so measured, again.
+	// Ping the others now and then, or one that was slow once would never be measured again.
 	n.begun++
 	if n.begun%remeasureEvery == 0 {
 		n.askAll(r.members, n.responsive(r.members)&^chosen, &pb.Message{Body: &pb.Message_Ping{Ping: &pb.Ping{}}})

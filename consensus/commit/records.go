@@ -108,7 +108,7 @@ func (n *Node) dropForgotten() {
 	}
 }
 
-// oldestIntent returns its epoch, or one that never comes if there is none.
+// oldestIntent returns the lowest epoch that has an intent, or lastEpoch+1 if none has.
 func (n *Node) oldestIntent() uint32 {
 	oldest := uint32(lastEpoch + 1)
 	for id := range n.intents {

@@ -25,9 +25,9 @@ type checkpointer struct {
 	// last is the checkpoint on disk. It is removed if withdrawn is set.
 	last      checkpoint
 	withdrawn bool
-	// pin holds its files.
+	// pin holds the files of last.
 	pin atomic.Pointer[pin]
-	// unsure hold the files of checkpoints that may have replaced it, despite an error.
+	// unsure pins the files of checkpoints whose writing failed, but which may be on disk all the same.
 	unsure []*pin
 	// collected lists the files of the value log when one was last collected, until that has gone.
 	collected []uint64
@@ -49,7 +49,7 @@ func (c *checkpointer) changeLocked(write func() error) error {
 	if c.db.machine.lacksDescriptors() {
 		return errNoDescriptors
 	}
-	// Or each try during a shortage would give Badger the same writes again.
+	// Finish the last checkpoint first, or each try during a shortage would give Badger the same writes again.
 	if c.withdrawn || len(c.unsure) > 0 {
 		if err := c.take(); err != nil {
 			return err
@@ -130,7 +130,7 @@ func (c *checkpointer) syncFiles() (badgerfile.Listing, error) {
 			if kind == badgerfile.Table && synced || kind == badgerfile.ValueLog && id < c.last.lastValueLog {
 				continue
 			}
-			// What has gone was not pinned.
+			// A file that has been deleted was not pinned, so no checkpoint needs it.
 			if err := durable.SyncFile(kind.Path(dir, id)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return nil, err
 			}
@@ -242,7 +242,8 @@ func (c *checkpointer) close() error {
 	return nil
 }
 
-// holdAllKeys is pin.verifyAll for a compaction that has ended while Badger closed.
+// holdAllKeys reports whether the tables have every key of the key index. It stands
+// in for pin.verifyAll once Badger is closed, since a compaction may have ended meanwhile.
 func (c *checkpointer) holdAllKeys(tables badgerfile.Levels) bool {
 	var digest uint64
 	err := guarded(func() error {

@@ -46,7 +46,8 @@ func (s *Store) runMaintenance() {
 	}
 }
 
-// catchUp does what no write has come to do. It is tried again after an error.
+// catchUp saves the list of only copies and renews the checkpoint, which on an idle
+// store no write would do. Errors are dropped, since it runs again.
 func (s *Store) catchUp() {
 	_ = s.onlyCopies.save()
 	if s.machine.free() > 1<<20 { // even on a Full disk, to which it gives back the tables that were compacted
@@ -54,7 +55,7 @@ func (s *Store) catchUp() {
 	}
 }
 
-// timed drops the error, since damage is delivered by Damaged.
+// timed returns how long check took. It drops the error, since Damaged delivers damage.
 func timed(check func() error) time.Duration {
 	began := time.Now()
 	_ = check()

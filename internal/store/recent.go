@@ -69,7 +69,7 @@ type recent struct {
 	// The cache drops its older half whenever the newer one is full.
 	cache, olderCache layer
 	cacheBytes        int
-	// era changes whenever Badger has, and keeps an overtaken read out of the cache.
+	// era counts the flushes, so that a value read from Badger before one is not cached after it.
 	era uint64
 }
 
@@ -122,7 +122,7 @@ func (r *recent) beginFlush() layer {
 	return r.flushing
 }
 
-// committed notes that Badger has the flushing layer, which these are.
+// committed drops the flushing layer, whose ops Badger now has, and their cached values.
 func (r *recent) committed(ops []Op) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

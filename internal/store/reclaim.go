@@ -102,9 +102,10 @@ func (db *database) compact() error {
 	}
 }
 
-// emptyMemtable drops a key, since Badger has no other way to ask for that.
+// emptyMemtable makes Badger write its memtable to a table. Badger has no call for
+// that, but DropPrefix does it in passing, so this writes and drops decoyKey.
 func (db *database) emptyMemtable() error {
-	// What the last commit hides is spared until there is another.
+	// The versions that the last commit replaced cannot be discarded until there is a later one.
 	if err := db.commitFiller(); err != nil {
 		return err
 	}

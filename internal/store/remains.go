@@ -227,7 +227,8 @@ func (r *Remains) readRedoLog() error {
 	return nil
 }
 
-// lastFlushed returns false if damage may have taken the newest record of that.
+// lastFlushed returns the last record of the redo log that Badger has. That is not
+// known if damage may have hit flushedKey.
 func (r *Remains) lastFlushed() (record uint64, known bool) {
 	if slices.ContainsFunc(r.Gaps, func(g Gap) bool { return g.Overlaps(flushedKey, append(slices.Clip(flushedKey), 0)) }) {
 		return 0, false

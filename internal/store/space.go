@@ -14,8 +14,8 @@ import (
 )
 
 // Space says how much room the store has, on its disk and in descriptors.
-// Badger maps sparse files, so
-// a write to a full disk would kill the process instead of failing.
+// Badger maps sparse files, so a write to a full disk would kill the process
+// instead of failing.
 type Space int32
 
 // The levels of Space.

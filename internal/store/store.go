@@ -1,6 +1,6 @@
 // Package store is a peer's one Badger database. It adds what Badger lacks:
-// syncs whose results are seen, which writers share; a format version, checksums that cannot be skipped, and a stop
-// before the disk is full.
+// syncs that writers share and whose errors are reported, a format version,
+// checksums that cannot be skipped, and a stop before the disk is full.
 package store
 
 import (

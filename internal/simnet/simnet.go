@@ -13,9 +13,8 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 
-	"example.com/kith/internal/run"
-
 	"example.com/kith/internal/errno"
+	"example.com/kith/internal/run"
 )
 
 // Link is the way from one address to another, in that direction.

@@ -145,3 +145,16 @@ func TestALoneReplicaGoesOnAfterACopy(t *testing.T) {
 		t.Errorf("the write ended %+v", end)
 	}
 }
+
+func TestACopyStopsIfItsSourceMayHaveGoneBack(t *testing.T) {
+	for pageBoot, wantFloor := range map[uint64]uint32{1: stageFloor + 1, 2: stageFloor} {
+		s := newStage(t)
+		s.header.Floor++
+		s.hear("A")
+		s.hear("A", &pb.Report{Token: expect[*pb.Close](s, "A").Token, Floor: stageFloor + 1, DigestsAbove: stageFloor + 1, Boot: 1})
+		s.hear("A", &pb.Page{Token: expect[*pb.List](s, "A").Token, Boot: pageBoot})
+		if floor := s.node.Status().Floor; floor != wantFloor {
+			t.Errorf("with a report from run 1 and a page from run %d, the floor is %d", pageBoot, floor)
+		}
+	}
+}

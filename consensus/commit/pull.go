@@ -13,6 +13,7 @@ import (
 // commits where the source still has them, and otherwise compares every key.
 type pull struct {
 	source Addr
+	boot   uint64 // the source's, when it reported
 	// The commits of the epochs in (above, through] are wanted.
 	above, through uint32
 	scanning       bool
@@ -56,7 +57,7 @@ func (n *Node) pullAll(sources []report, through uint32, done func(pullResult)) 
 			return
 		}
 		r := sources[len(begun)]
-		p := &pull{source: r.from, above: n.state.Floor, through: through, scanning: r.Listed > n.state.Floor}
+		p := &pull{source: r.from, boot: r.Boot, above: n.state.Floor, through: through, scanning: r.Listed > n.state.Floor}
 		p.done = func(result pullResult) { next(max(worst, result)) }
 		begun, n.unfinished = append(begun, p), append(n.unfinished, p)
 		n.startPull(p, r)
@@ -174,6 +175,11 @@ func (n *Node) failPullsFrom(source Addr) {
 func (n *Node) onPage(page *pb.Page) {
 	p := n.pulls[page.GetToken()]
 	if p == nil || len(page.Objects) > len(p.wanted) {
+		return
+	}
+	// A source that has restarted may have gone back in time, and lack what it reported.
+	if page.Boot != 0 && page.Boot != p.boot {
+		n.failPull(p)
 		return
 	}
 	p.timer.stop()

@@ -98,7 +98,7 @@ func (n *Node) onResume(req request, m *pb.Resume) {
 }
 
 func (n *Node) sendPage(req request, token uint64, page *pb.Page) {
-	page.Token, page.Floor, page.Listed = token, n.state.Floor, n.state.Listed
+	page.Token, page.Floor, page.Listed, page.Boot = token, n.state.Floor, n.state.Listed, n.opts.Boot
 	n.reply(req, &pb.Message{Body: &pb.Message_Page{Page: page}})
 }
 

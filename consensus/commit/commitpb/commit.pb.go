@@ -2582,7 +2582,9 @@ type Page struct {
 	Stamps  []*Stamp               `protobuf:"bytes,5,rep,name=stamps,proto3" json:"stamps,omitempty"`
 	Objects []*Object              `protobuf:"bytes,6,rep,name=objects,proto3" json:"objects,omitempty"`
 	// Where the next page begins; empty after the last.
-	Next          []byte `protobuf:"bytes,7,opt,name=next,proto3" json:"next,omitempty"`
+	Next []byte `protobuf:"bytes,7,opt,name=next,proto3" json:"next,omitempty"`
+	// As in the sender's Report, unless it has restarted since.
+	Boot          uint64 `protobuf:"varint,8,opt,name=boot,proto3" json:"boot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2664,6 +2666,13 @@ func (x *Page) GetNext() []byte {
 		return x.Next
 	}
 	return nil
+}
+
+func (x *Page) GetBoot() uint64 {
+	if x != nil {
+		return x.Boot
+	}
+	return 0
 }
 
 // Pause asks a member to take no intents for a while, and for a Report once it
@@ -3494,7 +3503,7 @@ const file_consensus_commit_commitpb_commit_proto_rawDesc = "" +
 	"\x04from\x18\x02 \x01(\fR\x04from\"1\n" +
 	"\x05Fetch\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\x04R\x05token\x12\x12\n" +
-	"\x04keys\x18\x02 \x03(\fR\x04keys\"\xe8\x01\n" +
+	"\x04keys\x18\x02 \x03(\fR\x04keys\"\xfc\x01\n" +
 	"\x04Page\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\x04R\x05token\x12\x14\n" +
 	"\x05floor\x18\x02 \x01(\rR\x05floor\x12\x16\n" +
@@ -3502,7 +3511,8 @@ const file_consensus_commit_commitpb_commit_proto_rawDesc = "" +
 	"\acommits\x18\x04 \x03(\v2\x13.kith.commit.RecordR\acommits\x12*\n" +
 	"\x06stamps\x18\x05 \x03(\v2\x12.kith.commit.StampR\x06stamps\x12-\n" +
 	"\aobjects\x18\x06 \x03(\v2\x13.kith.commit.ObjectR\aobjects\x12\x12\n" +
-	"\x04next\x18\a \x01(\fR\x04next\"_\n" +
+	"\x04next\x18\a \x01(\fR\x04next\x12\x12\n" +
+	"\x04boot\x18\b \x01(\x04R\x04boot\"_\n" +
 	"\x05Pause\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\x04R\x05token\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\rR\x05epoch\x12\x12\n" +

@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"os"
 	"testing"
+
+	"example.com/kith/api/client"
 )
 
 func TestAReplicaThatDoesNotVoteShowsAlikeEverywhere(t *testing.T) {
@@ -47,4 +49,16 @@ func TestAReplicaThatDoesNotVoteShowsAlikeEverywhere(t *testing.T) {
 	b.start()
 	web.await("/metrics", http.StatusOK, `kith_group_replicas_up\{group="main"\} 2`, `kith_group_writable\{group="main"\} 1`)
 	eventually(t, func(context.Context) error { return a.cli("put", "k", "v").err() })
+}
+
+func TestRevokingAPeerThatSeemsDeadSparesTheGroupThatWaitsForIt(t *testing.T) {
+	t.Parallel()
+	n := startNetwork(t, 2)
+	admin, holder := n.peers[0], n.peers[1]
+	eventually(t, n.whole)
+	admin.group("create", "other", "--members=p2")
+	holder.Kill()
+	admin.awaitState(holder, client.Dead)
+	admin.cli("revoke", holder.Name, "--timeout=50s").fails(4, "no quorum in: other", "--force")
+	admin.cli("revoke", holder.Name, "--force", "--timeout=50s").ok()
 }

@@ -24,7 +24,7 @@ type Health struct {
 	// Margin is how many more of them may fail, whichever they are, before
 	// writes stop; or -1 if writes have stopped.
 	Margin int
-	// Needed are the live peers without which the group cannot write.
+	// Needed are the peers without which the group cannot write.
 	Needed []peer.ID
 }
 
@@ -54,7 +54,8 @@ func (in *Inspector) Health(ctx context.Context, group string) Health {
 	route, policy, _ := in.inspect(ctx, group)
 	h := in.health(route, in.describe(group, route, policy), policy != nil)
 	for _, id := range replica.Members(route.Config) {
-		if in.Liveness.HasData(route, id) && !in.Liveness.CanWrite(route, id) {
+		// One that seems dead may be back already, or be the group's only way back.
+		if !slices.Contains(route.Lost, id) && !in.Liveness.CanWrite(route, id) {
 			h.Needed = append(h.Needed, id)
 		}
 	}

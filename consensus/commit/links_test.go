@@ -47,3 +47,37 @@ func TestALinkThatStaysSlowIsWaitedFor(t *testing.T) {
 		t.Errorf("a round may take only %v", timeout)
 	}
 }
+
+func TestAVoterMeasuresAgainWhileReservationsQueueUp(t *testing.T) {
+	s := newStage(t)
+	for _, l := range s.node.linkOrder {
+		l.rtt = time.Second // from a bad spell that is over
+	}
+	// Each job is refused, retries for a while, and is cancelled.
+	stale := func(serial uint64, started int64) *pb.Prepare {
+		p := prepareOfA(stageEpoch, serial, "x")
+		p.Reads[0].Version--
+		p.Started, p.Reserve, p.TimeoutMillis = started, true, 5000
+		return p
+	}
+	s.hear("A", stale(1, 1))
+	s.now = s.now.Add(4 * time.Second)
+	s.node.Advance(s.now)
+	for attempt := range uint64(30) {
+		clear(s.sent)
+		s.hear("A", stale(2+attempt, 2))
+		for _, m := range s.sent["A"] {
+			if m.GetPing() != nil {
+				env := s.envelope("A")
+				env.Messages = []*pb.Message{{Echo: m.Sent}}
+				s.node.Receive("A", env)
+			}
+		}
+	}
+	s.now = s.now.Add(2 * time.Second)
+	s.node.Advance(s.now)
+	clear(s.sent)
+	if verdict := s.verdict(prepareOfA(stageEpoch, 99, "x")); verdict != yes {
+		t.Errorf("two seconds after the last attempt, a new job gets %v", verdict)
+	}
+}

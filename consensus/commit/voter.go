@@ -57,6 +57,11 @@ func (n *Node) onPrepare(req request, p *pb.Prepare) {
 		// It need only last until the next attempt arrives. The timeout grows with each
 		// loss, and a cancelled job would leave that much for others to lose against.
 		n.reserve(txnID(p.Txn).coordinator(), p, min(timeout, 4*n.roundTimeout(n.current)+transferTime(valueBytes(p.Writes))))
+		// A member that only votes measures no round trips. With stale, long ones, each
+		// job would time out against its predecessor's reservation, and leave its own.
+		if _, queued := n.reservedAgainst(p); queued {
+			n.ping(func(l *link) bool { return !l.down })
+		}
 	}
 	n.vote(parkedPrepare{req, p, n.now.Add(timeout)})
 }

@@ -103,6 +103,7 @@ func (r *record) beat() {
 type Groups interface {
 	Follow(ctx context.Context, prefix replication.Key, fn func([]replication.Object, bool) error) error
 	Transact(context.Context, replication.Update) (replication.Outcome, error)
+	KnownTraits(group string) replication.Traits
 }
 
 // txn is a replication.Tx.
@@ -116,11 +117,14 @@ type txn interface {
 type store struct {
 	clock    platform.Clock
 	transact func(ctx context.Context, group string, run func(txn) ([]byte, error)) (replication.Outcome, error)
-	watch    func(ctx context.Context, prefix replication.Key, fn func([]replication.Object, bool) error) error
+	// firstVersion, if set, returns the lowest version that a group's incarnation writes.
+	firstVersion func(group string) uint64
+	watch        func(ctx context.Context, prefix replication.Key, fn func([]replication.Object, bool) error) error
 }
 
 func storeOf(groups Groups, clock platform.Clock) store {
-	return store{clock: clock, watch: groups.Follow, transact: func(ctx context.Context, group string, run func(txn) ([]byte, error)) (replication.Outcome, error) {
+	firstVersion := func(group string) uint64 { return uint64(groups.KnownTraits(group).Founded) << 32 }
+	return store{clock: clock, firstVersion: firstVersion, watch: groups.Follow, transact: func(ctx context.Context, group string, run func(txn) ([]byte, error)) (replication.Outcome, error) {
 		return groups.Transact(ctx, replication.Update{Group: group, Run: func(tx *replication.Tx) ([]byte, error) { return run(tx) }})
 	}}
 }
@@ -161,6 +165,10 @@ func (l store) rewrite(tx txn, k Key, change func(*record)) ([]byte, error) {
 		return nil, err
 	}
 	r := &record{proto.CloneOf(before.queue), before.grant, queue.Version, grant.Version, l.clock}
+	// The other side of a split has given out higher fences than such a token has.
+	if first, _ := r.fences(); r.grant.Count > 1 && l.firstVersion != nil && first < l.firstVersion(k.group) {
+		r.grant = &objectpb.Grant{Floor: l.firstVersion(k.group), Count: r.grant.Count}
+	}
 	change(r)
 	switch {
 	case len(r.queue.Entries) == 0:

@@ -16,6 +16,8 @@ import (
 
 var _ = addWorkload("locks", contendForLock)
 
+const longestTTL = 5 * time.Second
+
 // lock is one that several clients take in turn.
 type lock struct {
 	w     *world
@@ -52,7 +54,7 @@ func (l *lock) takeTurn(r *rand.Rand) {
 	p, asked := l.w.anyPeer(r), time.Now()
 	var lease *client.Lease
 	err := p.call(10*time.Second, "lock", func(ctx context.Context, c *client.Client) (err error) {
-		lease, err = c.Lock(ctx, "lock", client.InGroup(l.group), client.TTL(pick(r, 2*time.Second, 5*time.Second)), client.Mode(pick(r, l.modes...)))
+		lease, err = c.Lock(ctx, "lock", client.InGroup(l.group), client.TTL(pick(r, 2*time.Second, longestTTL)), client.Mode(pick(r, l.modes...)))
 		return err
 	})
 	if lease == nil {
@@ -99,8 +101,13 @@ func (l *lock) check() {
 	for i, later := range l.holdings {
 		for _, earlier := range l.holdings[:i] {
 			// Both sides of a reset grant the lock, and a holder from before it may overlap with a new one.
+			// A token passes without a quorum, so one from before goes on until it is next renewed.
+			asked := later.asked
+			if slices.Contains(l.modes, api.LockToken) {
+				asked = asked.Add(-longestTTL)
+			}
 			twoSides := w.resetDuring(l.group, span{earlier.asked, earlier.ended}, anyReset) &&
-				w.resetDuring(l.group, span{later.asked, later.began}, anyReset)
+				w.resetDuring(l.group, span{asked, later.began}, anyReset)
 			switch {
 			case later.began.Before(earlier.ended) && !w.resetDuring(l.group, span{earlier.asked, later.ended}, anyReset):
 				w.failf("the lock had two holders: %v, and %v", earlier, later)

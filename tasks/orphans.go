@@ -18,7 +18,8 @@ const (
 	// a dying peer's commit may land late, and the replicas may be changing.
 	firstSweepGap, lastSweepGap = time.Second, 32 * time.Second
 	// busySweepGap is how soon a scheduler drops a waiting task that was cancelled elsewhere.
-	busySweepGap = time.Minute
+	busySweepGap       = time.Minute
+	incarnationLookGap = 5 * time.Second
 )
 
 // adoptOrphans sweeps whenever a task may be without a scheduler. While no peer dies
@@ -33,11 +34,22 @@ func (k *scheduler) adoptOrphans() {
 	ownSweeps := 1 // how many are to look for this peer's own tasks
 	busy := time.NewTicker(busySweepGap)
 	defer busy.Stop()
+	// In another incarnation of the group, tasks that had ended or were gone may be open.
+	look := time.NewTicker(incarnationLookGap)
+	defer look.Stop()
+	incarnation := k.store.groups.KnownTraits(api.MainGroup).Founded
 	for gap, next := firstSweepGap, time.After(firstSweepGap); ; {
 		select {
 		case <-death:
 			gap = firstSweepGap
 		case <-k.resync:
+			gap, ownSweeps = firstSweepGap, 4
+		case <-look.C:
+			before := incarnation
+			incarnation = k.store.groups.KnownTraits(api.MainGroup).Founded
+			if incarnation == before || before == 0 {
+				continue
+			}
 			gap, ownSweeps = firstSweepGap, 4
 		case <-next:
 		case <-busy.C:

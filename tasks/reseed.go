@@ -11,10 +11,11 @@ import (
 
 const openInBackup = "it had not ended when the backup was made, and may have run since, so the restore did not start it again; submit it anew if it should run"
 
-// Reseed ends the tasks that are open in a backup that is being restored.
+// Reseed ends the tasks that are open in a backup that is being restored, and sees
+// to it that those in a recovered group are found.
 func Reseed(seeds *replication.Seeds) error {
 	if !seeds.FromBackup() {
-		return nil
+		return relistOpen(seeds)
 	}
 	names, err := seeds.Names(key(openPrefix))
 	if err != nil {
@@ -22,6 +23,31 @@ func Reseed(seeds *replication.Seeds) error {
 	}
 	for _, name := range names {
 		if err := endSeed(seeds, strings.TrimPrefix(name, openPrefix)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// relistOpen mends what a recovery that keeps partial transactions can leave: a task
+// that has not ended, and is not listed as open. With no submitter, a replica adopts it.
+func relistOpen(seeds *replication.Seeds) error {
+	names, err := seeds.Names(key(recordPrefix))
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		id := strings.TrimPrefix(name, recordPrefix)
+		object, recordErr := seeds.Get(key(name))
+		listed, listErr := seeds.Get(key(openPrefix + id))
+		if err := cmp.Or(recordErr, listErr); err != nil {
+			return err
+		}
+		r, damaged := decodeRecord(id, object.Value)
+		if damaged != nil || r.ended() || listed.Version != 0 {
+			continue
+		}
+		if err := seeds.Put(key(openPrefix+id), nil, 0); err != nil {
 			return err
 		}
 	}

@@ -20,7 +20,7 @@ var (
 	ErrUnavailable = errors.New("unavailable")
 	// ErrUnknown means that the request may have been applied, or may yet be.
 	ErrUnknown = errors.New("outcome unknown")
-	// ErrDenied means that the peer's role does not allow the request.
+	// ErrDenied means that the caller's role, grants or token do not allow the request.
 	ErrDenied = errors.New("not permitted")
 )
 

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
 	"net/http"
 	"os"
 	"slices"
@@ -15,9 +14,7 @@ import (
 	"time"
 
 	"connectrpc.com/connect/v2"
-	"connectrpc.com/connect/v2/connecthttp"
 	"connectrpc.com/connect/v2/connectinprocess"
-	"connectrpc.com/connect/v2/connectproto"
 	"google.golang.org/grpc"
 
 	"example.com/kith/internal/descriptors"
@@ -36,6 +33,7 @@ type Service func(*connect.Server)
 // Server is a peer's control API.
 type Server struct {
 	rpc     *connect.Server
+	remote  http.Handler // for guests and tokens, who get no profiles
 	http    *http.Server
 	grpc    *grpc.Server
 	socket  *splitter
@@ -54,10 +52,11 @@ func New(observers []connect.ServerInterceptor, services ...Service) *Server {
 	s := &Server{ready: make(chan struct{})}
 	s.calls, _ = run.NewGroup()
 	s.stopping, s.stopCalls = context.WithCancel(context.Background())
-	s.rpc = connect.NewServer(slices.Insert([]connect.ServerInterceptor{encodeErrors, containPanics, refuseSurplus, s.admit}, 1, observers...)...)
+	s.rpc = connect.NewServer(slices.Insert([]connect.ServerInterceptor{encodeErrors, containPanics, refuseSurplus, s.admit, authorise}, 1, observers...)...)
 	for _, register := range services {
 		register(s.rpc)
 	}
+	s.remote = mount(s.rpc)
 	return s
 }
 
@@ -69,12 +68,8 @@ func Start(dataDir string, log *slog.Logger, observers []connect.ServerIntercept
 	}
 	s := New(observers, services...)
 	s.dataDir, s.socket = dataDir, split(descriptors.Process.Listener(listener, descriptors.Control, 0))
-	mux := http.NewServeMux()
+	mux := mount(s.rpc)
 	mux.HandleFunc("GET /debug/pprof/{name}", s.serveProfile)
-	connecthttp.Mount(mux, s.rpc,
-		connecthttp.WithCodecs(connectproto.NewBinaryCodec(), newJSONCodec()),
-		connecthttp.WithReadMaxBytes(socket.MaxMessageBytes),
-		connecthttp.WithCompressMinBytes(math.MaxInt32)) // compression only costs time on a local socket
 	s.http = &http.Server{
 		Handler:           descriptors.CloseSurplus(mux),
 		ConnContext:       descriptors.ConnContext,

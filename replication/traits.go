@@ -5,6 +5,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"example.com/kith/consensus/commit"
 	"example.com/kith/replication/groups"
 	"example.com/kith/replication/objects"
 )
@@ -14,6 +15,16 @@ type Traits = groups.Traits
 
 // KnownTraits returns what this peer has last heard of a group, without asking.
 func (s *Service) KnownTraits(group string) Traits { return s.Catalog.KnownTraits(group) }
+
+// NextIncarnation returns a channel that is closed when this peer next hears that some
+// group has been restored, recovered or made anew.
+func (s *Service) NextIncarnation() <-chan struct{} { return s.Router.Routes.NewIncarnation.Next() }
+
+// FirstVersion returns the lowest version that a group's present incarnation writes,
+// as far as this peer has heard.
+func (s *Service) FirstVersion(group string) uint64 {
+	return commit.FirstVersion(s.KnownTraits(group).Founded)
+}
 
 // FindTraits is KnownTraits that searches for a group that it has not heard of.
 // It needs one replica, and no quorum.

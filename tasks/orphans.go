@@ -18,8 +18,7 @@ const (
 	// a dying peer's commit may land late, and the replicas may be changing.
 	firstSweepGap, lastSweepGap = time.Second, 32 * time.Second
 	// busySweepGap is how soon a scheduler drops a waiting task that was cancelled elsewhere.
-	busySweepGap       = time.Minute
-	incarnationLookGap = 5 * time.Second
+	busySweepGap = time.Minute
 )
 
 // adoptOrphans sweeps whenever a task may be without a scheduler. While no peer dies
@@ -34,22 +33,16 @@ func (k *scheduler) adoptOrphans() {
 	ownSweeps := 1 // how many are to look for this peer's own tasks
 	busy := time.NewTicker(busySweepGap)
 	defer busy.Stop()
-	// In another incarnation of the group, tasks that had ended or were gone may be open.
-	look := time.NewTicker(incarnationLookGap)
-	defer look.Stop()
-	incarnation := k.store.groups.KnownTraits(api.MainGroup).Founded
+	// In another incarnation of the main group, tasks that had ended or were gone may be open.
+	renewed := k.store.groups.NextIncarnation()
 	for gap, next := firstSweepGap, time.After(firstSweepGap); ; {
 		select {
 		case <-death:
 			gap = firstSweepGap
 		case <-k.resync:
 			gap, ownSweeps = firstSweepGap, 4
-		case <-look.C:
-			before := incarnation
-			incarnation = k.store.groups.KnownTraits(api.MainGroup).Founded
-			if incarnation == before || before == 0 {
-				continue
-			}
+		case <-renewed:
+			renewed = k.store.groups.NextIncarnation()
 			gap, ownSweeps = firstSweepGap, 4
 		case <-next:
 		case <-busy.C:

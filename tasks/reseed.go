@@ -38,16 +38,18 @@ func relistOpen(seeds *replication.Seeds) error {
 	}
 	for _, name := range names {
 		id := strings.TrimPrefix(name, recordPrefix)
-		object, recordErr := seeds.Get(key(name))
-		listed, listErr := seeds.Get(key(openPrefix + id))
-		if err := cmp.Or(recordErr, listErr); err != nil {
+		object, err := seeds.Get(key(name))
+		if err != nil {
 			return err
 		}
-		r, damaged := decodeRecord(id, object.Value)
-		if damaged != nil || r.ended() || listed.Version != 0 {
+		if r, damaged := decodeRecord(id, object.Value); damaged != nil || r.ended() {
 			continue
 		}
-		if err := seeds.Put(key(openPrefix+id), nil, 0); err != nil {
+		listed, err := seeds.Get(key(openPrefix + id))
+		if err == nil && listed.Version == 0 {
+			err = seeds.Put(key(openPrefix+id), nil, 0)
+		}
+		if err != nil {
 			return err
 		}
 	}

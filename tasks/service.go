@@ -50,7 +50,7 @@ type Groups interface {
 	Follow(ctx context.Context, prefix replication.Key, fn func([]replication.Object, bool) error) error
 	Transact(context.Context, replication.Update) (replication.Outcome, error)
 	Preferred(ctx context.Context, group, purpose string) (peer.ID, error)
-	KnownTraits(group string) replication.Traits
+	NextIncarnation() <-chan struct{}
 }
 
 // Objects is what tasks need of users' objects, to run operations on them.

@@ -37,7 +37,7 @@ func TestAbsenceBeatsWhatTheFloorHasPassed(t *testing.T) {
 }
 
 func TestAKeyThatACopyLacksBecomesATombstone(t *testing.T) {
-	s, deleted := newStage(t), object("x", firstVersion(stageFloor+1), "since deleted")
+	s, deleted := newStage(t), object("x", FirstVersion(stageFloor+1), "since deleted")
 	s.hear("A", &pb.Checked{Newer: []*pb.Object{deleted}})
 	s.header.Floor++
 	s.hear("A")
@@ -49,7 +49,7 @@ func TestAKeyThatACopyLacksBecomesATombstone(t *testing.T) {
 }
 
 func TestAValueThatArrivesBehindAScanIsNotKeptAlive(t *testing.T) {
-	s, deleted := newStage(t), object("new", firstVersion(stageFloor+1), "since deleted")
+	s, deleted := newStage(t), object("new", FirstVersion(stageFloor+1), "since deleted")
 	scanUpTo := func(next string) {
 		s.hear("A", &pb.Report{Token: expect[*pb.Close](s, "A").Token, Floor: stageFloor + 1, Listed: stageFloor + 1})
 		s.hear("A", &pb.Page{Token: expect[*pb.Scan](s, "A").Token, Floor: stageFloor + 1, Next: []byte(next)})
@@ -86,7 +86,7 @@ func TestAMemberThatHasClosedIsAskedAgainOnceItsFloorRises(t *testing.T) {
 }
 
 func TestAListedCommitIsRecordedOnlyOnceItsWritesHaveCome(t *testing.T) {
-	s, written := newStage(t), object("x", firstVersion(stageFloor+1), "new")
+	s, written := newStage(t), object("x", FirstVersion(stageFloor+1), "new")
 	s.header.Floor++
 	s.hear("A")
 	s.hear("A", &pb.Report{Token: expect[*pb.Close](s, "A").Token, Floor: stageFloor + 1, DigestsAbove: stageFloor + 1})

@@ -29,7 +29,7 @@ func Seed(epoch uint32, key string, value []byte) Write {
 }
 
 // SeedVersion is the version of the objects that a group is founded with.
-func SeedVersion(epoch uint32) uint64 { return firstVersion(epoch - 1) }
+func SeedVersion(epoch uint32) uint64 { return FirstVersion(epoch - 1) }
 
 // Enlist returns the writes that make an empty replica, which copies from the
 // members of config until Reconfiguration makes it one of them.

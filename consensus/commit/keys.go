@@ -77,7 +77,8 @@ func uint64s(values ...uint64) []byte {
 // A version is epoch<<32 | n.
 func versionEpoch(version uint64) uint32 { return uint32(version >> 32) }
 
-func firstVersion(epoch uint32) uint64 { return uint64(epoch) << 32 }
+// FirstVersion returns the lowest version that is written in an epoch.
+func FirstVersion(epoch uint32) uint64 { return uint64(epoch) << 32 }
 
 // absentVersion beats every write that a replica with this floor must have seen.
-func absentVersion(floor uint32) uint64 { return firstVersion(floor) | (1<<32 - 1) }
+func absentVersion(floor uint32) uint64 { return FirstVersion(floor) | (1<<32 - 1) }

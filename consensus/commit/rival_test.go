@@ -52,7 +52,7 @@ func TestHoldingOutOutlastsARestartAndEndsWhenOverruled(t *testing.T) {
 func TestAPromotedGroupKeepsItsObjectsAndItsMembers(t *testing.T) {
 	g, rival := newTrial(t, "A", "B", "C"), rivalConfig(100, &pb.Origin{Parent: FirstEpoch})
 	for _, n := range g.nodes {
-		n.merge(&pb.Object{Key: []byte(configKey), Version: firstVersion(stageEpoch - 1), Value: encode(n.state.Config)})
+		n.merge(&pb.Object{Key: []byte(configKey), Version: FirstVersion(stageEpoch - 1), Value: encode(n.state.Config)})
 	}
 	g.put("A", "before", "x")
 	g.miss("C", func() {

@@ -213,7 +213,7 @@ func txnOfA(epoch uint32, serial uint64) []byte {
 
 // prepareOfA reads the old versions of the keys, and writes the first.
 func prepareOfA(epoch uint32, serial uint64, keys ...string) *pb.Prepare {
-	p := &pb.Prepare{Txn: txnOfA(epoch, serial), Base: FirstEpoch, Started: int64(serial), Writes: []*pb.Object{object(keys[0], firstVersion(epoch), "new")}}
+	p := &pb.Prepare{Txn: txnOfA(epoch, serial), Base: FirstEpoch, Started: int64(serial), Writes: []*pb.Object{object(keys[0], FirstVersion(epoch), "new")}}
 	for _, key := range keys {
 		p.Reads = append(p.Reads, oldStamp(key))
 	}

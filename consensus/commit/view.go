@@ -69,7 +69,7 @@ func (v *View) current(key string) *pb.Object {
 
 // NextVersion returns the version that the next write of key will get.
 func (v *View) NextVersion(key string) uint64 {
-	return max(v.current(key).Version+1, firstVersion(v.Epoch()))
+	return max(v.current(key).Version+1, FirstVersion(v.Epoch()))
 }
 
 // Put sets key, and returns its new version. Each write gets its own, even

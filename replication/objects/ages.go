@@ -44,7 +44,7 @@ func isDayOld(age *pb.Age) bool { return age.Millis >= (ReceiptLife + ageMargin)
 func dayOld(ages *pb.Ages) (below uint64) {
 	for _, age := range ages.Ages {
 		if isDayOld(age) {
-			below = uint64(age.Epoch+1) << 32
+			below = commit.FirstVersion(age.Epoch + 1)
 		}
 	}
 	return below

@@ -15,6 +15,7 @@ import (
 
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/commit/commitpb"
+	"example.com/kith/internal/run"
 )
 
 // Table remembers the latest config that this peer has heard of, by group. Its zero
@@ -22,6 +23,9 @@ import (
 type Table struct {
 	// Held, if set, reports whether this peer has a replica of a group. Such a route is never evicted.
 	Held func(group string) bool
+
+	// NewIncarnation is notified when a group turns out to have another than was known.
+	NewIncarnation run.Signal
 
 	mu     sync.RWMutex
 	groups map[string]Route
@@ -68,6 +72,9 @@ func (t *Table) Learn(group string, config *commitpb.Config, lost []peer.ID) {
 	if commit.Newer(config, known.Config) {
 		if config.Current.Base != known.Config.GetCurrent().GetBase() {
 			known.Lost = nil
+		}
+		if known.Config != nil && known.Config.Incarnation != config.Incarnation {
+			t.NewIncarnation.Notify()
 		}
 		known.Config = config
 	}

@@ -144,6 +144,9 @@ type TopicsConfig struct {
 	// Retention is how long a message is kept for subscribers that resume. It
 	// should be the same on every peer. The default is 24 hours.
 	Retention time.Duration `yaml:"retention"`
+	// MaxMiB is how much the topics of one group keep, beyond which a publication is
+	// refused. It should be the same on every peer. The default is 1,024.
+	MaxMiB int `yaml:"max_mib"`
 }
 
 // LoadConfig reads a YAML file. A relative data_dir starts from the file's

@@ -206,7 +206,7 @@ func (n *Node) startLocalPlugins(context.Context) error {
 func (n *Node) startTopics(context.Context) error {
 	service := topics.Start(topics.Config{
 		Network: n.network, Monitor: n.monitor, Groups: n.replication, Logger: n.cfg.Logger,
-		Tree: multicast.Heuristic(n.cfg.Topics.Tree), Retention: n.cfg.Topics.Retention,
+		Tree: multicast.Heuristic(n.cfg.Topics.Tree), Retention: topics.Retention{Time: n.cfg.Topics.Retention, MaxMiB: n.cfg.Topics.MaxMiB},
 	})
 	n.onClose(service.Close)
 	n.serve(server.Topics(service))

@@ -204,6 +204,8 @@ func (c Config) checkTopics() error {
 		return settings.Bad("topics.tree", "%q is not a heuristic; choose from %v", t.Tree, multicast.Heuristics())
 	case t.Retention != 0 && t.Retention < time.Second:
 		return settings.Bad("topics.retention", "%v is too short; give 1s or more", t.Retention)
+	case t.MaxMiB < 0 || t.MaxMiB > 1<<30:
+		return settings.Bad("topics.max_mib", "%d is out of range; give from 1 to %d", t.MaxMiB, 1<<30)
 	}
 	return nil
 }

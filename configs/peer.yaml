@@ -100,12 +100,14 @@ plugins:
   #   prod: {kind: kubernetes, command: [kubectl, --context, prod]}
   #   nas: {kind: prometheus, url: "http://nas:9100/metrics", metrics: {load: node_load1}}
 
-# Ordered topics; docs/coordination.md explains both. These are the defaults.
+# Ordered topics; docs/coordination.md explains each. These are the defaults.
 topics:
   # How the peer joins a multicast tree: nearest or pruned.
   tree: nearest
   # How long a message is kept. Use one value on every peer.
   retention: 24h
+  # How much the topics of one group keep, beyond which a publication is refused.
+  max_mib: 1024
 
 # Monitoring; docs/monitoring.md explains each. These are the defaults.
 monitor:

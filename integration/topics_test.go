@@ -233,6 +233,27 @@ func TestResumingPastTheRetentionFails(t *testing.T) {
 	p.cli("subscribe", "news", "--oldest", "--count", "1").prints("new\n")
 }
 
+func TestAFullLogRefusesNewMessagesAndKeepsTheOld(t *testing.T) {
+	t.Parallel()
+	p := newNetwork(t).add()
+	config := filepath.Join(t.TempDir(), "peer.yaml")
+	if err := os.WriteFile(config, []byte("topics: {max_mib: 1}\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	p.cli("init").ok()
+	p.start("--config", config)
+	message := strings.Repeat("x", 100<<10)
+	for i := range 10 {
+		p.cli("publish", "news", message, "--id", fmt.Sprint("m", i)).ok()
+	}
+	if r := p.cli("publish", "news", message); r.code != 5 || !strings.Contains(r.stderr, "limit of 1 MiB") {
+		t.Fatalf("exit code %d: %s", r.code, r.stderr)
+	}
+	p.cli("publish", "news", message, "--id", "m0").ok() // a repeat takes no room
+	p.cli("publish", "news", "short").ok()
+	p.cli("subscribe", "news", "--after", "9", "--count", "2").prints(message + "\nshort\n")
+}
+
 // The head alone does not tell of a restore, once it has passed the subscriber again.
 func TestARestoreEndsASubscriberThatSleptThroughIt(t *testing.T) {
 	t.Parallel()

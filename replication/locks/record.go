@@ -103,11 +103,12 @@ func (r *record) beat() {
 type Groups interface {
 	Follow(ctx context.Context, prefix replication.Key, fn func([]replication.Object, bool) error) error
 	Transact(context.Context, replication.Update) (replication.Outcome, error)
-	KnownTraits(group string) replication.Traits
+	FirstVersion(group string) uint64
 }
 
 // txn is a replication.Tx.
 type txn interface {
+	Prefetch(...replication.Key)
 	Get(replication.Key) (replication.Object, error)
 	Put(k replication.Key, value []byte, ttl time.Duration)
 	Delete(replication.Key)
@@ -117,14 +118,13 @@ type txn interface {
 type store struct {
 	clock    platform.Clock
 	transact func(ctx context.Context, group string, run func(txn) ([]byte, error)) (replication.Outcome, error)
-	// firstVersion, if set, returns the lowest version that a group's incarnation writes.
+	// firstVersion returns the lowest version that a group's incarnation writes.
 	firstVersion func(group string) uint64
 	watch        func(ctx context.Context, prefix replication.Key, fn func([]replication.Object, bool) error) error
 }
 
 func storeOf(groups Groups, clock platform.Clock) store {
-	firstVersion := func(group string) uint64 { return uint64(groups.KnownTraits(group).Founded) << 32 }
-	return store{clock: clock, firstVersion: firstVersion, watch: groups.Follow, transact: func(ctx context.Context, group string, run func(txn) ([]byte, error)) (replication.Outcome, error) {
+	return store{clock: clock, firstVersion: groups.FirstVersion, watch: groups.Follow, transact: func(ctx context.Context, group string, run func(txn) ([]byte, error)) (replication.Outcome, error) {
 		return groups.Transact(ctx, replication.Update{Group: group, Run: func(tx *replication.Tx) ([]byte, error) { return run(tx) }})
 	}}
 }
@@ -158,6 +158,7 @@ func (l store) update(ctx context.Context, k Key, change func(*record)) (*record
 const unwritten = 1<<64 - 1
 
 func (l store) rewrite(tx txn, k Key, change func(*record)) ([]byte, error) {
+	tx.Prefetch(k.in(objects.LineSpace), k.in(objects.GrantSpace))
 	queue, queueErr := tx.Get(k.in(objects.LineSpace))
 	grant, grantErr := tx.Get(k.in(objects.GrantSpace))
 	before := &record{&pb.Queue{}, &objectpb.Grant{}, queue.Version, grant.Version, l.clock}
@@ -166,7 +167,7 @@ func (l store) rewrite(tx txn, k Key, change func(*record)) ([]byte, error) {
 	}
 	r := &record{proto.CloneOf(before.queue), before.grant, queue.Version, grant.Version, l.clock}
 	// The other side of a split has given out higher fences than such a token has.
-	if first, _ := r.fences(); r.grant.Count > 1 && l.firstVersion != nil && first < l.firstVersion(k.group) {
+	if first, _ := r.fences(); r.grant.Count > 1 && first < l.firstVersion(k.group) {
 		r.grant = &objectpb.Grant{Floor: l.firstVersion(k.group), Count: r.grant.Count}
 	}
 	change(r)

@@ -96,6 +96,7 @@ func (w *world) boot(i int) {
 		return ok
 	}
 	s = newService(idOf(i), store{
+		firstVersion: func(string) uint64 { return 0 },
 		transact: func(ctx context.Context, _ string, run func(txn) ([]byte, error)) (replication.Outcome, error) {
 			return w.transact(ctx, reaches, run)
 		},
@@ -258,3 +259,5 @@ func (h *holder) release() {
 }
 
 func (h *holder) String() string { return fmt.Sprintf("fence %d at peer %d", h.fence.GetToken(), h.at) }
+
+func (*memoryTxn) Prefetch(...replication.Key) {}

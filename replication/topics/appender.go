@@ -24,7 +24,7 @@ const (
 // appender appends this peer's publications to their logs, in batches.
 type appender struct {
 	groups    Groups
-	retention time.Duration
+	retention Retention
 	ctx       context.Context
 	workers   *run.Group
 
@@ -57,6 +57,10 @@ func (ap *appender) onAppend(ctx context.Context, group string, a *pb.Append) (*
 func (ap *appender) appendHere(ctx context.Context, group string, a *pb.Append, maybeSent bool) (last uint64, err error) {
 	for {
 		receipt, failure := ap.appendOnce(ctx, group, a)
+		if receipt.GetRefused() {
+			err = ap.retention.errFull(group)
+			break
+		}
 		if failure == nil && !bytes.Equal(receipt.GetFingerprint(), fingerprint(a)) {
 			return 0, api.Errorf(api.ErrInvalid, "the request id %q was used for a different message; choose a new id", a.Id)
 		} else if failure == nil {

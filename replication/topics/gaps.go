@@ -19,19 +19,20 @@ const maxGaps = 1000
 // versions do, so that none of the earlier incarnations' is used again.
 func Reseed(seeds *replication.Seeds) error {
 	var l log
-	position, err := positionOf(seeds.Get(l.key(headName)))
+	head, err := headOf(seeds.Get(l.key(headName)))
 	gaps, gapsErr := gapsOf(seeds.Get(l.key(gapsName)))
 	if err = cmp.Or(err, gapsErr); err != nil {
 		return err
 	}
-	head := max(position+1, seeds.FirstVersion())
+	position := head.Position
+	head.Position = max(position+1, seeds.FirstVersion())
 	if n := len(gaps); n > 0 && gaps[n-1].Last == position {
-		gaps[n-1].Last = head
+		gaps[n-1].Last = head.Position
 	} else {
-		gaps = append(gaps[max(n+1-maxGaps, 0):], &pb.Gap{After: position, Last: head})
+		gaps = append(gaps[max(n+1-maxGaps, 0):], &pb.Gap{After: position, Last: head.Position})
 	}
 	return cmp.Or(
-		seeds.Put(l.key(headName), wire.Encode(&pb.Head{Position: head}), 0),
+		seeds.Put(l.key(headName), wire.Encode(head), 0),
 		seeds.Put(l.key(gapsName), wire.Encode(&pb.Gaps{Gaps: gaps}), 0))
 }
 

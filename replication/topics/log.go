@@ -12,7 +12,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
-	"example.com/kith/internal/run"
 	"example.com/kith/internal/wire"
 	"example.com/kith/replication"
 	"example.com/kith/replication/objects"
@@ -83,16 +82,15 @@ func fingerprint(a *pb.Append) []byte {
 	return hash.Sum(nil)[:12]
 }
 
-func positionOf(head replication.Object, err error) (uint64, error) {
-	decoded := &pb.Head{}
-	err = cmp.Or(err, proto.Unmarshal(head.Value, decoded))
-	return decoded.Position, err
+func headOf(stored replication.Object, err error) (*pb.Head, error) {
+	head := &pb.Head{}
+	return head, cmp.Or(err, proto.Unmarshal(stored.Value, head))
 }
 
 // head returns the position of the latest message.
 func (l log) head(ctx context.Context) (uint64, error) {
-	head, err := positionOf(l.groups.Read(ctx, l.key(headName)))
-	return head, cmp.Or(err, l.checkCurrent())
+	head, err := headOf(l.groups.Read(ctx, l.key(headName)))
+	return head.Position, cmp.Or(err, l.checkCurrent())
 }
 
 // read returns some of the entries that are kept and end after a position. If it
@@ -115,32 +113,28 @@ func (l log) read(ctx context.Context, after uint64) (entries []*pb.Entry, err e
 }
 
 // append commits publications in one transaction, leaving out those whose id has
-// been used. It returns the receipt of each id.
-func (l log) append(ctx context.Context, batch []*pb.Append, retention time.Duration) ([]*pb.Receipt, error) {
+// been used, and those for which there is no room. It returns a receipt for each.
+func (l log) append(ctx context.Context, batch []*pb.Append, keep Retention) ([]*pb.Receipt, error) {
 	outcome, err := l.groups.Transact(ctx, replication.Update{Group: l.group, Run: func(tx *replication.Tx) ([]byte, error) {
-		head, err := positionOf(tx.Get(l.key(headName)))
-		if err != nil {
-			return nil, err
-		}
-		// These reads need not be in the transaction, where each would cost a round
-		// of its own: a receipt only ever appears together with a new head.
-		used, err := l.receipts(ctx, batch)
-		if err != nil {
-			return nil, err
-		}
-		result, position := &pb.Receipts{}, head
+		keys := []replication.Key{l.key(headName)}
 		for _, a := range batch {
-			if used[a.Id] == nil {
-				position += uint64(len(a.Messages))
-				used[a.Id] = &pb.Receipt{Last: position, Fingerprint: fingerprint(a)}
-				entry := &pb.Entry{Last: position, Topic: a.Topic, Messages: a.Messages, UnixMs: time.Now().UnixMilli()}
-				tx.Put(l.key(entryName(position)), wire.Encode(entry), retention)
-				tx.Put(l.key(receiptName(a.Id)), wire.Encode(used[a.Id]), objects.ReceiptLife+time.Hour) // for clocks that differ
-			}
-			result.Receipts = append(result.Receipts, used[a.Id])
+			keys = append(keys, l.key(receiptName(a.Id)))
 		}
-		if position != head {
-			tx.Put(l.key(headName), wire.Encode(&pb.Head{Position: position}), 0)
+		tx.Prefetch(keys...)
+		head, err := headOf(tx.Get(l.key(headName)))
+		if err != nil {
+			return nil, err
+		}
+		result, began := &pb.Receipts{}, head.Position
+		for _, a := range batch {
+			receipt, err := l.appendOne(tx, head, a, keep)
+			if err != nil {
+				return nil, err
+			}
+			result.Receipts = append(result.Receipts, receipt)
+		}
+		if head.Position != began {
+			tx.Put(l.key(headName), wire.Encode(head), 0)
 		}
 		return wire.Encode(result), nil
 	}})
@@ -154,16 +148,20 @@ func (l log) append(ctx context.Context, batch []*pb.Append, retention time.Dura
 	return result.Receipts, nil
 }
 
-// receipts returns those that exist, by request id.
-func (l log) receipts(ctx context.Context, batch []*pb.Append) (map[string]*pb.Receipt, error) {
-	found, errs := make([]replication.Object, len(batch)), make([]error, len(batch))
-	run.Each(batch, func(i int, a *pb.Append) { found[i], errs[i] = l.groups.Read(ctx, l.key(receiptName(a.Id))) })
-	used := map[string]*pb.Receipt{}
-	for i, a := range batch {
-		if found[i].Version != 0 {
-			used[a.Id] = &pb.Receipt{}
-			errs[i] = cmp.Or(errs[i], proto.Unmarshal(found[i].Value, used[a.Id]))
-		}
+// appendOne advances head if it writes an entry.
+func (l log) appendOne(tx *replication.Tx, head *pb.Head, a *pb.Append, keep Retention) (*pb.Receipt, error) {
+	receipt := &pb.Receipt{}
+	stored, err := tx.Get(l.key(receiptName(a.Id)))
+	if err != nil || stored.Version != 0 {
+		return receipt, cmp.Or(err, proto.Unmarshal(stored.Value, receipt))
 	}
-	return used, cmp.Or(errs...)
+	receipt.Last, receipt.Fingerprint = head.Position+uint64(len(a.Messages)), fingerprint(a)
+	entry := wire.Encode(&pb.Entry{Last: receipt.Last, Topic: a.Topic, Messages: a.Messages, UnixMs: time.Now().UnixMilli()})
+	if !keep.reserve(head, len(entry), tx.Now()) {
+		return &pb.Receipt{Refused: true}, nil
+	}
+	head.Position = receipt.Last
+	tx.Put(l.key(entryName(receipt.Last)), entry, keep.Time)
+	tx.Put(l.key(receiptName(a.Id)), wire.Encode(receipt), objects.ReceiptLife+time.Hour) // for clocks that differ
+	return receipt, nil
 }

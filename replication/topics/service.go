@@ -52,9 +52,8 @@ type Config struct {
 	Logger  *slog.Logger
 	// Tree is how this peer chooses its parents.
 	Tree multicast.Heuristic
-	// Retention is how long the messages that this peer appends are kept. The
-	// default is a day.
-	Retention time.Duration
+	// Retention holds for the messages that this peer appends.
+	Retention Retention
 }
 
 // Service implements kith.v1.TopicService. It does nothing until it is used.
@@ -74,7 +73,7 @@ func Start(cfg Config) *Service {
 	p := &peers{self: cfg.Network.ID(), monitor: cfg.Monitor, groups: cfg.Groups}
 	s := &Service{groups: cfg.Groups, peers: p, ctx: ctx, workers: workers}
 	s.appender = &appender{
-		groups: cfg.Groups, retention: cmp.Or(cfg.Retention, 24*time.Hour), ctx: ctx, workers: workers, queues: map[string][]*publication{},
+		groups: cfg.Groups, retention: cfg.Retention.withDefaults(), ctx: ctx, workers: workers, queues: map[string][]*publication{},
 	}
 	s.relays = &relays{
 		peers: p, tree: cmp.Or(cfg.Tree, multicast.Nearest), logger: cfg.Logger, ctx: ctx, workers: workers, byGroup: map[string]*relay{},

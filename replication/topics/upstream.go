@@ -99,11 +99,11 @@ func (r *relay) followLog() error {
 			return err
 		}
 		for _, object := range changed {
-			head, err := positionOf(object, nil)
-			if err != nil || head < seen {
+			head, err := headOf(object, nil)
+			if err != nil || head.Position < seen {
 				return errMoved
 			}
-			seen = head
+			seen = head.Position
 		}
 		if err := r.catchUp(seen); err != nil {
 			return err

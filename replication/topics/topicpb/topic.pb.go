@@ -23,8 +23,10 @@ const (
 
 // Head is stored once in a group. Every append changes it.
 type Head struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Position      uint64                 `protobuf:"varint,1,opt,name=position,proto3" json:"position,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Position uint64                 `protobuf:"varint,1,opt,name=position,proto3" json:"position,omitempty"`
+	// The entries that are kept, in ascending order of expiry.
+	Kept          []*Share `protobuf:"bytes,2,rep,name=kept,proto3" json:"kept,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -66,6 +68,66 @@ func (x *Head) GetPosition() uint64 {
 	return 0
 }
 
+func (x *Head) GetKept() []*Share {
+	if x != nil {
+		return x.Kept
+	}
+	return nil
+}
+
+// Share is the size of the entries that expire shortly before a time.
+type Share struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ExpiresMs     int64                  `protobuf:"varint,1,opt,name=expires_ms,json=expiresMs,proto3" json:"expires_ms,omitempty"`
+	Bytes         uint64                 `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Share) Reset() {
+	*x = Share{}
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Share) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Share) ProtoMessage() {}
+
+func (x *Share) ProtoReflect() protoreflect.Message {
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Share.ProtoReflect.Descriptor instead.
+func (*Share) Descriptor() ([]byte, []int) {
+	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Share) GetExpiresMs() int64 {
+	if x != nil {
+		return x.ExpiresMs
+	}
+	return 0
+}
+
+func (x *Share) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
 // Gaps are the positions that were passed over when the group was started anew.
 type Gaps struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -77,7 +139,7 @@ type Gaps struct {
 
 func (x *Gaps) Reset() {
 	*x = Gaps{}
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[1]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -89,7 +151,7 @@ func (x *Gaps) String() string {
 func (*Gaps) ProtoMessage() {}
 
 func (x *Gaps) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[1]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -102,7 +164,7 @@ func (x *Gaps) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gaps.ProtoReflect.Descriptor instead.
 func (*Gaps) Descriptor() ([]byte, []int) {
-	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{1}
+	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Gaps) GetGaps() []*Gap {
@@ -123,7 +185,7 @@ type Gap struct {
 
 func (x *Gap) Reset() {
 	*x = Gap{}
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[2]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -135,7 +197,7 @@ func (x *Gap) String() string {
 func (*Gap) ProtoMessage() {}
 
 func (x *Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[2]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -148,7 +210,7 @@ func (x *Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gap.ProtoReflect.Descriptor instead.
 func (*Gap) Descriptor() ([]byte, []int) {
-	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{2}
+	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Gap) GetAfter() uint64 {
@@ -179,7 +241,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[3]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -191,7 +253,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[3]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -204,7 +266,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{3}
+	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Entry) GetLast() uint64 {
@@ -237,16 +299,18 @@ func (x *Entry) GetUnixMs() int64 {
 
 // Receipt is stored under a publication's request id.
 type Receipt struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Last          uint64                 `protobuf:"varint,1,opt,name=last,proto3" json:"last,omitempty"`
-	Fingerprint   []byte                 `protobuf:"bytes,2,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Last        uint64                 `protobuf:"varint,1,opt,name=last,proto3" json:"last,omitempty"`
+	Fingerprint []byte                 `protobuf:"bytes,2,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	// Never stored: the log had no room for the publication.
+	Refused       bool `protobuf:"varint,3,opt,name=refused,proto3" json:"refused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[4]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -258,7 +322,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[4]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -271,7 +335,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{4}
+	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Receipt) GetLast() uint64 {
@@ -288,6 +352,13 @@ func (x *Receipt) GetFingerprint() []byte {
 	return nil
 }
 
+func (x *Receipt) GetRefused() bool {
+	if x != nil {
+		return x.Refused
+	}
+	return false
+}
+
 // Receipts is the result of a transaction that appends, in the order of its publications.
 type Receipts struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -298,7 +369,7 @@ type Receipts struct {
 
 func (x *Receipts) Reset() {
 	*x = Receipts{}
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[5]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -310,7 +381,7 @@ func (x *Receipts) String() string {
 func (*Receipts) ProtoMessage() {}
 
 func (x *Receipts) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[5]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -323,7 +394,7 @@ func (x *Receipts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipts.ProtoReflect.Descriptor instead.
 func (*Receipts) Descriptor() ([]byte, []int) {
-	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{5}
+	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Receipts) GetReceipts() []*Receipt {
@@ -350,7 +421,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[6]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -362,7 +433,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[6]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -375,7 +446,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{6}
+	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Request) GetGroup() string {
@@ -482,7 +553,7 @@ type Append struct {
 
 func (x *Append) Reset() {
 	*x = Append{}
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[7]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -494,7 +565,7 @@ func (x *Append) String() string {
 func (*Append) ProtoMessage() {}
 
 func (x *Append) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[7]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -507,7 +578,7 @@ func (x *Append) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Append.ProtoReflect.Descriptor instead.
 func (*Append) Descriptor() ([]byte, []int) {
-	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{7}
+	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Append) GetId() string {
@@ -540,7 +611,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[8]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -552,7 +623,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[8]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -565,7 +636,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{8}
+	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{9}
 }
 
 type Leave struct {
@@ -576,7 +647,7 @@ type Leave struct {
 
 func (x *Leave) Reset() {
 	*x = Leave{}
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[9]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -588,7 +659,7 @@ func (x *Leave) String() string {
 func (*Leave) ProtoMessage() {}
 
 func (x *Leave) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[9]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -601,7 +672,7 @@ func (x *Leave) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave.ProtoReflect.Descriptor instead.
 func (*Leave) Descriptor() ([]byte, []int) {
-	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{9}
+	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{10}
 }
 
 // Probe asks a member for its place in the tree.
@@ -613,7 +684,7 @@ type Probe struct {
 
 func (x *Probe) Reset() {
 	*x = Probe{}
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[10]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -625,7 +696,7 @@ func (x *Probe) String() string {
 func (*Probe) ProtoMessage() {}
 
 func (x *Probe) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[10]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -638,7 +709,7 @@ func (x *Probe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe.ProtoReflect.Descriptor instead.
 func (*Probe) Descriptor() ([]byte, []int) {
-	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{10}
+	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{11}
 }
 
 // Pull waits until the parent has entries after a position, or a later pulse.
@@ -654,7 +725,7 @@ type Pull struct {
 
 func (x *Pull) Reset() {
 	*x = Pull{}
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[11]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -666,7 +737,7 @@ func (x *Pull) String() string {
 func (*Pull) ProtoMessage() {}
 
 func (x *Pull) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[11]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -679,7 +750,7 @@ func (x *Pull) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pull.ProtoReflect.Descriptor instead.
 func (*Pull) Descriptor() ([]byte, []int) {
-	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{11}
+	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Pull) GetAfter() uint64 {
@@ -723,7 +794,7 @@ type Response struct {
 
 func (x *Response) Reset() {
 	*x = Response{}
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[12]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -735,7 +806,7 @@ func (x *Response) String() string {
 func (*Response) ProtoMessage() {}
 
 func (x *Response) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[12]
+	mi := &file_replication_topics_topicpb_topic_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -748,7 +819,7 @@ func (x *Response) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Response.ProtoReflect.Descriptor instead.
 func (*Response) Descriptor() ([]byte, []int) {
-	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{12}
+	return file_replication_topics_topicpb_topic_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Response) GetLast() uint64 {
@@ -805,9 +876,14 @@ var File_replication_topics_topicpb_topic_proto protoreflect.FileDescriptor
 const file_replication_topics_topicpb_topic_proto_rawDesc = "" +
 	"\n" +
 	"&replication/topics/topicpb/topic.proto\x12\n" +
-	"kith.topic\"\"\n" +
+	"kith.topic\"I\n" +
 	"\x04Head\x12\x1a\n" +
-	"\bposition\x18\x01 \x01(\x04R\bposition\"+\n" +
+	"\bposition\x18\x01 \x01(\x04R\bposition\x12%\n" +
+	"\x04kept\x18\x02 \x03(\v2\x11.kith.topic.ShareR\x04kept\"<\n" +
+	"\x05Share\x12\x1d\n" +
+	"\n" +
+	"expires_ms\x18\x01 \x01(\x03R\texpiresMs\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\"+\n" +
 	"\x04Gaps\x12#\n" +
 	"\x04gaps\x18\x01 \x03(\v2\x0f.kith.topic.GapR\x04gaps\"/\n" +
 	"\x03Gap\x12\x14\n" +
@@ -817,10 +893,11 @@ const file_replication_topics_topicpb_topic_proto_rawDesc = "" +
 	"\x04last\x18\x01 \x01(\x04R\x04last\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1a\n" +
 	"\bmessages\x18\x03 \x03(\fR\bmessages\x12\x17\n" +
-	"\aunix_ms\x18\x04 \x01(\x03R\x06unixMs\"?\n" +
+	"\aunix_ms\x18\x04 \x01(\x03R\x06unixMs\"Y\n" +
 	"\aReceipt\x12\x12\n" +
 	"\x04last\x18\x01 \x01(\x04R\x04last\x12 \n" +
-	"\vfingerprint\x18\x02 \x01(\fR\vfingerprint\";\n" +
+	"\vfingerprint\x18\x02 \x01(\fR\vfingerprint\x12\x18\n" +
+	"\arefused\x18\x03 \x01(\bR\arefused\";\n" +
 	"\bReceipts\x12/\n" +
 	"\breceipts\x18\x01 \x03(\v2\x13.kith.topic.ReceiptR\breceipts\"\xfb\x01\n" +
 	"\aRequest\x12\x14\n" +
@@ -863,36 +940,38 @@ func file_replication_topics_topicpb_topic_proto_rawDescGZIP() []byte {
 	return file_replication_topics_topicpb_topic_proto_rawDescData
 }
 
-var file_replication_topics_topicpb_topic_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_replication_topics_topicpb_topic_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_replication_topics_topicpb_topic_proto_goTypes = []any{
 	(*Head)(nil),     // 0: kith.topic.Head
-	(*Gaps)(nil),     // 1: kith.topic.Gaps
-	(*Gap)(nil),      // 2: kith.topic.Gap
-	(*Entry)(nil),    // 3: kith.topic.Entry
-	(*Receipt)(nil),  // 4: kith.topic.Receipt
-	(*Receipts)(nil), // 5: kith.topic.Receipts
-	(*Request)(nil),  // 6: kith.topic.Request
-	(*Append)(nil),   // 7: kith.topic.Append
-	(*Join)(nil),     // 8: kith.topic.Join
-	(*Leave)(nil),    // 9: kith.topic.Leave
-	(*Probe)(nil),    // 10: kith.topic.Probe
-	(*Pull)(nil),     // 11: kith.topic.Pull
-	(*Response)(nil), // 12: kith.topic.Response
+	(*Share)(nil),    // 1: kith.topic.Share
+	(*Gaps)(nil),     // 2: kith.topic.Gaps
+	(*Gap)(nil),      // 3: kith.topic.Gap
+	(*Entry)(nil),    // 4: kith.topic.Entry
+	(*Receipt)(nil),  // 5: kith.topic.Receipt
+	(*Receipts)(nil), // 6: kith.topic.Receipts
+	(*Request)(nil),  // 7: kith.topic.Request
+	(*Append)(nil),   // 8: kith.topic.Append
+	(*Join)(nil),     // 9: kith.topic.Join
+	(*Leave)(nil),    // 10: kith.topic.Leave
+	(*Probe)(nil),    // 11: kith.topic.Probe
+	(*Pull)(nil),     // 12: kith.topic.Pull
+	(*Response)(nil), // 13: kith.topic.Response
 }
 var file_replication_topics_topicpb_topic_proto_depIdxs = []int32{
-	2,  // 0: kith.topic.Gaps.gaps:type_name -> kith.topic.Gap
-	4,  // 1: kith.topic.Receipts.receipts:type_name -> kith.topic.Receipt
-	7,  // 2: kith.topic.Request.append:type_name -> kith.topic.Append
-	8,  // 3: kith.topic.Request.join:type_name -> kith.topic.Join
-	9,  // 4: kith.topic.Request.leave:type_name -> kith.topic.Leave
-	10, // 5: kith.topic.Request.probe:type_name -> kith.topic.Probe
-	11, // 6: kith.topic.Request.pull:type_name -> kith.topic.Pull
-	3,  // 7: kith.topic.Response.entries:type_name -> kith.topic.Entry
-	8,  // [8:8] is the sub-list for method output_type
-	8,  // [8:8] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	1,  // 0: kith.topic.Head.kept:type_name -> kith.topic.Share
+	3,  // 1: kith.topic.Gaps.gaps:type_name -> kith.topic.Gap
+	5,  // 2: kith.topic.Receipts.receipts:type_name -> kith.topic.Receipt
+	8,  // 3: kith.topic.Request.append:type_name -> kith.topic.Append
+	9,  // 4: kith.topic.Request.join:type_name -> kith.topic.Join
+	10, // 5: kith.topic.Request.leave:type_name -> kith.topic.Leave
+	11, // 6: kith.topic.Request.probe:type_name -> kith.topic.Probe
+	12, // 7: kith.topic.Request.pull:type_name -> kith.topic.Pull
+	4,  // 8: kith.topic.Response.entries:type_name -> kith.topic.Entry
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_replication_topics_topicpb_topic_proto_init() }
@@ -900,7 +979,7 @@ func file_replication_topics_topicpb_topic_proto_init() {
 	if File_replication_topics_topicpb_topic_proto != nil {
 		return
 	}
-	file_replication_topics_topicpb_topic_proto_msgTypes[6].OneofWrappers = []any{
+	file_replication_topics_topicpb_topic_proto_msgTypes[7].OneofWrappers = []any{
 		(*Request_Append)(nil),
 		(*Request_Join)(nil),
 		(*Request_Leave)(nil),
@@ -913,7 +992,7 @@ func file_replication_topics_topicpb_topic_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_replication_topics_topicpb_topic_proto_rawDesc), len(file_replication_topics_topicpb_topic_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,25 @@
+package routing
+
+import (
+	"context"
+
+	"example.com/kith/replication/objects/objectpb"
+	pb "example.com/kith/replication/replica/replicapb"
+)
+
+// Peek runs a read on the copy of the nearest replica, which may be stale. It returns
+// nil if that one does not answer soon.
+func (rt *Router) Peek(ctx context.Context, group string, read *objectpb.Command) *objectpb.Result {
+	if r := rt.Replicas.Get(group); r != nil {
+		result, _ := r.ReadLocal(read)
+		return result
+	}
+	if rt.Routes.Config(group) == nil {
+		return nil
+	}
+	nearest := rt.Liveness.Candidates(group, "")[0]
+	ctx, cancel := context.WithTimeout(ctx, MinHedgeDelay+2*rt.Peers.RTT(nearest))
+	defer cancel()
+	res, _ := rt.Caller.Call(ctx, nearest, group, &pb.Request{Body: &pb.Request_Peek{Peek: read}})
+	return res.GetResult()
+}

@@ -189,8 +189,8 @@ func (n *Node) fail(cause error) {
 
 // checkIdentity stops what must not go on if the peer runs twice, or is no longer a member.
 func (n *Node) checkIdentity() {
-	if twins, ok := n.network.Duplicated(); ok {
-		n.replication.Replicas.StopVoting(twins)
+	if copies, ok := n.network.Duplicated(); ok {
+		n.replication.Replicas.StopVoting(copies)
 	}
 	if n.Err() != nil {
 		n.markDone()

@@ -61,7 +61,7 @@ func token(t *testing.T, blocks int) []byte {
 
 func add(t *testing.T, l *Library, code []byte) *kithv1.AddPluginResponse {
 	t.Helper()
-	res, err := l.AddPlugin(t.Context(), &kithv1.AddPluginRequest{Module: code})
+	res, err := l.Add(t.Context(), &kithv1.AddPluginRequest{Module: code})
 	must(t, err)
 	return res
 }
@@ -116,11 +116,11 @@ func TestBadModulesAreRefused(t *testing.T) {
 		"give 1 to 1024":           {Module: code, MaxMemoryMib: 4096},
 		"give 100ms to 24h":        {Module: code, MaxTime: durationpb.New(-time.Second)},
 	} {
-		if _, err := l.AddPlugin(t.Context(), req); !errors.Is(err, api.ErrInvalid) || !strings.Contains(err.Error(), want) {
+		if _, err := l.Add(t.Context(), req); !errors.Is(err, api.ErrInvalid) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
-	if list, err := l.ListPlugins(t.Context(), nil); err != nil || len(list.Plugins) > 0 {
+	if list, err := l.List(t.Context()); err != nil || len(list) > 0 {
 		t.Errorf("the list is %v, %v", list, err)
 	}
 }

@@ -45,8 +45,8 @@ func (l *Library) requireAdmin() error {
 	return nil
 }
 
-// AddPlugin tries a module here, stores it, and makes it the code of its types.
-func (l *Library) AddPlugin(ctx context.Context, req *kithv1.AddPluginRequest) (*kithv1.AddPluginResponse, error) {
+// Add tries a module here, stores it, and makes it the code of its types.
+func (l *Library) Add(ctx context.Context, req *kithv1.AddPluginRequest) (*kithv1.AddPluginResponse, error) {
 	code := req.GetModule()
 	if len(code) > api.MaxPluginBytes {
 		return nil, api.Errorf(api.ErrInvalid, "the module is larger than the limit of 32 MiB")
@@ -129,26 +129,26 @@ func isWord(text string) bool {
 	return text != "" && text[0] != '-' && len(text) <= maxWordBytes && strings.TrimFunc(text, inWord) == ""
 }
 
-// ListPlugins returns the network's types, by name.
-func (l *Library) ListPlugins(ctx context.Context, _ *kithv1.ListPluginsRequest) (*kithv1.ListPluginsResponse, error) {
+// List returns the network's types, by name.
+func (l *Library) List(ctx context.Context) ([]*kithv1.Plugin, error) {
 	raw, err := l.cfg.Read(ctx, catalogueName)
 	if err != nil {
 		return nil, err
 	}
 	catalogue, err := decodeCatalogue(raw)
-	return &kithv1.ListPluginsResponse{Plugins: catalogue.GetPlugins()}, err
+	return catalogue.GetPlugins(), err
 }
 
-// RemovePlugin removes a type. Computations under way finish with it.
-func (l *Library) RemovePlugin(ctx context.Context, req *kithv1.RemovePluginRequest) (*kithv1.RemovePluginResponse, error) {
+// Remove removes a type. Computations under way finish with it.
+func (l *Library) Remove(ctx context.Context, name string) error {
 	if err := l.requireAdmin(); err != nil {
-		return nil, err
+		return err
 	}
-	return &kithv1.RemovePluginResponse{}, l.edit(ctx, func(byName map[string]*kithv1.Plugin) error {
-		if byName[req.GetName()] == nil {
-			return api.Errorf(api.ErrNotFound, "no plugin defines the type %.80q; `peer plugin list` shows the types", req.GetName())
+	return l.edit(ctx, func(byName map[string]*kithv1.Plugin) error {
+		if byName[name] == nil {
+			return api.Errorf(api.ErrNotFound, "no plugin defines the type %.80q; `peer plugin list` shows the types", name)
 		}
-		delete(byName, req.GetName())
+		delete(byName, name)
 		return nil
 	})
 }

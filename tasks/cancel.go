@@ -32,18 +32,17 @@ func (r record) mayCommit() bool {
 	return !r.ended() && commandOf(r.Task.Spec) == "" && r.Task.Runs > 0
 }
 
-// CancelTasks ends a task or a batch, and has its runs stopped.
-func (s *Service) CancelTasks(ctx context.Context, req *kithv1.CancelTasksRequest) (*kithv1.CancelTasksResponse, error) {
-	id := req.GetId()
+// Cancel ends a task or a batch, has its runs stopped, and counts the tasks that it ended.
+func (s *Service) Cancel(ctx context.Context, id string) (uint32, error) {
 	if err := checkID(id); err != nil {
-		return nil, err
+		return 0, err
 	}
 	c := &cancellation{store: s.store, peers: s.peers, operations: s.operations, scheduler: s.scheduler}
 	err := c.cancelOne(ctx, id)
 	if api.Code(err) == api.Code(api.ErrNotFound) && !inBatch(id) {
 		err = c.cancelBatch(ctx, id)
 	}
-	return &kithv1.CancelTasksResponse{Cancelled: c.count.Load()}, err
+	return c.count.Load(), err
 }
 
 type cancellation struct {

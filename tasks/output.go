@@ -11,7 +11,6 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/api/kith/v1/kithv1connect"
 	"example.com/kith/internal/run"
 	pb "example.com/kith/tasks/taskpb"
 )
@@ -67,13 +66,13 @@ func pageFrom(data []byte, offset uint64) []byte {
 	return data[:min(len(data), pageBytes)]
 }
 
-// ReadTaskOutput sends the committed output of a task that has ended, and
+// ReadOutput sends the committed output of a task that has ended, and
 // otherwise that of its oldest run.
-func (s *Service) ReadTaskOutput(ctx context.Context, req *kithv1.ReadTaskOutputRequest, stream kithv1connect.TaskServiceReadTaskOutputServerStream) error {
-	if err := checkID(req.GetId()); err != nil {
+func (s *Service) ReadOutput(ctx context.Context, id string, follow bool, send func(*kithv1.ReadTaskOutputResponse) error) error {
+	if err := checkID(id); err != nil {
 		return err
 	}
-	r := &reader{store: s.store, peers: s.peers, id: req.GetId(), follow: req.GetFollow(), send: stream.Send}
+	r := &reader{store: s.store, peers: s.peers, id: id, follow: follow, send: send}
 	for started := false; ; started = true {
 		done, err := r.step(ctx)
 		if errors.Is(err, api.ErrNotFound) {

@@ -206,23 +206,20 @@ func (r *activeRun) restore(ctx context.Context, path string) error {
 }
 
 // SaveCheckpoint stores what a later run of the task resumes from.
-func (s *Service) SaveCheckpoint(ctx context.Context, req *kithv1.SaveCheckpointRequest) (*kithv1.SaveCheckpointResponse, error) {
-	if len(req.GetData()) > api.MaxValueBytes {
-		return nil, api.Errorf(api.ErrInvalid, "the checkpoint is larger than the limit of 4 MiB; put the data in an object, and save its name")
-	}
-	r := s.worker.find(req.GetRun())
+func (s *Service) SaveCheckpoint(ctx context.Context, token string, data []byte) error {
+	r := s.worker.find(token)
 	if r == nil {
-		return nil, api.Errorf(api.ErrNotFound, "this peer has no run %.64q; only a running task can save a checkpoint, through the peer that runs it", req.GetRun())
+		return api.Errorf(api.ErrNotFound, "this peer has no run %.64q; only a running task can save a checkpoint, through the peer that runs it", token)
 	}
 	number := r.checkpoints.Add(1)
 	_, _, err := s.store.update(ctx, r.id, func(rec record, tx *replication.Tx) error {
 		keep, err := rec.checkpoint(r.token, number)
 		if keep {
-			tx.Put(key(checkpointPrefix+r.id), req.GetData(), 0)
+			tx.Put(key(checkpointPrefix+r.id), data, 0)
 		}
 		return err
 	})
-	return &kithv1.SaveCheckpointResponse{}, err
+	return err
 }
 
 // exitStatus turns the end of a run into an exit code, and a reason if that needs one.

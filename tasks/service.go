@@ -75,7 +75,7 @@ type Config struct {
 	Seed    platform.Seed
 }
 
-// Service implements kith.v1.TaskService.
+// Service is one peer's scheduler and worker.
 type Service struct {
 	store      store
 	peers      *peers

@@ -7,7 +7,6 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
-	"example.com/kith/api/kith/v1/kithv1connect"
 	"example.com/kith/internal/run"
 	"example.com/kith/replication"
 )
@@ -29,34 +28,35 @@ func tasksOf(records []record) (tasks []*kithv1.Task) {
 	return tasks
 }
 
-// ListTasks returns a page of tasks, by id.
-func (s *Service) ListTasks(ctx context.Context, req *kithv1.ListTasksRequest) (*kithv1.ListTasksResponse, error) {
-	if req.GetId() != "" {
-		if err := checkID(req.Id); err != nil {
-			return nil, err
+// List returns a page of the tasks of a batch, or of all if id is empty. next is the
+// from of the following page, or empty after the last.
+func (s *Service) List(ctx context.Context, id, from string) (page []*kithv1.Task, next string, err error) {
+	if id != "" {
+		if err := checkID(id); err != nil {
+			return nil, "", err
 		}
 	}
-	records, next, err := s.store.page(ctx, req.GetId(), req.GetPageToken())
-	records = named(req.GetId(), records)
-	if err == nil && req.GetId() != "" && len(records) == 0 && next == "" && req.GetPageToken() == "" {
-		err = errNoTask(req.Id)
+	records, next, err := s.store.page(ctx, id, from)
+	records = named(id, records)
+	if err == nil && id != "" && len(records) == 0 && next == "" && from == "" {
+		err = errNoTask(id)
 	}
-	return &kithv1.ListTasksResponse{Tasks: tasksOf(records), NextPageToken: next}, err
+	return tasksOf(records), next, err
 }
 
-// WatchTasks outlasts the loss of the quorum.
-func (s *Service) WatchTasks(ctx context.Context, req *kithv1.WatchTasksRequest, stream kithv1connect.TaskServiceWatchTasksServerStream) error {
-	if err := checkID(req.GetId()); err != nil {
+// Watch sends the changes of a task or a batch until it has ended. It outlasts the loss of the quorum.
+func (s *Service) Watch(ctx context.Context, id string, send func(*kithv1.WatchTasksResponse) error) error {
+	if err := checkID(id); err != nil {
 		return err
 	}
 	for {
 		open, seen, listed := map[string]bool{}, false, false
-		err := s.store.groups.Follow(ctx, key(recordPrefix+req.Id), func(changed []replication.Object, current bool) error {
+		err := s.store.groups.Follow(ctx, key(recordPrefix+id), func(changed []replication.Object, current bool) error {
 			records, err := decodeRecords(changed)
 			if err != nil {
 				return err
 			}
-			records = named(req.Id, records)
+			records = named(id, records)
 			for _, object := range changed {
 				delete(open, object.Name)
 			}
@@ -68,9 +68,9 @@ func (s *Service) WatchTasks(ctx context.Context, req *kithv1.WatchTasksRequest,
 			}
 			listed = listed || current
 			if listed && !seen {
-				return errNoTask(req.Id)
+				return errNoTask(id)
 			}
-			if err := stream.Send(&kithv1.WatchTasksResponse{Tasks: tasksOf(records)}); err != nil || !listed || len(open) > 0 {
+			if err := send(&kithv1.WatchTasksResponse{Tasks: tasksOf(records)}); err != nil || !listed || len(open) > 0 {
 				return err
 			}
 			return errAllEnded
@@ -83,7 +83,7 @@ func (s *Service) WatchTasks(ctx context.Context, req *kithv1.WatchTasksRequest,
 		case !run.Sleep(ctx, retryEvery):
 			return errStreamOver
 		}
-		if err := stream.Send(&kithv1.WatchTasksResponse{CutOff: true}); err != nil {
+		if err := send(&kithv1.WatchTasksResponse{CutOff: true}); err != nil {
 			return err
 		}
 	}

@@ -47,11 +47,8 @@ func checkID(id string) error {
 	return nil
 }
 
-// SubmitTasks stores a task or a batch, and makes this peer its scheduler.
-func (s *Service) SubmitTasks(ctx context.Context, req *kithv1.SubmitTasksRequest) (*kithv1.SubmitTasksResponse, error) {
-	if err := checkSubmission(req); err != nil {
-		return nil, err
-	}
+// Submit stores a task or a batch that has been checked, and makes this peer its scheduler.
+func (s *Service) Submit(ctx context.Context, req *kithv1.SubmitTasksRequest) (*kithv1.SubmitTasksResponse, error) {
 	spec, id := req.Spec, shortHash(cmp.Or(req.RequestId, rand.Text()))
 	fingerprint := sha256.Sum256(encode(req))
 	if req.RequestId != "" {
@@ -123,42 +120,6 @@ func (k *scheduler) hasRoom(tasks int) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return len(k.jobs)+tasks <= maxOpen
-}
-
-func checkSubmission(req *kithv1.SubmitTasksRequest) error {
-	spec, longest, total := req.GetSpec(), 0, 0
-	if err := api.CheckName("task", spec.GetName()); err != nil {
-		return err
-	}
-	size := func(args []string) int { return len(strings.Join(args, " ")) }
-	for _, arg := range req.Each {
-		longest, total = max(longest, len(arg)), total+len(arg)
-	}
-	hasNUL := func(arg string) bool { return strings.Contains(arg, "\x00") }
-	var problem string
-	switch {
-	case len(req.RequestId) > api.MaxNameBytes:
-		problem = "a request id may have at most 1 KiB"
-	case spec.Threads > api.MaxTaskThreads:
-		problem = fmt.Sprintf("a task may have at most %d threads, not %d", api.MaxTaskThreads, spec.Threads)
-	case req.All && (len(req.Each) > 0 || spec.Threads > 1):
-		problem = "--all runs one copy on each peer, so it does not go with --each or --threads"
-	case len(req.Each) > api.MaxBatchTasks:
-		problem = fmt.Sprintf("a batch may have at most 10,000 tasks, not %d", len(req.Each))
-	case size(spec.Args)+longest > api.MaxTaskArgsBytes:
-		problem = "the arguments of a task exceed the limit of 64 KiB; put the data in an object, and pass its name"
-	case size(spec.Args)*len(req.Each)+total > api.MaxBatchBytes:
-		problem = "the arguments of the batch exceed the limit of 16 MiB"
-	case spec.Object == "" && spec.Group != "":
-		problem = "--group names the group of an operation's object, so it needs --object"
-	case spec.Object != "" && len(spec.Args)+min(len(req.Each), 1) > 1:
-		problem = "an operation takes one argument at most, which with --each is the line"
-	case spec.Object == "" && (slices.ContainsFunc(spec.Args, hasNUL) || slices.ContainsFunc(req.Each, hasNUL)):
-		problem = "an argument holds a NUL byte, which no command can be given; save a file of lines as UTF-8"
-	default:
-		return nil
-	}
-	return api.Errorf(api.ErrInvalid, "%s", problem)
 }
 
 func errReused() error {

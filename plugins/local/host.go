@@ -156,18 +156,17 @@ func (p *plugin) record(err error) {
 	}
 }
 
-// ListLocalPlugins tells how each plugin has fared, by kind and name.
-func (h *Host) ListLocalPlugins(context.Context, *kithv1.ListLocalPluginsRequest) (*kithv1.ListLocalPluginsResponse, error) {
+// Statuses tells how each plugin has fared, by kind and name.
+func (h *Host) Statuses() (statuses []*kithv1.LocalPlugin) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	res := &kithv1.ListLocalPluginsResponse{}
 	for _, source := range slices.Sorted(maps.Keys(h.plugins)) {
 		p := h.plugins[source]
 		p.mu.Lock()
-		res.Plugins = append(res.Plugins, proto.CloneOf(p.status))
+		statuses = append(statuses, proto.CloneOf(p.status))
 		p.mu.Unlock()
 	}
-	return res, nil
+	return statuses
 }
 
 // Close removes every plugin.

@@ -50,8 +50,7 @@ func newHost(t *testing.T) (*Host, func() string) {
 
 func status(h *Host) string {
 	synctest.Wait()
-	list, _ := h.ListLocalPlugins(context.Background(), nil)
-	p := list.Plugins[0]
+	p := h.Statuses()[0]
 	return fmt.Sprintf("%d of %d failed: %s", p.Failures, p.Runs, p.Error)
 }
 

@@ -166,7 +166,7 @@ func TestWebAssemblyComputations(t *testing.T) {
 	}
 	lower := peertest.Must(os.ReadFile("../../plugins/examples/token/token.wasm"))(t)
 	upper := bytes.Replace(lower, []byte{0x41, 0xe1, 0x00}, []byte{0x41, 0xc1, 0x00}, 1) // i32.const 'a' becomes 'A'
-	peertest.Must(library.AddPlugin(peertest.Context(t), &kithv1.AddPluginRequest{Module: lower}))(t)
+	peertest.Must(library.Add(peertest.Context(t), &kithv1.AddPluginRequest{Module: lower}))(t)
 
 	t.Run("three threads of a random operation leave the replicas identical", func(t *testing.T) {
 		for i := range 10 {
@@ -187,7 +187,7 @@ func TestWebAssemblyComputations(t *testing.T) {
 			result <- peers[0].Outcome(ctx, &kithv1.CallRequest{Name: "late", Op: "test.late", Threads: 1})
 		}()
 		run := receive(t, runs, "the thread")
-		peertest.Must(library.AddPlugin(peertest.Context(t), &kithv1.AddPluginRequest{Module: upper}))(t)
+		peertest.Must(library.Add(peertest.Context(t), &kithv1.AddPluginRequest{Module: upper}))(t)
 		close(run.proceed)
 		if got := receive(t, result, "the result"); len(got) != 32 || got != strings.ToLower(got) {
 			t.Errorf("the computation under way drew %s", got)
@@ -199,7 +199,9 @@ func TestWebAssemblyComputations(t *testing.T) {
 	t.Run("a thread uses the version that its submitter pinned", func(t *testing.T) {
 		ctx := objects.WithComputation(peertest.Context(t), nil)
 		objects.ComputationOf(ctx).Pin = peertest.Must(library.Pin(ctx))(t)
-		peertest.Must(library.RemovePlugin(ctx, &kithv1.RemovePluginRequest{Name: "token"}))(t)
+		if err := library.Remove(ctx, "token"); err != nil {
+			t.Fatal(err)
+		}
 		thread := &pb.Thread{
 			Txn:   peertest.Must(objects.CallTxn(&kithv1.CallRequest{Name: "pinned", Op: "token.draw"}))(t),
 			Homes: [][]byte{[]byte(peers[1].Peers.Self)}, Computation: objects.ComputationOf(ctx),

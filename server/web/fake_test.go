@@ -146,10 +146,9 @@ func (n *madeUp) Traces() []compute.Trace {
 	return []compute.Trace{{Group: "main", Object: "hits", Op: "counter.add", Began: time.Now().Add(-4 * time.Millisecond), Ended: time.Now(), Threads: threads}}
 }
 
-// ListTasks has three pages of 100. The oldest task, on the last page, still runs.
-func (n *madeUp) ListTasks(_ context.Context, req *kithv1.ListTasksRequest) (*kithv1.ListTasksResponse, error) {
-	page := len(req.GetPageToken())
-	res := &kithv1.ListTasksResponse{NextPageToken: []string{".", "..", ""}[page]}
+// List has three pages of 100. The oldest task, on the last page, still runs.
+func (n *madeUp) List(_ context.Context, _, from string) (tasks []*kithv1.Task, next string, err error) {
+	page := len(from)
 	for i := 100 * page; i < 100*(page+1); i++ {
 		began := time.Now().Add(-time.Duration(i+1) * time.Minute)
 		task := &kithv1.Task{
@@ -160,9 +159,9 @@ func (n *madeUp) ListTasks(_ context.Context, req *kithv1.ListTasksRequest) (*ki
 		if i == 299 {
 			task.State, task.Ended, task.Workers = kithv1.TaskState_TASK_STATE_RUNNING, nil, []string{"lab-002", "attic-001"}
 		}
-		res.Tasks = append(res.Tasks, task)
+		tasks = append(tasks, task)
 	}
-	return res, nil
+	return tasks, []string{".", "..", ""}[page], nil
 }
 
 func (n *madeUp) Slots() (used, total int) { return 1, 4 }

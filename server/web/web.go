@@ -54,7 +54,7 @@ type Groups interface {
 
 // Tasks is the part of tasks.Service that the dashboard uses.
 type Tasks interface {
-	ListTasks(context.Context, *kithv1.ListTasksRequest) (*kithv1.ListTasksResponse, error)
+	List(ctx context.Context, id, from string) (page []*kithv1.Task, next string, err error)
 	Slots() (used, total int)
 }
 

@@ -71,20 +71,20 @@ type job struct {
 func (s *Server) tasks(ctx context.Context) (tasksView, error) {
 	v := tasksView{Counts: map[string]int{}, Jobs: []job{}}
 	rank := func(j job) int { return -slices.Index([]string{"waiting", "running"}, j.State) }
-	for req := (&kithv1.ListTasksRequest{}); ; {
-		page, err := s.cfg.Tasks.ListTasks(ctx, req)
+	for from := ""; ; {
+		page, next, err := s.cfg.Tasks.List(ctx, "", from)
 		if err != nil {
 			return tasksView{}, err
 		}
-		for _, t := range page.GetTasks() {
+		for _, t := range page {
 			j := jobOfTask(t)
 			v.Jobs = append(v.Jobs, j)
 			v.Counts[j.State]++
 		}
 		slices.SortFunc(v.Jobs, func(a, b job) int { return cmp.Or(rank(a)-rank(b), b.Began.Compare(a.Began), cmp.Compare(a.ID, b.ID)) })
 		v.Jobs = v.Jobs[:min(len(v.Jobs), maxTasks)]
-		req.PageToken = page.GetNextPageToken()
-		if req.PageToken == "" {
+		from = next
+		if from == "" {
 			v.At, v.Jobs = time.Now(), slices.Clone(v.Jobs)
 			return v, nil
 		}

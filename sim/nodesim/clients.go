@@ -75,12 +75,12 @@ func isUnknown(err error) bool { return errors.Is(err, api.ErrUnknown) }
 // isPassing reports whether a request failed for a reason that may pass.
 func isPassing(err error) bool { return isUnknown(err) || errors.Is(err, api.ErrUnavailable) }
 
-// patience is how long a network without faults may take to do anything.
-const patience = 2 * time.Minute
+// settleTimeout is how long a network without faults may take to do anything.
+const settleTimeout = 2 * time.Minute
 
 // eventually repeats try while its error may pass, and returns the last.
 func eventually(try func() error) error {
-	for deadline := time.Now().Add(patience); ; time.Sleep(500 * time.Millisecond) {
+	for deadline := time.Now().Add(settleTimeout); ; time.Sleep(500 * time.Millisecond) {
 		if err := try(); !isPassing(err) || time.Now().After(deadline) {
 			return err
 		}

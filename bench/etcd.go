@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,6 +18,7 @@ import (
 
 // etcdCluster runs etcd with no setting but its addresses.
 type etcdCluster struct {
+	layout
 	members []*exec.Cmd
 	conns   []*grpc.ClientConn
 	kv      []pb.KVClient
@@ -27,7 +27,7 @@ type etcdCluster struct {
 func (*etcdCluster) name() string { return etcdName }
 
 func (e *etcdCluster) start(ctx context.Context, dir string) error {
-	urls, err := freeURLs(ctx)
+	urls, err := e.peerURLs()
 	if err != nil {
 		return err
 	}
@@ -36,31 +36,52 @@ func (e *etcdCluster) start(ctx context.Context, dir string) error {
 		all = append(all, fmt.Sprintf("m%d=%s", i, url))
 	}
 	for i, url := range urls {
-		if err := e.launch(dir, fmt.Sprint("m", i), url, strings.Join(all, ",")); err != nil {
+		if err := e.launch(dir, i, url, strings.Join(all, ",")); err != nil {
+			return err
+		}
+	}
+	if e.hosts != nil {
+		if err := e.leadFrom(ctx, 0); err != nil {
 			return err
 		}
 	}
 	return peerproc.Await(ctx, func() (err error) {
-		for member := range clusterSize {
+		for member := range e.processes {
 			err = errors.Join(err, e.put(ctx, member, "ready", nil))
 		}
 		return err
 	})
 }
 
-func freeURLs(ctx context.Context) (urls []string, err error) {
-	for range clusterSize {
-		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+func (e *etcdCluster) peerURLs() (urls []string, err error) {
+	for member := range e.processes {
+		port, err := peerproc.FreePort()
 		if err != nil {
 			return nil, err
 		}
-		defer listener.Close() // all are held until the end, so that they differ
-		urls = append(urls, "http://"+listener.Addr().String())
+		urls = append(urls, fmt.Sprintf("http://%s:%d", e.ip(member), port))
 	}
 	return urls, nil
 }
 
-func (e *etcdCluster) launch(dir, name, url, all string) error {
+// leadFrom moves the leadership to a member.
+func (e *etcdCluster) leadFrom(ctx context.Context, member int) error {
+	return peerproc.Await(ctx, func() error {
+		leader, err := e.victim(ctx)
+		if err != nil || leader == member {
+			return err
+		}
+		status, err := pb.NewMaintenanceClient(e.conns[member]).Status(ctx, &pb.StatusRequest{})
+		if err != nil {
+			return err
+		}
+		_, err = pb.NewMaintenanceClient(e.conns[leader]).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: status.Header.MemberId})
+		return errors.Join(fmt.Errorf("member %d leads", leader), err)
+	})
+}
+
+func (e *etcdCluster) launch(dir string, member int, url, all string) error {
+	name := fmt.Sprint("m", member)
 	log, err := os.Create(filepath.Join(dir, name+".log"))
 	if err != nil {
 		return err
@@ -71,7 +92,7 @@ func (e *etcdCluster) launch(dir, name, url, all string) error {
 		"--listen-client-urls", "unix://"+socket, "--advertise-client-urls", "unix://"+socket,
 		"--listen-peer-urls", url, "--initial-advertise-peer-urls", url, "--initial-cluster", all)
 	cmd.Env, cmd.Stderr = append(cmd.Env, roleVariable+"="+etcdRole), log
-	if err := cmd.Start(); err != nil {
+	if err := e.at(member, cmd.Start); err != nil {
 		return err
 	}
 	e.members = append(e.members, cmd)

@@ -28,6 +28,7 @@ func buildPeer(ctx context.Context, binary string) error {
 }
 
 type kithCluster struct {
+	layout
 	binary string
 	peers  []*peerproc.Peer
 	conns  []*grpc.ClientConn
@@ -36,14 +37,15 @@ type kithCluster struct {
 func (*kithCluster) name() string { return kithName }
 
 func (k *kithCluster) start(ctx context.Context, dir string) error {
-	for i := range clusterSize {
+	for i := range k.processes {
 		name := fmt.Sprint("p", i)
 		p, err := peerproc.New(k.binary, name, filepath.Join(dir, name))
 		if err != nil {
 			return err
 		}
+		p.IP = k.ip(i)
 		k.peers = append(k.peers, p)
-		if err := k.join(ctx, p); err != nil {
+		if err := k.join(ctx, i); err != nil {
 			return err
 		}
 		conn, err := dial(socket.Path(p.Dir))
@@ -51,28 +53,51 @@ func (k *kithCluster) start(ctx context.Context, dir string) error {
 			return err
 		}
 		k.conns = append(k.conns, conn)
+		if i == k.replicas-1 { // before any other peer could be given a replica
+			if err := k.growMain(ctx); err != nil {
+				return err
+			}
+		}
 	}
 	return k.awaitGroup(ctx, api.MainGroup)
 }
 
-func (k *kithCluster) join(ctx context.Context, p *peerproc.Peer) error {
-	if p == k.peers[0] {
+func (k *kithCluster) growMain(ctx context.Context) error {
+	if k.replicas != clusterSize {
+		if _, err := k.peers[0].Client.SetGroup(ctx, api.MainGroup, client.GroupSettings{Replicas: &k.replicas}); err != nil {
+			return err
+		}
+	}
+	return k.awaitGroup(ctx, api.MainGroup)
+}
+
+func (k *kithCluster) join(ctx context.Context, member int) error {
+	p := k.peers[member]
+	if member == 0 {
 		if out, err := peerproc.Command(ctx, k.binary, "init", "--data-dir", p.Dir).CombinedOutput(); err != nil {
 			return fmt.Errorf("peer init: %w: %s", err, out)
 		}
-		return p.Start(ctx)
+		return k.run(ctx, member)
 	}
 	token, err := k.peers[0].Client.Invite(ctx, client.Invitation{})
 	if err != nil {
 		return err
 	}
-	return p.Start(ctx, "--token", token)
+	return k.run(ctx, member, "--token", token)
+}
+
+// run starts a member's process, and waits until it answers.
+func (k *kithCluster) run(ctx context.Context, member int, flags ...string) error {
+	if err := k.at(member, func() error { return k.peers[member].Launch(flags...) }); err != nil {
+		return err
+	}
+	return k.peers[member].AwaitReady(ctx)
 }
 
 func (k *kithCluster) awaitGroup(ctx context.Context, name string) error {
 	return peerproc.Await(ctx, func() error {
 		for _, p := range k.peers {
-			if group, err := p.Client.Group(ctx, name); err != nil || !group.Available || len(group.Members) < clusterSize {
+			if group, err := p.Client.Group(ctx, name); err != nil || !group.Available || len(group.Members) < k.replicas {
 				return errors.Join(fmt.Errorf("the group %s is not whole at %s", name, p.Name), err)
 			}
 		}

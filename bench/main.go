@@ -38,6 +38,7 @@ type bench struct {
 	objects     int
 	systems     []string
 	works       []string
+	rows        []string
 	profiles    string
 	results     results
 }
@@ -82,9 +83,10 @@ func run(ctx context.Context) (err error) {
 	chosen := flag.String("parts", "compare,features,wide-area,floors,growth", "the parts to run")
 	systems := flag.String("systems", "kith,etcd,bare", "the systems to run")
 	works := flag.String("works", "put1,put64,get64,counter,failures", "the works of the compare part")
+	rows := flag.String("rows", strings.Join(rowNames(), ","), "the rows of the wide-area part")
 	asJSON := flag.Bool("json", false, "print JSON instead of tables")
 	flag.Parse()
-	b.systems, b.works = strings.Split(*systems, ","), strings.Split(*works, ",")
+	b.systems, b.works, b.rows = strings.Split(*systems, ","), strings.Split(*works, ","), strings.Split(*rows, ",")
 
 	if b.dir, err = os.MkdirTemp(*under, "kith-bench"); err != nil {
 		return err
@@ -118,7 +120,7 @@ func run(ctx context.Context) (err error) {
 func (b *bench) alternate(ctx context.Context, measure func(context.Context, cluster) error) error {
 	for range b.runs {
 		for _, system := range b.systems {
-			if err := b.withCluster(ctx, system, measure); err != nil {
+			if err := b.withCluster(ctx, system, onLoopback, measure); err != nil {
 				return fmt.Errorf("%s: %w", system, err)
 			}
 		}
@@ -126,15 +128,15 @@ func (b *bench) alternate(ctx context.Context, measure func(context.Context, clu
 	return nil
 }
 
-func (b *bench) withCluster(ctx context.Context, system string, measure func(context.Context, cluster) error) (err error) {
+func (b *bench) withCluster(ctx context.Context, system string, where layout, measure func(context.Context, cluster) error) (err error) {
 	var c cluster
 	switch system {
 	case kithName:
-		c = &kithCluster{binary: b.binary}
+		c = &kithCluster{layout: where, binary: b.binary}
 	case etcdName:
-		c = &etcdCluster{}
+		c = &etcdCluster{layout: where}
 	case bareName:
-		c = &bareCluster{}
+		c = &bareCluster{kithCluster: kithCluster{layout: where}}
 	default:
 		return errors.New("there is no such system")
 	}
@@ -155,5 +157,5 @@ func (b *bench) withCluster(ctx context.Context, system string, measure func(con
 }
 
 func (b *bench) withKith(ctx context.Context, measure func(context.Context, *kithCluster) error) error {
-	return b.withCluster(ctx, kithName, func(ctx context.Context, c cluster) error { return measure(ctx, c.(*kithCluster)) })
+	return b.withCluster(ctx, kithName, onLoopback, func(ctx context.Context, c cluster) error { return measure(ctx, c.(*kithCluster)) })
 }

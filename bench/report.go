@@ -29,8 +29,12 @@ type target struct {
 	Absolute bool    `json:"absolute"`
 }
 
-// An empty work stands for any.
-var targets = map[[2]string]target{
+func timesEtcd(most float64) *target { return &target{Bound: most} }
+func atMost(most float64) *target    { return &target{Bound: most, Absolute: true} }
+func atLeast(least float64) *target  { return &target{Bound: least, AtLeast: true, Absolute: true} }
+
+// targets are those of the works on loopback. The wide-area rows bring their own.
+var targets = map[[2]string]*target{
 	{putAlone, perSecond}:       {Bound: 1, AtLeast: true},
 	{putMany, perSecond}:        {Bound: 2, AtLeast: true},
 	{putMany, p99Millis}:        {Bound: 1},
@@ -38,7 +42,6 @@ var targets = map[[2]string]target{
 	{counting, perSecond}:       {Bound: 20, AtLeast: true},
 	{killed, waitMillis}:        {Bound: 0.1},
 	{frozen, waitMillis}:        {Bound: 0.2},
-	{"", roundTrips}:            {Bound: 1.2, Absolute: true},
 	{footprint, idleMiB}:        {Bound: 50, Absolute: true},
 	{footprint, peakMiB}:        {Bound: 250, Absolute: true},
 	{commandLine, medianMillis}: {Bound: 30, Absolute: true},
@@ -49,15 +52,21 @@ type figure struct {
 	Work string               `json:"work"`
 	Unit string               `json:"unit"`
 	Runs map[string][]float64 `json:"runs"`
+	// Target is nil if there is none.
+	Target *target `json:"target,omitempty"`
 }
 
 type results []*figure
 
 func (r *results) add(system, work, unit string, value float64) {
+	r.addWithTarget(system, work, unit, value, targets[[2]string{work, unit}])
+}
+
+func (r *results) addWithTarget(system, work, unit string, value float64, t *target) {
 	fmt.Fprintf(os.Stderr, "%s: %s: %s %s\n", system, work, rounded(value), unit)
 	i := slices.IndexFunc(*r, func(f *figure) bool { return f.Work == work && f.Unit == unit })
 	if i < 0 {
-		i, *r = len(*r), append(*r, &figure{work, unit, map[string][]float64{}})
+		i, *r = len(*r), append(*r, &figure{work, unit, map[string][]float64{}, t})
 	}
 	(*r)[i].Runs[system] = append((*r)[i].Runs[system], value)
 }
@@ -67,7 +76,6 @@ type summary struct {
 	*figure
 	Medians map[string]float64 `json:"medians"`
 	Ratio   float64            `json:"ratio,omitempty"`
-	Target  *target            `json:"target,omitempty"`
 	Met     *bool              `json:"met,omitempty"`
 }
 
@@ -80,16 +88,16 @@ func (f *figure) summary() summary {
 	if s.Medians[etcdName] > 0 {
 		s.Ratio = s.Medians[kithName] / s.Medians[etcdName]
 	}
-	t, found := targets[[2]string{f.Work, f.Unit}]
-	if !found {
-		t, found = targets[[2]string{"", f.Unit}]
+	t := f.Target
+	if t == nil {
+		return s
 	}
-	measured := s.Ratio
+	measured, known := s.Ratio, s.Ratio > 0
 	if t.Absolute {
-		measured = s.Medians[kithName]
+		measured, known = s.Medians[kithName]
 	}
-	if found && measured > 0 {
-		s.Target, s.Met = &t, new(t.AtLeast && measured >= t.Bound || !t.AtLeast && measured <= t.Bound)
+	if known {
+		s.Met = new(t.AtLeast && measured >= t.Bound || !t.AtLeast && measured <= t.Bound)
 	}
 	return s
 }
@@ -124,7 +132,7 @@ func (s summary) spread(system string) string {
 }
 
 func (s summary) verdict() string {
-	if s.Target == nil {
+	if s.Met == nil {
 		return ""
 	}
 	side, times, outcome := "at most", "x", "MISSED"

@@ -23,7 +23,8 @@ const pollInterval = 20 * time.Millisecond
 type Peer struct {
 	Name   string
 	Dir    string
-	Port   int // for both TCP and QUIC; it stays the same across restarts
+	IP     string // to listen on; New sets 127.0.0.1
+	Port   int    // for both TCP and QUIC; it stays the same across restarts
 	Client *client.Client
 	// Env is added to the environment of each start.
 	Env []string
@@ -42,7 +43,7 @@ func New(binary, name, dir string) (*Peer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Peer{Name: name, Dir: dir, Port: port, Client: client.New(dir), binary: binary}, nil
+	return &Peer{Name: name, Dir: dir, IP: "127.0.0.1", Port: port, Client: client.New(dir), binary: binary}, nil
 }
 
 // Command prepares a run of the binary that the user's own PEER_* variables do
@@ -58,8 +59,8 @@ func Command(ctx context.Context, binary string, args ...string) *exec.Cmd {
 func (p *Peer) RunArgs() []string {
 	return []string{
 		"run", "--data-dir", p.Dir, "--name", p.Name,
-		"--listen", fmt.Sprintf("/ip4/127.0.0.1/tcp/%d", p.Port),
-		"--listen", fmt.Sprintf("/ip4/127.0.0.1/udp/%d/quic-v1", p.Port),
+		"--listen", fmt.Sprintf("/ip4/%s/tcp/%d", p.IP, p.Port),
+		"--listen", fmt.Sprintf("/ip4/%s/udp/%d/quic-v1", p.IP, p.Port),
 	}
 }
 

@@ -71,7 +71,12 @@ func (l *Library) Add(ctx context.Context, req *kithv1.AddPluginRequest) (*kithv
 		return nil, err
 	}
 	res := &kithv1.AddPluginResponse{Plugins: added, Replaced: map[string]string{}}
-	return res, l.edit(ctx, func(byName map[string]*kithv1.Plugin) error {
+	var names []string
+	for _, plugin := range added {
+		names = append(names, plugin.Name)
+	}
+	act := ledger.Act{Action: "plugin add", Subject: strings.Join(names, ","), Detail: "sha256 " + common.Hash}
+	return res, l.edit(ctx, act, func(byName map[string]*kithv1.Plugin) error {
 		for _, plugin := range added {
 			if old := byName[plugin.Name]; old != nil && old.Hash != plugin.Hash {
 				res.Replaced[plugin.Name] = old.Hash
@@ -144,7 +149,7 @@ func (l *Library) Remove(ctx context.Context, name string) error {
 	if err := l.requireAdmin(); err != nil {
 		return err
 	}
-	return l.edit(ctx, func(byName map[string]*kithv1.Plugin) error {
+	return l.edit(ctx, ledger.Act{Action: "plugin remove", Subject: name}, func(byName map[string]*kithv1.Plugin) error {
 		if byName[name] == nil {
 			return api.Errorf(api.ErrNotFound, "no plugin defines the type %.80q; `peer plugin list` shows the types", name)
 		}
@@ -154,7 +159,7 @@ func (l *Library) Remove(ctx context.Context, name string) error {
 }
 
 // edit changes the catalogue, and then deletes modules that are long unused.
-func (l *Library) edit(ctx context.Context, change func(byName map[string]*kithv1.Plugin) error) error {
+func (l *Library) edit(ctx context.Context, act ledger.Act, change func(byName map[string]*kithv1.Plugin) error) error {
 	err := l.cfg.Ledger.Update(ctx, func(tx ledger.Tx) error {
 		before, err := catalogueIn(tx)
 		if err != nil {
@@ -179,7 +184,7 @@ func (l *Library) edit(ctx context.Context, change func(byName map[string]*kithv
 				err = cmp.Or(err, touch(tx, plugin.Hash, 0))
 			}
 		}
-		return cmp.Or(err, put(tx, catalogueName, after))
+		return cmp.Or(err, put(tx, catalogueName, after), tx.Audit(act))
 	})
 	if err == nil {
 		l.sweep(ctx)

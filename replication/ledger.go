@@ -10,12 +10,13 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/ledger"
+	"example.com/kith/replication/internal/peers"
 	"example.com/kith/replication/objects"
 	"example.com/kith/replication/objects/objectpb"
 )
 
 // Ledger returns the main group's system namespace.
-func (s *Service) Ledger() ledger.Ledger { return groupLedger{s.Client, api.MainGroup} }
+func (s *Service) Ledger() ledger.Ledger { return groupLedger{s.Client, s.Peers, api.MainGroup} }
 
 // ReadLedger returns one record of the Ledger, or nil, in fewer rounds than a
 // transaction takes. ctx needs a deadline.
@@ -27,6 +28,7 @@ func (s *Service) ReadLedger(ctx context.Context, name string) ([]byte, error) {
 // groupLedger is a group's system namespace.
 type groupLedger struct {
 	client *objects.Client
+	peers  *peers.View
 	group  string
 }
 
@@ -97,6 +99,8 @@ func (tx *ledgerTx) Put(name string, value []byte) error {
 }
 
 func (tx *ledgerTx) Delete(name string) error { return tx.change(name, &objectpb.Change{Delete: true}) }
+
+func (tx *ledgerTx) Audit(act ledger.Act) error { return tx.peers.Audit(tx, act) }
 
 func (tx *ledgerTx) change(name string, change *objectpb.Change) error {
 	change.Key, tx.written[name] = []byte(objects.SystemPrefix+name), !change.Delete

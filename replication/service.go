@@ -103,7 +103,7 @@ func Start(cfg Config) (*Service, error) {
 			"group", group, "began_in", home)
 	}}
 
-	registry := &groups.Registry{Client: client, Ledger: groupLedger{client, api.MainGroup}}
+	registry := &groups.Registry{Client: client, Ledger: groupLedger{client, view, api.MainGroup}}
 	locator.Registration = registry.Get // the other groups are found through the main one
 	planner := &groups.Planner{Peers: view, Replicas: replicas}
 	catalog := &groups.Catalog{Routes: routes, Locator: locator, Registry: registry}
@@ -152,7 +152,7 @@ func Start(cfg Config) (*Service, error) {
 		Inspector: inspector, Arbiter: arbiter, Catalog: catalog, Restorer: restorer, Runner: runner, Tracer: tracer,
 		Admin: &groups.Admin{
 			Peers: view, Replicas: replicas, Routes: routes, Caller: caller, Client: client, Registry: registry, Planner: planner, Inspector: inspector,
-			Ledger: func(group string) ledger.Ledger { return groupLedger{client, group} }, Reseed: restorer.SeedEmpty, AwaitFragments: large.SettleAt,
+			Ledger: func(group string) ledger.Ledger { return groupLedger{client, view, group} }, Reseed: restorer.SeedEmpty, AwaitFragments: large.SettleAt,
 		},
 		Departure: &groups.Departure{
 			Peers: view, Replicas: replicas, Routes: routes, Liveness: liveness,

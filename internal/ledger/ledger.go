@@ -25,6 +25,22 @@ type Tx interface {
 	List(prefix string) ([]Record, error)
 	Put(name string, value []byte) error
 	Delete(name string) error
+	// Audit adds an act to the audit trail, as done now by this peer.
+	Audit(Act) error
+}
+
+// Act is something that an admin does.
+type Act struct {
+	// Action is named after its command, such as "revoke" or "token create".
+	Action string
+	// Subject is a peer's ID, or the name of whatever else is acted on.
+	Subject string
+	// SubjectName is needed only for a peer that the monitor does not know.
+	SubjectName string
+	Detail      string
+	// Routine marks what others can cause in any number, such as a guest's
+	// admission. Those are kept apart, so that they cannot push the rest out.
+	Routine bool
 }
 
 // Record is a named value.

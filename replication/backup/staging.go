@@ -143,6 +143,9 @@ func (st *Staging) finish(ctx context.Context, err error) (*kithv1.BackupSummary
 	if err = cmp.Or(err, ctx.Err()); err == nil {
 		err = st.reseed()
 	}
+	if err == nil && st.group == api.MainGroup { // for another group, its registration commits the record
+		err = st.audit()
+	}
 	var origin *commitpb.Origin
 	if err == nil {
 		origin, err = st.origin(ctx)
@@ -155,7 +158,7 @@ func (st *Staging) finish(ctx context.Context, err error) (*kithv1.BackupSummary
 	ctx, cancel := context.WithTimeout(ctx, routing.CleanupTimeout)
 	defer cancel()
 	if err == nil && st.group != api.MainGroup {
-		err = st.rs.Registry.Update(ctx, st.group, func(registration *pb.Registration) error {
+		err = st.rs.Registry.Update(ctx, st.group, st.act(), func(registration *pb.Registration) error {
 			registration.Incarnation, registration.Deleted, registration.Founder = st.epoch, false, []byte(st.rs.Peers.Self)
 			registration.Weak = old.GetWeak() != nil
 			return nil

@@ -54,7 +54,7 @@ func (a *Admin) Create(ctx context.Context, name string, settings *kithv1.GroupS
 	}
 	var epoch uint32
 	var again bool // a group has had this name before
-	err := a.Registry.Update(ctx, name, func(registration *pb.Registration) (err error) {
+	err := a.Registry.Update(ctx, name, settingsAct("group create", name, settings), func(registration *pb.Registration) (err error) {
 		known := a.Routes.Config(name)
 		if !registration.Deleted || known.GetIncarnation() > registration.Incarnation {
 			return exists
@@ -96,7 +96,7 @@ func (a *Admin) Set(ctx context.Context, name string, settings *kithv1.GroupSett
 		if err = cmp.Or(err, checkConsistency(settings, traitsOf(a.Routes.Config(name)).Consistency), a.Planner.amendWithQuorums(policy, a.Routes.Get(name), settings)); err != nil {
 			return err
 		}
-		return tx.Put(objects.PolicyName, wire.Encode(policy))
+		return cmp.Or(tx.Put(objects.PolicyName, wire.Encode(policy)), tx.Audit(settingsAct("group set", name, settings)))
 	})
 	if err != nil {
 		return nil, err
@@ -128,7 +128,7 @@ func (a *Admin) Delete(ctx context.Context, name string, force bool) error {
 	known := a.Routes.Config(name)
 	var incarnation uint32
 	if err == nil {
-		err = a.Registry.Update(ctx, name, func(registration *pb.Registration) error {
+		err = a.Registry.Update(ctx, name, ledger.Act{Action: "group delete", Subject: name}, func(registration *pb.Registration) error {
 			incarnation = max(registration.Incarnation, known.GetIncarnation())
 			registration.Deleted, registration.Incarnation = true, incarnation
 			registration.DeletedEpoch = max(registration.DeletedEpoch, incarnation, known.GetEpoch())

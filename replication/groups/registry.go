@@ -7,6 +7,7 @@
 package groups
 
 import (
+	"cmp"
 	"context"
 
 	"google.golang.org/protobuf/proto"
@@ -42,8 +43,9 @@ func (reg *Registry) Get(ctx context.Context, group string) (*pb.Registration, e
 	return registration, proto.Unmarshal(entry.Value, registration)
 }
 
-// Update changes a group's record. One that never existed counts as deleted.
-func (reg *Registry) Update(ctx context.Context, group string, change func(*pb.Registration) error) error {
+// Update changes a group's record, and audits that as act. One that never existed
+// counts as deleted.
+func (reg *Registry) Update(ctx context.Context, group string, act ledger.Act, change func(*pb.Registration) error) error {
 	return reg.Ledger.Update(ctx, func(tx ledger.Tx) error {
 		raw, found, err := tx.Get(registryPrefix + group)
 		registration := &pb.Registration{}
@@ -57,7 +59,7 @@ func (reg *Registry) Update(ctx context.Context, group string, change func(*pb.R
 		if err != nil {
 			return err
 		}
-		return tx.Put(registryPrefix+group, wire.Encode(registration))
+		return cmp.Or(tx.Put(registryPrefix+group, wire.Encode(registration)), tx.Audit(act))
 	})
 }
 

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 
+	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/internal/audit"
 	"example.com/kith/internal/ledger"
 )
 
@@ -55,4 +57,8 @@ func (t tx) Put(name string, value []byte) error {
 func (t tx) Delete(name string) error {
 	delete(t, name)
 	return nil
+}
+
+func (t tx) Audit(act ledger.Act) error {
+	return audit.Append(t, &kithv1.AuditRecord{Action: act.Action, Subject: act.Subject, Detail: act.Detail}, act.Routine)
 }

@@ -13,6 +13,12 @@ import (
 // connectionsPerAddress is generous because a whole site may share one address.
 const connectionsPerAddress = 256
 
+// MaxTunnels bounds the tunnels that one peer opens to another.
+const MaxTunnels = 2048
+
+// maxStreams has room for the tunnels of both directions, and all else beside them.
+const maxStreams = 2*MaxTunnels + 1024
+
 // NewResourceManager sets fixed limits on connections and on each peer. Those
 // on streams and memory are per peer only: a shared pool is something that
 // strangers could drain, and the gate already bounds how many of them there are.
@@ -20,7 +26,7 @@ func NewResourceManager(wire platform.Wire) (network.ResourceManager, error) {
 	limits := rcmgr.PartialLimitConfig{
 		System:      rcmgr.ResourceLimits{ConnsInbound: 3072, Conns: 4096},
 		Transient:   rcmgr.ResourceLimits{ConnsInbound: 1024},
-		PeerDefault: rcmgr.ResourceLimits{Conns: 16, Streams: 2048, Memory: 1 << 30},
+		PeerDefault: rcmgr.ResourceLimits{Conns: 16, Streams: maxStreams, Memory: 1 << 30},
 	}.Build(rcmgr.InfiniteLimits)
 	arrivals := rate.Limit{RPS: 20, Burst: connectionsPerAddress}
 	manager, err := rcmgr.NewResourceManager(rcmgr.NewFixedLimiter(limits),

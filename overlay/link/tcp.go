@@ -9,7 +9,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/transport"
-	libp2pquic "github.com/libp2p/go-libp2p/p2p/transport/quic"
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 	"github.com/libp2p/go-libp2p/p2p/transport/websocket"
 	ma "github.com/multiformats/go-multiaddr"
@@ -39,7 +38,7 @@ func otherTransports(wire platform.Wire) libp2p.Option {
 	if wire != nil {
 		return libp2p.ChainOptions()
 	}
-	return libp2p.ChainOptions(libp2p.Transport(libp2pquic.NewTransport), libp2p.Transport(websocket.New))
+	return libp2p.ChainOptions(libp2p.Transport(newQUICTransport), libp2p.Transport(websocket.New))
 }
 
 // tcpTransport lets a refused TCP dial cut short the QUIC dial beside it,

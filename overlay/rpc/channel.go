@@ -22,6 +22,9 @@ type ChannelConfig struct {
 	MaxMessage int
 	// QueueBytes bounds what waits to be written to one peer. The default is 1 MiB.
 	QueueBytes int
+	// Unordered lets small messages overtake a LargeMessage, which then has a queue of its
+	// own and is paced. Receive may be called for two messages of one peer at once.
+	Unordered bool
 	// Receive owns msg. It runs on the goroutine that reads from that peer,
 	// and may block briefly to slow the sender.
 	Receive func(from peer.ID, msg []byte)
@@ -31,18 +34,34 @@ type ChannelConfig struct {
 }
 
 // Channel carries messages to and from the channel of the same name on other
-// members: in order, at most once, and with no acknowledgement.
+// members: in order, at most once, and with no acknowledgement. It costs no
+// goroutine and no stream for a peer to which it has sent nothing for idleTimeout.
 type Channel struct {
 	endpoint *Endpoint
 	protocol protocol.ID
 	cfg      ChannelConfig
 	// broken, if set, is told of a failed outbox, or of nil for an inbound stream.
 	broken func(peer.ID, *outbox)
+	// awaits, if set, reports whether answers are awaited from a peer. The stream to
+	// it then stays open however idle it is, so that broken tells of its end.
+	awaits func(peer.ID) bool
 	// manySenders says that messages come one by one from many goroutines.
 	manySenders bool
 
+	sending, receiving transfers
+
 	mu       sync.RWMutex
-	outboxes map[peer.ID]*outbox
+	outboxes map[lane]*outbox
+}
+
+// lane is one of a channel's two queues to a peer.
+type lane struct {
+	to   peer.ID
+	bulk bool
+}
+
+func (c *Channel) laneFor(to peer.ID, msg []byte) lane {
+	return lane{to, c.cfg.Unordered && len(msg) >= LargeMessage && to != c.endpoint.host.ID()}
 }
 
 // Channel registers a channel. Each name may be registered once.
@@ -54,18 +73,19 @@ func (e *Endpoint) Channel(name string, cfg ChannelConfig) *Channel {
 
 func (e *Endpoint) newChannel(name string, cfg ChannelConfig) *Channel {
 	cfg.MaxMessage, cfg.QueueBytes = cmp.Or(cfg.MaxMessage, 1<<20), cmp.Or(cfg.QueueBytes, 1<<20)
-	return &Channel{endpoint: e, protocol: protocol.ID(channelPrefix + name), cfg: cfg, outboxes: map[peer.ID]*outbox{}}
+	return &Channel{endpoint: e, protocol: protocol.ID(channelPrefix + name), cfg: cfg, outboxes: map[lane]*outbox{}}
 }
 
 // Send queues a copy of msg, dialling if need be, and never blocks. It returns
 // false if the queue is full or msg is past MaxMessage. Any other message fits
 // an empty queue.
 func (c *Channel) Send(to peer.ID, msg []byte) bool {
-	if len(msg) > c.cfg.MaxMessage {
-		return false
-	}
+	return len(msg) <= c.cfg.MaxMessage && c.sendIn(c.laneFor(to, msg), msg)
+}
+
+func (c *Channel) sendIn(l lane, msg []byte) bool {
 	for {
-		o := c.outbox(to)
+		o := c.outbox(l)
 		if o == nil {
 			return false
 		}
@@ -75,22 +95,22 @@ func (c *Channel) Send(to peer.ID, msg []byte) bool {
 	}
 }
 
-// outbox returns the queue to a peer, or nil if the network is closed.
-func (c *Channel) outbox(to peer.ID) *outbox {
+// outbox returns a lane's queue, or nil if the network is closed.
+func (c *Channel) outbox(l lane) *outbox {
 	c.mu.RLock()
-	o := c.outboxes[to]
+	o := c.outboxes[l]
 	c.mu.RUnlock()
 	if o != nil {
 		return o
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if o = c.outboxes[to]; o == nil {
-		o = newOutbox(c, to)
+	if o = c.outboxes[l]; o == nil {
+		o = newOutbox(c, l)
 		if !c.endpoint.workers.Go(o.run) {
 			return nil
 		}
-		c.outboxes[to] = o
+		c.outboxes[l] = o
 	}
 	return o
 }
@@ -106,17 +126,11 @@ func (c *Channel) lost(id peer.ID, o *outbox) {
 
 func (c *Channel) serve(s network.Stream) error {
 	from := s.Conn().RemotePeer()
-	err := readFrames(bufio.NewReaderSize(s, 16<<10), c.cfg.MaxMessage, func(msg []byte) { c.receive(from, msg) })
+	err := c.readFrames(from, bufio.NewReaderSize(s, 16<<10))
 	if err != nil {
 		c.lost(from, nil)
 	}
 	return err
-}
-
-func (c *Channel) receive(from peer.ID, msg []byte) {
-	if c.cfg.Receive != nil {
-		c.cfg.Receive(from, msg)
-	}
 }
 
 // A frame is a message behind its length as a varint.
@@ -130,7 +144,7 @@ type frameReader interface {
 }
 
 // readFrames delivers messages until r ends. An end between frames is no error.
-func readFrames(r frameReader, maxMessage int, deliver func([]byte)) error {
+func (c *Channel) readFrames(from peer.ID, r frameReader) error {
 	for {
 		size, err := binary.ReadUvarint(r)
 		if err == io.EOF { //nolint:errorlint // a reset may wrap EOF, and is not a clean end
@@ -139,13 +153,20 @@ func readFrames(r frameReader, maxMessage int, deliver func([]byte)) error {
 		if err != nil {
 			return err
 		}
-		if size > uint64(maxMessage) {
-			return fmt.Errorf("a message of %d bytes is past the limit of %d", size, maxMessage)
+		if size > uint64(c.cfg.MaxMessage) {
+			return fmt.Errorf("a message of %d bytes is past the limit of %d", size, c.cfg.MaxMessage)
 		}
 		msg := make([]byte, size)
-		if _, err := io.ReadFull(r, msg); err != nil {
+		if size >= LargeMessage {
+			err = c.receiving.readFull(from, r, msg)
+		} else {
+			_, err = io.ReadFull(r, msg)
+		}
+		if err != nil {
 			return fmt.Errorf("a message was cut short: %w", err)
 		}
-		deliver(msg)
+		if c.cfg.Receive != nil {
+			c.cfg.Receive(from, msg)
+		}
 	}
 }

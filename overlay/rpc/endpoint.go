@@ -32,11 +32,15 @@ type Endpoint struct {
 	workers *run.Group
 	host    host.Host
 	conns   Connections
+	pacer   *pacer
+	tunnels tunnelCounts
 }
 
 // NewEndpoint returns an endpoint that runs on workers until they are stopped.
 func NewEndpoint(workers *run.Group, h host.Host, conns Connections) *Endpoint {
-	return &Endpoint{ctx: workers.Context(), workers: workers, host: h, conns: conns}
+	e := &Endpoint{ctx: workers.Context(), workers: workers, host: h, conns: conns, pacer: newPacer(workers)}
+	e.Handle(paceProtocol, e.pacer.echo)
+	return e
 }
 
 // Handle serves a libp2p protocol. Each stream is closed afterwards, or reset if serve fails.
@@ -70,6 +74,7 @@ func openStream(ctx context.Context, c network.Conn, id protocol.ID) (network.St
 }
 
 // InUse reports whether a connection carries a channel or service, and whether a tunnel.
+// One with neither has had no message and no open call for some seconds.
 func InUse(c network.Conn) (channel, tunnel bool) {
 	for _, s := range c.GetStreams() {
 		name := string(s.Protocol())

@@ -18,11 +18,12 @@ func FuzzFrames(f *testing.F) {
 	f.Add([]byte{5})
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		delivered := 0
-		_ = readFrames(bytes.NewReader(stream), 100, func(msg []byte) {
+		c := &Channel{cfg: ChannelConfig{MaxMessage: 100, Receive: func(_ peer.ID, msg []byte) {
 			if delivered += len(msg) + 1; len(msg) > 100 || delivered > len(stream) {
 				t.Fatalf("delivered %d bytes in a message, and %d in all", len(msg), delivered)
 			}
-		})
+		}}}
+		_ = c.readFrames("", bytes.NewReader(stream))
 	})
 }
 

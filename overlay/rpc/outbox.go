@@ -2,8 +2,10 @@ package rpc
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"runtime"
 	"slices"
@@ -11,7 +13,6 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
-	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multistream"
 
 	"example.com/kith/internal/run"
@@ -19,6 +20,8 @@ import (
 
 const (
 	openTimeout = 10 * time.Second
+	// A stream ends once it has been idle for between one and two idleTimeout.
+	idleTimeout = 5 * time.Second
 	// A stream is broken if it does not take writeChunk within stallTimeout.
 	writeChunk   = 128 << 10
 	stallTimeout = 30 * time.Second
@@ -30,14 +33,15 @@ var (
 	errOutboxFull  = errors.New("the queue to that peer is full")
 	errOutboxGone  = errors.New("the stream has ended")
 	errBetterRoute = errors.New("there is a better connection")
+	errIdle        = errors.New("the stream was idle")
 )
 
 // outbox is one channel's queue to one peer. Senders append frames to a
 // buffer, and its goroutine writes all that has gathered in one call. It
-// lives until its stream breaks; the next message then starts a new one.
+// lives until its stream breaks or is idle; the next message then starts a new one.
 type outbox struct {
+	lane
 	channel *Channel
-	to      peer.ID
 	wake    chan struct{}
 	spare   []byte // belongs to the goroutine
 
@@ -49,8 +53,8 @@ type outbox struct {
 	err    error         // why it ended
 }
 
-func newOutbox(c *Channel, to peer.ID) *outbox {
-	return &outbox{channel: c, to: to, wake: make(chan struct{}, 1)}
+func newOutbox(c *Channel, l lane) *outbox {
+	return &outbox{lane: l, channel: c, wake: make(chan struct{}, 1)}
 }
 
 // push queues msg and returns its number.
@@ -61,6 +65,7 @@ func (o *outbox) push(msg []byte) (uint64, error) {
 	case o.err != nil:
 		return 0, errOutboxGone
 	case len(o.queue) == 0:
+		o.countTransfer(1)
 		o.wakeWriter()
 	case len(o.queue)+len(msg) > o.channel.cfg.QueueBytes:
 		return 0, errOutboxFull
@@ -68,6 +73,13 @@ func (o *outbox) push(msg []byte) (uint64, error) {
 	o.queue = appendFrame(o.queue, msg)
 	o.pushed++
 	return o.pushed, nil
+}
+
+// countTransfer counts a bulk lane's batch, from its first message until it is written or dropped.
+func (o *outbox) countTransfer(change int) {
+	if o.bulk {
+		o.channel.sending.note(o.to, change)
+	}
 }
 
 // awaitRoom waits until a push is worth trying again.
@@ -120,38 +132,60 @@ func (o *outbox) replaceQueue(empty []byte) {
 }
 
 func (o *outbox) run() {
-	c, err := o.channel, errBetterRoute
-	if o.to == c.endpoint.host.ID() {
-		err = o.loopBack()
+	for {
+		var err error
+		if o.to == o.channel.endpoint.host.ID() {
+			err = o.loopBack()
+		} else {
+			err = o.stream()
+		}
+		switch {
+		case errors.Is(err, errBetterRoute):
+		case errors.Is(err, errIdle):
+			if ended := o.end(errIdle); ended {
+				return
+			}
+		default:
+			o.end(err)
+			o.channel.lost(o.to, o)
+			return
+		}
 	}
-	for errors.Is(err, errBetterRoute) {
-		err = o.stream()
-	}
+}
+
+// end drops the outbox. For errIdle it does so only if no message has come meanwhile.
+func (o *outbox) end(why error) (ended bool) {
+	c := o.channel
 	c.mu.Lock()
-	delete(c.outboxes, o.to)
-	c.mu.Unlock()
+	defer c.mu.Unlock()
 	o.mu.Lock()
-	o.err = err
+	defer o.mu.Unlock()
+	if len(o.queue) > 0 {
+		if errors.Is(why, errIdle) {
+			return false
+		}
+		o.countTransfer(-1)
+	}
+	delete(c.outboxes, o.lane)
+	o.err = why
 	o.replaceQueue(nil)
-	o.mu.Unlock()
-	c.lost(o.to, o)
+	return true
 }
 
 func (o *outbox) loopBack() error {
-	c := o.channel
 	for {
 		select {
 		case <-o.wake:
-			if err := readFrames(bytes.NewReader(o.take()), c.cfg.MaxMessage, func(msg []byte) { c.receive(o.to, msg) }); err != nil {
+			if err := o.channel.readFrames(o.to, bytes.NewReader(o.take())); err != nil {
 				return err
 			}
-		case <-c.endpoint.ctx.Done():
+		case <-o.channel.endpoint.ctx.Done():
 			return ErrClosed
 		}
 	}
 }
 
-// stream writes to one stream for as long as that works and is the best way.
+// stream writes to one stream for as long as that works, is the best way, and is needed.
 func (o *outbox) stream() error {
 	conn, superseded, err := o.channel.endpoint.conns.Conn(o.channel.endpoint.ctx, o.to)
 	if err != nil {
@@ -170,43 +204,91 @@ func (o *outbox) stream() error {
 	}) {
 		return ErrClosed
 	}
-	for {
+	look := time.NewTicker(idleTimeout)
+	defer look.Stop()
+	for used := true; ; {
 		select {
 		case <-o.wake:
 			if o.channel.manySenders {
 				runtime.Gosched() // so that those who are runnable share this write
 			}
+		case <-look.C:
+			if awaits := o.channel.awaits; !used && (awaits == nil || !awaits(o.to)) {
+				return cmp.Or(o.drain(s, ended), errIdle)
+			}
+			used = false
+			continue
 		case <-superseded:
-			return o.drain(s, ended)
+			return cmp.Or(o.drain(s, ended), errBetterRoute)
 		case err := <-ended:
 			return errors.Join(errOutboxGone, err)
 		}
 		if conn.IsClosed() {
 			return errOutboxGone
 		}
-		if err := writeAll(s, o.take()); err != nil {
+		used = true
+		if err := o.write(s, o.take()); err != nil {
 			return err
 		}
 	}
 }
 
+func (o *outbox) write(s network.Stream, batch []byte) error {
+	if !o.bulk || len(batch) == 0 {
+		return writeAll(s, batch)
+	}
+	defer o.countTransfer(-1)
+	await := func(t *turn) (int, error) { return <-t.granted, nil } // the flow bounds the wait
+	_, err := o.channel.endpoint.pacer.write(s.Conn(), batch, await, func(chunk []byte) (int, error) {
+		o.countTransfer(0)
+		return len(chunk), writeAll(s, chunk)
+	})
+	return err
+}
+
+// open waits for the other side's consent only if that is not known to serve the channel.
+// Until then, a message that is lost has certainly not been sent.
 func (o *outbox) open(conn network.Conn) (network.Stream, error) {
 	ctx, cancel := context.WithTimeout(o.channel.endpoint.ctx, openTimeout)
 	defer cancel()
-	s, err := openStream(ctx, conn, o.channel.protocol)
+	id, known := o.channel.protocol, o.channel.endpoint.host.Peerstore()
+	s, err := openStream(ctx, conn, id)
 	if err != nil {
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() { _ = s.Reset() })()
-	if err := multistream.SelectProtoOrFail(o.channel.protocol, s); err != nil {
+	if served, _ := known.FirstSupportedProtocol(o.to, id); served == id {
+		lazy := multistream.NewMSSelect(s, id)
+		if err := lazy.Flush(); err != nil {
+			return nil, errors.Join(err, s.Reset())
+		}
+		return unconfirmed{s, lazy, func() { _ = known.RemoveProtocols(o.to, id) }}, nil
+	}
+	if err := multistream.SelectProtoOrFail(id, s); err != nil {
 		_ = s.Reset()
 		return nil, err
 	}
+	_ = known.AddProtocols(o.to, id) // or else the next stream asks again
 	return s, nil
 }
 
-// drain waits until the other side has read all of s, so that moving to
-// another connection neither loses nor reorders a message.
+// unconfirmed is a stream whose first Read takes the answer to its proposal of a protocol.
+type unconfirmed struct {
+	network.Stream
+	lazy    io.Reader
+	refused func()
+}
+
+func (u unconfirmed) Read(p []byte) (int, error) {
+	if _, err := u.lazy.Read(nil); err != nil {
+		u.refused()
+		return 0, fmt.Errorf("the stream was not accepted: %v", err) //nolint:errorlint // an EOF here is no clean end
+	}
+	return u.Stream.Read(p)
+}
+
+// drain waits until the other side has read all of s, so that going on
+// with another stream neither loses nor reorders a message.
 func (o *outbox) drain(s network.Stream, ended <-chan error) error {
 	if err := errors.Join(s.SetDeadline(time.Now().Add(stallTimeout)), s.CloseWrite()); err != nil {
 		return err
@@ -215,7 +297,7 @@ func (o *outbox) drain(s network.Stream, ended <-chan error) error {
 		return errors.Join(errOutboxGone, err)
 	}
 	o.wakeWriter()
-	return errBetterRoute
+	return nil
 }
 
 // wakeWriter makes the goroutine look at its queue and its route.

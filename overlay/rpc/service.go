@@ -72,8 +72,10 @@ func (e *Endpoint) Service(name string, maxMessage int, handle Handler) *Service
 		lastID: rand.Uint64() >> 16,
 		calls:  map[callID]*call{}, handlers: map[callID]context.CancelFunc{},
 	}
-	s.channel = e.newChannel("service/"+name, ChannelConfig{MaxMessage: maxMessage + envelopeBytes, Receive: s.receive})
-	s.channel.broken, s.channel.manySenders = s.broken, true
+	s.channel = e.newChannel("service/"+name, ChannelConfig{
+		MaxMessage: maxMessage + envelopeBytes, Unordered: true, Receive: s.receive,
+	})
+	s.channel.broken, s.channel.awaits, s.channel.manySenders = s.broken, s.awaits, true
 	e.Handle(s.channel.protocol, s.channel.serve)
 	return s
 }
@@ -111,7 +113,9 @@ func (s *Service) Call(ctx context.Context, to peer.ID, req []byte) ([]byte, err
 	case r := <-c.result:
 		return r.body, r.err
 	case <-ctx.Done():
-		s.trySend(to, &pb.Envelope{Kind: pb.Envelope_KIND_CANCEL, Id: id.id})
+		if msg, err := proto.Marshal(&pb.Envelope{Kind: pb.Envelope_KIND_CANCEL, Id: id.id}); err == nil {
+			s.channel.sendIn(o.lane, msg) // in the other lane it could overtake the request
+		}
 		return nil, fmt.Errorf("%w from %s: %w", ErrNoReply, to, ctx.Err())
 	}
 }
@@ -120,7 +124,7 @@ func (s *Service) Call(ctx context.Context, to peer.ID, req []byte) ([]byte, err
 func (s *Service) send(ctx context.Context, to peer.ID, e *pb.Envelope) (*outbox, uint64, error) {
 	msg, err := proto.Marshal(e)
 	for err == nil && ctx.Err() == nil {
-		o := s.channel.outbox(to)
+		o := s.channel.outbox(s.channel.laneFor(to, msg))
 		if o == nil {
 			return nil, 0, ErrClosed
 		}
@@ -139,6 +143,18 @@ func (s *Service) trySend(to peer.ID, e *pb.Envelope) {
 	if msg, err := proto.Marshal(e); err == nil {
 		s.channel.Send(to, msg)
 	}
+}
+
+// awaits reports whether a call to a peer is open.
+func (s *Service) awaits(to peer.ID) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for id := range s.calls {
+		if id.peer == to {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *Service) finish(id callID, r result) {

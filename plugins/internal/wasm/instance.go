@@ -43,12 +43,20 @@ type instanceKey struct{}
 func (m *Module) instantiate(ctx context.Context) (*instance, error) {
 	in := &instance{module: m}
 	in.memory.in, in.output.in = in, in
-	config := wazero.NewModuleConfig().WithName("").WithStartFunctions("_initialize").
+	config := wazero.NewModuleConfig().WithName("").WithStartFunctions().
 		WithStdout(&in.output).WithStderr(&in.output).
 		WithRandSource(rand.Reader).WithSysWalltime().WithSysNanotime().WithNanosleep(in.sleep)
-	err := in.step(ctx, func(ctx context.Context) (err error) {
+	err := in.step(ctx, func(ctx context.Context) error {
 		allocator := experimental.MemoryAllocatorFunc(func(_, _ uint64) experimental.LinearMemory { return &in.memory })
-		in.guest, err = m.runtime.InstantiateModule(experimental.WithMemoryAllocator(ctx, allocator), m.compiled, config)
+		guest, err := m.runtime.InstantiateModule(experimental.WithMemoryAllocator(ctx, allocator), m.compiled, config)
+		if err != nil {
+			return err
+		}
+		in.guest = guest
+		// Not as a start function, during which overhead could not be read.
+		if initialize := in.guest.ExportedFunction("_initialize"); initialize != nil {
+			_, err = initialize.Call(ctx)
+		}
 		return err
 	})
 	if err != nil {
@@ -80,10 +88,20 @@ func (in *instance) step(ctx context.Context, run func(context.Context) error) e
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
+	case err != nil && !in.module.limits.allow(int64(len(in.memory.data)), in.overhead()):
+		return fmt.Errorf("%w, counting its stack and tables", in.module.limits.errMemory())
 	case err != nil:
 		return errors.New("it crashed: " + cmp.Or(in.output.lastWords, firstLine(err)))
 	}
 	return nil
+}
+
+// overhead returns what the guest's meter has counted.
+func (in *instance) overhead() int64 {
+	if in.guest == nil {
+		return 0
+	}
+	return int64(in.guest.ExportedGlobal(overheadExport).Get())
 }
 
 // pause stops the clock of the time limit, and returns the time that is left.

@@ -25,10 +25,10 @@ type memory struct {
 
 // Reallocate implements experimental.LinearMemory.
 func (m *memory) Reallocate(bytes uint64) []byte {
-	limit, budget := m.in.module.limits.Memory, m.in.module.budget
+	limits, budget := m.in.module.limits, m.in.module.budget
 	size, first := int64(bytes), m.data == nil // the first size cannot be refused
-	if size > limit && !first {
-		m.in.stop(fmt.Errorf("it needs more than its limit of %d MiB of memory", limit>>20))
+	if !limits.allow(size, m.in.overhead()) && !first {
+		m.in.stop(limits.errMemory())
 		return nil
 	}
 	if growth := size - int64(len(m.data)); budget.used.Add(growth) > budget.Limit {

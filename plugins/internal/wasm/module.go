@@ -23,10 +23,19 @@ import (
 
 // Limits bound one call.
 type Limits struct {
-	// Memory is in bytes.
+	// Memory is in bytes, for linear memory, the stack and tables together.
 	Memory int64
 	// Time is how long the call may run without a checkpoint.
 	Time time.Duration
+}
+
+// allow takes the size of linear memory, and what a meter has counted.
+func (l Limits) allow(linear, overhead int64) bool {
+	return linear <= l.Memory && linear+overhead <= l.Memory+freeOverhead
+}
+
+func (l Limits) errMemory() error {
+	return fmt.Errorf("it needs more than its limit of %d MiB of memory", l.Memory>>20)
 }
 
 // Config describes a Module.
@@ -94,8 +103,11 @@ func (m *Module) compile(ctx context.Context, code []byte) (err error) {
 	if err := instantiateHost(ctx, m.runtime); err != nil {
 		return err
 	}
-	// Only a compilation with several workers ends with its context.
-	m.compiled, err = m.runtime.CompileModule(experimental.WithCompilationWorkers(ctx, 2), rewritten(code))
+	meter := &meter{limit: m.limits.Memory}
+	if code, err = rewritten(code, meter); err == nil {
+		// Only a compilation with several workers ends with its context.
+		m.compiled, err = m.runtime.CompileModule(experimental.WithCompilationWorkers(ctx, 2), code)
+	}
 	if ctx.Err() != nil {
 		return ctx.Err()
 	} else if err != nil {
@@ -114,7 +126,7 @@ func (m *Module) compile(ctx context.Context, code []byte) (err error) {
 	if memory == nil {
 		return api.Errorf(api.ErrInvalid, `the module does not export its memory as "memory"`)
 	}
-	if least := int64(memory.Min()) * pageBytes; least > m.limits.Memory {
+	if least := int64(memory.Min()) * pageBytes; !m.limits.allow(least, meter.tableBytes) {
 		return api.Errorf(api.ErrInvalid, "the module starts with more memory than its limit of %d MiB; raise --max-memory", m.limits.Memory>>20)
 	}
 	return nil

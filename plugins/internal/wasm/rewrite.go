@@ -3,46 +3,56 @@ package wasm
 import (
 	"bytes"
 	"encoding/binary"
-)
-
-// From the WebAssembly binary format.
-const (
-	headerBytes                                = 8
-	codeSection, dataSection, dataCountSection = 10, 11, 12
-
-	opBlock, opLoop, opEnd, opLocalSet, opGlobalGet, opI32Const = 0x02, 0x03, 0x0b, 0x21, 0x23, 0x41
-	noValues                                                    = 0x40
-	signBit                                                     = 0x40 // of a number's last byte
+	"errors"
+	"fmt"
+	"slices"
 )
 
 // maxImageBytes bounds the zeros that joining segments may add.
 const maxImageBytes = 16 << 20
 
-// rewritten returns a module that does the same, but can always be stopped and
-// starts sooner. A malformed one is returned as it is, for the compiler to refuse.
-func rewritten(module []byte) []byte {
+var errMalformed = errors.New("it is not valid WebAssembly 2.0")
+
+// rewritten returns a module that does the same, but can always be stopped, keeps
+// to the meter's limit, and starts sooner.
+func rewritten(module []byte, m *meter) (out []byte, err error) {
 	r, numbered := &reader{rest: module}, false
-	out := bytes.Clone(r.take(headerBytes))
-	for len(r.rest) > 0 {
-		id, section := r.take(1), r.take(r.number())
-		ok := !r.failed
-		switch {
-		case ok && id[0] == codeSection:
-			section, ok = withLoops(section)
-		case ok && id[0] == dataCountSection: // the code may name segments by number
+	out = bytes.Clone(r.take(headerBytes))
+	if !bytes.HasPrefix(out, []byte("\x00asm")) {
+		return nil, errMalformed
+	}
+	for len(r.rest) > 0 && err == nil {
+		id, section := r.byte(), r.take(r.number())
+		in := &reader{rest: section}
+		if id >= exportSection && !m.declared {
+			out = appendSized(append(out, globalSection), m.withGlobals(&reader{rest: []byte{0}}))
+		}
+		switch id {
+		case typeSection:
+			m.readTypes(in)
+		case functionSection:
+			m.readFunctions(in)
+		case tableSection:
+			m.readTables(in)
+		case globalSection:
+			section = m.withGlobals(in)
+		case exportSection:
+			section = m.withExport(in)
+		case codeSection:
+			section, err = rewrittenCode(in, m)
+		case dataCountSection: // the code may name segments by number
 			numbered = true
-		case ok && id[0] == dataSection && !numbered:
-			section = joined(section)
+		case dataSection:
+			if !numbered {
+				section = joined(section)
+			}
 		}
-		if !ok {
-			return module
+		if r.failed || in.failed {
+			return nil, errMalformed
 		}
-		out = appendSized(append(out, id...), section)
+		out = appendSized(append(out, id), section)
 	}
-	if r.failed {
-		return module
-	}
-	return out
+	return out, err
 }
 
 // joined makes one data segment of many. Go's linker starts a new one at every
@@ -67,62 +77,58 @@ func joined(section []byte) []byte {
 	return appendSized([]byte{1, 0, opI32Const, 0, opEnd}, image) // one segment, at address 0
 }
 
-// withLoops puts an empty loop at the start of each function that does not start
-// with one. The runtime looks at a call's context only at the top of a loop, so
-// without this a guest that branches by recursion alone could never be stopped.
-func withLoops(section []byte) (out []byte, ok bool) {
-	r := &reader{rest: section}
-	count := r.number()
-	out = binary.AppendUvarint(make([]byte, 0, len(section)+len(section)/16), count)
-	for ; count > 0 && !r.failed; count-- {
-		body := r.take(r.number())
-		code := &reader{rest: body}
-		for locals := code.number(); locals > 0 && !code.failed; locals-- {
-			code.number()
-			code.take(1)
+func rewrittenCode(r *reader, m *meter) ([]byte, error) {
+	if r.number() != uint64(len(m.types)) {
+		return nil, errMalformed
+	}
+	out := binary.AppendUvarint(make([]byte, 0, len(r.rest)+len(r.rest)/8), uint64(len(m.types)))
+	for _, kind := range m.types {
+		if kind >= uint64(len(m.params)) {
+			return nil, errMalformed
 		}
-		if code.failed {
-			return nil, false
-		}
-		if at := len(body) - len(code.rest); !code.startsWithLoop() {
-			body = append(append(body[:at:at], opLoop, noValues, opEnd), body[at:]...)
+		body, err := rewrittenBody(&reader{rest: r.take(r.number())}, m.params[kind], m)
+		if err != nil {
+			return nil, err
 		}
 		out = appendSized(out, body)
 	}
-	return out, !r.failed && len(r.rest) == 0
-}
-
-func appendSized(to, data []byte) []byte {
-	return append(binary.AppendUvarint(to, uint64(len(data))), data...)
-}
-
-// reader consumes bytes. Once it has failed, it is empty.
-type reader struct {
-	rest   []byte
-	failed bool
-}
-
-func (r *reader) take(n uint64) (taken []byte) {
-	if n > uint64(len(r.rest)) {
-		r.rest, r.failed = nil, true
-		return nil
+	if len(r.rest) > 0 {
+		return nil, errMalformed
 	}
-	taken, r.rest = r.rest[:n], r.rest[n:]
-	return taken
+	return out, nil
 }
 
-func (r *reader) number() uint64 {
-	n, size := binary.Uvarint(r.rest)
-	if size <= 0 {
-		r.rest, r.failed = nil, true
-		return 0
+// rewrittenBody meters a function, and puts an empty loop at its start unless it has
+// one. The runtime looks at a call's context only at the top of a loop, so without
+// this a guest that branches by recursion alone could never be stopped.
+func rewrittenBody(r *reader, locals uint64, m *meter) ([]byte, error) {
+	groups := r.number()
+	declarations := r.rest
+	for i := uint64(0); i < groups && !r.failed; i++ {
+		locals += min(r.number(), maxLocals+1)
+		r.take(1)
 	}
-	r.take(uint64(size))
-	return n
+	if locals > maxLocals {
+		return nil, fmt.Errorf("a function has more than the limit of %d locals", maxLocals)
+	}
+	declarations = declarations[:len(declarations)-len(r.rest)]
+	var added, loop []byte
+	if !startsWithLoop(r.rest) {
+		loop = []byte{opLoop, noValues, opEnd}
+	}
+	code, calls := m.instrument(r, locals)
+	if r.failed {
+		return nil, errMalformed
+	}
+	if calls {
+		groups, added = groups+1, []byte{1, typeI64}
+	}
+	return slices.Concat(binary.AppendUvarint(nil, groups), declarations, added, loop, code), nil
 }
 
 // startsWithLoop looks past the straight-line prologue that Go's compiler writes.
-func (r *reader) startsWithLoop() bool {
+func startsWithLoop(code []byte) bool {
+	r := &reader{rest: code}
 	for len(r.rest) > 0 {
 		switch op := r.take(1)[0]; op {
 		case opBlock, opLocalSet, opGlobalGet:

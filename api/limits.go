@@ -11,6 +11,9 @@ const (
 	MaxTxnBytes   = 16 << 20 // the values that one transaction writes
 )
 
+// MaxTxnReadBytes bounds the values that one transaction looks at, whether or not it returns them.
+const MaxTxnReadBytes = 64 << 20
+
 // MaxLargeValueBytes bounds a value that is streamed, and stored in fragments.
 const MaxLargeValueBytes = 1 << 30
 

@@ -18,6 +18,34 @@ func Salvage(disk Disk, visit func(key string, o Object) error) error {
 	if r.journal.err != nil {
 		return r.journal.err
 	}
+	return export(disk, "", endOfKeys, r.intended(), visit)
+}
+
+// Finder returns the object under a key of a replica's disk.
+type Finder func(key string) (o Object, found bool, err error)
+
+// Stored finds the objects that Export visits.
+func Stored(disk Disk) Finder { return finder(disk, nil) }
+
+// Salvaged finds the objects that Salvage visits.
+func Salvaged(disk Disk) Finder {
+	return finder(disk, readDiskState(disk).intended()) // Salvage reports a failure to read
+}
+
+func finder(disk Disk, intended map[string]*pb.Object) Finder {
+	return func(key string) (Object, bool, error) {
+		j, o := newJournal(disk), &pb.Object{}
+		raw, found := j.get(objectPrefix + key)
+		j.decode(raw, o)
+		if intended[key].GetVersion() > o.Version {
+			o, found = intended[key], true
+		}
+		return Object{o.Version, o.Value}, found && !o.Deleted, j.err
+	}
+}
+
+// intended returns the latest write to each key among the intents that count as committed.
+func (r *diskState) intended() map[string]*pb.Object {
 	intended := map[string]*pb.Object{}
 	for _, p := range r.kept {
 		for _, w := range p.Writes {
@@ -26,7 +54,7 @@ func Salvage(disk Disk, visit func(key string, o Object) error) error {
 			}
 		}
 	}
-	return export(disk, "", endOfKeys, intended, visit)
+	return intended
 }
 
 // Partial returns the keys, in order, at which Salvage may keep only a part of

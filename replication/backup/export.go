@@ -129,7 +129,7 @@ func (e *Exporter) writeBackup(r *replica.Replica, out io.Writer, snapshot *stor
 	large := &packer{fragments: e.Fragments, log: e.Logger, group: r.Group, layout: func() fragments.Layout { return fragments.LayoutOf(r.Status().Config) }}
 	defer large.preserve(r.Context())()
 	file := newBackupWriter(out, e.backupHeader(r))
-	err := commit.Export(replica.Disk{ID: r.ID, From: snapshot}, "", commit.PrefixEnd(""), func(key string, o commit.Object) error {
+	err := objects.Export(replica.Disk{ID: r.ID, From: snapshot}, func(key string, o commit.Object) error {
 		value, keep, err := verdicts.Settle(key, o.Value)
 		if !keep {
 			return err

@@ -108,6 +108,15 @@ func (p *packer) checkWhole(ctx context.Context, key string, value []byte) (bool
 	return false, nil
 }
 
+// noteTorn notes an object of which a replica that was catching up has only some pieces.
+func (p *packer) noteTorn(key string, kept bool) {
+	name := objects.NameOfKey([]byte(key))
+	p.log.Error("the replica has only a part of an object's last change", "group", p.group, "object", name, "kept", kept)
+	if !kept && len(p.lost) < maxLostNames {
+		p.lost = append(p.lost, name)
+	}
+}
+
 // add writes an object to a backup, a large one followed by its value. It leaves
 // out one that is lost.
 func (p *packer) add(ctx context.Context, file *backupWriter, item *pb.BackupItem) (added bool, err error) {

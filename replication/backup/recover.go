@@ -96,13 +96,13 @@ func (rs *Restorer) refound(ctx context.Context, r *replica.Replica, keepPartial
 				return err
 			}
 		}
-		return commit.Salvage(from, func(key string, o commit.Object) error {
+		return objects.Salvage(from, func(key string, o commit.Object) error {
 			// A lost object stays, since a replica that returns may bring its parts.
 			if _, err := large.checkWhole(ctx, key, o.Value); err != nil {
 				return err
 			}
 			return staging.putObject(key, o)
-		})
+		}, large.noteTorn)
 	}))
 	if err == nil {
 		summary.Lost = large.lost
@@ -119,6 +119,8 @@ func refusePartial(from commit.Disk) error {
 			names = append(names, name)
 		}
 	}
+	slices.Sort(names)
+	names = slices.Compact(names) // a value may be in several pieces
 	if err != nil || len(names) == 0 {
 		return err
 	}

@@ -25,6 +25,8 @@ type Salvageable struct {
 	// Space begins all its keys in the store, and ObjectPrefixes those that go on with an object's name.
 	Space          string
 	ObjectPrefixes []string
+	// piecePrefix begins the keys of the pieces of objects, whose loss Export reports.
+	piecePrefix string
 	// Export visits the items for a backup. It calls lost for an object of which it finds only a part.
 	Export func(visit func(key string, value []byte) error, lost func(name string)) error
 	// Partial names the objects at which only a part of a transaction may be known.
@@ -50,23 +52,32 @@ func Salvage(from *store.Remains) (replicas []Salvageable, err error) {
 }
 
 func salvageableReplica(group string, epoch uint32, from replica.Disk) Salvageable {
+	var torn []string
 	return Salvageable{
 		Group: group, Epoch: epoch, Space: string(replica.Key(from.ID, "")),
 		ObjectPrefixes: []string{string(replica.Key(from.ID, commit.DiskKey(objects.UserPrefix)))},
-		Export: func(visit func(string, []byte) error, _ func(string)) error {
-			return commit.Salvage(from, func(key string, o commit.Object) error { return visit(key, o.Value) })
+		piecePrefix:    string(replica.Key(from.ID, commit.DiskKey(objects.PiecePrefix))),
+		Export: func(visit func(string, []byte) error, lost func(string)) error {
+			return objects.Salvage(from, func(key string, o commit.Object) error { return visit(key, o.Value) }, func(key string, kept bool) {
+				if kept {
+					torn = append(torn, key)
+				} else {
+					lost(objects.NameOfKey([]byte(key)))
+				}
+			})
 		},
 		Partial: func() (names []string, err error) {
-			if epoch == 0 { // without the replica's state, every object would seem so
-				return nil, nil
+			var keys []string
+			if epoch != 0 { // without the replica's state, every object would seem so
+				keys, err = commit.Partial(from)
 			}
-			keys, err := commit.Partial(from)
-			for _, key := range keys {
-				if name, isObject := strings.CutPrefix(key, objects.UserPrefix); isObject {
+			for _, key := range append(keys, torn...) {
+				if name, isObject := strings.CutPrefix(objects.OwnerOf(key), objects.UserPrefix); isObject {
 					names = append(names, name)
 				}
 			}
-			return names, err
+			slices.Sort(names)
+			return slices.Compact(names), err
 		},
 	}
 }
@@ -131,7 +142,7 @@ func (g Salvageable) unreadable(from *store.Remains) (names map[string]bool, oth
 	for _, key := range from.Unreadable {
 		if i := slices.IndexFunc(g.ObjectPrefixes, func(prefix string) bool { return bytes.HasPrefix(key, []byte(prefix)) }); i >= 0 {
 			names[string(key[len(g.ObjectPrefixes[i]):])] = true
-		} else if bytes.HasPrefix(key, []byte(g.Space)) {
+		} else if isPiece := g.piecePrefix != "" && bytes.HasPrefix(key, []byte(g.piecePrefix)); !isPiece && bytes.HasPrefix(key, []byte(g.Space)) {
 			others++
 		}
 	}

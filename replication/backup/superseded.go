@@ -98,13 +98,13 @@ func (a *Archiver) write(ctx context.Context, id uint64, old *pb.Superseded, pat
 	file := newBackupWriter(whileRoomy{out, a.Store}, header)
 	large.lost = nil
 	err = replica.WithSnapshot(a.Store, id, func(from replica.Disk) error {
-		return commit.Salvage(from, func(key string, o commit.Object) error {
+		return objects.Salvage(from, func(key string, o commit.Object) error {
 			added, err := large.add(ctx, file, &pb.BackupItem{Key: []byte(key), Value: o.Value})
 			if added && objects.IsUsersData(key) {
 				saved++
 			}
 			return cmp.Or(err, ctx.Err())
-		})
+		}, large.noteTorn)
 	})
 	if err != nil || saved == 0 {
 		return 0, err

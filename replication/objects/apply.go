@@ -2,12 +2,16 @@ package objects
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"math"
+	"slices"
 	"strings"
 	"time"
 
 	"example.com/kith/api"
+	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
 	pb "example.com/kith/replication/objects/objectpb"
 )
@@ -119,14 +123,9 @@ func ReplyError(reply *pb.Reply) error {
 func (ops Operations) act(c *cells, cmd *pb.Command, now time.Time) *pb.Result {
 	switch action := cmd.GetAction().(type) {
 	case *pb.Command_Run:
-		if !ops.Brief(action.Run) {
-			break
+		if ops.Brief(action.Run) {
+			return ops.run(c, action.Run, now)
 		}
-		effects, err := ops.evaluate(context.Background(), action.Run, now, func(_, key string) (*pb.Entry, error) { return c.read(key), c.err })
-		if err != nil { // and so is c.err
-			return nil
-		}
-		return c.commit(&pb.Commit{Part: partOf(effects, action.Run.Group), Reply: effects.Reply, Blanks: effects.Blanks})
 	case *pb.Command_Read:
 		return c.readAll(action.Read.GetKeys())
 	case *pb.Command_List:
@@ -150,6 +149,37 @@ func (ops Operations) act(c *cells, cmd *pb.Command, now time.Time) *pb.Result {
 	}
 	c.fail(errors.New("the replica does not know this request; upgrade its peer"))
 	return nil
+}
+
+// run evaluates a brief transaction, and applies it.
+func (ops Operations) run(c *cells, txn *kithv1.TxnRequest, now time.Time) *pb.Result {
+	read := func(_, key string) (*pb.Entry, error) {
+		if needsValue(txn, key[len(UserPrefix):]) || !strings.HasPrefix(key, UserPrefix) {
+			return c.read(key), c.err
+		}
+		return c.stat(key), c.err
+	}
+	e := &evaluation{ctx: context.Background(), ops: ops, txn: txn, now: now, copy: NewCopy(read), paged: ops.pagedIn(c, txn)}
+	effects, err := e.effects()
+	if err != nil || c.err != nil { // the one comes from the other
+		return nil
+	}
+	result := c.commit(&pb.Commit{Part: partOf(effects, txn.Group), Reply: effects.Reply, Blanks: effects.Blanks})
+	if effects.Reply.Error == "" {
+		e.paged.store()
+	}
+	return result
+}
+
+// needsValue reports whether a transaction does more with an object than replace
+// it, or test its version.
+func needsValue(txn *kithv1.TxnRequest, name string) bool {
+	return slices.ContainsFunc(txn.Steps, func(s *kithv1.Step) bool {
+		return s.GetName() == name && s.GetPut() == nil && s.GetDelete() == nil
+	}) || slices.ContainsFunc(txn.Conditions, func(c *kithv1.Condition) bool {
+		_, compares := c.GetTest().(*kithv1.Condition_Value)
+		return compares && c.Name == name
+	})
 }
 
 // Writes reports whether a command may change anything.
@@ -201,7 +231,7 @@ func (c *cells) commit(m *pb.Commit) *pb.Result {
 const (
 	// MaxPage is the most objects in one page of a list.
 	MaxPage = 1000
-	// pageBytes ends a page, which reads its values even if it does not return them.
+	// pageBytes ends a page. It counts what is read, which may be more than is returned.
 	pageBytes = 8 << 20
 )
 
@@ -222,6 +252,8 @@ func (c *cells) readAll(keys [][]byte) *pb.Result {
 func (c *cells) list(m *pb.List) *pb.Result {
 	result, size := &pb.Result{Reply: &pb.Reply{}}, 0
 	limit := int(min(m.GetLimit()-1, MaxPage-1) + 1) // 0 wraps to the most
+	maxBytes := int(min(cmp.Or(m.GetPageBytes(), pageBytes), pageBytes))
+	pieced := map[int]*pb.Cell{}                     // by index of the entry; nothing may be read during a scan
 	next := c.view.Scan(string(m.GetStart()), string(m.GetEnd()), func(key string, o commit.Object) bool {
 		cell := &pb.Cell{}
 		if strings.HasPrefix(key, recordPrefix) {
@@ -230,15 +262,25 @@ func (c *cells) list(m *pb.List) *pb.Result {
 			c.decode(key, o.Value, cell)
 		}
 		if entry := entryOf(key, withVersion(cell, o.Version)); c.clear(cell, false) && !cell.Missing {
-			entry.Size = Size(entry)
+			entry.Size = uint64(valueSize(cell)) + cell.Manifest.GetSize()
 			if !m.Values {
 				entry.Value, entry.Manifest = nil, nil
+			} else if len(cell.Pieces) > 0 {
+				pieced[len(result.Entries)], size = cell, size+valueSize(cell)
 			}
 			result.Entries = append(result.Entries, entry)
 		}
 		size += len(o.Value)
-		return c.err == nil && len(result.Entries) < limit && size < pageBytes
+		return c.err == nil && len(result.Entries) < limit && size < maxBytes
 	})
+	if m.GetStrict() && size >= maxBytes {
+		return &pb.Result{Reply: result.Reply, TooLarge: true}
+	}
+	for i, entry := range result.Entries {
+		if cell := pieced[i]; cell != nil {
+			entry.Value = c.value(string(entry.Key), cell)
+		}
+	}
 	result.Next = []byte(next)
 	return result
 }
@@ -252,6 +294,16 @@ func (c *cells) recall(id string) *pb.Result {
 
 // Visible returns objects as this replica has them, whatever their marks.
 func Visible(v *commit.View, key string) (*pb.Entry, error) {
+	return VisibleUpTo(v, key, math.MaxInt)
+}
+
+// VisibleUpTo is Visible that returns nil for a value of more than so many bytes.
+func VisibleUpTo(v *commit.View, key string, maxBytes int) (*pb.Entry, error) {
 	c := &cells{view: v}
-	return entryOf(key, c.cell(key)), c.err
+	cell := c.cell(key)
+	if valueSize(cell) > maxBytes {
+		return nil, c.err
+	}
+	entry := c.withValue(key, cell)
+	return entry, c.err
 }

@@ -10,6 +10,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
 	pb "example.com/kith/replication/objects/objectpb"
+	"example.com/kith/replication/types"
 )
 
 // cells reads and writes objects in a view. Its first error sticks.
@@ -35,7 +36,7 @@ func (c *cells) load(key string, into proto.Message) (version uint64, found bool
 }
 
 func (c *cells) decode(key string, raw []byte, into proto.Message) {
-	if err := proto.Unmarshal(raw, into); err != nil {
+	if err := proto.Unmarshal(withoutMark(raw), into); err != nil {
 		c.fail(fmt.Errorf("the stored record %q is unreadable: %w", key, err))
 	}
 }
@@ -74,7 +75,21 @@ func (c *cells) clear(cell *pb.Cell, writing bool) bool {
 func (c *cells) read(key string) *pb.Entry {
 	cell := c.cell(key)
 	c.clear(cell, false)
+	return c.withValue(key, cell)
+}
+
+// stat is read without the value.
+func (c *cells) stat(key string) *pb.Entry {
+	cell := c.cell(key)
+	c.clear(cell, false)
+	cell.Value = nil
 	return entryOf(key, cell)
+}
+
+func (c *cells) withValue(key string, cell *pb.Cell) *pb.Entry {
+	entry := entryOf(key, cell)
+	entry.Value = c.value(key, cell)
+	return entry
 }
 
 func entryOf(key string, cell *pb.Cell) *pb.Entry {
@@ -103,6 +118,7 @@ func (c *cells) install(old *pb.Cell, change *pb.Change, version uint64) uint64 
 		c.view.Delete(expiryKey(old.Expires, key))
 	}
 	if change.Delete {
+		c.dropPieces(key, old.Pieces, nil)
 		c.view.Delete(key)
 		return 0
 	}
@@ -110,14 +126,19 @@ func (c *cells) install(old *pb.Cell, change *pb.Change, version uint64) uint64 
 	if change.Expires != 0 && change.Expires != old.Expires {
 		c.view.Put(expiryKey(change.Expires, key), nil)
 	}
-	stored := c.view.Put(key, encode(&pb.Cell{Value: change.Value, Version: version, Expires: change.Expires, Manifest: change.Manifest}))
+	cell := &pb.Cell{Value: change.Value, Version: version, Expires: change.Expires, Manifest: change.Manifest}
+	if len(cell.Value) > types.PageBytes && c.mayHavePieces(key) {
+		cell.Value, cell.Pieces = nil, []*pb.Piece{c.putPiece(key, 0, cell.Value)}
+	}
+	c.dropPieces(key, old.Pieces, cell.Pieces)
+	stored := c.view.Put(key, encodeCell(cell))
 	return cmp.Or(version, stored)
 }
 
 // holds reports whether every expectation is met.
 func (c *cells) holds(expects []*pb.Expectation) bool {
 	for _, expect := range expects {
-		if c.read(string(expect.GetKey())).Version != expect.GetVersion() {
+		if c.stat(string(expect.GetKey())).Version != expect.GetVersion() {
 			return false
 		}
 	}

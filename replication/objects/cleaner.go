@@ -163,7 +163,7 @@ func (c *cells) expire(m *pb.Expire, now time.Time) *pb.Result {
 	if changed {
 		c.view.Put(agesKey, encode(ages))
 	}
-	old := dayOld(ages)
+	old, pieces := dayOld(ages), 0
 	for _, raw := range m.GetKeys() {
 		entry, receipt := string(raw), &pb.Receipt{}
 		if strings.HasPrefix(entry, receiptPrefix) {
@@ -186,7 +186,11 @@ func (c *cells) expire(m *pb.Expire, now time.Time) *pb.Result {
 			continue // its turn comes when the mark has gone
 		case keepsID(key) && cell.Version >= old:
 			c.view.Put(expiryKey(now.Add(ageStep).UnixMilli(), key), binary.BigEndian.AppendUint64(nil, uint64(expires)))
+		case pieces > 0 && pieces+len(cell.Pieces) > maxPieces:
+			continue // more would not fit one atomic write
 		default:
+			pieces += len(cell.Pieces)
+			c.dropPieces(key, cell.Pieces, nil)
 			c.view.Delete(key)
 		}
 		c.view.Delete(entry)

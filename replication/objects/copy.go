@@ -20,7 +20,8 @@ type Copy struct {
 	// first changed them. The innermost one's entries begin at frame.
 	undo  []undone
 	frame int
-	bytes int
+	// bytes are those of the changes, and readBytes those of the values read.
+	bytes, readBytes int
 	// Err is the first failure to read. The run has then to be discarded.
 	Err error
 }
@@ -68,10 +69,12 @@ func (c *Copy) Get(group, key string) (*pb.Entry, error) {
 		return &pb.Entry{}, nil
 	case s.change != nil:
 		return &pb.Entry{Version: uncommitted, Value: s.change.Value, Expires: s.change.Expires}, nil
+	case s.read == nil && c.readBytes > api.MaxTxnReadBytes:
+		return nil, api.Errorf(api.ErrInvalid, "the transaction reads more than the limit of 64 MiB")
 	case s.read == nil && c.Err == nil:
 		var entry *pb.Entry
 		if entry, c.Err = c.read(group, key); c.Err == nil {
-			s.read = entry
+			s.read, c.readBytes = entry, c.readBytes+len(entry.GetValue())
 		}
 	}
 	return s.read, c.Err
@@ -84,12 +87,19 @@ func (c *Copy) Change(group string, change *pb.Change) error {
 	case err != nil:
 		return err
 	case len(change.Value) > api.MaxValueBytes:
-		return api.Errorf(api.ErrInvalid, "the value has %d bytes; the limit is 4 MiB", len(change.Value))
+		return checkValueSize(len(change.Value))
 	case c.bytes+len(change.Value)-len(s.change.GetValue()) > api.MaxTxnBytes:
 		return api.Errorf(api.ErrInvalid, "the transaction writes more than the limit of 16 MiB")
 	}
 	c.note(s, s.change)
 	c.set(s, change)
+	return nil
+}
+
+func checkValueSize(size int) error {
+	if size > api.MaxValueBytes {
+		return api.Errorf(api.ErrInvalid, "the value has %d bytes; the limit is 4 MiB", size)
+	}
 	return nil
 }
 

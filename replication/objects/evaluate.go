@@ -16,13 +16,9 @@ import (
 
 var errReadTooMuch = api.Errorf(api.ErrInvalid, "the transaction returns more than the limit of 16 MiB")
 
-// evaluate runs a transaction on a private copy, and fails if that could not be
+// effects runs the transaction on a private copy, and fails if that could not be
 // read. The reply is the transaction's own failure, if it has one, and then there
 // are no changes. Whether the copy was current is for the commit to find out.
-func (ops Operations) evaluate(ctx context.Context, txn *kithv1.TxnRequest, now time.Time, read Reader) (*pb.Effects, error) {
-	return (&evaluation{ctx: ctx, ops: ops, txn: txn, now: now, copy: NewCopy(read)}).effects()
-}
-
 func (e *evaluation) effects() (*pb.Effects, error) {
 	err := e.run()
 	return e.copy.Effects(&pb.Reply{Results: e.results}, e.blanks, err), e.copy.Err
@@ -34,6 +30,7 @@ type evaluation struct {
 	txn     *kithv1.TxnRequest
 	now     time.Time
 	copy    *Copy
+	paged   paged
 	results []*kithv1.StepResult
 	blanks  []*pb.Blank
 	// versions are those of the library's operations that have run.
@@ -112,6 +109,13 @@ func (e *evaluation) take(step *kithv1.Step) (*kithv1.StepResult, error) {
 		change := &pb.Change{Key: []byte(key), Value: put.Value, Expires: ExpiresAfter(e.now, put.Ttl.AsDuration())}
 		blank()
 		return &kithv1.StepResult{}, e.copy.Change(group, change)
+	}
+	if l := e.paged.find(key); l != nil {
+		if _, err := e.copy.slot(group, key); err != nil { // it counts as touched
+			return nil, err
+		}
+		value, err := l.call(e.ops.known[step.GetCall().Op].OnItems, step.GetCall().Args)
+		return &kithv1.StepResult{Value: value}, err
 	}
 	if call := step.GetCall(); call != nil {
 		value, err := e.invoke(group, step.Name, call.Op, call.Args, 0)

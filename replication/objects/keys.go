@@ -19,6 +19,7 @@ const (
 	SystemPrefix  = "s" // + name: a Cell that users' requests cannot reach
 	SpacePrefix   = "k" // + space + "/" + name: a Cell that one of Kith's own features keeps
 	UploadPrefix  = "p" // + upload id: an empty Cell, while a large object is being put
+	PiecePrefix   = "c" // + name + id: a piece of a user's value
 	receiptPrefix = "r" // + request id: a Receipt
 	recordPrefix  = "t" // + attempt: a Record
 	markPrefix    = "m" // + attempt: a MarkIndex

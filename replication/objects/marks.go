@@ -35,8 +35,11 @@ func (c *cells) hold(m *pb.Hold) *pb.Result {
 			return 0
 		}
 		marked[string(key)], index.Keys = true, append(index.Keys, key)
+		if change != nil { // resolve must not fail, as it might for deleting too many pages
+			c.unpage(string(key), cell)
+		}
 		cell.Missing, cell.Mark = cell.Version == 0, &pb.Mark{Attempt: m.Attempt, Change: change}
-		return c.view.Put(string(key), encode(cell))
+		return c.view.Put(string(key), encodeCell(cell))
 	}
 	for _, change := range m.GetPart().GetChanges() {
 		result.Reply.Results = append(result.Reply.Results, &kithv1.StepResult{Version: mark(change.GetKey(), change)})
@@ -110,7 +113,7 @@ func (c *cells) resolve(m *pb.Resolve, now time.Time) *pb.Result {
 		case cell.Missing:
 			c.view.Delete(string(key))
 		default:
-			c.view.Put(string(key), encode(cell))
+			c.view.Put(string(key), encodeCell(cell))
 		}
 	}
 	c.view.Delete(indexKey)

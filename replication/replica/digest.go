@@ -23,7 +23,7 @@ const FreezeFor = 2 * time.Second
 // incarnation changes in any case: versions, and the names of uploads.
 func Digest(ctx context.Context, from commit.Disk) ([]byte, error) {
 	sum := make([]byte, sha256.Size)
-	err := commit.Salvage(from, func(key string, o commit.Object) error {
+	err := objects.Salvage(from, func(key string, o commit.Object) error {
 		if !objects.IsUsersData(key) {
 			return ctx.Err()
 		}
@@ -38,7 +38,7 @@ func Digest(ctx context.Context, from commit.Disk) ([]byte, error) {
 		item := sha256.Sum256(wire.Encode(&pb.BackupItem{Key: []byte(key), Value: wire.Encode(cell)}))
 		subtle.XORBytes(sum, sum, item[:]) // intents come last, so the order must not matter
 		return ctx.Err()
-	})
+	}, nil)
 	return sum, err
 }
 

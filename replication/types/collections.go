@@ -1,30 +1,44 @@
 package types
 
 import (
-	"encoding/json"
+	"cmp"
 	"math/rand/v2"
-	"slices"
 	"strconv"
 	"unicode/utf8"
 
 	"example.com/kith/api"
 )
 
-// A queue and a set are stored as JSON arrays of strings; a set's is sorted.
+// The value of a queue or a set is a JSON array of strings; a set's is sorted.
 
-func loadItems(o Object, kind string) ([]string, error) {
-	items := []string{}
-	// The decoder would replace what is not UTF-8, and the next write keep that.
-	if state, exists := o.State(); exists && (!utf8.Valid(state) || json.Unmarshal(withoutBOM(state), &items) != nil || items == nil) {
-		return nil, notA(kind, "a JSON array of strings")
-	}
-	return items, nil
+// ItemsOp is an operation on a queue or a set.
+type ItemsOp struct {
+	// Kind is "queue" or "set".
+	Kind string
+	run  func(l *Items, arg []byte) ([]byte, error)
 }
 
-func storeItems(o Object, items []string) error {
-	state, err := marshal(items)
-	o.SetState(state)
-	return err
+// Run runs it on items, which must be discarded if it fails.
+func (op *ItemsOp) Run(l *Items, arg []byte) ([]byte, error) {
+	if op.Kind == "set" {
+		l.sort()
+	}
+	result, err := op.run(l, arg)
+	return result, cmp.Or(l.Err, err)
+}
+
+// onValue is the Op, which takes the object's whole value apart.
+func (op *ItemsOp) onValue(o Object, arg []byte) ([]byte, error) {
+	state, exists := o.State()
+	l, err := ParseItems(state, exists, op.Kind)
+	if err != nil {
+		return nil, err
+	}
+	result, err := op.Run(l, arg)
+	if err == nil && l.Changed {
+		o.SetState(l.Text())
+	}
+	return result, err
 }
 
 func checkItem(item []byte) error {
@@ -34,109 +48,65 @@ func checkItem(item []byte) error {
 	return nil
 }
 
+func length(l *Items, _ []byte) ([]byte, error) { return decimal(l.count()), nil }
+
+var errEmptyQueue = api.Errorf(api.ErrNotFound, "the queue is empty")
+
 // queuePush appends an item, and returns the new length.
-func queuePush(o Object, item []byte) ([]byte, error) {
+func queuePush(l *Items, item []byte) ([]byte, error) {
 	if err := checkItem(item); err != nil {
 		return nil, err
 	}
-	items, err := loadItems(o, "queue")
-	if err != nil {
-		return nil, err
+	l.push(string(item))
+	return decimal(l.count()), nil
+}
+
+func queuePop(l *Items, _ []byte) ([]byte, error) {
+	if len(l.Pages) == 0 {
+		return nil, errEmptyQueue
 	}
-	return decimal(len(items) + 1), storeItems(o, append(items, string(item)))
+	return []byte(l.remove(place{})), nil
 }
 
-func nonEmptyQueue(o Object) ([]string, error) {
-	items, err := loadItems(o, "queue")
-	if err == nil && len(items) == 0 {
-		err = api.Errorf(api.ErrNotFound, "the queue is empty")
+func queuePeek(l *Items, _ []byte) ([]byte, error) {
+	if len(l.Pages) == 0 {
+		return nil, errEmptyQueue
 	}
-	return items, err
-}
-
-func queuePop(o Object, _ []byte) ([]byte, error) {
-	items, err := nonEmptyQueue(o)
-	if err != nil {
-		return nil, err
-	}
-	return []byte(items[0]), storeItems(o, items[1:])
-}
-
-func queuePeek(o Object, _ []byte) ([]byte, error) {
-	items, err := nonEmptyQueue(o)
-	if err != nil {
-		return nil, err
-	}
-	return []byte(items[0]), nil
-}
-
-func queueLen(o Object, _ []byte) ([]byte, error) {
-	items, err := loadItems(o, "queue")
-	return decimal(len(items)), err
-}
-
-// loadSet also takes an array that was put unsorted, or with repeats.
-func loadSet(o Object) ([]string, error) {
-	items, err := loadItems(o, "set")
-	slices.Sort(items)
-	return slices.Compact(items), err
-}
-
-// searchSet returns the set, and where the item is or would be.
-func searchSet(o Object, item []byte) (items []string, at int, found bool, err error) {
-	if err = checkItem(item); err == nil {
-		items, err = loadSet(o)
-	}
-	at, found = slices.BinarySearch(items, string(item))
-	return items, at, found, err
+	return []byte(l.first(0)), nil
 }
 
 // setAdd returns whether the item is new.
-func setAdd(o Object, item []byte) ([]byte, error) {
-	items, at, found, err := searchSet(o, item)
-	if err == nil && !found {
-		err = storeItems(o, slices.Insert(items, at, string(item)))
+func setAdd(l *Items, item []byte) ([]byte, error) {
+	if err := checkItem(item); err != nil {
+		return nil, err
 	}
-	return strconv.AppendBool(nil, !found), err
+	at, found := l.search(string(item))
+	if !found {
+		l.insert(at, string(item))
+	}
+	return strconv.AppendBool(nil, !found), nil
 }
 
 // setRemove returns whether the item was there.
-func setRemove(o Object, item []byte) ([]byte, error) {
-	items, at, found, err := searchSet(o, item)
-	if err == nil && found {
-		err = storeItems(o, slices.Delete(items, at, at+1))
+func setRemove(l *Items, item []byte) ([]byte, error) {
+	at, found := l.search(string(item))
+	if found {
+		l.remove(at)
 	}
-	return strconv.AppendBool(nil, found), err
+	return strconv.AppendBool(nil, found), checkItem(item)
 }
 
 // setPop removes a random item and returns it.
-func setPop(o Object, _ []byte) ([]byte, error) {
-	items, err := loadSet(o)
-	if err != nil {
-		return nil, err
-	}
-	if len(items) == 0 {
+func setPop(l *Items, _ []byte) ([]byte, error) {
+	if len(l.Pages) == 0 {
 		return nil, api.Errorf(api.ErrNotFound, "the set is empty")
 	}
-	at := rand.IntN(len(items))
-	item := []byte(items[at])
-	return item, storeItems(o, slices.Delete(items, at, at+1))
+	return []byte(l.remove(l.nth(rand.IntN(l.count())))), nil
 }
 
-func setHas(o Object, item []byte) ([]byte, error) {
-	_, _, found, err := searchSet(o, item)
-	return strconv.AppendBool(nil, found), err
+func setHas(l *Items, item []byte) ([]byte, error) {
+	_, found := l.search(string(item))
+	return strconv.AppendBool(nil, found), checkItem(item)
 }
 
-func setList(o Object, _ []byte) ([]byte, error) {
-	items, err := loadSet(o)
-	if err != nil {
-		return nil, err
-	}
-	return marshal(items)
-}
-
-func setLen(o Object, _ []byte) ([]byte, error) {
-	items, err := loadSet(o)
-	return decimal(len(items)), err
-}
+func setList(l *Items, _ []byte) ([]byte, error) { return l.Text(), nil }

@@ -60,26 +60,36 @@ type Builtin struct {
 	Brief bool
 	// ReadOnly says that it never changes anything.
 	ReadOnly bool
+	// OnItems is set for an operation of a queue or a set, and does what Op does.
+	OnItems *ItemsOp
 }
 
 // Builtins returns the built-in operations by TYPE.OP.
 func Builtins() map[string]Builtin {
 	writes := func(op Op) Builtin { return Builtin{Op: op, Brief: true} }
 	reads := func(op Op) Builtin { return Builtin{Op: op, Brief: true, ReadOnly: true} }
+	onItems := func(kind string, readOnly bool) func(func(*Items, []byte) ([]byte, error)) Builtin {
+		return func(run func(*Items, []byte) ([]byte, error)) Builtin {
+			op := &ItemsOp{kind, run}
+			return Builtin{Op: op.onValue, Brief: true, ReadOnly: readOnly, OnItems: op}
+		}
+	}
+	writesQueue, readsQueue := onItems("queue", false), onItems("queue", true)
+	writesSet, readsSet := onItems("set", false), onItems("set", true)
 	return map[string]Builtin{
 		"counter.add":      writes(counterAdd),
 		"counter.get":      reads(counterGet),
 		"counter.transfer": {Op: counterTransfer},
-		"queue.push":       writes(queuePush),
-		"queue.pop":        writes(queuePop),
-		"queue.peek":       reads(queuePeek),
-		"queue.len":        reads(queueLen),
-		"set.add":          writes(setAdd),
-		"set.remove":       writes(setRemove),
-		"set.pop":          writes(setPop),
-		"set.has":          reads(setHas),
-		"set.list":         reads(setList),
-		"set.len":          reads(setLen),
+		"queue.push":       writesQueue(queuePush),
+		"queue.pop":        writesQueue(queuePop),
+		"queue.peek":       readsQueue(queuePeek),
+		"queue.len":        readsQueue(length),
+		"set.add":          writesSet(setAdd),
+		"set.remove":       writesSet(setRemove),
+		"set.pop":          writesSet(setPop),
+		"set.has":          readsSet(setHas),
+		"set.list":         readsSet(setList),
+		"set.len":          readsSet(length),
 		"json.merge":       writes(jsonMerge),
 		"json.get":         reads(jsonGet),
 	}

@@ -86,7 +86,12 @@ type Cell struct {
 	// The object does not exist; the cell is there only to carry the mark.
 	Missing bool `protobuf:"varint,5,opt,name=missing,proto3" json:"missing,omitempty"`
 	// Set for a large object, whose value is empty here.
-	Manifest      *Manifest `protobuf:"bytes,6,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	Manifest *Manifest `protobuf:"bytes,6,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	// Set for a value that is stored apart, and empty here. One piece is the whole
+	// value; several are the pages of a queue or a set.
+	Pieces []*Piece `protobuf:"bytes,7,rep,name=pieces,proto3" json:"pieces,omitempty"`
+	// The pages' items are in order, without repeats.
+	Sorted        bool `protobuf:"varint,8,opt,name=sorted,proto3" json:"sorted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -163,6 +168,91 @@ func (x *Cell) GetManifest() *Manifest {
 	return nil
 }
 
+func (x *Cell) GetPieces() []*Piece {
+	if x != nil {
+		return x.Pieces
+	}
+	return nil
+}
+
+func (x *Cell) GetSorted() bool {
+	if x != nil {
+		return x.Sorted
+	}
+	return false
+}
+
+// Piece names a part of a value that has a key of its own.
+type Piece struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint32                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The stored version of that key.
+	Version uint64 `protobuf:"fixed64,2,opt,name=version,proto3" json:"version,omitempty"`
+	Size    uint32 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	// How many items a page has.
+	Items         uint32 `protobuf:"varint,4,opt,name=items,proto3" json:"items,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Piece) Reset() {
+	*x = Piece{}
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Piece) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Piece) ProtoMessage() {}
+
+func (x *Piece) ProtoReflect() protoreflect.Message {
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Piece.ProtoReflect.Descriptor instead.
+func (*Piece) Descriptor() ([]byte, []int) {
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Piece) GetId() uint32 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Piece) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Piece) GetSize() uint32 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Piece) GetItems() uint32 {
+	if x != nil {
+		return x.Items
+	}
+	return 0
+}
+
 // Attempt names one try of a transaction across groups.
 type Attempt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -179,7 +269,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[1]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -191,7 +281,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[1]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -204,7 +294,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{1}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Attempt) GetId() []byte {
@@ -246,7 +336,7 @@ type Mark struct {
 
 func (x *Mark) Reset() {
 	*x = Mark{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[2]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -258,7 +348,7 @@ func (x *Mark) String() string {
 func (*Mark) ProtoMessage() {}
 
 func (x *Mark) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[2]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -271,7 +361,7 @@ func (x *Mark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mark.ProtoReflect.Descriptor instead.
 func (*Mark) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{2}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Mark) GetAttempt() *Attempt {
@@ -301,7 +391,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[3]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -313,7 +403,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[3]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -326,7 +416,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{3}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Change) GetKey() []byte {
@@ -377,7 +467,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[4]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -389,7 +479,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[4]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -402,7 +492,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{4}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Record) GetCommitted() bool {
@@ -430,7 +520,7 @@ type MarkIndex struct {
 
 func (x *MarkIndex) Reset() {
 	*x = MarkIndex{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[5]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -442,7 +532,7 @@ func (x *MarkIndex) String() string {
 func (*MarkIndex) ProtoMessage() {}
 
 func (x *MarkIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[5]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -455,7 +545,7 @@ func (x *MarkIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarkIndex.ProtoReflect.Descriptor instead.
 func (*MarkIndex) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{5}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *MarkIndex) GetAttempt() *Attempt {
@@ -487,7 +577,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[6]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -499,7 +589,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[6]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -512,7 +602,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{6}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Receipt) GetFingerprint() []byte {
@@ -557,7 +647,7 @@ type Ages struct {
 
 func (x *Ages) Reset() {
 	*x = Ages{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[7]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -569,7 +659,7 @@ func (x *Ages) String() string {
 func (*Ages) ProtoMessage() {}
 
 func (x *Ages) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[7]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -582,7 +672,7 @@ func (x *Ages) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ages.ProtoReflect.Descriptor instead.
 func (*Ages) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{7}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Ages) GetAges() []*Age {
@@ -609,7 +699,7 @@ type Age struct {
 
 func (x *Age) Reset() {
 	*x = Age{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[8]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -621,7 +711,7 @@ func (x *Age) String() string {
 func (*Age) ProtoMessage() {}
 
 func (x *Age) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[8]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -634,7 +724,7 @@ func (x *Age) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Age.ProtoReflect.Descriptor instead.
 func (*Age) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{8}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Age) GetEpoch() uint32 {
@@ -663,7 +753,7 @@ type Ageing struct {
 
 func (x *Ageing) Reset() {
 	*x = Ageing{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[9]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -675,7 +765,7 @@ func (x *Ageing) String() string {
 func (*Ageing) ProtoMessage() {}
 
 func (x *Ageing) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[9]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -688,7 +778,7 @@ func (x *Ageing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ageing.ProtoReflect.Descriptor instead.
 func (*Ageing) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{9}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Ageing) GetAfter() uint64 {
@@ -725,7 +815,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[10]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -737,7 +827,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[10]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -750,7 +840,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{10}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Reply) GetCode() uint32 {
@@ -789,7 +879,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[11]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -801,7 +891,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[11]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -814,7 +904,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{11}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Identity) GetId() string {
@@ -869,7 +959,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[12]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -881,7 +971,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[12]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -894,7 +984,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{12}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Command) GetIdentity() *Identity {
@@ -1090,7 +1180,7 @@ type Read struct {
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[13]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1102,7 +1192,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[13]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1115,7 +1205,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{13}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Read) GetKeys() [][]byte {
@@ -1126,18 +1216,22 @@ func (x *Read) GetKeys() [][]byte {
 }
 
 type List struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Start         []byte                 `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
-	End           []byte                 `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitempty"`
-	Limit         uint32                 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
-	Values        bool                   `protobuf:"varint,4,opt,name=values,proto3" json:"values,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Start  []byte                 `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
+	End    []byte                 `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitempty"`
+	Limit  uint32                 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	Values bool                   `protobuf:"varint,4,opt,name=values,proto3" json:"values,omitempty"`
+	// If set, the page ends once it has this size.
+	PageBytes uint32 `protobuf:"varint,5,opt,name=page_bytes,json=pageBytes,proto3" json:"page_bytes,omitempty"`
+	// Answer too_large rather than with more than page_bytes.
+	Strict        bool `protobuf:"varint,6,opt,name=strict,proto3" json:"strict,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *List) Reset() {
 	*x = List{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[14]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1149,7 +1243,7 @@ func (x *List) String() string {
 func (*List) ProtoMessage() {}
 
 func (x *List) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[14]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1162,7 +1256,7 @@ func (x *List) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use List.ProtoReflect.Descriptor instead.
 func (*List) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{14}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *List) GetStart() []byte {
@@ -1193,6 +1287,20 @@ func (x *List) GetValues() bool {
 	return false
 }
 
+func (x *List) GetPageBytes() uint32 {
+	if x != nil {
+		return x.PageBytes
+	}
+	return 0
+}
+
+func (x *List) GetStrict() bool {
+	if x != nil {
+		return x.Strict
+	}
+	return false
+}
+
 // Part is what a run read and changed in one group.
 type Part struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1205,7 +1313,7 @@ type Part struct {
 
 func (x *Part) Reset() {
 	*x = Part{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[15]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1217,7 +1325,7 @@ func (x *Part) String() string {
 func (*Part) ProtoMessage() {}
 
 func (x *Part) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[15]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1230,7 +1338,7 @@ func (x *Part) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Part.ProtoReflect.Descriptor instead.
 func (*Part) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{15}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Part) GetGroup() string {
@@ -1265,7 +1373,7 @@ type Expectation struct {
 
 func (x *Expectation) Reset() {
 	*x = Expectation{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[16]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1277,7 +1385,7 @@ func (x *Expectation) String() string {
 func (*Expectation) ProtoMessage() {}
 
 func (x *Expectation) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[16]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1290,7 +1398,7 @@ func (x *Expectation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expectation.ProtoReflect.Descriptor instead.
 func (*Expectation) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{16}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Expectation) GetKey() []byte {
@@ -1319,7 +1427,7 @@ type Effects struct {
 
 func (x *Effects) Reset() {
 	*x = Effects{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[17]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1331,7 +1439,7 @@ func (x *Effects) String() string {
 func (*Effects) ProtoMessage() {}
 
 func (x *Effects) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[17]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1344,7 +1452,7 @@ func (x *Effects) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Effects.ProtoReflect.Descriptor instead.
 func (*Effects) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{17}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Effects) GetParts() []*Part {
@@ -1381,7 +1489,7 @@ type Computation struct {
 
 func (x *Computation) Reset() {
 	*x = Computation{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[18]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1393,7 +1501,7 @@ func (x *Computation) String() string {
 func (*Computation) ProtoMessage() {}
 
 func (x *Computation) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[18]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1406,7 +1514,7 @@ func (x *Computation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Computation.ProtoReflect.Descriptor instead.
 func (*Computation) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{18}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Computation) GetPin() []byte {
@@ -1438,7 +1546,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[19]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1450,7 +1558,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[19]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1463,7 +1571,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{19}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Checkpoint) GetSequence() uint64 {
@@ -1506,7 +1614,7 @@ type Blank struct {
 
 func (x *Blank) Reset() {
 	*x = Blank{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[20]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1518,7 +1626,7 @@ func (x *Blank) String() string {
 func (*Blank) ProtoMessage() {}
 
 func (x *Blank) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[20]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1531,7 +1639,7 @@ func (x *Blank) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blank.ProtoReflect.Descriptor instead.
 func (*Blank) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{20}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Blank) GetResult() uint32 {
@@ -1568,7 +1676,7 @@ type Commit struct {
 
 func (x *Commit) Reset() {
 	*x = Commit{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[21]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1580,7 +1688,7 @@ func (x *Commit) String() string {
 func (*Commit) ProtoMessage() {}
 
 func (x *Commit) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[21]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1593,7 +1701,7 @@ func (x *Commit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Commit.ProtoReflect.Descriptor instead.
 func (*Commit) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{21}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Commit) GetPart() *Part {
@@ -1635,7 +1743,7 @@ type Begin struct {
 
 func (x *Begin) Reset() {
 	*x = Begin{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[22]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1647,7 +1755,7 @@ func (x *Begin) String() string {
 func (*Begin) ProtoMessage() {}
 
 func (x *Begin) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[22]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1660,7 +1768,7 @@ func (x *Begin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Begin.ProtoReflect.Descriptor instead.
 func (*Begin) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{22}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Begin) GetAttempt() []byte {
@@ -1688,7 +1796,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[23]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1700,7 +1808,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[23]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1713,7 +1821,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{23}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Hold) GetAttempt() *Attempt {
@@ -1741,7 +1849,7 @@ type Decide struct {
 
 func (x *Decide) Reset() {
 	*x = Decide{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[24]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1753,7 +1861,7 @@ func (x *Decide) String() string {
 func (*Decide) ProtoMessage() {}
 
 func (x *Decide) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[24]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1766,7 +1874,7 @@ func (x *Decide) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decide.ProtoReflect.Descriptor instead.
 func (*Decide) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{24}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Decide) GetAttempt() []byte {
@@ -1796,7 +1904,7 @@ type Resolve struct {
 
 func (x *Resolve) Reset() {
 	*x = Resolve{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[25]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1808,7 +1916,7 @@ func (x *Resolve) String() string {
 func (*Resolve) ProtoMessage() {}
 
 func (x *Resolve) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[25]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1821,7 +1929,7 @@ func (x *Resolve) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resolve.ProtoReflect.Descriptor instead.
 func (*Resolve) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{25}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Resolve) GetAttempt() []byte {
@@ -1855,7 +1963,7 @@ type Forget struct {
 
 func (x *Forget) Reset() {
 	*x = Forget{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[26]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1867,7 +1975,7 @@ func (x *Forget) String() string {
 func (*Forget) ProtoMessage() {}
 
 func (x *Forget) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[26]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1880,7 +1988,7 @@ func (x *Forget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forget.ProtoReflect.Descriptor instead.
 func (*Forget) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{26}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Forget) GetAttempt() []byte {
@@ -1901,7 +2009,7 @@ type Expire struct {
 
 func (x *Expire) Reset() {
 	*x = Expire{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[27]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1913,7 +2021,7 @@ func (x *Expire) String() string {
 func (*Expire) ProtoMessage() {}
 
 func (x *Expire) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[27]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1926,7 +2034,7 @@ func (x *Expire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expire.ProtoReflect.Descriptor instead.
 func (*Expire) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{27}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Expire) GetKeys() [][]byte {
@@ -1952,7 +2060,7 @@ type Recall struct {
 
 func (x *Recall) Reset() {
 	*x = Recall{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[28]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1964,7 +2072,7 @@ func (x *Recall) String() string {
 func (*Recall) ProtoMessage() {}
 
 func (x *Recall) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[28]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1977,7 +2085,7 @@ func (x *Recall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recall.ProtoReflect.Descriptor instead.
 func (*Recall) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{28}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Recall) GetId() string {
@@ -2006,14 +2114,16 @@ type Result struct {
 	// The group's, for a Begin or a Decide.
 	Incarnation uint32 `protobuf:"varint,9,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	// With replayed: the attempt that committed, if it may still have marks.
-	Unfinished    *Begin `protobuf:"bytes,10,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
+	Unfinished *Begin `protobuf:"bytes,10,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
+	// For a strict List, in the place of the entries.
+	TooLarge      bool `protobuf:"varint,11,opt,name=too_large,json=tooLarge,proto3" json:"too_large,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[29]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2025,7 +2135,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[29]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2038,7 +2148,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{29}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Result) GetReply() *Reply {
@@ -2111,6 +2221,13 @@ func (x *Result) GetUnfinished() *Begin {
 	return nil
 }
 
+func (x *Result) GetTooLarge() bool {
+	if x != nil {
+		return x.TooLarge
+	}
+	return false
+}
+
 // Entry is an object as read or listed. One that does not exist has version 0.
 type Entry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2126,7 +2243,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[30]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2138,7 +2255,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[30]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2151,7 +2268,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{30}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Entry) GetKey() []byte {
@@ -2210,7 +2327,7 @@ type Manifest struct {
 
 func (x *Manifest) Reset() {
 	*x = Manifest{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[31]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2222,7 +2339,7 @@ func (x *Manifest) String() string {
 func (*Manifest) ProtoMessage() {}
 
 func (x *Manifest) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[31]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2235,7 +2352,7 @@ func (x *Manifest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest.ProtoReflect.Descriptor instead.
 func (*Manifest) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{31}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Manifest) GetUpload() []byte {
@@ -2273,7 +2390,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[32]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2285,7 +2402,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[32]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2298,7 +2415,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{32}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Grant) GetFloor() uint64 {
@@ -2325,7 +2442,7 @@ type Used struct {
 
 func (x *Used) Reset() {
 	*x = Used{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[33]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2337,7 +2454,7 @@ func (x *Used) String() string {
 func (*Used) ProtoMessage() {}
 
 func (x *Used) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[33]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2350,7 +2467,7 @@ func (x *Used) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Used.ProtoReflect.Descriptor instead.
 func (*Used) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{33}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Used) GetFence() uint64 {
@@ -2364,14 +2481,21 @@ var File_replication_objects_objectpb_object_proto protoreflect.FileDescriptor
 
 const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\n" +
-	")replication/objects/objectpb/object.proto\x12\vkith.object\x1a\x14kith/v1/object.proto\"\xc4\x01\n" +
+	")replication/objects/objectpb/object.proto\x12\vkith.object\x1a\x14kith/v1/object.proto\"\x88\x02\n" +
 	"\x04Cell\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\fR\x05value\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x18\n" +
 	"\aexpires\x18\x03 \x01(\x03R\aexpires\x12%\n" +
 	"\x04mark\x18\x04 \x01(\v2\x11.kith.object.MarkR\x04mark\x12\x18\n" +
 	"\amissing\x18\x05 \x01(\bR\amissing\x121\n" +
-	"\bmanifest\x18\x06 \x01(\v2\x15.kith.object.ManifestR\bmanifest\"o\n" +
+	"\bmanifest\x18\x06 \x01(\v2\x15.kith.object.ManifestR\bmanifest\x12*\n" +
+	"\x06pieces\x18\a \x03(\v2\x12.kith.object.PieceR\x06pieces\x12\x16\n" +
+	"\x06sorted\x18\b \x01(\bR\x06sorted\"[\n" +
+	"\x05Piece\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x12\n" +
+	"\x04size\x18\x03 \x01(\rR\x04size\x12\x14\n" +
+	"\x05items\x18\x04 \x01(\rR\x05items\"o\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x18\n" +
 	"\aprimary\x18\x02 \x01(\tR\aprimary\x12\x18\n" +
@@ -2432,12 +2556,15 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\x06recall\x18\f \x01(\v2\x13.kith.object.RecallH\x00R\x06recallB\b\n" +
 	"\x06action\"\x1a\n" +
 	"\x04Read\x12\x12\n" +
-	"\x04keys\x18\x01 \x03(\fR\x04keys\"\\\n" +
+	"\x04keys\x18\x01 \x03(\fR\x04keys\"\x93\x01\n" +
 	"\x04List\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x14\n" +
 	"\x05limit\x18\x03 \x01(\rR\x05limit\x12\x16\n" +
-	"\x06values\x18\x04 \x01(\bR\x06values\"\x7f\n" +
+	"\x06values\x18\x04 \x01(\bR\x06values\x12\x1d\n" +
+	"\n" +
+	"page_bytes\x18\x05 \x01(\rR\tpageBytes\x12\x16\n" +
+	"\x06strict\x18\x06 \x01(\bR\x06strict\"\x7f\n" +
 	"\x04Part\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x122\n" +
 	"\aexpects\x18\x02 \x03(\v2\x18.kith.object.ExpectationR\aexpects\x12-\n" +
@@ -2489,7 +2616,7 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12+\n" +
 	"\x06ageing\x18\x02 \x01(\v2\x13.kith.object.AgeingR\x06ageing\"\x18\n" +
 	"\x06Recall\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\x82\x03\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x9f\x03\n" +
 	"\x06Result\x12(\n" +
 	"\x05reply\x18\x01 \x01(\v2\x12.kith.object.ReplyR\x05reply\x12\x1a\n" +
 	"\breplayed\x18\x02 \x01(\bR\breplayed\x123\n" +
@@ -2504,7 +2631,8 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\n" +
 	"unfinished\x18\n" +
 	" \x01(\v2\x12.kith.object.BeginR\n" +
-	"unfinished\"\xaa\x01\n" +
+	"unfinished\x12\x1b\n" +
+	"\ttoo_large\x18\v \x01(\bR\btooLarge\"\xaa\x01\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x14\n" +
@@ -2540,93 +2668,95 @@ func file_replication_objects_objectpb_object_proto_rawDescGZIP() []byte {
 }
 
 var file_replication_objects_objectpb_object_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_replication_objects_objectpb_object_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_replication_objects_objectpb_object_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_replication_objects_objectpb_object_proto_goTypes = []any{
 	(AttemptState)(0),     // 0: kith.object.AttemptState
 	(*Cell)(nil),          // 1: kith.object.Cell
-	(*Attempt)(nil),       // 2: kith.object.Attempt
-	(*Mark)(nil),          // 3: kith.object.Mark
-	(*Change)(nil),        // 4: kith.object.Change
-	(*Record)(nil),        // 5: kith.object.Record
-	(*MarkIndex)(nil),     // 6: kith.object.MarkIndex
-	(*Receipt)(nil),       // 7: kith.object.Receipt
-	(*Ages)(nil),          // 8: kith.object.Ages
-	(*Age)(nil),           // 9: kith.object.Age
-	(*Ageing)(nil),        // 10: kith.object.Ageing
-	(*Reply)(nil),         // 11: kith.object.Reply
-	(*Identity)(nil),      // 12: kith.object.Identity
-	(*Command)(nil),       // 13: kith.object.Command
-	(*Read)(nil),          // 14: kith.object.Read
-	(*List)(nil),          // 15: kith.object.List
-	(*Part)(nil),          // 16: kith.object.Part
-	(*Expectation)(nil),   // 17: kith.object.Expectation
-	(*Effects)(nil),       // 18: kith.object.Effects
-	(*Computation)(nil),   // 19: kith.object.Computation
-	(*Checkpoint)(nil),    // 20: kith.object.Checkpoint
-	(*Blank)(nil),         // 21: kith.object.Blank
-	(*Commit)(nil),        // 22: kith.object.Commit
-	(*Begin)(nil),         // 23: kith.object.Begin
-	(*Hold)(nil),          // 24: kith.object.Hold
-	(*Decide)(nil),        // 25: kith.object.Decide
-	(*Resolve)(nil),       // 26: kith.object.Resolve
-	(*Forget)(nil),        // 27: kith.object.Forget
-	(*Expire)(nil),        // 28: kith.object.Expire
-	(*Recall)(nil),        // 29: kith.object.Recall
-	(*Result)(nil),        // 30: kith.object.Result
-	(*Entry)(nil),         // 31: kith.object.Entry
-	(*Manifest)(nil),      // 32: kith.object.Manifest
-	(*Grant)(nil),         // 33: kith.object.Grant
-	(*Used)(nil),          // 34: kith.object.Used
-	nil,                   // 35: kith.object.Checkpoint.VersionsEntry
-	(*v1.StepResult)(nil), // 36: kith.v1.StepResult
-	(*v1.TxnRequest)(nil), // 37: kith.v1.TxnRequest
+	(*Piece)(nil),         // 2: kith.object.Piece
+	(*Attempt)(nil),       // 3: kith.object.Attempt
+	(*Mark)(nil),          // 4: kith.object.Mark
+	(*Change)(nil),        // 5: kith.object.Change
+	(*Record)(nil),        // 6: kith.object.Record
+	(*MarkIndex)(nil),     // 7: kith.object.MarkIndex
+	(*Receipt)(nil),       // 8: kith.object.Receipt
+	(*Ages)(nil),          // 9: kith.object.Ages
+	(*Age)(nil),           // 10: kith.object.Age
+	(*Ageing)(nil),        // 11: kith.object.Ageing
+	(*Reply)(nil),         // 12: kith.object.Reply
+	(*Identity)(nil),      // 13: kith.object.Identity
+	(*Command)(nil),       // 14: kith.object.Command
+	(*Read)(nil),          // 15: kith.object.Read
+	(*List)(nil),          // 16: kith.object.List
+	(*Part)(nil),          // 17: kith.object.Part
+	(*Expectation)(nil),   // 18: kith.object.Expectation
+	(*Effects)(nil),       // 19: kith.object.Effects
+	(*Computation)(nil),   // 20: kith.object.Computation
+	(*Checkpoint)(nil),    // 21: kith.object.Checkpoint
+	(*Blank)(nil),         // 22: kith.object.Blank
+	(*Commit)(nil),        // 23: kith.object.Commit
+	(*Begin)(nil),         // 24: kith.object.Begin
+	(*Hold)(nil),          // 25: kith.object.Hold
+	(*Decide)(nil),        // 26: kith.object.Decide
+	(*Resolve)(nil),       // 27: kith.object.Resolve
+	(*Forget)(nil),        // 28: kith.object.Forget
+	(*Expire)(nil),        // 29: kith.object.Expire
+	(*Recall)(nil),        // 30: kith.object.Recall
+	(*Result)(nil),        // 31: kith.object.Result
+	(*Entry)(nil),         // 32: kith.object.Entry
+	(*Manifest)(nil),      // 33: kith.object.Manifest
+	(*Grant)(nil),         // 34: kith.object.Grant
+	(*Used)(nil),          // 35: kith.object.Used
+	nil,                   // 36: kith.object.Checkpoint.VersionsEntry
+	(*v1.StepResult)(nil), // 37: kith.v1.StepResult
+	(*v1.TxnRequest)(nil), // 38: kith.v1.TxnRequest
 }
 var file_replication_objects_objectpb_object_proto_depIdxs = []int32{
-	3,  // 0: kith.object.Cell.mark:type_name -> kith.object.Mark
-	32, // 1: kith.object.Cell.manifest:type_name -> kith.object.Manifest
-	2,  // 2: kith.object.Mark.attempt:type_name -> kith.object.Attempt
-	4,  // 3: kith.object.Mark.change:type_name -> kith.object.Change
-	32, // 4: kith.object.Change.manifest:type_name -> kith.object.Manifest
-	2,  // 5: kith.object.MarkIndex.attempt:type_name -> kith.object.Attempt
-	11, // 6: kith.object.Receipt.reply:type_name -> kith.object.Reply
-	9,  // 7: kith.object.Ages.ages:type_name -> kith.object.Age
-	36, // 8: kith.object.Reply.results:type_name -> kith.v1.StepResult
-	12, // 9: kith.object.Command.identity:type_name -> kith.object.Identity
-	37, // 10: kith.object.Command.run:type_name -> kith.v1.TxnRequest
-	14, // 11: kith.object.Command.read:type_name -> kith.object.Read
-	15, // 12: kith.object.Command.list:type_name -> kith.object.List
-	22, // 13: kith.object.Command.commit:type_name -> kith.object.Commit
-	23, // 14: kith.object.Command.begin:type_name -> kith.object.Begin
-	24, // 15: kith.object.Command.hold:type_name -> kith.object.Hold
-	25, // 16: kith.object.Command.decide:type_name -> kith.object.Decide
-	26, // 17: kith.object.Command.resolve:type_name -> kith.object.Resolve
-	27, // 18: kith.object.Command.forget:type_name -> kith.object.Forget
-	28, // 19: kith.object.Command.expire:type_name -> kith.object.Expire
-	29, // 20: kith.object.Command.recall:type_name -> kith.object.Recall
-	17, // 21: kith.object.Part.expects:type_name -> kith.object.Expectation
-	4,  // 22: kith.object.Part.changes:type_name -> kith.object.Change
-	16, // 23: kith.object.Effects.parts:type_name -> kith.object.Part
-	11, // 24: kith.object.Effects.reply:type_name -> kith.object.Reply
-	21, // 25: kith.object.Effects.blanks:type_name -> kith.object.Blank
-	16, // 26: kith.object.Checkpoint.parts:type_name -> kith.object.Part
-	35, // 27: kith.object.Checkpoint.versions:type_name -> kith.object.Checkpoint.VersionsEntry
-	16, // 28: kith.object.Commit.part:type_name -> kith.object.Part
-	11, // 29: kith.object.Commit.reply:type_name -> kith.object.Reply
-	21, // 30: kith.object.Commit.blanks:type_name -> kith.object.Blank
-	2,  // 31: kith.object.Hold.attempt:type_name -> kith.object.Attempt
-	16, // 32: kith.object.Hold.part:type_name -> kith.object.Part
-	10, // 33: kith.object.Expire.ageing:type_name -> kith.object.Ageing
-	11, // 34: kith.object.Result.reply:type_name -> kith.object.Reply
-	2,  // 35: kith.object.Result.blocked_by:type_name -> kith.object.Attempt
-	31, // 36: kith.object.Result.entries:type_name -> kith.object.Entry
-	0,  // 37: kith.object.Result.state:type_name -> kith.object.AttemptState
-	23, // 38: kith.object.Result.unfinished:type_name -> kith.object.Begin
-	32, // 39: kith.object.Entry.manifest:type_name -> kith.object.Manifest
-	40, // [40:40] is the sub-list for method output_type
-	40, // [40:40] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	4,  // 0: kith.object.Cell.mark:type_name -> kith.object.Mark
+	33, // 1: kith.object.Cell.manifest:type_name -> kith.object.Manifest
+	2,  // 2: kith.object.Cell.pieces:type_name -> kith.object.Piece
+	3,  // 3: kith.object.Mark.attempt:type_name -> kith.object.Attempt
+	5,  // 4: kith.object.Mark.change:type_name -> kith.object.Change
+	33, // 5: kith.object.Change.manifest:type_name -> kith.object.Manifest
+	3,  // 6: kith.object.MarkIndex.attempt:type_name -> kith.object.Attempt
+	12, // 7: kith.object.Receipt.reply:type_name -> kith.object.Reply
+	10, // 8: kith.object.Ages.ages:type_name -> kith.object.Age
+	37, // 9: kith.object.Reply.results:type_name -> kith.v1.StepResult
+	13, // 10: kith.object.Command.identity:type_name -> kith.object.Identity
+	38, // 11: kith.object.Command.run:type_name -> kith.v1.TxnRequest
+	15, // 12: kith.object.Command.read:type_name -> kith.object.Read
+	16, // 13: kith.object.Command.list:type_name -> kith.object.List
+	23, // 14: kith.object.Command.commit:type_name -> kith.object.Commit
+	24, // 15: kith.object.Command.begin:type_name -> kith.object.Begin
+	25, // 16: kith.object.Command.hold:type_name -> kith.object.Hold
+	26, // 17: kith.object.Command.decide:type_name -> kith.object.Decide
+	27, // 18: kith.object.Command.resolve:type_name -> kith.object.Resolve
+	28, // 19: kith.object.Command.forget:type_name -> kith.object.Forget
+	29, // 20: kith.object.Command.expire:type_name -> kith.object.Expire
+	30, // 21: kith.object.Command.recall:type_name -> kith.object.Recall
+	18, // 22: kith.object.Part.expects:type_name -> kith.object.Expectation
+	5,  // 23: kith.object.Part.changes:type_name -> kith.object.Change
+	17, // 24: kith.object.Effects.parts:type_name -> kith.object.Part
+	12, // 25: kith.object.Effects.reply:type_name -> kith.object.Reply
+	22, // 26: kith.object.Effects.blanks:type_name -> kith.object.Blank
+	17, // 27: kith.object.Checkpoint.parts:type_name -> kith.object.Part
+	36, // 28: kith.object.Checkpoint.versions:type_name -> kith.object.Checkpoint.VersionsEntry
+	17, // 29: kith.object.Commit.part:type_name -> kith.object.Part
+	12, // 30: kith.object.Commit.reply:type_name -> kith.object.Reply
+	22, // 31: kith.object.Commit.blanks:type_name -> kith.object.Blank
+	3,  // 32: kith.object.Hold.attempt:type_name -> kith.object.Attempt
+	17, // 33: kith.object.Hold.part:type_name -> kith.object.Part
+	11, // 34: kith.object.Expire.ageing:type_name -> kith.object.Ageing
+	12, // 35: kith.object.Result.reply:type_name -> kith.object.Reply
+	3,  // 36: kith.object.Result.blocked_by:type_name -> kith.object.Attempt
+	32, // 37: kith.object.Result.entries:type_name -> kith.object.Entry
+	0,  // 38: kith.object.Result.state:type_name -> kith.object.AttemptState
+	24, // 39: kith.object.Result.unfinished:type_name -> kith.object.Begin
+	33, // 40: kith.object.Entry.manifest:type_name -> kith.object.Manifest
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_replication_objects_objectpb_object_proto_init() }
@@ -2634,7 +2764,7 @@ func file_replication_objects_objectpb_object_proto_init() {
 	if File_replication_objects_objectpb_object_proto != nil {
 		return
 	}
-	file_replication_objects_objectpb_object_proto_msgTypes[12].OneofWrappers = []any{
+	file_replication_objects_objectpb_object_proto_msgTypes[13].OneofWrappers = []any{
 		(*Command_Run)(nil),
 		(*Command_Read)(nil),
 		(*Command_List)(nil),
@@ -2653,7 +2783,7 @@ func file_replication_objects_objectpb_object_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_replication_objects_objectpb_object_proto_rawDesc), len(file_replication_objects_objectpb_object_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   35,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

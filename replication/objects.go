@@ -9,6 +9,7 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/internal/access"
 	"example.com/kith/internal/run"
 	"example.com/kith/replication/compute"
 	"example.com/kith/replication/fragments"
@@ -70,6 +71,13 @@ func (o *Objects) Call(ctx context.Context, txn *kithv1.TxnRequest, threads uint
 	}
 	if threads > compute.MaxThreads {
 		return nil, api.Errorf(api.ErrInvalid, "a call may have at most %d threads, not %d", compute.MaxThreads, threads)
+	}
+	// Only this peer knows the caller's grants, so only here can it confine what an operation invokes.
+	if access.CallerOf(ctx) != nil && !o.client.Operations.Brief(txn) {
+		if decentralised {
+			return nil, api.Errorf(api.ErrDenied, "permission denied: only a member may leave this operation to other peers; call it without --decentralised")
+		}
+		return o.CallHere(ctx, txn)
 	}
 	result, err := objects.OnlyResult(o.submitter.Run(ctx, txn, int(threads), decentralised))
 	return result.GetValue(), err

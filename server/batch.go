@@ -16,7 +16,7 @@ const batchWorkers = 256
 func (s objectService) Batch(ctx context.Context, req *kithv1.BatchRequest) (*kithv1.BatchResponse, error) {
 	items := req.GetItems()
 	if len(items) > api.MaxTxnObjects {
-		return nil, api.Errorf(api.ErrInvalid, "the batch has %d requests; the limit is 1,000", len(items))
+		return nil, errLongBatch(len(items))
 	}
 	results := make([]*kithv1.BatchResult, len(items))
 	var next, size atomic.Int64
@@ -30,8 +30,7 @@ func (s objectService) Batch(ctx context.Context, req *kithv1.BatchRequest) (*ki
 				}
 				results[i] = result
 				if err != nil {
-					coded := encodeError(err)
-					results[i] = &kithv1.BatchResult{Code: uint32(coded.Code()), Error: coded.Message()}
+					results[i] = failedItem(err)
 				}
 			}
 		})
@@ -57,6 +56,15 @@ func (s objectService) runItem(ctx context.Context, item *kithv1.BatchItem) (_ *
 		return &kithv1.BatchResult{Value: res.GetResult()}, err
 	}
 	return nil, api.Errorf(api.ErrInvalid, "the item holds no request; give put, get, delete or call")
+}
+
+func failedItem(err error) *kithv1.BatchResult {
+	coded := encodeError(err)
+	return &kithv1.BatchResult{Code: uint32(coded.Code()), Error: coded.Message()}
+}
+
+func errLongBatch(items int) error {
+	return api.Errorf(api.ErrInvalid, "the batch has %d requests; the limit is 1,000", items)
 }
 
 func errNoRoom(item *kithv1.BatchItem) error {

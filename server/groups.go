@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	"connectrpc.com/connect/v2"
 
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
+	"example.com/kith/internal/access"
 	"example.com/kith/replication"
 	"example.com/kith/replication/backup"
 	"example.com/kith/replication/causal"
@@ -97,7 +99,25 @@ func (s groupService) Backup(ctx context.Context, req *kithv1.BackupRequest, str
 	if err != nil {
 		return err
 	}
-	return s.fetcher.Backup(ctx, group, stream.Send)
+	caller := access.CallerOf(ctx)
+	if caller == nil {
+		return s.fetcher.Backup(ctx, group, stream.Send)
+	}
+	end, err := caller.Quota.BeginBackup()
+	if err != nil {
+		return err
+	}
+	begun := false
+	err = s.fetcher.Backup(ctx, group, func(res *kithv1.BackupResponse) error {
+		begun = true
+		return stream.Send(res)
+	})
+	if err != nil && (begun || ctx.Err() != nil) {
+		time.AfterFunc(backup.Idle, end) // the replica keeps its snapshot for that long
+		return err
+	}
+	end()
+	return err
 }
 
 func (s groupService) Restore(ctx context.Context, stream kithv1connect.GroupServiceRestoreServerStream) (*kithv1.RestoreResponse, error) {

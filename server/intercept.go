@@ -11,6 +11,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/api/kith/v1/kithv1connect"
+	"example.com/kith/internal/access"
 	"example.com/kith/internal/descriptors"
 	"example.com/kith/internal/socket"
 )
@@ -36,6 +37,9 @@ func encodeErrors(next connect.ServerFunc) connect.ServerFunc {
 
 func encodeError(err error) *connect.Error {
 	message := strings.ToValidUTF8(err.Error(), "\uFFFD")
+	if errors.Is(err, access.ErrBadToken) {
+		return connect.NewError(connect.CodeUnauthenticated, message)
+	}
 	if code, ok := socket.CodeOf(err); ok {
 		return connect.NewError(code, message)
 	}

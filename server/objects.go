@@ -139,7 +139,7 @@ func (s objectService) List(ctx context.Context, req *kithv1.ListRequest) (*kith
 	if err != nil {
 		return nil, err
 	}
-	page, next, err := store.List(ctx, group, req.Prefix, from, req.PageSize)
+	page, next, err := granted(ctx, store).List(ctx, group, req.Prefix, from, req.PageSize)
 	return &kithv1.ListResponse{Objects: page, NextPageToken: base64.RawURLEncoding.EncodeToString([]byte(next))}, err
 }
 
@@ -164,5 +164,5 @@ func (s objectService) Watch(ctx context.Context, req *kithv1.WatchRequest, stre
 	if err != nil {
 		return err
 	}
-	return store.Watch(ctx, group, req.Prefix, stream.Send)
+	return granted(ctx, store).Watch(ctx, group, req.Prefix, stream.Send)
 }

@@ -17,6 +17,7 @@ import (
 	"connectrpc.com/connect/v2/connectinprocess"
 	"google.golang.org/grpc"
 
+	"example.com/kith/internal/access"
 	"example.com/kith/internal/descriptors"
 	"example.com/kith/internal/run"
 	"example.com/kith/internal/socket"
@@ -40,6 +41,8 @@ type Server struct {
 	dataDir string
 	serving sync.WaitGroup
 
+	refusals *access.Refusals
+
 	ready     chan struct{}
 	stopping  context.Context // ends the calls in flight
 	stopCalls context.CancelFunc
@@ -49,14 +52,14 @@ type Server struct {
 // New serves only clients in this process. Calls wait for Ready. The observers
 // see each call's error while it still has its kind.
 func New(observers []connect.ServerInterceptor, services ...Service) *Server {
-	s := &Server{ready: make(chan struct{})}
+	s := &Server{ready: make(chan struct{}), refusals: access.NewRefusals(slog.New(slog.DiscardHandler))}
 	s.calls, _ = run.NewGroup()
 	s.stopping, s.stopCalls = context.WithCancel(context.Background())
-	s.rpc = connect.NewServer(slices.Insert([]connect.ServerInterceptor{encodeErrors, containPanics, refuseSurplus, s.admit, authorise}, 1, observers...)...)
+	s.rpc = connect.NewServer(slices.Insert([]connect.ServerInterceptor{encodeErrors, containPanics, refuseSurplus, s.admit, s.authorise}, 1, observers...)...)
 	for _, register := range services {
 		register(s.rpc)
 	}
-	s.remote = mount(s.rpc)
+	s.remote = mountRemote(s.rpc)
 	return s
 }
 
@@ -67,6 +70,7 @@ func Start(dataDir string, log *slog.Logger, observers []connect.ServerIntercept
 		return nil, fmt.Errorf("cannot create the control socket: %w", err)
 	}
 	s := New(observers, services...)
+	s.refusals = access.NewRefusals(log)
 	s.dataDir, s.socket = dataDir, split(descriptors.Process.Listener(listener, descriptors.Control, 0))
 	mux := mount(s.rpc)
 	mux.HandleFunc("GET /debug/pprof/{name}", s.serveProfile)

@@ -13,6 +13,8 @@ import (
 	"example.com/kith/replication/objects"
 )
 
+var errNoPut = api.Errorf(api.ErrInvalid, "an upload must begin with a put, and have its value in chunks")
+
 // idleTimeout is how long a transfer may make no progress. It leaves the caller time to hear why the peer gave up.
 func idleTimeout(asked *durationpb.Duration) time.Duration {
 	if d := min(asked.AsDuration(), 24*time.Hour); d > 0 {
@@ -24,7 +26,7 @@ func idleTimeout(asked *durationpb.Duration) time.Duration {
 func (s objectService) Upload(ctx context.Context, stream kithv1connect.TransferServiceUploadServerStream) (*kithv1.UploadResponse, error) {
 	first, err := stream.Receive()
 	if err != nil || first.Put == nil || len(first.Put.Value) > 0 {
-		return nil, api.Errorf(api.ErrInvalid, "an upload must begin with a put, and have its value in chunks")
+		return nil, errNoPut
 	}
 	txn, err := objects.PutTxn(first.Put)
 	if err != nil {

@@ -34,14 +34,14 @@ func (r record) mayCommit() bool {
 
 // Cancel ends a task or a batch, has its runs stopped, and counts the tasks that it ended.
 func (s *Service) Cancel(ctx context.Context, id string) (uint32, error) {
-	if err := checkID(id); err != nil {
-		return 0, err
-	}
 	c := &cancellation{store: s.store, peers: s.peers, operations: s.operations, scheduler: s.scheduler}
-	err := c.cancelOne(ctx, id)
-	if api.Code(err) == api.Code(api.ErrNotFound) && !inBatch(id) {
-		err = c.cancelBatch(ctx, id)
-	}
+	err := s.whileVisible(ctx, id, func(ctx context.Context) error {
+		err := c.cancelOne(ctx, id)
+		if api.Code(err) == api.Code(api.ErrNotFound) && !inBatch(id) {
+			return c.cancelBatch(ctx, id)
+		}
+		return err
+	})
 	return c.count.Load(), err
 }
 

@@ -69,9 +69,10 @@ func pageFrom(data []byte, offset uint64) []byte {
 // ReadOutput sends the committed output of a task that has ended, and
 // otherwise that of its oldest run.
 func (s *Service) ReadOutput(ctx context.Context, id string, follow bool, send func(*kithv1.ReadTaskOutputResponse) error) error {
-	if err := checkID(id); err != nil {
-		return err
-	}
+	return s.whileVisible(ctx, id, func(ctx context.Context) error { return s.readOutput(ctx, id, follow, send) })
+}
+
+func (s *Service) readOutput(ctx context.Context, id string, follow bool, send func(*kithv1.ReadTaskOutputResponse) error) error {
 	r := &reader{store: s.store, peers: s.peers, id: id, follow: follow, send: send}
 	for started := false; ; started = true {
 		done, err := r.step(ctx)

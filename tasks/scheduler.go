@@ -49,6 +49,7 @@ type scheduler struct {
 // job is a task that has not ended.
 type job struct {
 	id      string
+	owner   string
 	threads int
 	pool    *pool
 	onlyOn  peer.ID
@@ -72,7 +73,7 @@ func (k *scheduler) add(r record, holders []peer.ID) {
 		return
 	}
 	j := &job{
-		id: r.Task.Id, threads: r.threads(), pool: k.poolFor(r.Task.Spec, holders), onlyOn: peer.ID(r.OnlyOn),
+		id: r.Task.Id, owner: r.Owner, threads: r.threads(), pool: k.poolFor(r.Task.Spec, holders), onlyOn: peer.ID(r.OnlyOn),
 		since: time.Now(), watched: map[string]peer.ID{}, unwatched: r.Runs, givenUp: map[peer.ID]int{},
 	}
 	k.jobs[j.id], k.queue = j, append(k.queue, j)

@@ -7,6 +7,7 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/internal/access"
 	"example.com/kith/internal/run"
 	"example.com/kith/replication"
 )
@@ -36,6 +37,9 @@ func (s *Service) List(ctx context.Context, id, from string) (page []*kithv1.Tas
 			return nil, "", err
 		}
 	}
+	if caller := access.CallerOf(ctx); caller != nil {
+		return s.listVisible(ctx, caller, id, from)
+	}
 	records, next, err := s.store.page(ctx, id, from)
 	records = named(id, records)
 	if err == nil && id != "" && len(records) == 0 && next == "" && from == "" {
@@ -46,9 +50,10 @@ func (s *Service) List(ctx context.Context, id, from string) (page []*kithv1.Tas
 
 // Watch sends the changes of a task or a batch until it has ended. It outlasts the loss of the quorum.
 func (s *Service) Watch(ctx context.Context, id string, send func(*kithv1.WatchTasksResponse) error) error {
-	if err := checkID(id); err != nil {
-		return err
-	}
+	return s.whileVisible(ctx, id, func(ctx context.Context) error { return s.watch(ctx, id, send) })
+}
+
+func (s *Service) watch(ctx context.Context, id string, send func(*kithv1.WatchTasksResponse) error) error {
 	for {
 		open, seen, listed := map[string]bool{}, false, false
 		err := s.store.groups.Follow(ctx, key(recordPrefix+id), func(changed []replication.Object, current bool) error {

@@ -19,6 +19,7 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/internal/access"
 	"example.com/kith/internal/run"
 	"example.com/kith/replication"
 	pb "example.com/kith/tasks/taskpb"
@@ -56,7 +57,7 @@ func (s *Service) Submit(ctx context.Context, req *kithv1.SubmitTasksRequest) (*
 			return res, err
 		}
 	}
-	template := &pb.Record{Fingerprint: fingerprint[:16]}
+	template := &pb.Record{Fingerprint: fingerprint[:16], Owner: access.CallerOf(ctx).Owner()}
 	if commandOf(spec) == "" {
 		var err error
 		if template.Plugins, err = s.operations.pin(ctx, spec); err != nil {
@@ -68,6 +69,9 @@ func (s *Service) Submit(ctx context.Context, req *kithv1.SubmitTasksRequest) (*
 		return nil, err
 	}
 	records := expand(id, req, template, workers)
+	if err := s.scheduler.checkRoomFor(template.Owner, len(records)); err != nil {
+		return nil, err
+	}
 	if !s.scheduler.hasRoom(len(records)) {
 		return nil, api.Errorf(api.ErrUnavailable, "this peer would have more than the limit of %d tasks open; wait, or use another peer", maxOpen)
 	}
@@ -154,7 +158,7 @@ func expand(id string, req *kithv1.SubmitTasksRequest, template *pb.Record, work
 	now := timestamppb.Now()
 	add := func(suffix string) record {
 		task := &kithv1.Task{Id: id + suffix, Spec: proto.CloneOf(req.Spec), State: kithv1.TaskState_TASK_STATE_WAITING, Submitted: now}
-		records = append(records, record{&pb.Record{Task: task, Fingerprint: template.Fingerprint, Plugins: template.Plugins}})
+		records = append(records, record{&pb.Record{Task: task, Fingerprint: template.Fingerprint, Plugins: template.Plugins, Owner: template.Owner}})
 		return records[len(records)-1]
 	}
 	switch {

@@ -90,7 +90,7 @@ func FuzzGrants(f *testing.F) {
 			if !strings.HasPrefix(part.Name, prefix) || i > 0 && parts[i-1].Name >= part.Name {
 				t.Fatalf("under %q: %v", prefix, parts)
 			}
-			if part.matches(name) {
+			if part.Covers(name) {
 				covering++
 			}
 		}

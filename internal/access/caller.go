@@ -19,13 +19,14 @@ const (
 // Caller is a guest or the bearer of a token, as one member knows it. A member
 // keeps one for each, which all its calls and connections share.
 //
-// A nil *Caller is the peer's own operator, who needs no grant. Check, Allows and
-// While accept it.
+// A nil *Caller is the peer's own operator, who needs no grant. Check, Allows,
+// While, Owner and RequestID accept it.
 type Caller struct {
 	Role Role
 	// ID is never given to another: a guest's peer ID, or a token's ID.
-	ID   string
-	Name string
+	ID    string
+	Name  string
+	Quota *Quota
 
 	mu       sync.Mutex
 	grants   Grants
@@ -35,7 +36,7 @@ type Caller struct {
 
 // NewCaller returns a caller with its first grants.
 func NewCaller(role Role, id, name string, grants Grants) *Caller {
-	return &Caller{Role: role, ID: id, Name: name, grants: grants, watchers: map[*func()]struct{}{}}
+	return &Caller{Role: role, ID: id, Name: name, Quota: newQuota(), grants: grants, watchers: map[*func()]struct{}{}}
 }
 
 type callerKey struct{}
@@ -53,6 +54,14 @@ func CallerOf(ctx context.Context) *Caller {
 
 // String names the caller in logs and records.
 func (c *Caller) String() string { return string(c.Role) + " " + c.Name }
+
+// Owner marks what belongs to the caller. It is empty for the peer's own operator.
+func (c *Caller) Owner() string {
+	if c == nil {
+		return ""
+	}
+	return string(c.Role) + ":" + c.ID
+}
 
 // Grants returns what the caller may do now, or the reason given to End.
 func (c *Caller) Grants() (Grants, error) {

@@ -102,7 +102,8 @@ func (g Grant) appliesTo(kind Kind, group string) bool {
 	return (g.Kind == kind || g.Kind == Write && kind == Read) && g.Group == kind.group(group)
 }
 
-func (g Grant) matches(name string) bool {
+// Covers reports whether the name is the grant's, or one that it is a prefix of.
+func (g Grant) Covers(name string) bool {
 	return name == g.Name || g.Prefix && strings.HasPrefix(name, g.Name)
 }
 
@@ -139,7 +140,7 @@ func (gs Grants) Strings() []string {
 
 // Allows reports whether a grant covers the name.
 func (gs Grants) Allows(kind Kind, group, name string) bool {
-	return slices.ContainsFunc(gs, func(g Grant) bool { return g.appliesTo(kind, group) && g.matches(name) })
+	return slices.ContainsFunc(gs, func(g Grant) bool { return g.appliesTo(kind, group) && g.Covers(name) })
 }
 
 // Check is Allows with an api.ErrDenied, which tells nothing but what was asked for.
@@ -147,7 +148,32 @@ func (gs Grants) Check(kind Kind, group, name string) error {
 	if gs.Allows(kind, group, name) {
 		return nil
 	}
-	return api.Errorf(api.ErrDenied, "permission denied: this needs the grant %.200q", Grant{Kind: kind, Group: kind.group(group), Name: name})
+	return errNeeds(Grant{Kind: kind, Group: kind.group(group), Name: name})
+}
+
+func errNeeds(g Grant) error {
+	return api.Errorf(api.ErrDenied, "permission denied: this needs the grant %.200q", g)
+}
+
+// CheckSome is Check for any name at all.
+func (gs Grants) CheckSome(kind Kind, group string) error {
+	if slices.ContainsFunc(gs, func(g Grant) bool { return g.appliesTo(kind, group) }) {
+		return nil
+	}
+	return api.Errorf(api.ErrDenied, "permission denied: this needs a grant such as %.200q", Grant{Kind: kind, Group: kind.group(group), Name: "NAME"})
+}
+
+// CheckAll is Check for every name that the wanted grants cover.
+func (gs Grants) CheckAll(wanted Grants) error {
+	for _, want := range wanted {
+		includes := func(g Grant) bool {
+			return g.appliesTo(want.Kind, want.Group) && g.Covers(want.Name) && (g.Prefix || !want.Prefix)
+		}
+		if !slices.ContainsFunc(gs, includes) {
+			return errNeeds(want)
+		}
+	}
+	return nil
 }
 
 // Under returns the granted part of the names that begin with prefix, as grants
@@ -159,7 +185,7 @@ func (gs Grants) Under(kind Kind, group, prefix string) Grants {
 			continue
 		}
 		g.Kind = kind
-		if g.Prefix && g.matches(prefix) {
+		if g.Prefix && g.Covers(prefix) {
 			g.Name = prefix
 			return Grants{g}
 		}
@@ -178,7 +204,7 @@ func (gs Grants) Under(kind Kind, group, prefix string) Grants {
 	})
 	var disjoint Grants
 	for _, g := range parts {
-		if len(disjoint) == 0 || !disjoint[len(disjoint)-1].matches(g.Name) {
+		if len(disjoint) == 0 || !disjoint[len(disjoint)-1].Covers(g.Name) {
 			disjoint = append(disjoint, g)
 		}
 	}

@@ -18,7 +18,7 @@ func (c *Caller) RequestID(id string) (string, error) {
 	if len(id) > api.MaxNameBytes || !utf8.ValidString(id) {
 		return "", api.Errorf(api.ErrInvalid, "a request id must be UTF-8 text of at most 1 KiB")
 	}
-	owner := string(c.Role) + ":" + c.ID
+	owner := c.Owner()
 	if owned := owner + "/" + id; len(owned) <= api.MaxNameBytes {
 		return owned, nil
 	}

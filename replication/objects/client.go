@@ -223,6 +223,9 @@ func (c *Client) Evaluate(ctx context.Context, txn *kithv1.TxnRequest, read Read
 	ctx = WithComputation(ctx, nil)
 	e := &evaluation{ctx: ctx, ops: c.Operations, txn: txn, now: c.wallTime(), copy: NewCopy(read), checkpoints: checkpoints{client: c}}
 	effects, failed := e.effects()
+	if err := checkChanges(ctx, effects); err != nil {
+		effects = e.copy.Effects(nil, nil, err)
+	}
 	e.dropCheckpoint(effects)
 	// An operation that was cut short has no result, not even its error.
 	if failed == nil && ctx.Err() != nil {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/access"
 	pb "example.com/kith/replication/objects/objectpb"
 	"example.com/kith/replication/types"
 )
@@ -62,6 +63,9 @@ func (ops Operations) Find(ctx context.Context, op string) (Operation, error) {
 	}
 	if found, known := added[op]; known {
 		return found, nil
+	}
+	if access.CallerOf(ctx) != nil { // the list of plugins is for members
+		return Operation{}, api.Errorf(api.ErrInvalid, "there is no operation %.80q", op)
 	}
 	names := slices.AppendSeq(slices.Collect(maps.Keys(ops.known)), maps.Keys(added))
 	slices.Sort(names)

@@ -11,6 +11,7 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/internal/access"
 	pb "example.com/kith/replication/objects/objectpb"
 	"example.com/kith/replication/types"
 )
@@ -61,6 +62,9 @@ func (e *evaluation) invoke(group, name, op string, args []byte, depth int) (res
 	}
 	if depth > maxInvokeDepth {
 		return nil, api.Errorf(api.ErrInvalid, "operations are nested more than %d deep", maxInvokeDepth)
+	}
+	if err := access.CallerOf(e.ctx).Check(GrantFor(op), group, name); err != nil {
+		return nil, err
 	}
 	found, err := e.find(op)
 	if err != nil {

@@ -39,7 +39,9 @@ type Record struct {
 	// How many tasks the submission has.
 	BatchSize uint32 `protobuf:"varint,8,opt,name=batch_size,json=batchSize,proto3" json:"batch_size,omitempty"`
 	// For an operation, the versions of the plugins at its submission.
-	Plugins       []byte `protobuf:"bytes,9,opt,name=plugins,proto3" json:"plugins,omitempty"`
+	Plugins []byte `protobuf:"bytes,9,opt,name=plugins,proto3" json:"plugins,omitempty"`
+	// The guest or token that submitted it, as access.Caller.Owner; empty for a member.
+	Owner         string `protobuf:"bytes,10,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -135,6 +137,13 @@ func (x *Record) GetPlugins() []byte {
 		return x.Plugins
 	}
 	return nil
+}
+
+func (x *Record) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
 }
 
 type Run struct {
@@ -637,7 +646,7 @@ var File_tasks_taskpb_task_proto protoreflect.FileDescriptor
 
 const file_tasks_taskpb_task_proto_rawDesc = "" +
 	"\n" +
-	"\x17tasks/taskpb/task.proto\x12\tkith.task\x1a\x12kith/v1/task.proto\"\xa1\x02\n" +
+	"\x17tasks/taskpb/task.proto\x12\tkith.task\x1a\x12kith/v1/task.proto\"\xb7\x02\n" +
 	"\x06Record\x12!\n" +
 	"\x04task\x18\x01 \x01(\v2\r.kith.v1.TaskR\x04task\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\fR\vfingerprint\x12\x17\n" +
@@ -648,7 +657,9 @@ const file_tasks_taskpb_task_proto_rawDesc = "" +
 	"\fstderr_bytes\x18\a \x01(\x04R\vstderrBytes\x12\x1d\n" +
 	"\n" +
 	"batch_size\x18\b \x01(\rR\tbatchSize\x12\x18\n" +
-	"\aplugins\x18\t \x01(\fR\aplugins\"T\n" +
+	"\aplugins\x18\t \x01(\fR\aplugins\x12\x14\n" +
+	"\x05owner\x18\n" +
+	" \x01(\tR\x05owner\"T\n" +
 	"\x03Run\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x16\n" +
 	"\x06worker\x18\x02 \x01(\fR\x06worker\x12\x1f\n" +

@@ -36,6 +36,7 @@ type bench struct {
 	runs        int
 	duration    time.Duration
 	objects     int
+	kills       int
 	systems     []string
 	works       []string
 	rows        []string
@@ -50,6 +51,7 @@ type part struct {
 
 var parts = []part{
 	{"compare", (*bench).compare},
+	{"failover", (*bench).failover},
 	{"features", (*bench).features},
 	{"wide-area", (*bench).wideArea},
 	{"floors", (*bench).floors},
@@ -78,9 +80,10 @@ func run(ctx context.Context) (err error) {
 	flag.IntVar(&b.runs, "runs", 5, "how many runs of each system alternate")
 	flag.DurationVar(&b.duration, "duration", 3*time.Second, "how long each load is measured for")
 	flag.IntVar(&b.objects, "objects", 1_000_000, "how many objects the growth part ends with")
+	flag.IntVar(&b.kills, "kills", 36, "how many runs the failover part has")
 	flag.StringVar(&b.profiles, "profiles", "", "a `directory` for a CPU profile of the first peer under each load")
 	under := flag.String("dir", os.TempDir(), "a `directory` on the disk to measure")
-	chosen := flag.String("parts", "compare,features,wide-area,floors,growth", "the parts to run")
+	chosen := flag.String("parts", "compare,failover,features,wide-area,floors,growth", "the parts to run")
 	systems := flag.String("systems", "kith,etcd,bare", "the systems to run")
 	works := flag.String("works", "put1,put64,get64,counter,failures", "the works of the compare part")
 	rows := flag.String("rows", strings.Join(rowNames(), ","), "the rows of the wide-area part")

@@ -38,6 +38,9 @@ type forwarding struct {
 	group string
 	cmd   *objectpb.Command
 
+	// asked is the latest member to be asked, and hedgeAt when it is late.
+	asked      peer.ID
+	hedgeAt    time.Time
 	untried    []peer.ID
 	waitingFor map[peer.ID]bool
 	answers    chan answer
@@ -61,13 +64,18 @@ func (f *forwarding) run(ctx context.Context) (*objectpb.Result, error) {
 		case <-ctx.Done():
 			return nil, cmp.Or(f.errFull(), f.Liveness.ErrNoQuorum(f.group))
 		case <-next.C:
+			if wait := f.patience(); wait > 0 {
+				next.Reset(wait)
+				continue
+			}
 			if len(f.untried) == 0 {
 				if err := f.beginPass(ctx, passes); err != nil {
 					return nil, err
 				}
 				passes++
 			}
-			next.Reset(f.askNext(ctx))
+			f.hedgeAt = time.Now().Add(f.askNext(ctx))
+			next.Reset(RetryEvery)
 		case a := <-f.answers:
 			delete(f.waitingFor, a.from)
 			if a.err == nil && a.res.Result != nil {
@@ -83,6 +91,7 @@ func (f *forwarding) run(ctx context.Context) (*objectpb.Result, error) {
 			if len(f.untried) == 0 {
 				pause = min(time.Millisecond<<min(2*passes, 10), RetryEvery)
 			}
+			f.hedgeAt = time.Time{}
 			next.Reset(pause)
 		}
 	}
@@ -115,18 +124,31 @@ func (f *forwarding) beginPass(ctx context.Context, passes int) error {
 	if _, err := f.Locator.Locate(ctx, f.group); err != nil {
 		return err
 	}
-	key := ""
-	if f.Operations.Writes(f.cmd) {
-		key = keyOf(f.cmd)
+	switch {
+	case !f.Operations.Writes(f.cmd):
+		f.untried = f.nearestFirst(f.group, "")
+	case f.Replicas.Get(f.group) != nil && keyOf(f.cmd) != "": // it has passed the write on
+		f.untried = f.homeFirst(f.group, keyOf(f.cmd))
+	default:
+		f.untried = f.nearestFirst(f.group, keyOf(f.cmd))
 	}
-	f.untried = f.Liveness.Candidates(f.group, key)
 	return nil
+}
+
+// patience returns how long to wait before looking again, or 0 if it is time to ask the
+// next member. That is early if the last one asked has dropped out and the next has not.
+func (f *forwarding) patience() time.Duration {
+	ready := func(id peer.ID) bool { return f.Peers.Connected(id) && f.Peers.Alive(id) }
+	if len(f.untried) > 0 && !ready(f.asked) && ready(f.untried[0]) {
+		return 0
+	}
+	return min(max(time.Until(f.hedgeAt), 0), RetryEvery)
 }
 
 // askNext sends the command to the next member, and returns how long to give it.
 func (f *forwarding) askNext(ctx context.Context) time.Duration {
 	to := f.untried[0]
-	f.untried = f.untried[1:]
+	f.asked, f.untried = to, f.untried[1:]
 	if f.waitingFor[to] {
 		return RetryEvery
 	}
@@ -139,7 +161,7 @@ func (f *forwarding) askNext(ctx context.Context) time.Duration {
 		}
 	})
 	const slowBytesPerSecond = 1 << 20
-	return max(MinHedgeDelay, 6*f.Peers.RTT(to)) + time.Duration(proto.Size(f.cmd))*time.Second/slowBytesPerSecond
+	return max(MinHedgeDelay, 6*f.distance(to)) + time.Duration(proto.Size(f.cmd))*time.Second/slowBytesPerSecond
 }
 
 // tolerates notes a member's failure, and reports whether to try another.

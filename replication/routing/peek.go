@@ -17,8 +17,8 @@ func (rt *Router) Peek(ctx context.Context, group string, read *objectpb.Command
 	if rt.Routes.Config(group) == nil {
 		return nil
 	}
-	nearest := rt.Liveness.Candidates(group, "")[0]
-	ctx, cancel := context.WithTimeout(ctx, MinHedgeDelay+2*rt.Peers.RTT(nearest))
+	nearest := rt.nearestFirst(group, "")[0]
+	ctx, cancel := context.WithTimeout(ctx, MinHedgeDelay+2*rt.distance(nearest))
 	defer cancel()
 	res, _ := rt.Caller.Call(ctx, nearest, group, &pb.Request{Body: &pb.Request_Peek{Peek: read}})
 	return res.GetResult()

@@ -41,6 +41,7 @@ type Router struct {
 	Workers    *run.Group
 
 	cleanups atomic.Int32 // those that are running
+	surveys  surveys
 }
 
 // RunHere coordinates a command at this peer's replica, which takes one round,

@@ -31,6 +31,9 @@ func (v *View) Alive(id peer.ID) bool {
 	return id == v.Self || known && member.State == monitor.Alive
 }
 
+// Connected reports whether a peer is this one, or can be sent to without a dial.
+func (v *View) Connected(id peer.ID) bool { return id == v.Self || v.network.Connected(id) }
+
 // OnlyAlive removes the peers that are not alive from ids, and returns the rest.
 func (v *View) OnlyAlive(ids []peer.ID) []peer.ID {
 	return slices.DeleteFunc(ids, func(id peer.ID) bool { return !v.Alive(id) })

@@ -1,5 +1,5 @@
 // Package discovery finds resources by name or by attributes, checks their
-// health, serves them in DNS and forwards TCP to them. It drives the state
+// health, serves them in DNS and connects to those that are services. It drives the state
 // machine of multicast location over pubsub and the overlay, and needs no quorum.
 package discovery
 
@@ -44,16 +44,18 @@ type Resource struct {
 	Peer     peer.ID
 	PeerName string
 	Attrs    map[string]string
-	// Port is 0 unless the resource is a service.
+	// Port is 0 unless the resource is a service, and for one that a Go program serves.
 	Port int
+	// Protocol is empty unless the resource is a service.
+	Protocol Protocol
 }
 
 // Directory holds the local peer's resources, and looks up those of others.
 type Directory struct {
 	// registry provides Add, Remove, Publish and Local.
 	*registry
-	tunnels *tunnels
-	ips     func(peer.ID) []netip.Addr
+	dialer *dialer
+	ips    func(peer.ID) []netip.Addr
 }
 
 // Start loads the stored resources and begins to answer. Call it before the
@@ -67,10 +69,10 @@ func Start(cfg Config) (*Directory, error) {
 	reg := &registry{
 		self: id, name: self.Name, saved: savedResources(filepath.Join(filepath.Dir(cfg.Store.Dir()), "resources")),
 		locator: startLocator(ctx, cfg, p), peers: p, log: cfg.Logger, ctx: ctx, workers: workers, checks: semaphore.NewWeighted(maxChecks),
-		claims: map[string]map[string]Spec{stored: {}}, held: map[string]*localResource{}, moving: map[string]bool{},
+		claims: map[string]map[string]Spec{stored: {}}, held: map[string]*localResource{}, moving: map[string]bool{}, parents: parents{},
 	}
-	t := &tunnels{ctx: ctx, self: id, portOf: reg.portOf, check: cfg.Monitor.Check, forwarding: map[netip.AddrPort]string{}}
-	d := &Directory{registry: reg, tunnels: t, ips: cfg.Network.IPs}
+	t := &tunnels{ctx: ctx, peers: p, backends: &backends{service: reg.service, admits: p.admits, forwards: map[*listening]bool{}}}
+	d := &Directory{registry: reg, dialer: &dialer{workers, newHolderCache(workers, p, reg.locator, reg.answerQuery), t}, ips: cfg.Network.IPs}
 	reg.mu.Lock() // a request that goes on to call a peer edits first, so it waits for this
 	p.service = cfg.Network.Service("resources", maxReply, rpc.Handle(d.handle))
 	t.tunnel = cfg.Network.Tunnel("forward", t.serveTunnel)
@@ -80,6 +82,9 @@ func Start(cfg Config) (*Directory, error) {
 	}
 	return d, nil
 }
+
+// Dialer returns the way to the network's services.
+func (d *Directory) Dialer() Dialer { return d.dialer }
 
 // Close stops answering, and ends the lookups and checks under way.
 func (d *Directory) Close() error {
@@ -104,9 +109,11 @@ func (d *Directory) Withdraw(name string) {
 	d.locator.update(func(m *locate.Machine) { m.Delete(systemKey(name)) })
 }
 
+var errShuttingDown = api.Errorf(api.ErrUnavailable, "the peer is shutting down")
+
 func checkOpen(ctx context.Context) error {
 	if ctx.Err() != nil {
-		return api.Errorf(api.ErrUnavailable, "the peer is shutting down")
+		return errShuttingDown
 	}
 	return nil
 }
@@ -118,5 +125,16 @@ func systemKey(name string) locate.Key {
 func topic(group int) string { return fmt.Sprintf("locate/%d", group) }
 
 func resourceAt(at *locatepb.Location) Resource {
-	return Resource{Name: at.GetName(), Port: int(at.GetPort()), Peer: peer.ID(at.GetHolder()), PeerName: at.GetHolderName(), Attrs: maps.Clone(at.GetAttrs())}
+	r := Resource{
+		Name: at.GetName(), Peer: peer.ID(at.GetHolder()), PeerName: at.GetHolderName(), Attrs: maps.Clone(at.GetAttrs()),
+		Port: int(at.GetPort()), Protocol: Protocol(at.GetProtocol()),
+	}
+	if r.Port != 0 && r.Protocol == "" {
+		r.Protocol = TCP
+	}
+	return r
+}
+
+func locationOf(r Resource) *locatepb.Location {
+	return &locatepb.Location{Name: r.Name, Holder: []byte(r.Peer), HolderName: r.PeerName, Attrs: r.Attrs, Port: uint32(r.Port), Protocol: string(r.Protocol)}
 }

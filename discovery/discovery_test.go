@@ -104,6 +104,7 @@ func (p *testPeer) expect(t *testing.T, name string, holders ...string) []Resour
 	for _, r := range found {
 		got = append(got, r.PeerName)
 	}
+	slices.Sort(got)
 	if !slices.Equal(got, holders) || errors.Is(err, api.ErrNotFound) != (len(holders) == 0) {
 		t.Fatalf("%s locates %q at %v (%v), want %v", p.name, name, got, err, holders)
 	}

@@ -33,6 +33,7 @@ func TestZone(t *testing.T) {
 	peers := startPeers(t, 2)
 	err := peers[1].Publish("test", []Spec{
 		{Name: "Wiki", Port: 8080},
+		{Name: "api.eu.Prod", Port: 53, UDP: true},
 		{Name: "told", Attrs: map[string]string{"port": "81"}},
 		{Name: "a.b c", Attrs: map[string]string{"path": `C:\new "x"`}},
 		{Name: "large", Attrs: map[string]string{"k": strings.Repeat(`\`, 3000)}},
@@ -42,7 +43,7 @@ func TestZone(t *testing.T) {
 	}
 	p := peers[0]
 	for _, held := range peers[1].Local() {
-		peers[1].locator.awaitKnown(t.Context(), userKey(held.Name))
+		peers[1].awaitKnown(t.Context(), held.Name)
 	}
 	for _, c := range []struct {
 		name  string
@@ -63,6 +64,11 @@ func TestZone(t *testing.T) {
 		{"large.resource.kith.", dns.TypeSRV, dns.RcodeSuccess, ""},
 		{"resource.kith.", dns.TypeA, dns.RcodeSuccess, ""},
 		{"_tcp.resource.kith.", dns.TypeA, dns.RcodeSuccess, ""},
+		{"_api.eu.prod._udp.resource.kith.", dns.TypeSRV, dns.RcodeSuccess, "1 1 53 p1.peer.kith."},
+		{"_api.eu.prod._tcp.resource.kith.", dns.TypeSRV, dns.RcodeSuccess, ""},
+		{"prod.resource.kith.", dns.TypeA, dns.RcodeSuccess, ""},
+		{"EU.prod._udp.resource.kith.", dns.TypeA, dns.RcodeSuccess, ""},
+		{"rod.resource.kith.", dns.TypeA, dns.RcodeNameError, ""},
 		{"kith.", dns.TypeA, dns.RcodeSuccess, ""},
 		{"nothing.resource.kith.", dns.TypeA, dns.RcodeNameError, ""},
 		{`\255.resource.kith.`, dns.TypeA, dns.RcodeNameError, ""},
@@ -88,6 +94,12 @@ func TestZone(t *testing.T) {
 	reply := p.ask(t, question("large.resource.kith.", dns.TypeTXT), false)
 	if reply.Truncated || strings.Count(fmt.Sprint(reply.Answer), `\\`) != 3000 {
 		t.Errorf("a large record over TCP: %v", reply)
+	}
+	if err := peers[1].Publish("test", nil); err != nil {
+		t.Fatal(err)
+	}
+	if reply := p.ask(t, question("prod.resource.kith.", dns.TypeA), true); reply.Rcode != dns.RcodeNameError {
+		t.Errorf("a domain with no names left below it: %v", reply)
 	}
 	future := question("kith.", dns.TypeSOA).SetEdns0(4096, false)
 	future.IsEdns0().SetVersion(1)

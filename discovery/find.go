@@ -7,12 +7,10 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
 	"example.com/kith/discovery/locate/locatepb"
@@ -60,7 +58,7 @@ func (d *Directory) Find(ctx context.Context, expression string, limit int) (mat
 		return nil, nil, err
 	}
 	matches = slices.Concat(slices.Collect(maps.Values(f.matches))...)
-	rank(matches, byLoadAndDistance, rand.Float64)
+	rank(matches, rand.Float64)
 	slices.Sort(f.unheard)
 	return matches[:min(len(matches), f.limit)], f.unheard, nil
 }
@@ -84,8 +82,8 @@ func (f *findCall) searchKnown(ctx context.Context) (leads []peer.ID, err error)
 		if s.Holder.State != monitor.Alive {
 			continue // it counts only if it answers
 		}
-		port := TakePort(s.Attrs)
-		m := f.match(Resource{s.Name, s.Holder.ID, s.Holder.Name, s.Attrs, port}, s.Holder)
+		port, protocol := TakePort(s.Attrs)
+		m := f.match(Resource{s.Name, s.Holder.ID, s.Holder.Name, s.Attrs, port, protocol}, s.Holder)
 		if s.Holder.ID != f.self {
 			m.Age = max(0, time.Since(s.Updated))
 		}
@@ -101,14 +99,6 @@ func (f *findCall) searchKnown(ctx context.Context) (leads []peer.ID, err error)
 		leads = append(leads, direction.Via.ID)
 	}
 	return leads, nil
-}
-
-// TakePort removes from disseminated attributes the one that carries a port, and
-// returns that port, or 0.
-func TakePort(attrs map[string]string) int {
-	port, _ := strconv.Atoi(attrs[portAttr])
-	delete(attrs, portAttr)
-	return port
 }
 
 var errTooSlow = api.Errorf(api.ErrUnavailable, "the time ran out while the expression was being evaluated; simplify it, or allow more time")
@@ -169,16 +159,19 @@ func (f *findCall) take(from monitor.Member, r *reply) error {
 	return nil
 }
 
-func (f *findCall) ask(ctx context.Context, m monitor.Member) *reply {
-	wait := pullWait
+func timeToAnswer(m monitor.Member) time.Duration {
 	if m.State != monitor.Alive {
-		wait = suspectPullWait
+		return suspectPullWait + 4*m.RTT
 	}
-	ctx, cancel := context.WithTimeout(ctx, wait+4*m.RTT)
+	return pullWait + 4*m.RTT
+}
+
+func (f *findCall) ask(ctx context.Context, m monitor.Member) *reply {
+	ctx, cancel := context.WithTimeout(ctx, timeToAnswer(m))
 	defer cancel()
 	r := &reply{rtt: f.rttTo(m)}
 	query := func(q *locatepb.Query) (err error) {
-		r.Matches, err = rpc.Call[locatepb.Matches](ctx, f.service, m.ID, &locatepb.Request{Body: &locatepb.Request_Query{Query: q}})
+		r.Matches, err = f.query(ctx, m.ID, q)
 		return err
 	}
 	// The first call may include a dial, so the second is timed.
@@ -191,37 +184,4 @@ func (f *findCall) ask(ctx context.Context, m monitor.Member) *reply {
 		f.monitor.Check(m.ID)
 	}
 	return r
-}
-
-// answerQuery matches this peer's healthy resources for another's Find.
-func (d *Directory) answerQuery(ctx context.Context, q *locatepb.Query) (*locatepb.Matches, error) {
-	matches, size := &locatepb.Matches{}, 0
-	filter, err := expr.Compile(q.GetExpression())
-	if err != nil || q.GetLimit() == 0 {
-		return matches, err
-	}
-	self, _ := d.peers.monitor.Member(d.self)
-	subject := subjectOf(self, time.Duration(q.GetRttNs()))
-	for _, spec := range d.healthy() {
-		if ctx.Err() != nil {
-			return nil, errTooSlow
-		}
-		subject.Name, subject.Attrs = spec.Name, spec.Attrs
-		if ok, err := filter.Match(subject); err != nil {
-			return nil, err
-		} else if !ok {
-			continue
-		}
-		at := d.location(spec)
-		size += proto.Size(at) + 8
-		matches.Cut = size > maxReply-8
-		if matches.Cut {
-			break
-		}
-		matches.Locations = append(matches.Locations, at)
-		if len(matches.Locations) == int(q.GetLimit()) {
-			break
-		}
-	}
-	return matches, nil
 }

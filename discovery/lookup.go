@@ -46,7 +46,7 @@ type Step struct {
 	Note     string
 }
 
-// Locate returns every live holder of name, by the name of the peer. It fails
+// Locate returns every live holder of name, ranked as Find does. It fails
 // with api.ErrNotFound if there is none, and with api.ErrUnavailable if ctx
 // ends while a peer that may hold it is silent.
 func (d *Directory) Locate(ctx context.Context, name string) ([]Resource, error) {
@@ -66,11 +66,10 @@ func (d *Directory) Look(ctx context.Context, name string, o LookOptions) ([]Res
 	}
 	began := time.Now()
 	found, steps, err := d.locator.lookUp(ctx, locate.Query{Key: userKey(name), Strategy: strategy, First: o.First, Explain: o.Explain})
-	resources := resourcesAt(found)
+	resources := resourcesOf(d.peers.ranked(resourcesAt(found)))
 	for _, r := range resources {
 		d.peers.monitor.NoteLocated(r.Peer, name)
 	}
-	slices.SortStableFunc(resources, func(a, b Resource) int { return cmp.Compare(a.PeerName, b.PeerName) })
 	if !o.Explain {
 		return resources, nil, err
 	}

@@ -100,7 +100,7 @@ func (reg *registry) moveOwn(ctx context.Context, name string, to peer.ID) (*loc
 	return adopted, failed
 }
 
-// adopt takes no port or check from another peer, and overwrites nothing. It
+// adopt takes no port, address or check from another peer, and overwrites nothing. It
 // refuses a name that is leaving, or two crossing moves would drop both copies.
 func (reg *registry) adopt(ctx context.Context, request *locatepb.Adopt) (at *locatepb.Location, err error) {
 	offered := request.GetResource()
@@ -110,7 +110,7 @@ func (reg *registry) adopt(ctx context.Context, request *locatepb.Adopt) (at *lo
 	}
 	err = reg.edit(func() error {
 		switch h := reg.held[spec.Name]; {
-		case offered.GetPort() != 0 && (h == nil || h.Port == 0):
+		case offered.GetPort() != 0 && (h == nil || h.protocol() == ""):
 			return api.Errorf(api.ErrCondition, "%q is a service, and only %s can expose a port of its own; add it there with --port, and move it again", spec.Name, reg.name)
 		case h == nil || reg.moving[spec.Name]:
 			if err := reg.keep(spec); err != nil {
@@ -118,7 +118,7 @@ func (reg *registry) adopt(ctx context.Context, request *locatepb.Adopt) (at *lo
 			}
 		case h.problem() != nil:
 			return api.Errorf(api.ErrCondition, "the resource %q of %s is not healthy, so it could not take over: %v", spec.Name, reg.name, h.problem())
-		case h.Port == 0 && !maps.Equal(h.Attrs, spec.Attrs):
+		case h.protocol() == "" && !maps.Equal(h.Attrs, spec.Attrs):
 			return api.Errorf(api.ErrCondition, "%s already holds %q, with other attributes; remove one of the two", reg.name, spec.Name)
 		}
 		at = reg.location(reg.held[spec.Name].Spec)
@@ -130,6 +130,6 @@ func (reg *registry) adopt(ctx context.Context, request *locatepb.Adopt) (at *lo
 	reg.locator.update(func(m *locate.Machine) {
 		m.Adopted(userKey(spec.Name), locate.Usage{Searches: request.GetSearches(), Moves: request.GetMoves()})
 	})
-	reg.locator.awaitKnown(ctx, userKey(spec.Name))
+	reg.awaitKnown(ctx, spec.Name)
 	return at, nil
 }

@@ -30,18 +30,16 @@ type Match struct {
 	suspect bool
 }
 
-func byLoad(m Match) float64 { return 1 - m.Availability }
-
-func byLoadAndDistance(m Match) float64 {
+func cost(m Match) float64 {
 	rtt := m.RTT
 	if rtt < 0 {
 		rtt = midRTT
 	}
-	return byLoad(m) + distanceWeight*float64(rtt)/float64(rtt+midRTT)
+	return 1 - m.Availability + distanceWeight*float64(rtt)/float64(rtt+midRTT)
 }
 
 // rank puts the least costly first, and holders that may be dead last.
-func rank(matches []Match, cost func(Match) float64, random func() float64) {
+func rank(matches []Match, random func() float64) {
 	costs := map[peer.ID]float64{}
 	for i, m := range matches {
 		if _, drawn := costs[m.Peer]; !drawn {
@@ -54,4 +52,11 @@ func rank(matches []Match, cost func(Match) float64, random func() float64) {
 		matches[i], matches[j] = matches[j], m
 	}
 	slices.SortStableFunc(matches, func(a, b Match) int { return cmp.Compare(costs[a.Peer], costs[b.Peer]) })
+}
+
+func resourcesOf(matches []Match) (resources []Resource) {
+	for _, m := range matches {
+		resources = append(resources, m.Resource)
+	}
+	return resources
 }

@@ -15,15 +15,11 @@ func TestRankPrefersTheIdleAndNearAndSpreadsTies(t *testing.T) {
 	rng, firsts := rand.New(rand.NewPCG(1, 2)), map[peer.ID]int{}
 	for range 1000 {
 		m := []Match{holder("suspect", 1, 0), holder("busy", 0.2, 0), holder("far", 0.9, 200*time.Millisecond), holder("a", 0.9, 0), holder("b", 0.9, 0)}
-		rank(m, byLoadAndDistance, rng.Float64)
+		rank(m, rng.Float64)
 		if m[2].Peer != "far" || m[3].Peer != "busy" || m[4].Peer != "suspect" {
 			t.Fatalf("%+v", m)
 		}
 		firsts[m[0].Peer]++
-		rank(m, byLoad, rng.Float64)
-		if m[3].Peer != "busy" {
-			t.Fatalf("by load alone: %+v", m)
-		}
 	}
 	if firsts["a"] < 400 || firsts["b"] < 400 {
 		t.Errorf("first places: %v", firsts)

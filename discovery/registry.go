@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -41,10 +40,11 @@ type registry struct {
 	checks  *semaphore.Weighted
 
 	// mu orders changes, so that the disk and the locator agree.
-	mu     run.Mutex
-	claims map[string]map[string]Spec // by source and name
-	held   map[string]*localResource
-	moving map[string]bool
+	mu      run.Mutex
+	claims  map[string]map[string]Spec // by source and name
+	held    map[string]*localResource
+	moving  map[string]bool
+	parents parents
 }
 
 // localResource is the resource in effect under one name.
@@ -61,13 +61,17 @@ func (h *localResource) problem() error {
 	return h.health.problem
 }
 
-// Held is a resource of the local peer.
+// Held is a resource as its holder knows it.
 type Held struct {
 	Resource
 	// Source is what published it, or empty if it was added and is stored.
-	Source string
+	Source  string
+	Address string
+	Allow   []string
 	// Problem is why its check fails. Nobody finds it until that is nil.
 	Problem error
+	// Since is when it became healthy or unhealthy. It is zero without a check.
+	Since time.Time
 }
 
 // Publish makes specs the resources of a source, such as the configuration or
@@ -115,8 +119,15 @@ func (reg *registry) Add(ctx context.Context, spec Spec) (Held, error) {
 	if len(spec.Check.Command) > 0 {
 		return Held{}, api.Errorf(api.ErrInvalid, "only the configuration may give a command as a check")
 	}
+	err := spec.Check.checkFiles()
+	if err == nil {
+		spec.Allow, err = reg.peers.pin(ctx, spec.Allow)
+	}
+	if err != nil {
+		return Held{}, err
+	}
 	var h *localResource
-	err := reg.edit(func() error {
+	err = reg.edit(func() error {
 		err := reg.keep(spec.clone())
 		h = reg.held[spec.Name]
 		return err
@@ -131,10 +142,44 @@ func (reg *registry) Add(ctx context.Context, spec Spec) (Held, error) {
 		case <-ctx.Done():
 		}
 	}
-	reg.locator.awaitKnown(ctx, userKey(spec.Name))
+	reg.awaitKnown(ctx, spec.Name)
 	reg.mu.Lock()
 	defer reg.mu.Unlock()
 	return reg.describe(h), nil
+}
+
+// hold adds one resource to a source, until undo. It refuses a name that this peer holds.
+func (reg *registry) hold(ctx context.Context, source string, spec Spec) (undo func(), err error) {
+	if err := spec.Validate(); err != nil {
+		return nil, err
+	}
+	err = reg.edit(func() error {
+		if reg.held[spec.Name] != nil {
+			return api.Errorf(api.ErrCondition, "this peer already holds %q", spec.Name)
+		}
+		if reg.claims[source] == nil {
+			reg.claims[source] = map[string]Spec{}
+		}
+		reg.claims[source][spec.Name] = spec.clone()
+		reg.reconcile(spec.Name, "")
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	reg.awaitKnown(ctx, spec.Name)
+	return func() {
+		_ = reg.edit(func() error { // it fails only once the peer has stopped
+			delete(reg.claims[source], spec.Name)
+			reg.reconcile(spec.Name, "")
+			return nil
+		})
+	}, nil
+}
+
+// awaitKnown waits, briefly, until others' lookups would reach a name and the domains above it.
+func (reg *registry) awaitKnown(ctx context.Context, name string) {
+	run.Each(append(parentKeys(name), userKey(name)), func(_ int, key locate.Key) { reg.locator.awaitKnown(ctx, key) })
 }
 
 // Remove removes a resource that Add made.
@@ -147,18 +192,33 @@ func (reg *registry) Remove(_ context.Context, name string) error {
 
 // Local lists this peer's resources by name, healthy or not.
 func (reg *registry) Local() []Held {
-	reg.mu.Lock()
-	defer reg.mu.Unlock()
-	local := make([]Held, 0, len(reg.held))
-	for _, h := range reg.held {
-		local = append(local, reg.describe(h))
+	local := reg.snapshot(true)
+	for i := range local {
+		local[i].Attrs = maps.Clone(local[i].Attrs)
 	}
 	slices.SortFunc(local, func(a, b Held) int { return cmp.Compare(a.Name, b.Name) })
 	return local
 }
 
+// snapshot lists the healthy resources, or all, in no order. Their attributes must not be modified.
+func (reg *registry) snapshot(all bool) []Held {
+	reg.mu.Lock()
+	defer reg.mu.Unlock()
+	held := make([]Held, 0, len(reg.held))
+	for _, h := range reg.held {
+		if all || h.problem() == nil {
+			held = append(held, reg.describe(h))
+		}
+	}
+	return held
+}
+
 func (reg *registry) describe(h *localResource) Held {
-	return Held{resourceAt(reg.location(h.Spec)), h.source, h.problem()}
+	held := Held{Resource: reg.resource(h.Spec), Source: h.source, Address: h.Address, Allow: h.Allow}
+	if h.health != nil {
+		held.Problem, held.Since = h.health.problem, h.health.since
+	}
+	return held
 }
 
 // edit runs change with reg.mu held, as the functions below need, and then
@@ -256,24 +316,23 @@ func (reg *registry) reconcile(name string, movedTo peer.ID) {
 	reg.held[name] = h
 	if h.problem() != nil {
 		reg.unlist(name, "")
-	} else if was == nil || !h.equal(was.Spec) {
+	} else if was == nil || !h.listedLike(was.Spec) {
 		reg.list(h.Spec)
 	}
 }
 
 // list lets others find a resource, by name and by attributes.
 func (reg *registry) list(spec Spec) {
-	reg.locator.stage(func(m *locate.Machine, _ time.Duration) { m.Put(reg.location(spec)) })
-	attrs := spec.Attrs
-	if spec.Port != 0 {
-		attrs = map[string]string{portAttr: strconv.Itoa(spec.Port)}
-		maps.Copy(attrs, spec.Attrs)
-	}
-	reg.peers.monitor.Publish(spec.Name, attrs)
+	reg.locator.stage(func(m *locate.Machine, _ time.Duration) {
+		m.Put(reg.location(spec))
+		reg.parents.add(m, spec.Name)
+	})
+	reg.peers.monitor.Publish(spec.Name, spec.disseminated())
 }
 
 func (reg *registry) unlist(name string, movedTo peer.ID) {
 	reg.locator.stage(func(m *locate.Machine, now time.Duration) {
+		reg.parents.remove(m, name)
 		if movedTo == "" {
 			m.Delete(userKey(name))
 		} else {
@@ -283,21 +342,11 @@ func (reg *registry) unlist(name string, movedTo peer.ID) {
 	reg.peers.monitor.Retract(name)
 }
 
-func (reg *registry) location(spec Spec) *locatepb.Location {
-	return &locatepb.Location{Name: spec.Name, Holder: []byte(reg.self), HolderName: reg.name, Attrs: spec.Attrs, Port: uint32(spec.Port)}
+func (reg *registry) resource(spec Spec) Resource {
+	return Resource{Name: spec.Name, Peer: reg.self, PeerName: reg.name, Attrs: spec.Attrs, Port: spec.port(), Protocol: spec.protocol()}
 }
 
-// healthy lists the resources that others may find, in no order.
-func (reg *registry) healthy() (specs []Spec) {
-	reg.mu.Lock()
-	defer reg.mu.Unlock()
-	for _, h := range reg.held {
-		if h.problem() == nil {
-			specs = append(specs, h.Spec)
-		}
-	}
-	return specs
-}
+func (reg *registry) location(spec Spec) *locatepb.Location { return locationOf(reg.resource(spec)) }
 
 func (reg *registry) holds(name string) bool {
 	reg.mu.Lock()
@@ -305,12 +354,16 @@ func (reg *registry) holds(name string) bool {
 	return reg.held[name] != nil
 }
 
-// portOf returns 0 unless this peer has a healthy service of that name.
-func (reg *registry) portOf(name string) int {
+// service returns the service of a name, and an error unless there is one and it is healthy.
+func (reg *registry) service(name string) (Spec, error) {
 	reg.mu.Lock()
 	defer reg.mu.Unlock()
-	if h := reg.held[name]; h != nil && h.problem() == nil {
-		return h.Port
+	h := reg.held[name]
+	switch {
+	case h == nil || h.protocol() == "":
+		return Spec{}, api.Errorf(api.ErrNotFound, "it has no service %.64q", name)
+	case h.problem() != nil:
+		return h.Spec, api.Errorf(api.ErrNotFound, "its service %.64q is not healthy: %v", name, h.problem())
 	}
-	return 0
+	return h.Spec, nil
 }

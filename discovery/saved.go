@@ -31,9 +31,28 @@ func (s savedResources) path(name string) string {
 
 func (s savedResources) put(spec Spec) error {
 	c := spec.Check
-	return s.write(&locatepb.Resource{Name: spec.Name, Attrs: spec.Attrs, Port: uint32(spec.Port), Check: &locatepb.Check{
+	check := &locatepb.Check{
 		Tcp: c.TCP, Http: c.HTTP, IntervalNs: int64(c.Interval), TimeoutNs: int64(c.Timeout),
-	}})
+		Headers: c.Headers, HeadersFile: c.HeadersFile, CaFile: c.CAFile, Failures: uint32(c.Failures), Passes: uint32(c.Passes),
+	}
+	for _, status := range c.Status {
+		check.Status = append(check.Status, uint32(status))
+	}
+	return s.write(&locatepb.Resource{
+		Name: spec.Name, Attrs: spec.Attrs, Port: uint32(spec.Port), Address: spec.Address, Udp: spec.UDP, Allow: spec.Allow, Check: check,
+	})
+}
+
+func specOf(r *locatepb.Resource) Spec {
+	c := r.GetCheck()
+	check := Check{
+		TCP: c.GetTcp(), HTTP: c.GetHttp(), Interval: time.Duration(c.GetIntervalNs()), Timeout: time.Duration(c.GetTimeoutNs()),
+		Headers: c.GetHeaders(), HeadersFile: c.GetHeadersFile(), CAFile: c.GetCaFile(), Failures: int(c.GetFailures()), Passes: int(c.GetPasses()),
+	}
+	for _, status := range c.GetStatus() {
+		check.Status = append(check.Status, int(status))
+	}
+	return Spec{Name: r.GetName(), Attrs: r.GetAttrs(), Port: int(r.GetPort()), Address: r.GetAddress(), UDP: r.GetUdp(), Allow: r.GetAllow(), Check: check}
 }
 
 // write stores a record and its checksum.
@@ -68,10 +87,7 @@ func (s savedResources) load() (specs []Spec, damaged []string, err error) {
 			damaged = append(damaged, path)
 			continue
 		}
-		c := r.GetCheck()
-		specs = append(specs, Spec{r.GetName(), r.GetAttrs(), int(r.GetPort()), Check{
-			TCP: c.GetTcp(), HTTP: c.GetHttp(), Interval: time.Duration(c.GetIntervalNs()), Timeout: time.Duration(c.GetTimeoutNs()),
-		}})
+		specs = append(specs, specOf(r))
 	}
 	return specs, damaged, err
 }

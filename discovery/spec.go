@@ -2,95 +2,117 @@ package discovery
 
 import (
 	"cmp"
+	"context"
 	"maps"
-	"net/url"
+	"net/netip"
+	"reflect"
 	"slices"
+	"strconv"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/duplex"
 	"example.com/kith/monitor/spread"
 )
 
-// portAttr carries a resource's port in dissemination, which knows only attributes.
+// portAttr carries a service's port in dissemination, which knows only attributes:
+// as 80, or as 53/udp.
 const portAttr = "kith.port"
 
-// Spec describes a resource of the local peer.
+// Spec describes a resource of the local peer. With Port, Address or Open it is a service.
 type Spec struct {
 	Name  string
 	Attrs map[string]string
-	// Port, unless 0, is a TCP port on this machine's loopback interface that
-	// every member may then reach.
-	Port  int
+	// Port is on this machine's loopback interface.
+	Port int
+	// Address is a HOST:PORT that this machine can reach. It must come from the
+	// peer's own operator.
+	Address string
+	// Open makes the service's connections, in place of an address.
+	Open func(context.Context, Caller) (duplex.Stream, error)
+	// UDP makes the service one of datagrams.
+	UDP bool
+	// Allow, unless empty, lists who alone may connect: members by name or ID,
+	// guests by ID, and API tokens as token:NAME.
+	Allow []string
 	Check Check
-}
-
-// Check tells whether a resource is healthy. At most one of TCP, HTTP and
-// Command is set; with none, it always is.
-type Check struct {
-	// TCP passes if the resource's port accepts a connection.
-	TCP bool `yaml:"tcp"`
-	// HTTP is a path on the resource's port. It passes with a status of 2xx or 3xx.
-	HTTP string `yaml:"http"`
-	// Command passes with exit code 0. It must come from the local configuration.
-	Command []string `yaml:"command"`
-	// Interval is the time between checks. The default is 2 s.
-	Interval time.Duration `yaml:"interval"`
-	// Timeout bounds one check. The default is 2 s.
-	Timeout time.Duration `yaml:"timeout"`
 }
 
 // Validate reports the first mistake, as api.ErrInvalid.
 func (s Spec) Validate() error {
-	if s.Port < 0 || s.Port > 65535 {
-		return api.Errorf(api.ErrInvalid, "the port is %d; give 1 to 65535", s.Port)
+	switch {
+	case s.Port < 0 || s.Port > 65535:
+		return checkPort(s.Port)
+	case s.Port != 0 && s.Address != "":
+		return api.Errorf(api.ErrInvalid, "a service has a port on loopback or an address; keep one")
+	case s.protocol() == "" && (s.UDP || len(s.Allow) > 0):
+		return api.Errorf(api.ErrInvalid, "udp and allow are for a service; give it a port or an address")
 	}
-	return cmp.Or(api.CheckName("resource", s.Name), checkAttrs(s.Attrs), s.Check.validate(s.Port))
+	return cmp.Or(api.CheckName("resource", s.Name), checkAttrs(s.Attrs), checkAddress(s.Address), checkAllow(s.Allow), s.Check.validate(s.port()))
+}
+
+// port is the one that the service is published with, or 0.
+func (s Spec) port() int {
+	_, port, _ := SplitAddress(s.Address)
+	return cmp.Or(s.Port, port)
+}
+
+func (s Spec) protocol() Protocol {
+	if s.Port == 0 && s.Address == "" && s.Open == nil {
+		return ""
+	}
+	return Target{UDP: s.UDP}.protocol()
 }
 
 func (s Spec) clone() Spec {
-	s.Attrs, s.Check.Command = maps.Clone(s.Attrs), slices.Clone(s.Check.Command)
+	s.Attrs, s.Allow, s.Check = maps.Clone(s.Attrs), slices.Clone(s.Allow), s.Check.clone()
 	return s
 }
 
-func (s Spec) equal(t Spec) bool { return maps.Equal(s.Attrs, t.Attrs) && s.checkedLike(t) }
+func (s Spec) listedLike(t Spec) bool {
+	return maps.Equal(s.Attrs, t.Attrs) && s.protocol() == t.protocol() && s.checkedLike(t)
+}
 
 func (s Spec) checkedLike(t Spec) bool {
-	a, b := s.Check, t.Check
-	return s.Port == t.Port && a.TCP == b.TCP && a.HTTP == b.HTTP && slices.Equal(a.Command, b.Command) &&
-		a.Interval == b.Interval && a.Timeout == b.Timeout
+	return s.Port == t.Port && s.Address == t.Address && reflect.DeepEqual(s.Check, t.Check)
 }
 
-func (c Check) kinds() (n int) {
-	for _, set := range []bool{c.TCP, c.HTTP != "", len(c.Command) > 0} {
-		if set {
-			n++
-		}
+// disseminated returns the attributes, and among them the port.
+func (s Spec) disseminated() map[string]string {
+	if s.protocol() == "" {
+		return s.Attrs
 	}
-	return n
+	attrs := map[string]string{portAttr: strconv.Itoa(s.port())}
+	if s.UDP {
+		attrs[portAttr] += "/udp"
+	}
+	maps.Copy(attrs, s.Attrs)
+	return attrs
 }
 
-func (c Check) validate(port int) error {
-	switch {
-	case c.kinds() > 1:
-		return api.Errorf(api.ErrInvalid, "a check is one of tcp, http and command; keep one")
-	case c.kinds() == 0 && (c.Interval != 0 || c.Timeout != 0):
-		return api.Errorf(api.ErrInvalid, "the check has a time but nothing to test; give tcp or http, or a command in the configuration")
-	case (c.TCP || c.HTTP != "") && port == 0:
-		return api.Errorf(api.ErrInvalid, "the check needs a port")
-	case len(c.Command) > 0 && c.Command[0] == "":
-		return api.Errorf(api.ErrInvalid, "the check's command is empty")
-	case c.Interval != 0 && c.Interval < 100*time.Millisecond:
-		return api.Errorf(api.ErrInvalid, "the check's interval is %v; give 100ms or more", c.Interval)
-	case c.Timeout < 0:
-		return api.Errorf(api.ErrInvalid, "the check's timeout is %v; give a positive time", c.Timeout)
-	case len(c.HTTP) > api.MaxNameBytes:
-		return api.Errorf(api.ErrInvalid, "the check's path exceeds the limit of 1 KiB")
-	case c.HTTP != "":
-		if _, err := url.ParseRequestURI(c.HTTP); err != nil || !strings.HasPrefix(c.HTTP, "/") || !utf8.ValidString(c.HTTP) {
-			return api.Errorf(api.ErrInvalid, "the HTTP check is %q; give a path on the resource's port, such as /health", c.HTTP)
-		}
+// TakePort removes from disseminated attributes the one that carries a service's
+// port, and returns what it said.
+func TakePort(attrs map[string]string) (port int, _ Protocol) {
+	text, isService := attrs[portAttr]
+	if !isService {
+		return 0, ""
+	}
+	delete(attrs, portAttr)
+	text, udp := strings.CutSuffix(text, "/udp")
+	port, _ = strconv.Atoi(text)
+	return port, Target{UDP: udp}.protocol()
+}
+
+func checkAddress(address string) error {
+	if address == "" {
+		return nil
+	}
+	host, port, ok := SplitAddress(address)
+	ip, err := netip.ParseAddr(host)
+	isName := host != "" && len(host) <= maxText && strings.Trim(strings.ToLower(host), "abcdefghijklmnopqrstuvwxyz0123456789-_.") == ""
+	if !ok || port == 0 || ip.IsUnspecified() || err != nil && !isName || !utf8.ValidString(address) || len(address) > api.MaxNameBytes {
+		return api.Errorf(api.ErrInvalid, "%.100q is no address of a service; write it like 192.168.1.20:631 or nas.lan:445", address)
 	}
 	return nil
 }

@@ -1,14 +1,12 @@
 package discovery
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"net"
-	"net/netip"
-	"slices"
-	"sync"
+	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -17,142 +15,127 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/discovery/locate/locatepb"
-	"example.com/kith/internal/descriptors"
+	"example.com/kith/internal/access"
+	"example.com/kith/internal/duplex"
 	"example.com/kith/overlay/rpc"
 )
 
-// handshakeTime bounds each step of reaching a holder's port.
-const handshakeTime = 3 * time.Second
+const (
+	// handshakeTime bounds reaching a holder and hearing its answer.
+	handshakeTime = 10 * time.Second
+	// A peer of the first release reads no handshake beyond 2 KiB, of which a name may take half.
+	maxHandshake, maxHandshakeText = 2 << 10, 700
+)
 
-// tunnels carries TCP connections to services, on this peer and on others.
+// tunnels carries connections to services, on this peer and on others.
 type tunnels struct {
-	ctx    context.Context
-	self   peer.ID
-	tunnel *rpc.Tunnel
-	portOf func(service string) int
-	// check has the failure detector look at a peer.
-	check func(peer.ID)
-
-	mu sync.Mutex
-	// forwarding has the service that each address of a Forward leads to.
-	forwarding map[netip.AddrPort]string
+	ctx      context.Context
+	peers    *peers
+	tunnel   *rpc.Tunnel
+	backends *backends
 }
 
-// register keeps dialService from taking the listener for the service itself.
-func (t *tunnels) register(service string, addr netip.AddrPort) (undo func()) {
-	addr = netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port())
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.forwarding[addr] = service
-	return func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		delete(t.forwarding, addr)
+// connect returns once the holder has connected to its service.
+func (t *tunnels) connect(ctx context.Context, target Target, holder Resource) (*Conn, error) {
+	request := &locatepb.Dial{Name: holder.Name, Udp: target.UDP, Port: uint32(target.Port)}
+	if c := access.CallerOf(ctx); c != nil {
+		request.Caller = &locatepb.Caller{Role: string(c.Role), Id: c.ID, Name: clip(c.Name)}
 	}
-}
-
-// connect joins conn to a holder's port, and returns when both directions have
-// ended. It fails only before taken, with nothing read from conn.
-func (t *tunnels) connect(ctx context.Context, holder Resource, conn *net.TCPConn, taken func()) error {
-	if holder.Peer == t.self {
-		local, hangUp, err := t.openService(ctx, holder.Name)
+	if holder.Peer == t.peers.self {
+		stream, port, err := t.open(ctx, holder.Peer, request)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		defer hangUp()
-		taken()
-		splice(ctx, conn, local)
-		return nil
+		holder.Port = port
+		return &Conn{stream, holder}, nil
 	}
-	opening, cancel := context.WithTimeout(ctx, handshakeTime)
-	defer cancel()
-	err := t.tunnel.Open(opening, holder.Peer, func(s rpc.Stream) error {
-		_ = s.SetDeadline(time.Now().Add(2 * handshakeTime)) // a broken stream fails below
-		if _, err := protodelim.MarshalTo(s, &locatepb.Dial{Name: holder.Name}); err != nil {
-			return err
+	stream, reply, err := t.handshake(ctx, holder.Peer, request)
+	switch {
+	case err != nil:
+		if ctx.Err() == nil && !errors.Is(err, rpc.ErrTooManyTunnels) {
+			t.peers.monitor.Check(holder.Peer)
 		}
-		reply := &locatepb.Dialled{}
-		if err := readHandshake(s, reply); err != nil {
-			return err
-		}
-		if reply.GetRefusal() != "" {
-			return errors.New(reply.GetRefusal())
-		}
-		_ = s.SetDeadline(time.Time{})
-		taken()
-		splice(ctx, conn, s)
-		return nil
-	})
-	if err != nil {
-		t.check(holder.Peer)
+		return nil, api.Errorf(api.ErrUnavailable, "%v", err)
+	case reply.GetRefusal() != "":
+		_ = stream.Reset()
+		return nil, api.FromCode(cmp.Or(reply.GetCode(), api.Code(api.ErrUnavailable)), reply.GetRefusal())
+	case reply.GetUdp() != target.UDP: // a peer of the first release has not seen the question
+		_ = stream.Reset()
+		return nil, api.Errorf(api.ErrNotFound, "it has no UDP service %.64q", holder.Name)
 	}
-	return err
+	holder.Port = cmp.Or(int(reply.GetPort()), holder.Port)
+	return &Conn{stream, holder}, nil
 }
 
-// serveTunnel takes a name, never a port, so only what was published can be reached.
-func (t *tunnels) serveTunnel(_ peer.ID, s rpc.Stream) error {
-	_ = s.SetDeadline(time.Now().Add(3 * handshakeTime)) // a broken stream fails below
+func (t *tunnels) handshake(ctx context.Context, to peer.ID, request *locatepb.Dial) (rpc.Stream, *locatepb.Dialled, error) {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTime)
+	defer cancel()
+	stream, err := t.tunnel.Dial(ctx, to)
+	if err != nil {
+		return nil, nil, err
+	}
+	stop := context.AfterFunc(ctx, func() { _ = stream.Reset() })
+	reply := &locatepb.Dialled{}
+	if err = writeHandshake(stream, request); err == nil {
+		err = readHandshake(stream, reply)
+	}
+	if inTime := stop(); !inTime {
+		return nil, nil, errors.New("it did not answer in time")
+	}
+	if err != nil {
+		_ = stream.Reset()
+		return nil, nil, err
+	}
+	return stream, reply, nil
+}
+
+// serveTunnel takes a name, never an address, so only what was published can be reached.
+func (t *tunnels) serveTunnel(from peer.ID, s rpc.Stream) error {
+	_ = s.SetDeadline(time.Now().Add(handshakeTime)) // a broken stream fails below
 	request := &locatepb.Dial{}
 	if err := readHandshake(s, request); err != nil {
 		return err
 	}
-	local, hangUp, err := t.openService(t.ctx, request.GetName())
+	service, port, err := t.open(t.ctx, from, request)
 	if err != nil {
-		_, err = protodelim.MarshalTo(s, &locatepb.Dialled{Refusal: err.Error()})
-		return err
+		return writeHandshake(s, &locatepb.Dialled{Refusal: clip(err.Error()), Code: api.Code(err)})
 	}
-	defer hangUp()
-	if _, err := protodelim.MarshalTo(s, &locatepb.Dialled{}); err != nil {
+	if err := writeHandshake(s, &locatepb.Dialled{Port: uint32(port), Udp: request.GetUdp()}); err != nil {
+		_ = service.Reset()
 		return err
 	}
 	_ = s.SetDeadline(time.Time{})
-	splice(t.ctx, local, s)
+	duplex.Splice(t.ctx, service, s)
 	return nil
 }
 
-// openService connects to a service of this peer, if a descriptor can be spared.
-func (t *tunnels) openService(ctx context.Context, name string) (conn *net.TCPConn, hangUp func(), err error) {
-	release, err := descriptors.Process.Take(descriptors.Forward)
-	if err != nil {
-		return nil, nil, err
+// open connects a member, or the guest or token that it speaks for, to a service of this peer.
+func (t *tunnels) open(ctx context.Context, from peer.ID, request *locatepb.Dial) (_ duplex.Stream, port int, _ error) {
+	member, _ := t.peers.monitor.Member(from)
+	caller := Caller{Role: memberRole, ID: from.String(), Name: member.Name}
+	if c := request.GetCaller(); c != nil {
+		caller = Caller{Role: c.GetRole(), ID: c.GetId(), Name: c.GetName()}
 	}
-	if conn, err = t.dialService(ctx, name); err != nil {
-		release()
-		return nil, nil, err
-	}
-	return conn, func() {
-		defer release()
-		_ = conn.Close() // both directions have ended
-	}, nil
+	return t.backends.open(ctx, Target{Name: request.GetName(), UDP: request.GetUdp(), Port: int(request.GetPort())}, caller)
 }
 
-func (t *tunnels) dialService(ctx context.Context, name string) (*net.TCPConn, error) {
-	port, hosts := t.portOf(name), loopback()
-	t.mu.Lock()
-	for addr, service := range t.forwarding {
-		if service == name && int(addr.Port()) == port { // each connection would make another
-			hosts = slices.DeleteFunc(hosts, func(host netip.Addr) bool { return host == addr.Addr() || addr.Addr().IsUnspecified() })
-		}
+func clip(text string) string {
+	return strings.ToValidUTF8(text[:min(len(text), maxHandshakeText)], "?")
+}
+
+// writeHandshake writes once, so that the message and its length share a packet.
+func writeHandshake(w io.Writer, msg proto.Message) error {
+	var framed bytes.Buffer
+	if _, err := protodelim.MarshalTo(&framed, msg); err != nil {
+		return err
 	}
-	t.mu.Unlock()
-	if port == 0 {
-		return nil, fmt.Errorf("it has no healthy service %.64q", name)
-	}
-	ctx, cancel := context.WithTimeout(ctx, handshakeTime)
-	defer cancel()
-	conn, err := dialFirst(ctx, hosts, port)
-	switch {
-	case conn != nil:
-		return conn.(*net.TCPConn), nil
-	case len(hosts) < len(loopback()):
-		return nil, fmt.Errorf("its port %d is taken by `peer forward` for the same service; give that another --listen", port)
-	}
-	return nil, err
+	_, err := w.Write(framed.Bytes())
+	return err
 }
 
 // readHandshake reads one message and not a byte more.
 func readHandshake(r io.Reader, msg proto.Message) error {
-	return protodelim.UnmarshalOptions{MaxSize: 2 * api.MaxNameBytes}.UnmarshalFrom(unbuffered{r}, msg)
+	return protodelim.UnmarshalOptions{MaxSize: maxHandshake}.UnmarshalFrom(unbuffered{r}, msg)
 }
 
 type unbuffered struct{ io.Reader }
@@ -161,43 +144,4 @@ func (r unbuffered) ReadByte() (byte, error) {
 	var b [1]byte
 	_, err := io.ReadFull(r.Reader, b[:])
 	return b[0], err
-}
-
-// duplex is a TCP connection or a stream of the overlay.
-type duplex interface {
-	io.ReadWriter
-	CloseWrite() error
-}
-
-// splice copies both ways, and passes on the end of each. A failure resets
-// both sides, so that neither takes a cut transfer for a whole one.
-func splice(ctx context.Context, a, b duplex) {
-	cut := func() {
-		abort(a)
-		abort(b)
-	}
-	defer context.AfterFunc(ctx, cut)()
-	flow := func(to, from duplex) {
-		// Between two bare sockets, Go would copy through a pipe, which holds two more descriptors.
-		if _, err := io.Copy(struct{ io.Writer }{to}, struct{ io.Reader }{from}); err != nil {
-			cut()
-		}
-		_ = to.CloseWrite() // the other direction will find it broken
-	}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		flow(a, b)
-	}()
-	flow(b, a)
-	<-done
-}
-
-func abort(side duplex) {
-	switch side := side.(type) {
-	case *net.TCPConn:
-		_, _ = side.SetLinger(0), side.Close()
-	case rpc.Stream:
-		_ = side.Reset()
-	}
 }

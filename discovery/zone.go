@@ -9,12 +9,15 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/miekg/dns"
 
 	"example.com/kith/api"
 	"example.com/kith/discovery/locate"
+	"example.com/kith/internal/run"
 	"example.com/kith/monitor"
 )
 
@@ -22,6 +25,8 @@ const (
 	zone     = "kith"
 	maxLabel = 63
 	maxText  = 255
+	// parentDelay spares most names that exist a second lookup, for the names below them.
+	parentDelay = 100 * time.Millisecond
 )
 
 // resolver answers DNS questions about peers and resources.
@@ -46,13 +51,13 @@ func (z *resolver) resolve(ctx context.Context, q dns.Question, reply *dns.Msg) 
 		reply.Answer = []dns.RR{startOfAuthority()}
 	case labels[n-2] != "resource" && labels[n-2] != "peer":
 		err = api.ErrNotFound
-	case n == 2 || n == 3 && labels[0] == "_tcp": // they have no records, but names below them do
+	case n == 2 || n == 3 && labels[n-2] == "resource" && srvProtocol(labels[0]) != "": // they have no records, but names below them do
 	case labels[n-2] == "peer":
 		reply.Answer, err = z.peerRecords(ctx, q.Name, strings.Join(labels[:n-2], "."))
-	case n > 3 && labels[n-3] == "_tcp": // _NAME._tcp, as in RFC 2782
-		reply.Answer, reply.Extra, err = z.resourceRecords(ctx, q, strings.TrimPrefix(strings.Join(labels[:n-3], "."), "_"))
+	case srvProtocol(labels[n-3]) != "": // _NAME._tcp, as in RFC 2782
+		reply.Answer, reply.Extra, err = z.resourceRecords(ctx, q, strings.TrimPrefix(strings.Join(labels[:n-3], "."), "_"), srvProtocol(labels[n-3]))
 	default:
-		reply.Answer, reply.Extra, err = z.resourceRecords(ctx, q, strings.Join(labels[:n-2], "."))
+		reply.Answer, reply.Extra, err = z.resourceRecords(ctx, q, strings.Join(labels[:n-2], "."), "")
 	}
 	if errors.Is(err, api.ErrNotFound) {
 		reply.Rcode = dns.RcodeNameError
@@ -67,6 +72,9 @@ func (z *resolver) resolve(ctx context.Context, q dns.Question, reply *dns.Msg) 
 		reply.Ns = []dns.RR{startOfAuthority()}
 	}
 }
+
+// srvProtocol returns the protocol that a label stands for, if any.
+func srvProtocol(label string) Protocol { return map[string]Protocol{"_tcp": TCP, "_udp": UDP}[label] }
 
 // labelsOf returns a name's labels without escapes, and in lower case.
 func labelsOf(name string) (labels []string) {
@@ -100,33 +108,60 @@ func startOfAuthority() dns.RR {
 
 func (z *resolver) peerRecords(ctx context.Context, owner, name string) (records []dns.RR, err error) {
 	z.peers.awaitInformed(ctx)
-	peers := slices.DeleteFunc(z.peers.live(), func(m monitor.Member) bool {
-		return locate.Fold(m.Name) != name && locate.Fold(m.ID.String()) != name
-	})
-	if len(peers) == 0 {
+	live := z.peers.live()
+	var named []Resource
+	for _, m := range live {
+		if locate.Fold(m.Name) == name || locate.Fold(m.ID.String()) == name {
+			named = append(named, Resource{Peer: m.ID, Attrs: m.Labels})
+		}
+	}
+	if len(named) == 0 && !slices.ContainsFunc(live, func(m monitor.Member) bool { return strings.HasSuffix(locate.Fold(m.Name), "."+name) }) {
 		return nil, api.ErrNotFound
 	}
-	slices.SortStableFunc(peers, func(a, b monitor.Member) int { return cmp.Compare(b.ARP.Availability, a.ARP.Availability) })
-	for _, m := range peers {
-		records = append(records, addressRecords(owner, z.ips(m.ID))...)
-		records = append(records, textRecord(owner, "peer_id="+m.ID.String(), m.Labels))
+	for _, m := range z.peers.ranked(named) {
+		records = append(records, addressRecords(owner, z.ips(m.Peer))...)
+		records = append(records, textRecord(owner, "peer_id="+m.Peer.String(), m.Attrs))
 	}
 	return records, nil
 }
 
-// resourceRecords lists the least loaded holder first.
-func (z *resolver) resourceRecords(ctx context.Context, q dns.Question, name string) (records, extra []dns.RR, err error) {
+// holders returns none, and no error, for a name that only has others below it:
+// NXDOMAIN would tell a resolver that those do not exist either (RFC 8020).
+func (z *resolver) holders(ctx context.Context, name string) ([]Resource, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	defer cancel()
+	below := make(chan error, 1)
+	asking.Go(func() {
+		if run.Sleep(ctx, parentDelay) {
+			_, _, err := z.locator.lookUp(ctx, locate.Query{Key: parentKey(name), Strategy: locate.Auto, First: true})
+			below <- err
+		} else {
+			below <- ctx.Err()
+		}
+	})
+	found, _, err := z.locator.lookUp(ctx, locate.Query{Key: userKey(name), Strategy: locate.Auto, AnyCase: true})
+	if errors.Is(err, api.ErrNotFound) {
+		return nil, <-below
+	}
+	return resourcesAt(found), err
+}
+
+// resourceRecords lists the best holder first. A protocol leaves out the services of the other.
+func (z *resolver) resourceRecords(ctx context.Context, q dns.Question, name string, protocol Protocol) (records, extra []dns.RR, err error) {
 	if api.CheckName("resource", name) != nil {
 		return nil, nil, api.ErrNotFound
 	}
-	found, _, err := z.locator.lookUp(ctx, locate.Query{Key: userKey(name), Strategy: locate.Auto, AnyCase: true})
+	found, err := z.holders(ctx, name)
+	found = slices.DeleteFunc(found, func(r Resource) bool { return protocol != "" && r.Protocol != "" && r.Protocol != protocol })
 	namesakes := map[string]int{}
 	if q.Qtype == dns.TypeSRV || q.Qtype == dns.TypeANY {
 		for _, m := range z.peers.live() {
 			namesakes[locate.Fold(m.Name)]++
 		}
 	}
-	for i, m := range z.peers.ranked(resourcesAt(found), byLoad) {
+	for i, m := range z.peers.ranked(found) {
 		ips := firstOfEachFamily(z.ips(m.Peer))
 		records = append(records, addressRecords(q.Name, ips)...)
 		records = append(records, textRecord(q.Name, "peer_name="+m.PeerName, m.Attrs))

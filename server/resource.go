@@ -7,6 +7,7 @@ import (
 
 	"connectrpc.com/connect/v2"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
@@ -16,26 +17,48 @@ import (
 
 // Resources serves kith.v1.ResourceService.
 func Resources(directory *discovery.Directory) Service {
-	return func(s *connect.Server) { kithv1connect.RegisterResourceServiceHandler(s, resourceService{directory}) }
+	return func(s *connect.Server) {
+		kithv1connect.RegisterResourceServiceHandler(s, resourceService{dialService{directory.Dialer()}, directory})
+	}
 }
 
-type resourceService struct{ directory *discovery.Directory }
+type resourceService struct {
+	dialService
+	directory *discovery.Directory
+}
 
 func (s resourceService) AddResource(ctx context.Context, req *kithv1.AddResourceRequest) (*kithv1.AddResourceResponse, error) {
-	c := req.GetCheck()
-	held, err := s.directory.Add(ctx, discovery.Spec{Name: req.GetName(), Attrs: req.GetAttrs(), Port: int(req.GetPort()), Check: discovery.Check{
-		TCP: c.GetTcp(), HTTP: c.GetHttp(), Interval: c.GetInterval().AsDuration(), Timeout: c.GetTimeout().AsDuration(),
-	}})
+	held, err := s.directory.Add(ctx, specOf(req))
 	return &kithv1.AddResourceResponse{Resource: heldMessage(held)}, err
+}
+
+func specOf(req *kithv1.AddResourceRequest) discovery.Spec {
+	c := req.GetCheck()
+	check := discovery.Check{
+		TCP: c.GetTcp(), HTTP: c.GetHttp(), Interval: c.GetInterval().AsDuration(), Timeout: c.GetTimeout().AsDuration(),
+		Headers: c.GetHeaders(), HeadersFile: c.GetHeadersFile(), CAFile: c.GetCaFile(), Failures: int(c.GetFailures()), Passes: int(c.GetPasses()),
+	}
+	for _, status := range c.GetStatus() {
+		check.Status = append(check.Status, int(status))
+	}
+	return discovery.Spec{
+		Name: req.GetName(), Attrs: req.GetAttrs(), Port: int(req.GetPort()), Address: req.GetAddress(), UDP: req.GetUdp(), Allow: req.GetAllow(), Check: check,
+	}
 }
 
 func (s resourceService) RemoveResource(ctx context.Context, req *kithv1.RemoveResourceRequest) (*kithv1.RemoveResourceResponse, error) {
 	return &kithv1.RemoveResourceResponse{}, s.directory.Remove(ctx, req.GetName())
 }
 
-func (s resourceService) ListResources(context.Context, *kithv1.ListResourcesRequest) (*kithv1.ListResourcesResponse, error) {
+func (s resourceService) ListResources(ctx context.Context, req *kithv1.ListResourcesRequest) (*kithv1.ListResourcesResponse, error) {
 	res := &kithv1.ListResourcesResponse{}
-	for _, held := range s.directory.Local() {
+	var list []discovery.Held
+	if req.GetAll() {
+		list, res.Unheard = s.directory.Inventory(ctx)
+	} else {
+		list = s.directory.Local()
+	}
+	for _, held := range list {
 		res.Resources = append(res.Resources, heldMessage(held))
 	}
 	return res, nil
@@ -76,13 +99,9 @@ func (s resourceService) Find(ctx context.Context, req *kithv1.FindRequest) (*ki
 	return res, err
 }
 
-func (s resourceService) Forward(ctx context.Context, req *kithv1.ForwardRequest, stream kithv1connect.ResourceServiceForwardServerStream) error {
-	err := s.directory.Forward(ctx, req.GetName(), req.GetListen(), req.GetWait(), func(e discovery.ForwardEvent) error {
-		res := &kithv1.ForwardResponse{Listen: e.Listen, Problem: problemText(e.Problem)}
-		if e.Holder != nil {
-			res.Holder = resourceMessage(*e.Holder)
-		}
-		return stream.Send(res)
+func (s resourceService) WatchHolders(ctx context.Context, req *kithv1.WatchHoldersRequest, stream kithv1connect.ResourceServiceWatchHoldersServerStream) error {
+	err := s.directory.Watch(ctx, req.GetName(), func(holders []discovery.Resource) error {
+		return stream.Send(&kithv1.WatchHoldersResponse{Resources: resourceMessages(holders)})
 	})
 	if ctx.Err() != nil {
 		return errStopping
@@ -91,12 +110,15 @@ func (s resourceService) Forward(ctx context.Context, req *kithv1.ForwardRequest
 }
 
 func resourceMessage(r discovery.Resource) *kithv1.Resource {
-	return &kithv1.Resource{Name: r.Name, PeerId: r.Peer.String(), PeerName: r.PeerName, Attrs: r.Attrs, Port: int32(r.Port)}
+	return &kithv1.Resource{Name: r.Name, PeerId: r.Peer.String(), PeerName: r.PeerName, Attrs: r.Attrs, Port: int32(r.Port), Protocol: string(r.Protocol)}
 }
 
 func heldMessage(h discovery.Held) *kithv1.Resource {
 	r := resourceMessage(h.Resource)
-	r.Source, r.Problem = h.Source, problemText(h.Problem)
+	r.Source, r.Problem, r.Address, r.Allow = h.Source, problemText(h.Problem), h.Address, h.Allow
+	if !h.Since.IsZero() {
+		r.Since = timestamppb.New(h.Since)
+	}
 	return r
 }
 

@@ -60,7 +60,7 @@ func matchesTable(matches []client.Match) string {
 			rtt = fmt.Sprintf("%.1fms", *m.RTTMillis)
 		}
 		age := time.Duration(m.AgeMillis/1000) * time.Second
-		rows = append(rows, []string{m.Name, m.PeerName, fmt.Sprintf("%.2f", m.Availability), rtt, age.String(), portText(m.Port), pairs(m.Attrs)})
+		rows = append(rows, []string{m.Name, m.PeerName, fmt.Sprintf("%.2f", m.Availability), rtt, age.String(), portText(m.Resource), pairs(m.Attrs)})
 	}
 	return table(rows...)
 }

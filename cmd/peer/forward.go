@@ -2,31 +2,56 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
+	"os"
+	"time"
 
+	"github.com/mattn/go-isatty"
 	"github.com/spf13/cobra"
 
+	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/internal/run"
 )
 
 func forwardCommand(a *app) *cobra.Command {
 	var forwarding client.Forwarding
+	var stdio bool
 	cmd := &cobra.Command{
 		Use:   "forward NAME",
-		Short: "Reach a service through a local port",
-		Long: `Listen on a local port, and carry each TCP connection to the best live holder of
-a resource, even one behind a NAT. When that holder fails, new connections go to
-another. It runs until Ctrl-C or, if it is given, --timeout.
+		Short: "Reach a service through a local port, or standard input and output",
+		Long: `Listen on a local port, and carry each connection to the best live holder of a
+service, even one behind a NAT. Equally good holders share the connections, and
+one that fails is passed over. It runs until Ctrl-C or, if it is given, --timeout.
 
-The holder must have published a port: 'peer resource add NAME --port PORT'.`,
+With --stdio it makes one connection, and ends with that. For ssh, put this in
+~/.ssh/config:
+
+  Host home
+    ProxyCommand peer forward ssh --peer %h --stdio
+
+The holder must have published the service: 'peer resource add NAME --port PORT'.
+For a forward that outlasts this command, see 'forwards' in the configuration.`,
 		Example: `  peer forward wiki --listen 127.0.0.1:8080
-  peer forward db --listen 127.0.0.1:5432 --wait`,
-		RunE: func(_ *cobra.Command, args []string) error {
+  peer forward db --listen 127.0.0.1:5432 --peer ben --wait
+  peer forward dns --udp --listen 127.0.0.1:5353`,
+		RunE: func(cmd *cobra.Command, args []string) error {
 			forwarding.Name = args[0]
+			flags := cmd.Flags()
+			switch {
+			case flags.Changed("peer") && forwarding.Peer == "": // a script's unset variable must not reach another holder
+				return api.Errorf(api.ErrInvalid, "--peer is empty; name a peer, or leave the flag out")
+			case stdio && (flags.Changed("listen") || flags.Changed("idle-timeout") || forwarding.UDP):
+				return api.Errorf(api.ErrInvalid, "--stdio carries one TCP connection; it does not go with --listen, --udp or --idle-timeout")
+			case stdio:
+				return a.stream(func(ctx context.Context, peer *client.Client) error { return a.forwardStdio(ctx, peer, forwarding) })
+			}
 			return a.stream(func(ctx context.Context, peer *client.Client) error {
 				for event, err := range peer.Forward(ctx, forwarding) {
 					if err == nil {
-						err = a.print(event, forwardLine(event))
+						err = a.print(event, plain(forwardText(event))+"\n")
 					}
 					if err != nil {
 						return err
@@ -37,13 +62,90 @@ The holder must have published a port: 'peer resource add NAME --port PORT'.`,
 		},
 	}
 	cmd.Flags().StringVar(&forwarding.Listen, "listen", "127.0.0.1:0", "the `HOST:PORT` to listen on; port 0 picks a free one")
-	cmd.Flags().BoolVar(&forwarding.Wait, "wait", false, "listen even if nobody offers the service yet")
+	cmd.Flags().StringVar(&forwarding.Peer, "peer", "", "use only this `PEER`, given by its whole name or its ID")
+	cmd.Flags().BoolVar(&stdio, "stdio", false, "connect standard input and output, in place of a port")
+	cmd.Flags().BoolVar(&forwarding.UDP, "udp", false, "carry datagrams, to a service that was added with --udp")
+	cmd.Flags().DurationVar(&forwarding.IdleTimeout, "idle-timeout", 0, "forget a UDP client after this long without a datagram (default 1m)")
+	cmd.Flags().BoolVar(&forwarding.Wait, "wait", false, "wait for the service, if nobody offers it yet")
 	return cmd
 }
 
-func forwardLine(e client.ForwardEvent) string {
+func forwardText(e client.ForwardEvent) string {
 	if e.Holder == nil {
-		return plain(fmt.Sprintf("%s leads nowhere for now: %s", e.Listen, e.Problem)) + "\n"
+		return fmt.Sprintf("%s leads nowhere for now: %s", e.Listen, e.Problem)
 	}
-	return plain(fmt.Sprintf("%s leads to %s on %s, port %d", e.Listen, e.Holder.Name, e.Holder.PeerName, e.Holder.Port)) + "\n"
+	text := fmt.Sprintf("%s leads to %s on %s", e.Listen, e.Holder.Name, e.Holder.PeerName)
+	if e.Holder.Port != 0 {
+		text += fmt.Sprint(", port ", e.Holder.Port)
+	}
+	return text
+}
+
+// forwardStdio ends when both directions have, and passes on the end of each.
+func (a *app) forwardStdio(ctx context.Context, peer *client.Client, f client.Forwarding) error {
+	conn, err := dialService(ctx, peer, f)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	sent, received := make(chan error, 1), make(chan error, 1)
+	input := &noteFailure{Reader: a.stdin}
+	go func() { // nothing can interrupt a read of standard input, so it may last until the process ends
+		if _, err := io.Copy(conn, input); err == nil {
+			_ = conn.CloseWrite() // as with a failed write, reading finds the reason
+		}
+		sent <- input.err
+	}()
+	go func() {
+		_, err := io.Copy(a.stdout, conn)
+		if out, ok := a.stdout.(io.Closer); ok && err == nil {
+			err = out.Close()
+		}
+		received <- err
+	}()
+	awaitInput := !readsTerminal(a.stdin) // nobody should have to type an end of file
+	for awaitOutput := true; awaitOutput || awaitInput; {
+		select {
+		case err = <-sent:
+			awaitInput = false
+		case err = <-received:
+			awaitOutput = false
+		case <-ctx.Done():
+			err = api.Errorf(api.ErrUnknown, "stopped before the connection had ended")
+		}
+		if err != nil {
+			_ = conn.Reset()
+			return err
+		}
+	}
+	return conn.Close()
+}
+
+func dialService(ctx context.Context, peer *client.Client, f client.Forwarding) (conn *client.Conn, err error) {
+	for range run.Tries(ctx, 100*time.Millisecond, time.Second) {
+		conn, err = peer.DialService(ctx, client.Target{Name: f.Name, Peer: f.Peer})
+		if mayPass := errors.Is(err, api.ErrNotFound) || errors.Is(err, api.ErrUnavailable); !f.Wait || !mayPass {
+			break
+		}
+	}
+	return conn, err
+}
+
+// noteFailure tells a failed read from the failed write that io.Copy may return.
+type noteFailure struct {
+	io.Reader
+	err error
+}
+
+func (r *noteFailure) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		r.err = fmt.Errorf("cannot read standard input: %w", err)
+	}
+	return n, err
+}
+
+func readsTerminal(r io.Reader) bool {
+	file, ok := r.(*os.File)
+	return ok && isatty.IsTerminal(file.Fd())
 }

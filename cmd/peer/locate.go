@@ -8,15 +8,18 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"example.com/kith/api"
 	"example.com/kith/api/client"
 )
 
 func locateCommand(a *app) *cobra.Command {
 	var opts client.LookOptions
+	var watch bool
 	cmd := &cobra.Command{
 		Use:   "locate NAME",
 		Short: "Find the peers that hold a name",
-		Long: `Find the live peers that hold a name. The exit code is 3 if there are none.
+		Long: `Find the live peers that hold a name, idle and near ones first. The exit code is 3
+if there are none. --watch prints them all again at each change, until Ctrl-C.
 
 It asks the last known holders and the name's group, and searches if the group is
 silent. --strategy uses one way alone. A search stops at the first holders it meets.
@@ -28,8 +31,14 @@ silent. --strategy uses one way alone. A search stops at the first holders it me
   traversal  one request, on the cheapest route through the likeliest peers`,
 		Example: `  peer locate gpu-1
   peer locate gpu-1 --json | jq -r '.[0].peer_name'
+  peer locate web --watch --json | while read -r holders; do ./reload.sh "$holders"; done
   peer locate gpu-1 --strategy serial --explain`,
 		RunE: func(_ *cobra.Command, args []string) error {
+			if watch && opts != (client.LookOptions{Strategy: "auto"}) {
+				return api.Errorf(api.ErrInvalid, "--watch follows every holder; it does not go with --strategy, --first or --explain")
+			} else if watch {
+				return a.stream(func(ctx context.Context, peer *client.Client) error { return a.watchHolders(ctx, peer, args[0]) })
+			}
 			return a.call(func(ctx context.Context, peer *client.Client) error {
 				lookup, err := peer.Look(ctx, args[0], opts)
 				switch {
@@ -45,13 +54,30 @@ silent. --strategy uses one way alone. A search stops at the first holders it me
 	cmd.Flags().StringVar(&opts.Strategy, "strategy", "auto", "the `WAY` to look: auto, hint, multicast, serial, polling or traversal")
 	cmd.Flags().BoolVar(&opts.First, "first", false, "stop at the first holder; with a good hint, no other peer is asked")
 	cmd.Flags().BoolVar(&opts.Explain, "explain", false, "show the steps, messages and time")
+	cmd.Flags().BoolVar(&watch, "watch", false, "print the holders now, and whenever they change")
 	return cmd
+}
+
+func (a *app) watchHolders(ctx context.Context, peer *client.Client, name string) error {
+	for holders, err := range peer.WatchHolders(ctx, name) {
+		if err != nil {
+			return err
+		}
+		var names []string
+		for _, r := range holders {
+			names = append(names, strings.TrimSuffix(fmt.Sprint(r.PeerName, ":", r.Port), ":0"))
+		}
+		if err := a.print(holders, plain(name+": "+cmp.Or(strings.Join(names, " "), "(no holder)"))+"\n"); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func resourcesTable(resources []client.Resource) string {
 	rows := [][]string{{"NAME", "PEER", "ID", "PORT", "ATTRIBUTES"}}
 	for _, r := range resources {
-		rows = append(rows, []string{r.Name, r.PeerName, shortID(r.PeerID), portText(r.Port), pairs(r.Attrs)})
+		rows = append(rows, []string{r.Name, r.PeerName, shortID(r.PeerID), portText(r), pairs(r.Attrs)})
 	}
 	return table(rows...)
 }

@@ -4,6 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -28,7 +32,7 @@ func resourceCommand(a *app) *cobra.Command {
 }
 
 func resourceAddCommand(a *app) *cobra.Command {
-	var attrTexts []string
+	var attrTexts, headerTexts []string
 	var service client.Service
 	cmd := &cobra.Command{
 		Use:   "add NAME",
@@ -36,14 +40,23 @@ func resourceAddCommand(a *app) *cobra.Command {
 		Long: `Hold a name, so that others can locate it, until 'peer resource rm'. Several peers
 may hold one name. Adding it again replaces what was said of it.
 
-With --port, every member can reach that port on this machine's loopback interface
-through 'peer forward'. With a check, the resource is found only while that passes.`,
+With --port or --address it is a service, which members reach through 'peer forward'
+or the proxy. With a check, the resource is found only while that passes.`,
 		Example: `  peer resource add gpu-1 --attr kind=gpu --attr vram_gb=24
-  peer resource add wiki --port 8080 --check-http /health`,
-		RunE: func(_ *cobra.Command, args []string) error {
+  peer resource add wiki --port 8080 --check-http /health
+  peer resource add printer --address 192.168.1.20:631 --allow ada,ben
+  peer resource add dns --address router.lan:53 --udp
+  peer resource add nas --address nas.lan:443 --check-http https://nas.lan/ --check-ca-file ca.pem`,
+		RunE: func(cmd *cobra.Command, args []string) error {
 			attrs, err := settings.Pairs(attrTexts)
 			if err != nil {
 				return api.Errorf(api.ErrInvalid, "--attr: %w", err)
+			}
+			if cmd.Flags().Changed("allow") && len(service.Allow) == 0 { // a script's unset variable must not let everybody in
+				return api.Errorf(api.ErrInvalid, "--allow is empty; name a peer, or leave the flag out")
+			}
+			if err := completeCheck(&service, headerTexts); err != nil {
+				return err
 			}
 			return a.call(func(ctx context.Context, peer *client.Client) error {
 				service.Name, service.Attrs = args[0], attrs
@@ -58,13 +71,41 @@ through 'peer forward'. With a check, the resource is found only while that pass
 			})
 		},
 	}
-	cmd.Flags().StringArrayVar(&attrTexts, "attr", nil, "an attribute, as `KEY=VALUE`; repeatable")
-	cmd.Flags().IntVar(&service.Port, "port", 0, "the TCP `PORT` on which it is served")
-	cmd.Flags().BoolVar(&service.CheckTCP, "check-tcp", false, "it is healthy while the port accepts connections")
-	cmd.Flags().StringVar(&service.CheckHTTP, "check-http", "", "it is healthy while this `PATH` gives a status of 2xx or 3xx")
-	cmd.Flags().DurationVar(&service.CheckInterval, "check-interval", 0, "the time between checks (default 2s)")
-	cmd.Flags().DurationVar(&service.CheckTimeout, "check-timeout", 0, "the time that one check may take (default 2s)")
+	flags := cmd.Flags()
+	flags.StringArrayVar(&attrTexts, "attr", nil, "an attribute, as `KEY=VALUE`; repeatable")
+	flags.IntVar(&service.Port, "port", 0, "the `PORT` on which it is served, on this machine's loopback")
+	flags.StringVar(&service.Address, "address", "", "the `HOST:PORT` at which it is served, in place of --port")
+	flags.BoolVar(&service.UDP, "udp", false, "it takes datagrams, not TCP connections")
+	flags.StringSliceVar(&service.Allow, "allow", nil, "let only these connect: `PEER,...` by name or ID, or token:NAME")
+	flags.BoolVar(&service.CheckTCP, "check-tcp", false, "it is healthy while it accepts connections")
+	flags.StringVar(&service.CheckHTTP, "check-http", "", "it is healthy while this `PATH|URL` gives a good status")
+	flags.IntSliceVar(&service.CheckStatus, "check-status", nil, "the good statuses, as `CODE,...` (default: 2xx and 3xx)")
+	flags.StringArrayVar(&headerTexts, "check-header", nil, "a header of the check, as `'NAME: VALUE'`; repeatable")
+	flags.StringVar(&service.CheckHeadersFile, "check-headers-file", "", "a `FILE` of such lines, for those that are secret")
+	flags.StringVar(&service.CheckCAFile, "check-ca-file", "", "trust the authorities in this PEM `FILE` for HTTPS")
+	flags.DurationVar(&service.CheckInterval, "check-interval", 0, "the time between checks (default 2s)")
+	flags.DurationVar(&service.CheckTimeout, "check-timeout", 0, "the time that one check may take (default 2s)")
+	flags.IntVar(&service.CheckFailures, "check-failures", 0, "it turns unhealthy after `N` failures in a row (default 1, or 2 timeouts)")
+	flags.IntVar(&service.CheckPasses, "check-passes", 0, "it turns healthy again after `N` passes in a row (default 1)")
 	return cmd
+}
+
+// completeCheck adds the headers, and makes paths absolute, as it is the peer that reads the files.
+func completeCheck(service *client.Service, headers []string) (err error) {
+	service.CheckHeaders = map[string]string{}
+	for _, header := range headers {
+		name, value, ok := strings.Cut(header, ":")
+		if !ok {
+			return api.Errorf(api.ErrInvalid, "--check-header: expected 'NAME: VALUE'") // the text may be secret
+		}
+		service.CheckHeaders[name] = strings.TrimSpace(value)
+	}
+	for _, path := range []*string{&service.CheckHeadersFile, &service.CheckCAFile} {
+		if *path != "" && err == nil {
+			*path, err = filepath.Abs(*path)
+		}
+	}
+	return err
 }
 
 func resourceRemoveCommand(a *app) *cobra.Command {
@@ -113,33 +154,64 @@ A peer exposes no port but by its own choice, so add a service on the new peer f
 }
 
 func resourceListCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use:     "list",
-		Short:   "List what this peer holds",
-		Example: "  peer resource list",
+	var all bool
+	cmd := &cobra.Command{
+		Use:   "list",
+		Short: "List what this peer holds, or the whole network",
+		Example: `  peer resource list
+  peer resource list --all --json | jq '.[] | select(.healthy | not)'`,
 		RunE: func(*cobra.Command, []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
-				held, err := peer.Resources(ctx)
+			return a.call(func(ctx context.Context, peer *client.Client) (err error) {
+				var held []client.HeldResource
+				var unheard []string
+				if all {
+					held, unheard, err = peer.AllResources(ctx)
+				} else {
+					held, err = peer.Resources(ctx)
+				}
 				if err != nil {
 					return err
 				}
-				return a.print(held, heldTable(held))
+				if len(unheard) > 0 {
+					fmt.Fprintln(a.stderr, "peer: warning: no answer, or only a part, came from", plain(strings.Join(unheard, ", ")))
+				}
+				return a.print(held, heldTable(held, all))
 			})
 		},
 	}
+	cmd.Flags().BoolVar(&all, "all", false, "ask every live peer, and show the failing ones too")
+	return cmd
 }
 
-func heldTable(resources []client.HeldResource) string {
-	rows := [][]string{{"NAME", "PORT", "SOURCE", "HEALTH", "ATTRIBUTES"}}
+func heldTable(resources []client.HeldResource, withPeers bool) string {
+	rows := [][]string{{"NAME", "PEER", "PORT", "SOURCE", "HEALTH", "ATTRIBUTES"}}
 	for _, r := range resources {
-		rows = append(rows, []string{r.Name, portText(r.Port), cmp.Or(r.Source, "added"), cmp.Or(r.Problem, "ok"), pairs(r.Attrs)})
+		port, health := portText(r.Resource), "ok"
+		if r.Address != "" {
+			port = r.Address + strings.TrimPrefix(port, fmt.Sprint(r.Port))
+		}
+		if len(r.Allow) > 0 {
+			port += fmt.Sprintf(" (%d allowed)", len(r.Allow))
+		}
+		if !r.Healthy {
+			health = fmt.Sprintf("failing since %s: %s", r.Since.Local().Format(time.DateTime), r.Problem)
+		}
+		rows = append(rows, []string{r.Name, r.PeerName, port, cmp.Or(r.Source, "added"), health, pairs(r.Attrs)})
+	}
+	if !withPeers {
+		for i, row := range rows {
+			rows[i] = slices.Delete(row, 1, 2)
+		}
 	}
 	return table(rows...)
 }
 
-func portText(port int) string {
-	if port == 0 {
-		return "-"
+func portText(r client.Resource) string {
+	switch {
+	case r.Port == 0:
+		return cmp.Or(r.Protocol, "-")
+	case r.Protocol == "udp":
+		return fmt.Sprint(r.Port, "/udp")
 	}
-	return fmt.Sprint(port)
+	return fmt.Sprint(r.Port)
 }

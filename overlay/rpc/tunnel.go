@@ -83,20 +83,6 @@ func (t *Tunnel) open(ctx context.Context, to peer.ID) (network.Stream, error) {
 	return openStream(ctx, conn, t.protocol)
 }
 
-// Open runs use on a new stream, which it then ends as Tunnel does.
-func (t *Tunnel) Open(ctx context.Context, to peer.ID, use func(Stream) error) error {
-	s, err := t.Dial(ctx, to)
-	if err != nil {
-		return err
-	}
-	if err := use(s); err != nil {
-		_ = s.Reset()
-		return err
-	}
-	_ = s.Close() // use has read and written all that it wanted
-	return nil
-}
-
 // tunnelCounts counts the tunnels that this peer has open to each other one.
 type tunnelCounts struct {
 	mu   sync.Mutex

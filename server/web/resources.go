@@ -39,7 +39,7 @@ func (s *Server) resources(context.Context) (resourcesView, error) {
 	v := resourcesView{Resources: []resource{}, More: total > len(known)}
 	for _, r := range known {
 		attrs := maps.Clone(r.Attrs)
-		port := discovery.TakePort(attrs)
+		port, _ := discovery.TakePort(attrs)
 		v.Resources = append(v.Resources, resource{r.Name, r.Holder.Name, port, clipPairs(attrs), r.Updated})
 	}
 	return v, nil

@@ -10,6 +10,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -28,12 +29,18 @@ type Resource struct {
 	PeerId   string                 `protobuf:"bytes,2,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
 	PeerName string                 `protobuf:"bytes,3,opt,name=peer_name,json=peerName,proto3" json:"peer_name,omitempty"`
 	Attrs    map[string]string      `protobuf:"bytes,4,rep,name=attrs,proto3" json:"attrs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// 0 unless the resource is a service.
+	// 0 unless the resource is a service, and for one that a Go program serves.
 	Port int32 `protobuf:"varint,5,opt,name=port,proto3" json:"port,omitempty"`
-	// In a list of the peer's own: what published it, unless it was added.
+	// "tcp" or "udp" if the resource is a service.
+	Protocol string `protobuf:"bytes,8,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	// What published it, unless it was added.
 	Source string `protobuf:"bytes,6,opt,name=source,proto3" json:"source,omitempty"`
-	// In a list of the peer's own: why its check fails, if it does.
-	Problem       string `protobuf:"bytes,7,opt,name=problem,proto3" json:"problem,omitempty"`
+	// Why its check fails, if it does.
+	Problem string `protobuf:"bytes,7,opt,name=problem,proto3" json:"problem,omitempty"`
+	// When it became healthy or unhealthy. Absent without a check.
+	Since         *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=since,proto3" json:"since,omitempty"`
+	Address       string                 `protobuf:"bytes,10,opt,name=address,proto3" json:"address,omitempty"`
+	Allow         []string               `protobuf:"bytes,11,rep,name=allow,proto3" json:"allow,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -103,6 +110,13 @@ func (x *Resource) GetPort() int32 {
 	return 0
 }
 
+func (x *Resource) GetProtocol() string {
+	if x != nil {
+		return x.Protocol
+	}
+	return ""
+}
+
 func (x *Resource) GetSource() string {
 	if x != nil {
 		return x.Source
@@ -117,14 +131,46 @@ func (x *Resource) GetProblem() string {
 	return ""
 }
 
-// HealthCheck tests a resource's port. At most one of tcp and http is set.
+func (x *Resource) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *Resource) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Resource) GetAllow() []string {
+	if x != nil {
+		return x.Allow
+	}
+	return nil
+}
+
+// HealthCheck tests a resource. At most one of tcp and http is set.
 type HealthCheck struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Tcp   bool                   `protobuf:"varint,1,opt,name=tcp,proto3" json:"tcp,omitempty"`
-	// A path, which must give a status of 2xx or 3xx.
-	Http          string               `protobuf:"bytes,2,opt,name=http,proto3" json:"http,omitempty"`
-	Interval      *durationpb.Duration `protobuf:"bytes,3,opt,name=interval,proto3" json:"interval,omitempty"`
-	Timeout       *durationpb.Duration `protobuf:"bytes,4,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// A path on the service, or a whole URL.
+	Http     string               `protobuf:"bytes,2,opt,name=http,proto3" json:"http,omitempty"`
+	Interval *durationpb.Duration `protobuf:"bytes,3,opt,name=interval,proto3" json:"interval,omitempty"`
+	Timeout  *durationpb.Duration `protobuf:"bytes,4,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// They go with the HTTP request, and no call returns them.
+	Headers map[string]string `protobuf:"bytes,5,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// A file on the peer's machine with more of them, as lines of NAME: VALUE.
+	HeadersFile string `protobuf:"bytes,6,opt,name=headers_file,json=headersFile,proto3" json:"headers_file,omitempty"`
+	// A file on the peer's machine with the authorities to trust, in PEM form.
+	CaFile string `protobuf:"bytes,7,opt,name=ca_file,json=caFile,proto3" json:"ca_file,omitempty"`
+	// The statuses that pass. The default is every 2xx and 3xx.
+	Status []int32 `protobuf:"varint,8,rep,packed,name=status,proto3" json:"status,omitempty"`
+	// How many in a row change the state. The default is 1, but 2 for timeouts.
+	Failures      int32 `protobuf:"varint,9,opt,name=failures,proto3" json:"failures,omitempty"`
+	Passes        int32 `protobuf:"varint,10,opt,name=passes,proto3" json:"passes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -187,13 +233,60 @@ func (x *HealthCheck) GetTimeout() *durationpb.Duration {
 	return nil
 }
 
+func (x *HealthCheck) GetHeaders() map[string]string {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+func (x *HealthCheck) GetHeadersFile() string {
+	if x != nil {
+		return x.HeadersFile
+	}
+	return ""
+}
+
+func (x *HealthCheck) GetCaFile() string {
+	if x != nil {
+		return x.CaFile
+	}
+	return ""
+}
+
+func (x *HealthCheck) GetStatus() []int32 {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+func (x *HealthCheck) GetFailures() int32 {
+	if x != nil {
+		return x.Failures
+	}
+	return 0
+}
+
+func (x *HealthCheck) GetPasses() int32 {
+	if x != nil {
+		return x.Passes
+	}
+	return 0
+}
+
 type AddResourceRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Attrs map[string]string      `protobuf:"bytes,2,rep,name=attrs,proto3" json:"attrs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// A TCP port on the peer's loopback interface, which every member may then reach.
-	Port          int32        `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
-	Check         *HealthCheck `protobuf:"bytes,4,opt,name=check,proto3" json:"check,omitempty"`
+	// A port on the peer's loopback interface, which members may then reach.
+	Port  int32        `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
+	Check *HealthCheck `protobuf:"bytes,4,opt,name=check,proto3" json:"check,omitempty"`
+	// In place of port: a HOST:PORT that the peer can reach.
+	Address string `protobuf:"bytes,5,opt,name=address,proto3" json:"address,omitempty"`
+	Udp     bool   `protobuf:"varint,6,opt,name=udp,proto3" json:"udp,omitempty"`
+	// Who alone may connect: members by name or ID, guests by ID, and token:NAME.
+	Allow         []string `protobuf:"bytes,7,rep,name=allow,proto3" json:"allow,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -252,6 +345,27 @@ func (x *AddResourceRequest) GetPort() int32 {
 func (x *AddResourceRequest) GetCheck() *HealthCheck {
 	if x != nil {
 		return x.Check
+	}
+	return nil
+}
+
+func (x *AddResourceRequest) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *AddResourceRequest) GetUdp() bool {
+	if x != nil {
+		return x.Udp
+	}
+	return false
+}
+
+func (x *AddResourceRequest) GetAllow() []string {
+	if x != nil {
+		return x.Allow
 	}
 	return nil
 }
@@ -478,7 +592,9 @@ func (x *MoveResourceResponse) GetResource() *Resource {
 }
 
 type ListResourcesRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Ask every live peer.
+	All           bool `protobuf:"varint,1,opt,name=all,proto3" json:"all,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -513,9 +629,18 @@ func (*ListResourcesRequest) Descriptor() ([]byte, []int) {
 	return file_kith_v1_resource_proto_rawDescGZIP(), []int{8}
 }
 
+func (x *ListResourcesRequest) GetAll() bool {
+	if x != nil {
+		return x.All
+	}
+	return false
+}
+
 type ListResourcesResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Resources     []*Resource            `protobuf:"bytes,1,rep,name=resources,proto3" json:"resources,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Resources []*Resource            `protobuf:"bytes,1,rep,name=resources,proto3" json:"resources,omitempty"`
+	// The names of the peers that were asked and gave no answer, or only a part.
+	Unheard       []string `protobuf:"bytes,2,rep,name=unheard,proto3" json:"unheard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -557,6 +682,102 @@ func (x *ListResourcesResponse) GetResources() []*Resource {
 	return nil
 }
 
+func (x *ListResourcesResponse) GetUnheard() []string {
+	if x != nil {
+		return x.Unheard
+	}
+	return nil
+}
+
+type WatchHoldersRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchHoldersRequest) Reset() {
+	*x = WatchHoldersRequest{}
+	mi := &file_kith_v1_resource_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchHoldersRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchHoldersRequest) ProtoMessage() {}
+
+func (x *WatchHoldersRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_resource_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchHoldersRequest.ProtoReflect.Descriptor instead.
+func (*WatchHoldersRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *WatchHoldersRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type WatchHoldersResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Best first. There may be none.
+	Resources     []*Resource `protobuf:"bytes,1,rep,name=resources,proto3" json:"resources,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchHoldersResponse) Reset() {
+	*x = WatchHoldersResponse{}
+	mi := &file_kith_v1_resource_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchHoldersResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchHoldersResponse) ProtoMessage() {}
+
+func (x *WatchHoldersResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_resource_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchHoldersResponse.ProtoReflect.Descriptor instead.
+func (*WatchHoldersResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *WatchHoldersResponse) GetResources() []*Resource {
+	if x != nil {
+		return x.Resources
+	}
+	return nil
+}
+
 type LocateRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -572,7 +793,7 @@ type LocateRequest struct {
 
 func (x *LocateRequest) Reset() {
 	*x = LocateRequest{}
-	mi := &file_kith_v1_resource_proto_msgTypes[10]
+	mi := &file_kith_v1_resource_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -584,7 +805,7 @@ func (x *LocateRequest) String() string {
 func (*LocateRequest) ProtoMessage() {}
 
 func (x *LocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[10]
+	mi := &file_kith_v1_resource_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -597,7 +818,7 @@ func (x *LocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateRequest.ProtoReflect.Descriptor instead.
 func (*LocateRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{10}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *LocateRequest) GetName() string {
@@ -638,7 +859,7 @@ type LocateResponse struct {
 
 func (x *LocateResponse) Reset() {
 	*x = LocateResponse{}
-	mi := &file_kith_v1_resource_proto_msgTypes[11]
+	mi := &file_kith_v1_resource_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -650,7 +871,7 @@ func (x *LocateResponse) String() string {
 func (*LocateResponse) ProtoMessage() {}
 
 func (x *LocateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[11]
+	mi := &file_kith_v1_resource_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -663,7 +884,7 @@ func (x *LocateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateResponse.ProtoReflect.Descriptor instead.
 func (*LocateResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{11}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *LocateResponse) GetResources() []*Resource {
@@ -695,7 +916,7 @@ type LookupExplanation struct {
 
 func (x *LookupExplanation) Reset() {
 	*x = LookupExplanation{}
-	mi := &file_kith_v1_resource_proto_msgTypes[12]
+	mi := &file_kith_v1_resource_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -707,7 +928,7 @@ func (x *LookupExplanation) String() string {
 func (*LookupExplanation) ProtoMessage() {}
 
 func (x *LookupExplanation) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[12]
+	mi := &file_kith_v1_resource_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -720,7 +941,7 @@ func (x *LookupExplanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupExplanation.ProtoReflect.Descriptor instead.
 func (*LookupExplanation) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{12}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *LookupExplanation) GetSteps() []*LookupStep {
@@ -771,7 +992,7 @@ type LookupStep struct {
 
 func (x *LookupStep) Reset() {
 	*x = LookupStep{}
-	mi := &file_kith_v1_resource_proto_msgTypes[13]
+	mi := &file_kith_v1_resource_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -783,7 +1004,7 @@ func (x *LookupStep) String() string {
 func (*LookupStep) ProtoMessage() {}
 
 func (x *LookupStep) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[13]
+	mi := &file_kith_v1_resource_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -796,7 +1017,7 @@ func (x *LookupStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupStep.ProtoReflect.Descriptor instead.
 func (*LookupStep) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{13}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *LookupStep) GetAt() *durationpb.Duration {
@@ -846,7 +1067,7 @@ type FindRequest struct {
 
 func (x *FindRequest) Reset() {
 	*x = FindRequest{}
-	mi := &file_kith_v1_resource_proto_msgTypes[14]
+	mi := &file_kith_v1_resource_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -858,7 +1079,7 @@ func (x *FindRequest) String() string {
 func (*FindRequest) ProtoMessage() {}
 
 func (x *FindRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[14]
+	mi := &file_kith_v1_resource_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -871,7 +1092,7 @@ func (x *FindRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindRequest.ProtoReflect.Descriptor instead.
 func (*FindRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{14}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *FindRequest) GetExpression() string {
@@ -899,7 +1120,7 @@ type FindResponse struct {
 
 func (x *FindResponse) Reset() {
 	*x = FindResponse{}
-	mi := &file_kith_v1_resource_proto_msgTypes[15]
+	mi := &file_kith_v1_resource_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -911,7 +1132,7 @@ func (x *FindResponse) String() string {
 func (*FindResponse) ProtoMessage() {}
 
 func (x *FindResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[15]
+	mi := &file_kith_v1_resource_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -924,7 +1145,7 @@ func (x *FindResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindResponse.ProtoReflect.Descriptor instead.
 func (*FindResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{15}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *FindResponse) GetMatches() []*ResourceMatch {
@@ -955,7 +1176,7 @@ type ResourceMatch struct {
 
 func (x *ResourceMatch) Reset() {
 	*x = ResourceMatch{}
-	mi := &file_kith_v1_resource_proto_msgTypes[16]
+	mi := &file_kith_v1_resource_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -967,7 +1188,7 @@ func (x *ResourceMatch) String() string {
 func (*ResourceMatch) ProtoMessage() {}
 
 func (x *ResourceMatch) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[16]
+	mi := &file_kith_v1_resource_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -980,7 +1201,7 @@ func (x *ResourceMatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceMatch.ProtoReflect.Descriptor instead.
 func (*ResourceMatch) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{16}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ResourceMatch) GetResource() *Resource {
@@ -1017,14 +1238,19 @@ type ForwardRequest struct {
 	// HOST:PORT
 	Listen string `protobuf:"bytes,2,opt,name=listen,proto3" json:"listen,omitempty"`
 	// Listen even if nobody offers the service yet.
-	Wait          bool `protobuf:"varint,3,opt,name=wait,proto3" json:"wait,omitempty"`
+	Wait bool `protobuf:"varint,3,opt,name=wait,proto3" json:"wait,omitempty"`
+	// The name or ID of the only holder that will do.
+	Peer string `protobuf:"bytes,4,opt,name=peer,proto3" json:"peer,omitempty"`
+	Udp  bool   `protobuf:"varint,5,opt,name=udp,proto3" json:"udp,omitempty"`
+	// How long a UDP client's session lasts without a datagram. The default is a minute.
+	IdleTimeout   *durationpb.Duration `protobuf:"bytes,6,opt,name=idle_timeout,json=idleTimeout,proto3" json:"idle_timeout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ForwardRequest) Reset() {
 	*x = ForwardRequest{}
-	mi := &file_kith_v1_resource_proto_msgTypes[17]
+	mi := &file_kith_v1_resource_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1036,7 +1262,7 @@ func (x *ForwardRequest) String() string {
 func (*ForwardRequest) ProtoMessage() {}
 
 func (x *ForwardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[17]
+	mi := &file_kith_v1_resource_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1049,7 +1275,7 @@ func (x *ForwardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardRequest.ProtoReflect.Descriptor instead.
 func (*ForwardRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{17}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ForwardRequest) GetName() string {
@@ -1073,8 +1299,29 @@ func (x *ForwardRequest) GetWait() bool {
 	return false
 }
 
-// ForwardResponse is sent first when the peer listens, and then whenever the
-// holder changes or a connection finds none.
+func (x *ForwardRequest) GetPeer() string {
+	if x != nil {
+		return x.Peer
+	}
+	return ""
+}
+
+func (x *ForwardRequest) GetUdp() bool {
+	if x != nil {
+		return x.Udp
+	}
+	return false
+}
+
+func (x *ForwardRequest) GetIdleTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.IdleTimeout
+	}
+	return nil
+}
+
+// ForwardResponse is sent first when the peer listens, and then whenever a
+// new holder comes into use or there is none.
 type ForwardResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Listen        string                 `protobuf:"bytes,1,opt,name=listen,proto3" json:"listen,omitempty"`
@@ -1086,7 +1333,7 @@ type ForwardResponse struct {
 
 func (x *ForwardResponse) Reset() {
 	*x = ForwardResponse{}
-	mi := &file_kith_v1_resource_proto_msgTypes[18]
+	mi := &file_kith_v1_resource_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1098,7 +1345,7 @@ func (x *ForwardResponse) String() string {
 func (*ForwardResponse) ProtoMessage() {}
 
 func (x *ForwardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_resource_proto_msgTypes[18]
+	mi := &file_kith_v1_resource_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1111,7 +1358,7 @@ func (x *ForwardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardResponse.ProtoReflect.Descriptor instead.
 func (*ForwardResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_resource_proto_rawDescGZIP(), []int{18}
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ForwardResponse) GetListen() string {
@@ -1135,33 +1382,246 @@ func (x *ForwardResponse) GetProblem() string {
 	return ""
 }
 
+type DialServiceRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the first message, and alone there.
+	Target *DialTarget `protobuf:"bytes,1,opt,name=target,proto3" json:"target,omitempty"`
+	// With udp, each datagram follows its length in two bytes, big-endian.
+	Data          []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DialServiceRequest) Reset() {
+	*x = DialServiceRequest{}
+	mi := &file_kith_v1_resource_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DialServiceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DialServiceRequest) ProtoMessage() {}
+
+func (x *DialServiceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_resource_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DialServiceRequest.ProtoReflect.Descriptor instead.
+func (*DialServiceRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *DialServiceRequest) GetTarget() *DialTarget {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *DialServiceRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type DialTarget struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Without it, peer and port name the service.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Take a name that differs in the case of ASCII letters, if nobody holds the very one.
+	AnyCase bool `protobuf:"varint,2,opt,name=any_case,json=anyCase,proto3" json:"any_case,omitempty"`
+	// The name or ID of the only holder that will do.
+	Peer          string `protobuf:"bytes,3,opt,name=peer,proto3" json:"peer,omitempty"`
+	Port          int32  `protobuf:"varint,4,opt,name=port,proto3" json:"port,omitempty"`
+	Udp           bool   `protobuf:"varint,5,opt,name=udp,proto3" json:"udp,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DialTarget) Reset() {
+	*x = DialTarget{}
+	mi := &file_kith_v1_resource_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DialTarget) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DialTarget) ProtoMessage() {}
+
+func (x *DialTarget) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_resource_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DialTarget.ProtoReflect.Descriptor instead.
+func (*DialTarget) Descriptor() ([]byte, []int) {
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *DialTarget) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *DialTarget) GetAnyCase() bool {
+	if x != nil {
+		return x.AnyCase
+	}
+	return false
+}
+
+func (x *DialTarget) GetPeer() string {
+	if x != nil {
+		return x.Peer
+	}
+	return ""
+}
+
+func (x *DialTarget) GetPort() int32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *DialTarget) GetUdp() bool {
+	if x != nil {
+		return x.Udp
+	}
+	return false
+}
+
+type DialServiceResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the first message: who has taken the connection.
+	Holder *Resource `protobuf:"bytes,1,opt,name=holder,proto3" json:"holder,omitempty"`
+	Data   []byte    `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	// The service has closed its side after this data. It may still read.
+	End           bool `protobuf:"varint,3,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DialServiceResponse) Reset() {
+	*x = DialServiceResponse{}
+	mi := &file_kith_v1_resource_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DialServiceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DialServiceResponse) ProtoMessage() {}
+
+func (x *DialServiceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_resource_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DialServiceResponse.ProtoReflect.Descriptor instead.
+func (*DialServiceResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_resource_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *DialServiceResponse) GetHolder() *Resource {
+	if x != nil {
+		return x.Holder
+	}
+	return nil
+}
+
+func (x *DialServiceResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *DialServiceResponse) GetEnd() bool {
+	if x != nil {
+		return x.End
+	}
+	return false
+}
+
 var File_kith_v1_resource_proto protoreflect.FileDescriptor
 
 const file_kith_v1_resource_proto_rawDesc = "" +
 	"\n" +
-	"\x16kith/v1/resource.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\"\x88\x02\n" +
+	"\x16kith/v1/resource.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x86\x03\n" +
 	"\bResource\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x17\n" +
 	"\apeer_id\x18\x02 \x01(\tR\x06peerId\x12\x1b\n" +
 	"\tpeer_name\x18\x03 \x01(\tR\bpeerName\x122\n" +
 	"\x05attrs\x18\x04 \x03(\v2\x1c.kith.v1.Resource.AttrsEntryR\x05attrs\x12\x12\n" +
-	"\x04port\x18\x05 \x01(\x05R\x04port\x12\x16\n" +
+	"\x04port\x18\x05 \x01(\x05R\x04port\x12\x1a\n" +
+	"\bprotocol\x18\b \x01(\tR\bprotocol\x12\x16\n" +
 	"\x06source\x18\x06 \x01(\tR\x06source\x12\x18\n" +
-	"\aproblem\x18\a \x01(\tR\aproblem\x1a8\n" +
+	"\aproblem\x18\a \x01(\tR\aproblem\x120\n" +
+	"\x05since\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x18\n" +
+	"\aaddress\x18\n" +
+	" \x01(\tR\aaddress\x12\x14\n" +
+	"\x05allow\x18\v \x03(\tR\x05allow\x1a8\n" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9f\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa0\x03\n" +
 	"\vHealthCheck\x12\x10\n" +
 	"\x03tcp\x18\x01 \x01(\bR\x03tcp\x12\x12\n" +
 	"\x04http\x18\x02 \x01(\tR\x04http\x125\n" +
 	"\binterval\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\binterval\x123\n" +
-	"\atimeout\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\xe0\x01\n" +
+	"\atimeout\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12;\n" +
+	"\aheaders\x18\x05 \x03(\v2!.kith.v1.HealthCheck.HeadersEntryR\aheaders\x12!\n" +
+	"\fheaders_file\x18\x06 \x01(\tR\vheadersFile\x12\x17\n" +
+	"\aca_file\x18\a \x01(\tR\x06caFile\x12\x16\n" +
+	"\x06status\x18\b \x03(\x05R\x06status\x12\x1a\n" +
+	"\bfailures\x18\t \x01(\x05R\bfailures\x12\x16\n" +
+	"\x06passes\x18\n" +
+	" \x01(\x05R\x06passes\x1a:\n" +
+	"\fHeadersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa2\x02\n" +
 	"\x12AddResourceRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12<\n" +
 	"\x05attrs\x18\x02 \x03(\v2&.kith.v1.AddResourceRequest.AttrsEntryR\x05attrs\x12\x12\n" +
 	"\x04port\x18\x03 \x01(\x05R\x04port\x12*\n" +
-	"\x05check\x18\x04 \x01(\v2\x14.kith.v1.HealthCheckR\x05check\x1a8\n" +
+	"\x05check\x18\x04 \x01(\v2\x14.kith.v1.HealthCheckR\x05check\x12\x18\n" +
+	"\aaddress\x18\x05 \x01(\tR\aaddress\x12\x10\n" +
+	"\x03udp\x18\x06 \x01(\bR\x03udp\x12\x14\n" +
+	"\x05allow\x18\a \x03(\tR\x05allow\x1a8\n" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1175,9 +1635,15 @@ const file_kith_v1_resource_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\tR\x02to\"E\n" +
 	"\x14MoveResourceResponse\x12-\n" +
-	"\bresource\x18\x01 \x01(\v2\x11.kith.v1.ResourceR\bresource\"\x16\n" +
-	"\x14ListResourcesRequest\"H\n" +
+	"\bresource\x18\x01 \x01(\v2\x11.kith.v1.ResourceR\bresource\"(\n" +
+	"\x14ListResourcesRequest\x12\x10\n" +
+	"\x03all\x18\x01 \x01(\bR\x03all\"b\n" +
 	"\x15ListResourcesResponse\x12/\n" +
+	"\tresources\x18\x01 \x03(\v2\x11.kith.v1.ResourceR\tresources\x12\x18\n" +
+	"\aunheard\x18\x02 \x03(\tR\aunheard\")\n" +
+	"\x13WatchHoldersRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"G\n" +
+	"\x14WatchHoldersResponse\x12/\n" +
 	"\tresources\x18\x01 \x03(\v2\x11.kith.v1.ResourceR\tresources\"o\n" +
 	"\rLocateRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
@@ -1214,23 +1680,42 @@ const file_kith_v1_resource_proto_rawDesc = "" +
 	"\bresource\x18\x01 \x01(\v2\x11.kith.v1.ResourceR\bresource\x12\"\n" +
 	"\favailability\x18\x02 \x01(\x01R\favailability\x12+\n" +
 	"\x03rtt\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03rtt\x12+\n" +
-	"\x03age\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03age\"P\n" +
+	"\x03age\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03age\"\xb4\x01\n" +
 	"\x0eForwardRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06listen\x18\x02 \x01(\tR\x06listen\x12\x12\n" +
-	"\x04wait\x18\x03 \x01(\bR\x04wait\"n\n" +
+	"\x04wait\x18\x03 \x01(\bR\x04wait\x12\x12\n" +
+	"\x04peer\x18\x04 \x01(\tR\x04peer\x12\x10\n" +
+	"\x03udp\x18\x05 \x01(\bR\x03udp\x12<\n" +
+	"\fidle_timeout\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\vidleTimeout\"n\n" +
 	"\x0fForwardResponse\x12\x16\n" +
 	"\x06listen\x18\x01 \x01(\tR\x06listen\x12)\n" +
 	"\x06holder\x18\x02 \x01(\v2\x11.kith.v1.ResourceR\x06holder\x12\x18\n" +
-	"\aproblem\x18\x03 \x01(\tR\aproblem2\xfb\x03\n" +
+	"\aproblem\x18\x03 \x01(\tR\aproblem\"U\n" +
+	"\x12DialServiceRequest\x12+\n" +
+	"\x06target\x18\x01 \x01(\v2\x13.kith.v1.DialTargetR\x06target\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"u\n" +
+	"\n" +
+	"DialTarget\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
+	"\bany_case\x18\x02 \x01(\bR\aanyCase\x12\x12\n" +
+	"\x04peer\x18\x03 \x01(\tR\x04peer\x12\x12\n" +
+	"\x04port\x18\x04 \x01(\x05R\x04port\x12\x10\n" +
+	"\x03udp\x18\x05 \x01(\bR\x03udp\"f\n" +
+	"\x13DialServiceResponse\x12)\n" +
+	"\x06holder\x18\x01 \x01(\v2\x11.kith.v1.ResourceR\x06holder\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\x12\x10\n" +
+	"\x03end\x18\x03 \x01(\bR\x03end2\x98\x05\n" +
 	"\x0fResourceService\x12H\n" +
 	"\vAddResource\x12\x1b.kith.v1.AddResourceRequest\x1a\x1c.kith.v1.AddResourceResponse\x12Q\n" +
 	"\x0eRemoveResource\x12\x1e.kith.v1.RemoveResourceRequest\x1a\x1f.kith.v1.RemoveResourceResponse\x12K\n" +
 	"\fMoveResource\x12\x1c.kith.v1.MoveResourceRequest\x1a\x1d.kith.v1.MoveResourceResponse\x12N\n" +
 	"\rListResources\x12\x1d.kith.v1.ListResourcesRequest\x1a\x1e.kith.v1.ListResourcesResponse\x129\n" +
-	"\x06Locate\x12\x16.kith.v1.LocateRequest\x1a\x17.kith.v1.LocateResponse\x123\n" +
+	"\x06Locate\x12\x16.kith.v1.LocateRequest\x1a\x17.kith.v1.LocateResponse\x12M\n" +
+	"\fWatchHolders\x12\x1c.kith.v1.WatchHoldersRequest\x1a\x1d.kith.v1.WatchHoldersResponse0\x01\x123\n" +
 	"\x04Find\x12\x14.kith.v1.FindRequest\x1a\x15.kith.v1.FindResponse\x12>\n" +
-	"\aForward\x12\x17.kith.v1.ForwardRequest\x1a\x18.kith.v1.ForwardResponse0\x01B%Z#example.com/kith/api/kith/v1;kithv1b\x06proto3"
+	"\aForward\x12\x17.kith.v1.ForwardRequest\x1a\x18.kith.v1.ForwardResponse0\x01\x12L\n" +
+	"\vDialService\x12\x1b.kith.v1.DialServiceRequest\x1a\x1c.kith.v1.DialServiceResponse(\x010\x01B%Z#example.com/kith/api/kith/v1;kithv1b\x06proto3"
 
 var (
 	file_kith_v1_resource_proto_rawDescOnce sync.Once
@@ -1244,7 +1729,7 @@ func file_kith_v1_resource_proto_rawDescGZIP() []byte {
 	return file_kith_v1_resource_proto_rawDescData
 }
 
-var file_kith_v1_resource_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_kith_v1_resource_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_kith_v1_resource_proto_goTypes = []any{
 	(*Resource)(nil),               // 0: kith.v1.Resource
 	(*HealthCheck)(nil),            // 1: kith.v1.HealthCheck
@@ -1256,57 +1741,74 @@ var file_kith_v1_resource_proto_goTypes = []any{
 	(*MoveResourceResponse)(nil),   // 7: kith.v1.MoveResourceResponse
 	(*ListResourcesRequest)(nil),   // 8: kith.v1.ListResourcesRequest
 	(*ListResourcesResponse)(nil),  // 9: kith.v1.ListResourcesResponse
-	(*LocateRequest)(nil),          // 10: kith.v1.LocateRequest
-	(*LocateResponse)(nil),         // 11: kith.v1.LocateResponse
-	(*LookupExplanation)(nil),      // 12: kith.v1.LookupExplanation
-	(*LookupStep)(nil),             // 13: kith.v1.LookupStep
-	(*FindRequest)(nil),            // 14: kith.v1.FindRequest
-	(*FindResponse)(nil),           // 15: kith.v1.FindResponse
-	(*ResourceMatch)(nil),          // 16: kith.v1.ResourceMatch
-	(*ForwardRequest)(nil),         // 17: kith.v1.ForwardRequest
-	(*ForwardResponse)(nil),        // 18: kith.v1.ForwardResponse
-	nil,                            // 19: kith.v1.Resource.AttrsEntry
-	nil,                            // 20: kith.v1.AddResourceRequest.AttrsEntry
-	(*durationpb.Duration)(nil),    // 21: google.protobuf.Duration
+	(*WatchHoldersRequest)(nil),    // 10: kith.v1.WatchHoldersRequest
+	(*WatchHoldersResponse)(nil),   // 11: kith.v1.WatchHoldersResponse
+	(*LocateRequest)(nil),          // 12: kith.v1.LocateRequest
+	(*LocateResponse)(nil),         // 13: kith.v1.LocateResponse
+	(*LookupExplanation)(nil),      // 14: kith.v1.LookupExplanation
+	(*LookupStep)(nil),             // 15: kith.v1.LookupStep
+	(*FindRequest)(nil),            // 16: kith.v1.FindRequest
+	(*FindResponse)(nil),           // 17: kith.v1.FindResponse
+	(*ResourceMatch)(nil),          // 18: kith.v1.ResourceMatch
+	(*ForwardRequest)(nil),         // 19: kith.v1.ForwardRequest
+	(*ForwardResponse)(nil),        // 20: kith.v1.ForwardResponse
+	(*DialServiceRequest)(nil),     // 21: kith.v1.DialServiceRequest
+	(*DialTarget)(nil),             // 22: kith.v1.DialTarget
+	(*DialServiceResponse)(nil),    // 23: kith.v1.DialServiceResponse
+	nil,                            // 24: kith.v1.Resource.AttrsEntry
+	nil,                            // 25: kith.v1.HealthCheck.HeadersEntry
+	nil,                            // 26: kith.v1.AddResourceRequest.AttrsEntry
+	(*timestamppb.Timestamp)(nil),  // 27: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 28: google.protobuf.Duration
 }
 var file_kith_v1_resource_proto_depIdxs = []int32{
-	19, // 0: kith.v1.Resource.attrs:type_name -> kith.v1.Resource.AttrsEntry
-	21, // 1: kith.v1.HealthCheck.interval:type_name -> google.protobuf.Duration
-	21, // 2: kith.v1.HealthCheck.timeout:type_name -> google.protobuf.Duration
-	20, // 3: kith.v1.AddResourceRequest.attrs:type_name -> kith.v1.AddResourceRequest.AttrsEntry
-	1,  // 4: kith.v1.AddResourceRequest.check:type_name -> kith.v1.HealthCheck
-	0,  // 5: kith.v1.AddResourceResponse.resource:type_name -> kith.v1.Resource
-	0,  // 6: kith.v1.MoveResourceResponse.resource:type_name -> kith.v1.Resource
-	0,  // 7: kith.v1.ListResourcesResponse.resources:type_name -> kith.v1.Resource
-	0,  // 8: kith.v1.LocateResponse.resources:type_name -> kith.v1.Resource
-	12, // 9: kith.v1.LocateResponse.explanation:type_name -> kith.v1.LookupExplanation
-	13, // 10: kith.v1.LookupExplanation.steps:type_name -> kith.v1.LookupStep
-	21, // 11: kith.v1.LookupExplanation.elapsed:type_name -> google.protobuf.Duration
-	21, // 12: kith.v1.LookupStep.at:type_name -> google.protobuf.Duration
-	16, // 13: kith.v1.FindResponse.matches:type_name -> kith.v1.ResourceMatch
-	0,  // 14: kith.v1.ResourceMatch.resource:type_name -> kith.v1.Resource
-	21, // 15: kith.v1.ResourceMatch.rtt:type_name -> google.protobuf.Duration
-	21, // 16: kith.v1.ResourceMatch.age:type_name -> google.protobuf.Duration
-	0,  // 17: kith.v1.ForwardResponse.holder:type_name -> kith.v1.Resource
-	2,  // 18: kith.v1.ResourceService.AddResource:input_type -> kith.v1.AddResourceRequest
-	4,  // 19: kith.v1.ResourceService.RemoveResource:input_type -> kith.v1.RemoveResourceRequest
-	6,  // 20: kith.v1.ResourceService.MoveResource:input_type -> kith.v1.MoveResourceRequest
-	8,  // 21: kith.v1.ResourceService.ListResources:input_type -> kith.v1.ListResourcesRequest
-	10, // 22: kith.v1.ResourceService.Locate:input_type -> kith.v1.LocateRequest
-	14, // 23: kith.v1.ResourceService.Find:input_type -> kith.v1.FindRequest
-	17, // 24: kith.v1.ResourceService.Forward:input_type -> kith.v1.ForwardRequest
-	3,  // 25: kith.v1.ResourceService.AddResource:output_type -> kith.v1.AddResourceResponse
-	5,  // 26: kith.v1.ResourceService.RemoveResource:output_type -> kith.v1.RemoveResourceResponse
-	7,  // 27: kith.v1.ResourceService.MoveResource:output_type -> kith.v1.MoveResourceResponse
-	9,  // 28: kith.v1.ResourceService.ListResources:output_type -> kith.v1.ListResourcesResponse
-	11, // 29: kith.v1.ResourceService.Locate:output_type -> kith.v1.LocateResponse
-	15, // 30: kith.v1.ResourceService.Find:output_type -> kith.v1.FindResponse
-	18, // 31: kith.v1.ResourceService.Forward:output_type -> kith.v1.ForwardResponse
-	25, // [25:32] is the sub-list for method output_type
-	18, // [18:25] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	24, // 0: kith.v1.Resource.attrs:type_name -> kith.v1.Resource.AttrsEntry
+	27, // 1: kith.v1.Resource.since:type_name -> google.protobuf.Timestamp
+	28, // 2: kith.v1.HealthCheck.interval:type_name -> google.protobuf.Duration
+	28, // 3: kith.v1.HealthCheck.timeout:type_name -> google.protobuf.Duration
+	25, // 4: kith.v1.HealthCheck.headers:type_name -> kith.v1.HealthCheck.HeadersEntry
+	26, // 5: kith.v1.AddResourceRequest.attrs:type_name -> kith.v1.AddResourceRequest.AttrsEntry
+	1,  // 6: kith.v1.AddResourceRequest.check:type_name -> kith.v1.HealthCheck
+	0,  // 7: kith.v1.AddResourceResponse.resource:type_name -> kith.v1.Resource
+	0,  // 8: kith.v1.MoveResourceResponse.resource:type_name -> kith.v1.Resource
+	0,  // 9: kith.v1.ListResourcesResponse.resources:type_name -> kith.v1.Resource
+	0,  // 10: kith.v1.WatchHoldersResponse.resources:type_name -> kith.v1.Resource
+	0,  // 11: kith.v1.LocateResponse.resources:type_name -> kith.v1.Resource
+	14, // 12: kith.v1.LocateResponse.explanation:type_name -> kith.v1.LookupExplanation
+	15, // 13: kith.v1.LookupExplanation.steps:type_name -> kith.v1.LookupStep
+	28, // 14: kith.v1.LookupExplanation.elapsed:type_name -> google.protobuf.Duration
+	28, // 15: kith.v1.LookupStep.at:type_name -> google.protobuf.Duration
+	18, // 16: kith.v1.FindResponse.matches:type_name -> kith.v1.ResourceMatch
+	0,  // 17: kith.v1.ResourceMatch.resource:type_name -> kith.v1.Resource
+	28, // 18: kith.v1.ResourceMatch.rtt:type_name -> google.protobuf.Duration
+	28, // 19: kith.v1.ResourceMatch.age:type_name -> google.protobuf.Duration
+	28, // 20: kith.v1.ForwardRequest.idle_timeout:type_name -> google.protobuf.Duration
+	0,  // 21: kith.v1.ForwardResponse.holder:type_name -> kith.v1.Resource
+	22, // 22: kith.v1.DialServiceRequest.target:type_name -> kith.v1.DialTarget
+	0,  // 23: kith.v1.DialServiceResponse.holder:type_name -> kith.v1.Resource
+	2,  // 24: kith.v1.ResourceService.AddResource:input_type -> kith.v1.AddResourceRequest
+	4,  // 25: kith.v1.ResourceService.RemoveResource:input_type -> kith.v1.RemoveResourceRequest
+	6,  // 26: kith.v1.ResourceService.MoveResource:input_type -> kith.v1.MoveResourceRequest
+	8,  // 27: kith.v1.ResourceService.ListResources:input_type -> kith.v1.ListResourcesRequest
+	12, // 28: kith.v1.ResourceService.Locate:input_type -> kith.v1.LocateRequest
+	10, // 29: kith.v1.ResourceService.WatchHolders:input_type -> kith.v1.WatchHoldersRequest
+	16, // 30: kith.v1.ResourceService.Find:input_type -> kith.v1.FindRequest
+	19, // 31: kith.v1.ResourceService.Forward:input_type -> kith.v1.ForwardRequest
+	21, // 32: kith.v1.ResourceService.DialService:input_type -> kith.v1.DialServiceRequest
+	3,  // 33: kith.v1.ResourceService.AddResource:output_type -> kith.v1.AddResourceResponse
+	5,  // 34: kith.v1.ResourceService.RemoveResource:output_type -> kith.v1.RemoveResourceResponse
+	7,  // 35: kith.v1.ResourceService.MoveResource:output_type -> kith.v1.MoveResourceResponse
+	9,  // 36: kith.v1.ResourceService.ListResources:output_type -> kith.v1.ListResourcesResponse
+	13, // 37: kith.v1.ResourceService.Locate:output_type -> kith.v1.LocateResponse
+	11, // 38: kith.v1.ResourceService.WatchHolders:output_type -> kith.v1.WatchHoldersResponse
+	17, // 39: kith.v1.ResourceService.Find:output_type -> kith.v1.FindResponse
+	20, // 40: kith.v1.ResourceService.Forward:output_type -> kith.v1.ForwardResponse
+	23, // 41: kith.v1.ResourceService.DialService:output_type -> kith.v1.DialServiceResponse
+	33, // [33:42] is the sub-list for method output_type
+	24, // [24:33] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_kith_v1_resource_proto_init() }
@@ -1320,7 +1822,7 @@ func file_kith_v1_resource_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kith_v1_resource_proto_rawDesc), len(file_kith_v1_resource_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -27,6 +27,8 @@ const (
 	Space_SPACE_USER Space = 0
 	// Names that Kith itself announces.
 	Space_SPACE_SYSTEM Space = 1
+	// The domains above users' names, such as prod for api.prod, in lower case.
+	Space_SPACE_PARENT Space = 2
 )
 
 // Enum value maps for Space.
@@ -34,10 +36,12 @@ var (
 	Space_name = map[int32]string{
 		0: "SPACE_USER",
 		1: "SPACE_SYSTEM",
+		2: "SPACE_PARENT",
 	}
 	Space_value = map[string]int32{
 		"SPACE_USER":   0,
 		"SPACE_SYSTEM": 1,
+		"SPACE_PARENT": 2,
 	}
 )
 
@@ -114,7 +118,7 @@ func (x Kept_Verdict) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Kept_Verdict.Descriptor instead.
 func (Kept_Verdict) EnumDescriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{7, 0}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{8, 0}
 }
 
 // Message travels on a group's topic (a Find) or directly (any).
@@ -590,13 +594,17 @@ func (x *Link) GetRttUs() uint32 {
 }
 
 type Location struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Holder        []byte                 `protobuf:"bytes,1,opt,name=holder,proto3" json:"holder,omitempty"`
-	HolderName    string                 `protobuf:"bytes,2,opt,name=holder_name,json=holderName,proto3" json:"holder_name,omitempty"`
-	Attrs         map[string]string      `protobuf:"bytes,3,rep,name=attrs,proto3" json:"attrs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Name          string                 `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
-	Space         Space                  `protobuf:"varint,5,opt,name=space,proto3,enum=kith.locate.Space" json:"space,omitempty"`
-	Port          uint32                 `protobuf:"varint,6,opt,name=port,proto3" json:"port,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Holder     []byte                 `protobuf:"bytes,1,opt,name=holder,proto3" json:"holder,omitempty"`
+	HolderName string                 `protobuf:"bytes,2,opt,name=holder_name,json=holderName,proto3" json:"holder_name,omitempty"`
+	Attrs      map[string]string      `protobuf:"bytes,3,rep,name=attrs,proto3" json:"attrs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Name       string                 `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
+	Space      Space                  `protobuf:"varint,5,opt,name=space,proto3,enum=kith.locate.Space" json:"space,omitempty"`
+	Port       uint32                 `protobuf:"varint,6,opt,name=port,proto3" json:"port,omitempty"`
+	// "tcp" or "udp" for a service. Empty with a port means "tcp".
+	Protocol string `protobuf:"bytes,7,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	// Set in the answer to a Query for all.
+	Holding       *Holding `protobuf:"bytes,8,opt,name=holding,proto3" json:"holding,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -673,6 +681,99 @@ func (x *Location) GetPort() uint32 {
 	return 0
 }
 
+func (x *Location) GetProtocol() string {
+	if x != nil {
+		return x.Protocol
+	}
+	return ""
+}
+
+func (x *Location) GetHolding() *Holding {
+	if x != nil {
+		return x.Holding
+	}
+	return nil
+}
+
+// Holding is what only its holder knows of a resource.
+type Holding struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Source  string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
+	Address string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	Allow   []string               `protobuf:"bytes,3,rep,name=allow,proto3" json:"allow,omitempty"`
+	// Why its check fails, if it does.
+	Problem string `protobuf:"bytes,4,opt,name=problem,proto3" json:"problem,omitempty"`
+	// How long it has been healthy or unhealthy; 0 without a check.
+	AgeNs         int64 `protobuf:"varint,5,opt,name=age_ns,json=ageNs,proto3" json:"age_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Holding) Reset() {
+	*x = Holding{}
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Holding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Holding) ProtoMessage() {}
+
+func (x *Holding) ProtoReflect() protoreflect.Message {
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Holding.ProtoReflect.Descriptor instead.
+func (*Holding) Descriptor() ([]byte, []int) {
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Holding) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *Holding) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Holding) GetAllow() []string {
+	if x != nil {
+		return x.Allow
+	}
+	return nil
+}
+
+func (x *Holding) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+func (x *Holding) GetAgeNs() int64 {
+	if x != nil {
+		return x.AgeNs
+	}
+	return 0
+}
+
 // Keep replaces the entries of one group that the receiver keeps for the sender.
 type Keep struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -689,7 +790,7 @@ type Keep struct {
 
 func (x *Keep) Reset() {
 	*x = Keep{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[6]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -701,7 +802,7 @@ func (x *Keep) String() string {
 func (*Keep) ProtoMessage() {}
 
 func (x *Keep) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[6]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -714,7 +815,7 @@ func (x *Keep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Keep.ProtoReflect.Descriptor instead.
 func (*Keep) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{6}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Keep) GetGroup() uint32 {
@@ -757,7 +858,7 @@ type Kept struct {
 
 func (x *Kept) Reset() {
 	*x = Kept{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[7]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -769,7 +870,7 @@ func (x *Kept) String() string {
 func (*Kept) ProtoMessage() {}
 
 func (x *Kept) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[7]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -782,7 +883,7 @@ func (x *Kept) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kept.ProtoReflect.Descriptor instead.
 func (*Kept) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{7}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Kept) GetGroup() uint32 {
@@ -816,7 +917,7 @@ type Refresh struct {
 
 func (x *Refresh) Reset() {
 	*x = Refresh{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[8]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -828,7 +929,7 @@ func (x *Refresh) String() string {
 func (*Refresh) ProtoMessage() {}
 
 func (x *Refresh) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[8]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -841,7 +942,7 @@ func (x *Refresh) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refresh.ProtoReflect.Descriptor instead.
 func (*Refresh) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{8}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Refresh) GetGroups() []*Refresh_Group {
@@ -862,7 +963,7 @@ type Evict struct {
 
 func (x *Evict) Reset() {
 	*x = Evict{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[9]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -874,7 +975,7 @@ func (x *Evict) String() string {
 func (*Evict) ProtoMessage() {}
 
 func (x *Evict) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[9]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -887,7 +988,7 @@ func (x *Evict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Evict.ProtoReflect.Descriptor instead.
 func (*Evict) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{9}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Evict) GetGroup() uint32 {
@@ -918,7 +1019,7 @@ type Refer struct {
 
 func (x *Refer) Reset() {
 	*x = Refer{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[10]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -930,7 +1031,7 @@ func (x *Refer) String() string {
 func (*Refer) ProtoMessage() {}
 
 func (x *Refer) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[10]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -943,7 +1044,7 @@ func (x *Refer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refer.ProtoReflect.Descriptor instead.
 func (*Refer) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{10}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Refer) GetSpace() Space {
@@ -981,13 +1082,16 @@ type Resource struct {
 	Attrs         map[string]string      `protobuf:"bytes,2,rep,name=attrs,proto3" json:"attrs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Port          uint32                 `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
 	Check         *Check                 `protobuf:"bytes,4,opt,name=check,proto3" json:"check,omitempty"`
+	Address       string                 `protobuf:"bytes,5,opt,name=address,proto3" json:"address,omitempty"`
+	Udp           bool                   `protobuf:"varint,6,opt,name=udp,proto3" json:"udp,omitempty"`
+	Allow         []string               `protobuf:"bytes,7,rep,name=allow,proto3" json:"allow,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Resource) Reset() {
 	*x = Resource{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[11]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -999,7 +1103,7 @@ func (x *Resource) String() string {
 func (*Resource) ProtoMessage() {}
 
 func (x *Resource) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[11]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1012,7 +1116,7 @@ func (x *Resource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resource.ProtoReflect.Descriptor instead.
 func (*Resource) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{11}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Resource) GetName() string {
@@ -1043,19 +1147,46 @@ func (x *Resource) GetCheck() *Check {
 	return nil
 }
 
+func (x *Resource) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Resource) GetUdp() bool {
+	if x != nil {
+		return x.Udp
+	}
+	return false
+}
+
+func (x *Resource) GetAllow() []string {
+	if x != nil {
+		return x.Allow
+	}
+	return nil
+}
+
 type Check struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Tcp           bool                   `protobuf:"varint,1,opt,name=tcp,proto3" json:"tcp,omitempty"`
 	Http          string                 `protobuf:"bytes,2,opt,name=http,proto3" json:"http,omitempty"`
 	IntervalNs    int64                  `protobuf:"varint,3,opt,name=interval_ns,json=intervalNs,proto3" json:"interval_ns,omitempty"`
 	TimeoutNs     int64                  `protobuf:"varint,4,opt,name=timeout_ns,json=timeoutNs,proto3" json:"timeout_ns,omitempty"`
+	Headers       map[string]string      `protobuf:"bytes,5,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	HeadersFile   string                 `protobuf:"bytes,6,opt,name=headers_file,json=headersFile,proto3" json:"headers_file,omitempty"`
+	CaFile        string                 `protobuf:"bytes,7,opt,name=ca_file,json=caFile,proto3" json:"ca_file,omitempty"`
+	Status        []uint32               `protobuf:"varint,8,rep,packed,name=status,proto3" json:"status,omitempty"`
+	Failures      uint32                 `protobuf:"varint,9,opt,name=failures,proto3" json:"failures,omitempty"`
+	Passes        uint32                 `protobuf:"varint,10,opt,name=passes,proto3" json:"passes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[12]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1067,7 +1198,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[12]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1080,7 +1211,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{12}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Check) GetTcp() bool {
@@ -1111,6 +1242,48 @@ func (x *Check) GetTimeoutNs() int64 {
 	return 0
 }
 
+func (x *Check) GetHeaders() map[string]string {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+func (x *Check) GetHeadersFile() string {
+	if x != nil {
+		return x.HeadersFile
+	}
+	return ""
+}
+
+func (x *Check) GetCaFile() string {
+	if x != nil {
+		return x.CaFile
+	}
+	return ""
+}
+
+func (x *Check) GetStatus() []uint32 {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+func (x *Check) GetFailures() uint32 {
+	if x != nil {
+		return x.Failures
+	}
+	return 0
+}
+
+func (x *Check) GetPasses() uint32 {
+	if x != nil {
+		return x.Passes
+	}
+	return 0
+}
+
 // Request is a call of one peer to another.
 type Request struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1127,7 +1300,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[13]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1139,7 +1312,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[13]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1152,7 +1325,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{13}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Request) GetBody() isRequest_Body {
@@ -1234,14 +1407,19 @@ type Query struct {
 	// With 0, the call only measures the round trip.
 	Limit uint32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
 	// The asker's round trip to the receiver; negative if unknown.
-	RttNs         int64 `protobuf:"varint,3,opt,name=rtt_ns,json=rttNs,proto3" json:"rtt_ns,omitempty"`
+	RttNs int64 `protobuf:"varint,3,opt,name=rtt_ns,json=rttNs,proto3" json:"rtt_ns,omitempty"`
+	// Also the unhealthy ones, and each with its Holding.
+	All bool `protobuf:"varint,4,opt,name=all,proto3" json:"all,omitempty"`
+	// Unless 0, only the service that is published with this port.
+	Port          uint32 `protobuf:"varint,5,opt,name=port,proto3" json:"port,omitempty"`
+	Udp           bool   `protobuf:"varint,6,opt,name=udp,proto3" json:"udp,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Query) Reset() {
 	*x = Query{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[14]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1253,7 +1431,7 @@ func (x *Query) String() string {
 func (*Query) ProtoMessage() {}
 
 func (x *Query) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[14]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1266,7 +1444,7 @@ func (x *Query) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Query.ProtoReflect.Descriptor instead.
 func (*Query) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{14}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Query) GetExpression() string {
@@ -1290,6 +1468,27 @@ func (x *Query) GetRttNs() int64 {
 	return 0
 }
 
+func (x *Query) GetAll() bool {
+	if x != nil {
+		return x.All
+	}
+	return false
+}
+
+func (x *Query) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *Query) GetUdp() bool {
+	if x != nil {
+		return x.Udp
+	}
+	return false
+}
+
 type Matches struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Locations []*Location            `protobuf:"bytes,1,rep,name=locations,proto3" json:"locations,omitempty"`
@@ -1301,7 +1500,7 @@ type Matches struct {
 
 func (x *Matches) Reset() {
 	*x = Matches{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[15]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1313,7 +1512,7 @@ func (x *Matches) String() string {
 func (*Matches) ProtoMessage() {}
 
 func (x *Matches) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[15]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1326,7 +1525,7 @@ func (x *Matches) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Matches.ProtoReflect.Descriptor instead.
 func (*Matches) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{15}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Matches) GetLocations() []*Location {
@@ -1343,17 +1542,23 @@ func (x *Matches) GetCut() bool {
 	return false
 }
 
-// Dial opens a tunnel to the port of a resource.
+// Dial opens a tunnel to a service. Its bytes follow the Dialled.
 type Dial struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Each datagram then follows its length in two bytes.
+	Udp bool `protobuf:"varint,2,opt,name=udp,proto3" json:"udp,omitempty"`
+	// Unless 0, the port that the service must have.
+	Port uint32 `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
+	// The guest or token for which the sender asks, if not for itself.
+	Caller        *Caller `protobuf:"bytes,4,opt,name=caller,proto3" json:"caller,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Dial) Reset() {
 	*x = Dial{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[16]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1365,7 +1570,7 @@ func (x *Dial) String() string {
 func (*Dial) ProtoMessage() {}
 
 func (x *Dial) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[16]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1378,7 +1583,7 @@ func (x *Dial) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dial.ProtoReflect.Descriptor instead.
 func (*Dial) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{16}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Dial) GetName() string {
@@ -1388,17 +1593,102 @@ func (x *Dial) GetName() string {
 	return ""
 }
 
+func (x *Dial) GetUdp() bool {
+	if x != nil {
+		return x.Udp
+	}
+	return false
+}
+
+func (x *Dial) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *Dial) GetCaller() *Caller {
+	if x != nil {
+		return x.Caller
+	}
+	return nil
+}
+
+type Caller struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Role          string                 `protobuf:"bytes,1,opt,name=role,proto3" json:"role,omitempty"`
+	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Caller) Reset() {
+	*x = Caller{}
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Caller) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Caller) ProtoMessage() {}
+
+func (x *Caller) ProtoReflect() protoreflect.Message {
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Caller.ProtoReflect.Descriptor instead.
+func (*Caller) Descriptor() ([]byte, []int) {
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Caller) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *Caller) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Caller) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 type Dialled struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Why there is no connection, or empty if there is one.
-	Refusal       string `protobuf:"bytes,1,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	Refusal string `protobuf:"bytes,1,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	// The refusal's kind, as api.Code numbers it.
+	Code          uint32 `protobuf:"varint,2,opt,name=code,proto3" json:"code,omitempty"`
+	Port          uint32 `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
+	Udp           bool   `protobuf:"varint,4,opt,name=udp,proto3" json:"udp,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Dialled) Reset() {
 	*x = Dialled{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[17]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1410,7 +1700,7 @@ func (x *Dialled) String() string {
 func (*Dialled) ProtoMessage() {}
 
 func (x *Dialled) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[17]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1423,7 +1713,7 @@ func (x *Dialled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dialled.ProtoReflect.Descriptor instead.
 func (*Dialled) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{17}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Dialled) GetRefusal() string {
@@ -1431,6 +1721,27 @@ func (x *Dialled) GetRefusal() string {
 		return x.Refusal
 	}
 	return ""
+}
+
+func (x *Dialled) GetCode() uint32 {
+	if x != nil {
+		return x.Code
+	}
+	return 0
+}
+
+func (x *Dialled) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *Dialled) GetUdp() bool {
+	if x != nil {
+		return x.Udp
+	}
+	return false
 }
 
 // Adopt makes the receiver a holder of a resource that is leaving the sender.
@@ -1446,7 +1757,7 @@ type Adopt struct {
 
 func (x *Adopt) Reset() {
 	*x = Adopt{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[18]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1458,7 +1769,7 @@ func (x *Adopt) String() string {
 func (*Adopt) ProtoMessage() {}
 
 func (x *Adopt) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[18]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1471,7 +1782,7 @@ func (x *Adopt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Adopt.ProtoReflect.Descriptor instead.
 func (*Adopt) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{18}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Adopt) GetResource() *Location {
@@ -1506,7 +1817,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[19]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1518,7 +1829,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[19]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1531,7 +1842,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{19}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Move) GetName() string {
@@ -1558,7 +1869,7 @@ type Refresh_Group struct {
 
 func (x *Refresh_Group) Reset() {
 	*x = Refresh_Group{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[21]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1570,7 +1881,7 @@ func (x *Refresh_Group) String() string {
 func (*Refresh_Group) ProtoMessage() {}
 
 func (x *Refresh_Group) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[21]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1583,7 +1894,7 @@ func (x *Refresh_Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refresh_Group.ProtoReflect.Descriptor instead.
 func (*Refresh_Group) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{8, 0}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{9, 0}
 }
 
 func (x *Refresh_Group) GetGroup() uint32 {
@@ -1636,7 +1947,7 @@ const file_discovery_locate_locatepb_locate_proto_rawDesc = "" +
 	"\x04move\x18\x02 \x01(\x06R\x04move\"1\n" +
 	"\x04Link\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x15\n" +
-	"\x06rtt_us\x18\x02 \x01(\rR\x05rttUs\"\x87\x02\n" +
+	"\x06rtt_us\x18\x02 \x01(\rR\x05rttUs\"\xd3\x02\n" +
 	"\bLocation\x12\x16\n" +
 	"\x06holder\x18\x01 \x01(\fR\x06holder\x12\x1f\n" +
 	"\vholder_name\x18\x02 \x01(\tR\n" +
@@ -1644,11 +1955,19 @@ const file_discovery_locate_locatepb_locate_proto_rawDesc = "" +
 	"\x05attrs\x18\x03 \x03(\v2 .kith.locate.Location.AttrsEntryR\x05attrs\x12\x12\n" +
 	"\x04name\x18\x04 \x01(\tR\x04name\x12(\n" +
 	"\x05space\x18\x05 \x01(\x0e2\x12.kith.locate.SpaceR\x05space\x12\x12\n" +
-	"\x04port\x18\x06 \x01(\rR\x04port\x1a8\n" +
+	"\x04port\x18\x06 \x01(\rR\x04port\x12\x1a\n" +
+	"\bprotocol\x18\a \x01(\tR\bprotocol\x12.\n" +
+	"\aholding\x18\b \x01(\v2\x14.kith.locate.HoldingR\aholding\x1a8\n" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"i\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x82\x01\n" +
+	"\aHolding\x12\x16\n" +
+	"\x06source\x18\x01 \x01(\tR\x06source\x12\x18\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
+	"\x05allow\x18\x03 \x03(\tR\x05allow\x12\x18\n" +
+	"\aproblem\x18\x04 \x01(\tR\aproblem\x12\x15\n" +
+	"\x06age_ns\x18\x05 \x01(\x03R\x05ageNs\"i\n" +
 	"\x04Keep\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x14\n" +
@@ -1674,53 +1993,80 @@ const file_discovery_locate_locatepb_locate_proto_rawDesc = "" +
 	"\x05space\x18\x01 \x01(\x0e2\x12.kith.locate.SpaceR\x05space\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12.\n" +
 	"\aaddress\x18\x03 \x01(\v2\x14.kith.locate.AddressR\aaddress\x12\x1a\n" +
-	"\breplaces\x18\x04 \x01(\fR\breplaces\"\xce\x01\n" +
+	"\breplaces\x18\x04 \x01(\fR\breplaces\"\x90\x02\n" +
 	"\bResource\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x126\n" +
 	"\x05attrs\x18\x02 \x03(\v2 .kith.locate.Resource.AttrsEntryR\x05attrs\x12\x12\n" +
 	"\x04port\x18\x03 \x01(\rR\x04port\x12(\n" +
-	"\x05check\x18\x04 \x01(\v2\x12.kith.locate.CheckR\x05check\x1a8\n" +
+	"\x05check\x18\x04 \x01(\v2\x12.kith.locate.CheckR\x05check\x12\x18\n" +
+	"\aaddress\x18\x05 \x01(\tR\aaddress\x12\x10\n" +
+	"\x03udp\x18\x06 \x01(\bR\x03udp\x12\x14\n" +
+	"\x05allow\x18\a \x03(\tR\x05allow\x1a8\n" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"m\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xec\x02\n" +
 	"\x05Check\x12\x10\n" +
 	"\x03tcp\x18\x01 \x01(\bR\x03tcp\x12\x12\n" +
 	"\x04http\x18\x02 \x01(\tR\x04http\x12\x1f\n" +
 	"\vinterval_ns\x18\x03 \x01(\x03R\n" +
 	"intervalNs\x12\x1d\n" +
 	"\n" +
-	"timeout_ns\x18\x04 \x01(\x03R\ttimeoutNs\"\xb2\x01\n" +
+	"timeout_ns\x18\x04 \x01(\x03R\ttimeoutNs\x129\n" +
+	"\aheaders\x18\x05 \x03(\v2\x1f.kith.locate.Check.HeadersEntryR\aheaders\x12!\n" +
+	"\fheaders_file\x18\x06 \x01(\tR\vheadersFile\x12\x17\n" +
+	"\aca_file\x18\a \x01(\tR\x06caFile\x12\x16\n" +
+	"\x06status\x18\b \x03(\rR\x06status\x12\x1a\n" +
+	"\bfailures\x18\t \x01(\rR\bfailures\x12\x16\n" +
+	"\x06passes\x18\n" +
+	" \x01(\rR\x06passes\x1a:\n" +
+	"\fHeadersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb2\x01\n" +
 	"\aRequest\x12*\n" +
 	"\x05query\x18\x01 \x01(\v2\x12.kith.locate.QueryH\x00R\x05query\x12*\n" +
 	"\x05adopt\x18\x02 \x01(\v2\x12.kith.locate.AdoptH\x00R\x05adopt\x12'\n" +
 	"\x04move\x18\x03 \x01(\v2\x11.kith.locate.MoveH\x00R\x04move\x12\x1e\n" +
 	"\tintroduce\x18\x04 \x01(\rH\x00R\tintroduceB\x06\n" +
-	"\x04body\"T\n" +
+	"\x04body\"\x8c\x01\n" +
 	"\x05Query\x12\x1e\n" +
 	"\n" +
 	"expression\x18\x01 \x01(\tR\n" +
 	"expression\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\rR\x05limit\x12\x15\n" +
-	"\x06rtt_ns\x18\x03 \x01(\x03R\x05rttNs\"P\n" +
+	"\x06rtt_ns\x18\x03 \x01(\x03R\x05rttNs\x12\x10\n" +
+	"\x03all\x18\x04 \x01(\bR\x03all\x12\x12\n" +
+	"\x04port\x18\x05 \x01(\rR\x04port\x12\x10\n" +
+	"\x03udp\x18\x06 \x01(\bR\x03udp\"P\n" +
 	"\aMatches\x123\n" +
 	"\tlocations\x18\x01 \x03(\v2\x15.kith.locate.LocationR\tlocations\x12\x10\n" +
-	"\x03cut\x18\x02 \x01(\bR\x03cut\"\x1a\n" +
+	"\x03cut\x18\x02 \x01(\bR\x03cut\"m\n" +
 	"\x04Dial\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"#\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
+	"\x03udp\x18\x02 \x01(\bR\x03udp\x12\x12\n" +
+	"\x04port\x18\x03 \x01(\rR\x04port\x12+\n" +
+	"\x06caller\x18\x04 \x01(\v2\x13.kith.locate.CallerR\x06caller\"@\n" +
+	"\x06Caller\x12\x12\n" +
+	"\x04role\x18\x01 \x01(\tR\x04role\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"]\n" +
 	"\aDialled\x12\x18\n" +
-	"\arefusal\x18\x01 \x01(\tR\arefusal\"l\n" +
+	"\arefusal\x18\x01 \x01(\tR\arefusal\x12\x12\n" +
+	"\x04code\x18\x02 \x01(\rR\x04code\x12\x12\n" +
+	"\x04port\x18\x03 \x01(\rR\x04port\x12\x10\n" +
+	"\x03udp\x18\x04 \x01(\bR\x03udp\"l\n" +
 	"\x05Adopt\x121\n" +
 	"\bresource\x18\x01 \x01(\v2\x15.kith.locate.LocationR\bresource\x12\x1a\n" +
 	"\bsearches\x18\x02 \x01(\rR\bsearches\x12\x14\n" +
 	"\x05moves\x18\x03 \x01(\rR\x05moves\"*\n" +
 	"\x04Move\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
-	"\x02to\x18\x02 \x01(\fR\x02to*)\n" +
+	"\x02to\x18\x02 \x01(\fR\x02to*;\n" +
 	"\x05Space\x12\x0e\n" +
 	"\n" +
 	"SPACE_USER\x10\x00\x12\x10\n" +
-	"\fSPACE_SYSTEM\x10\x01B,Z*example.com/kith/discovery/locate/locatepbb\x06proto3"
+	"\fSPACE_SYSTEM\x10\x01\x12\x10\n" +
+	"\fSPACE_PARENT\x10\x02B,Z*example.com/kith/discovery/locate/locatepbb\x06proto3"
 
 var (
 	file_discovery_locate_locatepb_locate_proto_rawDescOnce sync.Once
@@ -1735,7 +2081,7 @@ func file_discovery_locate_locatepb_locate_proto_rawDescGZIP() []byte {
 }
 
 var file_discovery_locate_locatepb_locate_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_discovery_locate_locatepb_locate_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_discovery_locate_locatepb_locate_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_discovery_locate_locatepb_locate_proto_goTypes = []any{
 	(Space)(0),            // 0: kith.locate.Space
 	(Kept_Verdict)(0),     // 1: kith.locate.Kept.Verdict
@@ -1745,54 +2091,60 @@ var file_discovery_locate_locatepb_locate_proto_goTypes = []any{
 	(*Address)(nil),       // 5: kith.locate.Address
 	(*Link)(nil),          // 6: kith.locate.Link
 	(*Location)(nil),      // 7: kith.locate.Location
-	(*Keep)(nil),          // 8: kith.locate.Keep
-	(*Kept)(nil),          // 9: kith.locate.Kept
-	(*Refresh)(nil),       // 10: kith.locate.Refresh
-	(*Evict)(nil),         // 11: kith.locate.Evict
-	(*Refer)(nil),         // 12: kith.locate.Refer
-	(*Resource)(nil),      // 13: kith.locate.Resource
-	(*Check)(nil),         // 14: kith.locate.Check
-	(*Request)(nil),       // 15: kith.locate.Request
-	(*Query)(nil),         // 16: kith.locate.Query
-	(*Matches)(nil),       // 17: kith.locate.Matches
-	(*Dial)(nil),          // 18: kith.locate.Dial
-	(*Dialled)(nil),       // 19: kith.locate.Dialled
-	(*Adopt)(nil),         // 20: kith.locate.Adopt
-	(*Move)(nil),          // 21: kith.locate.Move
-	nil,                   // 22: kith.locate.Location.AttrsEntry
-	(*Refresh_Group)(nil), // 23: kith.locate.Refresh.Group
-	nil,                   // 24: kith.locate.Resource.AttrsEntry
+	(*Holding)(nil),       // 8: kith.locate.Holding
+	(*Keep)(nil),          // 9: kith.locate.Keep
+	(*Kept)(nil),          // 10: kith.locate.Kept
+	(*Refresh)(nil),       // 11: kith.locate.Refresh
+	(*Evict)(nil),         // 12: kith.locate.Evict
+	(*Refer)(nil),         // 13: kith.locate.Refer
+	(*Resource)(nil),      // 14: kith.locate.Resource
+	(*Check)(nil),         // 15: kith.locate.Check
+	(*Request)(nil),       // 16: kith.locate.Request
+	(*Query)(nil),         // 17: kith.locate.Query
+	(*Matches)(nil),       // 18: kith.locate.Matches
+	(*Dial)(nil),          // 19: kith.locate.Dial
+	(*Caller)(nil),        // 20: kith.locate.Caller
+	(*Dialled)(nil),       // 21: kith.locate.Dialled
+	(*Adopt)(nil),         // 22: kith.locate.Adopt
+	(*Move)(nil),          // 23: kith.locate.Move
+	nil,                   // 24: kith.locate.Location.AttrsEntry
+	(*Refresh_Group)(nil), // 25: kith.locate.Refresh.Group
+	nil,                   // 26: kith.locate.Resource.AttrsEntry
+	nil,                   // 27: kith.locate.Check.HeadersEntry
 }
 var file_discovery_locate_locatepb_locate_proto_depIdxs = []int32{
 	3,  // 0: kith.locate.Message.find:type_name -> kith.locate.Find
 	4,  // 1: kith.locate.Message.answer:type_name -> kith.locate.Answer
-	8,  // 2: kith.locate.Message.keep:type_name -> kith.locate.Keep
-	9,  // 3: kith.locate.Message.kept:type_name -> kith.locate.Kept
-	10, // 4: kith.locate.Message.refresh:type_name -> kith.locate.Refresh
-	11, // 5: kith.locate.Message.evict:type_name -> kith.locate.Evict
-	12, // 6: kith.locate.Message.refer:type_name -> kith.locate.Refer
+	9,  // 2: kith.locate.Message.keep:type_name -> kith.locate.Keep
+	10, // 3: kith.locate.Message.kept:type_name -> kith.locate.Kept
+	11, // 4: kith.locate.Message.refresh:type_name -> kith.locate.Refresh
+	12, // 5: kith.locate.Message.evict:type_name -> kith.locate.Evict
+	13, // 6: kith.locate.Message.refer:type_name -> kith.locate.Refer
 	0,  // 7: kith.locate.Find.space:type_name -> kith.locate.Space
 	7,  // 8: kith.locate.Answer.locations:type_name -> kith.locate.Location
 	6,  // 9: kith.locate.Answer.links:type_name -> kith.locate.Link
 	5,  // 10: kith.locate.Answer.address:type_name -> kith.locate.Address
-	22, // 11: kith.locate.Location.attrs:type_name -> kith.locate.Location.AttrsEntry
+	24, // 11: kith.locate.Location.attrs:type_name -> kith.locate.Location.AttrsEntry
 	0,  // 12: kith.locate.Location.space:type_name -> kith.locate.Space
-	1,  // 13: kith.locate.Kept.verdict:type_name -> kith.locate.Kept.Verdict
-	23, // 14: kith.locate.Refresh.groups:type_name -> kith.locate.Refresh.Group
-	0,  // 15: kith.locate.Refer.space:type_name -> kith.locate.Space
-	5,  // 16: kith.locate.Refer.address:type_name -> kith.locate.Address
-	24, // 17: kith.locate.Resource.attrs:type_name -> kith.locate.Resource.AttrsEntry
-	14, // 18: kith.locate.Resource.check:type_name -> kith.locate.Check
-	16, // 19: kith.locate.Request.query:type_name -> kith.locate.Query
-	20, // 20: kith.locate.Request.adopt:type_name -> kith.locate.Adopt
-	21, // 21: kith.locate.Request.move:type_name -> kith.locate.Move
-	7,  // 22: kith.locate.Matches.locations:type_name -> kith.locate.Location
-	7,  // 23: kith.locate.Adopt.resource:type_name -> kith.locate.Location
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	8,  // 13: kith.locate.Location.holding:type_name -> kith.locate.Holding
+	1,  // 14: kith.locate.Kept.verdict:type_name -> kith.locate.Kept.Verdict
+	25, // 15: kith.locate.Refresh.groups:type_name -> kith.locate.Refresh.Group
+	0,  // 16: kith.locate.Refer.space:type_name -> kith.locate.Space
+	5,  // 17: kith.locate.Refer.address:type_name -> kith.locate.Address
+	26, // 18: kith.locate.Resource.attrs:type_name -> kith.locate.Resource.AttrsEntry
+	15, // 19: kith.locate.Resource.check:type_name -> kith.locate.Check
+	27, // 20: kith.locate.Check.headers:type_name -> kith.locate.Check.HeadersEntry
+	17, // 21: kith.locate.Request.query:type_name -> kith.locate.Query
+	22, // 22: kith.locate.Request.adopt:type_name -> kith.locate.Adopt
+	23, // 23: kith.locate.Request.move:type_name -> kith.locate.Move
+	7,  // 24: kith.locate.Matches.locations:type_name -> kith.locate.Location
+	20, // 25: kith.locate.Dial.caller:type_name -> kith.locate.Caller
+	7,  // 26: kith.locate.Adopt.resource:type_name -> kith.locate.Location
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_discovery_locate_locatepb_locate_proto_init() }
@@ -1809,7 +2161,7 @@ func file_discovery_locate_locatepb_locate_proto_init() {
 		(*Message_Evict)(nil),
 		(*Message_Refer)(nil),
 	}
-	file_discovery_locate_locatepb_locate_proto_msgTypes[13].OneofWrappers = []any{
+	file_discovery_locate_locatepb_locate_proto_msgTypes[14].OneofWrappers = []any{
 		(*Request_Query)(nil),
 		(*Request_Adopt)(nil),
 		(*Request_Move)(nil),
@@ -1821,7 +2173,7 @@ func file_discovery_locate_locatepb_locate_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_discovery_locate_locatepb_locate_proto_rawDesc), len(file_discovery_locate_locatepb_locate_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   23,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -38,10 +38,16 @@ const (
 	ResourceServiceListResourcesProcedure = "/kith.v1.ResourceService/ListResources"
 	// ResourceServiceLocateProcedure is the procedure name of the ResourceService's Locate RPC.
 	ResourceServiceLocateProcedure = "/kith.v1.ResourceService/Locate"
+	// ResourceServiceWatchHoldersProcedure is the procedure name of the ResourceService's WatchHolders
+	// RPC.
+	ResourceServiceWatchHoldersProcedure = "/kith.v1.ResourceService/WatchHolders"
 	// ResourceServiceFindProcedure is the procedure name of the ResourceService's Find RPC.
 	ResourceServiceFindProcedure = "/kith.v1.ResourceService/Find"
 	// ResourceServiceForwardProcedure is the procedure name of the ResourceService's Forward RPC.
 	ResourceServiceForwardProcedure = "/kith.v1.ResourceService/Forward"
+	// ResourceServiceDialServiceProcedure is the procedure name of the ResourceService's DialService
+	// RPC.
+	ResourceServiceDialServiceProcedure = "/kith.v1.ResourceService/DialService"
 )
 
 var (
@@ -80,6 +86,13 @@ var (
 			Procedure:  ResourceServiceLocateProcedure,
 		}
 	})
+	resourceServiceWatchHoldersSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeServer,
+			Schema:     v1.File_kith_v1_resource_proto.Services().ByName("ResourceService").Methods().ByName("WatchHolders"),
+			Procedure:  ResourceServiceWatchHoldersProcedure,
+		}
+	})
 	resourceServiceFindSpec = sync.OnceValue(func() connect.Spec {
 		return connect.Spec{
 			StreamType: connect.StreamTypeUnary,
@@ -94,6 +107,13 @@ var (
 			Procedure:  ResourceServiceForwardProcedure,
 		}
 	})
+	resourceServiceDialServiceSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeBidi,
+			Schema:     v1.File_kith_v1_resource_proto.Services().ByName("ResourceService").Methods().ByName("DialService"),
+			Procedure:  ResourceServiceDialServiceProcedure,
+		}
+	})
 )
 
 // ResourceServiceClient is a client for the kith.v1.ResourceService service.
@@ -104,22 +124,48 @@ type ResourceServiceClient interface {
 	// MoveResource hands a resource to another peer: this peer's, or else that
 	// of the only holder.
 	MoveResource(context.Context, *v1.MoveResourceRequest) (*v1.MoveResourceResponse, error)
-	// ListResources returns what this peer holds.
+	// ListResources returns what this peer holds, or every live peer.
 	ListResources(context.Context, *v1.ListResourcesRequest) (*v1.ListResourcesResponse, error)
-	// Locate returns the live holders of a name, and fails with not_found if
-	// there are none.
+	// Locate returns the live holders of a name, best first, and fails with
+	// not_found if there are none.
 	Locate(context.Context, *v1.LocateRequest) (*v1.LocateResponse, error)
+	// WatchHolders sends the live holders of a name, and again whenever they change.
+	WatchHolders(context.Context, *v1.WatchHoldersRequest) (ResourceServiceWatchHoldersClientStream, error)
 	// Find returns the live resources that match an expression, best first.
 	Find(context.Context, *v1.FindRequest) (*v1.FindResponse, error)
-	// Forward makes the peer listen on a TCP address for as long as the call
+	// Forward makes the peer listen on an address for as long as the call
 	// lasts, and carry each connection to a holder of a service.
 	Forward(context.Context, *v1.ForwardRequest) (ResourceServiceForwardClientStream, error)
+	// DialService is one connection to a service. Closing the request stream is a
+	// half-close. The call succeeds once both directions have ended.
+	DialService(context.Context) (ResourceServiceDialServiceClientStream, error)
 }
 
 // NewResourceServiceClient constructs a client for the kith.v1.ResourceService service. Multiple
 // service clients may share a single connect.Client.
 func NewResourceServiceClient(client *connect.Client) ResourceServiceClient {
 	return &resourceServiceClient{client: client}
+}
+
+// ResourceServiceWatchHoldersClientStream is the client stream for the ResourceService's
+// WatchHolders RPC.
+type ResourceServiceWatchHoldersClientStream struct {
+	stream connect.ClientStream
+}
+
+// Receive returns the next response message from the server.
+func (s ResourceServiceWatchHoldersClientStream) Receive() (*v1.WatchHoldersResponse, error) {
+	var res v1.WatchHoldersResponse
+	if err := s.stream.Receive(&res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+// Close releases the stream's resources. It is idempotent and is typically deferred to clean up a
+// stream abandoned before io.EOF.
+func (s ResourceServiceWatchHoldersClientStream) Close() error {
+	return s.stream.Close()
 }
 
 // ResourceServiceForwardClientStream is the client stream for the ResourceService's Forward RPC.
@@ -142,6 +188,43 @@ func (s ResourceServiceForwardClientStream) Close() error {
 	return s.stream.Close()
 }
 
+// ResourceServiceDialServiceClientStream is the client stream for the ResourceService's DialService
+// RPC.
+type ResourceServiceDialServiceClientStream struct {
+	stream connect.ClientStream
+}
+
+// SendHeaders opens the stream and flushes the request headers without a message. The first Send or
+// Receive does this implicitly.
+func (s ResourceServiceDialServiceClientStream) SendHeaders() error {
+	return s.stream.SendHeaders()
+}
+
+// Send sends a request message to the server.
+func (s ResourceServiceDialServiceClientStream) Send(req *v1.DialServiceRequest) error {
+	return s.stream.Send(req)
+}
+
+// CloseSend closes the request side of the stream.
+func (s ResourceServiceDialServiceClientStream) CloseSend() error {
+	return s.stream.CloseSend()
+}
+
+// Receive returns the next response message from the server.
+func (s ResourceServiceDialServiceClientStream) Receive() (*v1.DialServiceResponse, error) {
+	var res v1.DialServiceResponse
+	if err := s.stream.Receive(&res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+// Close releases the stream's resources. It is idempotent and is typically deferred to clean up a
+// stream abandoned before io.EOF.
+func (s ResourceServiceDialServiceClientStream) Close() error {
+	return s.stream.Close()
+}
+
 // ResourceServiceHandler is an implementation of the kith.v1.ResourceService service.
 type ResourceServiceHandler interface {
 	// AddResource makes this peer a holder of a name, or replaces its attributes.
@@ -150,16 +233,21 @@ type ResourceServiceHandler interface {
 	// MoveResource hands a resource to another peer: this peer's, or else that
 	// of the only holder.
 	MoveResource(context.Context, *v1.MoveResourceRequest) (*v1.MoveResourceResponse, error)
-	// ListResources returns what this peer holds.
+	// ListResources returns what this peer holds, or every live peer.
 	ListResources(context.Context, *v1.ListResourcesRequest) (*v1.ListResourcesResponse, error)
-	// Locate returns the live holders of a name, and fails with not_found if
-	// there are none.
+	// Locate returns the live holders of a name, best first, and fails with
+	// not_found if there are none.
 	Locate(context.Context, *v1.LocateRequest) (*v1.LocateResponse, error)
+	// WatchHolders sends the live holders of a name, and again whenever they change.
+	WatchHolders(context.Context, *v1.WatchHoldersRequest, ResourceServiceWatchHoldersServerStream) error
 	// Find returns the live resources that match an expression, best first.
 	Find(context.Context, *v1.FindRequest) (*v1.FindResponse, error)
-	// Forward makes the peer listen on a TCP address for as long as the call
+	// Forward makes the peer listen on an address for as long as the call
 	// lasts, and carry each connection to a holder of a service.
 	Forward(context.Context, *v1.ForwardRequest, ResourceServiceForwardServerStream) error
+	// DialService is one connection to a service. Closing the request stream is a
+	// half-close. The call succeeds once both directions have ended.
+	DialService(context.Context, ResourceServiceDialServiceServerStream) error
 }
 
 // RegisterResourceServiceHandler registers svc as the kith.v1.ResourceService implementation on
@@ -172,9 +260,27 @@ func RegisterResourceServiceHandler(server *connect.Server, svc ResourceServiceH
 		connect.Method{Spec: resourceServiceMoveResourceSpec(), Handler: adapter.moveResource},
 		connect.Method{Spec: resourceServiceListResourcesSpec(), Handler: adapter.listResources},
 		connect.Method{Spec: resourceServiceLocateSpec(), Handler: adapter.locate},
+		connect.Method{Spec: resourceServiceWatchHoldersSpec(), Handler: adapter.watchHolders},
 		connect.Method{Spec: resourceServiceFindSpec(), Handler: adapter.find},
 		connect.Method{Spec: resourceServiceForwardSpec(), Handler: adapter.forward},
+		connect.Method{Spec: resourceServiceDialServiceSpec(), Handler: adapter.dialService},
 	)
+}
+
+// ResourceServiceWatchHoldersServerStream is the server stream for the ResourceService's
+// WatchHolders RPC.
+type ResourceServiceWatchHoldersServerStream struct {
+	stream connect.ServerStream
+}
+
+// SendHeaders flushes the response headers without a message. The first Send does this implicitly.
+func (s ResourceServiceWatchHoldersServerStream) SendHeaders() error {
+	return s.stream.SendHeaders()
+}
+
+// Send sends a response message to the client.
+func (s ResourceServiceWatchHoldersServerStream) Send(res *v1.WatchHoldersResponse) error {
+	return s.stream.Send(res)
 }
 
 // ResourceServiceForwardServerStream is the server stream for the ResourceService's Forward RPC.
@@ -189,6 +295,31 @@ func (s ResourceServiceForwardServerStream) SendHeaders() error {
 
 // Send sends a response message to the client.
 func (s ResourceServiceForwardServerStream) Send(res *v1.ForwardResponse) error {
+	return s.stream.Send(res)
+}
+
+// ResourceServiceDialServiceServerStream is the server stream for the ResourceService's DialService
+// RPC.
+type ResourceServiceDialServiceServerStream struct {
+	stream connect.ServerStream
+}
+
+// Receive returns the next request message from the client.
+func (s ResourceServiceDialServiceServerStream) Receive() (*v1.DialServiceRequest, error) {
+	var req v1.DialServiceRequest
+	if err := s.stream.Receive(&req); err != nil {
+		return nil, err
+	}
+	return &req, nil
+}
+
+// SendHeaders flushes the response headers without a message. The first Send does this implicitly.
+func (s ResourceServiceDialServiceServerStream) SendHeaders() error {
+	return s.stream.SendHeaders()
+}
+
+// Send sends a response message to the client.
+func (s ResourceServiceDialServiceServerStream) Send(res *v1.DialServiceResponse) error {
 	return s.stream.Send(res)
 }
 
@@ -215,12 +346,20 @@ func (UnimplementedResourceServiceHandler) Locate(context.Context, *v1.LocateReq
 	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.ResourceService.Locate is not implemented")
 }
 
+func (UnimplementedResourceServiceHandler) WatchHolders(context.Context, *v1.WatchHoldersRequest, ResourceServiceWatchHoldersServerStream) error {
+	return connect.NewError(connect.CodeUnimplemented, "kith.v1.ResourceService.WatchHolders is not implemented")
+}
+
 func (UnimplementedResourceServiceHandler) Find(context.Context, *v1.FindRequest) (*v1.FindResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.ResourceService.Find is not implemented")
 }
 
 func (UnimplementedResourceServiceHandler) Forward(context.Context, *v1.ForwardRequest, ResourceServiceForwardServerStream) error {
 	return connect.NewError(connect.CodeUnimplemented, "kith.v1.ResourceService.Forward is not implemented")
+}
+
+func (UnimplementedResourceServiceHandler) DialService(context.Context, ResourceServiceDialServiceServerStream) error {
+	return connect.NewError(connect.CodeUnimplemented, "kith.v1.ResourceService.DialService is not implemented")
 }
 
 type resourceServiceClient struct {
@@ -267,6 +406,14 @@ func (c *resourceServiceClient) Locate(ctx context.Context, req *v1.LocateReques
 	return &res, nil
 }
 
+func (c *resourceServiceClient) WatchHolders(ctx context.Context, req *v1.WatchHoldersRequest) (ResourceServiceWatchHoldersClientStream, error) {
+	stream, err := c.client.CallServerStream(ctx, resourceServiceWatchHoldersSpec(), req)
+	if err != nil {
+		return ResourceServiceWatchHoldersClientStream{}, err
+	}
+	return ResourceServiceWatchHoldersClientStream{stream: stream}, nil
+}
+
 func (c *resourceServiceClient) Find(ctx context.Context, req *v1.FindRequest) (*v1.FindResponse, error) {
 	var res v1.FindResponse
 	if err := c.client.CallUnary(ctx, resourceServiceFindSpec(), req, &res); err != nil {
@@ -281,6 +428,14 @@ func (c *resourceServiceClient) Forward(ctx context.Context, req *v1.ForwardRequ
 		return ResourceServiceForwardClientStream{}, err
 	}
 	return ResourceServiceForwardClientStream{stream: stream}, nil
+}
+
+func (c *resourceServiceClient) DialService(ctx context.Context) (ResourceServiceDialServiceClientStream, error) {
+	stream, err := c.client.CallClientStream(ctx, resourceServiceDialServiceSpec())
+	if err != nil {
+		return ResourceServiceDialServiceClientStream{}, err
+	}
+	return ResourceServiceDialServiceClientStream{stream: stream}, nil
 }
 
 type resourceServiceHandler struct{ svc ResourceServiceHandler }
@@ -345,6 +500,14 @@ func (h resourceServiceHandler) locate(ctx context.Context, _ connect.Spec, stre
 	return stream.Send(res)
 }
 
+func (h resourceServiceHandler) watchHolders(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.WatchHoldersRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	return h.svc.WatchHolders(ctx, &req, ResourceServiceWatchHoldersServerStream{stream: stream})
+}
+
 func (h resourceServiceHandler) find(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
 	var req v1.FindRequest
 	if err := stream.Receive(&req); err != nil {
@@ -363,4 +526,8 @@ func (h resourceServiceHandler) forward(ctx context.Context, _ connect.Spec, str
 		return err
 	}
 	return h.svc.Forward(ctx, &req, ResourceServiceForwardServerStream{stream: stream})
+}
+
+func (h resourceServiceHandler) dialService(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	return h.svc.DialService(ctx, ResourceServiceDialServiceServerStream{stream: stream})
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"example.com/kith/consensus/commit"
 	"example.com/kith/replication/backup"
 	"example.com/kith/replication/compute"
 	"example.com/kith/replication/groups"
@@ -37,7 +38,7 @@ func (d *dispatcher) serve(ctx context.Context, from peer.ID, req *pb.Request) (
 				return nil, replica.ErrNoQuorum
 			}
 		}
-		return &pb.Response{}, nil
+		return &pb.Response{Level: commit.Level}, nil
 	case *pb.Request_Enlist:
 		return d.replicas.Enlist(ctx, req.Group, body.Enlist)
 	case *pb.Request_Thread:

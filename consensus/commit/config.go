@@ -70,13 +70,15 @@ type membership struct {
 	quorum.System
 	base  uint32
 	addrs []Addr
+	// vouching is worked out when it is first needed.
+	vouching *vouching
 }
 
 func newMembership(m *pb.Membership) *membership {
 	if m == nil {
 		return nil
 	}
-	return &membership{Quorums(m), m.GetBase(), Members(m)}
+	return &membership{System: Quorums(m), base: m.GetBase(), addrs: Members(m)}
 }
 
 func (m *membership) index(addr Addr) int {
@@ -84,6 +86,11 @@ func (m *membership) index(addr Addr) int {
 		return -1
 	}
 	return slices.Index(m.addrs, addr)
+}
+
+// coordinatorOf returns the member that began a transaction, or -1.
+func (m *membership) coordinatorOf(id txnID) int {
+	return slices.IndexFunc(m.addrs, func(addr Addr) bool { return addr.Replica == id.coordinator() })
 }
 
 func (m *membership) all() quorum.Set { return quorum.All(len(m.addrs)) }
@@ -143,7 +150,7 @@ func (n *Node) Learn(c *pb.Config) {
 	case n.forkedFrom(c):
 		n.superseded = true
 	default:
-		n.state.Config = keepOrigin(c, n.state.Config)
+		n.state.Config = withLevel(keepOrigin(c, n.state.Config), n.level())
 		n.forgetOutrankedRival()
 		n.epochBegan = n.now
 		if c.Current.Base != n.current.base {

@@ -58,6 +58,14 @@ func (n *Node) Receive(peer string, env *pb.Envelope) {
 		}
 		return
 	}
+	outdated := env.Knows < n.level()
+	if l != nil {
+		l.knows, l.outdated = env.Knows, outdated
+	}
+	if outdated && n.current.index(from) >= 0 {
+		n.lose(l)
+		return
+	}
 	if n.isForked(env) {
 		if l != nil {
 			l.base = env.Base
@@ -84,9 +92,12 @@ func (n *Node) Receive(peer string, env *pb.Envelope) {
 	}
 	if env.Base == n.current.base {
 		n.learnEpoch(env.Epoch)
+		n.learnLevel(env.Level)
 	}
 	for _, m := range env.Messages {
-		n.dispatch(from, m)
+		if !outdated || m.GetPing() != nil { // a former member pings until it may drop its data
+			n.dispatch(from, m)
+		}
 	}
 }
 
@@ -153,7 +164,10 @@ func (n *Node) takeSends() []Send {
 		env := &pb.Envelope{
 			From: n.opts.Self.Replica, To: out.to.Replica, Messages: out.messages,
 			Epoch: n.epoch(), Base: n.current.base, Floor: n.syncedFloor,
-			Seen: n.positions.seen[out.to.Replica], InDoubt: n.doubt != nil,
+			Seen: n.positions.seen[out.to.Replica], InDoubt: n.doubt != nil, Knows: Level,
+		}
+		if n.current.index(out.to) >= 0 {
+			env.Level = n.level()
 		}
 		l := n.links[out.to]
 		if l == nil || l.base < n.current.base {

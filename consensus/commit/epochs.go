@@ -53,7 +53,8 @@ var ErrReconfigured = errors.New("the group's members have changed meanwhile")
 
 // Reconfiguration returns the job that replaces the membership that has the
 // given base. New members should have enlisted and caught up, since the group
-// pauses until a write quorum of them has everything.
+// pauses until a write quorum of them has everything. The level stays unless
+// next has a higher one, which the old members and the new must all know.
 func Reconfiguration(base uint32, next *pb.Membership, done func(error)) *Job {
 	return changeConfig(func(c *pb.Config) bool { return c.Current.Base == base && validMembership(next) }, next, done)
 }
@@ -67,7 +68,7 @@ func changeConfig(applies func(*pb.Config) bool, next *pb.Membership, done func(
 		c.Epoch++
 		if next != nil {
 			c.Previous, c.Current = c.Current, proto.CloneOf(next)
-			c.Current.Base = c.Epoch
+			c.Current.Base, c.Current.Level = c.Epoch, max(next.Level, c.Previous.Level)
 		}
 		return true
 	}, done)

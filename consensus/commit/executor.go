@@ -29,11 +29,13 @@ type batch struct {
 	attempt       int
 	timeout       time.Duration
 	hold          *timer
+	milestones
 
 	// Why members said no.
 	conflicts map[string]bool
 	locked    bool
 	full      quorum.Set
+	cause     Cause
 }
 
 const (
@@ -168,7 +170,7 @@ func (b *batch) add(job *Job, v *View) {
 		p.Started, p.Frees = job.started, job.Frees
 	}
 	b.jobs, b.views, b.attempt = append(b.jobs, job), append(b.views, v), max(b.attempt, job.attempts)
-	job.inDoubt = true
+	job.inDoubt, job.batch = true, b
 	for _, r := range v.txn.Reads {
 		if _, dup := b.read[string(r.Key)]; !dup {
 			b.read[string(r.Key)] = len(p.Reads)
@@ -194,10 +196,10 @@ func (n *Node) launch(b *batch) {
 		w.Replaces = p.Reads[b.read[string(w.Key)]].Version
 	}
 	p.TimeoutMillis, p.Reserve = uint32(b.timeout.Milliseconds()), b.attempt >= reserveAfter
-	b.hold = n.batches.beginRound(n)
+	b.hold, b.began = n.batches.beginRound(n), n.now
 	n.coordinate(b)
 	n.preparing = true
-	n.journal.afterSync(func() { n.preparing = false })
+	n.journal.afterSync(func() { n.preparing, b.synced = false, n.now })
 }
 
 func (b *batch) noteRefusal(voter int, v *pb.Vote) {
@@ -212,15 +214,24 @@ func (b *batch) noteRefusal(voter int, v *pb.Vote) {
 	}
 	switch v.Verdict {
 	case pb.Verdict_VERDICT_DISK_FULL:
-		b.full = b.full.With(voter)
-	case pb.Verdict_VERDICT_LOCKED, pb.Verdict_VERDICT_NOT_SERVING:
-		b.locked = true
+		b.full, b.cause = b.full.With(voter), DiskFull
+	case pb.Verdict_VERDICT_STALE:
+		b.cause = max(b.cause, Stale)
+	case pb.Verdict_VERDICT_LOCKED:
+		b.locked, b.cause = true, max(b.cause, Locked)
+	case pb.Verdict_VERDICT_NOT_SERVING:
+		b.locked, b.cause = true, max(b.cause, NotServing)
 	}
 }
 
 // conclude ends a committed batch's jobs, and queues an aborted one's again.
 func (n *Node) conclude(b *batch, members *membership, committed bool) {
-	n.batches.endRound(n, b.hold, len(b.jobs)+len(n.queue))
+	serial := slices.ContainsFunc(b.views, func(v *View) bool { return v.sawBatch }) ||
+		slices.ContainsFunc(n.queue, func(job *Job) bool { return job.blocker == txnID(b.prepare.Txn) })
+	n.batches.endRound(n, b.hold, len(b.jobs)+len(n.queue), serial)
+	if !committed {
+		n.stats.Aborts[b.cause]++
+	}
 	var notBefore time.Time
 	if !committed && b.locked { // a stale read is mended already, but a lock needs time
 		wait := n.jitter(backoff(n.roundTimeout(n.current)/64, b.attempt, n.roundTimeout(n.current)/2))
@@ -228,7 +239,14 @@ func (n *Node) conclude(b *batch, members *membership, committed bool) {
 		n.after(wait, func() {})
 	}
 	for i, job := range b.jobs {
+		if job.done() { // its caller may be reading it
+			continue
+		}
+		n.endAttempt(job)
 		job.inDoubt = job.doubted || committed
+		if !committed {
+			job.timing.Aborts, job.timing.LastAbort = job.timing.Aborts+1, b.cause
+		}
 		switch {
 		case committed:
 			n.finish(job, nil)
@@ -254,6 +272,7 @@ func (n *Node) touchesConflict(b *batch, v *View) (touches bool) {
 
 func (n *Node) concludeUnknown(b *batch) {
 	for _, job := range b.jobs {
+		n.endAttempt(job)
 		job.doubted = true
 		if job.Repeatable || job.ReadOnly {
 			n.requeue(job)

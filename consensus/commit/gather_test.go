@@ -8,13 +8,13 @@ import (
 func TestALargeBatchIsForgottenThoughRoundsOverlap(t *testing.T) {
 	n := newStage(t).node
 	var g gatherer
-	g.endRound(n, g.beginRound(n), 64)
+	g.endRound(n, g.beginRound(n), 64, false)
 	if g.limit() != maxGathering {
 		t.Fatalf("a large batch may gather for %v", g.limit())
 	}
 	earlier := g.beginRound(n)
 	g.beginRound(n)
-	g.endRound(n, earlier, 1)
+	g.endRound(n, earlier, 1, false)
 	g.beginRound(n)
 	n.Advance(n.now.Add(minGathering + time.Microsecond))
 	if !g.ready(1) {

@@ -42,6 +42,8 @@ type Job struct {
 	contended bool
 	notBefore time.Time
 	blocker   txnID
+	batch     *batch // the attempt that is under way
+	timing    Timing
 }
 
 const maxJobs = 16 << 10
@@ -79,6 +81,7 @@ func (n *Node) finish(job *Job, err error) {
 	if job.done() || err == nil && n.journal.err != nil {
 		return
 	}
+	n.endAttempt(job)
 	n.jobs.Remove(job.element)
 	job.element = nil
 	job.Done(err)

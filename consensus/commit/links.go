@@ -15,7 +15,13 @@ type link struct {
 	addr  Addr
 	base  uint32 // the base that it last showed
 	floor uint32
-	rtt   time.Duration
+	// knows is the level that it last showed, and outdated says that this was below the group's.
+	knows    uint32
+	outdated bool
+	// rtt is the usual round trip, and spread by how much one differs from that.
+	rtt, spread time.Duration
+	// fastest is the least round trip since it was last down.
+	fastest time.Duration
 	// ceiling bounds the round trips of the requests sent before ceilingSet.
 	ceiling    time.Duration
 	ceilingSet int64
@@ -75,7 +81,7 @@ func (n *Node) lose(l *link) {
 	if l.down {
 		return
 	}
-	l.down = true
+	l.down, l.fastest = true, 0
 	n.recoverIntentsOf(l.addr)
 	for _, id := range sortedKeys(n.proposals) {
 		if p := n.proposals[id]; p != nil && p.phase == voting {
@@ -139,7 +145,40 @@ func (n *Node) measure(from Addr, echo int64) {
 	if l.rtt == 0 {
 		l.rtt = sample
 	}
+	l.spread += ((sample - l.rtt).Abs() - l.spread) / 16
 	l.rtt += (sample - l.rtt) / 4
+	l.fastest = min(cmp.Or(l.fastest, sample), sample)
+}
+
+// timeToHear returns the round trip, by some measure, to the nearest members that suffice.
+func (n *Node) timeToHear(among quorum.Set, suffice func(quorum.Set) bool, by func(*link) time.Duration) (best time.Duration, found bool) {
+	var times [quorum.MaxMembers]time.Duration
+	for i, addr := range n.current.addrs {
+		if l := n.links[addr]; l != nil {
+			times[i] = by(l)
+		}
+	}
+	members := times[:len(n.current.addrs)]
+	for _, limit := range members {
+		var near quorum.Set
+		for i, t := range members {
+			if t <= limit {
+				near = near.With(i)
+			}
+		}
+		if (!found || limit < best) && suffice(near&among) {
+			best, found = limit, true
+		}
+	}
+	return best, found
+}
+
+func usualRTT(l *link) time.Duration { return l.rtt }
+
+// distance returns the round trip to the nearest write quorum, without the time spent at disks and in queues.
+func (n *Node) distance() time.Duration {
+	d, _ := n.timeToHear(n.reachable(n.current), n.current.IsWrite, func(l *link) time.Duration { return l.fastest })
+	return d
 }
 
 // clock is this boot's monotonic time, and never 0.

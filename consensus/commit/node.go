@@ -40,6 +40,8 @@ type Node struct {
 	booted  time.Time
 	timers  timers
 	journal journal
+	syncs   syncTimer
+	stats   Stats
 	state   *pb.State
 	space   Space
 	// lazyWrite hands over the writes that nobody waits for.
@@ -89,6 +91,7 @@ func New(opts Options, now time.Time) (*Node, error) {
 	n.serial = bits.RotateLeft64(opts.Boot, 40)
 	n.links = map[Addr]*link{}
 	n.proposals, n.awaited = map[txnID]*proposal{}, map[txnID]*awaited{}
+	n.withheld = map[txnID]*withheld{}
 	n.rounds = map[uint64]*round{}
 	n.backfill = backfill{wanted: map[string]bool{}, asked: map[Addr]uint64{}}
 	if err := n.loadState(); err != nil {
@@ -112,7 +115,10 @@ func (n *Node) Advance(now time.Time) {
 func (n *Node) NextWake() (time.Time, bool) { return n.timers.next() }
 
 // Synced reports that the writes of the last Output are durable.
-func (n *Node) Synced() { n.journal.synced() }
+func (n *Node) Synced() {
+	n.syncs.end(n.now)
+	n.journal.synced()
+}
 
 // Backlog returns how many bytes wait to be stored.
 func (n *Node) Backlog() int { return n.journal.bytes }
@@ -140,7 +146,7 @@ func (n *Node) Flush() (Output, error) {
 	out := Output{Sends: n.takeSends()}
 	if n.journal.due() {
 		n.savePositions()
-		out.Writes = n.journal.take()
+		out.Writes, n.syncs.began = n.journal.take(), n.now
 		n.lazyWrite.stop()
 	}
 	return out, nil

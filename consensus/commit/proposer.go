@@ -13,6 +13,7 @@ import (
 // recovery.
 type proposer struct {
 	proposals map[txnID]*proposal
+	withheld  map[txnID]*withheld
 	lastRound uint64 // the highest round of any ballot seen
 }
 
@@ -33,17 +34,21 @@ type proposal struct {
 	tries   int
 
 	// Only the coordinator has these.
-	batch   *batch
-	began   time.Time
-	yes, no quorum.Set
-	graced  bool
+	batch          *batch
+	asked, yes, no quorum.Set
+	graced         bool
 
 	ballot   []byte
 	value    pb.Decision
 	answered quorum.Set
-	// What the promises showed: the highest acceptance, and whether all voted yes.
+	// What the promises showed: the highest acceptance, and who has voted yes.
 	highest *pb.Register
-	allYes  bool
+	voted   quorum.Set
+}
+
+// proposedCommit reports whether the coordinator's own proposal, of a commit, is under way.
+func (p *proposal) proposedCommit() bool {
+	return p.phase == accepting && p.ballot == nil && p.value == pb.Decision_DECISION_COMMIT
 }
 
 const (
@@ -53,13 +58,29 @@ const (
 )
 
 func (n *Node) coordinate(b *batch) {
-	p := &proposal{id: txnID(b.prepare.Txn), members: n.current, batch: b, began: n.now}
+	p := &proposal{id: txnID(b.prepare.Txn), members: n.current, batch: b}
 	n.proposals[p.id] = p
-	others := n.where(p.members, false, func(l *link) bool { return !l.down })
-	n.askAll(p.members, others, &pb.Message{Body: &pb.Message_Prepare{Prepare: b.prepare}})
+	b.prepare.Vouched = n.shouldVouch()
 	// Voting at once takes the locks before the next batch looks at them.
 	n.onPrepare(request{from: n.opts.Self}, b.prepare)
-	n.retime(p, b.timeout, func() {
+	if n.intents[p.id] == nil {
+		b.prepare.Vouched = false
+	}
+	if b.prepare.Vouched {
+		// A slow disk is no reason to abort, since nobody else waits yet.
+		n.journal.afterSync(func() { n.askForVotes(p) })
+	} else {
+		n.askForVotes(p)
+	}
+}
+
+func (n *Node) askForVotes(p *proposal) {
+	if n.proposals[p.id] != p || p.phase != voting {
+		return
+	}
+	p.asked = n.where(p.members, false, func(l *link) bool { return !l.down })
+	n.askAll(p.members, p.asked, &pb.Message{Body: &pb.Message_Prepare{Prepare: p.batch.prepare}})
+	n.retime(p, p.batch.timeout, func() {
 		n.markLate(p.members, p.members.all()&^p.yes&^p.no)
 		n.propose(p, pb.Decision_DECISION_ABORT)
 	})
@@ -74,6 +95,7 @@ func (n *Node) onVote(from Addr, v *pb.Vote) {
 	n.mergeAll(v.Newer)
 	p := n.proposals[txnID(v.Txn)]
 	if p == nil || p.batch == nil {
+		n.onLateVote(from, v)
 		return
 	}
 	voter := p.members.index(from)
@@ -88,11 +110,12 @@ func (n *Node) onVote(from Addr, v *pb.Vote) {
 
 func (n *Node) tally(p *proposal) {
 	m := p.members
-	proposedCommit := p.phase == accepting && p.ballot == nil && p.value == pb.Decision_DECISION_COMMIT
 	silent := m.all() &^ p.yes &^ p.no
 	switch {
-	case p.yes == m.all() && (p.phase == voting || proposedCommit):
-		n.decide(p, true, nil)
+	case p.yes == m.all() && (p.phase == voting || p.proposedCommit()):
+		n.decide(p, true, Unanimous, nil)
+	case p.proposedCommit() && p.answered.Has(m.index(n.opts.Self)) && n.hasEnough(p):
+		n.decide(p, true, Vouched, nil)
 	case p.phase != voting:
 	case !m.IsWrite(p.yes):
 		if !m.IsWrite(p.yes | silent&n.reachable(m)) {
@@ -100,7 +123,7 @@ func (n *Node) tally(p *proposal) {
 		} else if p.no != 0 && !m.IsWrite(p.yes|silent&n.responsive(m)) {
 			n.shortenVoting(p, pb.Decision_DECISION_ABORT)
 		}
-	case p.yes|silent&n.responsive(m) != m.all():
+	case p.batch.prepare.Vouched || p.yes|silent&n.responsive(m) != m.all():
 		n.propose(p, pb.Decision_DECISION_COMMIT)
 	default:
 		n.shortenVoting(p, pb.Decision_DECISION_COMMIT)
@@ -114,7 +137,7 @@ func (n *Node) shortenVoting(p *proposal, value pb.Decision) {
 		return
 	}
 	p.graced, p.value = true, value
-	wait := max(n.now.Sub(p.began), time.Millisecond)
+	wait := max(n.now.Sub(p.batch.began), time.Millisecond)
 	if value == pb.Decision_DECISION_ABORT {
 		wait = backoff(wait, p.batch.attempt, p.batch.timeout)
 	}
@@ -128,7 +151,14 @@ func (n *Node) shortenVoting(p *proposal, value pb.Decision) {
 func (n *Node) propose(p *proposal, value pb.Decision) {
 	p.phase, p.value, p.answered = accepting, value, 0
 	accept := &pb.Accept{Txn: []byte(p.id), Ballot: p.ballot, Value: value}
-	n.askAll(p.members, n.reachable(p.members), &pb.Message{Body: &pb.Message_Accept{Accept: accept}})
+	acceptors := n.reachable(p.members)
+	if p.proposedCommit() && n.hasEnough(p) {
+		acceptors = quorum.Set(0).With(p.members.index(n.opts.Self))
+	}
+	if p.batch != nil && p.batch.proposed.IsZero() {
+		p.batch.proposed = n.now
+	}
+	n.askAll(p.members, acceptors, &pb.Message{Body: &pb.Message_Accept{Accept: accept}})
 	n.retryLater(p)
 }
 
@@ -142,8 +172,13 @@ func (n *Node) onAccepted(from Addr, m *pb.Accepted) {
 		return
 	}
 	p.answered = p.answered.With(p.members.index(from))
-	if p.members.IsWrite(p.answered) {
-		n.decide(p, p.value == pb.Decision_DECISION_COMMIT, nil)
+	switch committed := p.value == pb.Decision_DECISION_COMMIT; {
+	case p.members.IsWrite(p.answered) && p.ballot == nil:
+		n.decide(p, committed, Paxos, nil)
+	case p.members.IsWrite(p.answered):
+		n.decide(p, committed, Recovered, nil)
+	case p.proposedCommit():
+		n.tally(p)
 	}
 }
 
@@ -185,10 +220,13 @@ func (n *Node) solicit(p *proposal) {
 		n.retryLater(p)
 		p.tries++
 	}
+	if p.ballot == nil {
+		n.stats.Recoveries++
+	}
 	n.noteBallot(n.registers[p.id].GetPromised())
 	n.lastRound++
 	p.phase, p.ballot = promising, uint64s(n.lastRound, n.opts.Self.Replica, n.opts.Boot)
-	p.answered, p.highest, p.allYes = 0, nil, true
+	p.answered, p.highest, p.voted = 0, nil, 0
 	recovery := &pb.Recover{Txn: []byte(p.id), Ballot: p.ballot}
 	n.askAll(p.members, p.members.all(), &pb.Message{Body: &pb.Message_Recover{Recover: recovery}})
 }
@@ -202,7 +240,12 @@ func (n *Node) onPromise(from Addr, m *pb.Promise) {
 		n.noteBallot(m.Register.GetPromised())
 		return
 	}
-	p.allYes = p.allYes && m.VotedYes
+	if m.VotedYes {
+		p.voted = p.voted.With(p.members.index(from))
+	}
+	if m.Vouched {
+		p.voted = p.voted.With(p.members.coordinatorOf(p.id))
+	}
 	if r := m.Register; r.Value != pb.Decision_DECISION_UNSPECIFIED && (p.highest == nil || bytes.Compare(r.Accepted, p.highest.Accepted) > 0) {
 		p.highest = r
 	}
@@ -211,7 +254,7 @@ func (n *Node) onPromise(from Addr, m *pb.Promise) {
 	case !p.members.IsWrite(p.answered):
 	case p.highest != nil:
 		n.propose(p, p.highest.Value)
-	case p.allYes:
+	case p.members.IsWrite(p.voted):
 		n.propose(p, pb.Decision_DECISION_COMMIT)
 	default:
 		n.propose(p, pb.Decision_DECISION_ABORT)
@@ -227,39 +270,6 @@ func (n *Node) onForgotten(from Addr, m *pb.Forgotten) {
 		n.tally(p)
 	}
 	n.wakeAwaiting(id)
-}
-
-// decide spreads and applies an outcome. heard is the message that told it, if any.
-func (n *Node) decide(p *proposal, committed bool, heard *pb.Outcome) {
-	n.retire(p)
-	if n.opts.Decided != nil {
-		n.opts.Decided([]byte(p.id), committed)
-	}
-	bare := &pb.Outcome{Txn: []byte(p.id), Committed: committed}
-	full := bare
-	switch in := n.intents[p.id]; {
-	case !committed:
-	case p.batch != nil:
-		full = &pb.Outcome{Txn: bare.Txn, Committed: true, WithWrites: true, Writes: p.batch.prepare.Writes}
-	case in != nil:
-		full = &pb.Outcome{Txn: bare.Txn, Committed: true, WithWrites: true, Writes: in.Writes}
-	case heard != nil:
-		full = heard
-	}
-	reachable := n.reachable(p.members)
-	for i, addr := range p.members.addrs {
-		switch {
-		case addr == n.opts.Self || !reachable.Has(i):
-		case p.yes.Has(i):
-			n.send(addr, outcomeMessage(bare))
-		default:
-			n.send(addr, outcomeMessage(full))
-		}
-	}
-	n.apply(p.id, full)
-	if p.batch != nil {
-		n.conclude(p.batch, p.members, committed)
-	}
 }
 
 func (n *Node) retire(p *proposal) {

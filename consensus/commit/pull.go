@@ -225,7 +225,7 @@ func (n *Node) recordPulled(commits []*pb.Record) {
 		id := txnID(record.Txn)
 		n.settle(id, &pb.Record{Committed: true, Writes: record.Writes}, nil)
 		if p := n.proposals[id]; p != nil {
-			n.decide(p, true, nil)
+			n.decide(p, true, Recovered, nil)
 		}
 		n.wakeAwaiting(id)
 	}

@@ -152,7 +152,7 @@ func (n *Node) endRound(r *round) {
 		if n.singles != nil {
 			jobs += len(n.singles.jobs)
 		}
-		n.singleRounds.endRound(n, r.hold, jobs)
+		n.singleRounds.endRound(n, r.hold, jobs, false)
 	}
 	delete(n.rounds, r.check.Token)
 }

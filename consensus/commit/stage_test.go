@@ -26,7 +26,7 @@ type stage struct {
 	sent   map[string][]*pb.Message
 }
 
-var addrs = map[string]Addr{"A": {"A", 1}, "B": {"B", 2}, "C": {"C", 3}}
+var addrs = map[string]Addr{"A": {"A", 1}, "B": {"B", 2}, "C": {"C", 3}, "D": {"D", 4}, "E": {"E", 5}}
 
 const (
 	stageEpoch, stageFloor = 5, 3
@@ -44,7 +44,7 @@ func newStage(t testing.TB, changes ...func(*pb.State)) *stage {
 		change(state)
 	}
 	s := &stage{t: t, disk: memoryDisk{stateKey: encode(state)}, now: time.Unix(1, 0)}
-	s.header = &pb.Envelope{Epoch: config.Epoch, Base: members.Base, Floor: state.Floor}
+	s.header = &pb.Envelope{Epoch: config.Epoch, Base: members.Base, Floor: state.Floor, Knows: Level}
 	s.disk.apply([]Write{Seed(stageFloor+1, "x", []byte("old")), Seed(stageFloor+1, "y", []byte("old"))})
 	s.restart()
 	return s

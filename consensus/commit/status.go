@@ -27,6 +27,10 @@ type Status struct {
 	Retired bool
 	// Gone are the current members whose data is known not to exist any more.
 	Gone []Addr
+	// Outdated are the current members that were last heard to run a release below the group's level.
+	Outdated []Addr
+	// KnownLevel is the highest level that every member is in reach and knows.
+	KnownLevel uint32
 	// Rival is a later incarnation that it Contests, and HoldsOut says that HoldOut has settled that.
 	Rival    *pb.Config
 	HoldsOut bool
@@ -40,11 +44,13 @@ func (n *Node) Status() Status {
 		Readable: n.serving() && n.current.IsRead(n.reachable(n.current)), Writable: n.canWrite(),
 		Settled: n.settled(), CaughtUp: n.syncedFloor > 0 && !behind, Enlisted: !n.state.WasMember,
 	}
-	s.Rival, s.HoldsOut = n.rival, n.state.HeldOutAgainst != nil
+	s.Rival, s.HoldsOut, s.KnownLevel = n.rival, n.state.HeldOutAgainst != nil, n.knownLevel()
 	s.Retired = n.superseded || n.state.WasMember && !n.isMember() && s.Settled
 	for _, l := range n.linkOrder {
 		if l.gone && n.current.index(l.addr) >= 0 {
 			s.Gone = append(s.Gone, l.addr)
+		} else if l.outdated && n.current.index(l.addr) >= 0 {
+			s.Outdated = append(s.Outdated, l.addr)
 		}
 	}
 	return s
@@ -55,5 +61,5 @@ func (s Status) Equal(other Status) bool {
 	return s.Config == other.Config && s.Floor == other.Floor && s.Readable == other.Readable && s.Writable == other.Writable &&
 		s.Settled == other.Settled && s.CaughtUp == other.CaughtUp && s.Enlisted == other.Enlisted && s.Retired == other.Retired &&
 		s.Serving == other.Serving && s.Doubt == other.Doubt && slices.Equal(s.Gone, other.Gone) &&
-		s.Rival == other.Rival && s.HoldsOut == other.HoldsOut
+		s.Rival == other.Rival && s.HoldsOut == other.HoldsOut && s.KnownLevel == other.KnownLevel && slices.Equal(s.Outdated, other.Outdated)
 }

@@ -14,6 +14,8 @@ type Tuning struct {
 	// LazyWriteDelay is how long a write that nobody waits for may ride along
 	// with the next one that somebody does.
 	LazyWriteDelay time.Duration
+	// MinVouchGain is how much time vouching must be expected to save, to be worth its second sync.
+	MinVouchGain time.Duration
 	// KeptEntries is how many written keys stay listed past the floor, for
 	// members that are away. A group with more objects keeps that many.
 	KeptEntries int64
@@ -26,6 +28,7 @@ func (t Tuning) withDefaults() Tuning {
 		EpochEvery:      cmp.Or(t.EpochEvery, 10*time.Second),
 		MinRoundTimeout: cmp.Or(t.MinRoundTimeout, 100*time.Millisecond),
 		LazyWriteDelay:  cmp.Or(t.LazyWriteDelay, 20*time.Millisecond),
+		MinVouchGain:    cmp.Or(t.MinVouchGain, 2*time.Millisecond),
 		KeptEntries:     cmp.Or(t.KeptEntries, 100_000),
 		PageEntries:     cmp.Or(t.PageEntries, 1000),
 		PageBytes:       cmp.Or(t.PageBytes, 2<<20),

@@ -142,7 +142,8 @@ func (n *Node) onRecover(req request, m *pb.Recover) {
 		register = &pb.Register{Promised: m.Ballot, Accepted: register.GetAccepted(), Value: register.GetValue()}
 		n.setRegister(id, register)
 	}
-	promise := &pb.Promise{Txn: m.Txn, Ballot: m.Ballot, Register: register, VotedYes: n.intents[id] != nil || n.mayHaveVoted(id)}
+	in := n.intents[id]
+	promise := &pb.Promise{Txn: m.Txn, Ballot: m.Ballot, Register: register, VotedYes: in != nil || n.mayHaveVoted(id), Vouched: in != nil && in.Vouched}
 	n.replyWhenSynced(req, &pb.Message{Body: &pb.Message_Promise{Promise: promise}})
 }
 
@@ -173,7 +174,7 @@ func (n *Node) setRegister(id txnID, register *pb.Register) {
 func (n *Node) onOutcome(m *pb.Outcome) {
 	id := txnID(m.Txn)
 	if p := n.proposals[id]; p != nil {
-		n.decide(p, m.Committed, m)
+		n.decide(p, m.Committed, Recovered, m)
 		return
 	}
 	n.apply(id, m)
@@ -191,6 +192,11 @@ func (n *Node) apply(id txnID, m *pb.Outcome) {
 		n.settle(id, commitRecord(in.Writes), in.Writes)
 	case m.WithWrites:
 		n.settle(id, commitRecord(m.Writes), m.Writes)
+	default:
+		if i := slices.IndexFunc(n.parked, func(ask parkedPrepare) bool { return txnID(ask.prepare.Txn) == id }); i >= 0 {
+			writes := n.parked[i].prepare.Writes
+			n.settle(id, commitRecord(writes), writes)
+		}
 	}
 	n.wakeAwaiting(id)
 }

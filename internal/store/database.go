@@ -144,7 +144,7 @@ func (db *database) boot(found checkpoint) error {
 		return err
 	}
 	db.boots = max(header.Boots, found.boots) + 1
-	raw, err = proto.Marshal(&storepb.Header{Format: format, Boots: db.boots})
+	raw, err = proto.Marshal(&storepb.Header{Format: firstFormat, Boots: db.boots})
 	if err != nil {
 		return err
 	}

@@ -6,18 +6,24 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"example.com/kith/internal/durable"
 )
 
-// format is the version of everything that Kith keeps in the store.
-const format = 1
+// The format is the version of everything that Kith keeps in the store. A store
+// keeps the first until it holds something that needs a later one.
+const (
+	firstFormat  = 1
+	latestFormat = 2
+)
 
-// formatFile repeats the header's format outside Badger's files, which a newer
+// formatFile has the format outside Badger's files, which a newer
 // release may write in a way that this one would take for damage.
 const formatFile = "FORMAT"
 
 func checkFormat(found uint32) error {
-	if found > format {
-		return fmt.Errorf("it has format %d, and this release reads up to %d; run a newer peer", found, format)
+	if found > latestFormat {
+		return fmt.Errorf("it has format %d, and this release reads up to %d; run a newer peer", found, latestFormat)
 	}
 	return nil
 }
@@ -33,8 +39,23 @@ func readFormatFile(dir string) uint32 {
 }
 
 func writeFormatFile(dir string) error {
-	if readFormatFile(dir) == format {
+	if readFormatFile(dir) >= firstFormat {
 		return nil
 	}
-	return os.WriteFile(filepath.Join(dir, formatFile), fmt.Appendln(nil, format), 0o600)
+	return os.WriteFile(filepath.Join(dir, formatFile), fmt.Appendln(nil, firstFormat), 0o600)
+}
+
+// RaiseFormat makes the releases that do not read a format refuse the store from now on.
+func (s *Store) RaiseFormat(format uint32) error {
+	s.raisingFormat.Lock()
+	defer s.raisingFormat.Unlock()
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if s.db == nil {
+		return ErrClosed
+	}
+	if readFormatFile(s.dir) >= format {
+		return nil
+	}
+	return durable.WriteFile(filepath.Join(s.dir, formatFile), fmt.Appendln(nil, format))
 }

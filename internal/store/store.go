@@ -32,6 +32,8 @@ type Store struct {
 	mu sync.RWMutex // held exclusively only to replace or close db
 	db *database
 
+	raisingFormat run.Mutex
+
 	machine machine
 	meter   *spaceMeter
 

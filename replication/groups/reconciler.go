@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -27,12 +28,13 @@ type reconciler struct {
 	r         *replica.Replica
 	downSince map[peer.ID]time.Time
 	// avoided are the peers that lately refused a replica, and until when.
-	avoided     map[peer.ID]time.Time
-	neededSince time.Time
-	nextRecheck time.Time
-	advice      advice
-	passedOver  passedOver
-	contest     contest
+	avoided      map[peer.ID]time.Time
+	neededSince  time.Time
+	nextRecheck  time.Time
+	advice       advice
+	passedOver   passedOver
+	contest      contest
+	warnOutdated sync.Once
 }
 
 const (
@@ -123,6 +125,9 @@ func (rc *reconciler) arrange() error {
 	}
 	if rc.Planner.isArranged(route, rc.plan(route, policy)) {
 		rc.neededSince = time.Time{}
+		if rc.r.Rank(status) == 0 && levelFor(len(status.Config.Current.Members), status.KnownLevel) > status.Config.Current.Level {
+			return rc.raiseLevel()
+		}
 		return rc.followAdvice(status)
 	}
 	if rc.neededSince.IsZero() {
@@ -172,7 +177,7 @@ func (rc *reconciler) plan(route routing.Route, policy *pb.Policy) membershipPla
 func (rc *reconciler) move(status commit.Status, wanted membershipPlan) error {
 	peers := wanted.peers
 	next, errs := make([]commit.Addr, len(peers)), make([]error, len(peers))
-	current := commit.Members(status.Config.Current)
+	current, levels := commit.Members(status.Config.Current), slices.Repeat([]uint32{status.KnownLevel}, len(peers))
 	run.Each(peers, func(i int, id peer.ID) {
 		kept := slices.IndexFunc(current, func(addr commit.Addr) bool {
 			return addr.Peer == string(id) && (!slices.Contains(status.Gone, addr) || !rc.Peers.Alive(id))
@@ -180,7 +185,7 @@ func (rc *reconciler) move(status commit.Status, wanted membershipPlan) error {
 		if kept >= 0 {
 			next[i] = current[kept]
 		} else {
-			next[i], errs[i] = rc.enlist(id, status.Config)
+			next[i], levels[i], errs[i] = rc.enlist(id, status.Config)
 		}
 	})
 	// Full disks still vote for a change of members, which may be the way off them.
@@ -202,6 +207,7 @@ func (rc *reconciler) move(status commit.Status, wanted membershipPlan) error {
 		return err
 	}
 	membership := wanted.membership(next)
+	membership.Level = levelFor(len(peers), min(slices.Min(levels), status.KnownLevel))
 	if !commit.Quorums(membership).IsWrite(live) {
 		return errors.New("too few of the new members are alive and vote")
 	}
@@ -210,9 +216,14 @@ func (rc *reconciler) move(status commit.Status, wanted membershipPlan) error {
 
 var errStillCopying = errors.New("a new replica is still copying")
 
-func (rc *reconciler) enlist(id peer.ID, config *commitpb.Config) (commit.Addr, error) {
+// enlist returns a peer's new replica, and the level that it knows.
+func (rc *reconciler) enlist(id peer.ID, config *commitpb.Config) (commit.Addr, uint32, error) {
 	ctx, cancel := context.WithTimeout(rc.r.Context(), StepTimeout)
 	defer cancel()
+	if err := refuseOutdated(ctx, rc.Caller, rc.r.Group, config, id); err != nil {
+		rc.warnOutdated.Do(func() { rc.Logger.Warn("a peer was passed over for a replica", "error", err) })
+		return commit.Addr{}, 0, err
+	}
 	res, err := rc.Caller.Call(ctx, id, rc.r.Group, &pb.Request{Body: &pb.Request_Enlist{Enlist: config}})
 	switch {
 	case errors.Is(err, replica.ErrBusy):
@@ -222,7 +233,7 @@ func (rc *reconciler) enlist(id peer.ID, config *commitpb.Config) (commit.Addr, 
 	case !res.GetEnlisted().GetCaughtUp():
 		err = errStillCopying
 	}
-	return commit.Addr{Peer: string(id), Replica: res.GetEnlisted().GetReplica()}, err
+	return commit.Addr{Peer: string(id), Replica: res.GetEnlisted().GetReplica()}, res.GetLevel(), err
 }
 
 func (rc *reconciler) reconfigure(base uint32, next *commitpb.Membership) error {

@@ -28,6 +28,7 @@ var explanations = map[pb.Hindrance]Explanation{
 	pb.Hindrance_HINDRANCE_DISK_FULL:  {"its disk is nearly full, or it is out of file descriptors", "`peer doctor` there says which. Free some space, or delete objects."},
 	pb.Hindrance_HINDRANCE_JOINING:    {"it is still copying from the replicas before it", "Keep those running."},
 	pb.Hindrance_HINDRANCE_NO_REPLICA: {"its replica is not running", "See `peer doctor` and the log there."},
+	pb.Hindrance_HINDRANCE_OUTDATED:   {"it runs an older release than the group needs", "Upgrade `peer` there."},
 	pb.Hindrance_HINDRANCE_SILENT:     {"it does not answer", "See `peer doctor` there; it may be overloaded, paused or cut off."},
 }
 

@@ -103,7 +103,7 @@ func (s *Set) Enlist(ctx context.Context, group string, config *commitpb.Config)
 	now := time.Now()
 	r.lastWanted.Store(&now)
 	caughtUp := r.Await(ctx, func(status commit.Status) bool { return status.CaughtUp })
-	return &pb.Response{Enlisted: &pb.Enlisted{Replica: r.ID, CaughtUp: caughtUp}}, nil
+	return &pb.Response{Enlisted: &pb.Enlisted{Replica: r.ID, CaughtUp: caughtUp}, Level: commit.Level}, nil
 }
 
 func (s *Set) enlist(group string, config *commitpb.Config) (*Replica, error) {

@@ -39,8 +39,10 @@ type Replica struct {
 
 	node    *commit.Node // only the loop may touch node and changes
 	changes changeLog
-	calls   chan func(*commit.Node)
-	inbox   chan received
+	// storedLevel is the level that the store's format is known to stand for. Only store touches it.
+	storedLevel uint32
+	calls       chan func(*commit.Node)
+	inbox       chan received
 
 	seal           seal
 	returned       ReturnCheck
@@ -163,6 +165,9 @@ func (r *Replica) run(restart func(*Replica, stateChange)) {
 }
 
 func (r *Replica) store(batches [][]commit.Write) error {
+	if err := r.raiseFormat(); err != nil {
+		return err
+	}
 	ops := make([][]store.Op, len(batches))
 	for i, writes := range batches {
 		ops[i] = StoreOps(r.ID, writes)
@@ -238,12 +243,12 @@ func (r *Replica) flush(writes chan<- [][]commit.Write) error {
 		return err
 	}
 	for _, send := range out.Sends {
-		r.env.send(peer.ID(send.Peer), &pb.Frame{Group: r.Group, Envelope: send.Envelope})
+		r.env.send(peer.ID(send.Peer), frameOf(r.Group, send.Envelope))
 	}
+	r.publish() // first, so that store sees the level under which these writes were made
 	if len(out.Writes) > 0 {
 		writes <- out.Writes
 	}
-	r.publish()
 	return nil
 }
 

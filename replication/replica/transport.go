@@ -1,6 +1,8 @@
 package replica
 
 import (
+	"cmp"
+
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/api"
@@ -56,6 +58,7 @@ func (s *Set) onFrame(from peer.ID, frame *pb.Frame) {
 	if frame.Envelope == nil {
 		return
 	}
+	frame.Envelope.Epoch = cmp.Or(frame.Epoch, frame.Envelope.Epoch)
 	r := s.Get(frame.Group)
 	if r != nil && r.ID == frame.Envelope.To {
 		select {

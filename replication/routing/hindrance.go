@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -107,6 +108,9 @@ func (l *Liveness) TellHindrances(ctx context.Context) {
 func (l *Liveness) Hindrance(group string, id peer.ID) pb.Hindrance {
 	if id == l.Peers.Self {
 		return l.Replicas.Hindrance(group)
+	}
+	if r := l.Replicas.Get(group); r != nil && slices.Contains(replica.PeerIDs(r.Status().Outdated), id) {
+		return pb.Hindrance_HINDRANCE_OUTDATED
 	}
 	return l.hindrances.get(group, id)
 }

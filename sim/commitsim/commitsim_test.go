@@ -50,7 +50,8 @@ func runSeeds(t *testing.T, count uint64, opts Options) (total Stats) {
 
 func TestFaults(t *testing.T) {
 	total := runSeeds(t, seedCount(), Options{})
-	if seedCount() >= 100 && min(total.Unknown, total.Unavailable, total.Aborts, total.Crashes, total.Copies, total.Backups, total.Reconfigurations-2*int(seedCount())) <= 0 {
+	if seedCount() >= 100 && min(total.Unknown, total.Unavailable, total.Aborts, total.Crashes, total.Copies, total.Backups,
+		total.Vouched, total.Orphaned, total.Downgrades, total.Reconfigurations-2*int(seedCount())) <= 0 {
 		t.Errorf("the faults no longer reach every path: %+v", total)
 	}
 }

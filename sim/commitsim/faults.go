@@ -11,7 +11,7 @@ import (
 var faults = []func(*world){
 	(*world).crashOne, (*world).crashOne, (*world).crashAll, (*world).pauseOne, (*world).cutOneWay, (*world).isolateOne,
 	(*world).suspectWrongly, (*world).reconfigureOne, (*world).reconfigureOne, (*world).backUp, (*world).fillDisk, (*world).loseDisk,
-	(*world).copyDiskBack,
+	(*world).copyDiskBack, (*world).ambushCoordinator, (*world).changeRelease, (*world).raiseLevel,
 }
 
 func (w *world) scheduleFault() {
@@ -122,34 +122,65 @@ func (h *host) setSpace(space commit.Space) {
 
 // loseDisk destroys one replica in a run. Such runs keep three members or more.
 func (w *world) loseDisk() {
-	g := w.anyGroup()
-	if members := g.members(); w.plan.loseDisks && !g.lostDisk {
-		g.lostDisk = true
-		r := members[w.rand.IntN(len(members))]
-		w.crash(r.host, w.outage())
-		r.host.drop(r)
+	w.destroy(w.anyGroup().anyMember())
+}
+
+func (w *world) destroy(r *replica) (done bool) {
+	if !w.plan.loseDisks || r.group.lostDisk {
+		return false
 	}
+	r.group.lostDisk = true
+	w.crash(r.host, w.outage())
+	r.host.drop(r)
+	return true
+}
+
+func (g *group) anyMember() *replica {
+	members := g.members()
+	return members[g.w.rand.IntN(len(members))]
 }
 
 // copyDiskBack copies one replica's disk in a run, and later puts the copy in its place.
 func (w *world) copyDiskBack() {
-	g := w.anyGroup()
-	members := g.members()
-	r := members[w.rand.IntN(len(members))]
+	r := w.anyGroup().anyMember()
 	earlier := r.disk.clone()
-	state := decode(earlier.values[stateKey], &pb.State{})
-	w.after(w.outage(), func() {
-		if !w.faulty || !w.plan.copyDisks || g.lostDisk || g.replicas[r.addr] == nil || g.decidedAlone(r.addr, state.Floor) {
-			return
+	w.after(w.outage(), func() { w.putBack(r, earlier) })
+}
+
+func (w *world) putBack(r *replica, earlier *disk) (done bool) {
+	g, state := r.group, decode(earlier.values[stateKey], &pb.State{})
+	if !w.faulty || !w.plan.copyDisks || g.lostDisk || g.replicas[r.addr] == nil || g.decidedAlone(r.addr, state.Floor) {
+		return false
+	}
+	w.tracef("%s goes back to an earlier copy of %s", r.host.name, g.name)
+	w.crash(r.host, w.outage())
+	w.Copies++
+	writes, _ := commit.Copied(earlier)
+	earlier.apply(writes)
+	g.lostDisk, g.wentBack, r.disk = true, r, earlier
+	g.floors[r.addr] = state.Floor
+	return true
+}
+
+// ambushCoordinator waits for a commit that only its coordinator knows of. No other
+// host hears of it, and the coordinator crashes, loses its disk or goes back in time.
+func (w *world) ambushCoordinator() {
+	r := w.anyGroup().anyMember()
+	earlier := r.disk.clone()
+	r.ambush = func() {
+		r.ambush = nil
+		for _, other := range w.hosts {
+			if other != r.host {
+				w.cut(r.host, other, time.Microsecond)
+			}
 		}
-		w.tracef("%s goes back to an earlier copy of %s", r.host.name, g.name)
-		w.crash(r.host, w.outage())
-		w.Copies++
-		writes, _ := commit.Copied(earlier)
-		earlier.apply(writes)
-		g.lostDisk, g.wentBack, r.disk = true, r, earlier
-		g.floors[r.addr] = state.Floor
-	})
+		w.after(0, func() {
+			if w.chance(0.7) && r.group.includes(r.addr) && (w.destroy(r) || w.putBack(r, earlier)) {
+				w.Orphaned++
+			}
+			w.crash(r.host, w.outage())
+		})
+	}
 }
 
 // decidedAlone reports whether a replica has been a write quorum by itself after an epoch.
@@ -165,8 +196,7 @@ func (g *group) decidedAlone(addr commit.Addr, after uint32) bool {
 // backUp checks that a disk is exactly the committed state whenever a freeze says so.
 func (w *world) backUp() {
 	g := w.anyGroup()
-	members := g.members()
-	r := members[w.rand.IntN(len(members))]
+	r := g.anyMember()
 	frozen := func(err error) {
 		key, differs := g.differs(r.disk)
 		if err != nil {
@@ -210,6 +240,10 @@ func (w *world) drawMembers() members {
 // not they have caught up by then.
 func (w *world) reconfigure(g *group, to members) {
 	var addrs []commit.Addr
+	anyOld := slices.ContainsFunc(to.hosts, func(h *host) bool { return h.old })
+	if anyOld && g.config.Current.Level > 0 {
+		return
+	}
 	for _, h := range to.hosts {
 		r := h.replicaOf(g)
 		if r == nil {
@@ -219,9 +253,15 @@ func (w *world) reconfigure(g *group, to members) {
 		}
 		addrs = append(addrs, r.addr)
 	}
-	current, base := g.members(), g.config.Current.Base
-	proposer := current[w.rand.IntN(len(current))]
-	job := commit.Reconfiguration(base, to.build(addrs), func(error) {})
+	proposer, next := g.anyMember(), to.build(addrs)
+	if !anyOld {
+		next.Level = proposer.knownLevel()
+	}
+	w.propose(proposer, next)
+}
+
+func (w *world) propose(proposer *replica, next *pb.Membership) {
+	job := commit.Reconfiguration(proposer.group.config.Current.Base, next, func(error) {})
 	proposer.host.after(w.upTo(w.upTo(200*time.Millisecond)), func() {
 		proposer.step(func(n *commit.Node) { n.Submit(job) })
 		proposer.host.after(requestTimeout, func() { proposer.step(func(n *commit.Node) { n.Cancel(job) }) })

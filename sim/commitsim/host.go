@@ -18,6 +18,8 @@ type host struct {
 	up          bool
 	pausedUntil time.Time
 	skew        time.Duration // of its wall clock
+	distance    time.Duration // adds to the latency of its links
+	old         bool          // it runs the first release
 	space       commit.Space
 	replicas    []*replica
 	// deafTo lists the hosts whose messages do not arrive here.
@@ -33,6 +35,8 @@ type replica struct {
 	node     *commit.Node // nil while the host is down, and once dropped
 	unsynced [][]commit.Write
 	wakeAt   time.Time
+	// ambush, if set, is called when it next commits by its own acceptance alone.
+	ambush func()
 }
 
 func (h *host) now() time.Time { return h.w.now.Add(h.skew) }
@@ -59,7 +63,7 @@ func (h *host) transmit(to *host, fn func()) {
 	if to.deafTo[h] || w.faulty && w.chance(w.plan.loss) {
 		return
 	}
-	delay := w.plan.latency + w.upTo(w.plan.latency)
+	delay := w.plan.latency + w.upTo(w.plan.latency) + max(h.distance, to.distance)
 	if w.faulty && w.chance(w.plan.lateShare) {
 		delay += w.upTo(w.upTo(maxDelay))
 	}
@@ -118,7 +122,7 @@ func (h *host) start() {
 func (r *replica) start() {
 	w := r.host.w
 	node, err := commit.New(commit.Options{
-		Self: r.addr, Boot: r.host.boot, Disk: r.disk, Tuning: w.plan.tuning,
+		Self: r.addr, Boot: r.host.boot, Disk: r.disk, Tuning: r.host.tuning(),
 		Rand: rand.New(rand.NewPCG(w.rand.Uint64(), 0)), Decided: r.group.decided,
 	}, r.host.now())
 	if err != nil {
@@ -190,10 +194,13 @@ func (r *replica) send(peer string, env *pb.Envelope) {
 	w, g, from := r.host.w, r.group, r.host
 	g.sent(env)
 	to := w.hostNamed(peer)
+	if from.old {
+		env = asOldReleaseSends(env)
+	}
 	deliver := func() {
 		w.tracef("%s %s>%s %v", g.name, from.name, to.name, brief{env})
 		if target := to.replicaOf(g); target != nil && target.addr.Replica == env.To {
-			target.step(func(n *commit.Node) { n.Receive(from.name, env) })
+			target.receive(from, env)
 		} else if bounce := commit.Bounce(env, g.config); bounce != nil {
 			to.transmit(from, func() { r.step(func(n *commit.Node) { n.Receive(to.name, bounce) }) })
 		}

@@ -34,6 +34,7 @@ type group struct {
 type txn struct {
 	prepare            *pb.Prepare
 	yes                []commit.Addr // who has synced an intent
+	accepted           []commit.Addr // who has synced an acceptance of its commit
 	decided, committed bool
 }
 
@@ -47,6 +48,7 @@ const (
 	stateKey             = "s"
 	objectPrefix         = "o"
 	intentPrefix         = "i"
+	registerPrefix       = "p"
 	recordPrefix         = "r"
 	tombstoneIndexPrefix = "t"
 	configKey            = "\x00config"
@@ -78,14 +80,19 @@ func (g *group) txn(id string) *txn {
 	return g.txns[id]
 }
 
-// isWrite reports whether the members of an epoch that satisfy is make a write quorum.
-func (g *group) isWrite(epoch uint32, is func(commit.Addr) bool) bool {
+func (g *group) membershipOf(epoch uint32) *pb.Membership {
 	membership := g.history[0]
 	for _, m := range g.history {
 		if m.Base <= epoch {
 			membership = m
 		}
 	}
+	return membership
+}
+
+// isWrite reports whether the members of an epoch that satisfy is make a write quorum.
+func (g *group) isWrite(epoch uint32, is func(commit.Addr) bool) bool {
+	membership := g.membershipOf(epoch)
 	var set quorum.Set
 	for i, addr := range commit.Members(membership) {
 		if is(addr) {
@@ -99,6 +106,9 @@ func (g *group) sent(env *pb.Envelope) {
 	for _, m := range env.Messages {
 		if outcome := m.GetOutcome(); outcome != nil {
 			g.decided(outcome.Txn, outcome.Committed)
+		}
+		if p := m.GetPrepare(); p.GetVouched() && (len(g.txn(string(p.Txn)).yes) == 0 || g.membershipOf(epochOf(string(p.Txn))).Level == 0) {
+			g.w.failf("transaction %x is vouched for without its coordinator's synced yes, or below level 1", p.Txn)
 		}
 		// A page may show a floor before it is synced. The epoch is over all the same.
 		g.maxFloor = max(g.maxFloor, m.GetPage().GetFloor())
@@ -115,6 +125,8 @@ func (g *group) stored(r *replica, batch []commit.Write) {
 			if t.prepare == nil {
 				t.prepare = decode(w.Value, &pb.Prepare{})
 			}
+		case kind == registerPrefix && decode(w.Value, &pb.Register{}).Value == pb.Decision_DECISION_COMMIT:
+			g.txn(rest).accepted = append(g.txn(rest).accepted, r.addr)
 		case kind == recordPrefix:
 			g.checkRecord(r, rest, decode(w.Value, &pb.Record{}))
 		case w.Key == stateKey:
@@ -152,6 +164,12 @@ func (g *group) decided(rawID []byte, isCommit bool) {
 	if epochOf(id) <= g.maxFloor {
 		g.w.failf("invariant 3: transaction %x committed below the floor %d", id, g.maxFloor)
 	}
+	if len(t.accepted) == 1 && len(t.yes) < len(g.membershipOf(epochOf(id)).Members) && t.prepare.Vouched {
+		g.w.Vouched++
+		if r := g.replicas[t.accepted[0]]; r != nil && r.ambush != nil && g.w.faulty {
+			r.ambush()
+		}
+	}
 	g.checkReads(id, t.prepare)
 	for _, w := range t.prepare.Writes {
 		key := string(w.Key)
@@ -168,6 +186,9 @@ func (g *group) decided(rawID []byte, isCommit bool) {
 func (g *group) adopt(config *pb.Config) {
 	if config.Epoch != g.config.Epoch+1 {
 		g.w.failf("epoch %d follows epoch %d", config.Epoch, g.config.Epoch)
+	}
+	if config.Current.Level < g.config.Current.Level {
+		g.w.failf("the level falls in epoch %d", config.Epoch)
 	}
 	g.w.Epochs++
 	g.config = config

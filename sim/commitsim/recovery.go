@@ -20,6 +20,9 @@ func (w *world) heal() {
 	for _, h := range w.hosts {
 		clear(h.deafTo)
 		h.pausedUntil = time.Time{}
+		if h.old && slices.ContainsFunc(h.replicas, func(r *replica) bool { return r.group.config.Current.Level > 0 }) {
+			w.upgrade(h)
+		}
 		w.restart(h)
 		h.setSpace(commit.Roomy)
 	}

@@ -21,6 +21,9 @@ type Stats struct {
 	Succeeded, Unavailable, Unknown           int // the clients' requests
 	Commits, Aborts, Epochs, Reconfigurations int
 	Crashes, Copies, Backups, Messages        int
+	// Vouched counts the commits that rested on their coordinator's acceptance alone, and
+	// Orphaned those of them whose coordinator then lost that with its disk.
+	Vouched, Orphaned, Downgrades int
 }
 
 // Add adds another run's counts.
@@ -29,6 +32,7 @@ func (s *Stats) Add(o Stats) {
 		s.Succeeded + o.Succeeded, s.Unavailable + o.Unavailable, s.Unknown + o.Unknown,
 		s.Commits + o.Commits, s.Aborts + o.Aborts, s.Epochs + o.Epochs, s.Reconfigurations + o.Reconfigurations,
 		s.Crashes + o.Crashes, s.Copies + o.Copies, s.Backups + o.Backups, s.Messages + o.Messages,
+		s.Vouched + o.Vouched, s.Orphaned + o.Orphaned, s.Downgrades + o.Downgrades,
 	}
 }
 
@@ -55,7 +59,11 @@ type plan struct {
 	faults                       []func(*world)
 	keys                         int
 	loseDisks, copyDisks         bool
-	tuning                       commit.Tuning
+	// farShare of the hosts are further away, and oldShare begin with the first release.
+	farShare, oldShare float64
+	// oldHostsListen lets those hear what they would refuse: safety must not rest on that.
+	oldHostsListen bool
+	tuning         commit.Tuning
 }
 
 const (
@@ -121,7 +129,9 @@ func (w *world) drawPlan() plan {
 		faultEvery: millis(60, 200, 500), thinkTime: millis(150, 500),
 		keys: int(oneOf(1, 2, 3)), loseDisks: w.opts.Membership == nil && w.chance(0.25),
 		copyDisks: w.opts.Membership == nil || w.opts.CopyDisks,
+		farShare:  oneOf(0, 0.3), oldShare: oneOf(0, 0, 0.2, 0.5), oldHostsListen: w.chance(0.5),
 		tuning: commit.Tuning{
+			MinVouchGain: millis(-1e6, -1e6, 0.001), PageBytes: int(oneOf(1<<20, 1<<20, 100)),
 			EpochEvery: millis(60, 250, 1000), MinRoundTimeout: millis(10, 40), LazyWriteDelay: millis(2, 100),
 			KeptEntries: int64(oneOf(1, 1000)), PageEntries: int(oneOf(3, 50)),
 		},
@@ -138,6 +148,10 @@ func (w *world) drawPlan() plan {
 func (w *world) addHosts(n int) {
 	for i := range n {
 		h := &host{w: w, name: fmt.Sprint("h", i), skew: w.upTo(time.Second), deafTo: map[*host]bool{}}
+		h.old = w.chance(w.plan.oldShare)
+		if w.chance(w.plan.farShare) {
+			h.distance = w.upTo(4 * w.plan.latency)
+		}
 		w.hosts = append(w.hosts, h)
 		h.start()
 	}

@@ -249,7 +249,9 @@ type Membership struct {
 	Base    uint32                 `protobuf:"varint,1,opt,name=base,proto3" json:"base,omitempty"`
 	Members []*Member              `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
 	// Its voters are the members, in order. Without levels: majorities.
-	Quorums       *v1.QuorumSystem `protobuf:"bytes,3,opt,name=quorums,proto3" json:"quorums,omitempty"`
+	Quorums *v1.QuorumSystem `protobuf:"bytes,3,opt,name=quorums,proto3" json:"quorums,omitempty"`
+	// Every member knows the rules of this level. No later membership has a lower one.
+	Level         uint32 `protobuf:"varint,4,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -303,6 +305,13 @@ func (x *Membership) GetQuorums() *v1.QuorumSystem {
 		return x.Quorums
 	}
 	return nil
+}
+
+func (x *Membership) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
 }
 
 // Config is the value of a group's config object.
@@ -759,7 +768,12 @@ type Envelope struct {
 	// The highest position of the receiver that the sender has seen.
 	Seen *Position `protobuf:"bytes,10,opt,name=seen,proto3" json:"seen,omitempty"`
 	// The sender may have lost votes that it gave.
-	InDoubt       bool `protobuf:"varint,11,opt,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
+	InDoubt bool `protobuf:"varint,11,opt,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
+	// The highest level that the sender's build knows.
+	Knows uint32 `protobuf:"varint,12,opt,name=knows,proto3" json:"knows,omitempty"`
+	// The level of the sender's membership, if the receiver is in it. A receiver
+	// that does not know that level should not get to see the envelope.
+	Level         uint32 `protobuf:"varint,13,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -869,6 +883,20 @@ func (x *Envelope) GetInDoubt() bool {
 		return x.InDoubt
 	}
 	return false
+}
+
+func (x *Envelope) GetKnows() uint32 {
+	if x != nil {
+		return x.Knows
+	}
+	return 0
+}
+
+func (x *Envelope) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
 }
 
 type Message struct {
@@ -1289,7 +1317,9 @@ type Prepare struct {
 	// Earlier attempts lost conflicts: keep younger transactions off these keys.
 	Reserve bool `protobuf:"varint,8,opt,name=reserve,proto3" json:"reserve,omitempty"`
 	// It frees space, so a member whose disk is low takes it.
-	Frees         bool `protobuf:"varint,9,opt,name=frees,proto3" json:"frees,omitempty"`
+	Frees bool `protobuf:"varint,9,opt,name=frees,proto3" json:"frees,omitempty"`
+	// The coordinator had synced its own yes before it sent this.
+	Vouched       bool `protobuf:"varint,10,opt,name=vouched,proto3" json:"vouched,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1383,6 +1413,13 @@ func (x *Prepare) GetReserve() bool {
 func (x *Prepare) GetFrees() bool {
 	if x != nil {
 		return x.Frees
+	}
+	return false
+}
+
+func (x *Prepare) GetVouched() bool {
+	if x != nil {
+		return x.Vouched
 	}
 	return false
 }
@@ -1572,11 +1609,13 @@ func (x *Recover) GetBallot() []byte {
 
 // Promise grants the ballot if the register has promised exactly that one.
 type Promise struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Txn           []byte                 `protobuf:"bytes,1,opt,name=txn,proto3" json:"txn,omitempty"`
-	Ballot        []byte                 `protobuf:"bytes,2,opt,name=ballot,proto3" json:"ballot,omitempty"`
-	Register      *Register              `protobuf:"bytes,3,opt,name=register,proto3" json:"register,omitempty"`
-	VotedYes      bool                   `protobuf:"varint,4,opt,name=voted_yes,json=votedYes,proto3" json:"voted_yes,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Txn      []byte                 `protobuf:"bytes,1,opt,name=txn,proto3" json:"txn,omitempty"`
+	Ballot   []byte                 `protobuf:"bytes,2,opt,name=ballot,proto3" json:"ballot,omitempty"`
+	Register *Register              `protobuf:"bytes,3,opt,name=register,proto3" json:"register,omitempty"`
+	VotedYes bool                   `protobuf:"varint,4,opt,name=voted_yes,json=votedYes,proto3" json:"voted_yes,omitempty"`
+	// Its intent is marked as vouched.
+	Vouched       bool `protobuf:"varint,5,opt,name=vouched,proto3" json:"vouched,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1635,6 +1674,13 @@ func (x *Promise) GetRegister() *Register {
 func (x *Promise) GetVotedYes() bool {
 	if x != nil {
 		return x.VotedYes
+	}
+	return false
+}
+
+func (x *Promise) GetVouched() bool {
+	if x != nil {
+		return x.Vouched
 	}
 	return false
 }
@@ -3335,12 +3381,13 @@ const file_consensus_commit_commitpb_commit_proto_rawDesc = "" +
 	"\x06Member\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x06R\areplica\x12\x12\n" +
-	"\x04zone\x18\x03 \x01(\tR\x04zone\"\x80\x01\n" +
+	"\x04zone\x18\x03 \x01(\tR\x04zone\"\x96\x01\n" +
 	"\n" +
 	"Membership\x12\x12\n" +
 	"\x04base\x18\x01 \x01(\rR\x04base\x12-\n" +
 	"\amembers\x18\x02 \x03(\v2\x13.kith.commit.MemberR\amembers\x12/\n" +
-	"\aquorums\x18\x03 \x01(\v2\x15.kith.v1.QuorumSystemR\aquorums\"\xfc\x01\n" +
+	"\aquorums\x18\x03 \x01(\v2\x15.kith.v1.QuorumSystemR\aquorums\x12\x14\n" +
+	"\x05level\x18\x04 \x01(\rR\x05level\"\xfc\x01\n" +
 	"\x06Config\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\rR\x05epoch\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\rR\vincarnation\x121\n" +
@@ -3371,7 +3418,7 @@ const file_consensus_commit_commitpb_commit_proto_rawDesc = "" +
 	"\x04Span\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x14\n" +
-	"\x05floor\x18\x03 \x01(\rR\x05floor\"\xda\x02\n" +
+	"\x05floor\x18\x03 \x01(\rR\x05floor\"\x86\x03\n" +
 	"\bEnvelope\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\x06R\x04from\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\x06R\x02to\x12\x14\n" +
@@ -3384,7 +3431,9 @@ const file_consensus_commit_commitpb_commit_proto_rawDesc = "" +
 	"\bposition\x18\t \x01(\v2\x15.kith.commit.PositionR\bposition\x12)\n" +
 	"\x04seen\x18\n" +
 	" \x01(\v2\x15.kith.commit.PositionR\x04seen\x12\x19\n" +
-	"\bin_doubt\x18\v \x01(\bR\ainDoubt\"\x94\b\n" +
+	"\bin_doubt\x18\v \x01(\bR\ainDoubt\x12\x14\n" +
+	"\x05knows\x18\f \x01(\rR\x05knows\x12\x14\n" +
+	"\x05level\x18\r \x01(\rR\x05level\"\x94\b\n" +
 	"\aMessage\x12\x12\n" +
 	"\x04sent\x18\x01 \x01(\x03R\x04sent\x12\x12\n" +
 	"\x04echo\x18\x02 \x01(\x03R\x04echo\x120\n" +
@@ -3410,7 +3459,7 @@ const file_consensus_commit_commitpb_commit_proto_rawDesc = "" +
 	"\x04ping\x18\x15 \x01(\v2\x11.kith.commit.PingH\x00R\x04ping\x120\n" +
 	"\ainquire\x18\x16 \x01(\v2\x14.kith.commit.InquireH\x00R\ainquire\x126\n" +
 	"\ttestimony\x18\x17 \x01(\v2\x16.kith.commit.TestimonyH\x00R\ttestimonyB\x06\n" +
-	"\x04body\"\xa0\x02\n" +
+	"\x04body\"\xba\x02\n" +
 	"\aPrepare\x12\x10\n" +
 	"\x03txn\x18\x01 \x01(\fR\x03txn\x12\x12\n" +
 	"\x04base\x18\x02 \x01(\rR\x04base\x12(\n" +
@@ -3420,7 +3469,9 @@ const file_consensus_commit_commitpb_commit_proto_rawDesc = "" +
 	"\astarted\x18\x06 \x01(\x03R\astarted\x12%\n" +
 	"\x0etimeout_millis\x18\a \x01(\rR\rtimeoutMillis\x12\x18\n" +
 	"\areserve\x18\b \x01(\bR\areserve\x12\x14\n" +
-	"\x05frees\x18\t \x01(\bR\x05frees\"\x8b\x01\n" +
+	"\x05frees\x18\t \x01(\bR\x05frees\x12\x18\n" +
+	"\avouched\x18\n" +
+	" \x01(\bR\avouched\"\x8b\x01\n" +
 	"\x04Vote\x12\x10\n" +
 	"\x03txn\x18\x01 \x01(\fR\x03txn\x12.\n" +
 	"\averdict\x18\x02 \x01(\x0e2\x14.kith.commit.VerdictR\averdict\x12)\n" +
@@ -3432,12 +3483,13 @@ const file_consensus_commit_commitpb_commit_proto_rawDesc = "" +
 	"\x05value\x18\x03 \x01(\x0e2\x15.kith.commit.DecisionR\x05value\"3\n" +
 	"\aRecover\x12\x10\n" +
 	"\x03txn\x18\x01 \x01(\fR\x03txn\x12\x16\n" +
-	"\x06ballot\x18\x02 \x01(\fR\x06ballot\"\x83\x01\n" +
+	"\x06ballot\x18\x02 \x01(\fR\x06ballot\"\x9d\x01\n" +
 	"\aPromise\x12\x10\n" +
 	"\x03txn\x18\x01 \x01(\fR\x03txn\x12\x16\n" +
 	"\x06ballot\x18\x02 \x01(\fR\x06ballot\x121\n" +
 	"\bregister\x18\x03 \x01(\v2\x15.kith.commit.RegisterR\bregister\x12\x1b\n" +
-	"\tvoted_yes\x18\x04 \x01(\bR\bvotedYes\"_\n" +
+	"\tvoted_yes\x18\x04 \x01(\bR\bvotedYes\x12\x18\n" +
+	"\avouched\x18\x05 \x01(\bR\avouched\"_\n" +
 	"\x06Accept\x12\x10\n" +
 	"\x03txn\x18\x01 \x01(\fR\x03txn\x12\x16\n" +
 	"\x06ballot\x18\x02 \x01(\fR\x06ballot\x12+\n" +

@@ -37,6 +37,8 @@ const (
 	Hindrance_HINDRANCE_NO_REPLICA  Hindrance = 6
 	// Never sent: it is what a peer notes when no answer comes.
 	Hindrance_HINDRANCE_SILENT Hindrance = 7
+	// Never sent: its release does not know the group's level.
+	Hindrance_HINDRANCE_OUTDATED Hindrance = 8
 )
 
 // Enum value maps for Hindrance.
@@ -50,6 +52,7 @@ var (
 		5: "HINDRANCE_JOINING",
 		6: "HINDRANCE_NO_REPLICA",
 		7: "HINDRANCE_SILENT",
+		8: "HINDRANCE_OUTDATED",
 	}
 	Hindrance_value = map[string]int32{
 		"HINDRANCE_UNSPECIFIED": 0,
@@ -60,6 +63,7 @@ var (
 		"HINDRANCE_JOINING":     5,
 		"HINDRANCE_NO_REPLICA":  6,
 		"HINDRANCE_SILENT":      7,
+		"HINDRANCE_OUTDATED":    8,
 	}
 )
 
@@ -407,7 +411,10 @@ type Frame struct {
 	// Tells of a new incarnation, whose old replicas must stop.
 	Notice *commitpb.Config `protobuf:"bytes,3,opt,name=notice,proto3" json:"notice,omitempty"`
 	// Says what keeps the sender's replica from voting, or that nothing does any more.
-	Hindrance     *Hindrance `protobuf:"varint,10,opt,name=hindrance,proto3,enum=kith.replica.Hindrance,oneof" json:"hindrance,omitempty"`
+	Hindrance *Hindrance `protobuf:"varint,10,opt,name=hindrance,proto3,enum=kith.replica.Hindrance,oneof" json:"hindrance,omitempty"`
+	// If set, the envelope's epoch. The envelope itself then has one that a replica
+	// of the first release refuses, while its peer still answers for one that is gone.
+	Epoch         uint32 `protobuf:"varint,11,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -468,6 +475,13 @@ func (x *Frame) GetHindrance() Hindrance {
 		return *x.Hindrance
 	}
 	return Hindrance_HINDRANCE_UNSPECIFIED
+}
+
+func (x *Frame) GetEpoch() uint32 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
 }
 
 // Request is a call on another peer about one group.
@@ -1024,7 +1038,11 @@ type Response struct {
 	// Set while the answering peer knows of one.
 	Dispute *Dispute `protobuf:"bytes,9,opt,name=dispute,proto3" json:"dispute,omitempty"`
 	// Answers challenge and unwritten_since: the users' data is as it was at the incarnation's origin.
-	Unwritten     bool `protobuf:"varint,10,opt,name=unwritten,proto3" json:"unwritten,omitempty"`
+	Unwritten bool `protobuf:"varint,10,opt,name=unwritten,proto3" json:"unwritten,omitempty"`
+	// Answers locate and enlist: the highest level of a membership that the peer knows.
+	Level uint32 `protobuf:"varint,31,opt,name=level,proto3" json:"level,omitempty"`
+	// Answers run: several peers are writing the command's key.
+	Contended     bool `protobuf:"varint,32,opt,name=contended,proto3" json:"contended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1132,6 +1150,20 @@ func (x *Response) GetDispute() *Dispute {
 func (x *Response) GetUnwritten() bool {
 	if x != nil {
 		return x.Unwritten
+	}
+	return false
+}
+
+func (x *Response) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
+func (x *Response) GetContended() bool {
+	if x != nil {
+		return x.Contended
 	}
 	return false
 }
@@ -1743,13 +1775,14 @@ const file_replication_replica_replicapb_replica_proto_rawDesc = "" +
 	"\adeleted\x18\x02 \x01(\bR\adeleted\x12\x18\n" +
 	"\afounder\x18\x03 \x01(\fR\afounder\x12#\n" +
 	"\rdeleted_epoch\x18\x04 \x01(\rR\fdeletedEpoch\x12\x12\n" +
-	"\x04weak\x18\x05 \x01(\bR\x04weak\"\xc7\x01\n" +
+	"\x04weak\x18\x05 \x01(\bR\x04weak\"\xdd\x01\n" +
 	"\x05Frame\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x121\n" +
 	"\benvelope\x18\x02 \x01(\v2\x15.kith.commit.EnvelopeR\benvelope\x12+\n" +
 	"\x06notice\x18\x03 \x01(\v2\x13.kith.commit.ConfigR\x06notice\x12:\n" +
 	"\thindrance\x18\n" +
-	" \x01(\x0e2\x17.kith.replica.HindranceH\x00R\thindrance\x88\x01\x01B\f\n" +
+	" \x01(\x0e2\x17.kith.replica.HindranceH\x00R\thindrance\x88\x01\x01\x12\x14\n" +
+	"\x05epoch\x18\v \x01(\rR\x05epochB\f\n" +
 	"\n" +
 	"_hindrance\"\xda\x05\n" +
 	"\aRequest\x12\x14\n" +
@@ -1782,7 +1815,7 @@ const file_replication_replica_replicapb_replica_proto_rawDesc = "" +
 	"\x05lower\x18\x01 \x01(\v2\x13.kith.commit.ConfigR\x05lower\x12+\n" +
 	"\x06higher\x18\x02 \x01(\v2\x13.kith.commit.ConfigR\x06higher\x12\x12\n" +
 	"\x04lost\x18\x03 \x03(\fR\x04lost\"\t\n" +
-	"\aPrevail\"\xf5\x03\n" +
+	"\aPrevail\"\xa9\x04\n" +
 	"\bResponse\x12+\n" +
 	"\x06config\x18\x01 \x01(\v2\x13.kith.commit.ConfigR\x06config\x12\x12\n" +
 	"\x04lost\x18\x02 \x03(\fR\x04lost\x12/\n" +
@@ -1795,7 +1828,9 @@ const file_replication_replica_replicapb_replica_proto_rawDesc = "" +
 	"\x05chunk\x18\b \x01(\v2\x19.kith.replica.BackupChunkR\x05chunk\x12/\n" +
 	"\adispute\x18\t \x01(\v2\x15.kith.replica.DisputeR\adispute\x12\x1c\n" +
 	"\tunwritten\x18\n" +
-	" \x01(\bR\tunwritten\"A\n" +
+	" \x01(\bR\tunwritten\x12\x14\n" +
+	"\x05level\x18\x1f \x01(\rR\x05level\x12\x1c\n" +
+	"\tcontended\x18  \x01(\bR\tcontended\"A\n" +
 	"\bEnlisted\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\x06R\areplica\x12\x1b\n" +
 	"\tcaught_up\x18\x02 \x01(\bR\bcaughtUp\"\xf4\x01\n" +
@@ -1836,7 +1871,7 @@ const file_replication_replica_replicapb_replica_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\x12\x16\n" +
 	"\x06sha256\x18\x03 \x01(\fR\x06sha256\x12\x18\n" +
-	"\aversion\x18\x04 \x01(\x04R\aversion*\xc6\x01\n" +
+	"\aversion\x18\x04 \x01(\x04R\aversion*\xde\x01\n" +
 	"\tHindrance\x12\x19\n" +
 	"\x15HINDRANCE_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eHINDRANCE_TWIN\x10\x01\x12\x14\n" +
@@ -1845,7 +1880,8 @@ const file_replication_replica_replicapb_replica_proto_rawDesc = "" +
 	"\x13HINDRANCE_DISK_FULL\x10\x04\x12\x15\n" +
 	"\x11HINDRANCE_JOINING\x10\x05\x12\x18\n" +
 	"\x14HINDRANCE_NO_REPLICA\x10\x06\x12\x14\n" +
-	"\x10HINDRANCE_SILENT\x10\a*z\n" +
+	"\x10HINDRANCE_SILENT\x10\a\x12\x16\n" +
+	"\x12HINDRANCE_OUTDATED\x10\b*z\n" +
 	"\aRefusal\x12\x17\n" +
 	"\x13REFUSAL_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12REFUSAL_NO_REPLICA\x10\x01\x12\x15\n" +

@@ -1,0 +1,44 @@
+package groups
+
+import (
+	"context"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"example.com/kith/api"
+	"example.com/kith/consensus/commit/commitpb"
+	pb "example.com/kith/replication/replica/replicapb"
+	"example.com/kith/replication/routing"
+)
+
+// levelFor returns the level to give a membership, whose members all know the given one.
+// A small group would gain nothing by it, and may yet have to grow onto older peers.
+func levelFor(members int, known uint32) uint32 {
+	if members < 3 {
+		return 0
+	}
+	return known
+}
+
+func (rc *reconciler) raiseLevel() error {
+	ctx, cancel := context.WithTimeout(rc.r.Context(), StepTimeout)
+	defer cancel()
+	if err := rc.r.RaiseLevel(ctx); err != nil {
+		return err
+	}
+	rc.Logger.Info("every replica of a group is upgraded, so older releases can no longer hold it", "group", rc.r.Group)
+	return nil
+}
+
+// refuseOutdated fails if a peer says that it does not know a group's level.
+func refuseOutdated(ctx context.Context, caller *routing.Caller, group string, config *commitpb.Config, id peer.ID) error {
+	level := config.GetCurrent().GetLevel()
+	if level == 0 || !caller.Peers.Alive(id) {
+		return nil
+	}
+	res, err := caller.Call(ctx, id, group, &pb.Request{Body: &pb.Request_Locate{Locate: &pb.Locate{}}})
+	if err == nil && res.Level < level {
+		return api.Errorf(api.ErrCondition, "%s runs an older release, which cannot hold a replica of the group %q; upgrade it first", caller.Peers.Name(id), group)
+	}
+	return nil
+}

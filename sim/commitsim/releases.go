@@ -1,0 +1,98 @@
+package commitsim
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"example.com/kith/consensus/commit"
+	pb "example.com/kith/consensus/commit/commitpb"
+)
+
+// An old host stands for the first release. It runs today's state machine behind a
+// filter that takes out what that release does not know, so it shows no level,
+// never vouches, and recovers as if nobody did.
+
+func (h *host) tuning() commit.Tuning {
+	tuning := h.w.plan.tuning
+	if h.old {
+		tuning.MinVouchGain = math.MaxInt64
+	}
+	return tuning
+}
+
+func asOldReleaseSends(env *pb.Envelope) *pb.Envelope {
+	env = proto.CloneOf(env)
+	env.Knows, env.Level = 0, 0
+	if env.Config != nil {
+		env.Config.Current.Level = 0
+	}
+	for _, m := range env.Messages {
+		if p := m.GetPrepare(); p != nil {
+			p.Vouched = false
+		} else if p := m.GetPromise(); p != nil {
+			p.Vouched = false
+		}
+	}
+	return env
+}
+
+func (r *replica) receive(from *host, env *pb.Envelope) {
+	if r.host.old {
+		if env.Level > 0 && !r.host.w.plan.oldHostsListen {
+			return
+		}
+		env = asOldReleaseSends(env)
+		env.Knows = commit.Level // it listens to everybody
+	}
+	r.step(func(n *commit.Node) { n.Receive(from.name, env) })
+}
+
+func (r *replica) knownLevel() uint32 {
+	if r.node == nil || r.host.old {
+		return 0
+	}
+	if status := r.node.Status(); status.Settled && status.Config.Current.Base == r.group.config.Current.Base {
+		return status.KnownLevel
+	}
+	return 0
+}
+
+func (w *world) upgrade(h *host) {
+	w.tracef("%s is upgraded", h.name)
+	w.crash(h, w.upTo(20*time.Millisecond))
+	h.old = false
+}
+
+// changeRelease upgrades a host, or takes it back to the first release if that would open its disks.
+func (w *world) changeRelease() {
+	h := w.victim()
+	switch {
+	case h.old:
+		w.upgrade(h)
+	case w.plan.oldShare > 0:
+		w.crash(h, w.outage())
+		h.old = !slices.ContainsFunc(h.replicas, func(r *replica) bool {
+			return decode(r.disk.values[stateKey], &pb.State{}).Config.Current.Level > 0
+		})
+		if h.old {
+			w.tracef("%s is downgraded", h.name)
+			w.Downgrades++
+		}
+	}
+}
+
+// raiseLevel has a member propose the level that it has heard all the others know.
+func (w *world) raiseLevel() {
+	g := w.anyGroup()
+	if r := g.anyMember(); r.knownLevel() > g.config.Current.Level {
+		next := proto.CloneOf(g.config.Current)
+		next.Level = r.knownLevel()
+		w.propose(r, next)
+		if w.chance(0.3) {
+			w.changeRelease()
+		}
+	}
+}

@@ -96,6 +96,9 @@ func (a *Admin) Set(ctx context.Context, name string, settings *kithv1.GroupSett
 		if err = cmp.Or(err, checkConsistency(settings, traitsOf(a.Routes.Config(name)).Consistency), a.Planner.amendWithQuorums(policy, a.Routes.Get(name), settings)); err != nil {
 			return err
 		}
+		if err := a.refuseOutdatedNewcomers(ctx, name, settings); err != nil {
+			return err
+		}
 		return cmp.Or(tx.Put(objects.PolicyName, wire.Encode(policy)), tx.Audit(settingsAct("group set", name, settings)))
 	})
 	if err != nil {

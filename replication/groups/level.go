@@ -1,12 +1,17 @@
 package groups
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/api"
+	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit/commitpb"
+	"example.com/kith/internal/run"
+	"example.com/kith/replication/replica"
 	pb "example.com/kith/replication/replica/replicapb"
 	"example.com/kith/replication/routing"
 )
@@ -28,6 +33,20 @@ func (rc *reconciler) raiseLevel() error {
 	}
 	rc.Logger.Info("every replica of a group is upgraded, so older releases can no longer hold it", "group", rc.r.Group)
 	return nil
+}
+
+// refuseOutdatedNewcomers fails if the settings give a replica to a peer that cannot hold it.
+func (a *Admin) refuseOutdatedNewcomers(ctx context.Context, group string, settings *kithv1.GroupSettings) error {
+	ctx, cancel := context.WithTimeout(ctx, routing.ConfirmTimeout)
+	defer cancel()
+	config, names := a.Routes.Config(group), slices.Concat(settings.GetMembers(), settings.GetAdd())
+	errs := make([]error, len(names))
+	run.Each(names, func(i int, name string) {
+		if m, err := a.Peers.Resolve(name); err == nil && !replica.HasPeer(config.GetCurrent(), m.ID) {
+			errs[i] = refuseOutdated(ctx, a.Caller, group, config, m.ID)
+		}
+	})
+	return cmp.Or(errs...)
 }
 
 // refuseOutdated fails if a peer says that it does not know a group's level.

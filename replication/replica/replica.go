@@ -20,7 +20,6 @@ import (
 	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/internal/run"
 	"example.com/kith/internal/store"
-	pb "example.com/kith/replication/replica/replicapb"
 )
 
 // Replica drives one commit.Node: one goroutine owns the node, and another stores

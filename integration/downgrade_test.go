@@ -45,7 +45,7 @@ func TestUpgradeOfEveryReplicaKeepsTheLastReleaseOut(t *testing.T) {
 	p3.stop()
 	p3.useRelease()
 	p3.start()
-	p3.releasedCLI("get", "k").prints("mixed\n")
+	p3.releasedCLI("get", "k").prints("mixed")
 	p3.stop()
 	beforeUpgrade := p3.copyAside()
 	p3.start()
@@ -71,7 +71,7 @@ func TestUpgradeOfEveryReplicaKeepsTheLastReleaseOut(t *testing.T) {
 	other.releasedCLI("init").ok()
 	other.start()
 	other.releasedCLI("restore", backup, "--group=saved").ok()
-	other.releasedCLI("get", "k", "--group=saved").prints("upgraded\n")
+	other.releasedCLI("get", "k", "--group=saved").prints("upgraded")
 
 	p3.stop()
 	p3.useRelease()
@@ -81,7 +81,7 @@ func TestUpgradeOfEveryReplicaKeepsTheLastReleaseOut(t *testing.T) {
 	p3.putBack(beforeUpgrade)
 	p3.start()
 	p1.awaitOutput("group show main", "not-voting", "older release")
-	p3.releasedCLI("get", "k").prints("upgraded\n")
+	p3.releasedCLI("get", "k").prints("upgraded")
 	p3.releasedCLI("put", "k", "passed on").ok()
 
 	// Without its store it is found to be gone, and an upgraded peer takes its place.

@@ -146,6 +146,10 @@ func (n *Node) blocked(job *Job, txn *pb.Prepare) bool {
 	if c.holder.id.coordinator() != n.opts.Self.Replica {
 		n.noteContention(string(c.key))
 		job.attempts++
+		if job.yields() {
+			n.finish(job, ErrYielded)
+			return true
+		}
 	}
 	if job.attempts >= reserveAfter {
 		n.reserve(n.opts.Self.Replica, txn, n.roundTimeout(n.current))
@@ -255,6 +259,9 @@ func (n *Node) conclude(b *batch, members *membership, committed bool) {
 		default:
 			job.attempts++
 			job.notBefore, job.contended = notBefore, n.touchesConflict(b, b.views[i])
+			if job.contended && job.yields() {
+				n.finish(job, ErrYielded)
+			}
 			n.requeue(job)
 		}
 	}

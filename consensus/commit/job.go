@@ -14,6 +14,7 @@ var (
 	ErrNotMember = errors.New("this peer holds no replica of the group")
 	ErrDiskFull  = errors.New("a replica's disk is nearly full")
 	ErrTooLarge  = errors.New("the transaction is too large")
+	ErrYielded   = errors.New("another coordinator was in the way")
 	ErrBusy      = errors.New("too many requests are waiting")
 )
 
@@ -31,6 +32,9 @@ type Job struct {
 	Repeatable bool
 	// Frees says that it frees space, so that it may run on a low disk.
 	Frees bool
+	// Yields, if set, is asked when another coordinator has been in the way. If
+	// it says so, the job ends with ErrYielded and does not try again.
+	Yields func() bool
 
 	element  *list.Element // in Node.jobs; nil once done
 	started  int64
@@ -86,6 +90,9 @@ func (n *Node) finish(job *Job, err error) {
 	job.element = nil
 	job.Done(err)
 }
+
+// yields reports whether a job that has met another coordinator should end.
+func (job *Job) yields() bool { return job.Yields != nil && !job.inDoubt && job.Yields() }
 
 func (job *Job) done() bool { return job.element == nil }
 

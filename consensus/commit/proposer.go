@@ -137,9 +137,12 @@ func (n *Node) shortenVoting(p *proposal, value pb.Decision) {
 		return
 	}
 	p.graced, p.value = true, value
-	wait := max(n.now.Sub(p.batch.began), time.Millisecond)
+	took := n.now.Sub(p.batch.began)
+	wait := max(took, time.Millisecond)
 	if value == pb.Decision_DECISION_ABORT {
 		wait = backoff(wait, p.batch.attempt, p.batch.timeout)
+	} else if overdue := 2*n.timeToHearAll(p.members) + transferTime(p.batch.bytes); took > overdue {
+		wait = time.Millisecond // the votes have waited for locks, and the last may wait as long again
 	}
 	n.retime(p, wait, func() {
 		n.markLate(p.members, p.members.all()&^p.yes&^p.no)

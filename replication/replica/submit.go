@@ -38,7 +38,13 @@ func (r Refusal) Error() string {
 }
 
 // Execute runs a command at this replica.
-func (r *Replica) Execute(ctx context.Context, cmd *objectpb.Command) (result *objectpb.Result, err error) {
+func (r *Replica) Execute(ctx context.Context, cmd *objectpb.Command) (*objectpb.Result, error) {
+	return r.ExecuteOrYield(ctx, cmd, nil)
+}
+
+// ExecuteOrYield is Execute that fails with ErrBusy if another replica is in the
+// command's way and yields, which must not block, says so.
+func (r *Replica) ExecuteOrYield(ctx context.Context, cmd *objectpb.Command, yields func() bool) (result *objectpb.Result, err error) {
 	if err := r.refuseIfWeak(cmd); err != nil {
 		return nil, err
 	}
@@ -55,6 +61,7 @@ func (r *Replica) Execute(ctx context.Context, cmd *objectpb.Command) (result *o
 		result = res
 		done <- err
 	})
+	job.Yields = yields
 	if !job.ReadOnly && !job.Frees {
 		if !r.seal.enter() {
 			return nil, ErrBusy
@@ -107,7 +114,7 @@ func translate(err error) error {
 		return ErrNoReplica
 	case errors.Is(err, commit.ErrDiskFull):
 		return ErrDiskFull
-	case errors.Is(err, commit.ErrBusy):
+	case errors.Is(err, commit.ErrBusy), errors.Is(err, commit.ErrYielded):
 		return ErrBusy
 	case errors.Is(err, commit.ErrTooLarge):
 		return api.Errorf(api.ErrInvalid, "the transaction is too large, counting the values that it replaces; split it")

@@ -85,7 +85,7 @@ func Start(cfg Config) (*Service, error) {
 		cfg.Fail = func(error) {}
 	}
 	workers, _ := run.NewGroup()
-	view, routes, disputes := peers.NewView(cfg.Network, cfg.Monitor), &routing.Table{}, &groups.Disputes{}
+	view, routes, disputes := peers.NewView(cfg.Network, cfg.Monitor), &routing.Table{}, groups.NewDisputes()
 	replicas := replica.NewSet(replica.Config{
 		Network: cfg.Network, Store: cfg.Store, Peers: view, Directory: cfg.Directory, Routes: routes,
 		Operations: ops, Workers: workers, Logger: log, Fail: cfg.Fail, Seed: cfg.Seed,

@@ -1,10 +1,10 @@
 package groups
 
 import (
-	"maps"
 	"slices"
 	"sync"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	kithv1 "example.com/kith/api/kith/v1"
@@ -19,8 +19,15 @@ import (
 
 // Disputes remembers, by group, the latest split that this peer has heard of.
 type Disputes struct {
-	mu     sync.RWMutex
-	groups map[string]*pb.Dispute
+	noting sync.Mutex
+	// A dispute that goes on is told of again, so the one not heard of for longest may go.
+	groups *lru.Cache[string, *pb.Dispute]
+}
+
+// NewDisputes returns an empty table.
+func NewDisputes() *Disputes {
+	groups, _ := lru.New[string, *pb.Dispute](routing.MaxGroups) // only a size below 1 fails
+	return &Disputes{groups: groups}
 }
 
 func validDispute(d *pb.Dispute) bool {
@@ -32,24 +39,17 @@ func (t *Disputes) Note(group string, d *pb.Dispute) {
 	if d == nil || !validDispute(d) {
 		return
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	known := t.groups[group]
-	if commit.Newer(known.GetHigher(), d.Higher) || known == nil && len(t.groups) >= routing.MaxGroups {
-		return
+	t.noting.Lock()
+	defer t.noting.Unlock()
+	if known, _ := t.groups.Peek(group); !commit.Newer(known.GetHigher(), d.Higher) {
+		t.groups.Add(group, d)
 	}
-	if t.groups == nil {
-		t.groups = map[string]*pb.Dispute{}
-	}
-	t.groups[group] = d
 }
 
 // About returns the dispute in which the config's incarnation is a side, or nil.
 // However a dispute ends, a later incarnation begins.
 func (t *Disputes) About(group string, config *commitpb.Config) *pb.Dispute {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	d := t.groups[group]
+	d, _ := t.groups.Peek(group)
 	if d == nil || config.GetIncarnation() != d.Lower.Incarnation && config.GetIncarnation() != d.Higher.Incarnation {
 		return nil
 	}
@@ -57,9 +57,7 @@ func (t *Disputes) About(group string, config *commitpb.Config) *pb.Dispute {
 }
 
 func (t *Disputes) groupNames() []string {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return slices.Sorted(maps.Keys(t.groups))
+	return slices.Sorted(slices.Values(t.groups.Keys()))
 }
 
 // holdersIn returns the peers of each side. A peer that both name has the higher's replica.

@@ -22,14 +22,24 @@ func Parse(saved []byte) (*yaml.Node, error) {
 	// Not all JSON reads the same as YAML: a pair of surrogates, for one.
 	text := plaintext.Bytes(saved)
 	if json.Valid(text) && utf8.Valid(text) {
+		if len(text) > smallBytes && plaintext.JSONElements(text) > maxElements {
+			return nil, errManyElements
+		}
 		return parseJSON(text), nil
 	}
+	input, bounded := io.Reader(bytes.NewReader(text)), &boundedReader{}
+	if len(text) > smallBytes {
+		*bounded = boundedReader{Reader: input, start: objectsMade()}
+		input = bounded
+	}
 	var root *yaml.Node
-	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
+	for documents := yaml.NewDecoder(input); ; {
 		var document yaml.Node
 		switch err := documents.Decode(&document); {
 		case errors.Is(err, io.EOF):
 			return root, nil
+		case bounded.exceeded:
+			return nil, errManyElements
 		case err != nil:
 			return nil, explain(err, text)
 		case IsNull(document.Content[0]):

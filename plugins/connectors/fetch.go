@@ -97,7 +97,17 @@ func withoutURL(err error) error {
 	return err
 }
 
+// readText reads a token or certificates.
 func readText(path string) ([]byte, error) {
-	text, err := os.ReadFile(path)
+	const maxBytes = 4 << 20
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, maxBytes+1))
+	if len(text) > maxBytes {
+		return nil, fmt.Errorf("%s is larger than the limit of 4 MiB", path)
+	}
 	return bytes.TrimSpace(plaintext.Bytes(text)), err
 }

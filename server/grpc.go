@@ -7,7 +7,9 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
+	"example.com/kith/api"
 	"example.com/kith/internal/socket"
 )
 
@@ -22,12 +24,15 @@ func newGRPC(rpc *connect.Server) *grpc.Server {
 	)
 	return grpc.NewServer(
 		grpc.MaxRecvMsgSize(socket.MaxMessageBytes),
+		grpc.ForceServerCodecV2(newGRPCCodec()),
 		grpc.NumStreamWorkers(workers),
 		grpc.StaticStreamWindowSize(window),
 		grpc.StaticConnWindowSize(window),
 		grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 			procedure, _ := grpc.MethodFromServerStream(stream)
-			err := rpc.Call(stream.Context(), procedure, nil, grpcStream{stream})
+			adapted := &grpcStream{ServerStream: stream}
+			defer adapted.release()
+			err := rpc.Call(stream.Context(), procedure, nil, adapted)
 			if coded, ok := errors.AsType[*connect.Error](err); ok {
 				return status.Error(codes.Code(coded.Code()), coded.Message())
 			}
@@ -35,10 +40,42 @@ func newGRPC(rpc *connect.Server) *grpc.Server {
 		}))
 }
 
-type grpcStream struct{ grpc.ServerStream }
+type grpcStream struct {
+	grpc.ServerStream
+	// queued is the last message, which grpc-go may still hold, if that was long.
+	queued *sharedCopy
+}
 
-func (s grpcStream) Receive(msg any) error { return s.RecvMsg(msg) }
+func (s *grpcStream) Receive(msg any) error {
+	d := &decoding{request: msg.(proto.Message)}
+	if err := s.RecvMsg(d); err != nil || d.err == nil {
+		return err
+	}
+	return api.Errorf(api.ErrInvalid, "the request cannot be decoded: %v", d.err)
+}
 
-func (s grpcStream) SendHeaders() error { return s.SendHeader(nil) }
+func (s *grpcStream) SendHeaders() error { return s.SendHeader(nil) }
 
-func (s grpcStream) Send(msg any) error { return s.SendMsg(msg) }
+func (s *grpcStream) Send(msg any) error {
+	var shared *sharedCopy
+	if message, ok := msg.(proto.Message); ok && proto.Size(message) > ownBytes {
+		encoded, err := proto.Marshal(message)
+		if err != nil {
+			return err
+		}
+		shared = unsent.hold(encoded)
+	}
+	if shared != nil {
+		msg = shared
+	}
+	err := s.SendMsg(msg) // it waits until the last one has nearly left
+	s.release()
+	s.queued = shared
+	return err
+}
+
+func (s *grpcStream) release() {
+	if s.queued != nil {
+		unsent.release(s.queued)
+	}
+}

@@ -22,9 +22,10 @@ const lastWords = 5 * time.Second
 
 // mount serves the methods as Connect, JSON and gRPC.
 func mount(rpc *connect.Server, options ...connecthttp.Option) *http.ServeMux {
-	mux := http.NewServeMux()
-	connecthttp.Mount(mux, rpc, append([]connecthttp.Option{
-		connecthttp.WithCodecs(connectproto.NewBinaryCodec(), newJSONCodec()),
+	methods, mux := http.NewServeMux(), http.NewServeMux()
+	mux.Handle("/", shareResponses(methods))
+	connecthttp.Mount(methods, rpc, append([]connecthttp.Option{
+		connecthttp.WithCodecs(binaryCodec{connectproto.NewBinaryCodec()}, newJSONCodec()),
 		connecthttp.WithReadMaxBytes(socket.MaxMessageBytes),
 		connecthttp.WithCompressMinBytes(math.MaxInt32), // compression only costs time on a local socket
 	}, options...)...)

@@ -45,5 +45,5 @@ func (s topicService) Subscribe(ctx context.Context, req *kithv1.SubscribeReques
 	}
 	_, resume := req.Start.(*kithv1.SubscribeRequest_After)
 	from := topics.From{Resume: resume, Oldest: req.GetOldest(), After: req.GetAfter()}
-	return s.topics.Subscribe(ctx, cmp.Or(req.Group, api.MainGroup), req.Topics, from, stream.Send)
+	return s.topics.Subscribe(ctx, cmp.Or(req.Group, api.MainGroup), req.Topics, from, messagesInParts(stream.Send))
 }

@@ -51,7 +51,11 @@ func (ops Operations) Job(cmd *pb.Command, now func() time.Time, done func(*pb.R
 func (ops Operations) Apply(v *commit.View, cmd *pb.Command, now time.Time) *pb.Result {
 	c := &cells{view: v}
 	id := cmd.GetIdentity()
-	if !hasReceipt(id) || !ops.Writes(cmd) {
+	if !ops.Writes(cmd) {
+		c.replyLimit = int(min(cmd.GetMaxReplyBytes(), api.MaxTxnBytes))
+		return c.withinLimit(c.conclude(ops.act(c, cmd, now)))
+	}
+	if !hasReceipt(id) {
 		return c.conclude(ops.act(c, cmd, now))
 	}
 	key, receipt := receiptKey(id), &pb.Receipt{}
@@ -253,7 +257,7 @@ func (c *cells) list(m *pb.List) *pb.Result {
 	result, size := &pb.Result{Reply: &pb.Reply{}}, 0
 	limit := int(min(m.GetLimit()-1, MaxPage-1) + 1) // 0 wraps to the most
 	maxBytes := int(min(cmp.Or(m.GetPageBytes(), pageBytes), pageBytes))
-	pieced := map[int]*pb.Cell{}                     // by index of the entry; nothing may be read during a scan
+	pieced := map[int]*pb.Cell{} // by index of the entry; nothing may be read during a scan
 	next := c.view.Scan(string(m.GetStart()), string(m.GetEnd()), func(key string, o commit.Object) bool {
 		cell := &pb.Cell{}
 		if strings.HasPrefix(key, recordPrefix) {
@@ -273,12 +277,9 @@ func (c *cells) list(m *pb.List) *pb.Result {
 		size += len(o.Value)
 		return c.err == nil && len(result.Entries) < limit && size < maxBytes
 	})
-	if m.GetStrict() && size >= maxBytes {
-		return &pb.Result{Reply: result.Reply, TooLarge: true}
-	}
 	for i, entry := range result.Entries {
 		if cell := pieced[i]; cell != nil {
-			entry.Value = c.value(string(entry.Key), cell)
+			entry.Value = c.withValue(string(entry.Key), cell).Value
 		}
 	}
 	result.Next = []byte(next)

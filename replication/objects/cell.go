@@ -18,6 +18,8 @@ type cells struct {
 	view    *commit.View
 	err     error
 	blocker *pb.Attempt
+	// unread counts the bytes of the values that were left out for being past replyLimit.
+	replyLimit, unread int
 }
 
 var errBlocked = errors.New("a mark is in the way")
@@ -88,7 +90,11 @@ func (c *cells) stat(key string) *pb.Entry {
 
 func (c *cells) withValue(key string, cell *pb.Cell) *pb.Entry {
 	entry := entryOf(key, cell)
-	entry.Value = c.value(key, cell)
+	if size := valueSize(cell); c.replyLimit > 0 && size > c.replyLimit {
+		entry.Value, c.unread = nil, c.unread+size
+	} else {
+		entry.Value = c.value(key, cell)
+	}
 	return entry
 }
 

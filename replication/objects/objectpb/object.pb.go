@@ -952,7 +952,9 @@ type Command struct {
 	//	*Command_Forget
 	//	*Command_Expire
 	//	*Command_Recall
-	Action        isCommand_Action `protobuf_oneof:"action"`
+	Action isCommand_Action `protobuf_oneof:"action"`
+	// If set, it limits the result of a command that writes nothing.
+	MaxReplyBytes uint32 `protobuf:"varint,20,opt,name=max_reply_bytes,json=maxReplyBytes,proto3" json:"max_reply_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1100,6 +1102,13 @@ func (x *Command) GetRecall() *Recall {
 	return nil
 }
 
+func (x *Command) GetMaxReplyBytes() uint32 {
+	if x != nil {
+		return x.MaxReplyBytes
+	}
+	return 0
+}
+
 type isCommand_Action interface {
 	isCommand_Action()
 }
@@ -1222,9 +1231,7 @@ type List struct {
 	Limit  uint32                 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	Values bool                   `protobuf:"varint,4,opt,name=values,proto3" json:"values,omitempty"`
 	// If set, the page ends once it has this size.
-	PageBytes uint32 `protobuf:"varint,5,opt,name=page_bytes,json=pageBytes,proto3" json:"page_bytes,omitempty"`
-	// Answer too_large rather than with more than page_bytes.
-	Strict        bool `protobuf:"varint,6,opt,name=strict,proto3" json:"strict,omitempty"`
+	PageBytes     uint32 `protobuf:"varint,5,opt,name=page_bytes,json=pageBytes,proto3" json:"page_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1292,13 +1299,6 @@ func (x *List) GetPageBytes() uint32 {
 		return x.PageBytes
 	}
 	return 0
-}
-
-func (x *List) GetStrict() bool {
-	if x != nil {
-		return x.Strict
-	}
-	return false
 }
 
 // Part is what a run read and changed in one group.
@@ -2115,8 +2115,8 @@ type Result struct {
 	Incarnation uint32 `protobuf:"varint,9,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	// With replayed: the attempt that committed, if it may still have marks.
 	Unfinished *Begin `protobuf:"bytes,10,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
-	// For a strict List, in the place of the entries.
-	TooLarge      bool `protobuf:"varint,11,opt,name=too_large,json=tooLarge,proto3" json:"too_large,omitempty"`
+	// In the place of a reply that is past max_reply_bytes: about its size.
+	TooLarge      uint32 `protobuf:"varint,11,opt,name=too_large,json=tooLarge,proto3" json:"too_large,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2221,11 +2221,11 @@ func (x *Result) GetUnfinished() *Begin {
 	return nil
 }
 
-func (x *Result) GetTooLarge() bool {
+func (x *Result) GetTooLarge() uint32 {
 	if x != nil {
 		return x.TooLarge
 	}
-	return false
+	return 0
 }
 
 // Entry is an object as read or listed. One that does not exist has version 0.
@@ -2539,7 +2539,7 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\fR\vfingerprint\x12\x16\n" +
 	"\x06unique\x18\x03 \x01(\fR\x06unique\x12\x1a\n" +
-	"\bdeadline\x18\x04 \x01(\rR\bdeadline\"\xb3\x04\n" +
+	"\bdeadline\x18\x04 \x01(\rR\bdeadline\"\xdb\x04\n" +
 	"\aCommand\x121\n" +
 	"\bidentity\x18\x01 \x01(\v2\x15.kith.object.IdentityR\bidentity\x12'\n" +
 	"\x03run\x18\x02 \x01(\v2\x13.kith.v1.TxnRequestH\x00R\x03run\x12'\n" +
@@ -2553,18 +2553,18 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\x06forget\x18\n" +
 	" \x01(\v2\x13.kith.object.ForgetH\x00R\x06forget\x12-\n" +
 	"\x06expire\x18\v \x01(\v2\x13.kith.object.ExpireH\x00R\x06expire\x12-\n" +
-	"\x06recall\x18\f \x01(\v2\x13.kith.object.RecallH\x00R\x06recallB\b\n" +
+	"\x06recall\x18\f \x01(\v2\x13.kith.object.RecallH\x00R\x06recall\x12&\n" +
+	"\x0fmax_reply_bytes\x18\x14 \x01(\rR\rmaxReplyBytesB\b\n" +
 	"\x06action\"\x1a\n" +
 	"\x04Read\x12\x12\n" +
-	"\x04keys\x18\x01 \x03(\fR\x04keys\"\x93\x01\n" +
+	"\x04keys\x18\x01 \x03(\fR\x04keys\"{\n" +
 	"\x04List\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x14\n" +
 	"\x05limit\x18\x03 \x01(\rR\x05limit\x12\x16\n" +
 	"\x06values\x18\x04 \x01(\bR\x06values\x12\x1d\n" +
 	"\n" +
-	"page_bytes\x18\x05 \x01(\rR\tpageBytes\x12\x16\n" +
-	"\x06strict\x18\x06 \x01(\bR\x06strict\"\x7f\n" +
+	"page_bytes\x18\x05 \x01(\rR\tpageBytes\"\x7f\n" +
 	"\x04Part\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x122\n" +
 	"\aexpects\x18\x02 \x03(\v2\x18.kith.object.ExpectationR\aexpects\x12-\n" +
@@ -2632,7 +2632,7 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"unfinished\x18\n" +
 	" \x01(\v2\x12.kith.object.BeginR\n" +
 	"unfinished\x12\x1b\n" +
-	"\ttoo_large\x18\v \x01(\bR\btooLarge\"\xaa\x01\n" +
+	"\ttoo_large\x18\v \x01(\rR\btooLarge\"\xaa\x01\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x14\n" +

@@ -27,15 +27,27 @@ type Objects struct {
 	router    *routing.Router
 	submitter *compute.Submitter
 	uploader  *fragments.Uploader
+	replies   replyBudget
 }
 
 // Objects returns the API for users' objects.
 func (s *Service) Objects() *Objects {
-	return &Objects{client: s.Client, router: s.Router, submitter: s.Submitter, uploader: s.uploader}
+	return &Objects{client: s.Client, router: s.Router, submitter: s.Submitter, uploader: s.uploader, replies: s.replies}
 }
 
 func (o *Objects) commit(ctx context.Context, txn *kithv1.TxnRequest) (*objectpb.Reply, error) {
-	return o.client.Txn(ctx, o.client.RequestFor(txn), txn)
+	commit := func(ctx context.Context) (*objectpb.Reply, error) {
+		return o.client.Txn(ctx, o.client.RequestFor(txn), txn)
+	}
+	if o.OnlyReads(txn) {
+		return withinBudget(ctx, o.replies, commit)
+	}
+	return commit(ctx)
+}
+
+// OnlyReads reports whether a transaction leaves no trace, and is run within a replica.
+func (o *Objects) OnlyReads(txn *kithv1.TxnRequest) bool {
+	return txn.RequestId == "" && !o.client.Operations.MayWrite(txn) && o.client.Operations.Brief(txn)
 }
 
 // Put runs a transaction from objects.PutTxn.
@@ -71,6 +83,10 @@ func (o *Objects) Call(ctx context.Context, txn *kithv1.TxnRequest, threads uint
 	}
 	if threads > compute.MaxThreads {
 		return nil, api.Errorf(api.ErrInvalid, "a call may have at most %d threads, not %d", compute.MaxThreads, threads)
+	}
+	if threads == 0 && !decentralised && o.OnlyReads(txn) {
+		result, err := objects.OnlyResult(o.commit(ctx, txn))
+		return result.GetValue(), err
 	}
 	// Only this peer knows the caller's grants, so only here can it confine what an operation invokes.
 	if access.CallerOf(ctx) != nil && !o.client.Operations.Brief(txn) {
@@ -114,7 +130,9 @@ func (o *Objects) Get(ctx context.Context, group, name string) (*kithv1.GetRespo
 }
 
 func (o *Objects) read(ctx context.Context, group, name string) (*objectpb.Entry, error) {
-	entry, err := o.client.Reader(ctx)(group, objects.UserPrefix+name)
+	entry, err := withinBudget(ctx, o.replies, func(ctx context.Context) (*objectpb.Entry, error) {
+		return o.client.Reader(ctx)(group, objects.UserPrefix+name)
+	})
 	if err == nil && entry.Version == 0 {
 		return nil, errNoObject(group, name)
 	}

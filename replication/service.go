@@ -68,6 +68,7 @@ type Service struct {
 	Tracer    *compute.Tracer
 
 	uploader *fragments.Uploader
+	replies  replyBudget
 }
 
 // Found creates the main group in a new network's first store.
@@ -161,6 +162,7 @@ func Start(cfg Config) (*Service, error) {
 		Fetcher:   &backup.Fetcher{Peers: view, Liveness: liveness, Caller: caller, Inspector: inspector, Catalog: catalog},
 		Submitter: &compute.Submitter{Peers: view, Liveness: liveness, Caller: caller, Locator: locator, Client: client, Tracer: tracer},
 		uploader:  &fragments.Uploader{Peers: view, Client: client, Liveness: liveness, Fragments: large},
+		replies:   newReplyBudget(),
 	}, nil
 }
 

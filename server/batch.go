@@ -7,6 +7,7 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/replication/objects"
 )
 
 // batchWorkers is how many of a batch's requests are under way at once. Those
@@ -19,15 +20,15 @@ func (s objectService) Batch(ctx context.Context, req *kithv1.BatchRequest) (*ki
 		return nil, errLongBatch(len(items))
 	}
 	results := make([]*kithv1.BatchResult, len(items))
-	var next, size atomic.Int64
+	b := &batch{service: s}
+	b.reading, b.stopReading = context.WithCancel(ctx)
+	defer b.stopReading()
+	var next atomic.Int64
 	var workers sync.WaitGroup
 	for range min(len(items), batchWorkers) {
 		workers.Go(func() {
 			for i := next.Add(1) - 1; i < int64(len(items)); i = next.Add(1) - 1 {
-				result, err := s.runItem(ctx, items[i])
-				if err == nil && len(result.Value) > 0 && size.Add(int64(len(result.Value))) > api.MaxTxnBytes {
-					err = errNoRoom(items[i])
-				}
+				result, err := b.run(ctx, items[i])
 				results[i] = result
 				if err != nil {
 					results[i] = failedItem(err)
@@ -37,6 +38,40 @@ func (s objectService) Batch(ctx context.Context, req *kithv1.BatchRequest) (*ki
 	}
 	workers.Wait()
 	return &kithv1.BatchResponse{Results: results}, nil
+}
+
+// batch keeps the results of its requests within the limit.
+type batch struct {
+	service objectService
+	size    atomic.Int64
+	// reading ends once the limit is passed, so that nothing more is read in vain.
+	reading     context.Context
+	stopReading context.CancelFunc
+}
+
+func (b *batch) isFull() bool { return b.size.Load() > api.MaxTxnBytes }
+
+func (b *batch) run(ctx context.Context, item *kithv1.BatchItem) (*kithv1.BatchResult, error) {
+	onlyReads := item.GetGet() != nil
+	if call := item.GetCall(); call != nil {
+		txn, err := objects.CallTxn(call)
+		onlyReads = err == nil && b.service.kinds.strict.OnlyReads(txn)
+	}
+	if onlyReads {
+		ctx = b.reading
+	}
+	if onlyReads && b.isFull() {
+		return nil, errNoRoomToRead
+	}
+	result, err := b.service.runItem(ctx, item)
+	if err == nil && len(result.Value) > 0 && b.size.Add(int64(len(result.Value))) > api.MaxTxnBytes {
+		b.stopReading()
+		err = errNoRoomForResult
+	}
+	if err != nil && onlyReads && b.isFull() {
+		err = errNoRoomToRead
+	}
+	return result, err
 }
 
 func (s objectService) runItem(ctx context.Context, item *kithv1.BatchItem) (_ *kithv1.BatchResult, err error) {
@@ -67,9 +102,7 @@ func errLongBatch(items int) error {
 	return api.Errorf(api.ErrInvalid, "the batch has %d requests; the limit is 1,000", items)
 }
 
-func errNoRoom(item *kithv1.BatchItem) error {
-	if item.GetCall() != nil {
-		return api.Errorf(api.ErrUnknown, "the call was applied, but the batch's results are past the limit of 16 MiB; a repeat under its request id returns it")
-	}
-	return api.Errorf(api.ErrInvalid, "the batch's results are past the limit of 16 MiB; get this object by itself")
-}
+var (
+	errNoRoomForResult = api.Errorf(api.ErrUnknown, "the call was applied, but the batch's results are past the limit of 16 MiB; a repeat under its request id returns it")
+	errNoRoomToRead    = api.Errorf(api.ErrInvalid, "the batch's results are past the limit of 16 MiB; get this object by itself")
+)

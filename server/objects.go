@@ -164,5 +164,5 @@ func (s objectService) Watch(ctx context.Context, req *kithv1.WatchRequest, stre
 	if err != nil {
 		return err
 	}
-	return granted(ctx, store).Watch(ctx, group, req.Prefix, stream.Send)
+	return granted(ctx, store).Watch(ctx, group, req.Prefix, eventsInParts(stream.Send))
 }

@@ -110,6 +110,8 @@ func (c *Client) Do(ctx context.Context, r *Request, group string, cmd *pb.Comma
 		case result.Expired: // its deadline came from an old epoch
 			r.identity = nil
 			err = c.Cluster.Sleep(ctx, time.Millisecond)
+		case result.TooLarge != 0:
+			return nil, TooLarge(result.TooLarge)
 		case result.BlockedBy != nil:
 			err = c.unblock(ctx, group, result.BlockedBy, r.started)
 		case result.Unfinished != nil:
@@ -139,7 +141,7 @@ func notApplied(err error) error {
 const deadlineSlack = 8
 
 func (c *Client) send(ctx context.Context, r *Request, group string, action *pb.Command) (*pb.Result, error) {
-	cmd := &pb.Command{Identity: r.identity, Action: action.Action}
+	cmd := &pb.Command{Identity: r.identity, Action: action.Action, MaxReplyBytes: replyLimit(ctx, action)}
 	result, err := c.Cluster.RunHere(ctx, group, cmd)
 	if !errors.Is(err, ErrElsewhere) {
 		return result, err

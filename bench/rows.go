@@ -30,6 +30,11 @@ var rows = []row{
 	{"loss3", even.losing(3), both, (*lab).putUnderLoss},
 	{"relayed", relayed, onlyKith, (*lab).putRelayed},
 	{"no-replica", outsider, onlyKith, (*lab).useWithoutReplica},
+	{"large", slowUplink, onlyKith, (*lab).putLarge},
+	{"beside-bulk", slowUplink, onlyKith, (*lab).putBesideBulk},
+	{"bulk-fast", fastUplink, onlyKith, (*lab).downloadAlone},
+	{"bulk-long", longLink, onlyKith, (*lab).downloadAlone},
+	{"bulk-loss", slowUplink.losing(1), onlyKith, (*lab).downloadAlone},
 }
 
 func rowNames() (names []string) {

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"time"
 
 	"connectrpc.com/connect/v2"
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
+	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/internal/errno"
 	"example.com/kith/internal/socket"
 )
@@ -21,7 +23,23 @@ func read[Req proto.Message, Res any](ctx context.Context, method func(context.C
 
 // write makes a call that may take effect even if its answer is lost.
 func write[Req proto.Message, Res any](ctx context.Context, method func(context.Context, Req) (Res, error), req Req) (Res, error) {
+	if timeout := timeoutFor(ctx, req); timeout > defaultTimeout {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
 	return call(ctx, method, req, api.ErrUnknown)
+}
+
+// timeoutFor allows for the size of a write that has no deadline, as the peer's default does not.
+func timeoutFor(ctx context.Context, req proto.Message) time.Duration {
+	if _, bounded := ctx.Deadline(); !bounded {
+		switch req.(type) {
+		case *kithv1.PutRequest, *kithv1.CallRequest, *kithv1.TxnRequest, *kithv1.PublishRequest, *kithv1.AddPluginRequest:
+			return defaultTimeout + socket.Allowance(proto.Size(req))
+		}
+	}
+	return 0
 }
 
 // call gives a failure its kind; doubt is the kind when there is no verdict.

@@ -35,6 +35,7 @@ With - as ARGS, they are standard input. The built-in operations are:
 					return err
 				}
 			}
+			a.allowFor(len(opArgs))
 			return a.write(&flags, func(ctx context.Context, peer *client.Client, opts []client.Option) error {
 				if decentralised {
 					opts = append(opts, client.Decentralised())

@@ -30,6 +30,9 @@ func putCommand(a *app) *cobra.Command {
 				return err
 			}
 			flags.streamed = len(value) > api.MaxValueBytes
+			if !flags.streamed {
+				a.allowFor(len(value))
+			}
 			return a.write(&flags, func(ctx context.Context, peer *client.Client, opts []client.Option) error {
 				if cmd.Flags().Changed("ttl") {
 					opts = append(opts, client.TTL(ttl))

@@ -13,6 +13,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/internal/socket"
 )
 
 // objectFlags are the flags that commands on objects share. A command declares
@@ -64,6 +65,13 @@ func (a *app) write(f *objectFlags, fn func(context.Context, *client.Client, []c
 	}
 	err = call(func(ctx context.Context, peer *client.Client) error { return fn(ctx, peer, opts) })
 	return ifUnknown(err, "It is safe to run the command again, through any peer, with --id "+shellWord(f.id))
+}
+
+// allowFor lengthens the default timeout for a write of so many bytes.
+func (a *app) allowFor(bytes int) {
+	if !a.running.Flags().Changed("timeout") {
+		a.timeout += socket.Allowance(bytes)
+	}
 }
 
 // ifUnknown adds advice to an error that leaves a change in doubt.

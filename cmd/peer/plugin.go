@@ -75,6 +75,7 @@ peer must be an admin. It compiles the module first, so --timeout is 5m here.`,
 			if !cmd.Flags().Changed("timeout") {
 				a.timeout = addTimeout
 			}
+			a.allowFor(len(module))
 			return a.call(func(ctx context.Context, peer *client.Client) error {
 				added, err := peer.AddPlugin(ctx, module, limits)
 				if err != nil {

@@ -44,6 +44,7 @@ for 24 hours by default, whether or not anybody subscribes.`,
 			if err != nil {
 				return err
 			}
+			a.allowFor(len(message))
 			return a.write(&flags, func(ctx context.Context, peer *client.Client, opts []client.Option) error {
 				position, err := peer.Publish(ctx, args[0], message, opts...)
 				if err != nil {

@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"io"
+	"math"
 	"os"
 	"strconv"
 
@@ -60,14 +62,21 @@ A condition or step without a group means that of --group.`,
 
 func (a *app) readTxn(path string) (*txnfile.File, error) {
 	if path == "-" {
-		return txnfile.Read(a.stdin, "standard input")
+		return a.parseTxn(a.stdin, "standard input")
 	}
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, api.Errorf(api.ErrInvalid, "cannot read the transaction: %w", err)
 	}
 	defer file.Close()
-	return txnfile.Read(file, path)
+	return a.parseTxn(file, path)
+}
+
+func (a *app) parseTxn(from io.Reader, name string) (*txnfile.File, error) {
+	counted := &io.LimitedReader{R: from, N: math.MaxInt32}
+	file, err := txnfile.Read(counted, name)
+	a.allowFor(math.MaxInt32 - int(counted.N))
+	return file, err
 }
 
 func txnTable(steps []txnfile.Step, results []client.StepResult) string {

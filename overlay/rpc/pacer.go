@@ -23,8 +23,6 @@ import (
 // so the streams that are paced need no framing and no acknowledgements.
 const paceProtocol protocol.ID = "/kith/pace/1"
 
-const paceTick = 10 * time.Millisecond
-
 // pacer drives package pace for all bulk traffic that leaves this peer.
 type pacer struct {
 	workers *run.Group
@@ -136,7 +134,7 @@ func (f *flow) grant() {
 
 // wrote follows each grant. The writer sends the mark itself, so that it is right behind the bytes.
 func (f *flow) wrote(n int) {
-	f.markIf(func() bool { return f.path.Wrote(f.now(), n) })
+	f.markIf(func() bool { return f.path.Wrote(n) })
 }
 
 func (f *flow) markIf(due func() bool) {
@@ -167,12 +165,12 @@ func (f *flow) run(ctx context.Context) {
 		select {
 		case <-f.wake:
 			if tick == nil {
-				tick = time.After(paceTick)
+				tick = time.After(pace.TickEvery)
 			}
 		case <-tick:
 			tick = nil
-			f.markIf(func() bool { return f.path.Tick() })
-			f.keepTicking()
+			f.markIf(func() bool { return f.path.Tick(f.now()) })
+			f.afterTick()
 		case <-look.C:
 			if retired := f.retire(); retired {
 				return
@@ -184,10 +182,11 @@ func (f *flow) run(ctx context.Context) {
 	}
 }
 
-func (f *flow) keepTicking() {
+func (f *flow) afterTick() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.path != nil && !f.path.Idle() {
+	f.grant()
+	if f.path != nil && (!f.path.Idle() || len(f.waiting) > 0) {
 		run.Wake(f.wake)
 	}
 }

@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"io"
+	"maps"
 	"sync"
 	"time"
 
@@ -12,11 +13,27 @@ const (
 	// LargeMessage is the size from which a message is bulk traffic. Where order does
 	// not matter, it is paced on a stream of its own, and smaller ones overtake it.
 	LargeMessage = 32 << 10
-	// progressTimeout is how long a transfer may stand still and yet count as under way.
-	progressTimeout = 3 * time.Second
+	// A transfer that has stood still for less than pauseAllowed, as after a lost packet, counts as moving.
+	pauseAllowed = 2 * time.Second
+	// transferMemory is how long the end of a transfer is remembered.
+	transferMemory = time.Minute
 )
 
-// transfers knows with whom large messages are under way, in one direction.
+// Sent returns when a large message last moved toward a peer, which is now while one is
+// under way. The wait for its answer should run from then, and it should not be sent again
+// before. The time is zero if there has been none lately.
+func (c *Channel) Sent(to peer.ID) time.Time { return c.sending.moved(to) }
+
+// Received is Sent for the large messages from a peer, of which one may be an awaited answer.
+func (c *Channel) Received(from peer.ID) time.Time { return c.receiving.moved(from) }
+
+// Sent is Channel.Sent, for requests and replies.
+func (s *Service) Sent(to peer.ID) time.Time { return s.channel.Sent(to) }
+
+// Received is Channel.Received, for requests and replies.
+func (s *Service) Received(from peer.ID) time.Time { return s.channel.Received(from) }
+
+// transfers follows a channel's large messages in one direction.
 type transfers struct {
 	mu     sync.Mutex
 	byPeer map[peer.ID]transfer
@@ -34,18 +51,21 @@ func (t *transfers) note(id peer.ID, begun int) {
 	if t.byPeer == nil {
 		t.byPeer = map[peer.ID]transfer{}
 	}
-	if open := t.byPeer[id].open + begun; open > 0 {
-		t.byPeer[id] = transfer{open, time.Now()}
-	} else {
-		delete(t.byPeer, id)
+	before, known := t.byPeer[id]
+	if !known {
+		maps.DeleteFunc(t.byPeer, func(_ peer.ID, old transfer) bool { return old.open == 0 && time.Since(old.moved) > transferMemory })
 	}
+	t.byPeer[id] = transfer{before.open + begun, time.Now()}
 }
 
-func (t *transfers) underWay(id peer.ID) bool {
+func (t *transfers) moved(id peer.ID) time.Time {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	state, ok := t.byPeer[id]
-	return ok && time.Since(state.moved) < progressTimeout
+	state := t.byPeer[id]
+	if state.open > 0 {
+		return state.moved.Add(min(time.Since(state.moved), pauseAllowed))
+	}
+	return state.moved
 }
 
 // readFull is io.ReadFull for a transfer.
@@ -62,16 +82,3 @@ func (t *transfers) readFull(from peer.ID, r io.Reader, msg []byte) error {
 	}
 	return nil
 }
-
-// Sending reports whether a large message is on its way to a peer, and moving.
-// Whoever waits for the answer to one should wait on, and not send it again.
-func (c *Channel) Sending(to peer.ID) bool { return c.sending.underWay(to) }
-
-// Receiving reports whether a large message is on its way from a peer, and moving.
-func (c *Channel) Receiving(from peer.ID) bool { return c.receiving.underWay(from) }
-
-// Sending is Channel.Sending, for requests and replies.
-func (s *Service) Sending(to peer.ID) bool { return s.channel.Sending(to) }
-
-// Receiving is Channel.Receiving, for requests and replies.
-func (s *Service) Receiving(from peer.ID) bool { return s.channel.Receiving(from) }

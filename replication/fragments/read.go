@@ -143,7 +143,7 @@ func (r *reader) fetch(ctx context.Context, hash []byte) ([]byte, error) {
 		return nil, context.Cause(ctx)
 	}
 	defer r.transfers.Release(1)
-	ctx, cancel := context.WithTimeout(ctx, window*r.idleTimeout)
+	ctx, cancel := r.whileCarrying(ctx, r.idleTimeout)
 	defer cancel()
 	for began, pause := time.Now(), time.Duration(0); time.Since(began)+pause < r.idleTimeout && run.Sleep(ctx, pause); pause = retryAfter {
 		if data := r.fetchFromAny(ctx, hash); data != nil {

@@ -1,9 +1,11 @@
 package fragments
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -19,12 +21,14 @@ type transport struct {
 	cluster Cluster
 	// local answers the requests to this peer.
 	local func(context.Context, *pb.Request) ([]byte, error)
+	// carried is when a fragment last went to or came from another peer.
+	carried atomic.Pointer[time.Time]
 }
 
 const (
-	// callTimeout allows for a window of fragments on a slow link. A peer that
+	// callTimeout allows for all fragments under way on a slow link. A peer that
 	// has stopped answering altogether is given up on much sooner.
-	callTimeout = 2 * time.Minute
+	callTimeout = 5 * time.Minute
 	healthEvery = 250 * time.Millisecond
 	// suspectCallTimeout is how long a call to a peer that seems down is given.
 	suspectCallTimeout = time.Second
@@ -55,7 +59,17 @@ func (t *transport) call(ctx context.Context, peer string, req *pb.Request) ([]b
 			}
 		}
 	})
-	return t.cluster.Call(ctx, peer, raw)
+	reply, err := t.cluster.Call(ctx, peer, raw)
+	if err == nil && len(req.GetStore())+len(reply) >= Size {
+		t.carried.Store(new(time.Now()))
+	}
+	return reply, err
+}
+
+// whileCarrying bounds the transfer of one fragment. All fragments share the link, so
+// it waits as long as any get through, and a window of them may arrive together.
+func (t *transport) whileCarrying(ctx context.Context, idleTimeout time.Duration) (context.Context, context.CancelFunc) {
+	return run.WithPatience(ctx, window*idleTimeout, func() time.Time { return *cmp.Or(t.carried.Load(), new(time.Time)) })
 }
 
 // callAll sends a request to members at once. replies is indexed by member.

@@ -105,8 +105,7 @@ func (w *writer) place(ctx context.Context, hash, data []byte) error {
 		return context.Cause(ctx)
 	}
 	defer w.transfers.Release(1)
-	// The fragments of a window share the link, so one may take as long as all.
-	ctx, cancel := context.WithTimeout(ctx, window*w.idleTimeout)
+	ctx, cancel := w.whileCarrying(ctx, w.idleTimeout)
 	defer cancel()
 	began := time.Now()
 	for {

@@ -47,7 +47,7 @@ func (ap *appender) onAppend(ctx context.Context, group string, a *pb.Append) (*
 	}
 	// Ending before the publisher gives up spares it an unknown outcome.
 	deadline, _ := ctx.Deadline()
-	ctx, cancel := context.WithTimeout(ctx, min(time.Until(deadline), forwardTime)*3/4)
+	ctx, cancel := context.WithTimeout(ctx, min(time.Until(deadline), timeToAppend(a))*3/4)
 	defer cancel()
 	last, err := ap.appendHere(ctx, group, a, false)
 	return &pb.Response{Last: last}, err

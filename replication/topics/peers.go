@@ -7,6 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"example.com/kith/internal/run"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay/rpc"
 	"example.com/kith/replication/topics/multicast"
@@ -32,6 +33,14 @@ func (p *peers) call(ctx context.Context, to peer.ID, limit time.Duration, req *
 	defer cancel()
 	defer p.monitor.OnDeparture(to, cancel)()
 	return rpc.Call[pb.Response](ctx, p.service, to, req)
+}
+
+// pull is call for a page, which gets the time that it needs on a slow link.
+func (p *peers) pull(ctx context.Context, from peer.ID, req *pb.Request) (*pb.Response, error) {
+	const pageTimeout = 5 * time.Minute
+	ctx, cancel := run.WithPatience(ctx, silenceTimeout, func() time.Time { return p.service.Received(from) })
+	defer cancel()
+	return p.call(ctx, from, pageTimeout, req)
 }
 
 func (p *peers) isDead(id peer.ID) bool {

@@ -7,13 +7,19 @@ import (
 	"errors"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"example.com/kith/api"
+	"example.com/kith/internal/socket"
 	"example.com/kith/overlay/rpc"
 	pb "example.com/kith/replication/topics/topicpb"
 )
 
 // forwardTime is how long the root has to append, before the publisher does.
 const forwardTime = 3 * time.Second
+
+// timeToAppend allows for the messages' way to the root, and from there to the replicas.
+func timeToAppend(a *pb.Append) time.Duration { return forwardTime + socket.Allowance(proto.Size(a)) }
 
 // Publish appends messages that have been checked, and returns the position of the
 // last. It needs a deadline. The request id may be empty.
@@ -26,7 +32,7 @@ func (s *Service) Publish(ctx context.Context, group, topic, requestID string, m
 	// Appends from different peers conflict, so the root makes them if it can.
 	maybeSent := false
 	if root != s.peers.self {
-		res, err := s.peers.call(ctx, root, forwardTime, &pb.Request{Group: group, Body: &pb.Request_Append{Append: a}})
+		res, err := s.peers.call(ctx, root, timeToAppend(a), &pb.Request{Group: group, Body: &pb.Request_Append{Append: a}})
 		if err == nil || errors.Is(err, api.ErrInvalid) {
 			return res.GetLast(), err
 		}

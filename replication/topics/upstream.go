@@ -124,7 +124,7 @@ func (r *relay) followTree(root peer.ID) error {
 	var top peer.ID
 	for pulse := uint64(0); ; {
 		pull := &pb.Request_Pull{Pull: &pb.Pull{After: r.position, Pulse: pulse, Incarnation: r.log.incarnation}}
-		res, err := r.peers.call(r.ctx, parent, silenceTimeout, &pb.Request{Group: r.log.group, Body: pull})
+		res, err := r.peers.pull(r.ctx, parent, &pb.Request{Group: r.log.group, Body: pull})
 		if err != nil {
 			return err
 		}

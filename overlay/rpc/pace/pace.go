@@ -15,13 +15,15 @@ import (
 
 const (
 	// Target is how long bulk traffic may make other traffic wait.
-	Target = 15 * time.Millisecond
+	Target = 12 * time.Millisecond
+	// TickEvery is how often Tick is called.
+	TickEvery = 10 * time.Millisecond
 	// A queue shorter than emptyQueue may be no more than the last chunk.
-	emptyQueue = Target / 3
+	emptyQueue = 5 * time.Millisecond
 
 	minWindow, firstWindow, maxWindow = 8 << 10, 64 << 10, 64 << 20
 	// fairBytes is what each path adds to its window, so that a small one gains on a large one.
-	fairBytes = 2 << 10
+	fairBytes = 3 << 9
 
 	// A chunk is what the link carries in chunkTime, within bounds.
 	chunkTime          = 4 * time.Millisecond
@@ -31,11 +33,11 @@ const (
 	// clocks drift. The queue is drained more often, so that it can be measured again.
 	baseLife   = 15 * time.Second
 	drainEvery = 10 * time.Second
-	// drainPause spaces the drains for new paths.
-	drainPause = time.Second
-
-	// A long queue that outlasts the least window by foreignAfter is another program's.
-	foreignAfter = 2 * time.Second
+	// After a path has opened, drains come at pauses that grow from firstPause, or
+	// from busyPause if paths open all the time.
+	firstPause, busyPause = 200 * time.Millisecond, 2 * time.Second
+	// A drain lasts for drainMargin more than the queue needs, and at most maxDrain.
+	drainMargin, maxDrain = 2 * TickEvery, 250 * time.Millisecond
 )
 
 // Uplink is all paths that leave a peer. Each has a window of its own, since a slow
@@ -43,8 +45,10 @@ const (
 // began behind another's queue would take that for distance, and add its own to it.
 // The zero value is ready. Times are durations since any fixed moment.
 type Uplink struct {
-	paths   map[*Path]struct{}
-	drained time.Duration
+	paths  map[*Path]struct{}
+	opened time.Duration // when the pauses last began anew
+	// drained is when the last drain ended, or will end.
+	drained, pause time.Duration
 }
 
 // Open adds a path. Its first mark should go before its first byte.
@@ -53,36 +57,39 @@ func (u *Uplink) Open(now time.Duration) *Path {
 		u.paths = map[*Path]struct{}{}
 	}
 	p := &Path{uplink: u, window: firstWindow}
-	if len(u.paths) == 0 {
-		u.drained = now - drainPause
-	} else if now-u.drained >= drainPause {
-		p.drainUntil = u.drain(now)
+	switch {
+	case len(u.paths) == 0:
+		u.opened, u.drained, u.pause = now-drainEvery, now, drainEvery
+	case now-u.opened >= drainEvery:
+		u.opened, u.drained, u.pause = now, max(u.drained, now), firstPause
+	default:
+		u.pause = min(u.pause, busyPause)
 	}
 	u.paths[p] = struct{}{}
 	return p
 }
 
-// drain halves the paths that see a queue: for one round trip to empty it, and one to measure.
-func (u *Uplink) drain(now time.Duration) (until time.Duration) {
-	u.drained = now
+// drainIfDue stops all paths until the longest queue should be gone. Marks go on meanwhile.
+func (u *Uplink) drainIfDue(now time.Duration) {
+	if now-u.drained < u.pause {
+		return
+	}
+	var longest time.Duration
 	for p := range u.paths {
-		if p.queue.value() > emptyQueue {
-			until = max(until, now+2*(p.rtt+p.queue.value()))
+		if p.taken > p.echoed {
+			longest = max(longest, p.queue.value())
 		}
 	}
-	for p := range u.paths {
-		if p.queue.value() > emptyQueue {
-			p.drainUntil = until
-		}
+	u.drained, u.pause = now, min(3*u.pause, drainEvery)
+	if longest > emptyQueue {
+		u.drained += min(longest*3/2+drainMargin, maxDrain)
 	}
-	return until
 }
 
 // Path is the bulk traffic on one connection.
 type Path struct {
-	uplink     *Uplink
-	window     float64
-	drainUntil time.Duration
+	uplink *Uplink
+	window float64
 
 	// Counts of bytes since the start. Each is at most the one before.
 	taken, written, marked, echoed int64
@@ -93,24 +100,24 @@ type Path struct {
 	queue recentMin     // the queue that has stood for a round trip
 	rtt   time.Duration // without that queue
 
-	// foreign is the queue of another program, which is matched until foreignUntil:
-	// yielding to it would stop the transfer and shorten nobody's wait.
-	foreign, foreignUntil time.Duration
-	unstarved             time.Duration // when the path was last not starved
+	// foreign is a queue that a drain has not removed, and so another program's. It is
+	// added to the target: yielding to it would stop the transfer and shorten nobody's wait.
+	foreign time.Duration
 }
 
 type mark struct {
 	sent    time.Duration
 	through int64 // the bytes before it
 	flight  int64 // those of them that were under way
+	drain   bool  // it was sent during a drain
 }
 
 // Close removes the path.
 func (p *Path) Close() { delete(p.uplink.paths, p) }
 
-// Take returns how many of want bytes may be written now. After 0, wait for an Echo.
+// Take returns how many of want bytes may be written now. After 0, ask again after an Echo or a Tick.
 func (p *Path) Take(now time.Duration, want int) int {
-	if p.full(now) {
+	if p.full() || now < p.uplink.drained {
 		return 0
 	}
 	n := min(want, p.chunk())
@@ -118,13 +125,7 @@ func (p *Path) Take(now time.Duration, want int) int {
 	return n
 }
 
-func (p *Path) full(now time.Duration) bool {
-	window := p.window
-	if now < p.drainUntil {
-		window /= 2
-	}
-	return float64(p.taken-p.echoed) >= window
-}
+func (p *Path) full() bool { return float64(p.taken-p.echoed) >= p.window }
 
 func (p *Path) chunk() int {
 	if p.rtt == 0 {
@@ -134,18 +135,18 @@ func (p *Path) chunk() int {
 }
 
 // Wrote follows Take, once the bytes are with the transport. It reports whether a Mark is due.
-func (p *Path) Wrote(now time.Duration, n int) (markDue bool) {
+func (p *Path) Wrote(n int) (markDue bool) {
 	p.written = min(p.written+int64(n), p.taken)
 	unmarked := p.written - p.marked
-	return unmarked >= int64(p.chunk())*3/4 || unmarked > 0 && p.full(now)
+	return unmarked >= int64(p.chunk())*3/4 || unmarked > 0 && p.full()
 }
 
-// Tick is called every few milliseconds until the path is Idle, and reports whether a
+// Tick is called while the path is not Idle or a writer waits, and reports whether a
 // Mark is due. What was taken before the last tick counts as written, so that a stream
 // whose reader has paused keeps no part of the window.
-func (p *Path) Tick() (markDue bool) {
+func (p *Path) Tick(now time.Duration) (markDue bool) {
 	p.written, p.takenAtTick = max(p.written, p.takenAtTick), p.taken
-	return p.written > p.marked
+	return p.written > p.marked || now < p.uplink.drained
 }
 
 // Idle reports whether there is a mark behind all that was taken.
@@ -154,7 +155,7 @@ func (p *Path) Idle() bool { return p.marked == p.taken }
 // Mark notes that a mark is being sent.
 func (p *Path) Mark(now time.Duration) {
 	p.marked = p.written
-	p.marks = append(p.marks, mark{now, p.marked, p.marked - p.echoed})
+	p.marks = append(p.marks, mark{now, p.marked, p.marked - p.echoed, now < p.uplink.drained})
 }
 
 // Unanswered returns for how long the oldest mark has been under way, or 0.
@@ -178,17 +179,33 @@ func (p *Path) Echo(now, arrived time.Duration) {
 	p.base.add(now, arrived-m.sent, baseLife)
 	queued := min(max(arrived-m.sent-p.base.value(), 0), rtt-1)
 	p.rtt = rtt - queued
+	if m.drain {
+		p.noteDrained(queued)
+		return
+	}
 	p.queue.add(now, queued, max(p.rtt, Target))
-	p.adjust(now, float64(m.flight), float64(delivered), rtt)
-	if now-p.uplink.drained >= drainEvery {
-		p.uplink.drain(now)
+	p.adjust(float64(m.flight), float64(delivered), rtt)
+	if p.starved() || p.foreign > 0 {
+		p.uplink.pause = min(p.uplink.pause, busyPause)
+	}
+	p.uplink.drainIfDue(now)
+}
+
+func (p *Path) starved() bool { return p.window <= 2*minWindow && p.queue.value() > 4*Target }
+
+// noteDrained takes the queue that a mark met during a drain. The last such mark counts.
+func (p *Path) noteDrained(left time.Duration) {
+	if left <= 2*Target {
+		p.foreign = 0
+	} else if p.starved() || p.foreign > 0 {
+		p.foreign = left
 	}
 }
 
 // adjust moves the window toward what the link carries in a round trip and the target.
 // One late mark may be jitter or a lost packet, so only a standing queue shrinks it.
-func (p *Path) adjust(now time.Duration, flight, delivered float64, rtt time.Duration) {
-	standing, target := p.queue.value(), p.target(now)
+func (p *Path) adjust(flight, delivered float64, rtt time.Duration) {
+	standing, target := p.queue.value(), Target+p.foreign*5/4
 	wanted := flight*ratio(p.rtt+target, rtt) + fairBytes
 	if standing < emptyQueue {
 		wanted = max(wanted, 2*flight*ratio(p.rtt, rtt))
@@ -199,20 +216,6 @@ func (p *Path) adjust(now time.Duration, flight, delivered float64, rtt time.Dur
 		wanted = min(flight*ratio(p.rtt+target, p.rtt+standing)+fairBytes, p.window)
 		p.window = max(p.window+(wanted-p.window)*min(delivered/p.window, 1), minWindow)
 	}
-}
-
-// target returns the queue to aim at, having looked for one that is not ours.
-func (p *Path) target(now time.Duration) time.Duration {
-	standing := p.queue.value()
-	if starved := p.window <= 2*minWindow && standing > 4*Target; !starved {
-		p.unstarved = now
-	} else if now-p.unstarved > foreignAfter {
-		p.foreign, p.foreignUntil, p.unstarved = standing*3/2, now+drainEvery, now
-	}
-	if now < p.foreignUntil {
-		return p.foreign
-	}
-	return Target
 }
 
 func ratio(a, b time.Duration) float64 { return float64(a) / float64(b) }

@@ -53,15 +53,22 @@ const storeDir = "store"
 // openDataDir prepares a data directory and opens its store, whose lock keeps
 // other peers out of the whole directory.
 func openDataDir(ctx context.Context, dir string, log *slog.Logger) (*store.Store, error) {
+	if err := prepareDataDir(ctx, dir); err != nil {
+		return nil, err
+	}
+	return store.OpenWith(filepath.Join(dir, storeDir), log, platform.From(ctx).FreeBytes)
+}
+
+func prepareDataDir(ctx context.Context, dir string) error {
 	// The lock would refuse too, but could not say why.
 	if conn, err := socket.Dial(ctx, dir); err == nil {
 		conn.Close()
-		return nil, fmt.Errorf("a peer is already running in %s; ask it with `peer status`, or give this one its own --data-dir", dir)
+		return fmt.Errorf("a peer is already running in %s; ask it with `peer status`, or give this one its own --data-dir", dir)
 	}
 	if err := makePrivate(dir); err != nil {
-		return nil, fmt.Errorf("cannot use the data directory: %w; choose another with --data-dir", err)
+		return fmt.Errorf("cannot use the data directory: %w; choose another with --data-dir", err)
 	}
-	return store.OpenWith(filepath.Join(dir, storeDir), log, platform.From(ctx).FreeBytes)
+	return nil
 }
 
 // makePrivate creates dir for this user alone: it holds the peer's key, and

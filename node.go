@@ -21,7 +21,9 @@ import (
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
+	"example.com/kith/overlay/admission"
 	"example.com/kith/overlay/fleet"
+	"example.com/kith/overlay/guest"
 	"example.com/kith/plugins"
 	"example.com/kith/plugins/local"
 	"example.com/kith/replication"
@@ -50,6 +52,11 @@ type Node struct {
 	client      *client.Client
 	meter       *web.Meter // nil without Config.HTTP
 
+	guests *guest.Host    // on a member
+	guest  *guest.Network // on a guest, which has none of the parts above but api and client
+
+	checkMembership func() error
+
 	responders fleet.Responders // any part may add to them
 
 	services []server.Service // what the parts add to the control API
@@ -65,7 +72,7 @@ type Node struct {
 }
 
 // Start runs the peer in cfg.DataDir, which Init prepared, or which ran before,
-// or for which cfg has a Token. It returns once the peer is a member: at once,
+// or for which cfg has a Token. It returns once the peer is admitted: at once,
 // unless it has a token to spend. ctx bounds the start only.
 func Start(ctx context.Context, cfg Config) (*Node, error) {
 	cfg, err := cfg.withDefaults()
@@ -74,7 +81,11 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	}
 	n := &Node{cfg: cfg, platform: platform.From(ctx), done: make(chan struct{})}
 	n.markDone = sync.OnceFunc(func() { close(n.done) })
-	for _, start := range parts {
+	build := parts
+	if admission.IsGuest(cfg.DataDir, cfg.Token) {
+		build = guestParts
+	}
+	for _, start := range build {
 		if err := start(n, ctx); err != nil {
 			return nil, errors.Join(err, n.Close())
 		}
@@ -97,7 +108,7 @@ func (n *Node) Err() error {
 	if n.leaving.Load() {
 		return nil
 	}
-	if err := n.network.CheckMembership(); err != nil {
+	if err := n.checkMembership(); err != nil {
 		return err
 	}
 	if cause := n.failure.Load(); cause != nil {

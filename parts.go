@@ -51,8 +51,10 @@ var parts = []func(*Node, context.Context) error{
 	(*Node).startTopics,
 	(*Node).startTasks,
 	(*Node).startLocks,
+	(*Node).hostGuests,
 	(*Node).startAccess,
 	(*Node).startAPI,
+	(*Node).admitGuests,
 	(*Node).startWeb,
 	(*Node).join,
 }
@@ -86,22 +88,29 @@ func (n *Node) openStore(ctx context.Context) (err error) {
 	return nil
 }
 
-func (n *Node) openOverlay(context.Context) (err error) {
-	cfg := overlay.Config{Dir: n.cfg.DataDir, Token: n.cfg.Token, MDNS: n.cfg.MDNS, PortMapping: n.cfg.PortMapping, Logger: n.cfg.Logger, Fail: n.fail}
+func (n *Node) overlayConfig() (cfg overlay.Config, err error) {
+	cfg = overlay.Config{Dir: n.cfg.DataDir, Token: n.cfg.Token, MDNS: n.cfg.MDNS, PortMapping: n.cfg.PortMapping, Logger: n.cfg.Logger, Fail: n.fail}
 	cfg.Wire, cfg.Clock = n.platform.Wire, n.platform.Clock
 	if cfg.Announce, err = parseAddrs("announce", n.cfg.Announce); err != nil {
-		return err
+		return cfg, err
 	}
 	if cfg.Listen, err = parseAddrs("listen", n.cfg.Listen); err != nil {
-		return err
+		return cfg, err
 	}
-	if cfg.Bootstrap, err = parseAddrs("bootstrap", n.cfg.Bootstrap); err != nil {
+	cfg.Bootstrap, err = parseAddrs("bootstrap", n.cfg.Bootstrap)
+	return cfg, err
+}
+
+func (n *Node) openOverlay(context.Context) error {
+	cfg, err := n.overlayConfig()
+	if err != nil {
 		return err
 	}
 	if n.network, err = overlay.Open(cfg); err != nil {
 		return err
 	}
 	n.onClose(n.network.Close)
+	n.checkMembership = n.network.CheckMembership
 	return nil
 }
 
@@ -245,7 +254,7 @@ func (n *Node) startLocks(context.Context) error {
 // startAccess serves revocation and diagnosis, and acts on what the network
 // says of this peer's own identity.
 func (n *Node) startAccess(context.Context) error {
-	n.serve(server.Access(n.network, n.monitor, n.replication.Inspector))
+	n.serve(server.Access(n.network, n.monitor, n.guests, n.replication.Inspector))
 	n.serve(server.Links(n.network, n.monitor, n.replication.Inspector, n.store))
 	n.onStop(n.network.Watch(func(e overlay.Event) {
 		if e.Kind == overlay.Revoked || e.Kind == overlay.Duplicated {

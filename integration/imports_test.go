@@ -22,7 +22,7 @@ var layers = [][]string{
 	{"overlay/nat"},
 	{"overlay/admission"},
 	{"overlay"},
-	{"overlay/fleet"},
+	{"overlay/fleet", "overlay/guest"},
 	{"monitor"},
 	{"discovery"},
 	{"replication/objects", "replication/types", "replication/internal/peers"},

@@ -42,6 +42,7 @@ func (n *Network) build() (err error) {
 
 func (n *Network) buildLinks() {
 	n.links = link.NewTable(n.workers, n.hasConn, n.linkChanged)
+	n.guests = admission.NewGuests()
 	n.policy = link.NewPolicy(n.ID(), n.cfg.Listen, n.cfg.Wire, n.book)
 	n.dialer = link.NewDialer(link.DialerConfig{
 		Workers: n.workers, Logger: n.log, Wire: n.cfg.Wire, Links: n.links, Book: n.book, Policy: n.policy,
@@ -73,7 +74,7 @@ func (n *Network) mayDial(id peer.ID) error {
 func (n *Network) buildAdmission(news *rpc.Channel) *admission.Revocations {
 	cfg := admission.Config{
 		Self: n.self, Workers: n.workers, Logger: n.log, Clock: n.cfg.Clock, Wire: n.cfg.Wire,
-		Host: n.host, Endpoint: n.Endpoint, Links: n.links, Book: n.book, Policy: n.policy, Dialer: n.dialer, News: news,
+		Host: n.host, Endpoint: n.Endpoint, Links: n.links, Book: n.book, Policy: n.policy, Dialer: n.dialer, News: news, Guests: n.guests,
 	}
 	revocations := admission.NewRevocations(cfg, func(id peer.ID) {
 		n.Forget(id)
@@ -89,6 +90,8 @@ func (n *Network) buildAdmission(news *rpc.Channel) *admission.Revocations {
 	n.joiner = admission.NewJoiner(cfg, n.greeter, n.bootstrap)
 	n.Admin = admission.NewAdmin(cfg, revocations, n.mesh.contacts)
 	n.Leaver = admission.NewLeaver(cfg, n.Admin)
+	n.Roles = admission.NewRoles(cfg, n.Admin, n.Leaver)
+	n.upkeep = admission.NewGuestUpkeep(cfg, n.Admin)
 	admission.ServeJoins(cfg, n.Admin)
 	return revocations
 }

@@ -40,8 +40,11 @@ func (n *Network) buildHost() error {
 
 func (n *Network) watchHost() {
 	n.swarm.Notify(&network.NotifyBundle{
-		ConnectedF:    func(_ network.Network, c network.Conn) { n.greeter.Opened(c) },
-		DisconnectedF: func(_ network.Network, c network.Conn) { n.links.Remove(c, link.ErrHungUp) },
+		ConnectedF: func(_ network.Network, c network.Conn) { n.greeter.Opened(c) },
+		DisconnectedF: func(_ network.Network, c network.Conn) {
+			n.links.Remove(c, link.ErrHungUp)
+			n.greeter.Closed(c)
+		},
 		ListenCloseF: func(_ network.Network, addr ma.Multiaddr) {
 			if n.ctx.Err() == nil && n.cfg.Fail != nil {
 				n.cfg.Fail(fmt.Errorf("the listener on %s has stopped", addr))
@@ -68,7 +71,7 @@ func (n *Network) hostOptions() ([]libp2p.Option, error) {
 		n.dialer.HostOptions(),
 		libp2p.Security(libp2ptls.ID, libp2ptls.New),
 		libp2p.Security(noise.ID, noise.New),
-		libp2p.ResourceManager(admission.NewGate(limits, n.links)),
+		libp2p.ResourceManager(admission.NewGate(limits, n.links, n.guests)),
 		libp2p.ConnectionManager(trimmer),
 		libp2p.DisableMetrics(),
 		libp2p.DisableIdentifyAddressDiscovery(),

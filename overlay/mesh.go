@@ -53,7 +53,7 @@ func (m *mesh) run(ctx context.Context) {
 		if ids := m.links.IDs(); len(ids) > 0 && time.Since(compared) > digestPause {
 			compared = time.Now()
 			digest, _ := m.self.Digests()
-			m.news.SendMessage(&pb.News{RevocationsDigest: digest}, ids[rand.N(len(ids))])
+			m.news.SendMessage(&pb.News{RevocationsDigest: digest, RolesDigest: m.self.RolesDigest()}, ids[rand.N(len(ids))])
 		}
 		announced = m.announce(announced)
 		if err := m.book.Save(); err != nil {

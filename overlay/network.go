@@ -62,6 +62,7 @@ type Network struct {
 	*DHT
 	*admission.Admin
 	*admission.Leaver
+	*admission.Roles
 	*nat.Diagnoser
 	events
 
@@ -84,6 +85,8 @@ type Network struct {
 	relays       *nat.Relays
 	upgrader     *nat.Upgrader
 
+	guests     *admission.Guests
+	upkeep     *admission.GuestUpkeep
 	greeter    *admission.Greeter
 	joiner     *admission.Joiner
 	duplicates *admission.Duplicates
@@ -198,7 +201,7 @@ func (n *Network) IsAdmin(id peer.ID) bool {
 		return n.self.IsAdmin()
 	}
 	l, ok := n.links.Get(id)
-	return ok && l.Admin
+	return ok && n.self.CountsAsAdmin(id, l.Admin)
 }
 
 // IsRevoked reports whether this peer knows that id was revoked, or has left.

@@ -31,6 +31,7 @@ func (m *mesh) contacts() []link.Contact {
 func (m *mesh) introduce(to peer.ID) {
 	news := &pb.News{Contacts: []*pb.Contact{m.ownContact().Encode()}}
 	news.RevocationsDigest, news.DeparturesDigest = m.self.Digests()
+	news.RolesDigest = m.self.RolesDigest()
 	for _, c := range m.book.Neighbours(m.links) {
 		if c.ID != to && len(news.Contacts) < maxIntroduced {
 			news.Contacts = append(news.Contacts, c.Encode())

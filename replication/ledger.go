@@ -25,6 +25,17 @@ func (s *Service) ReadLedger(ctx context.Context, name string) ([]byte, error) {
 	return entry.GetValue(), err
 }
 
+// ListLedger is ReadLedger for the records whose names begin with prefix. They are
+// not all of one moment.
+func (s *Service) ListLedger(ctx context.Context, prefix string) ([]ledger.Record, error) {
+	entries, err := s.Client.ListAll(ctx, api.MainGroup, objects.SystemPrefix+prefix)
+	records := make([]ledger.Record, len(entries))
+	for i, entry := range entries {
+		records[i] = ledger.Record{Name: objects.NameOfKey(entry.Key), Value: entry.Value}
+	}
+	return records, err
+}
+
 // groupLedger is a group's system namespace.
 type groupLedger struct {
 	client *objects.Client

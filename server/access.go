@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"connectrpc.com/connect/v2"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -15,8 +16,11 @@ import (
 	"example.com/kith/api/kith/v1/kithv1connect"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
+	"example.com/kith/overlay/guest"
 	"example.com/kith/replication/groups"
 )
+
+const guestListTimeout = 3 * time.Second
 
 // GroupHealth tells how the groups stand.
 type GroupHealth interface {
@@ -35,15 +39,16 @@ func neededBy(survey []groups.Health, id peer.ID) (names []string) {
 }
 
 // Access serves kith.v1.AccessService.
-func Access(network *overlay.Network, mon *monitor.Monitor, health GroupHealth) Service {
+func Access(network *overlay.Network, mon *monitor.Monitor, guests *guest.Host, health GroupHealth) Service {
 	return func(s *connect.Server) {
-		kithv1connect.RegisterAccessServiceHandler(s, accessService{network, mon, health})
+		kithv1connect.RegisterAccessServiceHandler(s, accessService{network, mon, guests, health})
 	}
 }
 
 type accessService struct {
 	network *overlay.Network
 	monitor *monitor.Monitor
+	guests  *guest.Host
 	health  GroupHealth
 }
 
@@ -69,14 +74,21 @@ func resolvePeer(mon *monitor.Monitor, text string) (peer.ID, error) {
 }
 
 func (s accessService) Revoke(ctx context.Context, req *kithv1.RevokeRequest) (*kithv1.RevokeResponse, error) {
-	id, err := resolvePeer(s.monitor, req.GetPeer())
+	// Without a quorum the list fails, and the revocation should have the time to say why.
+	listing, cancel := context.WithTimeout(ctx, guestListTimeout)
+	guests, unlisted := s.guests.Guests(listing)
+	cancel()
+	ref, id, record, err := resolveAmong(s.monitor, guests, req.GetPeer())
+	if unlisted != nil && errors.Is(err, api.ErrNotFound) {
+		err = unlisted
+	}
 	if err != nil {
 		return nil, err
 	}
-	res := &kithv1.RevokeResponse{Peer: peerRef(s.monitor, id)}
+	res := &kithv1.RevokeResponse{Peer: ref}
 	// Where the overlay will refuse anyway, --force is the wrong advice.
 	allowed := s.network.IsAdmin(s.network.ID()) && id != s.network.ID()
-	if allowed && !req.GetForce() && !s.network.IsRevoked(id) {
+	if allowed && record == nil && !req.GetForce() && !s.network.IsRevoked(id) {
 		if needing := neededBy(s.health.Survey(ctx), id); len(needing) > 0 {
 			return nil, api.Errorf(api.ErrCondition, "without %s there would be no quorum in: %s. "+
 				"Bring the other replicas back, or add peers, first; or revoke it anyway with --force", req.GetPeer(), strings.Join(needing, ", "))
@@ -84,6 +96,11 @@ func (s accessService) Revoke(ctx context.Context, req *kithv1.RevokeRequest) (*
 	}
 	out, err := s.network.Revoke(ctx, id)
 	res.Kept, res.CancelledInvitations = peerRefs(s.monitor, out.Kept), out.Cancelled
+	for _, g := range guests {
+		if i := slices.Index(out.Kept, peer.ID(g.Id)); i >= 0 {
+			res.Kept[i] = guestRef(g)
+		}
+	}
 	return res, err
 }
 
@@ -94,6 +111,7 @@ func (s accessService) ListInvitations(ctx context.Context, _ *kithv1.ListInvita
 		res.Invitations = append(res.Invitations, &kithv1.OpenInvitation{
 			Id: i.ID, Role: i.Role, Uses: uint32(i.Uses), UsedBy: peerRefs(s.monitor, i.UsedBy),
 			Issuer: peerRef(s.monitor, i.Issuer), Expires: timestamppb.New(i.Expires),
+			Used: uint32(i.Used), Grants: i.Grants, Ephemeral: i.Ephemeral,
 		})
 	}
 	return res, err

@@ -11,6 +11,7 @@ import (
 
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
+	"example.com/kith/internal/access"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 	"example.com/kith/overlay/admission"
@@ -85,8 +86,12 @@ func memberMessage(network *overlay.Network, mon *monitor.Monitor, m monitor.Mem
 }
 
 func (s networkService) Invite(ctx context.Context, req *kithv1.InviteRequest) (*kithv1.InviteResponse, error) {
+	grants, err := access.ParseAll(req.GetGrants())
+	if err != nil {
+		return nil, err
+	}
 	token, err := s.network.Invite(ctx, admission.InviteOptions{
-		Role: req.GetRole(), Uses: int(req.GetUses()), TTL: req.GetTtl().AsDuration(),
+		Role: req.GetRole(), Uses: int(req.GetUses()), TTL: req.GetTtl().AsDuration(), Grants: grants, Ephemeral: req.GetEphemeral(),
 	})
 	return &kithv1.InviteResponse{Token: token}, err
 }

@@ -19,7 +19,7 @@ func toPeerRef(p *kithv1.PeerRef) PeerRef { return PeerRef{p.GetId(), p.GetName(
 // Revocation says whom Revoke expelled, and what else that did.
 type Revocation struct {
 	PeerRef
-	// Kept lists the members whom the peer admitted. They stay.
+	// Kept lists the members and guests whom the peer admitted. They stay.
 	Kept []PeerRef `json:"kept"`
 	// CancelledInvitations lists the open invitations that it had issued or used.
 	CancelledInvitations []string `json:"cancelled_invitations"`
@@ -27,12 +27,15 @@ type Revocation struct {
 
 // OpenInvitation is an invitation that can still be used.
 type OpenInvitation struct {
-	ID      string    `json:"id"`
-	Role    Role      `json:"role"`
-	Uses    int       `json:"uses"`
-	UsedBy  []PeerRef `json:"used_by"`
-	Issuer  PeerRef   `json:"issuer"`
-	Expires time.Time `json:"expires"`
+	ID        string    `json:"id"`
+	Role      Role      `json:"role"`
+	Uses      int       `json:"uses"`
+	Used      int       `json:"used"`
+	UsedBy    []PeerRef `json:"used_by"` // guests are only counted
+	Issuer    PeerRef   `json:"issuer"`
+	Expires   time.Time `json:"expires"`
+	Grants    []string  `json:"grants"`
+	Ephemeral bool      `json:"ephemeral"`
 }
 
 func (c *Client) access() kithv1connect.AccessServiceClient {
@@ -65,6 +68,7 @@ func (c *Client) Invitations(ctx context.Context) ([]OpenInvitation, error) {
 		return OpenInvitation{
 			ID: i.GetId(), Role: Role(i.GetRole()), Uses: int(i.GetUses()), UsedBy: convertAll(i.GetUsedBy(), toPeerRef),
 			Issuer: toPeerRef(i.GetIssuer()), Expires: i.GetExpires().AsTime(),
+			Used: max(int(i.GetUsed()), len(i.GetUsedBy())), Grants: append([]string{}, i.GetGrants()...), Ephemeral: i.GetEphemeral(),
 		}
 	}), nil
 }

@@ -15,10 +15,12 @@ import (
 // Role says what a peer may do.
 type Role string
 
-// Admins invite peers and manage the network; members do the rest.
+// Admins invite peers and manage the network; members do the rest. Guests do only
+// what they are granted.
 const (
 	RoleMember Role = "member"
 	RoleAdmin  Role = "admin"
+	RoleGuest  Role = "guest"
 )
 
 // State is what one peer believes of another.
@@ -79,6 +81,10 @@ type Invitation struct {
 	Role Role
 	Uses int
 	TTL  time.Duration
+	// Grants are what a guest may do, such as "read:app/*".
+	Grants []string
+	// Ephemeral guests are forgotten a few minutes after they disconnect.
+	Ephemeral bool
 }
 
 func (c *Client) network() kithv1connect.NetworkServiceClient {
@@ -134,9 +140,13 @@ func (c *Client) Invite(ctx context.Context, inv Invitation) (token string, err 
 	if inv.Uses < 0 || inv.Uses > math.MaxInt32 {
 		return "", api.Errorf(api.ErrInvalid, "an invitation cannot have %d uses", inv.Uses)
 	}
+	// A peer that knows no guests would ignore these, and admit a member.
+	if inv.Role != RoleGuest && (len(inv.Grants) > 0 || inv.Ephemeral) {
+		return "", api.Errorf(api.ErrInvalid, "only a guest has grants or is ephemeral, and a member may do everything; give the role guest")
+	}
 	// An invitation whose token nobody received admits nobody: it is as good as not made.
 	res, err := read(ctx, c.network().Invite, &kithv1.InviteRequest{
-		Role: string(inv.Role), Uses: uint32(inv.Uses), Ttl: durationpb.New(inv.TTL),
+		Role: string(inv.Role), Uses: uint32(inv.Uses), Ttl: durationpb.New(inv.TTL), Grants: inv.Grants, Ephemeral: inv.Ephemeral,
 	})
 	return res.GetToken(), err
 }

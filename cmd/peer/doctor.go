@@ -37,6 +37,7 @@ var reachabilities = map[string]string{
 	"public":   "public: other sites can dial it",
 	"hidden":   "hidden behind a NAT or firewall",
 	"loopback": "loopback: this machine only",
+	"guest":    "guest: it dials members, and nobody dials it",
 	"unknown":  "unknown: no member at another site has tested it",
 }
 

@@ -21,11 +21,11 @@ func inviteListCommand(a *app) *cobra.Command {
 				if err != nil {
 					return err
 				}
-				rows := [][]string{{"ID", "ROLE", "USED", "EXPIRES", "ISSUER", "USED BY"}}
+				rows := [][]string{{"ID", "ROLE", "USED", "EXPIRES", "ISSUER", "USED BY", "GRANTS"}}
 				for _, i := range open {
 					rows = append(rows, []string{
-						i.ID, string(i.Role), fmt.Sprintf("%d of %d", len(i.UsedBy), i.Uses),
-						i.Expires.Local().Format(time.DateTime), peerNames(i.Issuer), peerNames(i.UsedBy...),
+						i.ID, describeRole(i.Role, i.Ephemeral), fmt.Sprintf("%d of %d", i.Used, i.Uses),
+						i.Expires.Local().Format(time.DateTime), peerNames(i.Issuer), peerNames(i.UsedBy...), describeGrants(i.Role, i.Grants),
 					})
 				}
 				return a.print(open, table(rows...))

@@ -16,10 +16,16 @@ func inviteCommand(a *app) *cobra.Command {
 		Use:   "invite",
 		Short: "Print a token that admits a new peer",
 		Long: `Print a token that admits a new peer. Only an admin can. Whoever has the token
-can join, so send it privately.`,
+can join, so send it privately.
+
+A member may read and write everything. A guest may do only what --allow grants:
+read:NAME, write:NAME, service:NAME, task:NAME, lock:NAME, topic:NAME, query:NAME
+or backup:GROUP. A * at the end makes a prefix, and read@GROUP:NAME names a group.`,
 		Example: `  peer invite
   peer invite --uses 10 --ttl 1h
-  peer invite --role admin`,
+  peer invite --role admin
+  peer invite --role guest --allow 'read:app/*' --allow service:wiki
+  peer invite --role guest --allow 'write:builds/*' --ephemeral --uses 10000`,
 		RunE: func(*cobra.Command, []string) error {
 			if err := checkInvitation(inv); err != nil {
 				return err
@@ -33,7 +39,9 @@ can join, so send it privately.`,
 			})
 		},
 	}
-	cmd.Flags().StringVar((*string)(&inv.Role), "role", string(client.RoleMember), "member, or admin to let the newcomer invite others")
+	cmd.Flags().StringVar((*string)(&inv.Role), "role", string(client.RoleMember), "member, admin to let the newcomer invite others, or guest")
+	cmd.Flags().StringArrayVar(&inv.Grants, "allow", nil, "a guest's `GRANT`, such as read:app/*; repeatable")
+	cmd.Flags().BoolVar(&inv.Ephemeral, "ephemeral", false, "forget each guest a few minutes after it disconnects")
 	cmd.Flags().IntVar(&inv.Uses, "uses", 1, "how many peers the token admits")
 	cmd.Flags().DurationVar(&inv.TTL, "ttl", 24*time.Hour, "how long the token lasts")
 	cmd.AddCommand(inviteListCommand(a), inviteCancelCommand(a))
@@ -43,8 +51,10 @@ can join, so send it privately.`,
 // checkInvitation refuses zeros too, which the API would take as its defaults.
 func checkInvitation(inv client.Invitation) error {
 	switch {
-	case inv.Role != client.RoleMember && inv.Role != client.RoleAdmin:
-		return api.Errorf(api.ErrInvalid, "--role is %q; choose member or admin", inv.Role)
+	case inv.Role != client.RoleMember && inv.Role != client.RoleAdmin && inv.Role != client.RoleGuest:
+		return api.Errorf(api.ErrInvalid, "--role is %q; choose member, admin or guest", inv.Role)
+	case inv.Role != client.RoleGuest && (len(inv.Grants) > 0 || inv.Ephemeral):
+		return api.Errorf(api.ErrInvalid, "--allow and --ephemeral need --role guest; a member may do everything")
 	case inv.Uses < 1:
 		return api.Errorf(api.ErrInvalid, "--uses is %d; it must be at least 1", inv.Uses)
 	case inv.TTL <= 0:

@@ -23,7 +23,9 @@ func statusCommand(a *app) *cobra.Command {
 				}
 				rows := [][]string{
 					{"Name", status.Name}, {"ID", status.ID}, {"Role", string(status.Role)}, {"Network", status.NetworkID},
-					{"Load", fmt.Sprintf("%.2f across the network", status.NetworkLoad)},
+				}
+				if status.Role != client.RoleGuest {
+					rows = append(rows, []string{"Load", fmt.Sprintf("%.2f across the network", status.NetworkLoad)})
 				}
 				for _, addr := range status.Addrs {
 					rows = append(rows, []string{"Address", addr})

@@ -4,9 +4,17 @@ package ledger
 
 import "context"
 
-// InvitationPrefix begins the names of the records that a restore or a recovery
-// drops: an invitation may have been spent since.
-const InvitationPrefix = "invitation/"
+// These begin the names of the records that a restore or a recovery drops: an
+// invitation may have been spent since. Those for guests lie apart, where an
+// admin that knows no guests does not look.
+const (
+	InvitationPrefix      = "invitation/"
+	GuestInvitationPrefix = "guest-invitation/"
+)
+
+// GuestsPrefix begins the records of guests. A restore takes a backup's only if
+// the present ones cannot be read, or guests that have gone would be back.
+const GuestsPrefix = "guests/"
 
 // Ledger runs strictly serializable transactions.
 type Ledger interface {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/access"
 	"example.com/kith/internal/ledger"
 	"example.com/kith/internal/platform"
 	"example.com/kith/overlay/admission/trust"
@@ -46,7 +47,7 @@ func (a *Admin) SetLedger(l ledger.Ledger) { a.ledger.Store(&l) }
 
 // Revocation is what Revoke did beside expelling a peer.
 type Revocation struct {
-	// Kept lists the members whom the peer admitted. They stay.
+	// Kept lists the members and guests whom the peer admitted. They stay.
 	Kept []peer.ID
 	// Cancelled lists the open invitations that the peer had issued or used.
 	Cancelled []string
@@ -108,11 +109,40 @@ func (a *Admin) redeem(ctx context.Context, _ peer.ID, claim *pb.Claim) (*pb.Joi
 	return &reply, nil
 }
 
+// redeemGuest is redeem for a guest.
+func (a *Admin) redeemGuest(ctx context.Context, _ peer.ID, request *pb.JoinRequest) (*pb.JoinReply, error) {
+	if !a.self.IsAdmin() {
+		return nil, api.Errorf(api.ErrUnavailable, "%s is not an admin", a.self.id)
+	}
+	var reply pb.JoinReply
+	err := a.administer(ctx, "admit", func(r *trust.Registry) (err error) {
+		reply.Chain, err = r.RedeemGuest(request.Claim, request.GuestName)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	a.log.Info("admitted a guest", "name", request.GuestName, "peer", peer.ID(request.Claim.Subject), "invitation", trust.InvitationID(request.Claim.Key))
+	return &reply, nil
+}
+
+// SetGrants replaces a guest's grants. It needs an admin, and a quorum of the ledger.
+func (a *Admin) SetGrants(ctx context.Context, id peer.ID, grants access.Grants) (guest *pb.Guest, err error) {
+	err = a.administer(ctx, "change a guest's access", func(r *trust.Registry) (err error) {
+		guest, err = r.SetGrants(id, grants.Strings())
+		return err
+	})
+	return guest, err
+}
+
 // administer runs one ledger transaction as an admin.
 func (a *Admin) administer(ctx context.Context, verb string, change func(*trust.Registry) error) error {
 	revocations, err := a.updateRegistry(ctx, verb, change)
 	if left, ok := errors.AsType[*trust.LeftError](err); ok {
 		revocations, err = left.Revocations, api.Errorf(api.ErrUnavailable, "%v", err)
+	}
+	if demoted, ok := errors.AsType[*trust.DemotedError](err); ok {
+		revocations, err = demoted.Revocations, api.Errorf(api.ErrUnavailable, "%v", err)
 	}
 	// This also spreads a revocation whose author died just after committing it.
 	a.revocations.acceptRevocations(revocations)
@@ -134,6 +164,8 @@ func (a *Admin) updateRegistry(ctx context.Context, verb string, change func(*tr
 		registry, err := trust.OpenRegistry(tx, a.self.Signer(), a.self.authority.Revocations(), a.clock.Now())
 		if left, ok := errors.AsType[*trust.LeftError](err); ok {
 			revocations = left.Revocations
+		} else if demoted, ok := errors.AsType[*trust.DemotedError](err); ok {
+			revocations = demoted.Revocations
 		}
 		if err != nil {
 			return err

@@ -1,5 +1,5 @@
-// Package admission decides who is a member. It keeps strangers out of every
-// protocol but two, checks the certificates in each connection's hello, and lets
+// Package admission decides who is a member or a guest. It keeps strangers out of every
+// protocol but two, and guests out of all but their own, checks the certificates in each connection's hello, and lets
 // peers be invited, join, leave and be revoked.
 package admission
 
@@ -37,6 +37,7 @@ type Config struct {
 	Host     host.Host
 	Endpoint *rpc.Endpoint
 	Links    *link.Table
+	Guests   *Guests
 	Book     *link.Book
 	Policy   *link.Policy
 	Dialer   *link.Dialer

@@ -32,7 +32,7 @@ func newFounder(f *testing.F) (Config, *Admin, *Greeter) {
 	f.Cleanup(func() { _, _ = workers.Close(), h.Close() })
 	cfg := Config{
 		Self: self, Workers: workers, Logger: slog.New(slog.DiscardHandler), Host: h,
-		Links: link.NewTable(workers, nil, nil), Book: link.NewBook(dir, self.id, self.IsRevoked),
+		Guests: NewGuests(), Links: link.NewTable(workers, nil, nil), Book: link.NewBook(dir, self.id, self.IsRevoked),
 	}
 	cfg.Dialer = link.NewDialer(link.DialerConfig{Links: cfg.Links})
 	cfg.Endpoint = rpc.NewEndpoint(workers, h, cfg.Dialer)

@@ -20,22 +20,25 @@ const (
 	// dialled may have said hello already, and have begun to talk.
 	strangerStreams = 8
 	dialledStreams  = 64
+	// guestStreams bounds those that a guest has opened. All its calls share one.
+	guestStreams = 16
 )
 
-// gate keeps strangers from every protocol but hello and join. It wraps the
-// resource manager, which libp2p asks about each stream in either direction,
+// gate keeps strangers from every protocol but hello and join, and guests from all
+// but their own. It wraps the resource manager, which libp2p asks about each stream in either direction,
 // its own protocols' included.
 type gate struct {
 	network.ResourceManager
-	links *link.Table
+	links  *link.Table
+	guests *Guests
 
 	mu      sync.Mutex
 	streams map[peer.ID]int
 }
 
 // NewGate returns limits with a gate in front of them.
-func NewGate(limits network.ResourceManager, links *link.Table) network.ResourceManager {
-	return &gate{ResourceManager: limits, links: links, streams: map[peer.ID]int{}}
+func NewGate(limits network.ResourceManager, links *link.Table, guests *Guests) network.ResourceManager {
+	return &gate{ResourceManager: limits, links: links, guests: guests, streams: map[peer.ID]int{}}
 }
 
 func (g *gate) OpenStream(id peer.ID, dir network.Direction) (network.StreamManagementScope, error) {
@@ -51,7 +54,7 @@ func (g *gate) OpenStream(id peer.ID, dir network.Direction) (network.StreamMana
 		release()
 		return nil, err
 	}
-	return &gatedScope{scope, g.links, id, release}, nil
+	return &gatedScope{scope, g, id, dir, release}, nil
 }
 
 // count adds to a stranger's open streams, unless that passes its limit.
@@ -59,6 +62,8 @@ func (g *gate) count(id peer.ID, change int) bool {
 	limit := strangerStreams
 	if g.links.Dialled(id) {
 		limit = dialledStreams
+	} else if len(g.guests.Conns(id)) > 0 {
+		limit = guestStreams
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -74,19 +79,33 @@ func (g *gate) count(id peer.ID, change int) bool {
 
 type gatedScope struct {
 	network.StreamManagementScope
-	links   *link.Table
+	gate    *gate
 	peer    peer.ID
+	dir     network.Direction
 	release func()
 }
 
 func (s *gatedScope) SetProtocol(id protocol.ID) error {
-	if id != HelloProtocol && id != JoinProtocol {
-		if !s.links.Await(s.peer, holdTimeout) {
+	switch {
+	case id == HelloProtocol || id == JoinProtocol:
+	case len(s.gate.guests.Conns(s.peer)) > 0 && !s.gate.links.Connected(s.peer):
+		if !forGuests(id, s.dir == network.DirInbound) {
 			return link.ErrNotMember
 		}
+	case s.gate.links.Await(s.peer, holdTimeout):
 		s.release()
+	default:
+		return link.ErrNotMember
 	}
 	return s.StreamManagementScope.SetProtocol(id)
+}
+
+// forGuests reports whether a guest, or else a member, may open a protocol to the other.
+func forGuests(id protocol.ID, byGuest bool) bool {
+	if byGuest {
+		return id == GuestAPIProtocol || id == GuestCheckInProtocol
+	}
+	return id == GuestServiceProtocol
 }
 
 func (s *gatedScope) Done() {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
@@ -39,13 +40,15 @@ type Greeter struct {
 	duplicates  *Duplicates
 	callers     chan network.Conn // members who have dialled this peer before it joined
 	admitted    func(peer.ID)
+	guests      *Guests
+	guestHellos sync.Map // the connections on which a guest has said hello
 }
 
 // NewGreeter begins to answer hellos. It calls admitted after each new link.
 func NewGreeter(cfg Config, revocations *Revocations, duplicates *Duplicates, admitted func(peer.ID)) *Greeter {
 	g := &Greeter{
 		workers: cfg.Workers, self: cfg.Self, run: rand.Uint64(), wire: cfg.Wire, links: cfg.Links, book: cfg.Book, dialer: cfg.Dialer,
-		revocations: revocations, duplicates: duplicates, callers: make(chan network.Conn, 1), admitted: admitted,
+		revocations: revocations, duplicates: duplicates, callers: make(chan network.Conn, 1), admitted: admitted, guests: cfg.Guests,
 	}
 	cfg.Endpoint.Handle(HelloProtocol, g.answerHello)
 	return g
@@ -104,6 +107,9 @@ func (g *Greeter) answerHello(s network.Stream) error {
 	if err := rpc.ReadRequest(s, &theirs, rpc.SmallMessage, helloTimeout); err != nil {
 		return err
 	}
+	if len(theirs.GuestChain) > 0 {
+		return g.answerGuest(s, &theirs)
+	}
 	c := s.Conn()
 	reply := g.ownHello(c)
 	l, err := g.checkHello(c, &theirs)
@@ -136,25 +142,32 @@ func (g *Greeter) answerHello(s network.Stream) error {
 
 // checkHello returns the link that c becomes if the hello is a member's.
 func (g *Greeter) checkHello(c network.Conn, h *pb.Hello) (*link.Link, error) {
-	if err := checkVersion(h.Version); err != nil {
-		return nil, err
-	}
-	member, err := g.self.authority.Verify(h.Chain)
+	l, err := g.self.checkHello(c, h)
 	if err != nil {
 		return nil, err
-	}
-	if member.ID != c.RemotePeer() {
-		return nil, errors.New("the certificate is another peer's")
-	}
-	l := &link.Link{
-		Conn: c, Chain: h.Chain, Admin: member.Admin, Run: h.Run,
-		Software: link.Printable(h.Version.GetSoftware()), Observed: maddr.Decode(h.Observed),
 	}
 	seen, theirs := maddr.IP(l.Observed), maddr.IP(maddr.Decode(h.Local))
 	l.BehindNAT = seen.IsValid() && !seen.IsLoopback() && !link.SubnetsOn(g.wire).HasIP(seen)
 	// A QUIC socket on every interface does not know which one it is using.
 	l.Translated = l.BehindNAT || (!theirs.IsUnspecified() && theirs != maddr.IP(c.RemoteMultiaddr()))
 	return l, nil
+}
+
+func (s *Identity) checkHello(c network.Conn, h *pb.Hello) (*link.Link, error) {
+	if err := checkVersion(h.Version); err != nil {
+		return nil, err
+	}
+	member, err := s.authority.Verify(h.Chain)
+	if err != nil {
+		return nil, err
+	}
+	if member.ID != c.RemotePeer() {
+		return nil, errors.New("the certificate is another peer's")
+	}
+	return &link.Link{
+		Conn: c, Chain: h.Chain, Admin: member.Admin, Run: h.Run,
+		Software: link.Printable(h.Version.GetSoftware()), Observed: maddr.Decode(h.Observed),
+	}, nil
 }
 
 // checkOlderLinks closes those of the member's other connections that are dead.

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -17,6 +18,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/durable"
+	"example.com/kith/internal/ledger"
 	"example.com/kith/overlay/admission/trust"
 	"example.com/kith/overlay/internal/protofile"
 	pb "example.com/kith/overlay/overlaypb"
@@ -28,7 +30,11 @@ const (
 	membershipFile = "membership"
 )
 
-const membershipFormat = 1
+// Only a guest's file has the later format, which a version without guests refuses.
+const (
+	membershipFormat = 1
+	guestFormat      = 2
+)
 
 // Identity is a peer's key and credentials, kept in step with the data directory.
 type Identity struct {
@@ -38,11 +44,14 @@ type Identity struct {
 	network   peer.ID
 	authority *trust.Authority
 	token     *trust.Token // if one was given
+	guest     bool
+	ended     atomic.Pointer[error] // why a guest has given up its certificate
 
-	mu      sync.Mutex
-	chain   trust.Chain // empty before joining and after leaving
-	admin   bool
-	machine []byte
+	mu        sync.Mutex
+	chain     trust.Chain // empty before joining and after leaving
+	admin     bool
+	ephemeral bool
+	machine   []byte
 }
 
 // Found creates a network in dir, with a new peer as its first admin.
@@ -83,6 +92,7 @@ func CheckToken(text string) error {
 func loadIdentity(dir string, token *trust.Token) (*Identity, error) {
 	self := &Identity{dir: dir, token: token, machine: machineID()}
 	saved, err := readMembership(dir)
+	self.guest = isGuest(saved, token)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && token != nil:
 		self.network, self.authority = token.Network, trust.NewAuthority(token.Network)
@@ -98,6 +108,8 @@ func loadIdentity(dir string, token *trust.Token) (*Identity, error) {
 		return nil, err
 	case token != nil && token.Network != peer.ID(saved.Network):
 		return nil, api.Errorf(api.ErrInvalid, "the token is of another network than %s; drop --token, or choose a new --data-dir", dir)
+	case token != nil && self.guest && !token.Guest:
+		return nil, api.Errorf(api.ErrInvalid, "%s is a guest's, and the token is for a member; run `peer leave` first, or choose a new --data-dir", dir)
 	case token == nil && len(saved.Chain) == 0:
 		return nil, ErrLeft
 	}
@@ -118,7 +130,27 @@ func loadIdentity(dir string, token *trust.Token) (*Identity, error) {
 	case len(saved.Chain) == 0:
 		return self, nil
 	}
-	return self, self.adopt(saved.Chain)
+	if err := self.adopt(saved.Chain); err != nil {
+		return nil, err
+	}
+	if self.ephemeral && token != nil {
+		self.chain = nil // its record may have gone meanwhile, and asking again spends nothing
+	}
+	return self, nil
+}
+
+// IsGuest reports whether LoadIdentity would return a guest.
+func IsGuest(dir, token string) bool {
+	saved, _ := readMembership(dir) // LoadIdentity reports what is wrong with either
+	parsed, _ := trust.ParseToken(token)
+	return isGuest(saved, &parsed)
+}
+
+func isGuest(saved *pb.Membership, token *trust.Token) bool {
+	if len(saved.GetChain()) > 0 {
+		return saved.Guest
+	}
+	return token != nil && token.Guest
 }
 
 // startAfresh replaces the key of a peer that has left, which no member accepts
@@ -136,8 +168,8 @@ func readMembership(dir string) (*pb.Membership, error) {
 	if err := protofile.Read(dir, membershipFile, saved); err != nil {
 		return nil, err
 	}
-	if saved.Format > membershipFormat {
-		return nil, fmt.Errorf("%s was written by a newer version (format %d; this one reads %d); upgrade `peer`", dir, saved.Format, membershipFormat)
+	if saved.Format > guestFormat {
+		return nil, fmt.Errorf("%s was written by a newer version (format %d; this one reads %d); upgrade `peer`", dir, saved.Format, guestFormat)
 	}
 	if saved.Format == 0 {
 		return nil, fmt.Errorf("%s is damaged; join again with a new --data-dir", filepath.Join(dir, membershipFile))
@@ -182,8 +214,17 @@ var ErrLeft = api.Errorf(api.ErrInvalid, "this peer has left its network; to ret
 var errRevoked = api.Errorf(api.ErrDenied, "this peer was revoked by an admin; to return, join with a new --data-dir and a new token")
 
 // adopt takes chain as this peer's credentials.
-func (s *Identity) adopt(chain trust.Chain) error {
-	member, err := s.authority.Verify(chain)
+func (s *Identity) adopt(chain trust.Chain) (err error) {
+	var member trust.Member
+	var ephemeral bool
+	if reissued := s.authority.Reissued(s.id); reissued != nil {
+		chain = reissued
+	}
+	if s.guest {
+		member.ID, ephemeral, err = s.authority.VerifyGuest(chain)
+	} else {
+		member, err = s.authority.Verify(chain)
+	}
 	switch {
 	case errors.Is(err, trust.ErrRevoked):
 		return errRevoked
@@ -194,7 +235,7 @@ func (s *Identity) adopt(chain trust.Chain) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.chain, s.admin = chain, member.Admin
+	s.chain, s.admin, s.ephemeral = chain, member.Admin, ephemeral
 	return nil
 }
 
@@ -217,8 +258,12 @@ func (s *Identity) resign() error {
 func (s *Identity) save() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	format := uint32(membershipFormat)
+	if s.guest {
+		format = guestFormat
+	}
 	return protofile.Write(s.dir, membershipFile, &pb.Membership{
-		Format: membershipFormat, Network: []byte(s.network), Chain: s.chain,
+		Format: format, Guest: s.guest, Network: []byte(s.network), Chain: s.chain,
 		Revocations: s.authority.Revocations(), Departures: s.authority.Departures(), Machine: s.machine,
 	})
 }
@@ -240,6 +285,17 @@ func (s *Identity) Digests() (revocations, departures []byte) {
 	return s.authority.Digest(), s.authority.DeparturesDigest()
 }
 
+// RolesDigest does the same for changes of role.
+func (s *Identity) RolesDigest() []byte { return s.authority.RolesDigest() }
+
+// CountsAsAdmin reports whether a member is an admin now, given whether it was last seen as one.
+func (s *Identity) CountsAsAdmin(id peer.ID, seen bool) bool { return s.authority.IsAdmin(id, seen) }
+
+// Admins lists them, given the ledger's records under trust.RosterPrefix.
+func (s *Identity) Admins(rosters []ledger.Record) ([]peer.ID, error) {
+	return s.authority.Admins(rosters)
+}
+
 // CheckMembership returns why this peer is no longer a member, or nil if it knows of no reason.
 func (s *Identity) CheckMembership() error {
 	switch {
@@ -247,6 +303,8 @@ func (s *Identity) CheckMembership() error {
 		return ErrLeft
 	case s.IsRevoked(s.id):
 		return errRevoked
+	case s.ended.Load() != nil:
+		return *s.ended.Load()
 	}
 	return nil
 }
@@ -266,6 +324,13 @@ func (s *Identity) IsAdmin() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.admin
+}
+
+// IsEphemeral reports whether it is that of an ephemeral guest.
+func (s *Identity) IsEphemeral() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ephemeral
 }
 
 // issuer returns the admin who admitted this peer.

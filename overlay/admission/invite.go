@@ -10,12 +10,15 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/access"
 	"example.com/kith/overlay/admission/trust"
 	"example.com/kith/overlay/internal/maddr"
 )
 
 const (
 	maxUses = 10000
+	// maxGuestUses is higher, as guests are only counted.
+	maxGuestUses = 1000000
 
 	// What a token lists: enough to outlive its inviter, little enough to paste.
 	tokenMembers    = 4
@@ -25,32 +28,52 @@ const (
 
 // InviteOptions are the terms of an invitation.
 type InviteOptions struct {
-	Role string        // "member", the default, or "admin"
+	Role string        // "member", the default, "admin" or "guest"
 	Uses int           // how many peers may join with it; 1 by default
 	TTL  time.Duration // 24 hours by default
+	// Grants and Ephemeral are for guests.
+	Grants    access.Grants
+	Ephemeral bool
+}
+
+func (o InviteOptions) check() error {
+	guest, limit := o.Role == "guest", maxUses
+	if guest {
+		limit = maxGuestUses
+	}
+	switch {
+	case o.Role != "" && o.Role != "member" && o.Role != "admin" && !guest:
+		return api.Errorf(api.ErrInvalid, "there is no role %.64q; choose member, admin or guest", o.Role)
+	case !guest && (len(o.Grants) > 0 || o.Ephemeral):
+		return api.Errorf(api.ErrInvalid, "only a guest has grants or is ephemeral; a member may do everything")
+	case o.Uses < 0 || o.Uses > limit:
+		return api.Errorf(api.ErrInvalid, "an invitation has from 1 to %d uses, not %d", limit, o.Uses)
+	case o.TTL < 0:
+		return api.Errorf(api.ErrInvalid, "an invitation's time to live must be positive, not %s", o.TTL)
+	}
+	return nil
 }
 
 // Invite records an invitation and returns its token. It needs an admin.
 func (a *Admin) Invite(ctx context.Context, o InviteOptions) (string, error) {
-	switch {
-	case o.Role != "" && o.Role != "member" && o.Role != "admin":
-		return "", api.Errorf(api.ErrInvalid, "there is no role %q; choose member or admin", o.Role)
-	case o.Uses < 0 || o.Uses > maxUses:
-		return "", api.Errorf(api.ErrInvalid, "an invitation has from 1 to %d uses, not %d", maxUses, o.Uses)
-	case o.TTL < 0:
-		return "", api.Errorf(api.ErrInvalid, "an invitation's time to live must be positive, not %s", o.TTL)
+	if err := o.check(); err != nil {
+		return "", err
 	}
+	guest, uses, ttl := o.Role == "guest", uint32(cmp.Or(o.Uses, 1)), cmp.Or(o.TTL, 24*time.Hour)
 	key, secret, err := ed25519.GenerateKey(nil)
 	if err != nil {
 		return "", err
 	}
 	err = a.administer(ctx, "invite", func(r *trust.Registry) error {
-		return r.Invite(key, o.Role == "admin", uint32(cmp.Or(o.Uses, 1)), cmp.Or(o.TTL, 24*time.Hour))
+		if guest {
+			return r.InviteGuests(key, trust.GuestTerms{Grants: o.Grants.Strings(), Ephemeral: o.Ephemeral}, uses, ttl)
+		}
+		return r.Invite(key, o.Role == "admin", uses, ttl)
 	})
 	if err != nil {
 		return "", err
 	}
-	return trust.Token{Network: a.self.network, Secret: secret, Members: a.joinAddrs()}.Encode()
+	return trust.Token{Network: a.self.network, Secret: secret, Members: a.joinAddrs(), Guest: guest}.Encode()
 }
 
 // Invitation is an invitation that can still be used.
@@ -59,8 +82,10 @@ type Invitation struct {
 	Issuer  peer.ID
 	Role    string
 	Uses    int
-	UsedBy  []peer.ID
+	Used    int
+	UsedBy  []peer.ID // members only
 	Expires time.Time
+	trust.GuestTerms
 }
 
 // Invitations lists the open invitations, soonest to expire first. It needs an admin.
@@ -75,12 +100,14 @@ func (a *Admin) Invitations(ctx context.Context) ([]Invitation, error) {
 	}
 	var open []Invitation
 	for _, i := range all {
-		role := "member"
+		listed := Invitation{ID: i.ID, Issuer: i.Issuer, Role: "member", Uses: i.Uses, Used: i.Used, UsedBy: i.UsedBy, Expires: i.Expires}
 		if i.Admin {
-			role = "admin"
+			listed.Role = "admin"
+		} else if i.Guests != nil {
+			listed.Role, listed.GuestTerms = "guest", *i.Guests
 		}
 		if i.Open(a.clock.Now()) {
-			open = append(open, Invitation{ID: i.ID, Issuer: i.Issuer, Role: role, Uses: i.Uses, UsedBy: i.UsedBy, Expires: i.Expires})
+			open = append(open, listed)
 		}
 	}
 	return open, nil

@@ -42,13 +42,27 @@ type Joiner struct {
 	dialer    *link.Dialer
 	callers   <-chan network.Conn
 	bootstrap []peer.AddrInfo
+	guestName string
 }
 
 // NewJoiner returns a Joiner that asks the members in the token, those in bootstrap, and any that greeter meets.
 func NewJoiner(cfg Config, greeter *Greeter, bootstrap []peer.AddrInfo) *Joiner {
+	j := newJoiner(cfg, bootstrap)
+	j.callers = greeter.callers
+	return j
+}
+
+// NewGuestJoiner is NewJoiner for a guest, which nobody can dial.
+func NewGuestJoiner(cfg Config, name string, bootstrap []peer.AddrInfo) *Joiner {
+	j := newJoiner(cfg, bootstrap)
+	j.guestName = name
+	return j
+}
+
+func newJoiner(cfg Config, bootstrap []peer.AddrInfo) *Joiner {
 	return &Joiner{
 		ctx: cfg.Workers.Context(), self: cfg.Self, log: cfg.Logger, wire: cfg.Wire, host: cfg.Host, links: cfg.Links,
-		book: cfg.Book, policy: cfg.Policy, dialer: cfg.Dialer, callers: greeter.callers, bootstrap: bootstrap,
+		book: cfg.Book, policy: cfg.Policy, dialer: cfg.Dialer, bootstrap: bootstrap,
 	}
 }
 
@@ -56,10 +70,12 @@ func NewJoiner(cfg Config, greeter *Greeter, bootstrap []peer.AddrInfo) *Joiner 
 // admitted or refused or ctx ends.
 func (j *Joiner) Join(ctx context.Context) error {
 	if !j.self.IsMember() {
-		return j.getCertificate(ctx)
+		if err := j.getCertificate(ctx); err != nil || !j.self.guest {
+			return err
+		}
 	}
-	// A member that has forgotten everyone can still use its old token.
-	if token := j.self.token; token != nil && len(j.book.IDs()) == 0 {
+	// A member that has forgotten everyone can still use its old token. A guest's sponsor may fail before naming others.
+	if token := j.self.token; token != nil && (j.self.guest || len(j.book.IDs()) == 0) {
 		for _, m := range token.Members {
 			j.book.AddGossiped(m.ID, m.Addrs)
 		}
@@ -135,14 +151,22 @@ func (j *Joiner) keepAsking(ctx context.Context) (last error) {
 		last = err
 		if round > 0 && time.Since(warned) > 30*time.Second {
 			warned = time.Now()
-			j.log.Warn("cannot join yet, and will keep trying. If the members have moved, give --bootstrap; "+
-				"if all are behind NATs, run `peer connect` on one of them with this peer's address",
-				"error", err, "address", slices.Concat(maddr.Best(maddr.OfHost(j.host), 1)...).String()+"/p2p/"+j.self.id.String())
+			j.warn(err)
 		}
 		if pause := link.RedialPause(round, 0); !run.Sleep(ctx, pause/2+rand.N(pause/2)) {
 			return err
 		}
 	}
+}
+
+func (j *Joiner) warn(err error) {
+	if j.self.guest {
+		j.log.Warn("cannot join yet, and will keep trying. If the members have moved, give --bootstrap", "error", err)
+		return
+	}
+	j.log.Warn("cannot join yet, and will keep trying. If the members have moved, give --bootstrap; "+
+		"if all are behind NATs, run `peer connect` on one of them with this peer's address",
+		"error", err, "address", slices.Concat(maddr.Best(maddr.OfHost(j.host), 1)...).String()+"/p2p/"+j.self.id.String())
 }
 
 // askMembers dials the members in the token and the bootstrap list at once, and asks
@@ -189,13 +213,16 @@ func (j *Joiner) askToJoin(ctx context.Context, c network.Conn) error {
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
 	j.links.Extend(c, joinTimeout)
-	request := &pb.JoinRequest{Version: ownVersion(), Claim: j.self.token.Claim(j.self.id), Network: []byte(j.self.network)}
+	request := &pb.JoinRequest{Version: ownVersion(), Claim: j.self.token.Claim(j.self.id), Network: []byte(j.self.network), GuestName: j.guestName}
 	var reply pb.JoinReply
 	if err := rpc.Exchange(ctx, c, JoinProtocol, request, &reply, MaxNews); err != nil {
 		return fmt.Errorf("%s did not answer: %w", c.RemoteMultiaddr(), err)
 	}
 	if err := checkVersion(reply.Version); err != nil {
 		return err
+	}
+	if j.self.guest && !reply.Version.Guests {
+		return errNoGuests
 	}
 	if f := reply.Failure; f != nil {
 		return api.FromCode(f.Code, link.Printable(f.Message))

@@ -82,7 +82,7 @@ func (lv *Leaver) leaveAsAdmin(ctx context.Context, force bool) (err error) {
 	var revocations []*pb.SignedRecord
 	if err == nil {
 		revocations, err = lv.admin.updateRegistry(ctx, "leave", func(r *trust.Registry) error {
-			if !force && !slices.ContainsFunc(running, func(id peer.ID) bool { return !r.Revoked(id) }) {
+			if !force && !slices.ContainsFunc(running, r.StillAdmin) {
 				return errLastAdmin
 			}
 			return r.Leave(lv.knownMembers())
@@ -142,7 +142,7 @@ func (lv *Leaver) runningAdmins(ctx context.Context) ([]peer.ID, error) {
 		return err
 	})
 	if errors.Is(err, api.ErrUnavailable) || errors.Is(err, api.ErrUnknown) {
-		return nil, api.Errorf(api.ErrUnavailable, "this peer has not left, because an admin needs a quorum of the main group for that: %v", err)
+		return nil, api.Errorf(api.ErrUnavailable, "nothing has changed, because an admin needs a quorum of the main group for that: %v", err)
 	}
 	if err != nil {
 		return nil, err
@@ -166,7 +166,7 @@ func (lv *Leaver) runningAdmins(ctx context.Context) ([]peer.ID, error) {
 
 func (lv *Leaver) answersAsAdmin(ctx context.Context, id peer.ID) bool {
 	l, err := lv.dialer.Connect(ctx, id)
-	if err != nil || !l.Admin {
+	if err != nil || !lv.self.CountsAsAdmin(id, l.Admin) {
 		return false
 	}
 	_, _, err = rpc.Probe(ctx, l.Conn, leaveTimeout)

@@ -22,13 +22,14 @@ type Revocations struct {
 	log     *slog.Logger
 	links   *link.Table
 	news    *rpc.Channel
+	guests  *Guests
 	revoked func(peer.ID)
 }
 
 // NewRevocations begins to answer peers that leave. It calls revoked with each
 // peer whose certificate has ended, which may be this one.
 func NewRevocations(cfg Config, revoked func(peer.ID)) *Revocations {
-	r := &Revocations{self: cfg.Self, log: cfg.Logger, links: cfg.Links, news: cfg.News, revoked: revoked}
+	r := &Revocations{self: cfg.Self, log: cfg.Logger, links: cfg.Links, news: cfg.News, guests: cfg.Guests, revoked: revoked}
 	cfg.Endpoint.Handle(leaveProtocol, r.answerLeave)
 	return r
 }
@@ -37,18 +38,39 @@ func NewRevocations(cfg Config, revoked func(peer.ID)) *Revocations {
 func (r *Revocations) Receive(from peer.ID, news *pb.News) {
 	known := r.self.authority
 	r.acceptRevocations(news.Revocations)
-	if len(news.RevocationsDigest) > 0 && !bytes.Equal(news.RevocationsDigest, known.Digest()) {
+	if differs(news.RevocationsDigest, known.Digest()) || differs(news.RolesDigest, known.RolesDigest()) {
 		r.news.SendMessage(&pb.News{Revocations: known.Revocations()}, from)
 	}
 	r.acceptDepartures(news.Departures)
-	if len(news.DeparturesDigest) > 0 && !bytes.Equal(news.DeparturesDigest, known.DeparturesDigest()) {
+	if differs(news.DeparturesDigest, known.DeparturesDigest()) {
 		r.sendDepartures(known.Departures(), from)
 	}
 }
 
+func differs(theirs, ours []byte) bool { return len(theirs) > 0 && !bytes.Equal(theirs, ours) }
+
 // acceptRevocations applies those that are new and valid, and passes them on.
 func (r *Revocations) acceptRevocations(revocations []*pb.SignedRecord) {
+	roles := r.self.RolesDigest()
 	r.enforceRevocations(r.self.authority.Accept(revocations))
+	if !bytes.Equal(roles, r.self.RolesDigest()) {
+		r.enforceRoles()
+	}
+}
+
+// enforceRoles takes up this peer's new certificate, if it has one.
+func (r *Revocations) enforceRoles() {
+	if chain := r.self.Signer().Chain; len(chain) > 0 {
+		was := r.self.IsAdmin()
+		if err := r.self.admit(chain); err != nil {
+			r.log.Error("cannot save a change of role; it will be learned again after a restart", "error", err)
+		}
+		if now := r.self.IsAdmin(); now != was {
+			r.log.Info("this peer's role has changed", "admin", now)
+		}
+	}
+	r.cutRevokedLinks()
+	r.news.SendMessage(&pb.News{Revocations: r.self.authority.Revocations()}, r.links.IDs()...)
 }
 
 // acceptDepartures does the same for departures.
@@ -96,6 +118,7 @@ func (r *Revocations) noteRevoked(ids []peer.ID) {
 		} else {
 			r.log.Info("peer revoked", "peer", id)
 		}
+		r.links.Close(r.guests.Conns(id)...)
 		r.revoked(id)
 	}
 }
@@ -123,7 +146,11 @@ func (r *Revocations) answerLeave(s network.Stream) error {
 	if err := rpc.ReadRequest(s, &news, MaxNews, leaveTimeout); err != nil {
 		return err
 	}
+	roles := r.self.RolesDigest()
 	expelled, left := r.self.authority.Accept(news.Revocations), r.self.authority.AcceptDepartures(news.Departures)
+	if !bytes.Equal(roles, r.self.RolesDigest()) {
+		defer r.enforceRoles()
+	}
 	defer r.enforceDepartures(left)
 	defer r.enforceRevocations(expelled)
 	if !r.self.IsRevoked(s.Conn().RemotePeer()) {

@@ -9,6 +9,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"golang.org/x/sync/semaphore"
+	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
 	"example.com/kith/overlay/admission/trust"
@@ -31,7 +32,9 @@ type sponsor struct {
 	links  *link.Table
 	book   *link.Book
 	redeem *rpc.Service
-	slots  *semaphore.Weighted
+	// redeemGuest is a service of its own, so that an admin that knows no guests is passed over.
+	redeemGuest *rpc.Service
+	slots       *semaphore.Weighted
 }
 
 // ServeJoins begins to answer newcomers, and to bring admin the claims that other members forward.
@@ -43,6 +46,7 @@ func newSponsor(cfg Config, admin *Admin) *sponsor {
 	return &sponsor{
 		ctx: cfg.Workers.Context(), self: cfg.Self, links: cfg.Links, book: cfg.Book,
 		redeem: cfg.Endpoint.Service("overlay.redeem", MaxNews, rpc.Handle(admin.redeem)), slots: semaphore.NewWeighted(maxJoins),
+		redeemGuest: cfg.Endpoint.Service("overlay.redeem-guest", MaxNews, rpc.Handle(admin.redeemGuest)),
 	}
 }
 
@@ -90,16 +94,19 @@ func (s *sponsor) certify(c network.Conn, request *pb.JoinRequest) (trust.Chain,
 	if c.IsClosed() {
 		return nil, link.ErrHungUp
 	}
-	return s.forward(ctx, request.Claim)
+	if request.GuestName != "" {
+		return s.forward(ctx, s.redeemGuest, request)
+	}
+	return s.forward(ctx, s.redeem, request.Claim)
 }
 
 // forward takes a claim to one admin after another, until one decides it.
-func (s *sponsor) forward(ctx context.Context, claim *pb.Claim) (trust.Chain, error) {
+func (s *sponsor) forward(ctx context.Context, service *rpc.Service, claim proto.Message) (trust.Chain, error) {
 	err := errors.New("none is known")
 	for _, admin := range knownAdmins(s.self, s.links, s.book) {
 		attempt, cancel := context.WithTimeout(ctx, redeemTimeout)
 		var reply *pb.JoinReply
-		reply, err = rpc.Call[pb.JoinReply](attempt, s.redeem, admin, claim)
+		reply, err = rpc.Call[pb.JoinReply](attempt, service, admin, claim)
 		cancel()
 		if err == nil || errors.Is(err, api.ErrDenied) {
 			return reply.GetChain(), err
@@ -117,9 +124,9 @@ func knownAdmins(self *Identity, links *link.Table, book *link.Book) []peer.ID {
 	known := book.IDs()
 	rand.Shuffle(len(known), func(i, j int) { known[i], known[j] = known[j], known[i] })
 	for _, id := range known {
-		if l, ok := links.Get(id); ok && l.Admin {
+		if l, ok := links.Get(id); ok && self.CountsAsAdmin(id, l.Admin) {
 			first = append(first, id)
-		} else if c, _ := book.Get(id); c.Admin || id == self.issuer() {
+		} else if c, _ := book.Get(id); self.CountsAsAdmin(id, c.Admin || id == self.issuer()) {
 			later = append(later, id)
 		}
 	}

@@ -28,7 +28,7 @@ var SoftwareVersion = sync.OnceValue(func() string {
 })
 
 func ownVersion() *pb.Version {
-	return &pb.Version{Protocol: protocolVersion, OldestProtocol: oldestProtocolVersion, Software: SoftwareVersion()}
+	return &pb.Version{Protocol: protocolVersion, OldestProtocol: oldestProtocolVersion, Software: SoftwareVersion(), Guests: true}
 }
 
 // versionError says that two peers have no protocol in common. Its text reads

@@ -181,8 +181,10 @@ type Version struct {
 	Protocol       uint32                 `protobuf:"varint,1,opt,name=protocol,proto3" json:"protocol,omitempty"`
 	OldestProtocol uint32                 `protobuf:"varint,2,opt,name=oldest_protocol,json=oldestProtocol,proto3" json:"oldest_protocol,omitempty"`
 	Software       string                 `protobuf:"bytes,3,opt,name=software,proto3" json:"software,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// It knows of guests.
+	Guests        bool `protobuf:"varint,4,opt,name=guests,proto3" json:"guests,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Version) Reset() {
@@ -236,6 +238,13 @@ func (x *Version) GetSoftware() string {
 	return ""
 }
 
+func (x *Version) GetGuests() bool {
+	if x != nil {
+		return x.Guests
+	}
+	return false
+}
+
 // Hello opens every connection between members: the dialler sends one and is
 // answered with one.
 type Hello struct {
@@ -257,7 +266,11 @@ type Hello struct {
 	// The sender has a token but no certificate, and will ask to join on this connection.
 	Joining bool `protobuf:"varint,9,opt,name=joining,proto3" json:"joining,omitempty"`
 	// With a refusal: the receiver's own departure.
-	Departures    []*SignedRecord `protobuf:"bytes,10,rep,name=departures,proto3" json:"departures,omitempty"`
+	Departures []*SignedRecord `protobuf:"bytes,10,rep,name=departures,proto3" json:"departures,omitempty"`
+	// A guest sends this in place of chain.
+	GuestChain []*Signed `protobuf:"bytes,20,rep,name=guest_chain,json=guestChain,proto3" json:"guest_chain,omitempty"`
+	// With a refusal: the ledger has no record of the guest.
+	GuestGone     bool `protobuf:"varint,21,opt,name=guest_gone,json=guestGone,proto3" json:"guest_gone,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -362,6 +375,20 @@ func (x *Hello) GetDepartures() []*SignedRecord {
 	return nil
 }
 
+func (x *Hello) GetGuestChain() []*Signed {
+	if x != nil {
+		return x.GuestChain
+	}
+	return nil
+}
+
+func (x *Hello) GetGuestGone() bool {
+	if x != nil {
+		return x.GuestGone
+	}
+	return false
+}
+
 // Probe is echoed on one particular connection.
 type Probe struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -426,10 +453,12 @@ func (x *Probe) GetObserved() []byte {
 }
 
 type JoinRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Version       *Version               `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
-	Claim         *Claim                 `protobuf:"bytes,2,opt,name=claim,proto3" json:"claim,omitempty"`
-	Network       []byte                 `protobuf:"bytes,3,opt,name=network,proto3" json:"network,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Version *Version               `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
+	Claim   *Claim                 `protobuf:"bytes,2,opt,name=claim,proto3" json:"claim,omitempty"`
+	Network []byte                 `protobuf:"bytes,3,opt,name=network,proto3" json:"network,omitempty"`
+	// Set by a guest.
+	GuestName     string `protobuf:"bytes,4,opt,name=guest_name,json=guestName,proto3" json:"guest_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -483,6 +512,13 @@ func (x *JoinRequest) GetNetwork() []byte {
 		return x.Network
 	}
 	return nil
+}
+
+func (x *JoinRequest) GetGuestName() string {
+	if x != nil {
+		return x.GuestName
+	}
+	return ""
 }
 
 type JoinReply struct {
@@ -704,8 +740,10 @@ type News struct {
 	// The same for departures.
 	DeparturesDigest []byte          `protobuf:"bytes,4,opt,name=departures_digest,json=departuresDigest,proto3" json:"departures_digest,omitempty"`
 	Departures       []*SignedRecord `protobuf:"bytes,5,rep,name=departures,proto3" json:"departures,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The same for changes of role, which travel among the revocations.
+	RolesDigest   []byte `protobuf:"bytes,15,opt,name=roles_digest,json=rolesDigest,proto3" json:"roles_digest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *News) Reset() {
@@ -769,6 +807,13 @@ func (x *News) GetDeparturesDigest() []byte {
 func (x *News) GetDepartures() []*SignedRecord {
 	if x != nil {
 		return x.Departures
+	}
+	return nil
+}
+
+func (x *News) GetRolesDigest() []byte {
+	if x != nil {
+		return x.RolesDigest
 	}
 	return nil
 }
@@ -1012,8 +1057,10 @@ type Membership struct {
 	Chain       []*Signed       `protobuf:"bytes,3,rep,name=chain,proto3" json:"chain,omitempty"`
 	Revocations []*SignedRecord `protobuf:"bytes,4,rep,name=revocations,proto3" json:"revocations,omitempty"`
 	// A hash of the identifier of the machine that the directory belongs to.
-	Machine       []byte          `protobuf:"bytes,5,opt,name=machine,proto3" json:"machine,omitempty"`
-	Departures    []*SignedRecord `protobuf:"bytes,6,rep,name=departures,proto3" json:"departures,omitempty"`
+	Machine    []byte          `protobuf:"bytes,5,opt,name=machine,proto3" json:"machine,omitempty"`
+	Departures []*SignedRecord `protobuf:"bytes,6,rep,name=departures,proto3" json:"departures,omitempty"`
+	// The chain is a guest's.
+	Guest         bool `protobuf:"varint,7,opt,name=guest,proto3" json:"guest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1088,6 +1135,13 @@ func (x *Membership) GetDepartures() []*SignedRecord {
 		return x.Departures
 	}
 	return nil
+}
+
+func (x *Membership) GetGuest() bool {
+	if x != nil {
+		return x.Guest
+	}
+	return false
 }
 
 // AddressBook is the file that lets a peer find its network again.
@@ -1209,11 +1263,12 @@ var File_overlay_overlaypb_overlay_proto protoreflect.FileDescriptor
 
 const file_overlay_overlaypb_overlay_proto_rawDesc = "" +
 	"\n" +
-	"\x1foverlay/overlaypb/overlay.proto\x12\fkith.overlay\x1a\x1doverlay/overlaypb/trust.proto\"j\n" +
+	"\x1foverlay/overlaypb/overlay.proto\x12\fkith.overlay\x1a\x1doverlay/overlaypb/trust.proto\"\x82\x01\n" +
 	"\aVersion\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12'\n" +
 	"\x0foldest_protocol\x18\x02 \x01(\rR\x0eoldestProtocol\x12\x1a\n" +
-	"\bsoftware\x18\x03 \x01(\tR\bsoftware\"\xff\x02\n" +
+	"\bsoftware\x18\x03 \x01(\tR\bsoftware\x12\x16\n" +
+	"\x06guests\x18\x04 \x01(\bR\x06guests\"\xd5\x03\n" +
 	"\x05Hello\x12/\n" +
 	"\aversion\x18\x01 \x01(\v2\x15.kith.overlay.VersionR\aversion\x12*\n" +
 	"\x05chain\x18\x02 \x03(\v2\x14.kith.overlay.SignedR\x05chain\x12\x10\n" +
@@ -1227,15 +1282,21 @@ const file_overlay_overlaypb_overlay_proto_rawDesc = "" +
 	"\n" +
 	"departures\x18\n" +
 	" \x03(\v2\x1a.kith.overlay.SignedRecordR\n" +
-	"departures\"p\n" +
+	"departures\x125\n" +
+	"\vguest_chain\x18\x14 \x03(\v2\x14.kith.overlay.SignedR\n" +
+	"guestChain\x12\x1d\n" +
+	"\n" +
+	"guest_gone\x18\x15 \x01(\bR\tguestGone\"p\n" +
 	"\x05Probe\x12\"\n" +
 	"\rclock_unix_ms\x18\x01 \x01(\x03R\vclockUnixMs\x12'\n" +
 	"\x0fduplicate_addrs\x18\x02 \x03(\tR\x0eduplicateAddrs\x12\x1a\n" +
-	"\bobserved\x18\x03 \x01(\fR\bobserved\"\x83\x01\n" +
+	"\bobserved\x18\x03 \x01(\fR\bobserved\"\xa2\x01\n" +
 	"\vJoinRequest\x12/\n" +
 	"\aversion\x18\x01 \x01(\v2\x15.kith.overlay.VersionR\aversion\x12)\n" +
 	"\x05claim\x18\x02 \x01(\v2\x13.kith.overlay.ClaimR\x05claim\x12\x18\n" +
-	"\anetwork\x18\x03 \x01(\fR\anetwork\"\xd7\x01\n" +
+	"\anetwork\x18\x03 \x01(\fR\anetwork\x12\x1d\n" +
+	"\n" +
+	"guest_name\x18\x04 \x01(\tR\tguestName\"\xd7\x01\n" +
 	"\tJoinReply\x12/\n" +
 	"\aversion\x18\x01 \x01(\v2\x15.kith.overlay.VersionR\aversion\x12*\n" +
 	"\x05chain\x18\x02 \x03(\v2\x14.kith.overlay.SignedR\x05chain\x12/\n" +
@@ -1250,7 +1311,7 @@ const file_overlay_overlaypb_overlay_proto_rawDesc = "" +
 	"\x05admin\x18\x03 \x01(\bR\x05admin\x12\x1c\n" +
 	"\treachable\x18\x04 \x01(\bR\treachable\x12\x12\n" +
 	"\x04site\x18\x05 \x03(\fR\x04site\x12\x12\n" +
-	"\x04near\x18\x06 \x01(\bR\x04near\"\x8f\x02\n" +
+	"\x04near\x18\x06 \x01(\bR\x04near\"\xb2\x02\n" +
 	"\x04News\x121\n" +
 	"\bcontacts\x18\x01 \x03(\v2\x15.kith.overlay.ContactR\bcontacts\x12-\n" +
 	"\x12revocations_digest\x18\x02 \x01(\fR\x11revocationsDigest\x12<\n" +
@@ -1258,7 +1319,8 @@ const file_overlay_overlaypb_overlay_proto_rawDesc = "" +
 	"\x11departures_digest\x18\x04 \x01(\fR\x10departuresDigest\x12:\n" +
 	"\n" +
 	"departures\x18\x05 \x03(\v2\x1a.kith.overlay.SignedRecordR\n" +
-	"departures\" \n" +
+	"departures\x12!\n" +
+	"\froles_digest\x18\x0f \x01(\fR\vrolesDigest\" \n" +
 	"\bDialBack\x12\x14\n" +
 	"\x05addrs\x18\x01 \x03(\fR\x05addrs\"3\n" +
 	"\x05Punch\x12\x14\n" +
@@ -1288,7 +1350,7 @@ const file_overlay_overlaypb_overlay_proto_rawDesc = "" +
 	"\fKIND_REQUEST\x10\x01\x12\x0e\n" +
 	"\n" +
 	"KIND_REPLY\x10\x02\x12\x0f\n" +
-	"\vKIND_CANCEL\x10\x03\"\xfe\x01\n" +
+	"\vKIND_CANCEL\x10\x03\"\x94\x02\n" +
 	"\n" +
 	"Membership\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
@@ -1298,7 +1360,8 @@ const file_overlay_overlaypb_overlay_proto_rawDesc = "" +
 	"\amachine\x18\x05 \x01(\fR\amachine\x12:\n" +
 	"\n" +
 	"departures\x18\x06 \x03(\v2\x1a.kith.overlay.SignedRecordR\n" +
-	"departures\"\xa9\x02\n" +
+	"departures\x12\x14\n" +
+	"\x05guest\x18\a \x01(\bR\x05guest\"\xa9\x02\n" +
 	"\vAddressBook\x124\n" +
 	"\x05peers\x18\x01 \x03(\v2\x1e.kith.overlay.AddressBook.PeerR\x05peers\x12:\n" +
 	"\x05ports\x18\x02 \x03(\v2$.kith.overlay.AddressBook.PortsEntryR\x05ports\x12\x12\n" +
@@ -1354,30 +1417,31 @@ var file_overlay_overlaypb_overlay_proto_depIdxs = []int32{
 	19, // 1: kith.overlay.Hello.chain:type_name -> kith.overlay.Signed
 	20, // 2: kith.overlay.Hello.revocations:type_name -> kith.overlay.SignedRecord
 	20, // 3: kith.overlay.Hello.departures:type_name -> kith.overlay.SignedRecord
-	3,  // 4: kith.overlay.JoinRequest.version:type_name -> kith.overlay.Version
-	21, // 5: kith.overlay.JoinRequest.claim:type_name -> kith.overlay.Claim
-	3,  // 6: kith.overlay.JoinReply.version:type_name -> kith.overlay.Version
-	19, // 7: kith.overlay.JoinReply.chain:type_name -> kith.overlay.Signed
-	8,  // 8: kith.overlay.JoinReply.failure:type_name -> kith.overlay.Failure
-	20, // 9: kith.overlay.JoinReply.revocations:type_name -> kith.overlay.SignedRecord
-	9,  // 10: kith.overlay.News.contacts:type_name -> kith.overlay.Contact
-	20, // 11: kith.overlay.News.revocations:type_name -> kith.overlay.SignedRecord
-	20, // 12: kith.overlay.News.departures:type_name -> kith.overlay.SignedRecord
-	0,  // 13: kith.overlay.Reachability.inbound:type_name -> kith.overlay.Reachability.Inbound
-	1,  // 14: kith.overlay.Reachability.udp:type_name -> kith.overlay.Reachability.Udp
-	2,  // 15: kith.overlay.Envelope.kind:type_name -> kith.overlay.Envelope.Kind
-	8,  // 16: kith.overlay.Envelope.failure:type_name -> kith.overlay.Failure
-	19, // 17: kith.overlay.Membership.chain:type_name -> kith.overlay.Signed
-	20, // 18: kith.overlay.Membership.revocations:type_name -> kith.overlay.SignedRecord
-	20, // 19: kith.overlay.Membership.departures:type_name -> kith.overlay.SignedRecord
-	17, // 20: kith.overlay.AddressBook.peers:type_name -> kith.overlay.AddressBook.Peer
-	18, // 21: kith.overlay.AddressBook.ports:type_name -> kith.overlay.AddressBook.PortsEntry
-	9,  // 22: kith.overlay.AddressBook.Peer.contact:type_name -> kith.overlay.Contact
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	19, // 4: kith.overlay.Hello.guest_chain:type_name -> kith.overlay.Signed
+	3,  // 5: kith.overlay.JoinRequest.version:type_name -> kith.overlay.Version
+	21, // 6: kith.overlay.JoinRequest.claim:type_name -> kith.overlay.Claim
+	3,  // 7: kith.overlay.JoinReply.version:type_name -> kith.overlay.Version
+	19, // 8: kith.overlay.JoinReply.chain:type_name -> kith.overlay.Signed
+	8,  // 9: kith.overlay.JoinReply.failure:type_name -> kith.overlay.Failure
+	20, // 10: kith.overlay.JoinReply.revocations:type_name -> kith.overlay.SignedRecord
+	9,  // 11: kith.overlay.News.contacts:type_name -> kith.overlay.Contact
+	20, // 12: kith.overlay.News.revocations:type_name -> kith.overlay.SignedRecord
+	20, // 13: kith.overlay.News.departures:type_name -> kith.overlay.SignedRecord
+	0,  // 14: kith.overlay.Reachability.inbound:type_name -> kith.overlay.Reachability.Inbound
+	1,  // 15: kith.overlay.Reachability.udp:type_name -> kith.overlay.Reachability.Udp
+	2,  // 16: kith.overlay.Envelope.kind:type_name -> kith.overlay.Envelope.Kind
+	8,  // 17: kith.overlay.Envelope.failure:type_name -> kith.overlay.Failure
+	19, // 18: kith.overlay.Membership.chain:type_name -> kith.overlay.Signed
+	20, // 19: kith.overlay.Membership.revocations:type_name -> kith.overlay.SignedRecord
+	20, // 20: kith.overlay.Membership.departures:type_name -> kith.overlay.SignedRecord
+	17, // 21: kith.overlay.AddressBook.peers:type_name -> kith.overlay.AddressBook.Peer
+	18, // 22: kith.overlay.AddressBook.ports:type_name -> kith.overlay.AddressBook.PortsEntry
+	9,  // 23: kith.overlay.AddressBook.Peer.contact:type_name -> kith.overlay.Contact
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_overlay_overlaypb_overlay_proto_init() }

@@ -403,8 +403,89 @@ func (x *Departure) GetSubject() []byte {
 	return nil
 }
 
-// RevocationLog holds revocations in an order in which each signer is still
-// an admin when its turn comes. It is a ledger record.
+// RoleChange promotes or demotes a member. Its fields are numbered so that it
+// cannot be decoded as a Revocation of that member.
+type RoleChange struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Member []byte                 `protobuf:"bytes,4,opt,name=member,proto3" json:"member,omitempty"`
+	Admin  bool                   `protobuf:"varint,5,opt,name=admin,proto3" json:"admin,omitempty"`
+	// Counts the member's changes of role, from 1.
+	Serial uint64 `protobuf:"varint,6,opt,name=serial,proto3" json:"serial,omitempty"`
+	// The member's new certificate, by the signer of this message.
+	Certificate *Signed `protobuf:"bytes,7,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	// In a demotion: of the certificates that the member issued, only these stay valid.
+	Kept          []*Admission `protobuf:"bytes,8,rep,name=kept,proto3" json:"kept,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RoleChange) Reset() {
+	*x = RoleChange{}
+	mi := &file_overlay_overlaypb_trust_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RoleChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RoleChange) ProtoMessage() {}
+
+func (x *RoleChange) ProtoReflect() protoreflect.Message {
+	mi := &file_overlay_overlaypb_trust_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RoleChange.ProtoReflect.Descriptor instead.
+func (*RoleChange) Descriptor() ([]byte, []int) {
+	return file_overlay_overlaypb_trust_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *RoleChange) GetMember() []byte {
+	if x != nil {
+		return x.Member
+	}
+	return nil
+}
+
+func (x *RoleChange) GetAdmin() bool {
+	if x != nil {
+		return x.Admin
+	}
+	return false
+}
+
+func (x *RoleChange) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *RoleChange) GetCertificate() *Signed {
+	if x != nil {
+		return x.Certificate
+	}
+	return nil
+}
+
+func (x *RoleChange) GetKept() []*Admission {
+	if x != nil {
+		return x.Kept
+	}
+	return nil
+}
+
+// RevocationLog holds revocations and changes of role, in an order in which each
+// signer is still an admin when its turn comes. It is a ledger record.
 type RevocationLog struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Revocations   []*SignedRecord        `protobuf:"bytes,1,rep,name=revocations,proto3" json:"revocations,omitempty"`
@@ -414,7 +495,7 @@ type RevocationLog struct {
 
 func (x *RevocationLog) Reset() {
 	*x = RevocationLog{}
-	mi := &file_overlay_overlaypb_trust_proto_msgTypes[7]
+	mi := &file_overlay_overlaypb_trust_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -426,7 +507,7 @@ func (x *RevocationLog) String() string {
 func (*RevocationLog) ProtoMessage() {}
 
 func (x *RevocationLog) ProtoReflect() protoreflect.Message {
-	mi := &file_overlay_overlaypb_trust_proto_msgTypes[7]
+	mi := &file_overlay_overlaypb_trust_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -439,7 +520,7 @@ func (x *RevocationLog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevocationLog.ProtoReflect.Descriptor instead.
 func (*RevocationLog) Descriptor() ([]byte, []int) {
-	return file_overlay_overlaypb_trust_proto_rawDescGZIP(), []int{7}
+	return file_overlay_overlaypb_trust_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RevocationLog) GetRevocations() []*SignedRecord {
@@ -463,7 +544,7 @@ type Invitation struct {
 
 func (x *Invitation) Reset() {
 	*x = Invitation{}
-	mi := &file_overlay_overlaypb_trust_proto_msgTypes[8]
+	mi := &file_overlay_overlaypb_trust_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -475,7 +556,7 @@ func (x *Invitation) String() string {
 func (*Invitation) ProtoMessage() {}
 
 func (x *Invitation) ProtoReflect() protoreflect.Message {
-	mi := &file_overlay_overlaypb_trust_proto_msgTypes[8]
+	mi := &file_overlay_overlaypb_trust_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -488,7 +569,7 @@ func (x *Invitation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Invitation.ProtoReflect.Descriptor instead.
 func (*Invitation) Descriptor() ([]byte, []int) {
-	return file_overlay_overlaypb_trust_proto_rawDescGZIP(), []int{8}
+	return file_overlay_overlaypb_trust_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Invitation) GetKey() []byte {
@@ -521,17 +602,19 @@ func (x *Invitation) GetExpiresUnixMs() int64 {
 
 // InvitationState is the ledger record of an invitation.
 type InvitationState struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Invitation    *SignedRecord          `protobuf:"bytes,1,opt,name=invitation,proto3" json:"invitation,omitempty"`
-	UsedBy        [][]byte               `protobuf:"bytes,2,rep,name=used_by,json=usedBy,proto3" json:"used_by,omitempty"`
-	Cancelled     bool                   `protobuf:"varint,3,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Invitation *SignedRecord          `protobuf:"bytes,1,opt,name=invitation,proto3" json:"invitation,omitempty"`
+	UsedBy     [][]byte               `protobuf:"bytes,2,rep,name=used_by,json=usedBy,proto3" json:"used_by,omitempty"`
+	Cancelled  bool                   `protobuf:"varint,3,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
+	// For a GuestInvitation, in place of used_by.
+	UsedByGuests  uint32 `protobuf:"varint,4,opt,name=used_by_guests,json=usedByGuests,proto3" json:"used_by_guests,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *InvitationState) Reset() {
 	*x = InvitationState{}
-	mi := &file_overlay_overlaypb_trust_proto_msgTypes[9]
+	mi := &file_overlay_overlaypb_trust_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -543,7 +626,7 @@ func (x *InvitationState) String() string {
 func (*InvitationState) ProtoMessage() {}
 
 func (x *InvitationState) ProtoReflect() protoreflect.Message {
-	mi := &file_overlay_overlaypb_trust_proto_msgTypes[9]
+	mi := &file_overlay_overlaypb_trust_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -556,7 +639,7 @@ func (x *InvitationState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InvitationState.ProtoReflect.Descriptor instead.
 func (*InvitationState) Descriptor() ([]byte, []int) {
-	return file_overlay_overlaypb_trust_proto_rawDescGZIP(), []int{9}
+	return file_overlay_overlaypb_trust_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *InvitationState) GetInvitation() *SignedRecord {
@@ -580,20 +663,29 @@ func (x *InvitationState) GetCancelled() bool {
 	return false
 }
 
+func (x *InvitationState) GetUsedByGuests() uint32 {
+	if x != nil {
+		return x.UsedByGuests
+	}
+	return 0
+}
+
 // Token is what a newcomer is given.
 type Token struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Network []byte                 `protobuf:"bytes,1,opt,name=network,proto3" json:"network,omitempty"`
 	// The seed of the invitation's Ed25519 key. It never leaves the newcomer.
-	Secret        []byte          `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
-	Members       []*Token_Member `protobuf:"bytes,3,rep,name=members,proto3" json:"members,omitempty"`
+	Secret  []byte          `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
+	Members []*Token_Member `protobuf:"bytes,3,rep,name=members,proto3" json:"members,omitempty"`
+	// It admits a guest.
+	Guest         bool `protobuf:"varint,4,opt,name=guest,proto3" json:"guest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_overlay_overlaypb_trust_proto_msgTypes[10]
+	mi := &file_overlay_overlaypb_trust_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -605,7 +697,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_overlay_overlaypb_trust_proto_msgTypes[10]
+	mi := &file_overlay_overlaypb_trust_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -618,7 +710,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_overlay_overlaypb_trust_proto_rawDescGZIP(), []int{10}
+	return file_overlay_overlaypb_trust_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Token) GetNetwork() []byte {
@@ -642,6 +734,13 @@ func (x *Token) GetMembers() []*Token_Member {
 	return nil
 }
 
+func (x *Token) GetGuest() bool {
+	if x != nil {
+		return x.Guest
+	}
+	return false
+}
+
 // Claim proves that one peer holds a token, and is useless to any other.
 type Claim struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -654,7 +753,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_overlay_overlaypb_trust_proto_msgTypes[11]
+	mi := &file_overlay_overlaypb_trust_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -666,7 +765,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_overlay_overlaypb_trust_proto_msgTypes[11]
+	mi := &file_overlay_overlaypb_trust_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -679,7 +778,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_overlay_overlaypb_trust_proto_rawDescGZIP(), []int{11}
+	return file_overlay_overlaypb_trust_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Claim) GetSubject() []byte {
@@ -713,7 +812,7 @@ type Token_Member struct {
 
 func (x *Token_Member) Reset() {
 	*x = Token_Member{}
-	mi := &file_overlay_overlaypb_trust_proto_msgTypes[12]
+	mi := &file_overlay_overlaypb_trust_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -725,7 +824,7 @@ func (x *Token_Member) String() string {
 func (*Token_Member) ProtoMessage() {}
 
 func (x *Token_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_overlay_overlaypb_trust_proto_msgTypes[12]
+	mi := &file_overlay_overlaypb_trust_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -738,7 +837,7 @@ func (x *Token_Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token_Member.ProtoReflect.Descriptor instead.
 func (*Token_Member) Descriptor() ([]byte, []int) {
-	return file_overlay_overlaypb_trust_proto_rawDescGZIP(), []int{10, 0}
+	return file_overlay_overlaypb_trust_proto_rawDescGZIP(), []int{11, 0}
 }
 
 func (x *Token_Member) GetId() []byte {
@@ -782,7 +881,14 @@ const file_overlay_overlaypb_trust_proto_rawDesc = "" +
 	"\x04kept\x18\x02 \x03(\v2\x17.kith.overlay.AdmissionR\x04kept\x12 \n" +
 	"\vinvitations\x18\x03 \x03(\fR\vinvitations\"%\n" +
 	"\tDeparture\x12\x18\n" +
-	"\asubject\x18\x01 \x01(\fR\asubject\"M\n" +
+	"\asubject\x18\x01 \x01(\fR\asubject\"\xb7\x01\n" +
+	"\n" +
+	"RoleChange\x12\x16\n" +
+	"\x06member\x18\x04 \x01(\fR\x06member\x12\x14\n" +
+	"\x05admin\x18\x05 \x01(\bR\x05admin\x12\x16\n" +
+	"\x06serial\x18\x06 \x01(\x04R\x06serial\x126\n" +
+	"\vcertificate\x18\a \x01(\v2\x14.kith.overlay.SignedR\vcertificate\x12+\n" +
+	"\x04kept\x18\b \x03(\v2\x17.kith.overlay.AdmissionR\x04kept\"M\n" +
 	"\rRevocationLog\x12<\n" +
 	"\vrevocations\x18\x01 \x03(\v2\x1a.kith.overlay.SignedRecordR\vrevocations\"p\n" +
 	"\n" +
@@ -790,17 +896,19 @@ const file_overlay_overlaypb_trust_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
 	"\x05admin\x18\x02 \x01(\bR\x05admin\x12\x12\n" +
 	"\x04uses\x18\x03 \x01(\rR\x04uses\x12&\n" +
-	"\x0fexpires_unix_ms\x18\x04 \x01(\x03R\rexpiresUnixMs\"\x84\x01\n" +
+	"\x0fexpires_unix_ms\x18\x04 \x01(\x03R\rexpiresUnixMs\"\xaa\x01\n" +
 	"\x0fInvitationState\x12:\n" +
 	"\n" +
 	"invitation\x18\x01 \x01(\v2\x1a.kith.overlay.SignedRecordR\n" +
 	"invitation\x12\x17\n" +
 	"\aused_by\x18\x02 \x03(\fR\x06usedBy\x12\x1c\n" +
-	"\tcancelled\x18\x03 \x01(\bR\tcancelled\"\x9f\x01\n" +
+	"\tcancelled\x18\x03 \x01(\bR\tcancelled\x12$\n" +
+	"\x0eused_by_guests\x18\x04 \x01(\rR\fusedByGuests\"\xb5\x01\n" +
 	"\x05Token\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\fR\anetwork\x12\x16\n" +
 	"\x06secret\x18\x02 \x01(\fR\x06secret\x124\n" +
-	"\amembers\x18\x03 \x03(\v2\x1a.kith.overlay.Token.MemberR\amembers\x1a.\n" +
+	"\amembers\x18\x03 \x03(\v2\x1a.kith.overlay.Token.MemberR\amembers\x12\x14\n" +
+	"\x05guest\x18\x04 \x01(\bR\x05guest\x1a.\n" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x14\n" +
 	"\x05addrs\x18\x02 \x03(\fR\x05addrs\"Q\n" +
@@ -821,7 +929,7 @@ func file_overlay_overlaypb_trust_proto_rawDescGZIP() []byte {
 	return file_overlay_overlaypb_trust_proto_rawDescData
 }
 
-var file_overlay_overlaypb_trust_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_overlay_overlaypb_trust_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_overlay_overlaypb_trust_proto_goTypes = []any{
 	(*Signed)(nil),          // 0: kith.overlay.Signed
 	(*Certificate)(nil),     // 1: kith.overlay.Certificate
@@ -830,26 +938,29 @@ var file_overlay_overlaypb_trust_proto_goTypes = []any{
 	(*Roster)(nil),          // 4: kith.overlay.Roster
 	(*Revocation)(nil),      // 5: kith.overlay.Revocation
 	(*Departure)(nil),       // 6: kith.overlay.Departure
-	(*RevocationLog)(nil),   // 7: kith.overlay.RevocationLog
-	(*Invitation)(nil),      // 8: kith.overlay.Invitation
-	(*InvitationState)(nil), // 9: kith.overlay.InvitationState
-	(*Token)(nil),           // 10: kith.overlay.Token
-	(*Claim)(nil),           // 11: kith.overlay.Claim
-	(*Token_Member)(nil),    // 12: kith.overlay.Token.Member
+	(*RoleChange)(nil),      // 7: kith.overlay.RoleChange
+	(*RevocationLog)(nil),   // 8: kith.overlay.RevocationLog
+	(*Invitation)(nil),      // 9: kith.overlay.Invitation
+	(*InvitationState)(nil), // 10: kith.overlay.InvitationState
+	(*Token)(nil),           // 11: kith.overlay.Token
+	(*Claim)(nil),           // 12: kith.overlay.Claim
+	(*Token_Member)(nil),    // 13: kith.overlay.Token.Member
 }
 var file_overlay_overlaypb_trust_proto_depIdxs = []int32{
 	0,  // 0: kith.overlay.SignedRecord.signed:type_name -> kith.overlay.Signed
 	0,  // 1: kith.overlay.SignedRecord.chain:type_name -> kith.overlay.Signed
 	3,  // 2: kith.overlay.Roster.admitted:type_name -> kith.overlay.Admission
 	3,  // 3: kith.overlay.Revocation.kept:type_name -> kith.overlay.Admission
-	2,  // 4: kith.overlay.RevocationLog.revocations:type_name -> kith.overlay.SignedRecord
-	2,  // 5: kith.overlay.InvitationState.invitation:type_name -> kith.overlay.SignedRecord
-	12, // 6: kith.overlay.Token.members:type_name -> kith.overlay.Token.Member
-	7,  // [7:7] is the sub-list for method output_type
-	7,  // [7:7] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	0,  // 4: kith.overlay.RoleChange.certificate:type_name -> kith.overlay.Signed
+	3,  // 5: kith.overlay.RoleChange.kept:type_name -> kith.overlay.Admission
+	2,  // 6: kith.overlay.RevocationLog.revocations:type_name -> kith.overlay.SignedRecord
+	2,  // 7: kith.overlay.InvitationState.invitation:type_name -> kith.overlay.SignedRecord
+	13, // 8: kith.overlay.Token.members:type_name -> kith.overlay.Token.Member
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_overlay_overlaypb_trust_proto_init() }
@@ -863,7 +974,7 @@ func file_overlay_overlaypb_trust_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_overlay_overlaypb_trust_proto_rawDesc), len(file_overlay_overlaypb_trust_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -91,6 +91,9 @@ func (rs *Restorer) Restore(ctx context.Context, name string, force bool, file i
 			if !same && (group != api.MainGroup || !strings.HasPrefix(key, objects.SystemPrefix+ledger.PluginPrefix)) {
 				return nil
 			}
+			if hasQuorum && strings.HasPrefix(key, objects.SystemPrefix+ledger.GuestsPrefix) {
+				return nil
+			}
 			saved[key] = item.Version
 		}
 		return large.take(key, item.Value)

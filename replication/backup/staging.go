@@ -64,7 +64,7 @@ func (rs *Restorer) stage(ctx context.Context, group string, lastKnown uint32) (
 func (st *Staging) putObject(key string, o commit.Object) error { return st.put(key, o.Value) }
 
 func (st *Staging) put(key string, value []byte) error {
-	if strings.HasPrefix(key, objects.SystemPrefix+ledger.InvitationPrefix) {
+	if strings.HasPrefix(key, objects.SystemPrefix+ledger.InvitationPrefix) || strings.HasPrefix(key, objects.SystemPrefix+ledger.GuestInvitationPrefix) {
 		return nil
 	}
 	writes, err := objects.Transplant(st.epoch, key, value)

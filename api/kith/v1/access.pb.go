@@ -132,7 +132,7 @@ func (x *RevokeRequest) GetForce() bool {
 type RevokeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Peer  *PeerRef               `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
-	// The members whom it admitted. They stay.
+	// The members and guests whom it admitted. They stay.
 	Kept []*PeerRef `protobuf:"bytes,2,rep,name=kept,proto3" json:"kept,omitempty"`
 	// The open invitations that it had issued or used.
 	CancelledInvitations []string `protobuf:"bytes,3,rep,name=cancelled_invitations,json=cancelledInvitations,proto3" json:"cancelled_invitations,omitempty"`
@@ -273,13 +273,17 @@ func (x *ListInvitationsResponse) GetInvitations() []*OpenInvitation {
 }
 
 type OpenInvitation struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Role          string                 `protobuf:"bytes,2,opt,name=role,proto3" json:"role,omitempty"`
-	Uses          uint32                 `protobuf:"varint,3,opt,name=uses,proto3" json:"uses,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Role  string                 `protobuf:"bytes,2,opt,name=role,proto3" json:"role,omitempty"`
+	Uses  uint32                 `protobuf:"varint,3,opt,name=uses,proto3" json:"uses,omitempty"`
+	// Guests are only counted, in used.
 	UsedBy        []*PeerRef             `protobuf:"bytes,4,rep,name=used_by,json=usedBy,proto3" json:"used_by,omitempty"`
 	Issuer        *PeerRef               `protobuf:"bytes,5,opt,name=issuer,proto3" json:"issuer,omitempty"`
 	Expires       *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=expires,proto3" json:"expires,omitempty"`
+	Used          uint32                 `protobuf:"varint,7,opt,name=used,proto3" json:"used,omitempty"`
+	Grants        []string               `protobuf:"bytes,8,rep,name=grants,proto3" json:"grants,omitempty"`
+	Ephemeral     bool                   `protobuf:"varint,9,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -354,6 +358,27 @@ func (x *OpenInvitation) GetExpires() *timestamppb.Timestamp {
 		return x.Expires
 	}
 	return nil
+}
+
+func (x *OpenInvitation) GetUsed() uint32 {
+	if x != nil {
+		return x.Used
+	}
+	return 0
+}
+
+func (x *OpenInvitation) GetGrants() []string {
+	if x != nil {
+		return x.Grants
+	}
+	return nil
+}
+
+func (x *OpenInvitation) GetEphemeral() bool {
+	if x != nil {
+		return x.Ephemeral
+	}
+	return false
 }
 
 type CancelInvitationRequest struct {
@@ -462,14 +487,17 @@ const file_kith_v1_access_proto_rawDesc = "" +
 	"\x15cancelled_invitations\x18\x03 \x03(\tR\x14cancelledInvitations\"\x18\n" +
 	"\x16ListInvitationsRequest\"T\n" +
 	"\x17ListInvitationsResponse\x129\n" +
-	"\vinvitations\x18\x01 \x03(\v2\x17.kith.v1.OpenInvitationR\vinvitations\"\xd3\x01\n" +
+	"\vinvitations\x18\x01 \x03(\v2\x17.kith.v1.OpenInvitationR\vinvitations\"\x9d\x02\n" +
 	"\x0eOpenInvitation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12\x12\n" +
 	"\x04uses\x18\x03 \x01(\rR\x04uses\x12)\n" +
 	"\aused_by\x18\x04 \x03(\v2\x10.kith.v1.PeerRefR\x06usedBy\x12(\n" +
 	"\x06issuer\x18\x05 \x01(\v2\x10.kith.v1.PeerRefR\x06issuer\x124\n" +
-	"\aexpires\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\"9\n" +
+	"\aexpires\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x12\n" +
+	"\x04used\x18\a \x01(\rR\x04used\x12\x16\n" +
+	"\x06grants\x18\b \x03(\tR\x06grants\x12\x1c\n" +
+	"\tephemeral\x18\t \x01(\bR\tephemeral\"9\n" +
 	"\x17CancelInvitationRequest\x12\x1e\n" +
 	"\n" +
 	"invitation\x18\x01 \x01(\tR\n" +

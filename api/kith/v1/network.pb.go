@@ -66,7 +66,7 @@ type StatusResponse struct {
 	// Multiaddresses that end in /p2p/ID.
 	Addrs     []string `protobuf:"bytes,3,rep,name=addrs,proto3" json:"addrs,omitempty"`
 	NetworkId string   `protobuf:"bytes,4,opt,name=network_id,json=networkId,proto3" json:"network_id,omitempty"`
-	// "admin" or "member".
+	// "admin", "member" or "guest".
 	Role string `protobuf:"bytes,5,opt,name=role,proto3" json:"role,omitempty"`
 	// The mean load of the peers that are alive, in 0..1, as this peer estimates it.
 	NetworkLoad   float64 `protobuf:"fixed64,6,opt,name=network_load,json=networkLoad,proto3" json:"network_load,omitempty"`
@@ -429,12 +429,16 @@ func (x *ARP) GetScore() float64 {
 
 type InviteRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "member" (the default) or "admin".
+	// "member" (the default), "admin" or "guest".
 	Role string `protobuf:"bytes,1,opt,name=role,proto3" json:"role,omitempty"`
 	// How many peers the token admits; 0 means 1.
 	Uses uint32 `protobuf:"varint,2,opt,name=uses,proto3" json:"uses,omitempty"`
 	// How long the token lasts; absent or 0 means 24 hours.
-	Ttl           *durationpb.Duration `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	Ttl *durationpb.Duration `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// What a guest may do, such as "read:app/*".
+	Grants []string `protobuf:"bytes,4,rep,name=grants,proto3" json:"grants,omitempty"`
+	// A guest is forgotten a few minutes after it disconnects.
+	Ephemeral     bool `protobuf:"varint,5,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -488,6 +492,20 @@ func (x *InviteRequest) GetTtl() *durationpb.Duration {
 		return x.Ttl
 	}
 	return nil
+}
+
+func (x *InviteRequest) GetGrants() []string {
+	if x != nil {
+		return x.Grants
+	}
+	return nil
+}
+
+func (x *InviteRequest) GetEphemeral() bool {
+	if x != nil {
+		return x.Ephemeral
+	}
+	return false
 }
 
 type InviteResponse struct {
@@ -671,11 +689,13 @@ const file_kith_v1_network_proto_rawDesc = "" +
 	"\favailability\x18\x01 \x01(\x01R\favailability\x12 \n" +
 	"\vreliability\x18\x02 \x01(\x01R\vreliability\x12 \n" +
 	"\vperformance\x18\x03 \x01(\x01R\vperformance\x12\x14\n" +
-	"\x05score\x18\x04 \x01(\x01R\x05score\"d\n" +
+	"\x05score\x18\x04 \x01(\x01R\x05score\"\x9a\x01\n" +
 	"\rInviteRequest\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x12\n" +
 	"\x04uses\x18\x02 \x01(\rR\x04uses\x12+\n" +
-	"\x03ttl\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"&\n" +
+	"\x03ttl\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x16\n" +
+	"\x06grants\x18\x04 \x03(\tR\x06grants\x12\x1c\n" +
+	"\tephemeral\x18\x05 \x01(\bR\tephemeral\"&\n" +
 	"\x0eInviteResponse\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\"$\n" +
 	"\fLeaveRequest\x12\x14\n" +

@@ -26,6 +26,9 @@ type Authority struct {
 
 	departed         map[peer.ID]*pb.SignedRecord
 	departuresDigest digest
+
+	roles       map[peer.ID]role
+	rolesDigest digest
 }
 
 // revocation is what stays valid of a revoked peer's signatures.
@@ -46,7 +49,7 @@ func (d *digest) toggle(item string) {
 
 // NewAuthority returns the authority of the network that the given peer founded.
 func NewAuthority(network peer.ID) *Authority {
-	return &Authority{network: network, revoked: map[peer.ID]*revocation{}, departed: map[peer.ID]*pb.SignedRecord{}}
+	return &Authority{network: network, revoked: map[peer.ID]*revocation{}, departed: map[peer.ID]*pb.SignedRecord{}, roles: map[peer.ID]role{}}
 }
 
 // Verify returns the member that chain proves.
@@ -70,14 +73,17 @@ func (a *Authority) verify(chain Chain) (Member, error) {
 	if err := a.checkIssuers(members); err != nil {
 		return Member{}, err
 	}
-	return members[0], nil
+	return Member{members[0].ID, members[0].Admin && !a.demoted(members[0].ID)}, nil
 }
 
-// checkIssuers fails if a revocation has voided one of a chain's certificates.
+// checkIssuers fails if a revocation or a demotion has voided one of a chain's certificates.
 func (a *Authority) checkIssuers(members []Member) error {
 	for i, issuer := range members[1:] {
 		if r := a.revoked[issuer.ID]; r != nil && !r.kept[members[i]] {
 			return fmt.Errorf("the admin who signed for %s was %w", members[i].ID, ErrRevoked)
+		}
+		if a.demoted(issuer.ID) && !a.roles[issuer.ID].kept[members[i]] {
+			return fmt.Errorf("the admin who signed for %s was demoted, so that certificate is %w", members[i].ID, ErrRevoked)
 		}
 	}
 	return nil
@@ -95,8 +101,8 @@ func (a *Authority) openRecord(d *pb.SignedRecord, into proto.Message) (peer.ID,
 	return signer.ID, open(signer.ID, d.GetSigned(), into)
 }
 
-// Accept applies, in order, the revocations that are new and validly signed,
-// and returns the peers that they expel. A revocation is never undone, not
+// Accept applies, in order, the revocations and changes of role that are new and
+// validly signed, and returns the peers that they expel. A revocation is never undone, not
 // even when its signer is revoked later. One that an admin signed for itself
 // gives way to another admin's, since a thief may have chosen what it keeps.
 func (a *Authority) Accept(revocations []*pb.SignedRecord) []peer.ID {
@@ -110,6 +116,7 @@ func (a *Authority) Accept(revocations []*pb.SignedRecord) []peer.ID {
 		}
 		subject, err := peer.IDFromBytes(r.Subject)
 		if err != nil {
+			a.acceptRole(d)
 			continue
 		}
 		signer, err := a.openRecord(d, &r)
@@ -130,11 +137,15 @@ func (a *Authority) revoke(subject peer.ID, r *pb.Revocation, own bool) {
 	if !own {
 		a.digest.toggle(string(subject))
 	}
+	a.revoked[subject] = &revocation{own: own, kept: keptSet(r.Kept), invitations: r.Invitations}
+}
+
+func keptSet(admissions []*pb.Admission) map[Member]bool {
 	kept := map[Member]bool{}
-	for _, k := range r.Kept {
+	for _, k := range admissions {
 		kept[Member{peer.ID(k.Subject), k.Admin}] = true
 	}
-	a.revoked[subject] = &revocation{own: own, kept: kept, invitations: r.Invitations}
+	return kept
 }
 
 // Revoked reports whether id's certificate has ended: it was expelled, or has left.

@@ -2,6 +2,7 @@ package trust
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"maps"
@@ -10,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
 
+	"example.com/kith/internal/ledger"
 	pb "example.com/kith/overlay/overlaypb"
 )
 
@@ -85,6 +87,19 @@ func (a *Authority) left(id peer.ID) bool {
 	return (a.revoked[id] != nil || a.departed[id] != nil) && !a.expelled(id)
 }
 
+// openInvitation decodes an invitation, and fails unless a current admin signed it or left it open.
+func (a *Authority) openInvitation(invitation *pb.SignedRecord, terms proto.Message) (peer.ID, error) {
+	issuer, err := a.openRecord(invitation, terms)
+	if err == nil {
+		return issuer, nil
+	}
+	_ = proto.Unmarshal(invitation.GetSigned().GetPayload(), terms) // for display, unless it was left open
+	if issuer, err = a.leftOpen(invitation); err != nil {
+		return "", err
+	}
+	return issuer, open(issuer, invitation.GetSigned(), terms)
+}
+
 // leftOpen returns the issuer of an invitation, if it vouched for that when it left.
 func (a *Authority) leftOpen(invitation *pb.SignedRecord) (peer.ID, error) {
 	members, err := verifyChain(a.network, invitation.GetChain())
@@ -110,23 +125,34 @@ func (*LeftError) Error() string { return "this admin has left the network" }
 
 // Admins lists the other admins whose certificates have not ended.
 func (r *Registry) Admins() ([]peer.ID, error) {
-	rosters, err := r.tx.List(rosterPrefix)
+	rosters, err := r.tx.List(RosterPrefix)
 	if err != nil {
 		return nil, err
 	}
-	admins := []peer.ID{r.signer.Network}
+	admins, err := r.authority.Admins(rosters)
+	return slices.DeleteFunc(admins, func(id peer.ID) bool { return id == r.signer.ID }), err
+}
+
+// Admins lists all admins, given the records under RosterPrefix.
+func (a *Authority) Admins(rosters []ledger.Record) ([]peer.ID, error) {
+	admins := []peer.ID{a.network}
 	for _, record := range rosters {
 		var roster pb.Roster
 		if err := proto.Unmarshal(record.Value, &roster); err != nil {
 			return nil, fmt.Errorf("ledger record %s: %w", record.Name, err)
 		}
-		for _, a := range roster.Admitted {
-			if a.Admin {
-				admins = append(admins, peer.ID(a.Subject))
+		for _, entry := range roster.Admitted {
+			if entry.Admin {
+				admins = append(admins, peer.ID(entry.Subject))
 			}
 		}
 	}
-	return slices.DeleteFunc(admins, func(id peer.ID) bool { return id == r.signer.ID || r.Revoked(id) }), nil
+	return slices.DeleteFunc(admins, func(id peer.ID) bool { return a.Revoked(id) || !a.IsAdmin(id, true) }), nil
+}
+
+// StillAdmin reports whether a peer that was an admin has been neither revoked nor demoted.
+func (r *Registry) StillAdmin(id peer.ID) bool {
+	return !r.Revoked(id) && r.authority.IsAdmin(id, true)
 }
 
 // Revoked reports whether a revocation names id.
@@ -137,7 +163,7 @@ func (r *Registry) Revoked(id peer.ID) bool { return r.authority.Revoked(id) }
 // the given members, which a roster from a backup may lack.
 func (r *Registry) Leave(members []Member) error {
 	var roster pb.Roster
-	if _, err := r.get(rosterPrefix+r.signer.ID.String(), &roster); err != nil {
+	if _, err := r.get(RosterPrefix+r.signer.ID.String(), &roster); err != nil {
 		return err
 	}
 	invitations, err := r.Invitations()
@@ -155,15 +181,13 @@ func (r *Registry) Leave(members []Member) error {
 		return err
 	}
 	r.authority.Accept([]*pb.SignedRecord{record})
-	return r.put(revocationsName, &pb.RevocationLog{Revocations: r.Revocations()})
+	act := ledger.Act{Action: "leave", Subject: r.signer.ID.String(), Detail: describeRole(true)}
+	return cmp.Or(r.put(revocationsName, &pb.RevocationLog{Revocations: r.Revocations()}), r.tx.Audit(act))
 }
 
 // keep adds to a roster the members that it lacks.
 func keep(roster []*pb.Admission, members []Member) []*pb.Admission {
-	listed := map[Member]bool{}
-	for _, a := range roster {
-		listed[Member{peer.ID(a.Subject), a.Admin}] = true
-	}
+	listed := keptSet(roster)
 	for _, m := range members {
 		if !listed[m] {
 			listed[m] = true

@@ -22,7 +22,7 @@ func FuzzLedger(f *testing.F) {
 	}
 	// Its invitation is in no seed, and cannot be forged.
 	unknown, newcomer := w.invite(w.founder, true, 1), newPeer(w.founder.ID)
-	names := []string{revocationsName, rosterPrefix + w.founder.ID.String(), ledger.InvitationPrefix + unknown.InvitationID()}
+	names := []string{revocationsName, RosterPrefix + w.founder.ID.String(), ledger.InvitationPrefix + unknown.InvitationID()}
 	f.Fuzz(func(t *testing.T, value []byte) {
 		for _, name := range names {
 			damaged := &world{t: t, founder: w.founder, now: w.now}

@@ -1,10 +1,10 @@
 package trust
 
 import (
+	"cmp"
 	"crypto/ed25519"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -19,16 +19,22 @@ import (
 )
 
 const (
-	rosterPrefix    = "roster/"
+	// RosterPrefix begins the names of the admins' rosters.
+	RosterPrefix    = "roster/"
 	revocationsName = "revocations"
 
 	// maxInvitations keeps a revocation, which reads them all, within one transaction.
 	maxInvitations = 500
 )
 
+var (
+	errUnknownInvitation = api.Errorf(api.ErrDenied, "the invitation is unknown, or expired long ago")
+	errLongChain         = api.Errorf(api.ErrCondition, "this admin is %d invitations away from the founder; make admins on an earlier one", MaxChain-2)
+)
+
 // Registry is an admin's view of the ledger during one transaction.
 type Registry struct {
-	tx        ledger.Tx
+	records
 	signer    Signer
 	now       time.Time
 	authority *Authority
@@ -38,7 +44,7 @@ type Registry struct {
 // signer. That read orders every admission before or after a revocation, so
 // none is missing from the list of those that stay valid.
 func OpenRegistry(tx ledger.Tx, signer Signer, known []*pb.SignedRecord, now time.Time) (*Registry, error) {
-	r := &Registry{tx: tx, signer: signer, now: now, authority: NewAuthority(signer.Network)}
+	r := &Registry{records: records{tx}, signer: signer, now: now, authority: NewAuthority(signer.Network)}
 	var log pb.RevocationLog
 	if _, err := r.get(revocationsName, &log); err != nil {
 		return nil, err
@@ -51,28 +57,49 @@ func OpenRegistry(tx ledger.Tx, signer Signer, known []*pb.SignedRecord, now tim
 	if _, err := r.authority.Verify(signer.Chain); err != nil {
 		return nil, api.Errorf(api.ErrUnavailable, "this admin may no longer act: %w", err)
 	}
+	if r.authority.demoted(signer.ID) {
+		return nil, &DemotedError{r.Revocations()}
+	}
 	return r, nil
 }
+
+// DemotedError says that the ledger has the signer's demotion.
+type DemotedError struct{ Revocations []*pb.SignedRecord }
+
+func (*DemotedError) Error() string { return "this peer is no longer an admin" }
 
 // Revocations returns those in the ledger and those that were known before.
 func (r *Registry) Revocations() []*pb.SignedRecord { return r.authority.Revocations() }
 
 // Invitation is the state of one invitation.
 type Invitation struct {
-	ID        string
-	Issuer    peer.ID // empty if it was revoked
-	Admin     bool
-	Uses      int
-	UsedBy    []peer.ID
-	Expires   time.Time
-	Cancelled bool
+	ID         string
+	Issuer     peer.ID // empty if it was revoked
+	Admin      bool
+	Guests     *GuestTerms // nil unless it admits guests
+	Uses, Used int
+	UsedBy     []peer.ID // members only
+	Expires    time.Time
+	Cancelled  bool
 
+	name  string // of its record
 	state *pb.InvitationState
 }
 
 // Open reports whether the invitation would still admit a newcomer.
-func (i Invitation) Open(now time.Time) bool {
-	return !i.Cancelled && len(i.UsedBy) < i.Uses && now.Before(i.Expires)
+func (i Invitation) Open(now time.Time) bool { return i.check(now, false) == nil }
+
+// check returns why the invitation does not admit a newcomer, which may be asking again.
+func (i Invitation) check(now time.Time, again bool) error {
+	switch {
+	case i.Cancelled:
+		return api.Errorf(api.ErrDenied, "the invitation was cancelled")
+	case !now.Before(i.Expires):
+		return api.Errorf(api.ErrDenied, "the invitation expired at %s", i.Expires.UTC().Format(time.RFC3339))
+	case !again && i.Used >= i.Uses:
+		return api.Errorf(api.ErrDenied, "the invitation is used up: it was already used by %d of %d peers", i.Used, i.Uses)
+	}
+	return nil
 }
 
 // InvitationID is the public name of the invitation that has this key.
@@ -81,11 +108,30 @@ func InvitationID(key ed25519.PublicKey) string {
 	return hex.EncodeToString(hash[:8])
 }
 
-// Invite records an invitation, and makes room by dropping closed ones.
+// Invite records an invitation.
 func (r *Registry) Invite(key ed25519.PublicKey, admin bool, uses uint32, ttl time.Duration) error {
 	if admin && len(r.signer.Chain) >= MaxChain-1 {
-		return api.Errorf(api.ErrCondition, "this admin is %d invitations away from the founder; invite admins on an earlier one", MaxChain-2)
+		return errLongChain
 	}
+	if err := r.auditInvitation(key, describeRole(admin), uses, ttl); err != nil {
+		return err
+	}
+	return r.record(ledger.InvitationPrefix+InvitationID(key), &pb.Invitation{Key: key, Admin: admin, Uses: uses, ExpiresUnixMs: r.now.Add(ttl).UnixMilli()})
+}
+
+func describeRole(admin bool) string {
+	if admin {
+		return "role admin"
+	}
+	return "role member"
+}
+
+func (r *Registry) auditInvitation(key ed25519.PublicKey, terms string, uses uint32, ttl time.Duration) error {
+	return r.tx.Audit(ledger.Act{Action: "invite", Subject: InvitationID(key), Detail: fmt.Sprintf("%s, uses %d, ttl %s", terms, uses, ttl)})
+}
+
+// record signs and stores an invitation, and makes room by dropping closed ones.
+func (r *Registry) record(name string, terms proto.Message) error {
 	all, err := r.Invitations()
 	if err != nil {
 		return err
@@ -94,7 +140,7 @@ func (r *Registry) Invite(key ed25519.PublicKey, admin bool, uses uint32, ttl ti
 	for _, old := range all {
 		// A closed invitation stays for a while, so that its refusal has a reason.
 		if r.now.Sub(old.Expires) > 7*24*time.Hour || (count >= maxInvitations && !old.Open(r.now)) {
-			if err := r.tx.Delete(ledger.InvitationPrefix + old.ID); err != nil {
+			if err := r.tx.Delete(old.name); err != nil {
 				return err
 			}
 			count--
@@ -103,16 +149,27 @@ func (r *Registry) Invite(key ed25519.PublicKey, admin bool, uses uint32, ttl ti
 	if count >= maxInvitations {
 		return api.Errorf(api.ErrCondition, "%d invitations are open, which is the limit; cancel some, or use --uses", maxInvitations)
 	}
-	record, err := r.signer.Sign(&pb.Invitation{Key: key, Admin: admin, Uses: uses, ExpiresUnixMs: r.now.Add(ttl).UnixMilli()})
+	record, err := r.signer.Sign(terms)
 	if err != nil {
 		return err
 	}
-	return r.put(ledger.InvitationPrefix+InvitationID(key), &pb.InvitationState{Invitation: record})
+	return r.put(name, &pb.InvitationState{Invitation: record})
 }
 
 // Invitations lists the invitations in the ledger, soonest to expire first.
 func (r *Registry) Invitations() ([]Invitation, error) {
-	records, err := r.tx.List(ledger.InvitationPrefix)
+	ofMembers, err := r.list(ledger.InvitationPrefix, r.judge)
+	if err != nil {
+		return nil, err
+	}
+	ofGuests, err := r.list(ledger.GuestInvitationPrefix, r.judgeForGuests)
+	all := slices.Concat(ofMembers, ofGuests)
+	slices.SortStableFunc(all, func(a, b Invitation) int { return a.Expires.Compare(b.Expires) })
+	return all, err
+}
+
+func (r *Registry) list(prefix string, judge func(id string, state *pb.InvitationState) Invitation) ([]Invitation, error) {
+	records, err := r.tx.List(prefix)
 	if err != nil {
 		return nil, err
 	}
@@ -122,9 +179,8 @@ func (r *Registry) Invitations() ([]Invitation, error) {
 		if err := proto.Unmarshal(record.Value, state); err != nil {
 			return nil, fmt.Errorf("ledger record %s: %w", record.Name, err)
 		}
-		all[i] = r.judge(strings.TrimPrefix(record.Name, ledger.InvitationPrefix), state)
+		all[i] = judge(strings.TrimPrefix(record.Name, prefix), state)
 	}
-	slices.SortStableFunc(all, func(a, b Invitation) int { return a.Expires.Compare(b.Expires) })
 	return all, nil
 }
 
@@ -132,14 +188,10 @@ func (r *Registry) Invitations() ([]Invitation, error) {
 // signed or left open, or that an expelled peer used and so still holds.
 func (r *Registry) judge(id string, state *pb.InvitationState) Invitation {
 	var terms pb.Invitation
-	issuer, err := r.authority.openRecord(state.Invitation, &terms)
-	if errors.Is(err, ErrRevoked) {
-		_ = proto.Unmarshal(state.Invitation.GetSigned().GetPayload(), &terms) // for display, unless it was left open
-		issuer, err = r.authority.leftOpen(state.Invitation)
-	}
+	issuer, err := r.authority.openInvitation(state.Invitation, &terms)
 	inv := Invitation{
-		ID: id, Issuer: issuer, Admin: terms.Admin, Uses: int(terms.Uses), Expires: time.UnixMilli(terms.ExpiresUnixMs),
-		Cancelled: state.Cancelled || err != nil || InvitationID(terms.Key) != id, state: state,
+		ID: id, Issuer: issuer, Admin: terms.Admin, Uses: int(terms.Uses), Used: len(state.UsedBy), Expires: time.UnixMilli(terms.ExpiresUnixMs),
+		Cancelled: state.Cancelled || err != nil || InvitationID(terms.Key) != id, name: ledger.InvitationPrefix + id, state: state,
 	}
 	for _, user := range state.UsedBy {
 		inv.UsedBy = append(inv.UsedBy, peer.ID(user))
@@ -161,8 +213,15 @@ func (r *Registry) Cancel(prefix string) (string, error) {
 	case len(all) > 1 || prefix == "":
 		return "", api.Errorf(api.ErrInvalid, "%q does not pick out one invitation; give more of its ID", prefix)
 	}
-	all[0].state.Cancelled = true
-	return all[0].ID, r.put(ledger.InvitationPrefix+all[0].ID, all[0].state)
+	if all[0].state.Cancelled {
+		return all[0].ID, nil
+	}
+	return all[0].ID, cmp.Or(r.cancel(all[0]), r.tx.Audit(ledger.Act{Action: "invite cancel", Subject: all[0].ID}))
+}
+
+func (r *Registry) cancel(inv Invitation) error {
+	inv.state.Cancelled = true
+	return r.put(inv.name, inv.state)
 }
 
 // Redeem spends one use of an invitation and returns the newcomer's chain. A
@@ -177,21 +236,21 @@ func (r *Registry) Redeem(claim *pb.Claim) (Chain, error) {
 	if err != nil {
 		return nil, err
 	}
+	if !found {
+		if _, forGuests, _ := r.tx.Get(ledger.GuestInvitationPrefix + id); forGuests {
+			return nil, api.Errorf(api.ErrDenied, "the invitation is for a guest, and this version of `peer` cannot be one; upgrade it")
+		}
+		return nil, errUnknownInvitation
+	}
 	inv := r.judge(id, state)
 	again := slices.Contains(inv.UsedBy, subject)
-	switch {
-	case !found:
-		return nil, api.Errorf(api.ErrDenied, "the invitation is unknown, or expired long ago")
-	case inv.Cancelled:
-		return nil, api.Errorf(api.ErrDenied, "the invitation was cancelled")
-	case !r.now.Before(inv.Expires):
-		return nil, api.Errorf(api.ErrDenied, "the invitation expired at %s", inv.Expires.UTC().Format(time.RFC3339))
-	case !again && len(inv.UsedBy) >= inv.Uses:
-		return nil, api.Errorf(api.ErrDenied, "the invitation is used up: it was already used by %d of %d peers", len(inv.UsedBy), inv.Uses)
+	if err := inv.check(r.now, again); err != nil {
+		return nil, err
 	}
 	if !again {
 		state.UsedBy = append(state.UsedBy, []byte(subject))
-		if err := r.put(ledger.InvitationPrefix+id, state); err != nil {
+		act := ledger.Act{Action: "admit", Subject: subject.String(), Detail: describeRole(inv.Admin) + ", invitation " + id}
+		if err := cmp.Or(r.put(inv.name, state), r.tx.Audit(act)); err != nil {
 			return nil, err
 		}
 	}
@@ -203,7 +262,7 @@ func (r *Registry) Redeem(claim *pb.Claim) (Chain, error) {
 }
 
 func (r *Registry) enrol(m Member) error {
-	name, roster := rosterPrefix+r.signer.ID.String(), new(pb.Roster)
+	name, roster := RosterPrefix+r.signer.ID.String(), new(pb.Roster)
 	if _, err := r.get(name, roster); err != nil {
 		return err
 	}
@@ -217,14 +276,14 @@ func (r *Registry) enrol(m Member) error {
 
 // Outcome is what a revocation did beside expelling its subject.
 type Outcome struct {
-	Kept      []peer.ID // members whom the subject admitted, and who stay
+	Kept      []peer.ID // members and guests whom the subject admitted, and who stay
 	Cancelled []string  // the open invitations that it had issued or used
 }
 
 // Revoke records the revocation of subject. Repeating it changes nothing.
 func (r *Registry) Revoke(subject peer.ID) (Outcome, error) {
 	var roster pb.Roster
-	if _, err := r.get(rosterPrefix+subject.String(), &roster); err != nil {
+	if _, err := r.get(RosterPrefix+subject.String(), &roster); err != nil {
 		return Outcome{}, err
 	}
 	invitations, err := r.Invitations()
@@ -239,11 +298,11 @@ func (r *Registry) Revoke(subject peer.ID) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	r.authority.Accept([]*pb.SignedRecord{record})
+	expelled := r.authority.Accept([]*pb.SignedRecord{record})
 
 	var out Outcome
 	for _, a := range roster.Admitted {
-		if id := peer.ID(a.Subject); !r.authority.Revoked(id) {
+		if id := peer.ID(a.Subject); !r.authority.Revoked(id) && !slices.Contains(out.Kept, id) {
 			out.Kept = append(out.Kept, id)
 		}
 	}
@@ -252,24 +311,12 @@ func (r *Registry) Revoke(subject peer.ID) (Outcome, error) {
 			out.Cancelled = append(out.Cancelled, inv.ID)
 		}
 	}
-	return out, r.put(revocationsName, &pb.RevocationLog{Revocations: r.Revocations()})
-}
-
-func (r *Registry) get(name string, into proto.Message) (bool, error) {
-	value, found, err := r.tx.Get(name)
-	if err != nil || !found {
-		return false, err
+	name, err := r.revokeGuest(subject, invitations, &out)
+	if err == nil && len(expelled) > 0 {
+		err = r.tx.Audit(ledger.Act{Action: "revoke", Subject: subject.String(), SubjectName: name})
 	}
-	if err := proto.Unmarshal(value, into); err != nil {
-		return false, fmt.Errorf("ledger record %s: %w", name, err)
-	}
-	return true, nil
-}
-
-func (r *Registry) put(name string, m proto.Message) error {
-	value, err := proto.Marshal(m)
 	if err != nil {
-		return err
+		return Outcome{}, err
 	}
-	return r.tx.Put(name, value)
+	return out, r.put(revocationsName, &pb.RevocationLog{Revocations: r.Revocations()})
 }

@@ -23,7 +23,7 @@ func (r *Registry) EnrolChains(chains []Chain) error {
 		}
 	}
 	for issuer, members := range issued {
-		name, roster := rosterPrefix+issuer.String(), new(pb.Roster)
+		name, roster := RosterPrefix+issuer.String(), new(pb.Roster)
 		if _, err := r.get(name, roster); err != nil {
 			return err
 		}

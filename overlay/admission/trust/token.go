@@ -29,11 +29,12 @@ type Token struct {
 	Network peer.ID
 	Secret  ed25519.PrivateKey
 	Members []peer.AddrInfo
+	Guest   bool
 }
 
 // Encode returns the text that a user hands to a newcomer.
 func (t Token) Encode() (string, error) {
-	msg := &pb.Token{Network: []byte(t.Network), Secret: t.Secret.Seed()}
+	msg := &pb.Token{Network: []byte(t.Network), Secret: t.Secret.Seed(), Guest: t.Guest}
 	for _, m := range t.Members {
 		member := &pb.Token_Member{Id: []byte(m.ID)}
 		for _, addr := range m.Addrs {
@@ -89,7 +90,7 @@ func decodeToken(body string) (Token, bool) {
 	if err != nil || len(msg.Secret) != ed25519.SeedSize {
 		return Token{}, false
 	}
-	token := Token{Network: network, Secret: ed25519.NewKeyFromSeed(msg.Secret)}
+	token := Token{Network: network, Secret: ed25519.NewKeyFromSeed(msg.Secret), Guest: msg.Guest}
 	for _, m := range msg.Members {
 		id, err := peer.IDFromBytes(m.Id)
 		if err != nil {

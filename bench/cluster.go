@@ -16,6 +16,7 @@ import (
 
 const (
 	kithName, etcdName, bareName = "kith", "etcd", "bare"
+	baselineName                 = "baseline"
 	clusterSize                  = 3
 )
 

@@ -28,7 +28,7 @@ func (b *bench) compare(ctx context.Context) error {
 	works := []struct {
 		name string
 		run  func(context.Context, cluster) error
-	}{{"put1", b.putAlone}, {"put64", b.putMany}, {"get64", b.getMany}, {"counter", b.count}, {"failures", b.failures}}
+	}{{"put1", b.putAlone}, {"put64", b.putMany}, {"get64", b.getMany}, {"counter", b.count}, {"client", b.goClient}, {"failures", b.failures}}
 	return b.alternate(ctx, func(ctx context.Context, c cluster) error {
 		if c.name() == bareName {
 			return b.putsAndGets(ctx, c)
@@ -84,9 +84,12 @@ func gets(c cluster, keys int) request {
 	}
 }
 
+func putReadKeys(ctx context.Context, c cluster) error {
+	return each(ctx, readKeys, 64, func(ctx context.Context, client, i int) error { return c.put(ctx, spread(client), key(i), value) })
+}
+
 func (b *bench) getMany(ctx context.Context, c cluster) error {
-	err := each(ctx, readKeys, 64, func(ctx context.Context, client, i int) error { return c.put(ctx, spread(client), key(i), value) })
-	if err != nil {
+	if err := putReadKeys(ctx, c); err != nil {
 		return err
 	}
 	return b.measure(ctx, c, getMany, 64, 1, gets(c, readKeys))

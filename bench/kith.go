@@ -29,12 +29,12 @@ func buildPeer(ctx context.Context, binary string) error {
 
 type kithCluster struct {
 	layout
-	binary string
-	peers  []*peerproc.Peer
-	conns  []*grpc.ClientConn
+	system, binary string
+	peers          []*peerproc.Peer
+	conns          []*grpc.ClientConn
 }
 
-func (*kithCluster) name() string { return kithName }
+func (k *kithCluster) name() string { return k.system }
 
 func (k *kithCluster) start(ctx context.Context, dir string) error {
 	for i := range k.processes {

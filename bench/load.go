@@ -97,7 +97,7 @@ func (b *bench) measure(ctx context.Context, c cluster, work string, clients, op
 		return fmt.Errorf("%s: %w", work, err)
 	}
 	var profiler errgroup.Group
-	if k, ok := c.(*kithCluster); ok && b.profiles != "" && k.peers[0].Running() {
+	if k, ok := c.(*kithCluster); ok && k.system == kithName && b.profiles != "" && k.peers[0].Running() {
 		path := filepath.Join(b.profiles, strings.NewReplacer(" ", "-", ",", "").Replace(work)+".pprof")
 		profiler.Go(func() error { return k.profile(ctx, b.duration, path) })
 	}

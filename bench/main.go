@@ -33,6 +33,7 @@ const (
 // bench is one invocation: its settings, and the figures so far.
 type bench struct {
 	dir, binary string
+	baseline    string
 	runs        int
 	duration    time.Duration
 	objects     int
@@ -77,6 +78,7 @@ func main() {
 func run(ctx context.Context) (err error) {
 	b := &bench{}
 	flag.StringVar(&b.binary, "peer", "", "the peer `binary` (default: build the parent directory's)")
+	flag.StringVar(&b.baseline, "baseline", "", "another peer `binary`, to run beside the first as the system \"baseline\"")
 	flag.IntVar(&b.runs, "runs", 5, "how many runs of each system alternate")
 	flag.DurationVar(&b.duration, "duration", 3*time.Second, "how long each load is measured for")
 	flag.IntVar(&b.objects, "objects", 1_000_000, "how many objects the growth part ends with")
@@ -85,11 +87,14 @@ func run(ctx context.Context) (err error) {
 	under := flag.String("dir", os.TempDir(), "a `directory` on the disk to measure")
 	chosen := flag.String("parts", "compare,failover,features,wide-area,floors,growth", "the parts to run")
 	systems := flag.String("systems", "kith,etcd,bare", "the systems to run")
-	works := flag.String("works", "put1,put64,get64,counter,failures", "the works of the compare part")
+	works := flag.String("works", "put1,put64,get64,counter,client,failures", "the works of the compare part")
 	rows := flag.String("rows", strings.Join(rowNames(), ","), "the rows of the wide-area part")
 	asJSON := flag.Bool("json", false, "print JSON instead of tables")
 	flag.Parse()
 	b.systems, b.works, b.rows = strings.Split(*systems, ","), strings.Split(*works, ","), strings.Split(*rows, ",")
+	if b.baseline != "" {
+		b.systems = append(b.systems, baselineName)
+	}
 
 	if b.dir, err = os.MkdirTemp(*under, "kith-bench"); err != nil {
 		return err
@@ -135,7 +140,9 @@ func (b *bench) withCluster(ctx context.Context, system string, where layout, me
 	var c cluster
 	switch system {
 	case kithName:
-		c = &kithCluster{layout: where, binary: b.binary}
+		c = &kithCluster{layout: where, system: system, binary: b.binary}
+	case baselineName:
+		c = &kithCluster{layout: where, system: system, binary: b.baseline}
 	case etcdName:
 		c = &etcdCluster{layout: where}
 	case bareName:

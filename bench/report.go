@@ -35,16 +35,19 @@ func atLeast(least float64) *target  { return &target{Bound: least, AtLeast: tru
 
 // targets are those of the works on loopback. The wide-area rows bring their own.
 var targets = map[[2]string]*target{
-	{putAlone, perSecond}:       {Bound: 1, AtLeast: true},
-	{putMany, perSecond}:        {Bound: 2, AtLeast: true},
-	{putMany, p99Millis}:        {Bound: 1},
-	{getMany, perSecond}:        {Bound: 1.5, AtLeast: true},
-	{counting, perSecond}:       {Bound: 20, AtLeast: true},
-	{killed, waitMillis}:        {Bound: 0.1},
-	{frozen, waitMillis}:        {Bound: 0.2},
-	{footprint, idleMiB}:        {Bound: 50, Absolute: true},
-	{footprint, peakMiB}:        {Bound: 250, Absolute: true},
-	{commandLine, medianMillis}: {Bound: 30, Absolute: true},
+	{putAlone, perSecond}:          {Bound: 1, AtLeast: true},
+	{putMany, perSecond}:           {Bound: 2, AtLeast: true},
+	{putMany, p99Millis}:           {Bound: 1},
+	{getMany, perSecond}:           {Bound: 1.5, AtLeast: true},
+	{clientPuts, perSecond}:        {Bound: 1.4, AtLeast: true},
+	{clientPutsWithIDs, perSecond}: {Bound: 1.2, AtLeast: true},
+	{clientGets, perSecond}:        {Bound: 1.4, AtLeast: true},
+	{counting, perSecond}:          {Bound: 20, AtLeast: true},
+	{killed, waitMillis}:           {Bound: 0.1},
+	{frozen, waitMillis}:           {Bound: 0.2},
+	{footprint, idleMiB}:           {Bound: 50, Absolute: true},
+	{footprint, peakMiB}:           {Bound: 250, Absolute: true},
+	{commandLine, medianMillis}:    {Bound: 30, Absolute: true},
 }
 
 // figure is one quantity, with each system's value in each run.
@@ -112,13 +115,13 @@ func (r results) printJSON(w io.Writer) error {
 
 func (r results) printTable(w io.Writer) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "WORK\tUNIT\tKITH (RANGE)\tETCD (RANGE)\tRATIO\tTARGET\tBARE (RANGE)")
+	fmt.Fprintln(table, "WORK\tUNIT\tKITH (RANGE)\tETCD (RANGE)\tRATIO\tTARGET\tBARE (RANGE)\tBASELINE (RANGE)")
 	for _, f := range r {
 		s, ratio := f.summary(), ""
 		if s.Ratio > 0 {
 			ratio = rounded(s.Ratio)
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", f.Work, f.Unit, s.spread(kithName), s.spread(etcdName), ratio, s.verdict(), s.spread(bareName))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", f.Work, f.Unit, s.spread(kithName), s.spread(etcdName), ratio, s.verdict(), s.spread(bareName), s.spread(baselineName))
 	}
 	return table.Flush()
 }

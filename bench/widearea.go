@@ -39,7 +39,7 @@ func (b *bench) wideAreaInside(ctx context.Context) error {
 			return fmt.Errorf("there is no row %q; -help lists them", name)
 		}
 		for range b.runs {
-			for _, system := range rows[i].systems {
+			for _, system := range append(rows[i].systems, baselineName) {
 				if !slices.Contains(b.systems, system) {
 					continue
 				}

@@ -10,42 +10,25 @@
 package client
 
 import (
-	"context"
-	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 
 	"connectrpc.com/connect/v2"
-	"connectrpc.com/connect/v2/connecthttp"
-
-	"example.com/kith/internal/socket"
 )
 
 // Client calls one peer. It is safe for concurrent use.
 type Client struct {
-	rpc  *connect.Client
-	http *http.Transport // nil unless the Client came from New
+	rpc *connect.Client
+	// conns is nil if the caller brought the transport.
+	conns interface{ CloseIdleConnections() }
 }
 
 // New returns a client of the peer whose state is in dataDir. It connects on
 // the first call, and again whenever the peer has restarted.
 func New(dataDir string) *Client {
-	transport := &http.Transport{
-		Protocols:          new(http.Protocols),
-		DisableCompression: true,
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			conn, err := socket.Dial(ctx, dataDir)
-			if err != nil {
-				return nil, &dialError{dataDir, err}
-			}
-			return conn, nil
-		},
-	}
-	transport.Protocols.SetUnencryptedHTTP2(true)
-	c := NewWithTransport(connecthttp.NewTransport(&http.Client{Transport: transport}, "http://peer",
-		connecthttp.WithCompressors(), connecthttp.WithReadMaxBytes(socket.MaxMessageBytes)))
-	c.http = transport
+	transport := &socketTransport{dataDir: dataDir}
+	c := NewWithTransport(transport)
+	c.conns = transport
 	return c
 }
 
@@ -56,8 +39,8 @@ func NewWithTransport(transport connect.Transport) *Client {
 
 // Close releases the client's idle connections. It does not stop the peer.
 func (c *Client) Close() error {
-	if c.http != nil {
-		c.http.CloseIdleConnections()
+	if c.conns != nil {
+		c.conns.CloseIdleConnections()
 	}
 	return nil
 }

@@ -1,7 +1,6 @@
 package commitsim
 
 import (
-	"container/heap"
 	"context"
 	"iter"
 	"time"
@@ -18,48 +17,61 @@ type clock struct {
 }
 
 type event struct {
-	at     time.Time
+	at     int64 // Unix nanoseconds
 	serial uint64
 	fn     func()
 }
 
 func (c *clock) after(d time.Duration, fn func()) {
 	c.serial++
-	heap.Push(&c.events, event{c.now.Add(d), c.serial, fn})
+	c.events.push(event{c.now.UnixNano() + int64(d), c.serial, fn})
 }
 
 // runUntil runs events until done, and reports false if the limit comes first.
 func (c *clock) runUntil(limit time.Duration, done func() bool) bool {
 	end := c.now.Add(limit)
 	for !done() {
-		if len(c.events) == 0 || c.events[0].at.After(end) {
+		if len(c.events) == 0 || c.events[0].at > end.UnixNano() {
 			c.now = end
 			return false
 		}
-		e := heap.Pop(&c.events).(event)
-		c.now = e.at
+		e := c.events.pop()
+		c.now = time.Unix(0, e.at).UTC()
 		e.fn()
 	}
 	return true
 }
 
+// eventQueue is a binary heap. Package heap would allocate for each event, and a run has thousands.
 type eventQueue []event
 
-func (q eventQueue) Len() int      { return len(q) }
-func (q eventQueue) Swap(i, j int) { q[i], q[j] = q[j], q[i] }
-func (q *eventQueue) Push(x any)   { *q = append(*q, x.(event)) }
-
-func (q eventQueue) Less(i, j int) bool {
-	if order := q[i].at.Compare(q[j].at); order != 0 {
-		return order < 0
-	}
-	return q[i].serial < q[j].serial
+func (e event) before(other event) bool {
+	return e.at < other.at || e.at == other.at && e.serial < other.serial
 }
 
-func (q *eventQueue) Pop() any {
-	last := (*q)[len(*q)-1]
-	*q = (*q)[:len(*q)-1]
-	return last
+func (q *eventQueue) push(e event) {
+	*q = append(*q, e)
+	heap, i := *q, len(*q)-1
+	for ; i > 0 && e.before(heap[(i-1)/2]); i = (i - 1) / 2 {
+		heap[i] = heap[(i-1)/2]
+	}
+	heap[i] = e
+}
+
+func (q *eventQueue) pop() event {
+	heap, size := *q, len(*q)-1
+	first, last, i := heap[0], heap[size], 0
+	for child := 1; child < size; child = 2*i + 1 {
+		if child+1 < size && heap[child+1].before(heap[child]) {
+			child++
+		}
+		if !heap[child].before(last) {
+			break
+		}
+		heap[i], i = heap[child], child
+	}
+	heap[i], *q = last, heap[:size]
+	return first
 }
 
 // process is blocking code on a host. It dies with the host's boot.

@@ -43,15 +43,17 @@ func (h *host) now() time.Time { return h.w.now.Add(h.skew) }
 
 // afterInBoot runs fn later, or after a pause, unless the host has crashed by then.
 func (h *host) afterInBoot(boot uint64, d time.Duration, fn func()) {
-	h.w.after(d, func() {
-		switch {
-		case !h.up || h.boot != boot:
-		case h.w.now.Before(h.pausedUntil):
-			h.afterInBoot(boot, h.pausedUntil.Sub(h.w.now)+h.w.upTo(time.Millisecond), fn)
-		default:
-			fn()
-		}
-	})
+	h.w.after(d, func() { h.runInBoot(boot, fn) })
+}
+
+func (h *host) runInBoot(boot uint64, fn func()) {
+	switch {
+	case !h.up || h.boot != boot:
+	case h.w.now.Before(h.pausedUntil):
+		h.afterInBoot(boot, h.pausedUntil.Sub(h.w.now)+h.w.upTo(time.Millisecond), fn)
+	default:
+		fn()
+	}
 }
 
 func (h *host) after(d time.Duration, fn func()) { h.afterInBoot(h.boot, d, fn) }
@@ -67,7 +69,7 @@ func (h *host) transmit(to *host, fn func()) {
 	if w.faulty && w.chance(w.plan.lateShare) {
 		delay += w.upTo(w.upTo(maxDelay))
 	}
-	w.after(delay, func() { to.after(0, fn) })
+	w.after(delay, func() { to.runInBoot(to.boot, fn) })
 }
 
 func (h *host) replicaOf(g *group) *replica {
@@ -198,7 +200,9 @@ func (r *replica) send(peer string, env *pb.Envelope) {
 		env = asOldReleaseSends(env)
 	}
 	deliver := func() {
-		w.tracef("%s %s>%s %v", g.name, from.name, to.name, brief{env})
+		if w.opts.Trace != nil { // the arguments alone would cost much
+			w.tracef("%s %s>%s %v", g.name, from.name, to.name, brief{env})
+		}
 		if target := to.replicaOf(g); target != nil && target.addr.Replica == env.To {
 			target.receive(from, env)
 		} else if bounce := commit.Bounce(env, g.config); bounce != nil {

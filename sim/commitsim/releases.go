@@ -23,20 +23,26 @@ func (h *host) tuning() commit.Tuning {
 	return tuning
 }
 
+// asOldReleaseSends copies only what it changes.
 func asOldReleaseSends(env *pb.Envelope) *pb.Envelope {
-	env = proto.CloneOf(env)
-	env.Knows, env.Level = 0, 0
-	if env.Config != nil {
-		env.Config.Current.Level = 0
+	old := &pb.Envelope{
+		From: env.From, To: env.To, Epoch: env.Epoch, Base: env.Base, Floor: env.Floor, Config: env.Config, Gone: env.Gone,
+		Messages: slices.Clone(env.Messages), Position: env.Position, Seen: env.Seen, InDoubt: env.InDoubt,
 	}
-	for _, m := range env.Messages {
-		if p := m.GetPrepare(); p != nil {
-			p.Vouched = false
-		} else if p := m.GetPromise(); p != nil {
-			p.Vouched = false
+	if old.Config.GetCurrent().GetLevel() > 0 {
+		old.Config = proto.CloneOf(old.Config)
+		old.Config.Current.Level = 0
+	}
+	for i, m := range old.Messages {
+		if m.GetPrepare().GetVouched() {
+			old.Messages[i] = proto.CloneOf(m)
+			old.Messages[i].GetPrepare().Vouched = false
+		} else if m.GetPromise().GetVouched() {
+			old.Messages[i] = proto.CloneOf(m)
+			old.Messages[i].GetPromise().Vouched = false
 		}
 	}
-	return env
+	return old
 }
 
 func (r *replica) receive(from *host, env *pb.Envelope) {

@@ -3,12 +3,12 @@ package routing
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/internal/run"
@@ -25,7 +25,7 @@ const (
 // hindrances are what other peers have lately said of their replicas.
 type hindrances struct {
 	mu    sync.RWMutex
-	heard map[replicaOf]heardHindrance
+	heard *simplelru.LRU[replicaOf, heardHindrance] // the oldest is the first to expire
 }
 
 type replicaOf struct {
@@ -43,7 +43,10 @@ const maxHindrances = 4 * MaxGroups
 func (t *hindrances) get(group string, id peer.ID) pb.Hindrance {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	if heard, ok := t.heard[replicaOf{group, id}]; ok && time.Now().Before(heard.until) {
+	if t.heard == nil {
+		return replica.Unhindered
+	}
+	if heard, ok := t.heard.Peek(replicaOf{group, id}); ok && time.Now().Before(heard.until) {
 		return heard.what
 	}
 	return replica.Unhindered
@@ -56,17 +59,9 @@ func (t *hindrances) note(group string, id peer.ID, what pb.Hindrance) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.heard == nil {
-		t.heard = map[replicaOf]heardHindrance{}
+		t.heard, _ = simplelru.NewLRU[replicaOf, heardHindrance](maxHindrances, nil) // only a size below 1 fails
 	}
-	if len(t.heard) < maxHindrances {
-		t.heard[replicaOf{group, id}] = heardHindrance{what, time.Now().Add(hindranceLasts)}
-	}
-}
-
-func (t *hindrances) dropExpired() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	maps.DeleteFunc(t.heard, func(_ replicaOf, heard heardHindrance) bool { return time.Now().After(heard.until) })
+	t.heard.Add(replicaOf{group, id}, heardHindrance{what, time.Now().Add(hindranceLasts)})
 }
 
 // Hindered says which live members do not vote and why, with advice for the last.
@@ -86,7 +81,6 @@ func (l *Liveness) Hindered(route Route) string {
 // their changes of members need not ask. A healthy group sends nothing.
 func (l *Liveness) TellHindrances(ctx context.Context) {
 	for told := map[string]bool{}; run.Sleep(ctx, tellEvery); {
-		l.hindrances.dropExpired()
 		hindered := map[string]bool{}
 		for _, r := range l.Replicas.All() {
 			what := l.Hindrance(r.Group, l.Peers.Self)

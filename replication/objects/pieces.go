@@ -45,9 +45,10 @@ func encodeCell(cell *pb.Cell) []byte {
 
 func withoutMark(raw []byte) []byte { return bytes.TrimPrefix(raw, []byte(piecedMark)) }
 
-// mayHavePieces leaves out long keys, with which a transaction would not fit one atomic write.
+// mayHavePieces waits until every member can read them. It leaves out long keys,
+// with which a transaction would not fit one atomic write.
 func (c *cells) mayHavePieces(key string) bool {
-	return strings.HasPrefix(key, UserPrefix) && len(key) <= maxEagerKey && knowsPieces(c.view)
+	return strings.HasPrefix(key, UserPrefix) && len(key) <= maxEagerKey && c.view.Level() >= commit.Level1
 }
 
 // valueSize is the length of what value returns.
@@ -134,6 +135,3 @@ func (c *cells) unpage(key string, cell *pb.Cell) {
 		cell.Pieces, cell.Sorted = nil, false
 	}
 }
-
-// knowsPieces reports whether every member can read them. Groups do not say so yet.
-func knowsPieces(*commit.View) bool { return false }

@@ -46,6 +46,7 @@ type Replica struct {
 	seal           seal
 	returned       ReturnCheck
 	contended      contention
+	progress       progress
 	state          atomic.Pointer[state]
 	lastWanted     atomic.Pointer[time.Time]
 	nudge, recheck chan struct{}

@@ -83,10 +83,16 @@ func (r *Replica) Submit(ctx context.Context, job *commit.Job, done chan error) 
 		r.do((*commit.Node).Probe)
 		return ErrNoQuorum
 	}
+	submitted := time.Now()
 	r.do(func(n *commit.Node) { n.Submit(job) })
 	for ended := ctx.Done(); ; {
 		select {
 		case err := <-done:
+			if err == nil {
+				note(&r.progress.read)
+			} else if ended == nil && ready(now) {
+				return r.explain(err, job, submitted)
+			}
 			return translate(err)
 		case <-now.replaced:
 			now = r.state.Load()

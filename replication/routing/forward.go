@@ -48,6 +48,9 @@ type forwarding struct {
 	doubt      bool
 	// full are the members whose last answer was that a disk is nearly full.
 	full map[peer.ID]bool
+	// busy is the latest answer that blamed load, and busyAt when it came.
+	busy   error
+	busyAt time.Time
 }
 
 type answer struct {
@@ -62,7 +65,7 @@ func (f *forwarding) run(ctx context.Context) (*objectpb.Result, error) {
 	for passes := 0; ; {
 		select {
 		case <-ctx.Done():
-			return nil, cmp.Or(f.errFull(), f.Liveness.ErrNoQuorum(f.group))
+			return nil, cmp.Or(f.errFull(), f.errBusy(), f.Liveness.ErrNoQuorum(f.group))
 		case <-next.C:
 			if wait := f.patience(); wait > 0 {
 				next.Reset(wait)
@@ -114,6 +117,14 @@ func (f *forwarding) errFull() error {
 		return nil
 	}
 	return api.Errorf(api.ErrUnavailable, "the disks of too many replicas of the group %q are nearly full, or their peers are at another limit that `peer doctor` names, so writes are refused; free some space and they resume", f.group)
+}
+
+// errBusy fails if a member has just been too busy, and enough are up.
+func (f *forwarding) errBusy() error {
+	if f.busy == nil || time.Since(f.busyAt) > ConfirmTimeout || !f.Liveness.CanWrite(f.Routes.Get(f.group), "") {
+		return nil
+	}
+	return f.busy
 }
 
 // beginPass lines up the members. After a pass in vain the route may be stale.
@@ -171,10 +182,14 @@ func (f *forwarding) tolerates(a answer) bool {
 	switch err := a.err; {
 	case isRefusal && refused == replica.ErrDiskFull:
 		f.full[a.from] = true
+	case isRefusal && refused == replica.ErrBusy:
+		f.busy, f.busyAt = replica.ErrOverloaded(f.group), time.Now()
 	case isRefusal, errors.Is(err, rpc.ErrNotSent):
 	case err == nil, errors.Is(err, rpc.ErrNoReply), errors.Is(err, api.ErrUnknown):
 		f.doubt = true
-	case !errors.Is(err, api.ErrUnavailable):
+	case errors.Is(err, api.ErrUnavailable):
+		f.busy, f.busyAt = err, time.Now()
+	default:
 		return false
 	}
 	return true

@@ -154,7 +154,7 @@ func (o *Objects) List(ctx context.Context, group, prefix, from string, limit ui
 
 // Watch sends the objects under a prefix, and then their changes.
 func (o *Objects) Watch(ctx context.Context, group, prefix string, send func(*kithv1.WatchResponse) error) error {
-	return watchKeys(ctx, o.router, group, objects.UserPrefix+prefix, send)
+	return watchKeys(ctx, o.router, o.replies, group, objects.UserPrefix+prefix, send)
 }
 
 // Result returns what the write with a request id returned. With wait, it waits

@@ -110,7 +110,7 @@ func (s *Service) Follow(ctx context.Context, prefix Key, fn func(changed []Obje
 	if err != nil {
 		return err
 	}
-	return watchKeys(ctx, s.Router, group, key, func(res *kithv1.WatchResponse) error {
+	return watchKeys(ctx, s.Router, s.replies, group, key, func(res *kithv1.WatchResponse) error {
 		changed := make([]Object, len(res.Events))
 		for i, event := range res.Events {
 			changed[i] = Object{prefix.nameWithin(event.Name), event.Version, event.Value}

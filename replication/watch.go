@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -25,6 +26,8 @@ const (
 	cutOffAfter = 10 * time.Second
 	// answerTimeout is how long one replica has, before the next is tried.
 	answerTimeout = 2 * replica.IdleWait
+	// smallPageBytes is what a watcher fetches without waiting its turn.
+	smallPageBytes = 32 << 10
 )
 
 // watchKeys sends the objects under a prefix, and then their changes, until
@@ -32,8 +35,8 @@ const (
 //
 // It lists through one replica, which brings that replica's copy up to date,
 // and then follows that copy, which only moves forward.
-func watchKeys(ctx context.Context, router *routing.Router, group, prefix string, send func(*kithv1.WatchResponse) error) error {
-	w := &watcher{router: router, group: group, prefix: prefix, send: send, versions: map[string]uint64{}, heard: time.Now()}
+func watchKeys(ctx context.Context, router *routing.Router, replies replyBudget, group, prefix string, send func(*kithv1.WatchResponse) error) error {
+	w := &watcher{router: router, replies: replies, group: group, prefix: prefix, send: send, versions: map[string]uint64{}, heard: time.Now()}
 	for {
 		err := w.follow(ctx)
 		switch {
@@ -53,6 +56,7 @@ func watchKeys(ctx context.Context, router *routing.Router, group, prefix string
 
 type watcher struct {
 	router        *routing.Router
+	replies       replyBudget
 	group, prefix string
 	send          func(*kithv1.WatchResponse) error
 	sendErr       error
@@ -69,6 +73,34 @@ func (w *watcher) step(ctx context.Context) (context.Context, context.CancelFunc
 	return context.WithTimeout(ctx, min(answerTimeout, cutOffAfter-time.Since(w.heard)))
 }
 
+// fetch makes an exchange for a small page. If there is more, it makes another without
+// a limit, when the peer's budget allows. So many watchers take turns at large values.
+func (w *watcher) fetch(ctx context.Context, exchange func(ctx context.Context, maxBytes uint32) (tooLarge bool, err error)) error {
+	once := func(maxBytes uint32) (bool, error) {
+		limited, cancel := w.step(ctx)
+		defer cancel()
+		return exchange(limited, maxBytes)
+	}
+	if tooLarge, err := once(smallPageBytes); !tooLarge {
+		return err
+	}
+	for !w.awaitTurn(ctx) {
+		if err := cmp.Or(ctx.Err(), w.emit(nil, false)); err != nil {
+			return err
+		}
+	}
+	defer w.replies.large.Release(api.MaxValueBytes)
+	_, err := once(0)
+	return err
+}
+
+// awaitTurn gives up when it is time for a sign of life.
+func (w *watcher) awaitTurn(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, replica.IdleWait)
+	defer cancel()
+	return w.replies.large.Acquire(ctx, api.MaxValueBytes) == nil
+}
+
 // follow uses one replica until it fails.
 func (w *watcher) follow(ctx context.Context) error {
 	limited, cancel := w.step(ctx)
@@ -76,17 +108,20 @@ func (w *watcher) follow(ctx context.Context) error {
 	cancel()
 	at := w.choose(w.router.Liveness.Candidates(w.group, ""))
 	for cursor := (*pb.Cursor)(nil); err == nil; {
-		var res *pb.Response
-		limited, cancel := w.step(ctx)
-		res, err = w.router.Caller.Call(limited, at, w.group, &pb.Request{Body: &pb.Request_Changes{Changes: &pb.Changes{Prefix: []byte(w.prefix), After: cursor}}})
-		cancel()
-		cursor = res.GetChanged().GetCursor()
+		var changed *pb.Changed
+		err = w.fetch(ctx, func(ctx context.Context, maxBytes uint32) (bool, error) {
+			changes := &pb.Changes{Prefix: []byte(w.prefix), After: cursor, MaxBytes: maxBytes}
+			res, err := w.router.Caller.Call(ctx, at, w.group, &pb.Request{Body: &pb.Request_Changes{Changes: changes}})
+			changed = res.GetChanged()
+			cursor = changed.GetCursor()
+			return changed.GetTooLarge(), err
+		})
 		switch {
 		case err != nil:
-		case res.GetChanged().GetRelist():
+		case changed.GetRelist():
 			err = w.relist(ctx, at)
 		default:
-			err = w.emit(res.GetChanged().GetEntries(), false)
+			err = w.emit(changed.GetEntries(), false)
 		}
 	}
 	w.failed = append(w.failed, at)
@@ -115,9 +150,14 @@ func (w *watcher) relist(ctx context.Context, at peer.ID) error {
 	}
 	unseen := maps.Clone(w.versions)
 	for from := w.prefix; from != ""; {
-		limited, cancel := w.step(ctx)
-		result, err := client.Once(limited, w.group, objects.ListCommand(w.prefix, from, 0, true))
-		cancel()
+		var result *objectpb.Result
+		err := w.fetch(ctx, func(ctx context.Context, maxBytes uint32) (tooLarge bool, err error) {
+			page := objects.ListCommand(w.prefix, from, 0, true)
+			page.GetList().PageBytes = cmp.Or(2*maxBytes, replica.WatchPageBytes) // no need to read on once it is too large
+			result, err = client.Once(objects.WithReplyLimit(ctx, maxBytes), w.group, page)
+			_, tooLarge = errors.AsType[objects.TooLarge](err)
+			return tooLarge, err
+		})
 		if err != nil {
 			return err
 		}

@@ -1,7 +1,9 @@
 package replica
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"math/rand/v2"
 	"strings"
 	"time"
@@ -27,8 +29,9 @@ type changeLog struct {
 const (
 	maxLoggedKeys = 16 << 10
 	// IdleWait is how long a watcher waits before it makes sure of a quorum.
-	IdleWait    = 2 * time.Second
-	changeBytes = 4 << 20
+	IdleWait = 2 * time.Second
+	// WatchPageBytes ends a page of objects for a watcher.
+	WatchPageBytes = 1 << 20
 )
 
 func newChangeLog() changeLog { return changeLog{id: rand.Uint64(), unread: maxLoggedKeys} }
@@ -46,6 +49,7 @@ func (l *changeLog) wake() {
 }
 
 func (r *Replica) noteChange(key string) {
+	note(&r.progress.written)
 	if key == objects.PolicyKey {
 		run.Wake(r.nudge)
 	}
@@ -69,18 +73,18 @@ func (r *Replica) noteChange(key string) {
 }
 
 // since returns the objects under the prefix that changed after the cursor.
-func (l *changeLog) since(v *commit.View, prefix string, after *pb.Cursor) (*pb.Changed, error) {
+func (l *changeLog) since(v *commit.View, prefix string, after *pb.Cursor, maxBytes int) (*pb.Changed, error) {
 	l.unread = 0
 	at, end := after.GetPosition(), l.first+uint64(len(l.keys))
 	if after.GetLog() != l.id || at < l.first || at > end {
 		return &pb.Changed{Relist: true, Cursor: &pb.Cursor{Log: l.id, Position: end}}, nil
 	}
 	changed, seen, size := &pb.Changed{}, map[string]bool{}, 0
-	for ; at < end && size < changeBytes; at++ {
+	for ; at < end && size < WatchPageBytes; at++ {
 		if key := l.keys[at-l.first]; strings.HasPrefix(key, prefix) && !seen[key] {
-			entry, err := objects.Visible(v, key)
-			if err != nil {
-				return nil, err
+			entry, err := objects.VisibleUpTo(v, key, maxBytes-size)
+			if err != nil || entry == nil {
+				return &pb.Changed{TooLarge: true, Cursor: after}, err
 			}
 			seen[key], changed.Entries, size = true, append(changed.Entries, entry), size+len(key)+len(entry.Value)
 		}
@@ -92,12 +96,13 @@ func (l *changeLog) since(v *commit.View, prefix string, after *pb.Cursor) (*pb.
 // Changes waits for changes. If none come, it answers only once a quorum has
 // shown that the silence is real.
 func (r *Replica) Changes(ctx context.Context, req *pb.Changes) (changed *pb.Changed, err error) {
+	maxBytes := int(min(cmp.Or(req.GetMaxBytes(), math.MaxInt32), math.MaxInt32))
 	idle := time.NewTimer(IdleWait)
 	defer idle.Stop()
 	for cursor := req.GetAfter(); ; cursor = changed.Cursor {
 		var grown chan struct{}
 		stopped := r.Peek(func(v *commit.View) {
-			changed, err = r.changes.since(v, string(req.GetPrefix()), cursor)
+			changed, err = r.changes.since(v, string(req.GetPrefix()), cursor, maxBytes)
 			if r.changes.grown == nil {
 				r.changes.grown = make(chan struct{})
 			}
@@ -106,7 +111,7 @@ func (r *Replica) Changes(ctx context.Context, req *pb.Changes) (changed *pb.Cha
 		if stopped != nil {
 			return nil, stopped
 		}
-		if err != nil || changed.Relist || len(changed.Entries) > 0 {
+		if err != nil || changed.Relist || changed.TooLarge || len(changed.Entries) > 0 {
 			return changed, err
 		}
 		select {

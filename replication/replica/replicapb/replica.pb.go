@@ -1318,9 +1318,11 @@ func (x *Thread) GetComputation() *objectpb.Computation {
 
 // Changes waits for objects under a prefix to change at one replica.
 type Changes struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Prefix        []byte                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
-	After         *Cursor                `protobuf:"bytes,2,opt,name=after,proto3" json:"after,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Prefix []byte                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	After  *Cursor                `protobuf:"bytes,2,opt,name=after,proto3" json:"after,omitempty"`
+	// If set, the answer is too_large rather than with values of more than this.
+	MaxBytes      uint32 `protobuf:"varint,3,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1367,6 +1369,13 @@ func (x *Changes) GetAfter() *Cursor {
 		return x.After
 	}
 	return nil
+}
+
+func (x *Changes) GetMaxBytes() uint32 {
+	if x != nil {
+		return x.MaxBytes
+	}
+	return 0
 }
 
 type Cursor struct {
@@ -1427,6 +1436,7 @@ type Changed struct {
 	// The replica cannot say what has changed; the watcher has to list.
 	Relist        bool              `protobuf:"varint,2,opt,name=relist,proto3" json:"relist,omitempty"`
 	Entries       []*objectpb.Entry `protobuf:"bytes,3,rep,name=entries,proto3" json:"entries,omitempty"`
+	TooLarge      bool              `protobuf:"varint,4,opt,name=too_large,json=tooLarge,proto3" json:"too_large,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1480,6 +1490,13 @@ func (x *Changed) GetEntries() []*objectpb.Entry {
 		return x.Entries
 	}
 	return nil
+}
+
+func (x *Changed) GetTooLarge() bool {
+	if x != nil {
+		return x.TooLarge
+	}
+	return false
 }
 
 // Backup reads on in a backup that a replica is making. Session 0 starts one.
@@ -1841,17 +1858,19 @@ const file_replication_replica_replicapb_replica_proto_rawDesc = "" +
 	"\x05fresh\x18\x04 \x01(\bR\x05fresh\x12$\n" +
 	"\rdecentralised\x18\x05 \x01(\bR\rdecentralised\x12!\n" +
 	"\fdelay_micros\x18\x06 \x01(\x03R\vdelayMicros\x12:\n" +
-	"\vcomputation\x18\a \x01(\v2\x18.kith.object.ComputationR\vcomputation\"M\n" +
+	"\vcomputation\x18\a \x01(\v2\x18.kith.object.ComputationR\vcomputation\"j\n" +
 	"\aChanges\x12\x16\n" +
 	"\x06prefix\x18\x01 \x01(\fR\x06prefix\x12*\n" +
-	"\x05after\x18\x02 \x01(\v2\x14.kith.replica.CursorR\x05after\"6\n" +
+	"\x05after\x18\x02 \x01(\v2\x14.kith.replica.CursorR\x05after\x12\x1b\n" +
+	"\tmax_bytes\x18\x03 \x01(\rR\bmaxBytes\"6\n" +
 	"\x06Cursor\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\x06R\x03log\x12\x1a\n" +
-	"\bposition\x18\x02 \x01(\x04R\bposition\"}\n" +
+	"\bposition\x18\x02 \x01(\x04R\bposition\"\x9a\x01\n" +
 	"\aChanged\x12,\n" +
 	"\x06cursor\x18\x01 \x01(\v2\x14.kith.replica.CursorR\x06cursor\x12\x16\n" +
 	"\x06relist\x18\x02 \x01(\bR\x06relist\x12,\n" +
-	"\aentries\x18\x03 \x03(\v2\x12.kith.object.EntryR\aentries\"\"\n" +
+	"\aentries\x18\x03 \x03(\v2\x12.kith.object.EntryR\aentries\x12\x1b\n" +
+	"\ttoo_large\x18\x04 \x01(\bR\btooLarge\"\"\n" +
 	"\x06Backup\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x06R\asession\"}\n" +
 	"\vBackupChunk\x12\x18\n" +

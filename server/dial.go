@@ -93,6 +93,8 @@ func toService(stream kithv1connect.ResourceServiceDialServiceServerStream, conn
 			return nil
 		} else if err != nil {
 			return err
+		} else if req.Target != nil {
+			return errors.New("only the first message may have a target")
 		}
 		if _, err := conn.Write(req.GetData()); err != nil {
 			return err

@@ -46,8 +46,10 @@ var rules = map[string]rule{
 
 	v1.FleetServiceQueryProcedure: on(allowQuery),
 
-	v1.ResourceServiceLocateProcedure: on(allowLocate),
-	v1.ResourceServiceFindProcedure:   on(allowFind),
+	v1.ResourceServiceLocateProcedure:       on(allowLocate),
+	v1.ResourceServiceFindProcedure:         on(allowFind),
+	v1.ResourceServiceWatchHoldersProcedure: on(allowWatchHolders),
+	v1.ResourceServiceDialServiceProcedure:  on(allowDial),
 
 	v1.TaskServiceSubmitTasksProcedure:    on(allowSubmit),
 	v1.TaskServiceListTasksProcedure:      allowOwnTasks,
@@ -103,6 +105,25 @@ func allowLocate(p *permit, req *kithv1.LocateRequest) error {
 	}
 	if req.Explain || req.Strategy != "" && req.Strategy != "auto" {
 		return api.Errorf(api.ErrDenied, "permission denied: only a member may choose a lookup's strategy, or have it explained")
+	}
+	return p.pace(lookupCost)
+}
+
+func allowWatchHolders(p *permit, req *kithv1.WatchHoldersRequest) error {
+	if err := p.need(access.Service, "", req.Name); err != nil {
+		return err
+	}
+	return p.pace(fleetCost) // it goes on looking
+}
+
+// allowDial leaves the service's name to the dialer, which learns it only from the holder
+// if the target is a port, or a name in any case.
+func allowDial(p *permit, req *kithv1.DialServiceRequest) error {
+	if req.Target == nil { // data; the handler wants a target in the first message, and in no other
+		return nil
+	}
+	if err := p.needSome(access.Service, ""); err != nil {
+		return err
 	}
 	return p.pace(lookupCost)
 }

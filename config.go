@@ -57,6 +57,13 @@ type Config struct {
 	HTTPPassword string `yaml:"http_password" flag:"http-password" arg:"PASSWORD" help:"the dashboard's password, needed beyond loopback; prefer PEER_HTTP_PASSWORD"`
 	// HTTPHosts are further host names under which the dashboard is opened, such as a proxy's.
 	HTTPHosts []string `yaml:"http_hosts" flag:"http-host" arg:"NAME" help:"a further host name under which the dashboard is opened; repeatable"`
+	// API is the HOST:PORT on which to serve the control API to the bearers of
+	// tokens. By default it is served only on the socket.
+	API string `yaml:"api" flag:"api" arg:"HOST:PORT" help:"serve the API here to the bearers of tokens from 'peer token create'"`
+	// APICert and APIKey are PEM files with the TLS certificate that API shows. By
+	// default the peer makes its own. See Node.Reload.
+	APICert string `yaml:"api_cert" flag:"api-cert" arg:"FILE" help:"the API's TLS certificate, in PEM (default: the peer's own)"`
+	APIKey  string `yaml:"api_key" flag:"api-key" arg:"FILE" help:"the key of --api-cert, in PEM"`
 	// Monitor tunes failure detection, scores and dissemination.
 	Monitor MonitorConfig `yaml:"monitor"`
 	// Topics tunes the delivery and retention of published messages.

@@ -29,6 +29,7 @@ import (
 	"example.com/kith/replication"
 	"example.com/kith/replication/causal"
 	"example.com/kith/server"
+	"example.com/kith/server/tokens"
 	"example.com/kith/server/web"
 	"example.com/kith/tasks"
 )
@@ -49,6 +50,8 @@ type Node struct {
 	library     *plugins.Library
 	tasks       *tasks.Service
 	api         *server.Server
+	tokens      *tokens.Verifier
+	tcpAPI      *tokens.Listener // nil without Config.API
 	client      *client.Client
 	meter       *web.Meter // nil without Config.HTTP
 

@@ -53,10 +53,13 @@ var parts = []func(*Node, context.Context) error{
 	(*Node).startLocks,
 	(*Node).hostGuests,
 	(*Node).startAccess,
+	(*Node).startTokens,
 	(*Node).startAPI,
 	(*Node).admitGuests,
+	(*Node).listenForTokens,
 	(*Node).startWeb,
 	(*Node).join,
+	(*Node).serveTokens,
 }
 
 // withholdSecrets comes before any part that runs commands, so it does at a reload too.
@@ -288,7 +291,7 @@ func (n *Node) startWeb(context.Context) error {
 	n.replication.Tracer.Keep()
 	dashboard, err := web.Start(web.Config{
 		Access: n.cfg.webAccess(), Client: n.client, Groups: dashboardGroups{n.replication.Inspector, n.replication.Tracer}, Tasks: n.tasks, Disk: n.store,
-		Known: n.monitor.Known, Ready: n.ready, Meter: n.meter, Logger: n.cfg.Logger,
+		Known: n.monitor.Known, Ready: n.ready, Meter: n.meter, Refusals: n.api.Refusals(), Logger: n.cfg.Logger,
 	})
 	if err != nil {
 		return err
@@ -298,7 +301,7 @@ func (n *Node) startWeb(context.Context) error {
 	return nil
 }
 
-// join comes last, so that no message arrives before the part that handles it.
+// join comes after the other parts, so that no message arrives before the part that handles it.
 func (n *Node) join(ctx context.Context) error {
 	if err := n.network.Join(ctx); err != nil {
 		return err

@@ -37,6 +37,7 @@ var configChecks = []func(Config) error{
 	Config.checkLabels,
 	Config.checkLog,
 	Config.checkHTTP,
+	Config.checkAPI,
 	Config.checkMonitor,
 	Config.checkTopics,
 	Config.checkTasks,
@@ -60,6 +61,9 @@ func (c Config) ValidateWhole() error {
 	err := c.Validate()
 	if err == nil && strings.TrimSpace(c.Token) != "" {
 		err = admission.CheckToken(c.Token)
+	}
+	if err == nil && (c.APICert == "") != (c.APIKey == "") {
+		err = api.Errorf(api.ErrInvalid, "api_cert and api_key go together; give both, or neither for the peer's own certificate")
 	}
 	if err != nil || c.HTTP == "" {
 		return err
@@ -214,6 +218,14 @@ func (c Config) checkTopics() error {
 const minPassword = 12
 
 var hostName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w.-]+$`) })
+
+func (c Config) checkAPI() error {
+	_, port, err := net.SplitHostPort(c.API)
+	if _, badPort := strconv.ParseUint(port, 10, 16); c.API != "" && (err != nil || badPort != nil) {
+		return settings.Bad("api", "%.100q is not HOST:PORT; write it like 127.0.0.1:4790", c.API)
+	}
+	return nil
+}
 
 func (c Config) checkHTTP() error {
 	if c.HTTP != "" {

@@ -55,6 +55,15 @@ http_password: ""
 # Further host names under which the dashboard is opened, such as a proxy's.
 http_hosts: []
 
+# Where to serve the API to the bearers of tokens, such as 0.0.0.0:4790.
+# Default: nowhere. See docs/security.md.
+api: ""
+
+# PEM files with a TLS certificate for the API. Default: the peer's own. SIGHUP
+# reloads them.
+api_cert: ""
+api_key: ""
+
 # What this peer holds, beside the names of `peer resource add`. SIGHUP reloads it.
 # docs/discovery.md explains ports and checks.
 resources:

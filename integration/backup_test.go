@@ -90,8 +90,7 @@ func TestBackupUnderLoadAndRestore(t *testing.T) {
 		}
 		return nil
 	})
-	member.cli("backup", file).fails(1, "only an admin")
-	if saved := decode[client.BackupSummary](admin.cli("backup", file, "--json")); saved.Group != "main" || saved.Objects != 3+3*chainLinks {
+	if saved := decode[client.BackupSummary](member.cli("backup", file, "--json")); saved.Group != "main" || saved.Objects != 3+3*chainLinks {
 		t.Fatalf("saved %+v", saved)
 	}
 	stop()

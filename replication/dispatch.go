@@ -75,7 +75,7 @@ func (d *dispatcher) serve(ctx context.Context, from peer.ID, req *pb.Request) (
 	case *pb.Request_Changes:
 		res.Changed, err = r.Changes(ctx, body.Changes)
 	case *pb.Request_Backup:
-		res.Chunk, err = d.exporter.NextChunk(ctx, from, r, body.Backup)
+		res.Chunk, err = d.exporter.NextChunk(ctx, r, body.Backup)
 	default:
 		err = errors.New("the peer does not know this request; upgrade it")
 	}

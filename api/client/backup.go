@@ -23,7 +23,7 @@ func toBackupSummary(s *kithv1.BackupSummary) BackupSummary {
 	return BackupSummary{Group: s.GetGroup(), Objects: s.GetObjects(), Lost: s.GetLost()}
 }
 
-// Backup writes a consistent snapshot of a group to w. It needs an admin and a
+// Backup writes a consistent snapshot of a group to w. It needs a
 // quorum, and has no time limit but that of ctx. After an error, what was
 // written is of no use. An empty group means api.MainGroup.
 func (c *Client) Backup(ctx context.Context, group string, w io.Writer) (BackupSummary, error) {

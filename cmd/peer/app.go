@@ -142,11 +142,10 @@ func (a *app) transfer(fn func(context.Context, *client.Client) error) error {
 	if a.timeout <= 0 {
 		return api.Errorf(api.ErrInvalid, "--timeout is %s; it must be positive, such as 30s", a.timeout)
 	}
-	cfg, err := a.config()
+	peer, err := a.client()
 	if err != nil {
 		return err
 	}
-	peer := client.New(cfg.DataDir)
 	defer peer.Close()
 	ctx, stop := untilSignal()
 	defer stop()
@@ -155,11 +154,10 @@ func (a *app) transfer(fn func(context.Context, *client.Client) error) error {
 
 // stream is like call, but --timeout ends the context only if it was given.
 func (a *app) stream(fn func(context.Context, *client.Client) error) error {
-	cfg, err := a.config()
+	peer, err := a.client()
 	if err != nil {
 		return err
 	}
-	peer := client.New(cfg.DataDir)
 	defer peer.Close()
 	return a.unbounded(func(ctx context.Context) error { return fn(ctx, peer) })
 }

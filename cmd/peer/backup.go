@@ -19,7 +19,7 @@ func backupCommand(a *app) *cobra.Command {
 		Use:   "backup FILE|-",
 		Short: "Save a consistent snapshot of a group",
 		Long: `Save a consistent, checksummed snapshot of a group while it goes on working. It
-needs an admin and a quorum. FILE is private to this user, and appears, or replaces
+needs a quorum. FILE is private to this user, and appears, or replaces
 an older one, only when it is whole. With -, the backup goes to standard output.
 There is no time limit while data flows, unless --timeout is given.`,
 		Example: `  peer backup main.kith

@@ -58,7 +58,10 @@ its processes have ended.
 			if err = cmp.Or(err, api.CheckName("lock", args[0])); err != nil {
 				return err
 			}
-			peer := client.New(cfg.DataDir)
+			peer, err := a.client()
+			if err != nil {
+				return err
+			}
 			defer peer.Close()
 			opts := []client.Option{client.InGroup(flags.group), client.TTL(ttl), client.Mode(api.LockMode(mode)), client.OnWaiting(a.waitingNotice(args[0]))}
 			if try {

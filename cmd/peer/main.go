@@ -28,6 +28,7 @@ var sections = []section{
 		promoteCommand,
 		demoteCommand,
 		revokeCommand,
+		tokenCommand,
 		leaveCommand,
 		adoptCommand,
 	}},

@@ -29,12 +29,13 @@ func Withhold(secrets ...string) {
 // SlurmToken is the variable from which the commands of Slurm take their credential.
 const SlurmToken = "SLURM_JWT"
 
-// publicEnviron returns this process's environment without its secrets.
+// publicEnviron returns this process's environment without its secrets, and without
+// PEER_API, which would keep a command's `peer` from using the socket.
 func publicEnviron() []string {
 	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
 		_, found := withheld.Load(name)
-		return found || namesSecret(strings.ToUpper(name))
+		return found || name == "PEER_API" || namesSecret(strings.ToUpper(name))
 	})
 }
 

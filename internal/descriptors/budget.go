@@ -19,6 +19,7 @@ type Use string
 // The uses.
 const (
 	Control   Use = "connections to the control socket"
+	API       Use = "connections to the API"
 	Dashboard Use = "connections to the dashboard"
 	DNS       Use = "DNS connections"
 	Forward   Use = "forwarded connections"
@@ -29,7 +30,7 @@ const (
 	Plugin    Use = "runs of plugins"
 )
 
-var uses = []Use{Control, Dashboard, DNS, Forward, Inbound, Outbound, Task, Check, Plugin}
+var uses = []Use{Control, API, Dashboard, DNS, Forward, Inbound, Outbound, Task, Check, Plugin}
 
 const (
 	// commandCost covers a command's pipes, and its own and its guard's handles.

@@ -27,6 +27,9 @@ func CodeOf(err error) (connect.Code, bool) {
 
 // KindOf returns the kind of failure that a status code stands for, or nil.
 func KindOf(code connect.Code) error {
+	if code == connect.CodeUnauthenticated {
+		return api.ErrDenied
+	}
 	for kind, c := range codes {
 		if c == code {
 			return kind

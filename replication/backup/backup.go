@@ -26,10 +26,8 @@ import (
 
 const (
 	backupChunkBytes = 1 << 20
-	// backupIdle is how long a replica keeps a snapshot that nobody reads.
-	backupIdle = time.Minute
-	// Idle is backupIdle, for those who count snapshots.
-	Idle = backupIdle
+	// Idle is how long a replica keeps a snapshot that nobody reads.
+	Idle = time.Minute
 	// backupStart is how long a backup may take to get its snapshot.
 	backupStart = 10 * time.Second
 )
@@ -49,7 +47,7 @@ func (f *Fetcher) Backup(ctx context.Context, group string, send func(*kithv1.Ba
 	at, chunk, err := f.beginBackup(ctx, group)
 	for err == nil && !chunk.Last {
 		if err = send(&kithv1.BackupResponse{Chunk: chunk.Data}); err == nil {
-			chunk, err = f.readBackup(ctx, at, group, chunk.Session, backupIdle)
+			chunk, err = f.readBackup(ctx, at, group, chunk.Session, Idle)
 		}
 	}
 	if err != nil {

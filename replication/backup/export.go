@@ -11,8 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
-
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/run"
@@ -47,14 +45,14 @@ type backupSession struct {
 }
 
 // NextChunk reads on in a backup of a replica. Session 0 begins one.
-func (e *Exporter) NextChunk(ctx context.Context, from peer.ID, r *replica.Replica, req *pb.Backup) (*pb.BackupChunk, error) {
-	err := e.Peers.RequireAdmin(from, "make a backup")
+func (e *Exporter) NextChunk(ctx context.Context, r *replica.Replica, req *pb.Backup) (*pb.BackupChunk, error) {
 	chunk := &pb.BackupChunk{Session: req.GetSession(), Data: make([]byte, backupChunkBytes)}
-	if err == nil && chunk.Session == 0 {
-		chunk.Session, err = e.openBackup(ctx, r)
-	}
-	if err != nil {
-		return nil, err
+	if chunk.Session == 0 {
+		session, err := e.openBackup(ctx, r)
+		if err != nil {
+			return nil, err
+		}
+		chunk.Session = session
 	}
 	e.mu.Lock()
 	session := e.sessions[chunk.Session]
@@ -62,7 +60,7 @@ func (e *Exporter) NextChunk(ctx context.Context, from peer.ID, r *replica.Repli
 	if session == nil {
 		return nil, errors.New("its snapshot is gone")
 	}
-	session.idle.Reset(backupIdle)
+	session.idle.Reset(Idle)
 	n, err := io.ReadFull(session.file, chunk.Data)
 	if err != nil {
 		session.idle.Reset(0)
@@ -93,7 +91,7 @@ func (e *Exporter) openBackup(ctx context.Context, r *replica.Replica) (uint64, 
 		snapshot.Close()
 		return 0, replica.ErrBusy
 	}
-	session.idle = time.AfterFunc(backupIdle, func() {
+	session.idle = time.AfterFunc(Idle, func() {
 		_ = file.Close()
 		e.mu.Lock()
 		defer e.mu.Unlock()

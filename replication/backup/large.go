@@ -89,7 +89,7 @@ func (p *packer) checkWhole(ctx context.Context, key string, value []byte) (bool
 	if cell == nil {
 		return true, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, backupIdle/2)
+	ctx, cancel := context.WithTimeout(ctx, Idle/2)
 	defer cancel()
 	upload := p.uploadOf(key, cell)
 	switch lost, err := p.fragments.Lost(ctx, p.layout(), upload, cell.Manifest.Hashes); {
@@ -171,7 +171,7 @@ func (u *unpacker) take(key string, value []byte) error {
 // finish gives the other replicas their fragments, if the restore has succeeded.
 func (u *unpacker) finish(ctx context.Context, restored bool) {
 	if restored && len(u.releases) > 0 {
-		ctx, cancel := context.WithTimeout(ctx, backupIdle)
+		ctx, cancel := context.WithTimeout(ctx, Idle)
 		defer cancel()
 		_ = u.fragments.Settle(ctx, u.group) // upkeep goes on with it
 	}

@@ -87,6 +87,9 @@ func (rs *Restorer) Restore(ctx context.Context, name string, force bool, file i
 		if objects.IsRecord(key) && (!same || !objects.IsCommitted(key, item.Value)) {
 			return nil
 		}
+		if strings.HasPrefix(key, objects.SystemPrefix+ledger.TokenPrefix) { // a salvaged file has them
+			return nil
+		}
 		if strings.HasPrefix(key, objects.SystemPrefix) {
 			if !same && (group != api.MainGroup || !strings.HasPrefix(key, objects.SystemPrefix+ledger.PluginPrefix)) {
 				return nil

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/consensus/commit"
+	"example.com/kith/internal/ledger"
 	pb "example.com/kith/replication/objects/objectpb"
 )
 
@@ -37,6 +38,9 @@ func (c *Client) Judge(ctx context.Context, disk commit.Disk) (Verdicts, error) 
 // Settle returns a stored object as it stands without other groups: its mark
 // resolved, and whether it needs saving at all.
 func (verdicts Verdicts) Settle(key string, value []byte) ([]byte, bool, error) {
+	if strings.HasPrefix(key, SystemPrefix+ledger.TokenPrefix) {
+		return nil, false, nil
+	}
 	if !isCellKey(key) {
 		// Expiry entries are made again from the cells.
 		return value, strings.HasPrefix(key, receiptPrefix) || IsCommitted(key, value), nil

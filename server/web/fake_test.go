@@ -20,6 +20,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/api/client"
 	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/internal/access"
 	"example.com/kith/monitor"
 	"example.com/kith/replication/compute"
 	"example.com/kith/replication/groups"
@@ -180,7 +181,7 @@ func (n *madeUp) serve(t testing.TB, access Access) *Server {
 	access.Addr = "127.0.0.1:0"
 	s, err := Start(Config{
 		Access: access, Client: n, Groups: n, Tasks: n, Disk: n, Known: n.known, Ready: n.ready,
-		Meter: NewMeter(), Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
+		Meter: NewMeter(), Refusals: access.NewRefusals(nil), Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 	})
 	if err != nil {
 		t.Fatal(err)

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/guesses"
 )
 
 // contentPolicy lets the page load only its own files, and never parse text as markup.
@@ -119,9 +120,17 @@ func (g *guard) askPassword(next http.Handler) http.Handler {
 	if g.password == nil {
 		return next
 	}
+	tries := guesses.New()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_, given, _ := r.BasicAuth()
-		if sum := sha256.Sum256([]byte(given)); subtle.ConstantTimeCompare(sum[:], g.password[:]) != 1 {
+		_, given, isGuess := r.BasicAuth()
+		sum := sha256.Sum256([]byte(given))
+		right := subtle.ConstantTimeCompare(sum[:], g.password[:]) == 1
+		if isGuess && !tries.Admit(r.RemoteAddr, right) {
+			w.Header().Set("Retry-After", "1")
+			http.Error(w, "There have been too many wrong passwords. Try again in a second.", http.StatusTooManyRequests)
+			return
+		}
+		if !right {
 			w.Header().Set("WWW-Authenticate", `Basic realm="Kith", charset="UTF-8"`)
 			http.Error(w, "Give the peer's http_password, with any user name.", http.StatusUnauthorized)
 			return

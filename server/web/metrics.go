@@ -41,6 +41,10 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	g.set("tasks_running", "Tasks that this peer runs now.", float64(used))
 	g.set("task_slots", "Tasks that this peer may run at once.", float64(total))
 	c.cfg.Meter.collect(out)
+	refusals := prometheus.NewDesc("kith_refusals_total", "Requests of guests and tokens that this peer has refused.", []string{"reason"}, nil)
+	for reason, count := range c.cfg.Refusals.Counts() {
+		out <- prometheus.MustNewConstMetric(refusals, prometheus.CounterValue, float64(count), reason)
+	}
 	c.collectGroups(g)
 	if ready {
 		ctx, cancel := context.WithTimeout(c.ctx, askTimeout)

@@ -18,6 +18,7 @@ import (
 
 	"example.com/kith/api/client"
 	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/internal/access"
 	"example.com/kith/internal/descriptors"
 	"example.com/kith/internal/run"
 	"example.com/kith/monitor"
@@ -74,9 +75,10 @@ type Config struct {
 	// Known lists the resources that the peer has heard of, as Monitor.Known does.
 	Known func(limit int) (known []monitor.KnownResource, total int)
 	// Ready says why the peer is not a working member, or returns nil.
-	Ready  func() error
-	Meter  *Meter
-	Logger *slog.Logger
+	Ready    func() error
+	Meter    *Meter
+	Refusals *access.Refusals
+	Logger   *slog.Logger
 }
 
 // Server is a peer's HTTP listener.

@@ -1,0 +1,167 @@
+package tokens
+
+import (
+	"bytes"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"example.com/kith/internal/access"
+	"example.com/kith/internal/descriptors"
+	"example.com/kith/internal/guesses"
+)
+
+const (
+	maxConnections = 4096
+	// A stranger is a connection that has not shown a token yet, for which it has strangerTime.
+	maxStrangers, strangerTime = 256, 15 * time.Second
+	// maxKeptPerToken bounds the connections that stay open between one token's calls.
+	maxKeptPerToken = 256
+)
+
+// connections is a listener that bounds what strangers and each token can keep open.
+type connections struct {
+	net.Listener
+	tls        *tls.Config
+	allowPlain bool
+
+	mu        sync.Mutex
+	strangers []*conn // oldest first
+	kept      map[*access.Caller]int
+}
+
+func (l *connections) Accept() (net.Conn, error) {
+	for {
+		raw, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		if descriptors.IsSurplus(raw) {
+			_ = raw.Close()
+			continue
+		}
+		c := &conn{Conn: raw, owner: l, source: guesses.Source(raw.RemoteAddr().String())}
+		c.stream = sync.OnceValues(c.open)
+		c.overdue = time.AfterFunc(strangerTime, func() { _ = raw.Close() })
+		if displaced := l.addStranger(c); displaced != nil {
+			_ = displaced.Close()
+		}
+		return c, nil
+	}
+}
+
+// addStranger makes room, if it must, by giving up the oldest from the busiest address.
+func (l *connections) addStranger(c *conn) (displaced *conn) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.strangers = append(l.strangers, c)
+	if len(l.strangers) <= maxStrangers {
+		return nil
+	}
+	bySource := map[netip.Prefix]int{}
+	for _, s := range l.strangers {
+		bySource[s.source]++
+	}
+	return slices.MaxFunc(l.strangers, func(a, b *conn) int { return bySource[a.source] - bySource[b.source] })
+}
+
+// keep notes that a connection has shown a token, and reports whether it may stay
+// open after the call.
+func (l *connections) keep(c *conn, caller *access.Caller) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if c.caller == nil && !c.closed {
+		c.overdue.Stop()
+		l.dropStranger(c)
+		c.caller = caller
+		l.kept[caller]++
+	}
+	return l.kept[c.caller] <= maxKeptPerToken
+}
+
+func (l *connections) dropStranger(c *conn) {
+	l.strangers = slices.DeleteFunc(l.strangers, func(s *conn) bool { return s == c })
+}
+
+func (l *connections) forget(c *conn) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	c.closed = true
+	c.overdue.Stop()
+	if c.caller == nil {
+		l.dropStranger(c)
+		return
+	}
+	l.kept[c.caller]--
+	if l.kept[c.caller] == 0 {
+		delete(l.kept, c.caller)
+	}
+	c.caller = nil
+}
+
+// conn is TLS or plain text, as its first byte says. To net/http it is plain, so
+// HTTP/2 is known by its preface.
+type conn struct {
+	net.Conn
+	owner   *connections
+	source  netip.Prefix
+	stream  func() (net.Conn, error)
+	overdue *time.Timer
+
+	// Under the owner's lock.
+	caller *access.Caller
+	closed bool
+}
+
+const plainRefusal = "HTTP/1.0 400 Bad Request\r\n\r\nThis address serves only TLS; use https. If that request had a token, revoke it.\n"
+
+func (c *conn) open() (net.Conn, error) {
+	const tlsHandshake = 0x16
+	first := make([]byte, 1)
+	if _, err := io.ReadFull(c.Conn, first); err != nil {
+		return nil, err
+	}
+	whole := replayed{c.Conn, io.MultiReader(bytes.NewReader(first), c.Conn)}
+	switch {
+	case first[0] == tlsHandshake:
+		return tls.Server(whole, c.owner.tls), nil
+	case c.owner.allowPlain:
+		return whole, nil
+	}
+	_, _ = c.Conn.Read(make([]byte, 4<<10)) // closing with unread data would reset the connection, and lose the refusal
+	_, _ = io.WriteString(c.Conn, plainRefusal)
+	return nil, errors.New("plain text beyond loopback")
+}
+
+func (c *conn) Read(p []byte) (int, error) {
+	stream, err := c.stream()
+	if err != nil {
+		return 0, err
+	}
+	return stream.Read(p)
+}
+
+func (c *conn) Write(p []byte) (int, error) {
+	stream, err := c.stream()
+	if err != nil {
+		return 0, err
+	}
+	return stream.Write(p)
+}
+
+func (c *conn) Close() error {
+	c.owner.forget(c)
+	return c.Conn.Close()
+}
+
+type replayed struct {
+	net.Conn
+	in io.Reader
+}
+
+func (r replayed) Read(p []byte) (int, error) { return r.in.Read(p) }

@@ -38,7 +38,7 @@ func (m *Machine) probe() {
 		m.startCheck(r)
 	}
 	for _, s := range m.suspects {
-		if s.mine || slices.Contains(m.neighbours, s.target) {
+		if s.mine || m.isNeighbour(s.target) {
 			m.accuse(s.target)
 		}
 	}
@@ -71,7 +71,15 @@ func (m *Machine) Lost(now time.Duration, id ID) {
 // regular use are checked: the overlay may have closed the others as idle.
 func (m *Machine) Disconnected(now time.Duration, id ID) {
 	m.advance(now)
-	if r := m.table.find(KeyOf(id)); r != nil && (slices.Contains(m.neighbours, r) || r == m.successor()) {
+	r := m.table.find(KeyOf(id))
+	if r == nil {
+		return
+	}
+	if l := m.links[r.key]; l != nil {
+		l.open = false
+	}
+	m.warming = slices.DeleteFunc(m.warming, func(w *row) bool { return w == r })
+	if m.isNeighbour(r) || r == m.successor() {
 		m.startCheck(r)
 	}
 }
@@ -115,7 +123,11 @@ func (m *Machine) askHelpers(c *check) {
 		slowest = max(slowest, m.link(h).rtt)
 		m.send(h.id(), &pb.Message{Kind: pb.Kind_KIND_CHECK, Target: c.target.key})
 	}
-	c.deadline = m.now + m.health.stretch(m.answerTime(c.target)+2*slowest+2*TickInterval)
+	wait := m.answerTime(c.target) + 2*slowest + 2*TickInterval
+	if m.large() {
+		wait += dialTrips * m.health.pace // the helpers are seldom connected to the target
+	}
+	c.deadline = m.now + m.health.stretch(wait)
 }
 
 func (m *Machine) checkFor(asker ID, target uint64) {
@@ -149,15 +161,17 @@ func (m *Machine) heardFrom(r *row, msg *pb.Message) {
 		return
 	}
 	m.pass(r.key)
+	l := m.link(r)
+	dialled := !l.open && l.samples > 0
+	l.open = true
 	if kind == pb.Kind_KIND_OFFER || kind == pb.Kind_KIND_DIGEST {
-		l := m.link(r)
 		l.confidence += evaporation * (fromMille(msg.GetReach()) - l.confidence)
 	}
 	if kind == pb.Kind_KIND_ACK || kind == pb.Kind_KIND_DIGEST {
-		// A round trip that spans a local pause measures the pause.
+		// A round trip that spans a local pause measures the pause, and one after a dial the dial.
 		sent := time.Duration(min(msg.GetClock(), m.clock())) * time.Microsecond
-		if sent > m.health.resumed && m.now-sent < maxRoundTrip {
-			m.link(r).measure(max(m.now-sent, time.Microsecond))
+		if sent > m.health.resumed && m.now-sent < maxRoundTrip && !dialled {
+			l.measure(sent, m.now)
 		}
 	}
 }
@@ -209,7 +223,7 @@ func (m *Machine) fail(c *check) {
 	l.confidence *= 1 - evaporation
 	m.setStatus(r, transit)
 	m.suspicionOf(r).mine = true
-	m.news = append(m.news, r)
+	m.news = append(m.news, rumour{about: r})
 	m.accuse(r)
 	// The suspect no longer watches its successor. Checking two for each that
 	// fails covers a run of failures in logarithmic time.

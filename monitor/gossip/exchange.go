@@ -134,7 +134,7 @@ func (b *batch) add(e *pb.Entry) {
 func entryBytes(e *pb.Entry) int {
 	const fixed, framing = 96, 12
 	p := e.GetProfile()
-	n := fixed + len(p.GetId()) + len(p.GetName()) + len(p.GetGroups())
+	n := fixed + len(p.GetId()) + len(p.GetName()) + len(p.GetGroups()) + len(p.GetContact())
 	for k, v := range p.GetLabels() {
 		n += framing + len(k) + len(v)
 	}
@@ -143,6 +143,18 @@ func entryBytes(e *pb.Entry) int {
 	}
 	return n
 }
+
+// rumour is a change that is to be passed on.
+type rumour struct {
+	about *row
+	// from is the key of the peer that told of it, if any did.
+	from uint64
+	// arrival says that the peer is new or has come back, for which no timer is running.
+	arrival bool
+}
+
+// arrivalFanout bounds the fanout of arrivals in a large network.
+const arrivalFanout = 2
 
 // spreadNews pushes changes of status and incarnation without waiting for a
 // round. The ring successor makes sure that they reach everybody, and the
@@ -153,20 +165,27 @@ func (m *Machine) spreadNews() {
 	if len(news) == 0 || m.cfg.Fanout == 0 {
 		return
 	}
-	var rumour batch
-	seen := make(map[*row]bool, len(news))
-	for _, r := range news {
-		if !seen[r] && m.shared(r) {
+	var entries batch
+	fanout, seen := min(m.cfg.Fanout, arrivalFanout), make(map[*row]bool, len(news))
+	for _, n := range news {
+		if r := n.about; !seen[r] && m.shared(r) {
 			seen[r] = true
-			rumour.add(m.entry(r, r.status == alive || r.status == left))
+			entries.add(m.entry(r, r.status == alive || r.status == left))
+		}
+		if !n.arrival || !m.large() {
+			fanout = m.cfg.Fanout
 		}
 	}
 	next := m.successor()
-	if next == nil || len(rumour.entries) == 0 {
+	if next == nil || len(entries.entries) == 0 {
 		return
 	}
-	msg := &pb.Message{Kind: pb.Kind_KIND_RUMOUR, Entries: rumour.entries}
-	for _, r := range append(m.someNeighbours(m.cfg.Fanout-1, next), next) {
+	except := []*row{next}
+	if len(news) == 1 {
+		except = append(except, news[0].about, m.table.find(news[0].from))
+	}
+	msg := &pb.Message{Kind: pb.Kind_KIND_RUMOUR, Entries: entries.entries}
+	for _, r := range append(m.someNeighbours(fanout-1, except...), next) {
 		m.send(r.id(), msg)
 	}
 }

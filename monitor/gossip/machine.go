@@ -17,15 +17,15 @@ import (
 // ID is a peer ID in its binary form.
 type ID string
 
-// TickInterval is how often the driver must call Tick. A tick that comes late
-// tells the machine that its own host is slow.
+// TickInterval is how often the driver must call Tick, unless Rest says otherwise.
+// A tick that comes late tells the machine that its own host is slow.
 const TickInterval = 50 * time.Millisecond
 
 // Config holds the protocol's settings. Start from Defaults.
 type Config struct {
 	// Round is the time between the exchanges that a peer starts.
 	Round time.Duration
-	// Probe is the time between checks of the next peer on the ring.
+	// Probe is the time between checks of the next peer on the ring. In a large network it is doubled.
 	Probe time.Duration
 	// Suspicion is the least time that a peer spends in transit before it is dead.
 	Suspicion time.Duration
@@ -58,6 +58,9 @@ type Self struct {
 	// Contact, if set, returns a random peer that the overlay knows, or "".
 	// One that the table lacks becomes the partner of the round.
 	Contact func() ID
+	// Remembered is how many other members the overlay knows from an earlier run. Without it,
+	// the peers of a large network that start together would each connect to all they first hear of.
+	Remembered int
 }
 
 // Envelope is a message and its receiver.
@@ -93,9 +96,11 @@ type Machine struct {
 	table table
 	self  *row
 	arp   ARP // as measured, which the published vitals follow
-	news  []*row
+	news  []rumour
 
-	neighbours []*row
+	chosen     choice
+	remembered int
+	warming    []*row
 	links      map[uint64]*link
 	reach      float64
 	rounds     int
@@ -114,13 +119,13 @@ const bootShift = 20
 // New returns a machine whose table holds the local peer alone.
 func New(cfg Config, self Self, rng *rand.Rand, now time.Duration) *Machine {
 	m := &Machine{
-		cfg: cfg, rng: rng, contact: self.Contact, now: now, arp: self.ARP,
+		cfg: cfg, rng: rng, contact: self.Contact, now: now, arp: self.ARP, remembered: self.Remembered,
 		links:     map[uint64]*link{},
 		reach:     cfg.Weights.Score(self.ARP),
-		health:    health{lastTick: now},
+		health:    health{lastTick: now, due: now + TickInterval},
 		nextRound: now + time.Duration(rng.Int64N(int64(cfg.Round))),
-		nextProbe: now + time.Duration(rng.Int64N(int64(cfg.Probe))),
 	}
+	m.nextProbe = now + (m.nextRound-now)%cfg.Probe // in step with the rounds, which saves a wakeup
 	m.self = &row{key: KeyOf(ID(self.Profile.GetId())), incarnation: self.Boots << bootShift, profile: self.Profile, since: now}
 	m.table.insert(m.self)
 	m.publish()
@@ -130,17 +135,37 @@ func New(cfg Config, self Self, rng *rand.Rand, now time.Duration) *Machine {
 // Tick lets time pass.
 func (m *Machine) Tick(now time.Duration) {
 	m.advance(now)
-	m.health.lastTick = now
+	m.health.lastTick, m.health.due = now, now+TickInterval
 	m.expireChecks()
 	m.expireSuspicions()
 	if now >= m.nextProbe {
-		m.nextProbe = following(m.nextProbe, m.cfg.Probe, now)
+		m.nextProbe = following(m.nextProbe, m.probeInterval(), now)
 		m.probe()
 	}
 	if now >= m.nextRound {
 		m.nextRound = following(m.nextRound, m.cfg.Round, now)
 		m.round()
 	}
+}
+
+// Rest returns when Tick is next due, which is later while the machine waits for nobody.
+// A driver that goes by it asks again after every other call.
+func (m *Machine) Rest(now time.Duration) (until time.Duration) {
+	m.advance(now)
+	h := &m.health
+	if len(m.checks)+len(m.relays)+len(m.suspects) > 0 || h.lag >= pauseLateness {
+		h.due = min(h.due, now+TickInterval)
+	} else {
+		h.due = max(min(m.nextProbe, m.nextRound, h.lastTick+maxRest), min(h.due, now))
+	}
+	return h.due
+}
+
+func (m *Machine) probeInterval() time.Duration {
+	if m.large() {
+		return 2 * m.cfg.Probe
+	}
+	return m.cfg.Probe
 }
 
 // following returns the next time of a periodic job, skipping missed turns.
@@ -189,12 +214,14 @@ func (m *Machine) Receive(now time.Duration, from ID, msg *pb.Message) {
 	}
 }
 
-// Meet starts an exchange with a peer that has just connected, unless it is
-// already known to be alive.
+// Meet starts an exchange with a peer that has just connected. If it is already
+// known to be alive, only its round trip is measured.
 func (m *Machine) Meet(now time.Duration, id ID) {
 	m.advance(now)
 	if r := m.table.find(KeyOf(id)); r == nil || r.status != alive {
 		m.offer(id)
+	} else {
+		m.warm(r)
 	}
 }
 

@@ -32,6 +32,8 @@ type Member struct {
 	ARP     ARP
 	// RTT is 0 if it was never measured.
 	RTT time.Duration
+	// Boots counts the peer's starts.
+	Boots uint64
 	// Published is when the peer measured ARP, and Since when Status began.
 	Published, Since time.Duration
 }
@@ -86,7 +88,7 @@ func (m *Machine) Load() float64 {
 }
 
 func (m *Machine) member(r *row) Member {
-	out := Member{Key: r.key, Profile: r.profile, Status: r.status, ARP: arpOf(r.vitals), Published: r.published, Since: r.since}
+	out := Member{Key: r.key, Profile: r.profile, Status: r.status, Boots: r.incarnation >> bootShift, ARP: arpOf(r.vitals), Published: r.published, Since: r.since}
 	if r == m.self {
 		out.ARP, out.Published = m.arp, m.now
 	}

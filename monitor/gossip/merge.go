@@ -26,7 +26,7 @@ func (m *Machine) mergeAll(from ID, msg *pb.Message) {
 	var wants []*pb.Stamp
 	// What an exchange brings is old to most peers, unless it is about the
 	// sender: that is how a newcomer is announced.
-	rumour, sender := msg.GetKind() == pb.Kind_KIND_RUMOUR, KeyOf(from)
+	rumoured, sender := msg.GetKind() == pb.Kind_KIND_RUMOUR, KeyOf(from)
 	for _, e := range msg.GetEntries() {
 		s := e.GetStamp()
 		r := m.table.find(s.GetKey())
@@ -37,8 +37,14 @@ func (m *Machine) mergeAll(from ID, msg *pb.Message) {
 		case e.GetProfile() == nil && (r == nil || r.incarnation < s.GetIncarnation()):
 			wants = append(wants, &pb.Stamp{Key: s.GetKey()})
 		default:
-			if r, changed := m.merge(r, e); changed && (rumour || r.key == sender) {
-				m.news = append(m.news, r)
+			arrival := r == nil || r.status == dead
+			r, changed := m.merge(r, e)
+			if changed && (rumoured || r.key == sender) {
+				m.news = append(m.news, rumour{about: r, from: sender, arrival: arrival && r.status == alive})
+			}
+			// A rumour also reaches its subject's neighbours, so the others need not dial it.
+			if changed && r.status == transit && (m.isNeighbour(r) || !rumoured && s.GetStatus() == dead) {
+				m.accuse(r)
 			}
 		}
 	}
@@ -66,9 +72,9 @@ func (m *Machine) merge(r *row, e *pb.Entry) (_ *row, changed bool) {
 	case s.GetIncarnation() < r.incarnation:
 		return r, false
 	case s.GetIncarnation() > r.incarnation:
+		m.refuted(r, s.GetIncarnation())
 		r.incarnation, r.profile = s.GetIncarnation(), e.GetProfile()
 		m.takeVitals(r, e)
-		m.dropSuspicion(r)
 		m.believe(r, s.GetStatus())
 		return r, true
 	}
@@ -98,7 +104,6 @@ func (m *Machine) believe(r *row, status pb.Status) {
 	if status == dead && !r.departed() {
 		m.setStatus(r, transit)
 		m.suspicionOf(r).seconded = true
-		m.accuse(r)
 		return
 	}
 	m.setStatus(r, status)
@@ -112,10 +117,8 @@ func (m *Machine) admit(e *pb.Entry) *row {
 	r := &row{key: s.GetKey(), incarnation: s.GetIncarnation(), profile: e.GetProfile(), status: s.GetStatus(), since: m.now}
 	m.takeVitals(r, e)
 	m.table.insert(r)
-	switch r.status {
-	case alive:
-		m.considerNeighbour(r)
-	case transit:
+	m.chosen.current = m.chosen.current && r.departed()
+	if r.status == transit {
 		m.suspicionOf(r)
 	}
 	m.out.Changes = append(m.out.Changes, Change{Member: m.member(r), New: true})
@@ -135,10 +138,10 @@ func (m *Machine) setStatus(r *row, status pb.Status) {
 	// A check of an earlier incarnation says nothing about this one.
 	m.checks = slices.DeleteFunc(m.checks, func(c *check) bool { return c.target == r })
 	if r.departed() {
-		m.dropNeighbour(r)
 		delete(m.links, r.key)
-	} else if status == alive && was >= dead {
-		m.considerNeighbour(r)
+	}
+	if r.departed() != (was >= dead) {
+		m.chosen.current = false
 	}
 	m.out.Changes = append(m.out.Changes, Change{Member: m.member(r), Was: was})
 }
@@ -148,7 +151,7 @@ func (m *Machine) Expel(now time.Duration, id ID) {
 	m.advance(now)
 	if r := m.table.find(KeyOf(id)); r != nil && r != m.self && r.status != left {
 		m.setStatus(r, left)
-		m.news = append(m.news, r)
+		m.news = append(m.news, rumour{about: r})
 	}
 }
 

@@ -1,22 +1,24 @@
 package gossip
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
 
-// A peer gossips with a bounded random sample of the network, its neighbours,
-// so that it needs few connections however many peers there are.
+// A peer's neighbours are those before and after it on each of several rings, which
+// order the members by different hashes (Law and Siu, "Distributed Construction of
+// Random Expander Networks"). So both ends choose a link without a word, nobody has
+// more than two on a ring, and a newcomer changes only its own surroundings.
 const (
-	maxNeighbours = 24
-	// One neighbour is replaced every so many rounds.
-	rotateRounds = 30
-	// A dead peer is tried every so many rounds, which heals partitions.
-	reviveRounds = 3
+	rings = 4
+	// smallNetwork is the most members that are all each other's neighbours.
+	smallNetwork = 25
+	// For so many rounds after its start, a peer takes the network to be as large as it remembers.
+	rememberRounds = 120
 
-	// The first round trips may include a dial, or the rush of a start. So a
-	// link begins with the least of several, and a round pings a few such links.
-	warmUpSamples, warmUpPings = 3, 8
+	// Every reviveRounds, each dead peer is tried by about revivers others, which heals partitions.
+	reviveRounds, revivers = 3, 4
 
 	// confidenceFloor is added to each confidence, so the least trusted
 	// neighbour is chosen at least a fifth as often as the most trusted.
@@ -28,74 +30,90 @@ const (
 	farShare = 0.5
 )
 
-// link is what the local peer has learned by talking to another itself.
-type link struct {
-	rtt, jitter time.Duration
-	samples     int
-	reliability float64
-	confidence  float64
-}
-
-func (m *Machine) link(r *row) *link {
-	l := m.links[r.key]
-	if l == nil {
-		l = &link{reliability: 1, confidence: m.cfg.Weights.Score(arpOf(r.vitals))}
-		m.links[r.key] = l
-	}
-	return l
-}
-
-func (l *link) measure(rtt time.Duration) {
-	l.samples++
-	switch {
-	case l.samples == 1, l.samples <= warmUpSamples && rtt < l.rtt:
-		l.rtt, l.jitter = rtt, rtt/4
-	case l.samples <= warmUpSamples:
-	case rtt < l.rtt:
-		l.jitter += (l.rtt - rtt - l.jitter) / 4
-		l.rtt -= (l.rtt - rtt) / 2
-	default:
-		l.jitter += (rtt - l.rtt - l.jitter) / 4
-		l.rtt += (rtt - l.rtt) / 8
-	}
-}
-
-// Neighbours returns the peers that the local one gossips with.
+// Neighbours returns the peers that the local one gossips with, and stays connected to.
 func (m *Machine) Neighbours() []Member {
-	out := make([]Member, len(m.neighbours))
-	for i, r := range m.neighbours {
+	out := make([]Member, len(m.neighbours()))
+	for i, r := range m.neighbours() {
 		out[i] = m.member(r)
 	}
 	return out
 }
 
-// considerNeighbour keeps the sample uniform as the table grows.
-func (m *Machine) considerNeighbour(r *row) {
-	if len(m.neighbours) < maxNeighbours {
-		m.neighbours = append(m.neighbours, r)
-	} else if i := m.rng.IntN(len(m.table.rows)); i < maxNeighbours {
-		m.neighbours[i] = r
-	}
+// choice is the neighbours as of the last time that a peer came or went.
+type choice struct {
+	current bool
+	rows    []*row
+	large   bool
 }
 
-func (m *Machine) dropNeighbour(r *row) {
-	m.neighbours = slices.DeleteFunc(m.neighbours, func(n *row) bool { return n == r })
-}
+func (m *Machine) neighbours() []*row { return m.choose().rows }
 
-// tendNeighbours refills the sample, and updates what is derived from it.
-func (m *Machine) tendNeighbours() {
-	if len(m.neighbours) == maxNeighbours && m.rounds%rotateRounds == 0 {
-		m.dropNeighbour(m.neighbours[m.rng.IntN(maxNeighbours)])
+func (m *Machine) isNeighbour(r *row) bool { return slices.Contains(m.neighbours(), r) }
+
+// large reports whether some members are not neighbours.
+func (m *Machine) large() bool { return m.choose().large }
+
+func (m *Machine) choose() *choice {
+	if m.chosen.current {
+		return &m.chosen
 	}
-	for len(m.neighbours) < maxNeighbours {
-		r := m.randomRow(func(r *row) bool { return r.status == alive && !slices.Contains(m.neighbours, r) })
-		if r == nil {
-			break
+	var others []*row
+	for _, r := range m.table.rows {
+		if r != m.self && !r.departed() {
+			others = append(others, r)
 		}
-		m.neighbours = append(m.neighbours, r)
 	}
+	large := len(others) >= smallNetwork || m.remembered >= smallNetwork && len(others) > 2*rings
+	if large {
+		others = onRings(m.self.key, others)
+	}
+	m.chosen = choice{current: true, rows: others, large: large}
+	return &m.chosen
+}
+
+// onRings returns the rows that are next to key on any ring.
+func onRings(key uint64, rows []*row) (next []*row) {
+	for ring := range uint64(rings) {
+		own := place(key, ring)
+		byDistance := func(a, b *row) int { return cmp.Compare(place(a.key, ring)-own, place(b.key, ring)-own) }
+		for _, r := range []*row{slices.MinFunc(rows, byDistance), slices.MaxFunc(rows, byDistance)} {
+			if !slices.Contains(next, r) {
+				next = append(next, r)
+			}
+		}
+	}
+	return next
+}
+
+// place is where a key lies on a ring. The first is the table's own, along which peers are watched.
+func place(key, ring uint64) uint64 {
+	if ring == 0 {
+		return key
+	}
+	return mix(key + ring)
+}
+
+// tendNeighbours updates what is derived from them.
+func (m *Machine) tendNeighbours() {
+	if m.rounds == rememberRounds {
+		m.remembered, m.chosen.current = 0, false
+	}
+	m.warmLinks()
 	m.weighNeighbours()
 	if m.rounds%reviveRounds == 0 {
+		m.revive()
+	}
+}
+
+// revive tries a dead peer. If all did so each time, one that comes back would be dialled by all.
+func (m *Machine) revive() {
+	count := 0
+	for _, r := range m.table.rows {
+		if r.status == dead {
+			count++
+		}
+	}
+	if count > 0 && (!m.large() || m.rng.IntN(len(m.table.rows)) < revivers*count) {
 		if r := m.randomRow(func(r *row) bool { return r.status == dead }); r != nil {
 			m.accuse(r)
 		}
@@ -106,21 +124,16 @@ func (m *Machine) tendNeighbours() {
 func (m *Machine) weighNeighbours() {
 	var confidence float64
 	var rtts []time.Duration
-	pings := 0
-	for _, r := range m.neighbours {
+	for _, r := range m.neighbours() {
 		l := m.link(r)
 		confidence += l.confidence
 		if l.samples > 1 {
 			rtts = append(rtts, l.rtt)
 		}
-		if l.samples < warmUpSamples && pings < warmUpPings {
-			pings++
-			m.startCheck(r)
-		}
 	}
 	m.reach = m.cfg.Weights.Score(m.arp)
-	if len(m.neighbours) > 0 {
-		m.reach += farShare * (confidence/float64(len(m.neighbours)) - m.reach)
+	if count := len(m.neighbours()); count > 0 {
+		m.reach += farShare * (confidence/float64(count) - m.reach)
 	}
 	if len(rtts) > 0 {
 		slices.Sort(rtts)
@@ -144,7 +157,7 @@ func (m *Machine) choosePartner() ID {
 	}
 	var chosen ID
 	var total float64
-	for _, r := range m.neighbours {
+	for _, r := range m.neighbours() {
 		if r.status != alive {
 			continue
 		}
@@ -158,10 +171,10 @@ func (m *Machine) choosePartner() ID {
 }
 
 // someNeighbours returns up to n random neighbours that are alive.
-func (m *Machine) someNeighbours(n int, except *row) []*row {
+func (m *Machine) someNeighbours(n int, except ...*row) []*row {
 	var some []*row
-	for _, i := range m.rng.Perm(len(m.neighbours)) {
-		if r := m.neighbours[i]; len(some) < n && r.status == alive && r != except {
+	for _, i := range m.rng.Perm(len(m.neighbours())) {
+		if r := m.neighbours()[i]; len(some) < n && r.status == alive && !slices.Contains(except, r) {
 			some = append(some, r)
 		}
 	}

@@ -10,8 +10,8 @@ import (
 // Every peer must hear every version, so the time between a peer's versions
 // grows with the network, and the traffic of each peer stays level.
 const (
-	minPublishGap, publishGapPerPeer = 5 * time.Second, 100 * time.Millisecond
-	minRefresh, refreshPerPeer       = 30 * time.Second, 250 * time.Millisecond
+	minPublishGap, publishGapPerPeer = 5 * time.Second, 500 * time.Millisecond
+	minRefresh, refreshPerPeer       = 30 * time.Second, 2 * time.Second
 
 	// outbidGap keeps two processes with one identity from flooding the network
 	// as each outbids the other.
@@ -51,7 +51,7 @@ func (m *Machine) Introduction() *pb.Message {
 func (m *Machine) reincarnate(past uint64) {
 	m.self.incarnation = past + 1
 	m.publish()
-	m.news = append(m.news, m.self)
+	m.news = append(m.news, rumour{about: m.self})
 }
 
 func (m *Machine) publish() {
@@ -91,7 +91,7 @@ func (m *Machine) passedCheck() {
 
 // assessSelf publishes a version when the last one has become misleading or old.
 func (m *Machine) assessSelf() {
-	m.health.relax(m.rounds)
+	m.health.relax(m.rounds, m.now)
 	size, age := time.Duration(len(m.table.rows)), m.now-m.self.published
 	told, toldGrace, grace := arpOf(m.self.vitals), graceOf(m.self), m.grace()
 	drifted := math.Abs(told.Availability-m.arp.Availability) >= notable ||

@@ -35,6 +35,15 @@ func (m *Machine) dropSuspicion(r *row) {
 	m.suspects = slices.DeleteFunc(m.suspects, func(s *suspicion) bool { return s.target == r })
 }
 
+// refuted notes that r has come with a new incarnation, which ends any suspicion of it.
+func (m *Machine) refuted(r *row, incarnation uint64) {
+	restarted := incarnation>>bootShift != r.incarnation>>bootShift
+	if r.status == transit && !restarted && !m.suspicionOf(r).seconded {
+		m.health.noteRefutation(r.key, m.now)
+	}
+	m.dropSuspicion(r)
+}
+
 // accuse tells a peer what is held against it, so that it can refute.
 func (m *Machine) accuse(r *row) {
 	e := m.entry(r, false)
@@ -48,7 +57,7 @@ func (m *Machine) refuteTime(s *suspicion) time.Duration {
 	if s.seconded {
 		return m.cfg.Suspicion + graceOf(s.target)
 	}
-	return s.stalled + m.cfg.Suspicion*time.Duration(1+m.health.doubt) + max(graceOf(s.target), m.grace())
+	return s.stalled + m.cfg.Suspicion*time.Duration(1+m.health.doubt) + max(graceOf(s.target), m.grace()) + m.health.unrest()
 }
 
 func (m *Machine) expireSuspicions() {
@@ -57,6 +66,6 @@ func (m *Machine) expireSuspicions() {
 			continue
 		}
 		m.setStatus(s.target, dead)
-		m.news = append(m.news, s.target)
+		m.news = append(m.news, rumour{about: s.target})
 	}
 }

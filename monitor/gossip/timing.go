@@ -1,18 +1,22 @@
 package gossip
 
 import (
+	"maps"
 	"math"
 	"time"
 )
 
 const (
-	// minAnswerTime is the least wait for an answer, and dialTime what is added
-	// for a peer that has never answered.
-	minAnswerTime = 200 * time.Millisecond
-	dialTime      = time.Second
+	// minAnswerTime is the least wait for an answer. A peer that must be dialled has dialTime
+	// and dialTrips, or slowDialTime in a large network, where many may be dialling at once.
+	minAnswerTime          = 200 * time.Millisecond
+	dialTime, slowDialTime = time.Second, 3 * time.Second
+	dialTrips              = 6
 	// A longer round trip is a pause of the other peer.
 	maxRoundTrip = 5 * time.Second
 
+	// maxRest is the longest time between two ticks.
+	maxRest = 500 * time.Millisecond
 	// A tick later than this means that the process was not running.
 	pauseLateness = 150 * time.Millisecond
 	lonePause     = 1500 * time.Millisecond
@@ -26,22 +30,43 @@ const (
 	maxDoubt = 3
 	// Doubt fades by one in so many rounds even if no check passes.
 	doubtRounds = 10
+
+	// Each peer but the first that has refuted a suspicion within unrestTime adds unrestStep to every timeout.
+	unrestTime, unrestStep = time.Minute, 500 * time.Millisecond
+	maxRefuters            = 16
 )
 
 // health is what a peer knows of its own slowness.
 type health struct {
 	lastTick time.Duration
+	due      time.Duration // of the next tick
 	resumed  time.Duration // when the latest pause ended, or 0
 	lag      time.Duration // the worst recent lateness of a tick
 	pace     time.Duration // the median round trip to the neighbours
 	// doubt rises with signs that the local peer is the one at fault.
 	doubt int
+	// refuters has, by key, when peers last refuted a suspicion.
+	refuters map[uint64]time.Duration
 }
+
+func (h *health) noteRefutation(key uint64, now time.Duration) {
+	if h.refuters == nil {
+		h.refuters = map[uint64]time.Duration{}
+	}
+	if _, known := h.refuters[key]; known || len(h.refuters) < maxRefuters {
+		h.refuters[key] = now
+	}
+}
+
+// unrest is the extra time that everybody gets while several peers are being suspected in vain.
+// The cause is then a shared one, such as a starved machine, and accusations only add to its load.
+func (h *health) unrest() time.Duration { return time.Duration(max(len(h.refuters)-1, 0)) * unrestStep }
 
 func (h *health) doubtMore() { h.doubt = min(h.doubt+1, maxDoubt) }
 func (h *health) doubtLess() { h.doubt = max(h.doubt-1, 0) }
 
-func (h *health) relax(round int) {
+func (h *health) relax(round int, now time.Duration) {
+	maps.DeleteFunc(h.refuters, func(_ uint64, at time.Duration) bool { return now-at > unrestTime })
 	h.lag = time.Duration(float64(h.lag) * lagDecay)
 	if round%doubtRounds == 0 {
 		h.doubtLess()
@@ -56,21 +81,21 @@ func (h *health) noteLateness(late time.Duration) {
 	}
 }
 
-// stretch lengthens a timeout by the local peer's doubt and lag.
+// stretch lengthens a timeout by the local peer's doubt and lag, and the network's unrest.
 func (h *health) stretch(d time.Duration) time.Duration {
-	return d*time.Duration(1+h.doubt) + h.lag
+	return d*time.Duration(1+h.doubt) + h.lag + h.unrest()
 }
 
 // advance moves the clock. Time during which the process did not run, asleep
 // or starved, is not held against anybody: their answers may be waiting unread.
 func (m *Machine) advance(now time.Duration) {
 	m.now = now
-	late := now - m.health.lastTick - TickInterval
+	late := now - m.health.due
 	m.health.noteLateness(late)
 	if late < pauseLateness {
 		return
 	}
-	m.health.lastTick, m.health.resumed = now, now
+	m.health.lastTick, m.health.due, m.health.resumed = now, now+TickInterval, now
 	for _, c := range m.checks {
 		c.deadline += late
 	}
@@ -91,11 +116,13 @@ func (m *Machine) advance(now time.Duration) {
 
 // answerTime is how long r may take to answer a ping.
 func (m *Machine) answerTime(r *row) time.Duration {
-	l := m.links[r.key]
-	if l == nil || l.samples == 0 {
-		return dialTime + 4*m.health.pace
+	switch l := m.links[r.key]; {
+	case l != nil && l.samples > 0 && (l.open || !m.large()):
+		return minAnswerTime + l.rtt + 4*l.jitter
+	case m.large():
+		return slowDialTime + dialTrips*m.health.pace
 	}
-	return minAnswerTime + l.rtt + 4*l.jitter
+	return dialTime + dialTrips*m.health.pace
 }
 
 // grace is the time beyond the minimum that the local peer needs to refute a

@@ -14,6 +14,8 @@ const (
 	helloInterval, linkTime = 30 * time.Second, 75 * time.Second
 	// A peer with so many links accepts no more.
 	maxLinks = 32
+	// noise is the difference between round trips that means nothing.
+	noise = 5 * time.Millisecond
 
 	// maxUpdateBytes bounds a message's updates. The rest go with the next tick.
 	maxUpdateBytes = 256 << 10
@@ -69,18 +71,15 @@ func (m *Machine) Links() []Peer {
 	return peers
 }
 
-// Follow chooses links among the gossip neighbours and the links chosen before.
-// As the neighbours rotate, the choice converges on the nearest of all peers.
+// Follow chooses links among the gossip neighbours, and the other peers whose round
+// trips are known. Those must be clearly nearer, as each takes a connection of its own.
 func (m *Machine) Follow(now time.Duration, table *gossip.Machine) {
-	members := table.Neighbours()
-	for _, l := range m.links {
-		if member, ok := table.MemberAt(uint64(l.peer)); ok && l.chosen && !member.Departed() {
-			members = append(members, member)
-		}
+	var candidates []Candidate
+	for _, member := range table.Neighbours() {
+		candidates = append(candidates, Candidate{Peer(member.Key), member.RTT})
 	}
-	candidates := make([]Candidate, len(members))
-	for i, member := range members {
-		candidates[i] = Candidate{Peer(member.Key), member.RTT}
+	for _, member := range table.Timed() {
+		candidates = append(candidates, Candidate{Peer(member.Key), member.RTT*3/2 + 4*noise})
 	}
 	var ring []Peer
 	if next, ok := table.Successor(); ok {
@@ -117,7 +116,7 @@ func (m *Machine) Choose(now time.Duration, candidates []Candidate, required ...
 
 // cost favours a link that is in use by enough that noise does not replace it.
 func (m *Machine) cost(c Candidate) time.Duration {
-	const unknown, noise = time.Minute, 5 * time.Millisecond
+	const unknown = time.Minute
 	rtt := cmp.Or(c.RTT, unknown)
 	if l := m.linkTo(c.Peer); l != nil && l.chosen {
 		return rtt*2/3 - noise

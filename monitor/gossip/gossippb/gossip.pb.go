@@ -423,7 +423,10 @@ type Profile struct {
 	Labels map[string]string      `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Addrs  [][]byte               `protobuf:"bytes,4,rep,name=addrs,proto3" json:"addrs,omitempty"`
 	// A bit for each location group that the peer subscribes to.
-	Groups        []byte `protobuf:"bytes,5,opt,name=groups,proto3" json:"groups,omitempty"`
+	Groups []byte `protobuf:"bytes,5,opt,name=groups,proto3" json:"groups,omitempty"`
+	// What the overlay says of the peer beside its addresses: a kith.overlay.Contact.
+	// The peers that set it, even to nothing, also enter their names in the DHT.
+	Contact       []byte `protobuf:"bytes,6,opt,name=contact,proto3,oneof" json:"contact,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -489,6 +492,13 @@ func (x *Profile) GetAddrs() [][]byte {
 func (x *Profile) GetGroups() []byte {
 	if x != nil {
 		return x.Groups
+	}
+	return nil
+}
+
+func (x *Profile) GetContact() []byte {
+	if x != nil {
+		return x.Contact
 	}
 	return nil
 }
@@ -589,16 +599,19 @@ const file_monitor_gossip_gossippb_gossip_proto_rawDesc = "" +
 	"\x05stamp\x18\x01 \x01(\v2\x12.kith.gossip.StampR\x05stamp\x12\x15\n" +
 	"\x06age_ms\x18\x02 \x01(\x04R\x05ageMs\x12+\n" +
 	"\x06vitals\x18\x03 \x01(\v2\x13.kith.gossip.VitalsR\x06vitals\x12.\n" +
-	"\aprofile\x18\x04 \x01(\v2\x14.kith.gossip.ProfileR\aprofile\"\xd0\x01\n" +
+	"\aprofile\x18\x04 \x01(\v2\x14.kith.gossip.ProfileR\aprofile\"\xfb\x01\n" +
 	"\aProfile\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x128\n" +
 	"\x06labels\x18\x03 \x03(\v2 .kith.gossip.Profile.LabelsEntryR\x06labels\x12\x14\n" +
 	"\x05addrs\x18\x04 \x03(\fR\x05addrs\x12\x16\n" +
-	"\x06groups\x18\x05 \x01(\fR\x06groups\x1a9\n" +
+	"\x06groups\x18\x05 \x01(\fR\x06groups\x12\x1d\n" +
+	"\acontact\x18\x06 \x01(\fH\x00R\acontact\x88\x01\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8b\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
+	"\n" +
+	"\b_contact\"\x8b\x01\n" +
 	"\x06Vitals\x12\"\n" +
 	"\favailability\x18\x01 \x01(\rR\favailability\x12 \n" +
 	"\vreliability\x18\x02 \x01(\rR\vreliability\x12 \n" +
@@ -669,6 +682,7 @@ func file_monitor_gossip_gossippb_gossip_proto_init() {
 	if File_monitor_gossip_gossippb_gossip_proto != nil {
 		return
 	}
+	file_monitor_gossip_gossippb_gossip_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -17,7 +17,6 @@ import (
 	"example.com/kith/internal/run"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor"
-	"example.com/kith/overlay"
 	"example.com/kith/overlay/rpc"
 )
 
@@ -30,7 +29,7 @@ const (
 // locator drives the location machine over pubsub and the overlay.
 type locator struct {
 	ctx     context.Context
-	net     *overlay.Network
+	net     locatorOverlay
 	peers   *peers
 	monitor *monitor.Monitor
 	log     *slog.Logger
@@ -82,7 +81,7 @@ func (v view) Tables() []locate.Table {
 	rows := v.monitor.Tables()
 	tables := make([]locate.Table, len(rows))
 	for i, t := range rows {
-		tables[i] = locate.Table{ID: locate.ID(t.ID), RTT: t.RTT, Groups: t.Groups}
+		tables[i] = locate.Table{ID: locate.ID(t.ID), RTT: t.RTT, Groups: t.Groups, InDHT: t.InDHT}
 	}
 	return tables
 }
@@ -95,7 +94,7 @@ func startLocator(ctx context.Context, cfg Config, p *peers) *locator {
 	}
 	l.machine = locate.New(locate.Config{
 		Self: locate.ID(p.self), Groups: locate.Groups, Table: cmp.Or(cfg.MaxGroups, locate.DefaultTable),
-		View: view{cfg.Monitor}, Rand: cfg.Seed.Rand("locate"),
+		View: view{cfg.Monitor}, Rand: cfg.Seed.Rand("locate"), DHT: true,
 	})
 	lost := func(id peer.ID) { l.do(func(time.Duration) { l.machine.Lost(locate.ID(id)) }) }
 	l.mu.Lock() // a message may arrive before all is set
@@ -152,6 +151,7 @@ func (l *locator) do(f func(now time.Duration)) {
 	for _, e := range out.Send { // under the lock, to keep their order
 		l.channel.Send(peer.ID(e.To), wire.Encode(e.Message))
 	}
+	l.provide(out.Provide)
 	if out.Next != l.due {
 		l.due = out.Next
 		l.timer.Reset(out.Next - now)
@@ -273,6 +273,8 @@ func (l *locator) stage(f func(m *locate.Machine, now time.Duration)) {
 func (l *locator) update(f func(*locate.Machine)) { l.do(func(time.Duration) { f(l.machine) }) }
 
 func (l *locator) lookUp(ctx context.Context, q locate.Query) (found []*locatepb.Location, steps []locate.Step, err error) {
+	var asking sync.WaitGroup
+	defer asking.Wait()
 	ctx, cancel := context.WithTimeout(ctx, maxLookupTime)
 	defer cancel()
 	answered := make(chan struct{}, 1)
@@ -287,11 +289,14 @@ func (l *locator) lookUp(ctx context.Context, q locate.Query) (found []*locatepb
 	}
 	ticker := time.NewTicker(stepInterval)
 	defer ticker.Stop()
-	done := false
+	var done, askDHT, dhtFailed bool
 	for ctx.Err() == nil && l.ctx.Err() == nil {
-		l.do(func(now time.Duration) { done = lookup.Step(now) })
+		l.do(func(now time.Duration) { done, askDHT = lookup.Step(now), lookup.TakeDHTQuestion() })
 		if done {
 			break
+		}
+		if askDHT {
+			asking.Go(func() { l.askDHT(ctx, lookup) })
 		}
 		select {
 		case <-answered:
@@ -301,6 +306,7 @@ func (l *locator) lookUp(ctx context.Context, q locate.Query) (found []*locatepb
 	}
 	l.do(func(now time.Duration) {
 		found, steps = lookup.End(now)
+		dhtFailed = lookup.DHTFailed()
 		delete(l.waiting, lookup)
 	})
 	switch {
@@ -308,6 +314,8 @@ func (l *locator) lookUp(ctx context.Context, q locate.Query) (found []*locatepb
 	case !done:
 		err = cmp.Or(checkOpen(l.ctx),
 			api.Errorf(api.ErrUnavailable, "the lookup of %q ended before every peer that may hold it had answered; allow it more time", q.Name))
+	case dhtFailed:
+		err = api.Errorf(api.ErrUnavailable, "the peers that keep %q in the DHT do not answer; look it up without --strategy", q.Name)
 	case q.Strategy == locate.Hint:
 		err = api.Errorf(api.ErrNotFound, "no hint leads to %q; look it up without --strategy", q.Name)
 	default:

@@ -22,7 +22,7 @@ const (
 
 // LookOptions vary a lookup.
 type LookOptions struct {
-	// Strategy is auto (the default), hint, multicast, serial, polling or traversal.
+	// Strategy is auto (the default), hint, multicast, dht, serial, polling or traversal.
 	Strategy string
 	// First ends it as soon as one holder has answered.
 	First   bool

@@ -150,24 +150,19 @@ func fiftyHosts(t *testing.T) {
 		look(i, 0) // the moment that Add has returned
 	})
 	t.Logf("%d of %d first lookups missed", missed.Load(), names)
-	inParallel(provided, 4, func(i int) {
-		if err := peers[i%hosts].net.Provide(ctx, nameOf(i)); err != nil {
-			t.Error(err)
-		}
-	})
-	inDHT := func(limit, round int) float64 {
+	inDHT := func(round int) float64 {
 		return medianMillis(provided, func(i int) {
-			if found, err := asker(i, round).net.FindProviders(ctx, nameOf(i), limit); len(found) != 1 {
+			if found, _, err := asker(i, round).Look(ctx, nameOf(i), LookOptions{Strategy: "dht"}); len(found) != 1 {
 				t.Errorf("the DHT found %v: %v", found, err)
 			}
 		})
 	}
-	inDHT(0, 1) // both ways get one round in which to open their streams
+	inDHT(3) // both ways get one round in which to open their connections
 	medianMillis(names, func(i int) { look(i, 1) })
 	processed.Store(0)
-	lookup, dht := medianMillis(names, func(i int) { look(i, 2) }), inDHT(0, 1)
+	lookup, dht := medianMillis(names, func(i int) { look(i, 2) }), inDHT(4)
 	perLookup := float64(processed.Load()) / names
-	t.Logf("median lookup %.0f ms, by %.1f peers; FindProviders %.0f ms, or %.0f ms for any one", lookup, perLookup, dht, inDHT(1, 1))
+	t.Logf("median lookup %.0f ms, by %.1f peers; through the DHT %.0f ms", lookup, perLookup, dht)
 	if missed.Load() > 0 || lookup > dht/2 || perLookup >= hosts/5 {
 		t.Errorf("a target is not met; %d lookups missed", missed.Load())
 	}

@@ -99,7 +99,7 @@ func TestFindMoveAndSearch(t *testing.T) {
 	a.cli("find", `attrs.kind == && 1`).fails(2, "^")
 
 	a.cli("locate", "large", "--strategy", "hint").fails(3, "hint")
-	for strategy, action := range map[string]string{"auto": "multicast", "multicast": "multicast", "serial": "serial", "polling": "poll", "traversal": "traversal"} {
+	for strategy, action := range map[string]string{"auto": "multicast", "multicast": "multicast", "dht": "dht", "serial": "serial", "polling": "poll", "traversal": "traversal"} {
 		e := decode[explainedJSON](a.cli("locate", "large", "--strategy", strategy, "--explain", "--json"))
 		if holdings(e.Resources) != "large@p3" || e.Messages < 2 || e.Elapsed <= 0 {
 			t.Errorf("%s: %+v", strategy, e)

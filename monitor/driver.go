@@ -1,12 +1,10 @@
 package monitor
 
 import (
-	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	ma "github.com/multiformats/go-multiaddr"
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/internal/wire"
@@ -14,11 +12,6 @@ import (
 	"example.com/kith/monitor/gossip/gossippb"
 	"example.com/kith/overlay"
 	"example.com/kith/overlay/rpc"
-)
-
-const (
-	protectTag = "monitor"
-	maxAddrs   = 32
 )
 
 type incoming struct {
@@ -61,8 +54,7 @@ func (m *Monitor) handleEvent(e overlay.Event) {
 		m.saved.noteChange(e.Peer)
 		m.do(func(now time.Duration) { m.machine.Expel(now, id) })
 	case overlay.AddrsChanged:
-		addrs := m.ownAddrs()
-		m.editProfile(func(p *gossippb.Profile) { p.Addrs = addrs })
+		m.editProfile(describe(m.net))
 	}
 }
 
@@ -77,51 +69,30 @@ func (m *Monitor) editProfile(edit func(*gossippb.Profile)) {
 	})
 }
 
-func (m *Monitor) ownAddrs() [][]byte {
-	var addrs [][]byte
-	for _, addr := range m.net.Addrs() {
-		if transport, _ := peer.SplitAddr(addr); len(transport) > 0 && len(addrs) < maxAddrs {
-			addrs = append(addrs, transport.Bytes())
-		}
-	}
-	slices.SortFunc(addrs, slices.Compare)
-	return addrs
-}
-
-// contact returns a random known peer if it is connected. Reaching the others
-// is the overlay's job.
-func (m *Monitor) contact() gossip.ID {
-	known := m.net.Known()
-	if len(known) == 0 {
-		return ""
-	}
-	if id := known[rand.IntN(len(known))]; m.net.Connected(id) {
-		return gossip.ID(id)
-	}
-	return ""
-}
-
 // run feeds the machine, and is alone in carrying out its output, which keeps
 // changes in order.
 func (m *Monitor) run() {
-	ticker := time.NewTicker(gossip.TickInterval)
-	defer ticker.Stop()
-	for {
-		step := func(time.Duration) {}
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for due := time.Duration(0); ; {
+		var in incoming
 		select {
 		case <-m.ctx.Done():
 			return
 		case <-m.wake:
-		case in := <-m.inbox:
-			step = func(now time.Duration) { m.deliver(now, in) }
-		case <-ticker.C:
-			step = m.tick
+		case in = <-m.inbox:
+		case <-timer.C:
 		}
 		m.mu.Lock()
 		now := m.clock.now()
-		step(now)
+		if in.msg != nil {
+			m.deliver(now, in)
+		}
+		if now >= due {
+			m.tick(now)
+		}
 		out := m.machine.Drain()
-		updates := m.stepSpreading(now, out.Changes)
+		due = m.machine.Rest(now)
 		m.mu.Unlock()
 		// Addresses first: the messages may be for peers that were just learned.
 		for _, change := range out.Changes {
@@ -131,7 +102,7 @@ func (m *Monitor) run() {
 			e.Message.UnixMs = m.Time.Local.Now().UnixMilli()
 			m.channel.Send(peer.ID(e.To), wire.Encode(e.Message))
 		}
-		m.sendUpdates(updates)
+		timer.Reset(min(due, m.step(now, out.Changes)) - m.clock.now())
 	}
 }
 
@@ -155,7 +126,7 @@ func (m *Monitor) apply(change gossip.Change) {
 	member := m.export(change.Member)
 	m.mu.Unlock()
 	if member.ID != m.net.ID() {
-		m.tellOverlay(change)
+		tellOverlay(m.net, change)
 		m.saved.noteChange(member.ID)
 	}
 	if change.Forgotten || !change.New && change.Was == change.Member.Status {
@@ -165,47 +136,22 @@ func (m *Monitor) apply(change gossip.Change) {
 	m.changes.notify(member)
 }
 
-// tellOverlay passes on addresses. Those of a dead peer stay, even once it is
-// forgotten here, because they are how a long partition heals.
-func (m *Monitor) tellOverlay(change gossip.Change) {
-	id := peer.ID(change.Member.ID())
-	switch status := change.Member.Status; {
-	case change.Forgotten:
-	case status == gossippb.Status_STATUS_LEFT:
-		m.net.Forget(id)
-	case status == gossippb.Status_STATUS_DEAD && !change.New:
-		m.net.Drop(id)
-	case status == gossippb.Status_STATUS_ALIVE || change.New:
-		var addrs []ma.Multiaddr
-		for _, raw := range change.Member.Profile.GetAddrs() {
-			if addr, err := ma.NewMultiaddrBytes(raw); err == nil && len(addrs) < maxAddrs {
-				addrs = append(addrs, addr)
-			}
-		}
-		m.net.Learn(id, addrs)
-	}
-}
-
-// protectNeighbours keeps the overlay from closing the connections in use.
-func (m *Monitor) protectNeighbours() {
+// tendLinks has the overlay keep the connections that gossip and dissemination use.
+func (m *Monitor) tendLinks() {
 	m.mu.Lock()
-	current := map[peer.ID]bool{}
+	ids := m.chooseLinks(m.clock.now(), m.machine)
 	for _, n := range m.machine.Neighbours() {
-		current[peer.ID(n.ID())] = true
-	}
-	for _, id := range m.spreader.ids {
-		current[id] = true
+		ids = append(ids, peer.ID(n.ID()))
 	}
 	m.mu.Unlock()
-	for id := range current {
-		if !m.protected[id] {
-			m.net.Protect(id, protectTag)
-		}
+	m.protected.set(m.net, ids)
+}
+
+// seekLost dials a random known peer if it is not alive. So each is dialled as often
+// in a network of any size, and the halves of a partition find each other at once.
+func (m *Monitor) seekLost() {
+	id := m.net.AnyKnown()
+	if member, known := m.Member(id); id != "" && (!known || member.State != Alive) {
+		m.net.Seek(id)
 	}
-	for id := range m.protected {
-		if !current[id] {
-			m.net.Unprotect(id, protectTag)
-		}
-	}
-	m.protected = current
 }

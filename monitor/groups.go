@@ -51,7 +51,7 @@ func (m *Monitor) Group(group int) (members []Member, informed bool) {
 			members = append(members, m.export(row))
 		}
 	}
-	return members, m.informed || m.clock.now() >= settleTime || len(m.net.Known()) == 0
+	return members, m.informed || m.clock.now() >= settleTime || m.net.AnyKnown() == ""
 }
 
 // Table is a peer with the location groups that it belongs to.
@@ -60,6 +60,8 @@ type Table struct {
 	RTT time.Duration
 	// Groups has a bit for each group. It is shared, and must not be modified.
 	Groups []byte
+	// InDHT says that the peer enters its names in the DHT.
+	InDHT bool
 }
 
 // Tables lists the other peers that are alive.
@@ -69,7 +71,7 @@ func (m *Monitor) Tables() []Table {
 	tables := make([]Table, 0, m.machine.Len())
 	for row := range m.machine.Members() {
 		if id := peer.ID(row.ID()); State(row.Status) == Alive && id != m.net.ID() {
-			tables = append(tables, Table{id, row.RTT, row.Profile.GetGroups()})
+			tables = append(tables, Table{id, row.RTT, row.Profile.GetGroups(), row.Profile.Contact != nil})
 		}
 	}
 	return tables

@@ -84,6 +84,17 @@ func (m *Monitor) Member(id peer.ID) (Member, bool) {
 	return m.export(row), true
 }
 
+// memberAt returns the member with a key of the ring, unless it has departed.
+func (m *Monitor) memberAt(key spread.Peer) (Member, bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	row, ok := m.machine.MemberAt(uint64(key))
+	if !ok || row.Departed() {
+		return Member{}, false
+	}
+	return m.export(row), true
+}
+
 // Load estimates the load of the whole network, in 0..1.
 func (m *Monitor) Load() float64 {
 	m.mu.Lock()
@@ -134,7 +145,7 @@ func resolve(members []Member, text string) (Member, error) {
 
 // export needs m.mu. It takes the availability from dissemination if that is fresher.
 func (m *Monitor) export(row gossip.Member) Member {
-	if e, ok := m.spreader.Get(spread.Peer(row.Key), ""); ok && e.Published > row.Published && !row.Departed() {
+	if e, ok := m.availabilityOf(spread.Peer(row.Key)); ok && e.Published > row.Published && !row.Departed() {
 		row.ARP.Availability, row.Published = min(max(e.Value, 0), 1), e.Published
 	}
 	member := Member{

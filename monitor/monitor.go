@@ -21,14 +21,12 @@ import (
 	"example.com/kith/monitor/gossip"
 	"example.com/kith/monitor/gossip/gossippb"
 	"example.com/kith/monitor/hostload"
-	"example.com/kith/monitor/spread"
-	"example.com/kith/overlay"
 	"example.com/kith/overlay/rpc"
 )
 
 // Config describes the local peer to Start.
 type Config struct {
-	Network *overlay.Network
+	Network Overlay
 	Store   *store.Store
 	Name    string
 	Labels  map[string]string
@@ -64,8 +62,10 @@ func (c Config) protocol() gossip.Config {
 type Monitor struct {
 	// Time is the time of day that this peer and those that it hears agree on.
 	Time WallClock
+	// Spreader provides Publish, Retract, Nearby, Known and NoteLocated.
+	*Spreader
 
-	net      *overlay.Network
+	net      Overlay
 	log      *slog.Logger
 	protocol gossip.Config
 	clock    *clock
@@ -80,12 +80,11 @@ type Monitor struct {
 
 	mu       sync.Mutex
 	machine  *gossip.Machine
-	spreader spreader
 	informed bool // an exchange has brought the table of another peer
 
 	changes     watchers[Member]
 	introducers watchers[peer.ID]
-	protected   map[peer.ID]bool // owned by maintain
+	protected   protected // owned by maintain
 
 	ctx       context.Context
 	unwatch   func()
@@ -114,13 +113,13 @@ func Start(cfg Config) (*Monitor, error) {
 	if arp.Availability, arp.Performance, err = m.measure(); err != nil {
 		m.log.Warn("cannot measure this host; its availability and performance show as 0", "error", err)
 	}
+	profile := &gossippb.Profile{Id: []byte(m.net.ID()), Name: cfg.Name, Labels: maps.Clone(cfg.Labels)}
+	describe(m.net)(profile)
 	m.machine = gossip.New(m.protocol, gossip.Self{
-		Profile: &gossippb.Profile{Id: []byte(m.net.ID()), Name: cfg.Name, Labels: maps.Clone(cfg.Labels), Addrs: m.ownAddrs()},
-		Boots:   cfg.Store.Boots(),
-		ARP:     arp,
-		Contact: m.contact,
+		Profile: profile, Boots: cfg.Store.Boots(), ARP: arp, Remembered: len(m.net.Known()),
+		Contact: func() gossip.ID { return connectedContact(m.net) },
 	}, cfg.Seed.Rand("gossip"), m.clock.now())
-	m.startSpreading(spread.Protocol(cfg.Dissemination), cfg.Store.Boots(), cfg.Seed.Rand("spread"))
+	m.Spreader = newSpreader(cfg, m.clock, m.memberAt, m.wake)
 	m.connect()
 	m.workers.Go(m.run)
 	m.workers.Go(m.maintain)
@@ -180,24 +179,29 @@ func hostMeter() platform.Meter {
 	}
 }
 
+// seekRounds spaces the dials of lost peers.
+const seekRounds = 2
+
 // maintain does the work that may block, away from the protocol's timers.
 func (m *Monitor) maintain() {
 	ticker := time.NewTicker(m.protocol.Round)
 	defer ticker.Stop()
-	for {
+	for round := 0; ; round++ {
 		select {
 		case <-m.ctx.Done():
 			return
 		case <-ticker.C:
 		}
 		if availability, performance, err := m.measure(); err == nil {
-			m.do(func(now time.Duration) {
-				m.machine.Measured(availability, performance)
-				m.spreadAvailability(now, availability)
-			})
+			m.mu.Lock()
+			m.machine.Measured(availability, performance)
+			m.mu.Unlock()
+			m.spreadAvailability(availability)
 		}
-		m.do(m.chooseLinks)
-		m.protectNeighbours()
+		m.tendLinks()
+		if round%seekRounds == 0 {
+			m.seekLost()
+		}
 		if m.saved.due() {
 			if err := m.saved.save(m.table(), m.net.ID(), true); err != nil {
 				m.log.Warn("cannot store the list of members", "error", err)

@@ -20,6 +20,7 @@ import (
 
 type testPeer struct {
 	*Monitor
+	net       *overlay.Network
 	name, dir string
 	store     *store.Store
 }
@@ -34,7 +35,7 @@ func startPeer(t *testing.T, name, dir string, net *overlay.Network) *testPeer {
 	if err != nil {
 		t.Fatal(err)
 	}
-	p := &testPeer{m, name, dir, st}
+	p := &testPeer{m, net, name, dir, st}
 	t.Cleanup(func() { p.shutDown(t) })
 	return p
 }

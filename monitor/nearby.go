@@ -31,33 +31,33 @@ type Direction struct {
 
 // Publish disseminates a resource of the local peer until Retract. attrs must
 // not be modified afterwards.
-func (m *Monitor) Publish(name string, attrs map[string]string) {
-	m.do(func(now time.Duration) { m.spreader.SetResource(now, name, attrs) })
+func (s *Spreader) Publish(name string, attrs map[string]string) {
+	s.change(func(now time.Duration) { s.machine.SetResource(now, name, attrs) })
 }
 
 // Retract withdraws a resource from every peer that has heard of it.
-func (m *Monitor) Retract(name string) {
-	m.do(func(now time.Duration) { m.spreader.Withdraw(now, name) })
+func (s *Spreader) Retract(name string) {
+	s.change(func(now time.Duration) { s.machine.Withdraw(now, name) })
 }
 
 // Nearby lists the known resources that have all of attrs, nearest first. If
 // there are none, further tells where the summaries of far regions suggest
 // some, and the miss draws resources from further away for a while.
-func (m *Monitor) Nearby(attrs map[string]string) (near []KnownResource, further []Direction) {
-	m.mu.Lock()
-	for e := range m.spreader.Resources() {
-		if row, ok := m.machine.MemberAt(uint64(e.Origin)); ok && !row.Departed() && hasAll(e.Attrs, attrs) {
-			near = append(near, KnownResource{e.Name, m.export(row), maps.Clone(e.Attrs), e.Hops, m.clock.timeOf(e.Published)})
+func (s *Spreader) Nearby(attrs map[string]string) (near []KnownResource, further []Direction) {
+	for _, e := range s.entries(attrs) {
+		if holder, ok := s.memberAt(e.Origin); ok {
+			near = append(near, KnownResource{e.Name, holder, maps.Clone(e.Attrs), e.Hops, s.clock.timeOf(e.Published)})
 		}
 	}
 	if len(near) == 0 {
-		further = m.toward(attrs)
+		further = s.toward(attrs)
 	}
 	// What exists nowhere is no reason to reach further.
 	if len(near)+len(further) > 0 {
-		m.spreader.NoteQuery(len(near) == 0)
+		s.mu.Lock()
+		s.machine.NoteQuery(len(near) == 0)
+		s.mu.Unlock()
 	}
-	m.mu.Unlock()
 	slices.SortFunc(near, func(a, b KnownResource) int {
 		return cmp.Or(a.Hops-b.Hops, cmp.Compare(a.Name, b.Name), cmp.Compare(a.Holder.Name, b.Holder.Name))
 	})
@@ -67,28 +67,41 @@ func (m *Monitor) Nearby(attrs map[string]string) (near []KnownResource, further
 // Known lists up to limit of the known resources, by name, and counts them all.
 // Unlike Nearby it is no query, so it has no effect on dissemination. The
 // attributes are shared, and must not be modified.
-func (m *Monitor) Known(limit int) (known []KnownResource, total int) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	entries := slices.Collect(m.spreader.Resources())
+func (s *Spreader) Known(limit int) (known []KnownResource, total int) {
+	entries := s.entries(nil)
 	slices.SortFunc(entries, func(a, b spread.Entry) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Origin, b.Origin))
 	})
 	for _, e := range entries {
-		if row, ok := m.machine.MemberAt(uint64(e.Origin)); ok && !row.Departed() {
+		if holder, ok := s.memberAt(e.Origin); ok {
 			total++
 			if total <= limit {
-				known = append(known, KnownResource{e.Name, m.export(row), e.Attrs, e.Hops, m.clock.timeOf(e.Published)})
+				known = append(known, KnownResource{e.Name, holder, e.Attrs, e.Hops, s.clock.timeOf(e.Published)})
 			}
 		}
 	}
 	return known, total
 }
 
-func (m *Monitor) toward(attrs map[string]string) (directions []Direction) {
-	for _, d := range m.spreader.Toward(attrs) {
-		if row, ok := m.machine.MemberAt(uint64(d.Via)); ok {
-			directions = append(directions, Direction{m.export(row), d.Hops})
+// entries returns the resources that have all of attrs.
+func (s *Spreader) entries(attrs map[string]string) (found []spread.Entry) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for e := range s.machine.Resources() {
+		if hasAll(e.Attrs, attrs) {
+			found = append(found, e)
+		}
+	}
+	return found
+}
+
+func (s *Spreader) toward(attrs map[string]string) (directions []Direction) {
+	s.mu.Lock()
+	ways := s.machine.Toward(attrs)
+	s.mu.Unlock()
+	for _, d := range ways {
+		if via, ok := s.memberAt(d.Via); ok {
+			directions = append(directions, Direction{via, d.Hops})
 		}
 	}
 	return directions
@@ -105,9 +118,9 @@ func hasAll(attrs, wanted map[string]string) bool {
 
 // NoteLocated tells of a resource that a lookup found. One that dissemination
 // had not brought counts as a miss.
-func (m *Monitor) NoteLocated(holder peer.ID, name string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	_, held := m.spreader.Get(keyOf(holder), name)
-	m.spreader.NoteQuery(!held)
+func (s *Spreader) NoteLocated(holder peer.ID, name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, held := s.machine.Get(keyOf(holder), name)
+	s.machine.NoteQuery(!held)
 }

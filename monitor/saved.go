@@ -26,6 +26,8 @@ const (
 	absentTime = 5 * time.Second
 	// rewriteTime is how far the stored time of last contact may lag behind.
 	rewriteTime = time.Hour
+	// pausePerMember spaces the saves, each of which looks at every member.
+	pausePerMember = 100 * time.Millisecond
 	// writeBatch keeps a transaction small even with the largest labels.
 	writeBatch = 32
 )
@@ -41,9 +43,10 @@ type savedMembers struct {
 
 	stored map[peer.ID]*monitorpb.Acquaintance // owned by save's caller
 
-	mu     sync.Mutex
-	absent map[peer.ID]*monitorpb.Acquaintance // not heard of since the start
-	saved  time.Time                           // zero after a change
+	mu      sync.Mutex
+	absent  map[peer.ID]*monitorpb.Acquaintance // not heard of since the start
+	saved   time.Time
+	changed bool // since then
 }
 
 func loadSaved(st *store.Store, forget time.Duration) (*savedMembers, error) {
@@ -81,7 +84,7 @@ func (s *savedMembers) noteChange(id peer.ID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.absent, id)
-	s.saved = time.Time{}
+	s.changed = true
 }
 
 // dropRevoked is for a start. A revocation is stored at once and the list only
@@ -96,10 +99,14 @@ func (s *savedMembers) dropRevoked(isRevoked func(peer.ID) bool) {
 func (s *savedMembers) due() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if time.Since(s.saved) < rewriteTime/8 {
+	pause := rewriteTime / 8
+	if s.changed {
+		pause = min(pause, time.Duration(len(s.stored))*pausePerMember)
+	}
+	if time.Since(s.saved) < pause {
 		return false
 	}
-	s.saved = time.Now()
+	s.saved, s.changed = time.Now(), false
 	return true
 }
 

@@ -2,12 +2,15 @@ package monitor
 
 import (
 	"cmp"
+	"maps"
 	"math"
-	"math/rand/v2"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/wire"
 	"example.com/kith/monitor/gossip"
 	"example.com/kith/monitor/spread"
@@ -22,89 +25,112 @@ const (
 	shrinkTime               = 10 * time.Second
 )
 
-// spreader drives dissemination. Monitor.mu guards it.
-type spreader struct {
-	*spread.Machine
-	channel *rpc.Channel
+// Spreader drives dissemination: it tells the near peers what this one holds, and hears the same of them.
+type Spreader struct {
+	self     spread.Peer
+	clock    *clock
+	memberAt func(spread.Peer) (Member, bool) // called without mu
+	wake     chan<- struct{}                  // has step called
+	channel  *rpc.Channel
+
+	mu      sync.Mutex // taken after Monitor.mu
+	machine *spread.Machine
 	// ids names the links, some of which gossip may not have mentioned yet.
 	ids      map[spread.Peer]peer.ID
 	nextTick time.Duration
-}
-
-type update struct {
-	to  peer.ID
-	msg *spreadpb.Message
+	pending  bool // there may be something to send
 }
 
 func keyOf(id peer.ID) spread.Peer { return spread.Peer(gossip.KeyOf(gossip.ID(id))) }
 
-func (m *Monitor) startSpreading(protocol spread.Protocol, boots uint64, random *rand.Rand) {
-	cfg := spread.Defaults()
-	cfg.Protocol = cmp.Or(protocol, cfg.Protocol)
-	m.spreader.ids = map[spread.Peer]peer.ID{}
-	m.spreader.Machine = spread.New(cfg, keyOf(m.net.ID()), boots, random, m.clock.now())
-	m.spreader.channel = m.net.Channel("spread", rpc.ChannelConfig{
-		MaxMessage: spread.MaxMessage, QueueBytes: 4 * spread.MaxMessage, Receive: rpc.Receive(m.receiveUpdates), Lost: m.lostUpdates,
+func newSpreader(cfg Config, clock *clock, memberAt func(spread.Peer) (Member, bool), wake chan<- struct{}) *Spreader {
+	settings := spread.Defaults()
+	settings.Protocol = cmp.Or(spread.Protocol(cfg.Dissemination), settings.Protocol)
+	s := &Spreader{self: keyOf(cfg.Network.ID()), clock: clock, memberAt: memberAt, wake: wake, ids: map[spread.Peer]peer.ID{}}
+	s.machine = spread.New(settings, s.self, cfg.Store.Boots(), cfg.Seed.Rand("spread"), clock.now())
+	s.channel = cfg.Network.Channel("spread", rpc.ChannelConfig{
+		MaxMessage: spread.MaxMessage, QueueBytes: 4 * spread.MaxMessage, Receive: rpc.Receive(s.receiveUpdates), Lost: s.lostUpdates,
+	})
+	return s
+}
+
+// change runs f on the machine, and has step send what comes of it.
+func (s *Spreader) change(f func(now time.Duration)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f(s.clock.now())
+	if !s.pending {
+		s.pending = true
+		run.Wake(s.wake)
+	}
+}
+
+func (s *Spreader) receiveUpdates(from peer.ID, msg *spreadpb.Message) {
+	s.change(func(now time.Duration) {
+		s.ids[keyOf(from)] = from
+		s.machine.Receive(now, keyOf(from), msg)
 	})
 }
 
-func (m *Monitor) receiveUpdates(from peer.ID, msg *spreadpb.Message) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.spreader.ids[keyOf(from)] = from
-	m.spreader.Receive(m.clock.now(), keyOf(from), msg)
+func (s *Spreader) lostUpdates(id peer.ID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.machine.Lost(keyOf(id))
 }
 
-func (m *Monitor) lostUpdates(id peer.ID) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.spreader.Lost(keyOf(id))
-}
-
-func (m *Monitor) chooseLinks(now time.Duration) {
-	m.spreader.Follow(now, m.machine)
+// chooseLinks returns the peers at their other ends.
+func (s *Spreader) chooseLinks(now time.Duration, table *gossip.Machine) []peer.ID {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.machine.Follow(now, table)
 	ids := map[spread.Peer]peer.ID{}
-	for _, link := range m.spreader.Links() {
-		row, _ := m.machine.MemberAt(uint64(link))
-		if id := cmp.Or(m.spreader.ids[link], peer.ID(row.ID())); id != "" {
+	for _, link := range s.machine.Links() {
+		row, _ := table.MemberAt(uint64(link))
+		if id := cmp.Or(s.ids[link], peer.ID(row.ID())); id != "" {
 			ids[link] = id
 		}
 	}
-	m.spreader.ids = ids
+	s.ids = ids
+	return slices.Collect(maps.Values(ids))
 }
 
-func (m *Monitor) spreadAvailability(now time.Duration, availability float64) {
-	told, ok := m.spreader.Get(keyOf(m.net.ID()), "")
-	waited := min(1, float64(now-told.Published)/float64(shrinkTime))
+func (s *Spreader) availabilityOf(key spread.Peer) (spread.Entry, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.machine.Get(key, "")
+}
+
+func (s *Spreader) spreadAvailability(availability float64) {
+	told, ok := s.availabilityOf(s.self)
+	waited := min(1, float64(s.clock.now()-told.Published)/float64(shrinkTime))
 	if !ok || math.Abs(told.Value-availability) >= largeChange-waited*(largeChange-smallChange) {
-		m.spreader.SetMetric(now, availability, spreadpb.Class_CLASS_NORMAL)
+		s.change(func(now time.Duration) { s.machine.SetMetric(now, availability, spreadpb.Class_CLASS_NORMAL) })
 	}
 }
 
-// stepSpreading passes on departures, and returns the updates that are due.
-func (m *Monitor) stepSpreading(now time.Duration, changes []gossip.Change) (due []update) {
+// step passes on departures, sends the updates that are due, and returns when more may be.
+// The machine's upkeep needs only the calls that gossip's own ticks bring.
+func (s *Spreader) step(now time.Duration, changes []gossip.Change) (next time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for _, change := range changes {
 		if change.Member.Departed() && !change.New {
-			m.spreader.Departed(spread.Peer(change.Member.Key))
+			s.machine.Departed(spread.Peer(change.Member.Key))
 		}
 	}
-	if now < m.spreader.nextTick {
-		return nil
-	}
-	// Half a tick of slack, or jitter would skip every other turn.
-	m.spreader.nextTick = now + spread.TickInterval - gossip.TickInterval/2
-	for _, e := range m.spreader.Tick(now) {
-		if id, ok := m.spreader.ids[e.To]; ok {
-			due = append(due, update{id, e.Message})
+	if now >= s.nextTick {
+		due := s.machine.Tick(max(now, s.clock.now()))
+		for _, e := range due {
+			if id, ok := s.ids[e.To]; ok && !s.channel.Send(id, wire.Encode(e.Message)) {
+				s.machine.Lost(e.To)
+			}
+		}
+		if s.pending = len(due) > 0; s.pending {
+			s.nextTick = now + spread.TickInterval
 		}
 	}
-	return due
-}
-
-func (m *Monitor) sendUpdates(updates []update) {
-	for _, u := range updates {
-		if !m.spreader.channel.Send(u.to, wire.Encode(u.msg)) {
-			m.lostUpdates(u.to)
-		}
+	if s.pending {
+		return s.nextTick
 	}
+	return math.MaxInt64
 }

@@ -11,6 +11,9 @@ import (
 	"example.com/kith/overlay/rpc"
 )
 
+// maxCircuits bounds the circuits that one member has through this peer.
+const maxCircuits = 192
+
 // build makes the parts, from the bottom up. It listens last, so that the first
 // connection finds every handler in place.
 func (n *Network) build() (err error) {
@@ -29,13 +32,19 @@ func (n *Network) build() (err error) {
 	n.mesh = mesh{
 		self: n.self, log: n.log, host: n.host, news: news, links: n.links, book: n.book, dialer: n.dialer,
 		reachability: &n.reachability, relays: n.relays, upgrader: n.upgrader, revocations: revocations, events: &n.events,
+		closer: newCloser(n.workers, n.ID(), n.Endpoint, n.links, n.dialer.Wanted),
 	}
-	if n.DHT, err = newDHT(n.host, n.NetworkID(), n.self.IsRevoked); err != nil {
+	if n.DHT, err = newDHT(n.host, n.dialer, n.book, n.NetworkID(), n.self.IsRevoked); err != nil {
 		return err
 	}
 	if n.PubSub, err = newPubSub(n.workers, n.host, n.self.IsRevoked); err != nil {
 		return err
 	}
+	n.Watch(func(e Event) {
+		if e.Kind == AddrsChanged {
+			n.provideAgain(addressKey(n.ID()))
+		}
+	})
 	n.watchHost()
 	return link.Listen(n.swarm, n.book, n.cfg.Listen)
 }
@@ -56,6 +65,7 @@ func (n *Network) linkChanged(id peer.ID, connected bool) {
 		return
 	}
 	n.relays.SetClient(id, false)
+	n.dialer.Wake()
 	if n.ctx.Err() == nil {
 		n.emit(Event{Kind: Disconnected, Peer: id})
 	}
@@ -86,6 +96,9 @@ func (n *Network) buildAdmission(news *rpc.Channel) *admission.Revocations {
 	n.greeter = admission.NewGreeter(cfg, revocations, n.duplicates, func(id peer.ID) {
 		n.mesh.introduce(id)
 		n.relays.Wake()
+		n.detector.Wake()
+		n.upgrader.Wake()
+		n.dialer.Wake()
 	})
 	n.joiner = admission.NewJoiner(cfg, n.greeter, n.bootstrap)
 	n.Admin = admission.NewAdmin(cfg, revocations, n.mesh.contacts)
@@ -103,7 +116,7 @@ func (n *Network) buildNAT() (err error) {
 	}
 	n.detector = nat.NewDetector(cfg)
 	n.upgrader = nat.NewUpgrader(cfg, n.detector)
-	if n.relays, err = nat.NewRelays(cfg, 2*manyConnections); err != nil {
+	if n.relays, err = nat.NewRelays(cfg, maxCircuits); err != nil {
 		return err
 	}
 	n.Diagnoser = nat.NewDiagnoser(cfg, n.detector, n.relays, Version(), n.duplicates.All)

@@ -171,7 +171,7 @@ func TestCalls(t *testing.T) {
 	eventually(t, "a call is known not to have left", func() bool { return errors.Is(call(t.Context(), "x"), rpc.ErrNotSent) })
 }
 
-func TestPubsubAndDHT(t *testing.T) {
+func TestPubsub(t *testing.T) {
 	a, b := pair(t)
 	from := make(chan peer.ID, 1)
 	cancel := must(b.Subscribe("topic", func(id peer.ID, _ []byte) { from <- id }))
@@ -181,13 +181,6 @@ func TestPubsubAndDHT(t *testing.T) {
 	}
 	cancel()
 	eventually(t, "the subscription is gone", func() bool { return len(a.TopicPeers("topic")) == 0 })
-
-	eventually(t, "the key is provided", func() bool { return b.Provide(t.Context(), "key") == nil })
-	late := add(t, a, "")
-	eventually(t, "the provider is found", func() bool {
-		ids, _ := late.FindProviders(t.Context(), "key", 1)
-		return slices.Equal(ids, []peer.ID{b.ID()})
-	})
 }
 
 // BenchmarkChannel echoes 128-byte messages with a given number in flight.

@@ -18,7 +18,7 @@ const (
 	Disconnected
 	// Revoked: a revocation has arrived. Its subject may be this peer.
 	Revoked
-	// AddrsChanged: this peer's own Addrs have changed.
+	// AddrsChanged: this peer's own Addrs or Description have changed.
 	AddrsChanged
 	// Duplicated: two processes are running with one identity, which may be this peer's.
 	Duplicated

@@ -19,10 +19,11 @@ import (
 	"example.com/kith/overlay/link"
 )
 
-// Past manyConnections, the least useful are closed until fewConnections remain.
+// Idle connections are closed in good order. Past manyConnections, others that are
+// not protected are cut until fewConnections remain.
 const (
-	fewConnections  = 64
-	manyConnections = 96
+	fewConnections  = 2048
+	manyConnections = 3072
 )
 
 func (n *Network) buildHost() error {

@@ -4,12 +4,13 @@ import (
 	"context"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/overlay/admission"
-	"example.com/kith/overlay/internal/maddr"
 	"example.com/kith/overlay/link"
 	"example.com/kith/overlay/nat"
 	pb "example.com/kith/overlay/overlaypb"
@@ -17,12 +18,12 @@ import (
 )
 
 const (
-	meshTick = 250 * time.Millisecond
-	// lostDialPause spaces a well-connected peer's dials of members that it
-	// has lost, which is how the halves of a large network find each other.
-	lostDialPause = 5 * time.Second
+	// The mesh is looked at every meshTick while a member is missing, and otherwise every restTick.
+	meshTick, restTick = 250 * time.Millisecond, 2 * time.Second
 	// digestPause spaces the comparisons that repair a lost revocation.
-	digestPause = 5 * time.Second
+	digestPause, largeDigestPause = 5 * time.Second, 30 * time.Second
+	// savePause spaces the writes of a large network's book, in which there is always some news.
+	savePause = 30 * time.Second
 )
 
 // mesh keeps a peer connected to enough members, and tells them of each other.
@@ -39,28 +40,32 @@ type mesh struct {
 	upgrader     *nat.Upgrader
 	revocations  *admission.Revocations
 	events       *events
+	closer       *closer
 }
 
-// run dials members, spreads this peer's addresses and saves the book.
+// run dials members, closes idle links, spreads this peer's addresses and saves the book.
 func (m *mesh) run(ctx context.Context) {
-	var filled, compared time.Time
+	var compared, saved time.Time
 	announced := m.ownContact()
 	for {
-		if len(m.links.IDs()) < link.MeshSize || time.Since(filled) > lostDialPause {
-			filled = time.Now()
-			m.dialer.FillMesh(m.relays.WantsMore())
+		pause := restTick
+		if missing := m.dialer.FillMesh(m.relays.WantsMore()); missing {
+			pause = meshTick
 		}
-		if ids := m.links.IDs(); len(ids) > 0 && time.Since(compared) > digestPause {
+		m.closer.sweep()
+		if since := time.Since(compared); since > largeDigestPause || since > digestPause && m.book.Small() {
 			compared = time.Now()
-			digest, _ := m.self.Digests()
-			m.news.SendMessage(&pb.News{RevocationsDigest: digest, RolesDigest: m.self.RolesDigest()}, ids[rand.N(len(ids))])
+			m.compareRevocations()
 		}
 		announced = m.announce(announced)
-		if err := m.book.Save(); err != nil {
-			m.log.Warn("cannot save the remembered peers", "error", err)
+		if m.book.Small() || time.Since(saved) > savePause {
+			saved = time.Now()
+			if err := m.book.Save(); err != nil {
+				m.log.Warn("cannot save the remembered peers", "error", err)
+			}
 		}
 		select {
-		case <-time.After(meshTick):
+		case <-time.After(pause):
 		case <-m.dialer.Woken():
 		case <-ctx.Done():
 			return
@@ -68,13 +73,19 @@ func (m *mesh) run(ctx context.Context) {
 	}
 }
 
+// compareRevocations asks a member that stays connected anyway, lest this keep a link from being idle.
+func (m *mesh) compareRevocations() {
+	if ids := slices.DeleteFunc(m.links.IDs(), func(id peer.ID) bool { return !m.dialer.Wanted(id) }); len(ids) > 0 {
+		digest, _ := m.self.Digests()
+		m.news.SendMessage(&pb.News{RevocationsDigest: digest, RolesDigest: m.self.RolesDigest()}, ids[rand.N(len(ids))])
+	}
+}
+
 // announce tells the connected members if this peer's contact has changed.
 func (m *mesh) announce(before link.Contact) link.Contact {
 	now := m.ownContact()
-	if !maddr.Equal(before.Announced, now.Announced) {
-		m.events.emit(Event{Kind: AddrsChanged, Peer: m.self.ID()})
-	}
 	if !link.SameContact(before, now) {
+		m.events.emit(Event{Kind: AddrsChanged, Peer: m.self.ID()})
 		m.news.SendMessage(&pb.News{Contacts: []*pb.Contact{now.Encode()}}, m.links.IDs()...)
 	}
 	return now

@@ -16,14 +16,17 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	ma "github.com/multiformats/go-multiaddr"
+	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
 	"example.com/kith/internal/platform"
 	"example.com/kith/internal/run"
+	"example.com/kith/internal/wire"
 	"example.com/kith/overlay/admission"
 	"example.com/kith/overlay/internal/maddr"
 	"example.com/kith/overlay/link"
 	"example.com/kith/overlay/nat"
+	pb "example.com/kith/overlay/overlaypb"
 	"example.com/kith/overlay/rpc"
 )
 
@@ -141,7 +144,9 @@ func (n *Network) Join(ctx context.Context) error {
 		return err
 	}
 	n.started.Do(func() {
+		n.provideAgain(addressKey(n.ID()))
 		n.workers.Start(n.mesh.run)
+		n.workers.Start(n.keepProviding)
 		if !n.policy.LoopbackOnly {
 			n.workers.Start(n.detector.Run)
 			n.workers.Go(n.relays.Run)
@@ -217,15 +222,37 @@ func (n *Network) Duplicated() (detail string, ok bool) { return n.duplicates.Ge
 // Known returns the other members that this peer has learned of or remembers.
 func (n *Network) Known() []peer.ID { return n.book.IDs() }
 
+// AnyKnown returns one of Known at random, or "".
+func (n *Network) AnyKnown() peer.ID { return n.book.Random() }
+
 // Learn notes a member's addresses, as another member reported them.
 func (n *Network) Learn(id peer.ID, addrs []ma.Multiaddr) { n.book.AddGossiped(id, addrs) }
+
+// Description returns this peer's contact without its addresses, for others' LearnDescribed.
+func (n *Network) Description() []byte {
+	own := n.mesh.ownContact()
+	return wire.Encode(&pb.Contact{Site: maddr.EncodeIPs(own.Site), Admin: own.Admin, Reachable: own.Reachable})
+}
+
+// LearnDescribed is Learn for a member whose Description was reported too.
+func (n *Network) LearnDescribed(id peer.ID, addrs []ma.Multiaddr, description []byte) {
+	var d pb.Contact
+	if proto.Unmarshal(description, &d) == nil {
+		n.mesh.learnDescribed(link.Contact{
+			ID: id, Announced: maddr.Best(addrs, maddr.MaxAddrs), Site: maddr.DecodeIPs(d.Site), Admin: d.Admin, Reachable: d.Reachable,
+		})
+	}
+}
+
+// Seek dials a member in the background, unless that has failed too lately.
+func (n *Network) Seek(id peer.ID) { n.dialer.Seek(id) }
 
 // Forget stops remembering and redialling a member that has gone for good.
 func (n *Network) Forget(id peer.ID) {
 	n.book.Forget(id)
 	n.duplicates.Forget(id)
 	n.dialer.Forget(id)
-	n.kademlia.RoutingTable().RemovePeer(id)
+	n.NoteStopped(id)
 	n.host.Peerstore().ClearAddrs(id)
 }
 
@@ -237,9 +264,13 @@ func (n *Network) Drop(id peer.ID) {
 	n.links.Close(n.swarm.ConnsToPeer(id)...)
 }
 
-// Protect keeps id connected, however many other connections there are,
-// until Unprotect has been called with every tag.
-func (n *Network) Protect(id peer.ID, tag string) { n.host.ConnManager().Protect(id, tag) }
+// Protect keeps id connected, even when idle, until Unprotect has been called with every tag.
+func (n *Network) Protect(id peer.ID, tag string) {
+	n.host.ConnManager().Protect(id, tag)
+	if !n.Connected(id) {
+		n.dialer.Wake()
+	}
+}
 
 // Unprotect undoes Protect.
 func (n *Network) Unprotect(id peer.ID, tag string) { n.host.ConnManager().Unprotect(id, tag) }

@@ -11,9 +11,9 @@ import (
 	pb "example.com/kith/overlay/overlaypb"
 )
 
-// maxIntroduced bounds the contacts in one message. The rest of a large
-// network is learned from gossip and the DHT.
-const maxIntroduced = 32
+// maxIntroduced bounds the contacts in one message, and fewIntroduced those
+// that are sent in a large network, where gossip brings them.
+const maxIntroduced, fewIntroduced = 32, 8
 
 func (m *mesh) ownContact() link.Contact {
 	return link.Contact{
@@ -27,13 +27,16 @@ func (m *mesh) contacts() []link.Contact {
 	return append([]link.Contact{m.ownContact()}, m.book.Neighbours(m.links)...)
 }
 
-// introduce tells a newly connected member of this peer and its neighbours.
+// introduce tells a newly connected member of this peer, and of those of its neighbours that it may need.
 func (m *mesh) introduce(to peer.ID) {
 	news := &pb.News{Contacts: []*pb.Contact{m.ownContact().Encode()}}
 	news.RevocationsDigest, news.DeparturesDigest = m.self.Digests()
 	news.RolesDigest = m.self.RolesDigest()
+	small, site := m.book.Small(), m.book.Site()
 	for _, c := range m.book.Neighbours(m.links) {
-		if c.ID != to && len(news.Contacts) < maxIntroduced {
+		// Gossip does not say who shares a private network across sites.
+		overVPN := c.Near && len(site)+len(c.Site) > 0 && !maddr.Overlap(site, c.Site)
+		if c.ID != to && (small && len(news.Contacts) < maxIntroduced || (c.Admin || overVPN) && len(news.Contacts) < fewIntroduced) {
 			news.Contacts = append(news.Contacts, c.Encode())
 		}
 	}
@@ -51,7 +54,15 @@ func (m *mesh) receiveNews(from peer.ID, news *pb.News) {
 			m.learnContact(c, via)
 		}
 	}
-	m.dialer.Wake()
+}
+
+// learnDescribed takes a contact from gossip. A connected member speaks for itself.
+func (m *mesh) learnDescribed(c link.Contact) {
+	if m.links.Connected(c.ID) {
+		m.book.AddGossiped(c.ID, c.Announced)
+	} else if changed := m.book.Add(c); changed {
+		m.dialer.Hasten(c.ID)
+	}
 }
 
 func (m *mesh) learnContact(c link.Contact, via *link.Link) {
@@ -68,11 +79,12 @@ func (m *mesh) learnContact(c link.Contact, via *link.Link) {
 		return
 	}
 	m.dialer.Hasten(c.ID)
+	m.dialer.Wake()
 	m.upgrader.Hasten(c.ID)
 	// Members who arrive together were each introduced before the other had
-	// said where it is; and only its relay can say where a hidden member is.
-	if others := m.links.IDs(); relaying || (firstHand && len(others) <= link.MeshSize) {
-		others = slices.DeleteFunc(others, func(id peer.ID) bool { return id == c.ID })
+	// said where it is. In a large network, that is left to gossip.
+	if firstHand && m.book.Small() {
+		others := slices.DeleteFunc(m.links.IDs(), func(id peer.ID) bool { return id == c.ID })
 		m.news.SendMessage(&pb.News{Contacts: []*pb.Contact{c.Encode()}}, others...)
 	}
 }

@@ -19,19 +19,24 @@ type PubSub struct {
 	workers *run.Group
 	revoked func(peer.ID) bool
 	router  *pubsub.PubSub
+	host    *pubsubHost
 
 	mu     sync.Mutex
 	joined map[string]*pubsub.Topic // the router gives out each handle once
 }
 
 func newPubSub(workers *run.Group, h host.Host, revoked func(peer.ID) bool) (*PubSub, error) {
-	router, err := pubsub.NewGossipSub(workers.Context(), h,
+	repairing, err := newPubsubHost(workers, h)
+	if err != nil {
+		return nil, err
+	}
+	router, err := pubsub.NewGossipSub(workers.Context(), repairing,
 		// Otherwise a new subscriber's messages are lost until its mesh has formed.
 		pubsub.WithFloodPublish(true),
 		pubsub.WithPeerOutboundQueueSize(pubsubQueue),
 		pubsub.WithValidateQueueSize(pubsubQueue),
 	)
-	return &PubSub{workers: workers, revoked: revoked, router: router, joined: map[string]*pubsub.Topic{}}, err
+	return &PubSub{workers: workers, revoked: revoked, router: router, host: repairing, joined: map[string]*pubsub.Topic{}}, err
 }
 
 func (p *PubSub) join(name string) (*pubsub.Topic, error) {
@@ -58,6 +63,7 @@ func (p *PubSub) Subscribe(topic string, receive func(from peer.ID, msg []byte))
 	if err != nil {
 		return nil, err
 	}
+	p.host.noteSubscription(topic, 1)
 	ctx, stop := context.WithCancel(p.workers.Context())
 	p.workers.Go(func() {
 		for {
@@ -72,6 +78,7 @@ func (p *PubSub) Subscribe(topic string, receive func(from peer.ID, msg []byte))
 	})
 	return sync.OnceFunc(func() {
 		stop()
+		p.host.noteSubscription(topic, -1)
 		sub.Cancel()
 	}), nil
 }

@@ -9,7 +9,7 @@ import (
 
 // LookOptions vary a lookup.
 type LookOptions struct {
-	// Strategy is auto (the default), hint, multicast, serial, polling or traversal.
+	// Strategy is auto (the default), hint, multicast, dht, serial, polling or traversal.
 	Strategy string
 	// First ends the lookup as soon as one holder has answered.
 	First bool

@@ -21,11 +21,13 @@ func locateCommand(a *app) *cobra.Command {
 		Long: `Find the live peers that hold a name, idle and near ones first. The exit code is 3
 if there are none. --watch prints them all again at each change, until Ctrl-C.
 
-It asks the last known holders and the name's group, and searches if the group is
-silent. --strategy uses one way alone. A search stops at the first holders it meets.
+It asks the last known holders and the name's group, and the DHT if the group is silent.
+If that fails too, it searches.
+--strategy uses one way alone. A search stops at the first holders it meets.
 
   hint       the last known holders, and their forwarding addresses
   multicast  the name's group
+  dht        the peers that the distributed hash table lists
   serial     one request that goes from peer to peer, in random order
   polling    groups of peers in turn, the likeliest first
   traversal  one request, on the cheapest route through the likeliest peers`,
@@ -51,7 +53,7 @@ silent. --strategy uses one way alone. A search stops at the first holders it me
 			})
 		},
 	}
-	cmd.Flags().StringVar(&opts.Strategy, "strategy", "auto", "the `WAY` to look: auto, hint, multicast, serial, polling or traversal")
+	cmd.Flags().StringVar(&opts.Strategy, "strategy", "auto", "the `WAY` to look: auto, hint, multicast, dht, serial, polling or traversal")
 	cmd.Flags().BoolVar(&opts.First, "first", false, "stop at the first holder; with a good hint, no other peer is asked")
 	cmd.Flags().BoolVar(&opts.Explain, "explain", false, "show the steps, messages and time")
 	cmd.Flags().BoolVar(&watch, "watch", false, "print the holders now, and whenever they change")

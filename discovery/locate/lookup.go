@@ -34,19 +34,20 @@ const (
 // Strategy is a way to look for a name.
 type Strategy string
 
-// Auto asks the hints and the group, and searches if the group is silent. Each
-// of the others is one of these ways alone.
+// Auto asks the hints and the group, the DHT if the group is silent, and searches if that
+// fails too. Each of the others is one of these ways alone.
 const (
 	Auto      Strategy = "auto"
 	Hint      Strategy = "hint"
 	Group     Strategy = "multicast"
+	DHT       Strategy = "dht"
 	Serial    Strategy = "serial"
 	Polling   Strategy = "polling"
 	Traversal Strategy = "traversal"
 )
 
 // Strategies lists them all.
-func Strategies() []Strategy { return []Strategy{Auto, Hint, Group, Serial, Polling, Traversal} }
+func Strategies() []Strategy { return []Strategy{Auto, Hint, Group, DHT, Serial, Polling, Traversal} }
 
 // Query says what to look for, and how.
 type Query struct {
@@ -100,6 +101,7 @@ type Lookup struct {
 	followed map[lead]bool
 	found    map[ID][]*pb.Location
 	grouped  bool // the group has been asked
+	dht      consulting
 	search   searching
 	steps    []Step
 }
@@ -180,7 +182,7 @@ func (l *Lookup) Step(now time.Duration) (done bool) {
 	for _, a := range l.order {
 		if member, ok := l.m.View.Member(a.ID); ok {
 			a.Member = member
-		} else if a.why == "follow" || a.why == "hint" {
+		} else if a.why == "follow" || a.why == "hint" || a.why == "confirm" && l.dht.answer != nil {
 			a.Suspect = true // an address can outlast the memory of its peer
 		}
 	}
@@ -193,7 +195,10 @@ func (l *Lookup) Step(now time.Duration) (done bool) {
 	if usesGroup && (l.grouped || !l.First || l.calm(now)) {
 		l.askGroup(now, members)
 	}
-	searched := l.stepSearch(now, nothing)
+	searched := l.stepDHT(now, nothing, informed)
+	if searched {
+		searched = l.stepSearch(now, nothing)
+	}
 	l.askDirectly(now)
 
 	done = informed && searched && (!usesGroup || l.grouped && (!nothing || now-l.began >= linger))

@@ -2,7 +2,7 @@
 // Ammar, Bernabéu-Aubán and Khalidi. A name hashes to one of K groups, and a
 // lookup goes to one group and is answered directly. A peer belongs to at most
 // M groups; its names in the others are entered with peers that do belong to
-// them, its registrars. Hints, forwarding addresses and searches cover the rest.
+// them, its registrars. Hints, forwarding addresses, the DHT and searches cover the rest.
 //
 // Whatever one peer says of another is only a lead: a location always comes
 // from its holder, so stale state can cost messages but not give a wrong answer.
@@ -77,6 +77,8 @@ type Table struct {
 	ID     ID
 	RTT    time.Duration
 	Groups []byte
+	// InDHT says that the peer enters its names there.
+	InDHT bool
 }
 
 func (t Table) has(group int) bool {
@@ -100,6 +102,8 @@ type Config struct {
 	Groups, Table int
 	View          View
 	Rand          *rand.Rand
+	// DHT says that the driver has one.
+	DHT bool
 }
 
 // Envelope is a message to one peer.
@@ -121,6 +125,8 @@ type Output struct {
 	Multicast []Multicast
 	// Check lists silent peers for the failure detector to look into.
 	Check []ID
+	// Provide says, by DHTKey, whether the peer now has a name under each key that has changed.
+	Provide map[int]bool
 	// TableChanged is set if the peer has joined or left a group.
 	TableChanged bool
 	// Next is when Drain must be called again at the latest.
@@ -144,6 +150,7 @@ type Machine struct {
 	slots     []slot
 	joined    int
 	keptNames int
+	dhtNames  map[int]int // by DHTKey
 
 	memory     memory
 	departures []departure
@@ -156,7 +163,7 @@ type Machine struct {
 
 // New returns a machine that holds nothing.
 func New(cfg Config) *Machine {
-	return &Machine{Config: cfg, slots: make([]slot, cfg.Groups), memory: newMemory(), lookups: map[uint64]*Lookup{}, due: Never}
+	return &Machine{Config: cfg, slots: make([]slot, cfg.Groups), memory: newMemory(), dhtNames: map[int]int{}, lookups: map[uint64]*Lookup{}, due: Never}
 }
 
 // Joined lists the groups that the peer belongs to.

@@ -51,6 +51,7 @@ func (m *Machine) Put(at *pb.Location) {
 	s.own.names[hash] = append(without(others, key), at)
 	m.forgetAddress(key)
 	if !entered {
+		m.countDHTKey(key, 1)
 		m.changed(s.own)
 	}
 }
@@ -68,6 +69,9 @@ func (m *Machine) Delete(key Key) {
 func (m *Machine) dropIfVacant(key Key) {
 	group, hash := key.hash(m.Groups)
 	if p := m.slots[group].own; p != nil && len(p.names[hash]) == 0 {
+		if _, entered := p.names[hash]; entered {
+			m.countDHTKey(key, -1)
+		}
 		delete(p.names, hash)
 		m.changed(p)
 	}

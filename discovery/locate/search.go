@@ -50,7 +50,7 @@ type candidate struct {
 func (l *Lookup) stepSearch(now time.Duration, nothing bool) (over bool) {
 	s := &l.search
 	switch {
-	case l.Strategy == Hint || l.Strategy == Group:
+	case l.Strategy == Hint || l.Strategy == Group || l.Strategy == DHT:
 		return true
 	case s.leg != nil && nothing && now < s.deadline, l.Strategy == Auto && !l.grouped, !l.calm(now):
 		return false
@@ -105,9 +105,9 @@ func (l *Lookup) doubtGroup() (doubt, empty bool) {
 // rest at random. informed tells whether any has held the name before.
 func (l *Lookup) candidates() (candidates []candidate, informed bool) {
 	past, _ := l.m.memory.history.Get(l.Key)
-	total := 0.0
-	for _, t := range l.m.View.Tables() {
-		if l.peers[t.ID] != nil || len(l.order) >= maxAsked {
+	total, tables := 0.0, l.m.View.Tables()
+	for _, t := range tables {
+		if l.peers[t.ID] != nil || len(l.order) >= maxAsked || t.InDHT && l.trustsDHT(len(tables)) {
 			continue
 		}
 		c := candidate{id: t.ID, rtt: cmp.Or(t.RTT, assumedRTT)}

@@ -50,6 +50,8 @@ type Meter struct {
 	linkMbps float64
 	last     counters
 	busy     float64
+	// unlimited is when the process was last found to have no limits.
+	unlimited time.Time
 }
 
 // counters are cumulative, in seconds of CPU.
@@ -86,9 +88,22 @@ func (m *Meter) Read() (Reading, error) {
 	return m.combine(host, counters{at: time.Now(), busy: busy, total: busy + t.Idle + t.Iowait}), nil
 }
 
+// limits looks for a container's only now and then while there are none, as that reads a dozen files.
+func (m *Meter) limits(host Reading, now time.Time) limits {
+	const recheck = 30 * time.Second
+	if !m.unlimited.IsZero() && now.Sub(m.unlimited) < recheck {
+		return limits{cores: math.Inf(1), memory: math.Inf(1)}
+	}
+	found := readLimits(m.root)
+	if found.cores >= host.Cores && found.memory >= host.Memory {
+		m.unlimited = now
+	}
+	return found
+}
+
 // combine narrows a reading of the host to the container, and fills in Busy.
 func (m *Meter) combine(r Reading, now counters) Reading {
-	limits := readLimits(m.root)
+	limits := m.limits(r, now.at)
 	now.confined = limits.cpuSeconds
 	if limits.memory < r.Memory {
 		r.MemoryInUse = max(limits.memoryInUse, limits.memory-(r.Memory-r.MemoryInUse))

@@ -11,13 +11,15 @@ import (
 const (
 	// holdOff is how long a failed dial answers for the next ones.
 	holdOff = 200 * time.Millisecond
-	// lookupPause spaces the DHT searches for one member.
-	lookupPause = 15 * time.Second
+	// The DHT is searched for a member that has not answered for lookupAfter, by when
+	// gossip has told of most moves and deaths, and again after lookupPause at the earliest.
+	lookupAfter, lookupPause = 3 * time.Second, 15 * time.Second
 )
 
 // dialState is the history of dialling one peer since it was last connected.
 type dialState struct {
 	flight   chan struct{} // closed when the dial under way ends; nil if there is none
+	began    time.Time     // of that dial
 	err      error
 	helloErr error // why a hello failed during the dial under way
 	failures int
@@ -97,7 +99,7 @@ func (b *backoff) begin(id peer.ID) (flight chan struct{}, mine *dialState, err 
 	case time.Since(s.failed) < holdOff:
 		return nil, nil, s.err
 	}
-	s.flight, s.helloErr = make(chan struct{}), nil
+	s.flight, s.began, s.helloErr = make(chan struct{}), time.Now(), nil
 	return s.flight, s, nil
 }
 
@@ -120,7 +122,7 @@ func (b *backoff) end(s *dialState, err error) (search bool) {
 	s.failures++
 	pause := RedialPause(s.failures, now.Sub(s.since))
 	s.failed, s.due = now, now.Add(pause*3/4+rand.N(pause/2))
-	if now.Sub(s.lookedUp) < max(lookupPause, now.Sub(s.since)/2) {
+	if now.Sub(s.since) < lookupAfter || now.Sub(s.lookedUp) < max(lookupPause, now.Sub(s.since)/2) {
 		return false
 	}
 	s.lookedUp = now

@@ -60,6 +60,32 @@ func (b *Book) IDs() []peer.ID {
 	return slices.Sorted(maps.Keys(b.contacts))
 }
 
+func (b *Book) unsorted() []peer.ID {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Collect(maps.Keys(b.contacts))
+}
+
+// Len counts the known members.
+func (b *Book) Len() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.contacts)
+}
+
+// Small reports whether they and this peer are at most SmallNetwork.
+func (b *Book) Small() bool { return b.Len() < SmallNetwork }
+
+// Random returns one of them, or "" if there is none.
+func (b *Book) Random() peer.ID {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for id := range b.contacts { // Go begins at a random place
+		return id
+	}
+	return ""
+}
+
 // Update changes or adds a contact. change reports whether that is worth saving.
 func (b *Book) Update(id peer.ID, change func(*Contact) bool) bool {
 	b.mu.Lock()
@@ -90,6 +116,7 @@ func (b *Book) AddGossiped(id peer.ID, addrs []ma.Multiaddr) {
 // AddLink records what a new link shows.
 func (b *Book) AddLink(l *Link) {
 	b.Update(l.Peer(), func(c *Contact) bool {
+		before := *c
 		c.Admin, c.everConnected, c.Near = l.Admin, true, c.Near || l.Near()
 		// A QUIC address that the member never named is a punched hole, which soon closes.
 		addr := l.Conn.RemoteMultiaddr()
@@ -97,7 +124,7 @@ func (b *Book) AddLink(l *Link) {
 		if l.Conn.Stat().Direction == network.DirOutbound && !l.Relayed() && !punched {
 			c.LastDialled = addr
 		}
-		return true
+		return c.Admin != before.Admin || !before.everConnected || c.Near != before.Near || !c.LastDialled.Equal(before.LastDialled)
 	})
 }
 

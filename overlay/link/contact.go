@@ -53,5 +53,5 @@ func DecodeContact(m *pb.Contact) (Contact, bool) {
 
 // SameContact compares what a member says of itself.
 func SameContact(a, b Contact) bool {
-	return maddr.Equal(a.Announced, b.Announced) && slices.Equal(a.Site, b.Site) && a.Reachable == b.Reachable
+	return maddr.Equal(a.Announced, b.Announced) && slices.Equal(a.Site, b.Site) && a.Reachable == b.Reachable && a.Admin == b.Admin
 }

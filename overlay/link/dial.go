@@ -47,7 +47,7 @@ type DialerConfig struct {
 	Policy  *Policy
 	// MayDial returns why a peer is not to be dialled, or nil.
 	MayDial func(peer.ID) error
-	// LookUp searches for a member's addresses, and reports whether it has added any to the host's.
+	// LookUp searches for a member's addresses, and reports whether it has added any that the host lacked.
 	LookUp func(peer.ID) bool
 }
 
@@ -57,6 +57,8 @@ type Dialer struct {
 	host    host.Host
 	backoff *backoff
 	wake    chan struct{}
+	// yielding has, for FillMesh, since when each protected member has been missing.
+	yielding map[peer.ID]time.Time
 }
 
 // NewDialer returns a dialer, which needs SetHost with a host that was built with its HostOptions.
@@ -102,8 +104,8 @@ func (d *Dialer) Conn(ctx context.Context, id peer.ID) (_ network.Conn, supersed
 
 // Connect returns a link to id. Callers share one dial.
 func (d *Dialer) Connect(ctx context.Context, id peer.ID) (*Link, error) {
-	if l, ok := d.cfg.Links.Get(id); ok {
-		return l, nil
+	if l, err := d.cfg.Links.use(ctx, id); l != nil || err != nil {
+		return l, err
 	}
 	flight, err := d.startDial(id)
 	if err != nil {
@@ -114,8 +116,8 @@ func (d *Dialer) Connect(ctx context.Context, id peer.ID) (*Link, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	if l, ok := d.cfg.Links.Get(id); ok {
-		return l, nil
+	if l, err := d.cfg.Links.use(ctx, id); l != nil || err != nil {
+		return l, err
 	}
 	if err := d.backoff.state(id).err; err != nil {
 		return nil, err
@@ -146,9 +148,9 @@ func (d *Dialer) runDial(id peer.ID, state *dialState) {
 		d.cfg.Logger.Warn("a peer and this one do not accept each other", "peer", id, "error", err)
 	}
 	search := d.backoff.end(state, err)
-	// In a small network, news of a member's move comes unasked.
-	if search && len(d.cfg.Book.IDs()) > MeshSize && d.cfg.LookUp(id) {
+	if search && d.cfg.LookUp(id) {
 		d.backoff.hasten(id)
+		d.Seek(id)
 	}
 }
 

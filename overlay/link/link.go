@@ -4,6 +4,7 @@ package link
 
 import (
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/libp2p/go-libp2p/core/network"
@@ -25,8 +26,17 @@ type Link struct {
 	Observed ma.Multiaddr
 	// BehindNAT says that a NAT lies at this end of the path; Translated, at either end.
 	BehindNAT, Translated bool
-	// superseded, if set, is closed when the member gets a better link. Table.mu guards it.
+
+	// Table.mu guards the rest.
+
+	// superseded, if set, is closed when the member gets a better link.
 	superseded chan struct{}
+	// surplus says that the link is being given up for another to the same member.
+	surplus bool
+	// used is when it was admitted or last handed out.
+	used time.Time
+	// held, if set, is closed once it is decided whether the link closes.
+	held chan struct{}
 }
 
 // Peer returns the member.
@@ -43,6 +53,8 @@ func (l *Link) Near() bool { return maddr.IsLocal(l.Conn.RemoteMultiaddr()) && !
 func (l *Link) cost() int {
 	switch {
 	case l.Relayed():
+		return 5
+	case l.surplus:
 		return 4
 	case l.Near() && maddr.IsQUIC(l.Conn.RemoteMultiaddr()):
 		return 1

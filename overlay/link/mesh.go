@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -12,9 +13,16 @@ import (
 	"example.com/kith/internal/run"
 )
 
-// MeshSize is how many members a peer stays connected to unasked. A network no
-// larger than this is a full mesh.
-const MeshSize = 24
+const (
+	// SmallNetwork is the most members that all stay connected to each other.
+	SmallNetwork = 25
+	// MinLinks is how many members of a larger one a peer dials unasked, through which it hears of the rest.
+	MinLinks = 3
+	// A dial that has taken slowDial no longer counts towards those, up to maxSlowDials.
+	slowDial, maxSlowDials = time.Second, 24
+	// Of two members that want each other, one waits yieldTime for the other's dial.
+	yieldTime = 500 * time.Millisecond
+)
 
 // Wake says that FillMesh, or whatever else its caller does, may have new work.
 func (d *Dialer) Wake() { run.Wake(d.wake) }
@@ -22,32 +30,52 @@ func (d *Dialer) Wake() { run.Wake(d.wake) }
 // Woken receives after Wake.
 func (d *Dialer) Woken() <-chan struct{} { return d.wake }
 
-// FillMesh starts the dials that are due: of protected members, of a reachable one
-// if wantRelay, of any until there are MeshSize, and of one that was lost.
-func (d *Dialer) FillMesh(wantRelay bool) {
-	room, wantLost := MeshSize-len(d.cfg.Links.IDs()), true
-	known := d.cfg.Book.IDs()
-	rand.Shuffle(len(known), func(i, j int) { known[i], known[j] = known[j], known[i] })
-	var due []peer.ID
-	for _, id := range known {
-		if s := d.backoff.state(id); s.flight != nil {
-			room--
-		} else if !d.Connected(id) && !time.Now().Before(s.due) {
-			due = append(due, id)
+// Wanted reports whether this peer stays connected to a member even with nothing to say to it.
+func (d *Dialer) Wanted(id peer.ID) bool {
+	return d.cfg.Book.Small() || d.host.ConnManager().IsProtected(id, "") || len(d.cfg.Links.IDs()) <= MinLinks
+}
+
+// FillMesh starts the dials that are due: of every member in a small network, and otherwise
+// of protected ones, of a reachable one if wantRelay, and of any until there are MinLinks.
+// It reports whether a member that is wanted is still missing. One goroutine may call it.
+func (d *Dialer) FillMesh(wantRelay bool) (missing bool) {
+	small, room := d.cfg.Book.Small(), MinLinks-len(d.cfg.Links.IDs())
+	missing = room > 0 && !small
+	var others []peer.ID
+	slow, yielding := 0, map[peer.ID]time.Time{}
+	for _, id := range d.cfg.Book.unsorted() {
+		switch s := d.backoff.state(id); {
+		case d.Connected(id):
+		case s.flight != nil && time.Since(s.began) < slowDial:
+			room, missing = room-1, true
+		case s.flight != nil:
+			slow, missing = slow+1, true
+		case small:
+			d.Seek(id)
+			missing = true
+		case d.host.ConnManager().IsProtected(id, ""):
+			yielding[id], missing = cmp.Or(d.yielding[id], time.Now()), true
+			if d.host.ID() < id || time.Since(yielding[id]) >= yieldTime {
+				d.Seek(id)
+			}
+		case !time.Now().Before(s.due):
+			others = append(others, id)
 		}
 	}
-	for _, id := range due {
-		switch {
-		case d.host.ConnManager().IsProtected(id, ""):
-		case wantRelay && d.cfg.Book.isReachable(id):
-			wantRelay = false
-		case room > 0:
-			room--
-		case wantLost && d.backoff.state(id).failures > 0:
-			wantLost = false
-		default:
-			continue
-		}
+	d.yielding = yielding
+	rand.Shuffle(len(others), func(i, j int) { others[i], others[j] = others[j], others[i] })
+	if i := slices.IndexFunc(others, d.cfg.Book.isReachable); wantRelay && i >= 0 {
+		d.Seek(others[i])
+	}
+	for _, id := range others[:max(0, min(room, maxSlowDials-slow, len(others)))] {
+		d.Seek(id)
+	}
+	return missing
+}
+
+// Seek dials a member in the background, unless it is connected or the last failure is too recent.
+func (d *Dialer) Seek(id peer.ID) {
+	if !d.Connected(id) && !time.Now().Before(d.backoff.state(id).due) {
 		_, _ = d.startDial(id) // a failure is kept in d.backoff
 	}
 }

@@ -216,17 +216,23 @@ func (t *Table) add(l *Link) (first bool) {
 		return false // closed meanwhile, or admitted by a hello in the other direction
 	}
 	id := l.Peer()
-	all := append([]*Link{l}, t.members[id]...)
+	l.used = time.Now()
+	t.rank(id, append([]*Link{l}, t.members[id]...))
+	t.settle(l.Conn, nil)
+	return len(t.members[id]) == 1
+}
+
+// rank makes all a member's links, and tells the users of those that are not among the best.
+func (t *Table) rank(id peer.ID, all []*Link) {
 	slices.SortStableFunc(all, func(a, b *Link) int { return a.cost() - b.cost() })
 	t.members[id] = all
-	for _, other := range all {
-		if other.cost() > l.cost() && other.superseded != nil {
-			close(other.superseded)
-			other.superseded = nil
+	best := slices.IndexFunc(all, func(l *Link) bool { return !l.Conn.IsClosed() })
+	for _, l := range all {
+		if best >= 0 && l.cost() > all[best].cost() && l.superseded != nil {
+			close(l.superseded)
+			l.superseded = nil
 		}
 	}
-	t.settle(l.Conn, nil)
-	return len(all) == 1
 }
 
 // supersession returns a channel that is closed once there is a better link than l.

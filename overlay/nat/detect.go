@@ -37,6 +37,7 @@ type Detector struct {
 	book         *link.Book
 	reachability *Reachability
 	dialBack     *rpc.Service
+	wake         chan struct{}
 
 	observing *semaphore.Weighted // guards the rest, while a member is asked
 	mapped    ma.Multiaddr        // the QUIC socket, from outside
@@ -48,20 +49,27 @@ func NewDetector(cfg Config) *Detector {
 	return &Detector{
 		host: cfg.Host, links: cfg.Links, book: cfg.Book, reachability: cfg.Reachability,
 		dialBack:  cfg.Endpoint.Service("overlay.dialback", rpc.SmallMessage, rpc.Handle(newDialBackServer(cfg).answer)),
-		observing: semaphore.NewWeighted(1),
+		observing: semaphore.NewWeighted(1), wake: make(chan struct{}, 1),
 	}
 }
+
+// Wake says that there is a new link, whose member may be able to help.
+func (d *Detector) Wake() { run.Wake(d.wake) }
 
 // Run tests now and then, and whenever this peer's addresses change.
 func (d *Detector) Run(ctx context.Context) {
 	var due time.Time
 	var tested string
-	for run.Sleep(ctx, tick) {
+	for pause := time.Duration(0); rest(ctx, d.wake, pause) && run.Sleep(ctx, tick); {
+		pause = slowTick
 		own := ma.FilterAddrs(maddr.OfHost(d.host), func(a ma.Multiaddr) bool { return !maddr.IsRelayed(a) })
 		if now := fmt.Sprint(d.book.Site(), own); now != tested || time.Now().After(due) {
 			tested, due = now, time.Now().Add(detectPause)
 			if !d.detect(ctx) {
-				due = time.Now().Add(time.Second)
+				due = time.Now()
+			}
+			if len(d.outsiders()) > 0 {
+				pause = time.Second // to try again, or to test what this one has changed
 			}
 		}
 	}

@@ -4,6 +4,7 @@
 package nat
 
 import (
+	"context"
 	"log/slog"
 	"time"
 
@@ -15,8 +16,19 @@ import (
 	"example.com/kith/overlay/rpc"
 )
 
-// tick is how often the links and this peer's addresses are looked at.
-const tick = 250 * time.Millisecond
+// The links and this peer's addresses are looked at every tick while there
+// is work, and otherwise every slowTick and at each new link.
+const tick, slowTick = 250 * time.Millisecond, 5 * time.Second
+
+// rest waits for a wake or for d, and reports false if ctx ends first.
+func rest(ctx context.Context, wake <-chan struct{}, d time.Duration) bool {
+	select {
+	case <-wake:
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
 
 // Config is what the package's constructors take. Each keeps only what it uses.
 type Config struct {

@@ -114,10 +114,11 @@ func (r *Relays) Run() {
 	for {
 		r.adjust()
 		r.watch()
-		select {
-		case <-time.After(time.Second):
-		case <-r.wake:
-		case <-r.workers.Context().Done():
+		pause := slowTick
+		if r.reachability.needsRelay() && len(r.candidates()) > 0 || slices.ContainsFunc(r.links.Best(), (*link.Link).Relayed) || len(r.ids()) > 0 {
+			pause = time.Second
+		}
+		if !rest(r.workers.Context(), r.wake, pause) {
 			return
 		}
 	}

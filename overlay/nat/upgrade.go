@@ -37,6 +37,7 @@ type Upgrader struct {
 	book     *link.Book
 	detector *Detector
 	punch    *rpc.Service
+	wake     chan struct{}
 
 	mu       sync.Mutex
 	upgrades map[peer.ID]*upgrade
@@ -46,7 +47,7 @@ type Upgrader struct {
 func NewUpgrader(cfg Config, detector *Detector) *Upgrader {
 	u := &Upgrader{
 		workers: cfg.Workers, host: cfg.Host, links: cfg.Links, book: cfg.Book,
-		detector: detector, upgrades: map[peer.ID]*upgrade{},
+		detector: detector, wake: make(chan struct{}, 1), upgrades: map[peer.ID]*upgrade{},
 	}
 	u.punch = cfg.Endpoint.Service("overlay.punch", rpc.SmallMessage, rpc.Handle(u.answerPunch))
 	return u
@@ -71,11 +72,17 @@ func (u *Upgrader) Hasten(id peer.ID) {
 	}
 }
 
+// Wake says that there is a new link.
+func (u *Upgrader) Wake() { run.Wake(u.wake) }
+
 // Run works until the peer shuts down.
 func (u *Upgrader) Run() {
-	for run.Sleep(u.workers.Context(), tick) {
+	ctx := u.workers.Context()
+	for circuits := true; (circuits || rest(ctx, u.wake, slowTick)) && run.Sleep(ctx, tick); {
 		var relayed []peer.ID
+		circuits = false
 		for _, best := range u.links.Best() {
+			circuits = circuits || slices.ContainsFunc(u.links.To(best.Peer()), (*link.Link).Relayed)
 			if best.Relayed() {
 				relayed = append(relayed, best.Peer())
 			} else {

@@ -781,7 +781,7 @@ func (x *WatchHoldersResponse) GetResources() []*Resource {
 type LocateRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// auto (the default), hint, multicast, serial, polling or traversal.
+	// auto (the default), hint, multicast, dht, serial, polling or traversal.
 	Strategy string `protobuf:"bytes,2,opt,name=strategy,proto3" json:"strategy,omitempty"`
 	// End as soon as one holder has answered.
 	First bool `protobuf:"varint,3,opt,name=first,proto3" json:"first,omitempty"`

@@ -52,7 +52,7 @@ func NewRemote(address, token string) (*Client, error) {
 	transport.Protocols.SetHTTP2(true)
 	c := NewWithTransport(connecthttp.NewTransport(bearer{transport, token}, "https://"+address,
 		connecthttp.WithCompressors(), connecthttp.WithReadMaxBytes(socket.MaxMessageBytes)))
-	c.http = transport
+	c.conns = transport
 	return c, nil
 }
 

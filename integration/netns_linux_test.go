@@ -8,8 +8,11 @@ import (
 	"os/exec"
 	"runtime"
 	"strings"
-	"syscall"
+	"sync/atomic"
 	"testing"
+	"time"
+
+	"example.com/kith/internal/netlab"
 )
 
 var netns = flag.Bool("netns", false, "run the TestInternet tests, which build networks in namespaces")
@@ -22,38 +25,23 @@ const (
 	backbone4 = publicV4 + "254"
 )
 
-// namespace is a network namespace that one thread of this process holds. It
-// has no name, so nothing is left behind however the test ends.
+// namespace is a network namespace whose failures fail the test.
 type namespace struct {
-	t    testing.TB
-	tid  int
-	work chan func()
+	*netlab.Namespace
+	t testing.TB
+	// distant is set if its interface "wan" leads to a distant internet.
+	distant *netlab.Host
 }
 
 func newNamespace(t testing.TB) *namespace {
 	t.Helper()
-	ns := &namespace{t: t, work: make(chan func())}
-	entered := make(chan error)
-	go func() {
-		runtime.LockOSThread() // never unlocked, so nothing else runs in the namespace
-		ns.tid = syscall.Gettid()
-		err := syscall.Unshare(syscall.CLONE_NEWNET)
-		if entered <- err; err != nil {
-			return
-		}
-		for work := range ns.work {
-			work()
-		}
-		// The thread may have started other tests' processes before it was locked,
-		// and those would be killed if it ended. So it only lets go of the namespace.
-		_ = syscall.Unshare(syscall.CLONE_NEWNET)
-		select {}
-	}()
-	if err := <-entered; err != nil {
-		t.Skipf("cannot create a network namespace, which needs root: %v", err)
+	created, err := netlab.NewNamespace()
+	if err != nil {
+		t.Skipf("this needs root: %v", err)
 	}
-	t.Cleanup(func() { close(ns.work) })
-	ns.sh("ip link set lo up; echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad")
+	t.Cleanup(created.Close)
+	ns := &namespace{Namespace: created, t: t}
+	ns.sh("echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad")
 	return ns
 }
 
@@ -62,24 +50,22 @@ func init() { runtime.LockOSThread() }
 
 // do runs work where the sockets and processes that it creates belong to ns.
 func (ns *namespace) do(work func()) {
-	done := make(chan struct{})
-	ns.work <- func() {
-		defer close(done)
+	err := ns.Do(func() error {
 		work()
+		return nil
+	})
+	if err != nil {
+		ns.t.Errorf("entering a namespace: %v", err)
 	}
-	<-done
 }
 
 func (ns *namespace) sh(format string, args ...any) string {
 	ns.t.Helper()
-	script := fmt.Sprintf(format, args...)
-	var out []byte
-	var err error
-	ns.do(func() { out, err = exec.Command("sh", "-ec", script).CombinedOutput() })
+	out, err := ns.Shell(fmt.Sprintf(format, args...))
 	if err != nil {
-		ns.t.Fatalf("%s: %v\n%s", script, err, out)
+		ns.t.Fatal(err)
 	}
-	return string(out)
+	return out
 }
 
 func (ns *namespace) nft(format string, args ...any) {
@@ -87,10 +73,13 @@ func (ns *namespace) nft(format string, args ...any) {
 	ns.sh("nft -f - <<'END'\n%s\nEND", fmt.Sprintf(format, args...))
 }
 
+var bridgePorts atomic.Int32
+
 // plug joins ns, as interface name, to the bridge in another namespace.
 func (ns *namespace) plug(name string, into *namespace) {
-	ns.sh("ip link add %s type veth peer name port%d netns %d; ip link set %[1]s up", name, ns.tid, into.tid)
-	into.sh("ip link set port%d master switch up", ns.tid)
+	port := bridgePorts.Add(1)
+	ns.sh("ip link add %s type veth peer name port%d netns %s; ip link set %[1]s up", name, port, into.Path())
+	into.sh("ip link set port%d master switch up", port)
 }
 
 // silence drops every packet to and from ns until restore is called.
@@ -109,6 +98,8 @@ type internet struct {
 	dir      string
 	hosts    int
 	machines []*machine
+	// addDistant, if set, makes the hosts, and the switch is unused.
+	addDistant func() *netlab.Host
 }
 
 // turns lets two busy tests run at once. More would measure this machine's
@@ -129,6 +120,27 @@ func newSlowInternet(t *testing.T) *internet {
 	t.Helper()
 	needNamespaces(t)
 	return buildInternet(t)
+}
+
+// newDistantInternet has a round trip between any two of its servers and sites.
+// Their addresses cannot change, and checkNoStrays sees nothing.
+func newDistantInternet(t *testing.T, roundTrip time.Duration) *internet {
+	t.Helper()
+	w, network := newInternet(t), &netlab.Network{}
+	t.Cleanup(network.Close)
+	var hosts []*netlab.Host
+	w.addDistant = func() *netlab.Host {
+		host, err := network.AddHost()
+		if err != nil {
+			t.Skipf("this needs TUN devices: %v", err)
+		}
+		for _, other := range hosts {
+			host.SetPath(other, netlab.Path{RoundTrip: roundTrip})
+		}
+		hosts = append(hosts, host)
+		return host
+	}
+	return w
 }
 
 func needNamespaces(t *testing.T) {
@@ -168,9 +180,23 @@ func (w *internet) checkNoStrays() {
 	}
 }
 
+// attach returns a new namespace whose interface "wan" leads to the internet.
+func (w *internet) attach() *namespace {
+	if w.addDistant != nil {
+		host := w.addDistant()
+		return &namespace{Namespace: host.Namespace, t: w.t, distant: host}
+	}
+	ns := newNamespace(w.t)
+	ns.plug("wan", w.namespace)
+	return ns
+}
+
 // connect gives ns a public address that it has not had before, and returns it.
 func (w *internet) connect(ns *namespace) (ip string) {
 	w.hosts++
+	if ns.distant != nil {
+		return ns.distant.IP.String()
+	}
 	ip = fmt.Sprint(publicV4, w.hosts)
 	ns.sh("ip addr flush dev wan; ip addr add %s/24 dev wan; ip route add default via %s", ip, backbone4)
 	return ip
@@ -178,8 +204,7 @@ func (w *internet) connect(ns *namespace) (ip string) {
 
 // server returns a machine with a public address.
 func (w *internet) server(name string) *machine {
-	ns := newNamespace(w.t)
-	ns.plug("wan", w.namespace)
+	ns := w.attach()
 	return w.newMachine(name, ns, w.connect(ns))
 }
 
@@ -199,8 +224,7 @@ type site struct {
 }
 
 func (w *internet) site(nat string) *site {
-	s := &site{namespace: newNamespace(w.t), world: w}
-	s.plug("wan", w.namespace)
+	s := &site{namespace: w.attach(), world: w}
 	s.sh("ip link add switch up type bridge; echo 1 >/proc/sys/net/ipv4/ip_forward")
 	s.renumber()
 	s.nft(`table ip router {

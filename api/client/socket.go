@@ -8,7 +8,10 @@ import (
 
 	"connectrpc.com/connect/v2"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/internal/socket"
 )
@@ -27,6 +30,9 @@ type socketTransport struct {
 
 // NewClientStream implements connect.Transport.
 func (t *socketTransport) NewClientStream(ctx context.Context, spec connect.Spec) (connect.ClientStream, error) {
+	if spec.StreamType == connect.StreamTypeUnary {
+		return &unaryCall{transport: t, ctx: ctx, procedure: spec.Procedure}, nil
+	}
 	stream, err := t.open(ctx, spec)
 	if _, undialled := errors.AsType[*dialError](err); err != nil && !undialled && ctx.Err() == nil {
 		return t.open(ctx, spec) // the connection had just ended, and nothing was sent
@@ -81,7 +87,58 @@ func (t *socketTransport) CloseIdleConnections() {
 	}
 }
 
-// socketStream is one call.
+// unaryCall is made when its response is asked for. As a stream it would cost a goroutine.
+type unaryCall struct {
+	transport *socketTransport
+	ctx       context.Context
+	procedure string
+	request   any
+}
+
+func (*unaryCall) SendHeaders() error { return nil }
+func (*unaryCall) CloseSend() error   { return nil }
+func (*unaryCall) Close() error       { return nil }
+
+func (u *unaryCall) Send(msg any) error {
+	u.request = msg
+	return nil
+}
+
+func (u *unaryCall) Receive(response any) error {
+	again, err := u.try(response)
+	if again {
+		_, err = u.try(response)
+	}
+	return err
+}
+
+// try reports again if the connection had just ended, and nothing was sent.
+func (u *unaryCall) try(response any) (again bool, err error) {
+	conn, err := u.transport.acquire(u.ctx)
+	if err != nil {
+		return false, err
+	}
+	defer conn.release()
+	var reached peer.Peer
+	err = conn.grpc.Invoke(u.ctx, u.procedure, u.request, response, grpc.Peer(&reached))
+	switch {
+	case err == nil:
+		return false, nil
+	case reached == (peer.Peer{}) && u.ctx.Err() == nil:
+		conn.retire()
+		return true, toConnectError(err)
+	case status.Code(err) == codes.Internal && !isEncodable(u.request):
+		return false, toConnectError(err)
+	}
+	return false, conn.explain(u.ctx, err)
+}
+
+func isEncodable(msg any) bool {
+	_, err := proto.Marshal(msg.(proto.Message))
+	return err == nil
+}
+
+// socketStream is a call with several messages.
 type socketStream struct {
 	grpc.ClientStream
 	ctx    context.Context
@@ -101,20 +158,26 @@ func (s *socketStream) Send(msg any) error {
 
 func (s *socketStream) Receive(msg any) error {
 	err := s.RecvMsg(msg)
-	switch {
-	case err == nil, errors.Is(err, io.EOF):
+	if err == nil || errors.Is(err, io.EOF) {
 		return err
-	case s.ctx.Err() != nil:
-		return toConnectError(err).WithCause(s.ctx.Err())
-	case s.conn.broken.Load():
-		return toConnectError(err)
 	}
-	return toConnectError(err).WithRemote()
+	return s.conn.explain(s.ctx, err)
 }
 
 func (s *socketStream) Close() error {
 	s.cancel()
 	return nil
+}
+
+// explain marks a call's failure as the peer's answer, unless it can have arisen here.
+func (c *connection) explain(ctx context.Context, err error) error {
+	switch {
+	case ctx.Err() != nil:
+		return toConnectError(err).WithCause(ctx.Err())
+	case c.broken.Load():
+		return toConnectError(err)
+	}
+	return toConnectError(err).WithRemote()
 }
 
 func toConnectError(err error) *connect.Error {

@@ -38,6 +38,7 @@ type database struct {
 	machine     machine
 	failure     *failure
 	checkpoints checkpointer
+	compactors  compactors
 	boots       uint64
 	mark        *watermark
 	clock       clock

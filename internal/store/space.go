@@ -99,15 +99,17 @@ func freeBytes(dir string) uint64 {
 	return usage.Free
 }
 
-// measureTables sums the levels, since Badger's Size is 0 without its metrics.
+// measureTables sums the levels, since Badger's Size is 0 without its metrics, and shows them to the compactors.
 func (s *Store) measureTables() {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if s.db == nil {
 		return
 	}
+	levels := s.db.Levels()
+	s.db.compactors.follow(s.db.DB, levels)
 	var size int64
-	for _, level := range s.db.Levels() {
+	for _, level := range levels {
 		size += level.Size
 	}
 	s.meter.tables.Store(uint64(size))

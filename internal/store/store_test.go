@@ -100,7 +100,7 @@ func TestLargestTransactionFits(t *testing.T) {
 func TestNewerFormatIsRefused(t *testing.T) {
 	dir := t.TempDir()
 	s := open(t, dir)
-	header, err := proto.Marshal(&storepb.Header{Format: format + 1})
+	header, err := proto.Marshal(&storepb.Header{Format: latestFormat + 1})
 	must(t, err)
 	must(t, s.Write(Op{Key: headerKey, Value: header}))
 	must(t, s.Close())

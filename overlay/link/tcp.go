@@ -74,7 +74,8 @@ func (t *tcpTransport) DialWithUpdates(ctx context.Context, addr ma.Multiaddr, i
 	}
 	done := t.backoff.beginTCP(id)
 	c, err := t.TcpTransport.DialWithUpdates(ctx, addr, id, updates)
-	done(errno.IsRefused(err))
+	// A process that dies resets the connections that it had not yet accepted.
+	done(errno.IsRefused(err) || errors.Is(err, errno.Reset))
 	return c, err
 }
 

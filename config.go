@@ -79,6 +79,11 @@ type Config struct {
 	LocationGroups int `yaml:"location_groups"`
 	// DNS is the HOST:PORT on which to serve the zone kith. It is off by default.
 	DNS string `yaml:"dns" flag:"dns" arg:"HOST:PORT" help:"serve NAME.resource.kith and NAME.peer.kith here, over UDP and TCP"`
+	// Proxy is the HOST:PORT of a SOCKS5 and HTTP proxy to the network's services.
+	// It is off by default. Beyond loopback, its clients need API tokens.
+	Proxy string `yaml:"proxy" flag:"proxy" arg:"HOST:PORT" help:"serve a SOCKS5 and HTTP proxy to NAME.kith here, as on 127.0.0.1:1080"`
+	// Forwards are local ports that lead to services, by name. See Node.Reload.
+	Forwards map[string]ForwardConfig `yaml:"forwards"`
 	// Plugins are the programs and connectors that this peer runs. See Node.Reload.
 	Plugins PluginsConfig `yaml:"plugins"`
 
@@ -87,14 +92,27 @@ type Config struct {
 	// Operations are offered to Call beside the built-in ones, by TYPE.OP. Their
 	// threads may run on any peer, so give every peer the same ones.
 	Operations map[string]types.Op `yaml:"-"`
+	// Source reads the configuration again, for `peer reload`. Without it that is refused.
+	Source func() (Config, error) `yaml:"-"`
+	// Remember lists what the data directory keeps for later starts that do not give
+	// it: "name", and "labels.KEY". What is listed and not set is forgotten.
+	Remember []string `yaml:"-"`
+
+	newProfile profile `yaml:"-"` // nil unless it differs from the one saved
 }
 
 // ResourceConfig declares a resource. Every field is optional.
 type ResourceConfig struct {
 	Attrs map[string]string `yaml:"attrs"`
-	// Port is a TCP port on this machine's loopback interface, which every
-	// member may then reach with `peer forward`.
-	Port int `yaml:"port"`
+	// Port, on this machine's loopback interface, makes it a service. So does
+	// Address in its place, which is any HOST:PORT that this machine can reach.
+	Port    int    `yaml:"port"`
+	Address string `yaml:"address"`
+	// UDP makes the service one of datagrams.
+	UDP bool `yaml:"udp"`
+	// Allow lists who alone may connect: members by name or ID, guests by ID, and
+	// API tokens as token:NAME.
+	Allow []string `yaml:"allow"`
 	// Check must pass for the resource to be found.
 	Check discovery.Check `yaml:"check"`
 }
@@ -186,12 +204,14 @@ func (c Config) withDefaults() (Config, error) {
 			return c, api.Errorf(api.ErrInvalid, "there is no default data directory, because %w; set one", err)
 		}
 	}
+	if c, err = c.withProfile(); err != nil {
+		return c, err
+	}
 	if c.Name == "" {
 		if c.Name, err = os.Hostname(); err != nil {
 			return c, fmt.Errorf("cannot read the host name (%w); give the peer a name", err)
 		}
 	}
-	c.Labels = maps.Clone(c.Labels)
 	c.Token = strings.Join(strings.Fields(c.Token), "") // mail and chat wrap long lines
 	if c.Logger == nil {
 		c.Logger = logging.New(logging.NewQueue(logging.Stderr(), c.LogFormat), c.LogLevel, c.LogFormat)
@@ -202,7 +222,7 @@ func (c Config) withDefaults() (Config, error) {
 func (c Config) resourceSpecs() (specs []discovery.Spec) {
 	for _, name := range slices.Sorted(maps.Keys(c.Resources)) {
 		r := c.Resources[name]
-		specs = append(specs, discovery.Spec{Name: name, Attrs: r.Attrs, Port: r.Port, Check: r.Check})
+		specs = append(specs, discovery.Spec{Name: name, Attrs: r.Attrs, Port: r.Port, Address: r.Address, UDP: r.UDP, Allow: r.Allow, Check: r.Check})
 	}
 	return specs
 }

@@ -8,16 +8,14 @@ package kith
 import (
 	"context"
 	"errors"
-	"fmt"
-	"reflect"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
 	"example.com/kith/api/client"
 	"example.com/kith/discovery"
 	"example.com/kith/internal/platform"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
@@ -59,6 +57,10 @@ type Node struct {
 	guest  *guest.Network // on a guest, which has none of the parts above but api and client
 
 	checkMembership func() error
+
+	dialer  discovery.Dialer
+	self    discovery.Caller
+	dialled *run.Group // carries the connections of Dial
 
 	responders fleet.Responders // any part may add to them
 
@@ -130,55 +132,6 @@ func (n *Node) Close() error {
 		n.markDone()
 	})
 	return n.closeErr
-}
-
-// Reload applies those settings of cfg that can change while the node runs,
-// such as Resources, and logs the changes that need a restart. If cfg is
-// invalid, nothing changes. It must not be called during or after Close.
-func (n *Node) Reload(cfg Config) error {
-	cfg, err := cfg.withDefaults()
-	if err != nil {
-		return err
-	}
-	n.reloads.mu.Lock()
-	defer n.reloads.mu.Unlock()
-	for _, hook := range n.reloads.hooks {
-		if failed := hook.apply(cfg); failed != nil {
-			err = errors.Join(err, fmt.Errorf("%s: %w", hook.keys[0], failed))
-		}
-	}
-	for field, value := range reflect.ValueOf(cfg).Fields() {
-		key, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
-		// The token is spent, and is best taken out.
-		if key == "" || key == "-" || key == "token" || slices.ContainsFunc(n.reloads.hooks, func(h reloadHook) bool { return slices.Contains(h.keys, key) }) {
-			continue
-		}
-		if !reflect.DeepEqual(value.Interface(), reflect.ValueOf(n.cfg).FieldByIndex(field.Index).Interface()) {
-			n.cfg.Logger.Warn("a changed setting takes effect at the next start", "key", key)
-		}
-	}
-	if err == nil {
-		n.cfg.Logger.Info("reloaded the configuration")
-	}
-	return err
-}
-
-// reloads holds the settings that can change while a node runs.
-type reloads struct {
-	mu    sync.Mutex
-	hooks []reloadHook
-}
-
-type reloadHook struct {
-	keys  []string
-	apply func(Config) error
-}
-
-// reloadable applies top-level settings now, and again at every Reload. apply gets
-// the whole Config, already valid; Node.cfg stays as it was.
-func (n *Node) reloadable(apply func(Config) error, keys ...string) error {
-	n.reloads.hooks = append(n.reloads.hooks, reloadHook{keys, apply})
-	return apply(n.cfg)
 }
 
 func (n *Node) onClose(closePart func() error) { n.closers = append(n.closers, closePart) }

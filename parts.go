@@ -41,6 +41,7 @@ var parts = []func(*Node, context.Context) error{
 	(*Node).watchDescriptors,
 	(*Node).inspectStore,
 	(*Node).openStore,
+	(*Node).saveProfile,
 	(*Node).openOverlay,
 	(*Node).startMonitor,
 	(*Node).startFleet,
@@ -54,6 +55,8 @@ var parts = []func(*Node, context.Context) error{
 	(*Node).hostGuests,
 	(*Node).startAccess,
 	(*Node).startTokens,
+	(*Node).startForwards,
+	(*Node).startProxy,
 	(*Node).startAPI,
 	(*Node).admitGuests,
 	(*Node).listenForTokens,
@@ -157,6 +160,7 @@ func (n *Node) startDiscovery(context.Context) (err error) {
 		return err
 	}
 	n.onClose(n.directory.Close)
+	n.useDialer(n.directory.Dialer(), n.directory.Self())
 	n.serve(server.Resources(n.directory))
 	if n.cfg.DNS != "" {
 		stop, err := n.directory.ServeDNS(n.cfg.DNS, n.fail)

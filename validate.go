@@ -42,6 +42,7 @@ var configChecks = []func(Config) error{
 	Config.checkTopics,
 	Config.checkTasks,
 	Config.checkDiscovery,
+	Config.checkForwards,
 	Config.checkPlugins,
 }
 
@@ -142,6 +143,9 @@ func (c Config) checkDiscovery() error {
 	for _, spec := range c.resourceSpecs() {
 		if err := spec.Validate(); err != nil {
 			return settings.Bad("resources."+spec.Name, "%.64q: %v", spec.Name, err)
+		}
+		if spec.Allow != nil && len(spec.Allow) == 0 {
+			return settings.Bad("resources."+spec.Name, "%.64q allows nobody; name a peer, or leave allow out to let every member connect", spec.Name)
 		}
 	}
 	return nil

@@ -65,7 +65,7 @@ api_cert: ""
 api_key: ""
 
 # What this peer holds, beside the names of `peer resource add`. SIGHUP reloads it.
-# docs/discovery.md explains ports and checks.
+# docs/services.md explains ports, addresses and checks.
 resources:
   printer:
     attrs: {floor: 2}
@@ -90,6 +90,15 @@ tasks:
 # How many of the 256 location groups this peer subscribes to. Other peers answer
 # for its names in the rest. Use one value on every peer.
 location_groups: 32
+
+# Serve a SOCKS5 and HTTP proxy to NAME.kith, on an address such as 127.0.0.1:1080.
+# Beyond loopback, its clients need API tokens.
+proxy: ""
+
+# Local ports that lead to services. `peer reload` applies them.
+forwards:
+#  wiki: {listen: "127.0.0.1:8081"}
+#  home-dns: {service: dns, peer: home, listen: "127.0.0.1:5353", udp: true, idle_timeout: 1m}
 
 # Serve NAME.resource.kith and NAME.peer.kith, over UDP and TCP, on an address
 # such as 127.0.0.1:8600. Default: off.

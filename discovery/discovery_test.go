@@ -33,7 +33,8 @@ func startPeer(t testing.TB, name, dir string, net *overlay.Network, maxGroups i
 	if err != nil {
 		t.Fatal(err)
 	}
-	m, err := monitor.Start(monitor.Config{Network: net, Store: st, Name: name})
+	meter := func(tasks int) (availability, performance float64, _ error) { return 1 / float64(1+tasks), 0.5, nil }
+	m, err := monitor.Start(monitor.Config{Network: net, Store: st, Name: name, Meter: meter})
 	if err != nil {
 		t.Fatal(err)
 	}

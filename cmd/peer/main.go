@@ -73,6 +73,7 @@ var sections = []section{
 	}},
 	{"Setup", []command{
 		configCommand,
+		reloadCommand,
 		completionCommand,
 		versionCommand,
 	}},

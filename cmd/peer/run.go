@@ -22,7 +22,9 @@ func runCommand(a *app) *cobra.Command {
 'peer init' or a token; later ones need neither.
 
 Flags override PEER_* variables, such as PEER_NAME, which override --config.
-SIGHUP reloads that file.`,
+'peer reload' or SIGHUP reloads that file.
+
+--name and --label are remembered for later starts. --label KEY- forgets a label.`,
 		Example: `  peer run --name ada
   peer run --name ben --token TOKEN --label zone=attic
   peer run --listen /ip4/0.0.0.0/tcp/5000 --listen /ip4/0.0.0.0/udp/5000/quic-v1
@@ -43,6 +45,7 @@ func (a *app) runPeer() error {
 	forbidCoreDumps()
 	a.stderr = logging.NewQueue(a.stderr, cfg.LogFormat) // for warnings and the last error too
 	cfg.Logger = logging.ForProcess(a.stderr, cfg.LogLevel, cfg.LogFormat)
+	cfg.Source = a.runConfig
 	paceCollector()
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
@@ -79,6 +82,7 @@ func (a *app) runConfig() (kith.Config, error) {
 	if err == nil {
 		err = settings.FromFlags(&cfg, a.running.LocalFlags())
 	}
+	cfg.Remember = settings.Given(&cfg, a.running.LocalFlags(), "name", "label")
 	return cfg, err
 }
 

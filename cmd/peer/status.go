@@ -30,7 +30,15 @@ func statusCommand(a *app) *cobra.Command {
 				for _, addr := range status.Addrs {
 					rows = append(rows, []string{"Address", addr})
 				}
-				return a.print(status, table(rows...))
+				// A peer that has not been restarted since an upgrade does not know the request.
+				forwards, _ := peer.Forwards(ctx)
+				for _, f := range forwards {
+					rows = append(rows, []string{"Forward", f.Name + ": " + forwardText(f.ForwardEvent)})
+				}
+				return a.print(struct {
+					client.Status
+					Forwards []client.LastingForward `json:"forwards"`
+				}{status, forwards}, table(rows...))
 			})
 		},
 	}

@@ -8,6 +8,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/discovery"
 	"example.com/kith/internal/access"
+	"example.com/kith/internal/duplex"
 )
 
 var errNoToken = errors.New("this proxy needs an API token as the password; `peer token create` makes one")
@@ -43,5 +44,19 @@ func (g *gate) dial(ctx context.Context, host string, port int) (*discovery.Conn
 	if err != nil {
 		return nil, err
 	}
-	return g.dialer.Dial(ctx, target)
+	caller := access.CallerOf(ctx)
+	if caller == nil {
+		return g.dialer.Dial(ctx, target)
+	}
+	leave, err := caller.Quota.Enter(ctx)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := g.dialer.Dial(ctx, target)
+	if err != nil {
+		leave()
+		return nil, err
+	}
+	conn.Stream = duplex.OnEnd(conn.Stream, leave)
+	return conn, nil
 }

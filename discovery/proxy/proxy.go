@@ -48,22 +48,21 @@ type Proxy struct {
 }
 
 // Start listens, and serves until Close.
-func Start(cfg Config) (*Proxy, error) {
+func Start(cfg Config) (*Proxy, error) { return start(cfg, net.IP.IsLoopback) }
+
+func start(cfg Config, needsNoToken func(bound net.IP) bool) (*Proxy, error) {
 	listener, err := net.Listen("tcp", cfg.Listen)
 	if err != nil {
 		return nil, fmt.Errorf("cannot serve the proxy: %w; choose another address with --proxy", err)
 	}
 	p := &Proxy{listener: listener.(*net.TCPListener), log: cfg.Logger}
 	p.workers, _ = run.NewGroup()
-	p.gate = &gate{dialer: cfg.Dialer, authenticate: cfg.Authenticate, open: listener.Addr().(*net.TCPAddr).IP.IsLoopback()}
+	p.gate = &gate{dialer: cfg.Dialer, authenticate: cfg.Authenticate, open: needsNoToken(listener.Addr().(*net.TCPAddr).IP)}
 	p.http = startHTTP(p.workers, p.gate, cfg.Logger)
 	p.workers.Go(func() { forward.Accept(p.listener, p.serve, p.warn) })
-	cfg.Logger.Info("serving the proxy", "address", p.Addr().String(), "needs_token", !p.gate.open)
+	cfg.Logger.Info("serving the proxy", "address", listener.Addr().String(), "needs_token", !p.gate.open)
 	return p, nil
 }
-
-// Addr returns the address that was bound.
-func (p *Proxy) Addr() net.Addr { return p.listener.Addr() }
 
 // Close resets every connection.
 func (p *Proxy) Close() error {

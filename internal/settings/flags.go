@@ -73,6 +73,32 @@ func FromFlags(cfg Config, flags *pflag.FlagSet) error {
 	return nil
 }
 
+// Given returns the paths that these flags have set or removed, such as name and labels.zone.
+func Given(cfg Config, flags *pflag.FlagSet, names ...string) (paths []string) {
+	for _, f := range flagFields(cfg) {
+		switch {
+		case !slices.Contains(names, f.flag) || !flags.Changed(f.flag):
+		case f.value.Kind() != reflect.Map:
+			paths = append(paths, f.key)
+		default:
+			for _, text := range flags.Lookup(f.flag).Value.(*flagValue).texts {
+				key, removed := removal(text)
+				if !removed {
+					key, _, _ = strings.Cut(text, "=")
+				}
+				paths = append(paths, join(f.key, key))
+			}
+		}
+	}
+	return paths
+}
+
+// removal reads KEY-, which takes a key out of a map.
+func removal(text string) (key string, ok bool) {
+	key, ok = strings.CutSuffix(text, "-")
+	return key, ok && key != "" && !strings.Contains(key, "=")
+}
+
 // FromEnv applies to cfg the variables that are set and not empty. Commas or
 // line breaks separate the items of a list or a map.
 func FromEnv(cfg Config, getenv func(string) string) error {
@@ -142,14 +168,20 @@ func assign(into reflect.Value, texts []string) error {
 	case *[]string:
 		*target = texts
 	case *map[string]string:
-		pairs, err := Pairs(texts)
-		if err != nil {
-			return err
-		}
 		if *target == nil {
 			*target = map[string]string{}
 		}
-		maps.Copy(*target, pairs)
+		for _, text := range texts {
+			if key, removed := removal(text); removed {
+				delete(*target, key)
+				continue
+			}
+			pair, err := Pairs([]string{text})
+			if err != nil {
+				return err
+			}
+			maps.Copy(*target, pair)
+		}
 	default:
 		if !decodeScalar(&yaml.Node{Kind: yaml.ScalarNode, Value: strings.TrimSpace(last)}, into) {
 			return fmt.Errorf("expected %s, not %q", expected(into.Type()), last)

@@ -25,6 +25,7 @@ var rows = []row{
 	{"lock", even, onlyKith, (*lab).lock},
 	{"publish", even, onlyKith, (*lab).publish},
 	{"forward", even, onlyKith, (*lab).forward},
+	{"proxy", proxyShape, onlyKith, (*lab).proxy},
 	{"continents", continents, both, lonePuts(nil, nil, nil, nil, nil)},
 	{"loss1", even.losing(1), both, (*lab).putUnderLoss},
 	{"loss3", even.losing(3), both, (*lab).putUnderLoss},

@@ -57,6 +57,8 @@ var parts = []part{
 	{"wide-area", (*bench).wideArea},
 	{"floors", (*bench).floors},
 	{"growth", (*bench).growth},
+	{"costs", (*bench).costs},
+	{"peaks", (*bench).peaks},
 }
 
 func main() {
@@ -85,7 +87,7 @@ func run(ctx context.Context) (err error) {
 	flag.IntVar(&b.kills, "kills", 36, "how many runs the failover part has")
 	flag.StringVar(&b.profiles, "profiles", "", "a `directory` for a CPU profile of the first peer under each load")
 	under := flag.String("dir", os.TempDir(), "a `directory` on the disk to measure")
-	chosen := flag.String("parts", "compare,failover,features,wide-area,floors,growth", "the parts to run")
+	chosen := flag.String("parts", "compare,failover,features,wide-area,floors,growth,costs,peaks", "the parts to run")
 	systems := flag.String("systems", "kith,etcd,bare", "the systems to run")
 	works := flag.String("works", "put1,put64,get64,counter,client,failures", "the works of the compare part")
 	rows := flag.String("rows", strings.Join(rowNames(), ","), "the rows of the wide-area part")

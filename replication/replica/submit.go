@@ -61,7 +61,7 @@ func (r *Replica) ExecuteOrYield(ctx context.Context, cmd *objectpb.Command, yie
 		result = res
 		done <- err
 	})
-	job.Yields = yields
+	job.Run, job.Yields = r.progress.timed(job.Run), yields
 	if !job.ReadOnly && !job.Frees {
 		if !r.seal.enter() {
 			return nil, ErrBusy
@@ -83,7 +83,7 @@ func (r *Replica) Submit(ctx context.Context, job *commit.Job, done chan error) 
 		r.do((*commit.Node).Probe)
 		return ErrNoQuorum
 	}
-	submitted := time.Now()
+	submitted := r.progress.now()
 	r.do(func(n *commit.Node) { n.Submit(job) })
 	for ended := ctx.Done(); ; {
 		select {

@@ -81,7 +81,7 @@ func TestGuestDoesWhatItIsGranted(t *testing.T) {
 	if got := guest.cli("get", "out/large").ok(); got != string(large) {
 		t.Errorf("a large value came back with %d bytes", len(got))
 	}
-	if status := decode[statusJSON](guest.cli("status", "--json")); status.Role != "guest" {
+	if status := decode[client.Status](guest.cli("status", "--json")); status.Role != "guest" {
 		t.Errorf("its status is %+v", status)
 	}
 	shown := decode[client.Access](admin.cli("access", "show", guest.Name, "--json"))

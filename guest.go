@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 
 	"example.com/kith/api"
+	"example.com/kith/discovery"
 	"example.com/kith/internal/access"
 	"example.com/kith/internal/store"
 	"example.com/kith/overlay/guest"
@@ -19,6 +20,7 @@ var guestParts = []func(*Node, context.Context) error{
 	(*Node).watchDescriptors,
 	(*Node).lockGuestDir,
 	(*Node).openGuestNetwork,
+	(*Node).startGuestServices,
 	(*Node).startAPI,
 	(*Node).joinAsGuest,
 }
@@ -62,8 +64,18 @@ func (n *Node) openGuestNetwork(context.Context) error {
 	}
 	n.onClose(n.guest.Close)
 	n.checkMembership = n.guest.CheckMembership
-	n.serve(server.Guest(n.guest, n.cfg.Name, n.leaveAsGuest))
 	return nil
+}
+
+func (n *Node) startGuestServices(context.Context) error {
+	own, err := discovery.StartGuest(discovery.GuestConfig{ID: n.guest.ID(), Name: n.cfg.Name, Dir: n.cfg.DataDir, Members: n.guest, Logger: n.cfg.Logger})
+	if err != nil {
+		return err
+	}
+	n.onClose(own.Close)
+	n.guest.ServeServices(own.Serve)
+	n.serve(server.Guest(n.guest, n.cfg.Name, n.leaveAsGuest, own, server.GuestDialer(n.guest.Members, own)))
+	return n.reloadable(func(cfg Config) error { return own.Publish("configuration", cfg.resourceSpecs()) }, "resources")
 }
 
 func (n *Node) joinAsGuest(ctx context.Context) error {
@@ -89,7 +101,7 @@ func (n *Node) leaveAsGuest(ctx context.Context, force bool) (recorded bool, err
 func (n *Node) hostGuests(context.Context) error {
 	n.guests = guest.NewHost(guest.HostConfig{
 		Network: n.network, Ledger: n.replication, Dir: n.cfg.DataDir, Name: n.cfg.Name, Logger: n.cfg.Logger,
-		Services: func(*access.Caller, guest.Opener) guest.Holder { return noServices{} },
+		Services: func(caller *access.Caller, open guest.Opener) guest.Holder { return n.directory.ForGuest(caller, open) },
 	})
 	n.onClose(n.guests.Close)
 	n.serve(server.Roles(n.network, n.monitor, n.guests))
@@ -100,10 +112,3 @@ func (n *Node) admitGuests(context.Context) error {
 	n.guests.Serve(n.api.HandlerFor)
 	return nil
 }
-
-type noServices struct{}
-
-func (noServices) Hold(context.Context, [][]byte) error {
-	return api.Errorf(api.ErrUnavailable, "this member holds no services for guests")
-}
-func (noServices) Close() {}

@@ -8,6 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/api"
+	"example.com/kith/discovery/locate"
 	"example.com/kith/internal/access"
 	"example.com/kith/monitor"
 )
@@ -76,4 +77,20 @@ func (p *peers) pin(ctx context.Context, allow []string) ([]string, error) {
 		}
 	}
 	return pinned, nil
+}
+
+// Admits reports whether a list as in Spec.Allow lets a caller in. An empty one lets all in.
+func (d *Directory) Admits(allow []string, c Caller) bool {
+	return len(allow) == 0 || d.peers.admits(allow, c)
+}
+
+// HoldersFor is Holders, but for those that have announced the name to others than the caller.
+func (d *Directory) HoldersFor(ctx context.Context, name string, c Caller) (holders []peer.ID, _ error) {
+	found, _, err := d.locator.lookUp(ctx, locate.Query{Key: systemKey(name), Strategy: locate.Auto})
+	for _, at := range found {
+		if d.Admits(at.GetHolding().GetAllow(), c) {
+			holders = append(holders, peer.ID(at.GetHolder()))
+		}
+	}
+	return holders, err
 }

@@ -72,8 +72,16 @@ func (d *dialer) Dial(ctx context.Context, t Target) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	granted, release, err := caller.While(context.WithoutCancel(ctx), access.Service, "", conn.Holder.Name)
-	stream := duplex.OnEnd(conn.Stream, release)
+	if conn.Stream, err = whileGranted(ctx, caller, conn.Holder.Name, conn.Stream); err != nil {
+		return nil, err
+	}
+	return conn, nil
+}
+
+// whileGranted returns a stream that is reset when the caller loses its grant of a service.
+func whileGranted(ctx context.Context, caller *access.Caller, service string, stream duplex.Stream) (duplex.Stream, error) {
+	granted, release, err := caller.While(context.WithoutCancel(ctx), access.Service, "", service)
+	stream = duplex.OnEnd(stream, release)
 	if err != nil { // the grant was taken away meanwhile
 		_ = stream.Reset()
 		return nil, err
@@ -83,7 +91,7 @@ func (d *dialer) Dial(ctx context.Context, t Target) (*Conn, error) {
 			_ = stream.Reset()
 		}
 	})
-	return &Conn{stream, conn.Holder}, nil
+	return stream, nil
 }
 
 // reach tries the holders that are known, and then those that a lookup finds.

@@ -14,13 +14,11 @@ import (
 	"path/filepath"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"golang.org/x/sync/semaphore"
 
 	"example.com/kith/api"
 	"example.com/kith/discovery/locate"
 	"example.com/kith/discovery/locate/locatepb"
 	"example.com/kith/internal/platform"
-	"example.com/kith/internal/run"
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
@@ -64,20 +62,23 @@ func Start(cfg Config) (*Directory, error) {
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
 	id := cfg.Network.ID()
 	self, _ := cfg.Monitor.Member(id)
-	workers, ctx := run.NewGroup()
 	p := &peers{self: id, monitor: cfg.Monitor}
-	reg := &registry{
-		self: id, name: self.Name, saved: savedResources(filepath.Join(filepath.Dir(cfg.Store.Dir()), "resources")),
-		locator: startLocator(ctx, cfg, p), peers: p, log: cfg.Logger, ctx: ctx, workers: workers, checks: semaphore.NewWeighted(maxChecks),
-		claims: map[string]map[string]Spec{stored: {}}, held: map[string]*localResource{}, moving: map[string]bool{}, parents: parents{},
-	}
+	reg := newRegistry(id, self.Name, savedResources(filepath.Join(filepath.Dir(cfg.Store.Dir()), "resources")), cfg.Logger)
+	workers, ctx := reg.workers, reg.ctx
+	reg.locator, reg.peers, reg.listing = startLocator(ctx, cfg, p), p, &networkListing{reg, parents{}}
 	t := &tunnels{ctx: ctx, peers: p, backends: &backends{service: reg.service, admits: p.admits, forwards: map[*listening]bool{}}}
 	d := &Directory{registry: reg, dialer: &dialer{workers, newHolderCache(workers, p, reg.locator, reg.answerQuery), t}, ips: cfg.Network.IPs}
 	reg.mu.Lock() // a request that goes on to call a peer edits first, so it waits for this
 	p.service = cfg.Network.Service("resources", maxReply, rpc.Handle(d.handle))
 	t.tunnel = cfg.Network.Tunnel("forward", t.serveTunnel)
 	reg.mu.Unlock()
-	if err := d.edit(func() error { return d.load(cfg.Store) }); err != nil {
+	err := d.edit(func() error {
+		if err := d.saved.takeFrom(cfg.Store); err != nil {
+			return err
+		}
+		return d.load()
+	})
+	if err != nil {
 		return nil, errors.Join(fmt.Errorf("load the stored resources: %w", err), d.Close())
 	}
 	return d, nil
@@ -88,9 +89,7 @@ func (d *Directory) Dialer() Dialer { return d.dialer }
 
 // Close stops answering, and ends the lookups and checks under way.
 func (d *Directory) Close() error {
-	d.mu.Lock() // waits for an edit under way
-	d.workers.Stop()
-	d.mu.Unlock()
+	d.stop()
 	d.locator.close()
 	d.workers.Wait()
 	return nil
@@ -98,10 +97,15 @@ func (d *Directory) Close() error {
 
 // Announce makes this peer a holder of name in a namespace that users do not
 // see. It is not stored, and does not wait for the network.
-func (d *Directory) Announce(name string) {
-	d.locator.update(func(m *locate.Machine) {
-		m.Put(&locatepb.Location{Space: locatepb.Space_SPACE_SYSTEM, Name: name, Holder: []byte(d.self)})
-	})
+func (d *Directory) Announce(name string) { d.AnnounceTo(name, nil) }
+
+// AnnounceTo is Announce for what only some may use, named as in Spec.Allow. HoldersFor heeds that.
+func (d *Directory) AnnounceTo(name string, allow []string) {
+	at := &locatepb.Location{Space: locatepb.Space_SPACE_SYSTEM, Name: name, Holder: []byte(d.self)}
+	if len(allow) > 0 {
+		at.Holding = &locatepb.Holding{Allow: allow}
+	}
+	d.locator.update(func(m *locate.Machine) { m.Put(at) })
 }
 
 // Withdraw undoes Announce.

@@ -83,12 +83,12 @@ func (reg *registry) checkOnce(ctx context.Context, spec Spec, h *health) {
 		return
 	case verdict == nil:
 		reg.log.Info("resource is healthy", "name", spec.Name)
-		reg.list(reg.held[spec.Name].Spec)
+		reg.listing.list(reg.held[spec.Name].Spec)
 	default:
 		reg.log.Warn("resource is unhealthy", "name", spec.Name, "error", verdict)
-		reg.unlist(spec.Name, "")
+		reg.listing.unlist(spec.Name, "")
 	}
-	reg.locator.do(nil)
+	reg.listing.flush()
 }
 
 // verdict retries during this peer's own shortage of descriptors, which says nothing of the resource.

@@ -130,6 +130,6 @@ func (reg *registry) adopt(ctx context.Context, request *locatepb.Adopt) (at *lo
 	reg.locator.update(func(m *locate.Machine) {
 		m.Adopted(userKey(spec.Name), locate.Usage{Searches: request.GetSearches(), Moves: request.GetMoves()})
 	})
-	reg.awaitKnown(ctx, spec.Name)
+	reg.listing.awaitKnown(ctx, spec.Name)
 	return at, nil
 }

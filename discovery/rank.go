@@ -30,6 +30,14 @@ type Match struct {
 	suspect bool
 }
 
+// standing keeps a guest, which may publish any service that it may reach, from drawing a member's connections.
+func (m Match) standing() int {
+	if m.Attrs[guestAttr] != "" {
+		return 1
+	}
+	return 0
+}
+
 func cost(m Match) float64 {
 	rtt := m.RTT
 	if rtt < 0 {
@@ -38,7 +46,7 @@ func cost(m Match) float64 {
 	return 1 - m.Availability + distanceWeight*float64(rtt)/float64(rtt+midRTT)
 }
 
-// rank puts the least costly first, and holders that may be dead last.
+// rank puts the least costly first, holders that may be dead after them, and guests last.
 func rank(matches []Match, random func() float64) {
 	costs := map[peer.ID]float64{}
 	for i, m := range matches {
@@ -51,7 +59,9 @@ func rank(matches []Match, random func() float64) {
 		j := int(random() * float64(i+1)) // shuffles the resources of one holder
 		matches[i], matches[j] = matches[j], m
 	}
-	slices.SortStableFunc(matches, func(a, b Match) int { return cmp.Compare(costs[a.Peer], costs[b.Peer]) })
+	slices.SortStableFunc(matches, func(a, b Match) int {
+		return cmp.Or(a.standing()-b.standing(), cmp.Compare(costs[a.Peer], costs[b.Peer]))
+	})
 }
 
 func resourcesOf(matches []Match) (resources []Resource) {

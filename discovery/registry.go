@@ -13,10 +13,8 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"example.com/kith/api"
-	"example.com/kith/discovery/locate"
 	"example.com/kith/discovery/locate/locatepb"
 	"example.com/kith/internal/run"
-	"example.com/kith/internal/store"
 )
 
 const (
@@ -31,7 +29,8 @@ type registry struct {
 	self    peer.ID
 	name    string
 	saved   savedResources
-	locator *locator
+	listing listing
+	locator *locator // nil on a guest, as is peers
 	peers   *peers
 	log     *slog.Logger
 
@@ -40,11 +39,25 @@ type registry struct {
 	checks  *semaphore.Weighted
 
 	// mu orders changes, so that the disk and the locator agree.
-	mu      run.Mutex
-	claims  map[string]map[string]Spec // by source and name
-	held    map[string]*localResource
-	moving  map[string]bool
-	parents parents
+	mu     run.Mutex
+	claims map[string]map[string]Spec // by source and name
+	held   map[string]*localResource
+	moving map[string]bool
+}
+
+func newRegistry(self peer.ID, name string, saved savedResources, log *slog.Logger) *registry {
+	workers, ctx := run.NewGroup()
+	return &registry{
+		self: self, name: name, saved: saved, log: log, ctx: ctx, workers: workers, checks: semaphore.NewWeighted(maxChecks),
+		claims: map[string]map[string]Spec{stored: {}}, held: map[string]*localResource{}, moving: map[string]bool{},
+	}
+}
+
+// stop waits for an edit under way, and refuses further ones.
+func (reg *registry) stop() {
+	reg.mu.Lock()
+	defer reg.mu.Unlock()
+	reg.workers.Stop()
 }
 
 // localResource is the resource in effect under one name.
@@ -79,7 +92,7 @@ type Held struct {
 // invalid, nothing changes. It does not wait for the network.
 //
 // Of the sources that have one name, the first in alphabetical order counts,
-// and any source counts before Add.
+// and any source counts before Add. A guest's counts last.
 func (reg *registry) Publish(source string, specs []Spec) error {
 	if err := api.CheckName("source", source); err != nil {
 		return err
@@ -121,7 +134,7 @@ func (reg *registry) Add(ctx context.Context, spec Spec) (Held, error) {
 	}
 	err := spec.Check.checkFiles()
 	if err == nil {
-		spec.Allow, err = reg.peers.pin(ctx, spec.Allow)
+		spec.Allow, err = reg.listing.pin(ctx, spec.Allow)
 	}
 	if err != nil {
 		return Held{}, err
@@ -142,7 +155,7 @@ func (reg *registry) Add(ctx context.Context, spec Spec) (Held, error) {
 		case <-ctx.Done():
 		}
 	}
-	reg.awaitKnown(ctx, spec.Name)
+	reg.listing.awaitKnown(ctx, spec.Name)
 	reg.mu.Lock()
 	defer reg.mu.Unlock()
 	return reg.describe(h), nil
@@ -154,7 +167,7 @@ func (reg *registry) hold(ctx context.Context, source string, spec Spec) (undo f
 		return nil, err
 	}
 	err = reg.edit(func() error {
-		if reg.held[spec.Name] != nil {
+		if h := reg.held[spec.Name]; h != nil && !isGuestSource(h.source) {
 			return api.Errorf(api.ErrCondition, "this peer already holds %q", spec.Name)
 		}
 		if reg.claims[source] == nil {
@@ -167,7 +180,7 @@ func (reg *registry) hold(ctx context.Context, source string, spec Spec) (undo f
 	if err != nil {
 		return nil, err
 	}
-	reg.awaitKnown(ctx, spec.Name)
+	reg.listing.awaitKnown(ctx, spec.Name)
 	return func() {
 		_ = reg.edit(func() error { // it fails only once the peer has stopped
 			delete(reg.claims[source], spec.Name)
@@ -175,11 +188,6 @@ func (reg *registry) hold(ctx context.Context, source string, spec Spec) (undo f
 			return nil
 		})
 	}, nil
-}
-
-// awaitKnown waits, briefly, until others' lookups would reach a name and the domains above it.
-func (reg *registry) awaitKnown(ctx context.Context, name string) {
-	run.Each(append(parentKeys(name), userKey(name)), func(_ int, key locate.Key) { reg.locator.awaitKnown(ctx, key) })
 }
 
 // Remove removes a resource that Add made.
@@ -229,14 +237,11 @@ func (reg *registry) edit(change func() error) error {
 	if err := checkOpen(reg.ctx); err != nil {
 		return err
 	}
-	defer reg.locator.do(nil)
+	defer reg.listing.flush()
 	return change()
 }
 
-func (reg *registry) load(st *store.Store) error {
-	if err := reg.saved.takeFrom(st); err != nil {
-		return err
-	}
+func (reg *registry) load() error {
 	specs, damaged, err := reg.saved.load()
 	for _, path := range damaged {
 		reg.log.Error("the file of a resource is damaged; add the resource again, or delete the file", "file", path)
@@ -249,7 +254,7 @@ func (reg *registry) load(st *store.Store) error {
 }
 
 func (reg *registry) keep(spec Spec) error {
-	if err := reg.checkEditable(spec.Name); err != nil {
+	if err := reg.checkEditable(spec.Name); err != nil && !reg.isGuests(spec.Name) {
 		return err
 	}
 	if err := reg.saved.put(spec); err != nil {
@@ -276,6 +281,10 @@ func (reg *registry) discard(name string, movedTo peer.ID) error {
 	return nil
 }
 
+func (reg *registry) isGuests(name string) bool {
+	return reg.held[name] != nil && isGuestSource(reg.held[name].source)
+}
+
 func (reg *registry) checkEditable(name string) error {
 	if reg.moving[name] {
 		return api.Errorf(api.ErrCondition, "the resource %q is being moved from %s; try again", name, reg.name)
@@ -286,10 +295,21 @@ func (reg *registry) checkEditable(name string) error {
 	return nil
 }
 
+// precedence orders the kinds of source. The least counts.
+func precedence(source string) int {
+	switch {
+	case isGuestSource(source):
+		return 2
+	case source == stored:
+		return 1
+	}
+	return 0
+}
+
 // claim returns what should be in effect under a name, or nil.
 func (reg *registry) claim(name string) (best *localResource) {
 	for source, specs := range reg.claims {
-		if spec, ok := specs[name]; ok && (best == nil || best.source == stored || source != stored && source < best.source) {
+		if spec, ok := specs[name]; ok && (best == nil || cmp.Or(precedence(source)-precedence(best.source), cmp.Compare(source, best.source)) < 0) {
 			best = &localResource{Spec: spec, source: source}
 		}
 	}
@@ -307,7 +327,7 @@ func (reg *registry) reconcile(name string, movedTo peer.ID) {
 	}
 	if h == nil {
 		delete(reg.held, name)
-		reg.unlist(name, movedTo)
+		reg.listing.unlist(name, movedTo)
 		return
 	}
 	if h.health == nil && h.Check.kinds() > 0 {
@@ -315,31 +335,10 @@ func (reg *registry) reconcile(name string, movedTo peer.ID) {
 	}
 	reg.held[name] = h
 	if h.problem() != nil {
-		reg.unlist(name, "")
+		reg.listing.unlist(name, "")
 	} else if was == nil || !h.listedLike(was.Spec) {
-		reg.list(h.Spec)
+		reg.listing.list(h.Spec)
 	}
-}
-
-// list lets others find a resource, by name and by attributes.
-func (reg *registry) list(spec Spec) {
-	reg.locator.stage(func(m *locate.Machine, _ time.Duration) {
-		m.Put(reg.location(spec))
-		reg.parents.add(m, spec.Name)
-	})
-	reg.peers.monitor.Publish(spec.Name, spec.disseminated())
-}
-
-func (reg *registry) unlist(name string, movedTo peer.ID) {
-	reg.locator.stage(func(m *locate.Machine, now time.Duration) {
-		reg.parents.remove(m, name)
-		if movedTo == "" {
-			m.Delete(userKey(name))
-		} else {
-			m.Moved(now, userKey(name), locate.ID(movedTo))
-		}
-	})
-	reg.peers.monitor.Retract(name)
 }
 
 func (reg *registry) resource(spec Spec) Resource {

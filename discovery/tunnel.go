@@ -49,7 +49,7 @@ func (t *tunnels) connect(ctx context.Context, target Target, holder Resource) (
 		holder.Port = port
 		return &Conn{stream, holder}, nil
 	}
-	stream, reply, err := t.handshake(ctx, holder.Peer, request)
+	stream, reply, err := handshake(ctx, func(ctx context.Context) (rpc.Stream, error) { return t.tunnel.Dial(ctx, holder.Peer) }, request)
 	switch {
 	case err != nil:
 		if ctx.Err() == nil && !errors.Is(err, rpc.ErrTooManyTunnels) {
@@ -67,10 +67,10 @@ func (t *tunnels) connect(ctx context.Context, target Target, holder Resource) (
 	return &Conn{stream, holder}, nil
 }
 
-func (t *tunnels) handshake(ctx context.Context, to peer.ID, request *locatepb.Dial) (rpc.Stream, *locatepb.Dialled, error) {
+func handshake(ctx context.Context, open func(context.Context) (rpc.Stream, error), request *locatepb.Dial) (rpc.Stream, *locatepb.Dialled, error) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTime)
 	defer cancel()
-	stream, err := t.tunnel.Dial(ctx, to)
+	stream, err := open(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -91,12 +91,17 @@ func (t *tunnels) handshake(ctx context.Context, to peer.ID, request *locatepb.D
 
 // serveTunnel takes a name, never an address, so only what was published can be reached.
 func (t *tunnels) serveTunnel(from peer.ID, s rpc.Stream) error {
+	return answerDial(t.ctx, s, func(request *locatepb.Dial) (duplex.Stream, int, error) { return t.open(t.ctx, from, request) })
+}
+
+// answerDial is the other end of handshake. It returns when the connection has ended.
+func answerDial(ctx context.Context, s rpc.Stream, open func(*locatepb.Dial) (_ duplex.Stream, port int, _ error)) error {
 	_ = s.SetDeadline(time.Now().Add(handshakeTime)) // a broken stream fails below
 	request := &locatepb.Dial{}
 	if err := readHandshake(s, request); err != nil {
 		return err
 	}
-	service, port, err := t.open(t.ctx, from, request)
+	service, port, err := open(request)
 	if err != nil {
 		return writeHandshake(s, &locatepb.Dialled{Refusal: clip(err.Error()), Code: api.Code(err)})
 	}
@@ -105,7 +110,7 @@ func (t *tunnels) serveTunnel(from peer.ID, s rpc.Stream) error {
 		return err
 	}
 	_ = s.SetDeadline(time.Time{})
-	duplex.Splice(t.ctx, service, s)
+	duplex.Splice(ctx, service, s)
 	return nil
 }
 

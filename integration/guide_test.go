@@ -58,6 +58,27 @@ func TestGettingStartedGuide(t *testing.T) {
 	}
 	ports := strings.NewReplacer("8080", fmt.Sprint(wiki.Listener.Addr().(*net.TCPAddr).Port), "8081", fmt.Sprint(forwardPort))
 
+	if printed := runGuide(t, ports.Replace(guideScript(string(page)))); !strings.Contains(printed, wikiPage) {
+		t.Errorf("the wiki's page did not come through the forward:\n%s", printed)
+	}
+}
+
+func TestGuideToGuests(t *testing.T) {
+	t.Parallel()
+	if _, err := exec.LookPath("bash"); err != nil {
+		t.Skip("the guide needs bash")
+	}
+	page, err := os.ReadFile("../docs/guests.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if printed := runGuide(t, guideScript(string(page))); !strings.Contains(printed, "ephemeral guest") {
+		t.Errorf("the admin does not list the job:\n%s", printed)
+	}
+}
+
+// runGuide runs a script, waits for the peers that it has started, and returns all that they printed.
+func runGuide(t *testing.T, script string) string {
 	dir := t.TempDir()
 	// A file, because background commands would hold a pipe open.
 	transcript, err := os.Create(filepath.Join(dir, "transcript.log"))
@@ -67,7 +88,7 @@ func TestGettingStartedGuide(t *testing.T) {
 	defer transcript.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), 3*patience)
 	defer cancel()
-	shell := peerproc.Command(ctx, "bash", "-euxc", ports.Replace(guideScript(string(page)))+"wait")
+	shell := peerproc.Command(ctx, "bash", "-euxc", script+"wait")
 	shell.Dir, shell.Stdout, shell.Stderr = dir, transcript, transcript
 	shell.Env = append(shell.Env, "PATH="+filepath.Dir(binary(t))+":"+os.Getenv("PATH"), "no_proxy=*", "GORACE=atexit_sleep_ms=0")
 	shell.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -79,9 +100,6 @@ func TestGettingStartedGuide(t *testing.T) {
 		t.Errorf("the guide's commands ended with: %v", err)
 	}
 
-	if printed, _ := os.ReadFile(transcript.Name()); !strings.Contains(string(printed), wikiPage) {
-		t.Error("the wiki's page did not come through the forward")
-	}
 	if t.Failed() {
 		logs, _ := filepath.Glob(filepath.Join(dir, "*.log"))
 		for _, path := range logs {
@@ -89,4 +107,6 @@ func TestGettingStartedGuide(t *testing.T) {
 			t.Logf("%s:\n%s", filepath.Base(path), text)
 		}
 	}
+	printed, _ := os.ReadFile(transcript.Name())
+	return string(printed)
 }

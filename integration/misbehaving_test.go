@@ -142,7 +142,7 @@ func TestMisbehavingGuestGetsNothing(t *testing.T) {
 	n.awaitReplicas(3)
 	member, lender := n.peers[0], n.peers[1]
 	eventually(t, n.whole)
-	member.cli("put", name, secret, "--request-id", name).ok()
+	member.cli("put", name, secret, "--id", name).ok()
 	member.cli("put", "app/motd", "hello").ok()
 	member.cli("publish", name, secret).ok()
 	member.cli("resource", "add", name, "--attr", "password="+secret).ok()

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 
@@ -14,13 +15,14 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	v1 "example.com/kith/api/kith/v1/kithv1connect"
+	"example.com/kith/discovery"
 	"example.com/kith/overlay"
 	"example.com/kith/overlay/guest"
 )
 
 // Guest serves the whole API on a guest. It answers the methods that are about the
 // guest itself, and passes all others to a member, which decides on them.
-func Guest(network *guest.Network, name string, leave Leave) Service {
+func Guest(network *guest.Network, name string, leave Leave, resources *discovery.Guest, dialer discovery.Dialer) Service {
 	self := guestService{network, &kithv1.PeerRef{Id: network.ID().String(), Name: name}, leave}
 	own := map[string]connect.ServerFunc{
 		v1.NetworkServiceStatusProcedure:  unary(self.status),
@@ -28,6 +30,7 @@ func Guest(network *guest.Network, name string, leave Leave) Service {
 		v1.RoleServiceShowAccessProcedure: unary(self.showAccess),
 		v1.LinkServiceDiagnoseProcedure:   unary(self.diagnose),
 	}
+	maps.Copy(own, guestResourceMethods(resources, dialer))
 	return func(s *connect.Server) {
 		for _, spec := range allMethods() {
 			handler := own[spec.Procedure]

@@ -59,9 +59,13 @@ func (p passer) pass(ctx context.Context, spec connect.Spec, stream connect.Serv
 		case err == nil:
 			return nil
 		case verdict != nil:
-			// That is what a member says when it shuts down, or is cut off.
-			if verdict.Code() != connect.CodeUnavailable || !again || !p.members.HasOther(tried) {
+			// These are what a member says when it shuts down, or is cut off.
+			unsure := verdict.Code() == connect.CodeCanceled || verdict.Code() == connect.CodeUnknown
+			if verdict.Code() != connect.CodeUnavailable && (!unsure || !call.repeatable()) || !again || !p.members.HasOther(tried) {
 				return outcome(verdict, doubt)
+			}
+			if unsure && !call.changesNothing() {
+				doubt = verdict
 			}
 		case call.changesNothing():
 			if !again {
@@ -109,12 +113,12 @@ func try(ctx context.Context, member *guest.Member, spec connect.Spec, call *res
 	output := spec.Schema.(protoreflect.MethodDescriptor).Output()
 	if spec.StreamType == connect.StreamTypeUnary {
 		res := newMessage(output)
-		if err := member.API.CallUnary(ctx, spec, call.next(), res); err != nil {
+		if err := connect.NewClient(member.Transport).CallUnary(ctx, spec, call.next(), res); err != nil {
 			return false, err
 		}
 		return true, send(out, res)
 	}
-	in, err := member.API.CallServerStream(ctx, spec, call.next())
+	in, err := connect.NewClient(member.Transport).CallServerStream(ctx, spec, call.next())
 	if err != nil {
 		return false, err
 	}
@@ -138,8 +142,8 @@ func copyResponses(in connect.ClientStream, output protoreflect.MessageDescripto
 	for {
 		res := newMessage(output)
 		err := in.Receive(res)
-		// A broken connection may wrap an EOF too.
-		if _, failed := errors.AsType[*connect.Error](err); !failed && errors.Is(err, io.EOF) {
+		// A connection that breaks before the first response may wrap an EOF too, with a code of its own.
+		if errors.Is(err, io.EOF) && connect.CodeOf(err) == connect.CodeUnknown {
 			return nil
 		}
 		if err == nil {
@@ -161,7 +165,7 @@ func (p passer) passStream(ctx context.Context, spec connect.Spec, stream connec
 	defer done()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	upstream, err := member.API.CallClientStream(ctx, spec)
+	upstream, err := connect.NewClient(member.Transport).CallClientStream(ctx, spec)
 	if err != nil {
 		return lostMember(api.ErrUnavailable)
 	}

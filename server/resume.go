@@ -17,7 +17,7 @@ var harmless = map[string]bool{
 	v1.ObjectServiceWatchProcedure: true, v1.TransferServiceDownloadProcedure: true, v1.GroupServiceBackupProcedure: true,
 	v1.ResourceServiceLocateProcedure: true, v1.ResourceServiceFindProcedure: true, v1.TopicServiceSubscribeProcedure: true,
 	v1.TaskServiceListTasksProcedure: true, v1.TaskServiceWatchTasksProcedure: true, v1.TaskServiceReadTaskOutputProcedure: true,
-	v1.LockServiceAcquireProcedure: true, v1.LockServiceRenewProcedure: true,
+	v1.ResourceServiceWatchHoldersProcedure: true, v1.LockServiceAcquireProcedure: true, v1.LockServiceRenewProcedure: true,
 }
 
 // resumption is how far a guest's call has got, so that another member can carry it on.
@@ -66,7 +66,7 @@ func (r *resumption) note(res proto.Message) {
 		}
 	case *kithv1.AcquireResponse:
 		r.stuck.Store(res.Lease != nil)
-	case *kithv1.WatchTasksResponse: // each has the tasks' whole state
+	case *kithv1.WatchTasksResponse, *kithv1.WatchHoldersResponse: // each tells a whole state
 	default:
 		r.stuck.Store(true)
 	}

@@ -34,8 +34,8 @@ func (s state) problem() string {
 
 // Member is a guest's connection to one member.
 type Member struct {
-	// API calls the member's control API.
-	API *connect.Client
+	// Transport reaches the member's control API.
+	Transport connect.Transport
 
 	link *link.Link
 	http *http.Transport
@@ -71,8 +71,8 @@ func newMember(ctx context.Context, l *link.Link) *Member {
 			return s, nil
 		},
 	}
-	m.API = connect.NewClient(connecthttp.NewTransport(&http.Client{Transport: m.http}, "http://member",
-		connecthttp.WithCompressors(), connecthttp.WithCompressMinBytes(math.MaxInt32), connecthttp.WithReadMaxBytes(socket.MaxMessageBytes)))
+	m.Transport = connecthttp.NewTransport(&http.Client{Transport: m.http}, "http://member",
+		connecthttp.WithCompressors(), connecthttp.WithCompressMinBytes(math.MaxInt32), connecthttp.WithReadMaxBytes(socket.MaxMessageBytes))
 	return m
 }
 

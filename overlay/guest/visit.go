@@ -26,6 +26,9 @@ import (
 // maxContacts bounds the members that one member names to a guest.
 const maxContacts = 8
 
+// contactsPause spaces the choice of those, once the guest knows enough.
+const contactsPause = 30 * time.Second
+
 // Opener opens a stream to the guest, which serves it as Network.ServeServices says.
 type Opener = func(context.Context) (rpc.Stream, error)
 
@@ -49,6 +52,7 @@ type visit struct {
 
 	mu       run.Mutex // one check-in at a time
 	contacts []*pb.Contact
+	picked   time.Time
 	digests  []byte // of the ends of certificates that the guest has been sent
 }
 
@@ -129,6 +133,10 @@ func (v *visit) news() *pb.News {
 	if digests := slices.Concat(revocations, departures, self.RolesDigest()); !bytes.Equal(digests, v.digests) {
 		news, v.digests = self.Ends(), digests
 	}
+	if len(v.contacts) > wantedMembers && time.Since(v.picked) < contactsPause {
+		return news
+	}
+	v.picked = time.Now()
 	contacts := contactsFor(v.conn.RemotePeer(), maddr.IsLocal(v.conn.RemoteMultiaddr()), v.host.overlay.Contacts())
 	if !slices.EqualFunc(contacts, v.contacts, func(a, b *pb.Contact) bool { return proto.Equal(a, b) }) {
 		news.Contacts, v.contacts = contacts, contacts
@@ -136,7 +144,7 @@ func (v *visit) news() *pb.News {
 	return news
 }
 
-// contactsFor picks, from this member's contact and its neighbours', a few that a
+// contactsFor picks, from this member's contact and others', a few that a
 // guest can dial, and says nothing else of them. Only a guest that has come from a
 // private network learns private addresses.
 func contactsFor(guest peer.ID, private bool, all []link.Contact) (contacts []*pb.Contact) {

@@ -251,6 +251,17 @@ func TestGuestGoesOnThroughAnotherMember(t *testing.T) {
 		s.put(guest, "app/new", "2")
 		s.awaitDiary(changes, time.Minute, "app/kept=1 app/lost=1 current app/lost= app/new=2")
 		s.awaitDiary(messages, time.Minute, "first second")
+
+		s.cut()
+		s.within(time.Minute, "the first member is back", func() bool {
+			_, err := member.Get(ctx, "app/new")
+			return err == nil
+		})
+		member, _ = s.memberOf(guest)
+		s.check(member.node.Close()) // this one says that it goes
+		s.put(guest, "app/new", "3", client.RequestID("after"))
+		s.awaitDiary(changes, time.Minute, "app/kept=1 app/lost=1 current app/lost= app/new=2 app/new=3")
+		s.awaitDiary(messages, time.Minute, "first second")
 	})
 }
 

@@ -1,0 +1,120 @@
+package integration
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"testing"
+	"time"
+
+	"example.com/kith/api/client"
+	"example.com/kith/internal/peerproc"
+)
+
+// serveLines answers each line on a port of loopback with a prefix and that line.
+func serveLines(t *testing.T, prefix string) (port string) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	noErrors(t, err)
+	t.Cleanup(func() { listener.Close() })
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			go func() {
+				defer conn.Close()
+				for lines := bufio.NewScanner(conn); lines.Scan(); {
+					fmt.Fprintln(conn, prefix, lines.Text())
+				}
+			}()
+		}
+	}()
+	return fmt.Sprint(listener.Addr().(*net.TCPAddr).Port)
+}
+
+// forwardedLines runs `peer forward`, and returns a function that waits for a connection on which the service has answered.
+func (p *node) forwardedLines(t *testing.T, service string) (connect func(want string) net.Conn) {
+	port, err := peerproc.FreePort()
+	noErrors(t, err)
+	address := fmt.Sprint("127.0.0.1:", port)
+	cmd := peerproc.Command(t.Context(), binary(t), "--data-dir", p.Dir, "forward", service, "--listen", address, "--wait")
+	noErrors(t, cmd.Start())
+	t.Cleanup(func() { _ = cmd.Wait() }) // the test's end has killed it
+	return func(want string) (conn net.Conn) {
+		t.Helper()
+		eventually(t, func(ctx context.Context) (err error) {
+			if conn, err = new(net.Dialer).DialContext(ctx, "tcp", address); err != nil {
+				return err
+			}
+			_ = conn.SetDeadline(time.Now().Add(patience))
+			fmt.Fprintln(conn, "ping")
+			if got, err := bufio.NewReader(conn).ReadString('\n'); got != want+" ping\n" {
+				conn.Close()
+				return fmt.Errorf("%s answers %q (%w)", service, got, err)
+			}
+			return nil
+		})
+		t.Cleanup(func() { conn.Close() })
+		return conn
+	}
+}
+
+func requireCutInTime(t *testing.T, conn net.Conn) {
+	t.Helper()
+	_ = conn.SetDeadline(time.Now().Add(10 * time.Second))
+	if _, err := io.ReadAll(conn); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Errorf("a connection that has lost its grant ends with %v", err)
+	}
+}
+
+func TestGuestReachesAndPublishesServices(t *testing.T) {
+	t.Parallel()
+	n := startNetwork(t, 3)
+	n.awaitReplicas(3)
+	admin := n.peers[0]
+	admin.cli("resource", "add", "wiki", "--port", serveLines(t, "wiki")).ok()
+	admin.cli("resource", "add", "vault", "--port", serveLines(t, "vault")).ok()
+	guest := n.addGuest("service:wiki", "service:till")
+
+	guest.cli("forward", "vault", "--listen", "127.0.0.1:0").fails(1, "service:vault")
+	guest.pipe([]byte("x\n"), "forward", "vault", "--stdio").fails(1, "service:vault")
+	guest.pipe([]byte("x\n"), "forward", "wiki", "--stdio").prints("wiki x\n")
+	guest.cli("resource", "add", "vault", "--port", "1").fails(1, "service:vault")
+	guest.cli("resource", "add", "till", "--port", serveLines(t, "till"), "--check-tcp").ok()
+	if found := decode[[]client.Resource](admin.cli("locate", "till", "--json")); len(found) != 1 || found[0].Attrs["kith.guest"] != guest.Name {
+		t.Errorf("the guest's service is found as %+v", found)
+	}
+	// A grant to reach a service must not draw that service's connections.
+	guest.cli("resource", "add", "wiki", "--port", serveLines(t, "impostor")).ok()
+	for _, p := range n.peers[:3] {
+		for range 3 {
+			p.pipe([]byte("x\n"), "forward", "wiki", "--stdio").prints("wiki x\n")
+		}
+	}
+	guest.cli("resource", "rm", "wiki").ok()
+
+	member := n.memberOf(guest)
+	toTill := n.except(member)[0].forwardedLines(t, "till")
+	toTill("till")
+	member.Kill()
+	toTill("till")
+	member.start()
+
+	toWiki := guest.forwardedLines(t, "wiki")
+	wiki, till := toWiki("wiki"), toTill("till")
+	admin.cli("access", "set", guest.Name, "--allow", "service:wiki").ok()
+	requireCutInTime(t, till)
+	eventually(t, func(context.Context) error {
+		if r := admin.cli("locate", "till"); r.err() == nil {
+			return fmt.Errorf("it is still found: %s", r)
+		}
+		return nil
+	})
+	fmt.Fprintln(wiki, "still")
+	if got, err := bufio.NewReader(wiki).ReadString('\n'); got != "wiki still\n" {
+		t.Errorf("a connection that kept its grant has %q, %v", got, err)
+	}
+	admin.cli("revoke", guest.Name).ok()
+	requireCutInTime(t, wiki)
+}

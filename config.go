@@ -146,8 +146,8 @@ type PluginsConfig = declared.Config
 // ExecutableConfig describes a plugin that is a program. Only Command is needed.
 type ExecutableConfig = declared.Executable
 
-// TaskConfig lists a command that any member may run on this peer, as this
-// peer's user and with further arguments of the member's choice.
+// TaskConfig lists a command that members may run on this peer, as this
+// peer's user and with further arguments of their choice.
 type TaskConfig struct {
 	// Command is the program and its first arguments. No shell reads them.
 	Command []string `yaml:"command"`
@@ -160,6 +160,9 @@ type TaskConfig struct {
 	// MaxMemoryMiB bounds the resident memory of one run, on Linux. The default
 	// is no limit.
 	MaxMemoryMiB int `yaml:"max_memory_mib"`
+	// Allow, unless empty, lists who alone may run it: members by name or ID, guests
+	// by ID, and API tokens as token:NAME.
+	Allow []string `yaml:"allow"`
 }
 
 // TopicsConfig tunes ordered topics. Every field is optional.
@@ -230,7 +233,7 @@ func (c Config) resourceSpecs() (specs []discovery.Spec) {
 func (c Config) taskCommands() map[string]tasks.Command {
 	commands := map[string]tasks.Command{}
 	for name, t := range c.Tasks {
-		command := tasks.Command{Argv: slices.Clone(t.Command), Dir: t.Dir, Timeout: t.Timeout, MaxMemory: int64(t.MaxMemoryMiB) << 20}
+		command := tasks.Command{Argv: slices.Clone(t.Command), Dir: t.Dir, Timeout: t.Timeout, MaxMemory: int64(t.MaxMemoryMiB) << 20, Allow: slices.Clone(t.Allow)}
 		for key, value := range t.Env {
 			command.Env = append(command.Env, key+"="+value)
 		}

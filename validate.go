@@ -199,6 +199,10 @@ func (c Config) checkTasks() error {
 			return settings.Bad(path, "%.64q has no command; write it like `command: [/bin/echo, hello]`", name)
 		case t.Timeout < 0 || t.MaxMemoryMiB < 0 || t.MaxMemoryMiB > 1<<30:
 			return settings.Bad(path, "%.64q has a limit that is negative or absurd; leave it out to have none", name)
+		case t.Allow != nil && len(t.Allow) == 0:
+			return settings.Bad(path+".allow", "%.64q allows nobody; name peers, or leave the key out to allow every member", name)
+		case len(strings.Join(t.Allow, " ")) > api.MaxAttrsBytes || slices.Contains(t.Allow, ""):
+			return settings.Bad(path+".allow", "%.64q must name peers, in at most 16 KiB", name)
 		case slices.ContainsFunc(slices.Collect(maps.Keys(t.Env)), badVariable):
 			return settings.Bad(path+".env", "%.64q has a variable whose name is empty or holds =", name)
 		}

@@ -55,11 +55,13 @@ func (p *peers) matching(ctx context.Context, key poolKey) (ids []peer.ID, err e
 	if key.command != "" {
 		ctx, cancel := context.WithTimeout(ctx, lookupTime)
 		defer cancel()
-		holders, err = p.directory.Holders(ctx, offerName(key.command))
+		holders, err = p.directory.HoldersFor(ctx, offerName(key.command), key.submitter)
 		if errors.Is(err, api.ErrNotFound) {
 			return nil, api.Errorf(api.ErrNotFound, "no live peer lists the task %q; add it under `tasks:` in a peer's configuration, or for an operation give --object", key.command)
 		} else if err != nil {
 			return nil, err
+		} else if len(holders) == 0 {
+			return nil, errNotAllowed(key.command, key.submitter)
 		}
 	}
 	for _, m := range p.monitor.Members() {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/discovery"
 	"example.com/kith/internal/run"
 	"example.com/kith/monitor"
 	"example.com/kith/tasks/placement"
@@ -21,7 +21,10 @@ const (
 
 type candidate = placement.Candidate[peer.ID]
 
-type poolKey struct{ command, where string }
+type poolKey struct {
+	command, where string
+	submitter      discovery.Caller
+}
 
 // pool is the peers that could run some jobs. scheduler.mu guards it.
 type pool struct {
@@ -36,8 +39,8 @@ type pool struct {
 }
 
 // poolFor needs k.mu. members may be nil if they are not known.
-func (k *scheduler) poolFor(spec *kithv1.TaskSpec, members []peer.ID) *pool {
-	key := poolKey{commandOf(spec), spec.Where}
+func (k *scheduler) poolFor(r record, members []peer.ID) *pool {
+	key := poolKey{commandOf(r.Task.Spec), r.Task.Spec.Where, callerOf(r.Submitter)}
 	if k.pools == nil {
 		k.pools = map[poolKey]*pool{}
 	}

@@ -73,7 +73,7 @@ func (k *scheduler) add(r record, holders []peer.ID) {
 		return
 	}
 	j := &job{
-		id: r.Task.Id, owner: r.Owner, threads: r.threads(), pool: k.poolFor(r.Task.Spec, holders), onlyOn: peer.ID(r.OnlyOn),
+		id: r.Task.Id, owner: r.Owner, threads: r.threads(), pool: k.poolFor(r, holders), onlyOn: peer.ID(r.OnlyOn),
 		since: time.Now(), watched: map[string]peer.ID{}, unwatched: r.Runs, givenUp: map[peer.ID]int{},
 	}
 	k.jobs[j.id], k.queue = j, append(k.queue, j)
@@ -155,7 +155,8 @@ func (j *job) isAt(worker peer.ID) bool {
 // start asks a worker for a slot. If the answer is lost and the worker claims the
 // task all the same, the next claim fails, and updateJob finds the run.
 func (k *scheduler) start(j *job, token string, worker peer.ID) {
-	res, err := k.peers.call(k.ctx, worker, answerTime, &pb.Request{Token: token, Body: &pb.Request_Start{Start: &pb.Start{Id: j.id, Command: j.pool.command}}})
+	start := &pb.Start{Id: j.id, Command: j.pool.command, Submitter: submitterOf(j.pool.submitter)}
+	res, err := k.peers.call(k.ctx, worker, answerTime, &pb.Request{Token: token, Body: &pb.Request_Start{Start: start}})
 	k.mu.Lock()
 	if err != nil {
 		k.placer.Silent(k.now(), worker)

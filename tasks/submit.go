@@ -57,14 +57,14 @@ func (s *Service) Submit(ctx context.Context, req *kithv1.SubmitTasksRequest) (*
 			return res, err
 		}
 	}
-	template := &pb.Record{Fingerprint: fingerprint[:16], Owner: access.CallerOf(ctx).Owner()}
+	template := &pb.Record{Fingerprint: fingerprint[:16], Owner: access.CallerOf(ctx).Owner(), Submitter: s.peers.submitter(ctx)}
 	if commandOf(spec) == "" {
 		var err error
 		if template.Plugins, err = s.operations.pin(ctx, spec); err != nil {
 			return nil, err
 		}
 	}
-	workers, err := s.peers.matching(ctx, poolKey{commandOf(spec), spec.Where})
+	workers, err := s.peers.matching(ctx, poolKey{commandOf(spec), spec.Where, callerOf(template.Submitter)})
 	if err != nil {
 		return nil, err
 	}
@@ -158,7 +158,7 @@ func expand(id string, req *kithv1.SubmitTasksRequest, template *pb.Record, work
 	now := timestamppb.Now()
 	add := func(suffix string) record {
 		task := &kithv1.Task{Id: id + suffix, Spec: proto.CloneOf(req.Spec), State: kithv1.TaskState_TASK_STATE_WAITING, Submitted: now}
-		records = append(records, record{&pb.Record{Task: task, Fingerprint: template.Fingerprint, Plugins: template.Plugins, Owner: template.Owner}})
+		records = append(records, record{&pb.Record{Task: task, Fingerprint: template.Fingerprint, Plugins: template.Plugins, Owner: template.Owner, Submitter: template.Submitter}})
 		return records[len(records)-1]
 	}
 	switch {

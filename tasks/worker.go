@@ -27,6 +27,8 @@ type Command struct {
 	Env       []string
 	Timeout   time.Duration
 	MaxMemory int64
+	// Allow, unless empty, lists who alone may submit it, as in discovery.Spec.
+	Allow []string
 }
 
 // worker runs what schedulers ask of this peer.
@@ -68,8 +70,8 @@ func (s *Service) Offer(commands map[string]Command, slots int) {
 			s.peers.directory.Withdraw(offerName(name))
 		}
 	}
-	for name := range commands {
-		s.peers.directory.Announce(offerName(name))
+	for name, command := range commands {
+		s.peers.directory.AnnounceTo(offerName(name), command.Allow)
 	}
 	run.Wake(w.changed)
 }
@@ -165,6 +167,8 @@ func (w *worker) reserve(token string, start *pb.Start) (reserved bool, err erro
 		return false, errClosing
 	case start.Command != "" && !listed:
 		return false, api.Errorf(api.ErrNotFound, "the peer's configuration does not list the task %q", start.Command)
+	case !w.peers.directory.Admits(command.Allow, callerOf(start.Submitter)):
+		return false, errNotAllowed(start.Command, callerOf(start.Submitter))
 	case len(w.runs) >= w.slots || w.runs[token] != nil:
 		return false, nil
 	}

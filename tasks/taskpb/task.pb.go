@@ -41,7 +41,9 @@ type Record struct {
 	// For an operation, the versions of the plugins at its submission.
 	Plugins []byte `protobuf:"bytes,9,opt,name=plugins,proto3" json:"plugins,omitempty"`
 	// The guest or token that submitted it, as access.Caller.Owner; empty for a member.
-	Owner         string `protobuf:"bytes,10,opt,name=owner,proto3" json:"owner,omitempty"`
+	Owner string `protobuf:"bytes,10,opt,name=owner,proto3" json:"owner,omitempty"`
+	// Absent if a peer of the first release submitted it.
+	Submitter     *Submitter `protobuf:"bytes,11,opt,name=submitter,proto3" json:"submitter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -146,6 +148,75 @@ func (x *Record) GetOwner() string {
 	return ""
 }
 
+func (x *Record) GetSubmitter() *Submitter {
+	if x != nil {
+		return x.Submitter
+	}
+	return nil
+}
+
+// Submitter is whom a command's list of those who may use it is checked against.
+type Submitter struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "member", "guest" or "token".
+	Role          string `protobuf:"bytes,1,opt,name=role,proto3" json:"role,omitempty"`
+	Id            string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Submitter) Reset() {
+	*x = Submitter{}
+	mi := &file_tasks_taskpb_task_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Submitter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Submitter) ProtoMessage() {}
+
+func (x *Submitter) ProtoReflect() protoreflect.Message {
+	mi := &file_tasks_taskpb_task_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Submitter.ProtoReflect.Descriptor instead.
+func (*Submitter) Descriptor() ([]byte, []int) {
+	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Submitter) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *Submitter) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Submitter) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 type Run struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Token         string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
@@ -157,7 +228,7 @@ type Run struct {
 
 func (x *Run) Reset() {
 	*x = Run{}
-	mi := &file_tasks_taskpb_task_proto_msgTypes[1]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -169,7 +240,7 @@ func (x *Run) String() string {
 func (*Run) ProtoMessage() {}
 
 func (x *Run) ProtoReflect() protoreflect.Message {
-	mi := &file_tasks_taskpb_task_proto_msgTypes[1]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -182,7 +253,7 @@ func (x *Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Run.ProtoReflect.Descriptor instead.
 func (*Run) Descriptor() ([]byte, []int) {
-	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{1}
+	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Run) GetToken() string {
@@ -217,7 +288,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_tasks_taskpb_task_proto_msgTypes[2]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -229,7 +300,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_tasks_taskpb_task_proto_msgTypes[2]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -242,7 +313,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{2}
+	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Change) GetBefore() *Record {
@@ -276,7 +347,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_tasks_taskpb_task_proto_msgTypes[3]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -288,7 +359,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_tasks_taskpb_task_proto_msgTypes[3]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -301,7 +372,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{3}
+	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Request) GetToken() string {
@@ -387,14 +458,15 @@ type Start struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Empty for an operation.
-	Command       string `protobuf:"bytes,2,opt,name=command,proto3" json:"command,omitempty"`
+	Command       string     `protobuf:"bytes,2,opt,name=command,proto3" json:"command,omitempty"`
+	Submitter     *Submitter `protobuf:"bytes,10,opt,name=submitter,proto3" json:"submitter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_tasks_taskpb_task_proto_msgTypes[4]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -406,7 +478,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_tasks_taskpb_task_proto_msgTypes[4]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -419,7 +491,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{4}
+	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Start) GetId() string {
@@ -436,6 +508,13 @@ func (x *Start) GetCommand() string {
 	return ""
 }
 
+func (x *Start) GetSubmitter() *Submitter {
+	if x != nil {
+		return x.Submitter
+	}
+	return nil
+}
+
 // Await is answered when the run is over, or after a while.
 type Await struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -445,7 +524,7 @@ type Await struct {
 
 func (x *Await) Reset() {
 	*x = Await{}
-	mi := &file_tasks_taskpb_task_proto_msgTypes[5]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -457,7 +536,7 @@ func (x *Await) String() string {
 func (*Await) ProtoMessage() {}
 
 func (x *Await) ProtoReflect() protoreflect.Message {
-	mi := &file_tasks_taskpb_task_proto_msgTypes[5]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -470,7 +549,7 @@ func (x *Await) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Await.ProtoReflect.Descriptor instead.
 func (*Await) Descriptor() ([]byte, []int) {
-	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{5}
+	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{6}
 }
 
 // Recheck says that the task's record has changed.
@@ -482,7 +561,7 @@ type Recheck struct {
 
 func (x *Recheck) Reset() {
 	*x = Recheck{}
-	mi := &file_tasks_taskpb_task_proto_msgTypes[6]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -494,7 +573,7 @@ func (x *Recheck) String() string {
 func (*Recheck) ProtoMessage() {}
 
 func (x *Recheck) ProtoReflect() protoreflect.Message {
-	mi := &file_tasks_taskpb_task_proto_msgTypes[6]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -507,7 +586,7 @@ func (x *Recheck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recheck.ProtoReflect.Descriptor instead.
 func (*Recheck) Descriptor() ([]byte, []int) {
-	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{6}
+	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{7}
 }
 
 // Tail asks for output from these offsets.
@@ -523,7 +602,7 @@ type Tail struct {
 
 func (x *Tail) Reset() {
 	*x = Tail{}
-	mi := &file_tasks_taskpb_task_proto_msgTypes[7]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -535,7 +614,7 @@ func (x *Tail) String() string {
 func (*Tail) ProtoMessage() {}
 
 func (x *Tail) ProtoReflect() protoreflect.Message {
-	mi := &file_tasks_taskpb_task_proto_msgTypes[7]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -548,7 +627,7 @@ func (x *Tail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tail.ProtoReflect.Descriptor instead.
 func (*Tail) Descriptor() ([]byte, []int) {
-	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{7}
+	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Tail) GetStdout() uint64 {
@@ -586,7 +665,7 @@ type Response struct {
 
 func (x *Response) Reset() {
 	*x = Response{}
-	mi := &file_tasks_taskpb_task_proto_msgTypes[8]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -598,7 +677,7 @@ func (x *Response) String() string {
 func (*Response) ProtoMessage() {}
 
 func (x *Response) ProtoReflect() protoreflect.Message {
-	mi := &file_tasks_taskpb_task_proto_msgTypes[8]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -611,7 +690,7 @@ func (x *Response) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Response.ProtoReflect.Descriptor instead.
 func (*Response) Descriptor() ([]byte, []int) {
-	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{8}
+	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Response) GetRunning() bool {
@@ -646,7 +725,7 @@ var File_tasks_taskpb_task_proto protoreflect.FileDescriptor
 
 const file_tasks_taskpb_task_proto_rawDesc = "" +
 	"\n" +
-	"\x17tasks/taskpb/task.proto\x12\tkith.task\x1a\x12kith/v1/task.proto\"\xb7\x02\n" +
+	"\x17tasks/taskpb/task.proto\x12\tkith.task\x1a\x12kith/v1/task.proto\"\xeb\x02\n" +
 	"\x06Record\x12!\n" +
 	"\x04task\x18\x01 \x01(\v2\r.kith.v1.TaskR\x04task\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\fR\vfingerprint\x12\x17\n" +
@@ -659,7 +738,12 @@ const file_tasks_taskpb_task_proto_rawDesc = "" +
 	"batch_size\x18\b \x01(\rR\tbatchSize\x12\x18\n" +
 	"\aplugins\x18\t \x01(\fR\aplugins\x12\x14\n" +
 	"\x05owner\x18\n" +
-	" \x01(\tR\x05owner\"T\n" +
+	" \x01(\tR\x05owner\x122\n" +
+	"\tsubmitter\x18\v \x01(\v2\x14.kith.task.SubmitterR\tsubmitter\"C\n" +
+	"\tSubmitter\x12\x12\n" +
+	"\x04role\x18\x01 \x01(\tR\x04role\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"T\n" +
 	"\x03Run\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x16\n" +
 	"\x06worker\x18\x02 \x01(\fR\x06worker\x12\x1f\n" +
@@ -674,10 +758,12 @@ const file_tasks_taskpb_task_proto_rawDesc = "" +
 	"\x05await\x18\x03 \x01(\v2\x10.kith.task.AwaitH\x00R\x05await\x12.\n" +
 	"\arecheck\x18\x04 \x01(\v2\x12.kith.task.RecheckH\x00R\arecheck\x12%\n" +
 	"\x04tail\x18\x05 \x01(\v2\x0f.kith.task.TailH\x00R\x04tailB\x06\n" +
-	"\x04body\"1\n" +
+	"\x04body\"e\n" +
 	"\x05Start\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
-	"\acommand\x18\x02 \x01(\tR\acommand\"\a\n" +
+	"\acommand\x18\x02 \x01(\tR\acommand\x122\n" +
+	"\tsubmitter\x18\n" +
+	" \x01(\v2\x14.kith.task.SubmitterR\tsubmitter\"\a\n" +
 	"\x05Await\"\t\n" +
 	"\aRecheck\"J\n" +
 	"\x04Tail\x12\x16\n" +
@@ -702,33 +788,36 @@ func file_tasks_taskpb_task_proto_rawDescGZIP() []byte {
 	return file_tasks_taskpb_task_proto_rawDescData
 }
 
-var file_tasks_taskpb_task_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_tasks_taskpb_task_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_tasks_taskpb_task_proto_goTypes = []any{
-	(*Record)(nil),   // 0: kith.task.Record
-	(*Run)(nil),      // 1: kith.task.Run
-	(*Change)(nil),   // 2: kith.task.Change
-	(*Request)(nil),  // 3: kith.task.Request
-	(*Start)(nil),    // 4: kith.task.Start
-	(*Await)(nil),    // 5: kith.task.Await
-	(*Recheck)(nil),  // 6: kith.task.Recheck
-	(*Tail)(nil),     // 7: kith.task.Tail
-	(*Response)(nil), // 8: kith.task.Response
-	(*v1.Task)(nil),  // 9: kith.v1.Task
+	(*Record)(nil),    // 0: kith.task.Record
+	(*Submitter)(nil), // 1: kith.task.Submitter
+	(*Run)(nil),       // 2: kith.task.Run
+	(*Change)(nil),    // 3: kith.task.Change
+	(*Request)(nil),   // 4: kith.task.Request
+	(*Start)(nil),     // 5: kith.task.Start
+	(*Await)(nil),     // 6: kith.task.Await
+	(*Recheck)(nil),   // 7: kith.task.Recheck
+	(*Tail)(nil),      // 8: kith.task.Tail
+	(*Response)(nil),  // 9: kith.task.Response
+	(*v1.Task)(nil),   // 10: kith.v1.Task
 }
 var file_tasks_taskpb_task_proto_depIdxs = []int32{
-	9, // 0: kith.task.Record.task:type_name -> kith.v1.Task
-	1, // 1: kith.task.Record.runs:type_name -> kith.task.Run
-	0, // 2: kith.task.Change.before:type_name -> kith.task.Record
-	0, // 3: kith.task.Change.after:type_name -> kith.task.Record
-	4, // 4: kith.task.Request.start:type_name -> kith.task.Start
-	5, // 5: kith.task.Request.await:type_name -> kith.task.Await
-	6, // 6: kith.task.Request.recheck:type_name -> kith.task.Recheck
-	7, // 7: kith.task.Request.tail:type_name -> kith.task.Tail
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	10, // 0: kith.task.Record.task:type_name -> kith.v1.Task
+	2,  // 1: kith.task.Record.runs:type_name -> kith.task.Run
+	1,  // 2: kith.task.Record.submitter:type_name -> kith.task.Submitter
+	0,  // 3: kith.task.Change.before:type_name -> kith.task.Record
+	0,  // 4: kith.task.Change.after:type_name -> kith.task.Record
+	5,  // 5: kith.task.Request.start:type_name -> kith.task.Start
+	6,  // 6: kith.task.Request.await:type_name -> kith.task.Await
+	7,  // 7: kith.task.Request.recheck:type_name -> kith.task.Recheck
+	8,  // 8: kith.task.Request.tail:type_name -> kith.task.Tail
+	1,  // 9: kith.task.Start.submitter:type_name -> kith.task.Submitter
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_tasks_taskpb_task_proto_init() }
@@ -736,7 +825,7 @@ func file_tasks_taskpb_task_proto_init() {
 	if File_tasks_taskpb_task_proto != nil {
 		return
 	}
-	file_tasks_taskpb_task_proto_msgTypes[3].OneofWrappers = []any{
+	file_tasks_taskpb_task_proto_msgTypes[4].OneofWrappers = []any{
 		(*Request_Start)(nil),
 		(*Request_Await)(nil),
 		(*Request_Recheck)(nil),
@@ -748,7 +837,7 @@ func file_tasks_taskpb_task_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tasks_taskpb_task_proto_rawDesc), len(file_tasks_taskpb_task_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -39,7 +39,7 @@ func (s groupService) CreateGroup(ctx context.Context, req *kithv1.CreateGroupRe
 		return nil, err
 	}
 	group, err := s.admin.Create(ctx, name, req.Settings)
-	s.weak.Distribute(ctx, group.GetName())
+	s.weak.Distribute(ctx, group.GetName(), false)
 	return &kithv1.CreateGroupResponse{Group: group}, err
 }
 
@@ -49,7 +49,7 @@ func (s groupService) SetGroup(ctx context.Context, req *kithv1.SetGroupRequest)
 		return nil, err
 	}
 	group, err := s.admin.Set(ctx, name, req.Settings)
-	s.weak.Distribute(ctx, group.GetName())
+	s.weak.Distribute(ctx, group.GetName(), len(req.Settings.GetOnly()) > 0 || req.Settings.GetAnywhere())
 	return &kithv1.SetGroupResponse{Group: group}, err
 }
 

@@ -37,6 +37,8 @@ type Group struct {
 	// Sides is set while the group is split: two incarnations of it run, and each
 	// has writes that the other may lack. ChooseGroup ends that.
 	Sides []GroupSide `json:"sides,omitempty"`
+	// Only, unless empty, lists the only peers that may hold its data.
+	Only []PeerRef `json:"only,omitempty"`
 }
 
 // GroupSide is one incarnation of a split group.
@@ -76,6 +78,9 @@ type GroupSettings struct {
 	// Add and Remove give peers a replica and take theirs, which changes the
 	// number of replicas.
 	Add, Remove []string
+	// Only are the only peers that may hold its replicas, fragments and copies. Anywhere undoes that.
+	Only     []string
+	Anywhere bool
 	// Quorum is a quorum system's short form, such as "zones" or "grid:3x3". The
 	// default is "majority". Members fills the system's seats in order.
 	Quorum string
@@ -87,7 +92,7 @@ type GroupSettings struct {
 
 func (s GroupSettings) message() (*kithv1.GroupSettings, error) {
 	settings := &kithv1.GroupSettings{Members: s.Members, Add: s.Add, Remove: s.Remove, Quorum: quorumMessage(s.Quorum, s.Voting)}
-	settings.Consistency = string(s.Consistency)
+	settings.Consistency, settings.Only, settings.Anywhere = string(s.Consistency), s.Only, s.Anywhere
 	if s.Replicas != nil {
 		if *s.Replicas < 0 || *s.Replicas > math.MaxInt32 {
 			return nil, api.Errorf(api.ErrInvalid, "a group cannot have %d replicas", *s.Replicas)
@@ -171,6 +176,7 @@ func toGroup(g *kithv1.Group) Group {
 		Voting:       toVoting(g.GetQuorum()),
 		ReadsHandled: g.GetReadsHandled(),
 		Consistency:  api.Consistency(g.GetConsistency()),
+		Only:         convertAll(g.GetOnly(), toPeerRef),
 		Sides:        convertAll(g.GetSides(), func(s *kithv1.GroupSide) GroupSide { return GroupSide{s.GetPeers(), s.GetUsedHere()} }),
 	}
 }

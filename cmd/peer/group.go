@@ -94,6 +94,9 @@ func groupSummary(group client.Group) string {
 		replaced = fmt.Sprintf("A dead one is replaced after %s.", group.ReplaceAfter)
 	}
 	summary := fmt.Sprintf("Replicas: %d of %d wanted. %s\n", len(group.Members), group.Replicas, replaced)
+	if len(group.Only) > 0 {
+		summary += fmt.Sprintf("It is kept only on %s.\n", peerNames(group.Only...))
+	}
 	if group.ReadOnly {
 		summary += "Too few are up for writes; only reads are served.\n"
 	}

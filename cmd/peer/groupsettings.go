@@ -23,6 +23,7 @@ peers labelled often-away=true. Needs an admin.`,
 		Example: `  peer group create orders
   peer group create archive --replicas 5 --replace-after 1h
   peer group create lab --members ada,bob,cy
+  peer group create payroll --only ada,bob,cy
   peer group create wide --replicas 9 --quorum zones
   peer group create notes --consistency causal`,
 		RunE: func(_ *cobra.Command, args []string) error {
@@ -54,6 +55,7 @@ func groupSetCommand(a *app) *cobra.Command {
 	flags.add(cmd)
 	cmd.Flags().StringSliceVar(&flags.given.Add, "add", nil, "give these `PEERS` a replica each, in addition")
 	cmd.Flags().StringSliceVar(&flags.given.Remove, "remove", nil, "take the replicas of these `PEERS` away, without replacing them")
+	cmd.Flags().BoolVar(&flags.given.Anywhere, "anywhere", false, "undo --only")
 	return cmd
 }
 
@@ -71,6 +73,7 @@ func (f *groupFlags) add(cmd *cobra.Command) {
 	f.cmd = cmd
 	cmd.Flags().IntVar(&f.replicas, "replicas", 0, "keep `N` replicas (in a new group: 3)")
 	cmd.Flags().StringSliceVar(&f.given.Members, "members", nil, "keep the replicas on these `PEERS`, separated by commas")
+	cmd.Flags().StringSliceVar(&f.given.Only, "only", nil, "let only these `PEERS` hold its data, even when they are down")
 	cmd.Flags().DurationVar(&f.replaceAfter, "replace-after", 0, "replace a replica that has been dead this long; 0: never (in a new group: 5m)")
 	cmd.Flags().StringVar(&f.quorum, "quorum", "", "the quorum `SYSTEM`: a file, or one of "+spec.Examples+" (in a new group: majority)")
 }
@@ -78,7 +81,7 @@ func (f *groupFlags) add(cmd *cobra.Command) {
 // settings returns those that the user gave.
 func (f *groupFlags) settings() (client.GroupSettings, error) {
 	settings, flags := f.given, f.cmd.Flags()
-	for _, name := range []string{"members", "add", "remove"} {
+	for _, name := range []string{"members", "add", "remove", "only"} {
 		if peers, _ := flags.GetStringSlice(name); flags.Changed(name) && len(peers) == 0 {
 			return settings, api.Errorf(api.ErrInvalid, "--%s is empty; name peers, or leave the flag out", name)
 		}

@@ -56,7 +56,10 @@ func (rs *Restorer) stage(ctx context.Context, group string, lastKnown uint32) (
 	}
 	// Any live peer may have heard how far the old incarnation got.
 	rs.Caller.ExchangeConfigs(ctx, group, nil, rs.Peers.OnlyAlive(rs.Caller.Witnesses(rs.Routes.Config(group))))
-	var err error
+	err := groups.CheckHolder(rs.Peers, group, rs.Routes.Config(group).GetCurrent().GetOnly())
+	if err != nil {
+		return nil, err
+	}
 	st.epoch, err = groups.NewIncarnation(rs.Peers.Time.Latest(), max(lastKnown, rs.Routes.Config(group).GetEpoch()))
 	return st, err
 }

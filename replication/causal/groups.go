@@ -3,19 +3,24 @@ package causal
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/api"
 	"example.com/kith/monitor"
+	pb "example.com/kith/replication/causal/causalpb"
 )
 
 // Distribute has the replicas of a group that was created or changed make their
-// copies, if it is weak.
-func (s *Service) Distribute(ctx context.Context, group string) {
+// copies, if it is weak. The other holders hear of a change in who may have one.
+func (s *Service) Distribute(ctx context.Context, group string, onlyChanged bool) {
 	if traits := s.cfg.Groups.KnownTraits(group); traits.Consistency.Weak() {
 		s.peers.notify(ctx, groupOf(group, traits), traits.Members)
+		if onlyChanged {
+			s.notifyAll(ctx, groupOf(group, traits))
+		}
 	}
 }
 
@@ -38,20 +43,27 @@ func (s *Service) DeleteGroup(ctx context.Context, group string, force bool, rem
 	if err := remove(true); err != nil {
 		return err
 	}
+	s.notifyAll(ctx, groupOf(group, traits))
+	return nil
+}
+
+func (s *Service) notifyAll(ctx context.Context, group *pb.Group) {
 	var everybody []peer.ID
 	for _, m := range s.cfg.Monitor.Members() {
 		everybody = append(everybody, m.ID)
 	}
 	telling, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	s.peers.notify(telling, groupOf(group, traits), everybody)
-	return nil
+	s.peers.notify(telling, group, everybody)
 }
 
 // requireEmpty fetches from every replica and holder, since this peer's copy may
 // be behind any of them.
 func (s *Service) requireEmpty(ctx context.Context, group string, replicas []peer.ID) error {
 	c, err := s.Open(ctx, group)
+	if errors.Is(err, api.ErrDenied) {
+		return api.Errorf(api.ErrCondition, "cannot tell here whether the group is empty: %v; --force deletes it anyway", err)
+	}
 	if c == nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -159,6 +160,7 @@ func (s *Service) ensureCopy(ctx context.Context, group *pb.Group, holders ...pe
 			return nil, errDeleted(group.Name)
 		}
 	}
+	barred := s.checkHolder(group.Name)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch c := s.copies[group.Name]; {
@@ -166,6 +168,8 @@ func (s *Service) ensureCopy(ctx context.Context, group *pb.Group, holders ...pe
 		return c, nil
 	case c != nil && c.group.Founded > group.Founded:
 		return nil, errDeleted(group.Name)
+	case barred != nil:
+		return nil, barred
 	case c != nil:
 		s.dropLocked(c)
 	case len(s.copies) >= maxCopies:
@@ -204,6 +208,9 @@ func (s *Service) Open(ctx context.Context, group string) (*Copy, error) {
 			return nil, err
 		}
 	}
+	if err := s.checkHolder(group); err != nil {
+		return nil, err
+	}
 	select {
 	case <-c.syncer.ready:
 		return c, nil
@@ -229,6 +236,9 @@ func (s *Service) handle(ctx context.Context, from peer.ID, req *pb.Request) (*p
 	if err != nil {
 		return nil, err
 	}
+	if !s.mayHold(req.Group.Name, from) {
+		return nil, c.syncer.onBarredPull(from, req.Pull)
+	}
 	return c.syncer.onPull(from, req.Pull)
 }
 
@@ -243,6 +253,9 @@ func (s *Service) onRecheck(ctx context.Context, group *pb.Group) error {
 		if c := s.find(group.Name); c != nil && c.group.Founded <= group.Founded {
 			s.drop(c)
 		}
+		return nil
+	}
+	if s.find(group.Name) == nil && !slices.Contains(s.cfg.Groups.KnownTraits(group.Name).Members, s.peers.self) {
 		return nil
 	}
 	_, err := s.Open(ctx, group.Name)

@@ -2,6 +2,7 @@ package causal
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"maps"
 	"math/rand/v2"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"example.com/kith/api"
 	"example.com/kith/internal/run"
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wire"
@@ -181,6 +183,11 @@ func (s *syncer) pullFrom(id peer.ID, h *holder) {
 		s.mu.Unlock()
 		cursor, last, err := s.fetch(s.ctx, id, cursor, wantHolders)
 		s.mu.Lock()
+		if errors.Is(err, api.ErrDenied) { // it may hold no copy, and has none
+			delete(s.holders, id)
+			s.unsaved = true
+			break
+		}
 		h.cursor, h.failed = cursor, err != nil
 		if err != nil {
 			h.due, h.wantHolders = true, h.wantHolders || wantHolders
@@ -208,23 +215,30 @@ func (s *syncer) fetch(ctx context.Context, id peer.ID, after *pb.Cursor, wantHo
 }
 
 func (s *syncer) onPull(from peer.ID, pull *pb.Pull) (*pb.Page, error) {
-	s.add(from)
 	fresh := !s.isReady()
 	page, err := s.local.page(pull)
 	page.Fresh = fresh
 	if pull.WantHolders {
 		page.Holders = wire.Bytes(s.all())
 	}
-	behind := lacks(s.local.state().Seen, pull.Seen)
-	s.withHolder(from, func(h *holder) { h.seen, h.due = pull.Seen, h.due || behind })
-	s.pullDue()
+	s.heard(from, pull)
 	return page, err
 }
 
+// heard notes what a holder's pull says it has, and fetches what this copy lacks of that.
+func (s *syncer) heard(from peer.ID, pull *pb.Pull) {
+	s.add(from)
+	behind := lacks(s.local.state().Seen, pull.Seen)
+	s.withHolder(from, func(h *holder) { h.seen, h.due = pull.Seen, h.due || behind })
+	s.pullDue()
+}
+
 // isShared reports whether a live holder has all that this copy has.
-func (s *syncer) isShared() (shared bool) {
+func (s *syncer) isShared() bool { return s.isSharedWith(s.live()) }
+
+func (s *syncer) isSharedWith(ids []peer.ID) (shared bool) {
 	progress := s.local.state()
-	for _, id := range s.live() {
+	for _, id := range ids {
 		s.withHolder(id, func(h *holder) { shared = shared || !lacks(h.seen, progress.Seen) })
 	}
 	return shared || progress.Position == 0

@@ -33,9 +33,15 @@ func (s *Service) startCopy(local *localCopy, holders ...peer.ID) (*Copy, error)
 func (s *Service) maintain(c *Copy) {
 	tick := time.NewTicker(tickEvery)
 	defer tick.Stop()
+	barred := false
 	for elapsed := time.Duration(0); ; elapsed += tickEvery {
 		if traits := s.cfg.Groups.KnownTraits(c.group.Name); traits.Founded == c.group.Founded {
 			c.syncer.add(traits.Members...)
+		}
+		// The tick in between lets the writes that were under way finish.
+		wasBarred := barred
+		if barred = !s.mayHold(c.group.Name, s.peers.self); barred && wasBarred {
+			s.retire(c)
 		}
 		if elapsed%randomPullEvery == 0 {
 			c.syncer.markRandomDue()

@@ -56,5 +56,5 @@ func (rc *reconciler) followAdvice(status commit.Status) error {
 		return nil
 	}
 	rc.Logger.Info("following the advisor", "group", rc.r.Group, "quorum", spec.Weighted(nil, better.Votes, better.Read, better.Write))
-	return rc.reconfigure(current.Base, &commitpb.Membership{Members: current.Members, Quorums: better.Plan().Proto(current.Quorums.Form)})
+	return rc.reconfigure(current.Base, &commitpb.Membership{Members: current.Members, Only: current.Only, Quorums: better.Plan().Proto(current.Quorums.Form)})
 }

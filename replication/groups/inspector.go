@@ -107,6 +107,10 @@ func (in *Inspector) describe(name string, route routing.Route, policy *pb.Polic
 		group.ReadOnly = group.Consistency == string(api.Strict) && !in.Liveness.CanWrite(route, "")
 	}
 	group.Members = in.describeMembers(route)
+	for _, id := range traitsOf(route.Config).Only {
+		m, _ := in.Peers.Member(id)
+		group.Only = append(group.Only, &kithv1.PeerRef{Id: id.String(), Name: m.Name})
+	}
 	group.Sides = sidesOf(in.Peers, in.Disputes.About(name, route.Config), route.Config)
 	return group
 }

@@ -1,6 +1,7 @@
 package groups
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 
@@ -23,6 +24,7 @@ type membershipPlan struct {
 	peers   []peer.ID
 	zones   []string
 	quorums *kithv1.QuorumSystem
+	only    [][]byte
 }
 
 // fixedSize returns the number of replicas that a policy's system is for, or 0 if
@@ -51,7 +53,7 @@ func planMembership(current *commitpb.Membership, policy *pb.Policy, candidates 
 			p.fitness = max(p.fitness, overdue)
 		}
 	}
-	s := membershipPlan{peers: choosePeers(candidates, int(policy.Replicas))}
+	s := membershipPlan{peers: choosePeers(candidates, int(policy.Replicas)), only: policy.Only}
 	if sameSet(s.peers, members) {
 		s.peers = members
 	}
@@ -60,7 +62,8 @@ func planMembership(current *commitpb.Membership, policy *pb.Policy, candidates 
 		if proto.Equal(current.GetQuorums(), policy.Quorums) {
 			present = members
 		}
-		if assigned := assignPositions(n, s.peers, wire.IDs[peer.ID](policy.Preferred), present, zoneOf); assigned != nil {
+		barred := func(id peer.ID) bool { return !mayHold(policy.Only, id) }
+		if assigned := assignPositions(n, s.peers, wire.IDs[peer.ID](policy.Preferred), present, zoneOf); assigned != nil && !slices.ContainsFunc(assigned, barred) {
 			s.peers, s.quorums = assigned, policy.Quorums
 		}
 	}
@@ -122,7 +125,7 @@ func assignPositions(n int, chosen, preferred, present []peer.ID, zoneOf map[pee
 // membership returns the plan as a membership of these replicas.
 func (s membershipPlan) membership(replicas []commit.Addr) *commitpb.Membership {
 	m := commit.NewMembership(replicas)
-	m.Quorums = s.quorums
+	m.Quorums, m.Only = s.quorums, s.only
 	for i, member := range m.Members {
 		member.Zone = s.zones[i]
 	}
@@ -133,5 +136,5 @@ func (s membershipPlan) membership(replicas []commit.Addr) *commitpb.Membership 
 // member has lost its data.
 func (pl *Planner) isArranged(route routing.Route, wanted membershipPlan) bool {
 	return !slices.ContainsFunc(route.Lost, pl.Peers.Alive) && slices.Equal(replica.Members(route.Config), wanted.peers) &&
-		proto.Equal(route.Config.GetCurrent().GetQuorums(), wanted.quorums)
+		proto.Equal(route.Config.GetCurrent().GetQuorums(), wanted.quorums) && slices.EqualFunc(route.Config.GetCurrent().GetOnly(), wanted.only, bytes.Equal)
 }

@@ -119,10 +119,10 @@ func (pl *Planner) candidates(route routing.Route, policy *pb.Policy, downFor fu
 	for i, id := range ids {
 		m, known := pl.Peers.Member(id)
 		p := candidate{id: id, member: i < len(members), zone: m.Labels[zoneLabel], reliability: m.ARP.Reliability}
-		oftenAway := isOftenAway(m.Labels)
+		oftenAway := isOftenAway(m.Labels) && len(policy.Only) == 0 // an admin has named it
 		lost := slices.Contains(route.Lost, id)
 		switch {
-		case known && m.State == monitor.Left, pl.Peers.IsRevoked(id), id == pl.Peers.Self && pl.Replicas.Leaving(), lost && !pl.Peers.Alive(id):
+		case known && m.State == monitor.Left, pl.Peers.IsRevoked(id), id == pl.Peers.Self && pl.Replicas.Leaving(), lost && !pl.Peers.Alive(id), !mayHold(policy.Only, id):
 			p.fitness = unfit
 		case p.member && replaceAfter(policy) > 0 && downFor(id) >= replaceAfter(policy):
 			p.fitness = overdue

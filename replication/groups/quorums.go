@@ -24,6 +24,10 @@ import (
 // It refuses a policy that the live peers could not carry out.
 func (pl *Planner) amendWithQuorums(policy *pb.Policy, route routing.Route, settings *kithv1.GroupSettings) error {
 	members := replica.Members(route.Config)
+	if err := pl.amendOnly(policy, settings); err != nil {
+		return err
+	}
+	onlyChanged := len(settings.GetOnly()) > 0
 	if settings.GetQuorum() != nil {
 		system, peers, err := readQuorums(settings.Quorum)
 		if err != nil {
@@ -43,6 +47,9 @@ func (pl *Planner) amendWithQuorums(policy *pb.Policy, route routing.Route, sett
 	if err := pl.amend(policy, members, settings); err != nil {
 		return err
 	}
+	if err := pl.checkOnly(policy); err != nil {
+		return err
+	}
 	n := fixedSize(policy)
 	if n > 0 && int(policy.Replicas) != n {
 		return api.Errorf(api.ErrInvalid, "the quorum system %s is for %d replicas, not %d; name that many different peers, or give another --quorum",
@@ -51,7 +58,7 @@ func (pl *Planner) amendWithQuorums(policy *pb.Policy, route routing.Route, sett
 	if n > 0 && len(settings.GetMembers()) == 0 && len(settings.GetAdd())+len(settings.GetRemove()) > 0 && len(members) == n {
 		policy.Preferred = wire.Bytes(assignPositions(n, wire.IDs[peer.ID](policy.Preferred), nil, members, nil))
 	}
-	if settings.GetQuorum() == nil && len(settings.GetMembers())+len(settings.GetAdd()) == 0 {
+	if settings.GetQuorum() == nil && len(settings.GetMembers())+len(settings.GetAdd()) == 0 && !onlyChanged {
 		return nil
 	}
 	return pl.checkPlan(policy, pl.wanted(route, policy))

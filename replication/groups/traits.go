@@ -9,6 +9,7 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit/commitpb"
+	"example.com/kith/internal/wire"
 	"example.com/kith/replication/replica"
 	"example.com/kith/replication/routing"
 )
@@ -24,6 +25,8 @@ type Traits struct {
 	// later has the higher number. For a strict group it is its incarnation.
 	Founded uint32
 	Members []peer.ID
+	// Only, unless empty, has the only peers that may hold its data.
+	Only []peer.ID
 }
 
 func traitsOf(config *commitpb.Config) Traits {
@@ -31,7 +34,7 @@ func traitsOf(config *commitpb.Config) Traits {
 		return Traits{}
 	}
 	weak := config.Weak
-	return Traits{cmp.Or(api.Consistency(weak.GetConsistency()), api.Strict), cmp.Or(weak.GetFounded(), config.Incarnation), replica.Members(config)}
+	return Traits{cmp.Or(api.Consistency(weak.GetConsistency()), api.Strict), cmp.Or(weak.GetFounded(), config.Incarnation), replica.Members(config), wire.IDs[peer.ID](config.GetCurrent().GetOnly())}
 }
 
 // Catalog tells the Traits of groups. It needs no quorum of them.

@@ -41,7 +41,9 @@ type Group struct {
 	ReadOnly bool `protobuf:"varint,9,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
 	// Set while the group is split: two incarnations of it run, and each has
 	// writes that the other may lack.
-	Sides         []*GroupSide `protobuf:"bytes,10,rep,name=sides,proto3" json:"sides,omitempty"`
+	Sides []*GroupSide `protobuf:"bytes,10,rep,name=sides,proto3" json:"sides,omitempty"`
+	// Unless empty, the only peers that may hold its data.
+	Only          []*PeerRef `protobuf:"bytes,20,rep,name=only,proto3" json:"only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -142,6 +144,13 @@ func (x *Group) GetReadOnly() bool {
 func (x *Group) GetSides() []*GroupSide {
 	if x != nil {
 		return x.Sides
+	}
+	return nil
+}
+
+func (x *Group) GetOnly() []*PeerRef {
+	if x != nil {
+		return x.Only
 	}
 	return nil
 }
@@ -310,7 +319,11 @@ type GroupSettings struct {
 	// its seats in order.
 	Quorum *QuorumSystem `protobuf:"bytes,6,opt,name=quorum,proto3" json:"quorum,omitempty"`
 	// "strict", the default, "causal" or "slow". It is fixed at creation.
-	Consistency   string `protobuf:"bytes,7,opt,name=consistency,proto3" json:"consistency,omitempty"`
+	Consistency string `protobuf:"bytes,7,opt,name=consistency,proto3" json:"consistency,omitempty"`
+	// The only peers, by name or ID, that may hold its replicas, fragments and copies.
+	Only []string `protobuf:"bytes,20,rep,name=only,proto3" json:"only,omitempty"`
+	// Undoes only.
+	Anywhere      bool `protobuf:"varint,21,opt,name=anywhere,proto3" json:"anywhere,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -392,6 +405,20 @@ func (x *GroupSettings) GetConsistency() string {
 		return x.Consistency
 	}
 	return ""
+}
+
+func (x *GroupSettings) GetOnly() []string {
+	if x != nil {
+		return x.Only
+	}
+	return nil
+}
+
+func (x *GroupSettings) GetAnywhere() bool {
+	if x != nil {
+		return x.Anywhere
+	}
+	return false
 }
 
 type ShowGroupRequest struct {
@@ -1319,7 +1346,7 @@ var File_kith_v1_group_proto protoreflect.FileDescriptor
 
 const file_kith_v1_group_proto_rawDesc = "" +
 	"\n" +
-	"\x13kith/v1/group.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14kith/v1/quorum.proto\"\x82\x03\n" +
+	"\x13kith/v1/group.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14kith/v1/access.proto\x1a\x14kith/v1/quorum.proto\"\xa8\x03\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12.\n" +
 	"\amembers\x18\x02 \x03(\v2\x14.kith.v1.GroupMemberR\amembers\x12\x1a\n" +
@@ -1331,7 +1358,8 @@ const file_kith_v1_group_proto_rawDesc = "" +
 	"\vconsistency\x18\b \x01(\tR\vconsistency\x12\x1b\n" +
 	"\tread_only\x18\t \x01(\bR\breadOnly\x12(\n" +
 	"\x05sides\x18\n" +
-	" \x03(\v2\x12.kith.v1.GroupSideR\x05sides\">\n" +
+	" \x03(\v2\x12.kith.v1.GroupSideR\x05sides\x12$\n" +
+	"\x04only\x18\x14 \x03(\v2\x10.kith.v1.PeerRefR\x04only\">\n" +
 	"\tGroupSide\x12\x14\n" +
 	"\x05peers\x18\x01 \x03(\tR\x05peers\x12\x1b\n" +
 	"\tused_here\x18\x02 \x01(\bR\busedHere\"\x9f\x01\n" +
@@ -1342,7 +1370,7 @@ const file_kith_v1_group_proto_rawDesc = "" +
 	"\x04zone\x18\x04 \x01(\tR\x04zone\x12\x12\n" +
 	"\x04seat\x18\x05 \x01(\rR\x04seat\x12\x16\n" +
 	"\x06reason\x18\x06 \x01(\tR\x06reason\x12\x16\n" +
-	"\x06advice\x18\a \x01(\tR\x06advice\"\x92\x02\n" +
+	"\x06advice\x18\a \x01(\tR\x06advice\"\xc2\x02\n" +
 	"\rGroupSettings\x12\x1f\n" +
 	"\breplicas\x18\x01 \x01(\rH\x00R\breplicas\x88\x01\x01\x12>\n" +
 	"\rreplace_after\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\freplaceAfter\x12\x18\n" +
@@ -1350,7 +1378,9 @@ const file_kith_v1_group_proto_rawDesc = "" +
 	"\x03add\x18\x04 \x03(\tR\x03add\x12\x16\n" +
 	"\x06remove\x18\x05 \x03(\tR\x06remove\x12-\n" +
 	"\x06quorum\x18\x06 \x01(\v2\x15.kith.v1.QuorumSystemR\x06quorum\x12 \n" +
-	"\vconsistency\x18\a \x01(\tR\vconsistencyB\v\n" +
+	"\vconsistency\x18\a \x01(\tR\vconsistency\x12\x12\n" +
+	"\x04only\x18\x14 \x03(\tR\x04only\x12\x1a\n" +
+	"\banywhere\x18\x15 \x01(\bR\banywhereB\v\n" +
 	"\t_replicas\"&\n" +
 	"\x10ShowGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"9\n" +
@@ -1450,47 +1480,49 @@ var file_kith_v1_group_proto_goTypes = []any{
 	(*ChooseGroupResponse)(nil),  // 22: kith.v1.ChooseGroupResponse
 	(*durationpb.Duration)(nil),  // 23: google.protobuf.Duration
 	(*QuorumSystem)(nil),         // 24: kith.v1.QuorumSystem
+	(*PeerRef)(nil),              // 25: kith.v1.PeerRef
 }
 var file_kith_v1_group_proto_depIdxs = []int32{
 	2,  // 0: kith.v1.Group.members:type_name -> kith.v1.GroupMember
 	23, // 1: kith.v1.Group.replace_after:type_name -> google.protobuf.Duration
 	24, // 2: kith.v1.Group.quorum:type_name -> kith.v1.QuorumSystem
 	1,  // 3: kith.v1.Group.sides:type_name -> kith.v1.GroupSide
-	23, // 4: kith.v1.GroupSettings.replace_after:type_name -> google.protobuf.Duration
-	24, // 5: kith.v1.GroupSettings.quorum:type_name -> kith.v1.QuorumSystem
-	0,  // 6: kith.v1.ShowGroupResponse.group:type_name -> kith.v1.Group
-	0,  // 7: kith.v1.ListGroupsResponse.groups:type_name -> kith.v1.Group
-	3,  // 8: kith.v1.CreateGroupRequest.settings:type_name -> kith.v1.GroupSettings
-	0,  // 9: kith.v1.CreateGroupResponse.group:type_name -> kith.v1.Group
-	3,  // 10: kith.v1.SetGroupRequest.settings:type_name -> kith.v1.GroupSettings
-	0,  // 11: kith.v1.SetGroupResponse.group:type_name -> kith.v1.Group
-	16, // 12: kith.v1.BackupResponse.summary:type_name -> kith.v1.BackupSummary
-	16, // 13: kith.v1.RestoreResponse.summary:type_name -> kith.v1.BackupSummary
-	16, // 14: kith.v1.RecoverGroupResponse.summary:type_name -> kith.v1.BackupSummary
-	0,  // 15: kith.v1.ChooseGroupResponse.group:type_name -> kith.v1.Group
-	4,  // 16: kith.v1.GroupService.ShowGroup:input_type -> kith.v1.ShowGroupRequest
-	6,  // 17: kith.v1.GroupService.ListGroups:input_type -> kith.v1.ListGroupsRequest
-	8,  // 18: kith.v1.GroupService.CreateGroup:input_type -> kith.v1.CreateGroupRequest
-	10, // 19: kith.v1.GroupService.SetGroup:input_type -> kith.v1.SetGroupRequest
-	12, // 20: kith.v1.GroupService.DeleteGroup:input_type -> kith.v1.DeleteGroupRequest
-	14, // 21: kith.v1.GroupService.Backup:input_type -> kith.v1.BackupRequest
-	17, // 22: kith.v1.GroupService.Restore:input_type -> kith.v1.RestoreRequest
-	19, // 23: kith.v1.GroupService.RecoverGroup:input_type -> kith.v1.RecoverGroupRequest
-	21, // 24: kith.v1.GroupService.ChooseGroup:input_type -> kith.v1.ChooseGroupRequest
-	5,  // 25: kith.v1.GroupService.ShowGroup:output_type -> kith.v1.ShowGroupResponse
-	7,  // 26: kith.v1.GroupService.ListGroups:output_type -> kith.v1.ListGroupsResponse
-	9,  // 27: kith.v1.GroupService.CreateGroup:output_type -> kith.v1.CreateGroupResponse
-	11, // 28: kith.v1.GroupService.SetGroup:output_type -> kith.v1.SetGroupResponse
-	13, // 29: kith.v1.GroupService.DeleteGroup:output_type -> kith.v1.DeleteGroupResponse
-	15, // 30: kith.v1.GroupService.Backup:output_type -> kith.v1.BackupResponse
-	18, // 31: kith.v1.GroupService.Restore:output_type -> kith.v1.RestoreResponse
-	20, // 32: kith.v1.GroupService.RecoverGroup:output_type -> kith.v1.RecoverGroupResponse
-	22, // 33: kith.v1.GroupService.ChooseGroup:output_type -> kith.v1.ChooseGroupResponse
-	25, // [25:34] is the sub-list for method output_type
-	16, // [16:25] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	25, // 4: kith.v1.Group.only:type_name -> kith.v1.PeerRef
+	23, // 5: kith.v1.GroupSettings.replace_after:type_name -> google.protobuf.Duration
+	24, // 6: kith.v1.GroupSettings.quorum:type_name -> kith.v1.QuorumSystem
+	0,  // 7: kith.v1.ShowGroupResponse.group:type_name -> kith.v1.Group
+	0,  // 8: kith.v1.ListGroupsResponse.groups:type_name -> kith.v1.Group
+	3,  // 9: kith.v1.CreateGroupRequest.settings:type_name -> kith.v1.GroupSettings
+	0,  // 10: kith.v1.CreateGroupResponse.group:type_name -> kith.v1.Group
+	3,  // 11: kith.v1.SetGroupRequest.settings:type_name -> kith.v1.GroupSettings
+	0,  // 12: kith.v1.SetGroupResponse.group:type_name -> kith.v1.Group
+	16, // 13: kith.v1.BackupResponse.summary:type_name -> kith.v1.BackupSummary
+	16, // 14: kith.v1.RestoreResponse.summary:type_name -> kith.v1.BackupSummary
+	16, // 15: kith.v1.RecoverGroupResponse.summary:type_name -> kith.v1.BackupSummary
+	0,  // 16: kith.v1.ChooseGroupResponse.group:type_name -> kith.v1.Group
+	4,  // 17: kith.v1.GroupService.ShowGroup:input_type -> kith.v1.ShowGroupRequest
+	6,  // 18: kith.v1.GroupService.ListGroups:input_type -> kith.v1.ListGroupsRequest
+	8,  // 19: kith.v1.GroupService.CreateGroup:input_type -> kith.v1.CreateGroupRequest
+	10, // 20: kith.v1.GroupService.SetGroup:input_type -> kith.v1.SetGroupRequest
+	12, // 21: kith.v1.GroupService.DeleteGroup:input_type -> kith.v1.DeleteGroupRequest
+	14, // 22: kith.v1.GroupService.Backup:input_type -> kith.v1.BackupRequest
+	17, // 23: kith.v1.GroupService.Restore:input_type -> kith.v1.RestoreRequest
+	19, // 24: kith.v1.GroupService.RecoverGroup:input_type -> kith.v1.RecoverGroupRequest
+	21, // 25: kith.v1.GroupService.ChooseGroup:input_type -> kith.v1.ChooseGroupRequest
+	5,  // 26: kith.v1.GroupService.ShowGroup:output_type -> kith.v1.ShowGroupResponse
+	7,  // 27: kith.v1.GroupService.ListGroups:output_type -> kith.v1.ListGroupsResponse
+	9,  // 28: kith.v1.GroupService.CreateGroup:output_type -> kith.v1.CreateGroupResponse
+	11, // 29: kith.v1.GroupService.SetGroup:output_type -> kith.v1.SetGroupResponse
+	13, // 30: kith.v1.GroupService.DeleteGroup:output_type -> kith.v1.DeleteGroupResponse
+	15, // 31: kith.v1.GroupService.Backup:output_type -> kith.v1.BackupResponse
+	18, // 32: kith.v1.GroupService.Restore:output_type -> kith.v1.RestoreResponse
+	20, // 33: kith.v1.GroupService.RecoverGroup:output_type -> kith.v1.RecoverGroupResponse
+	22, // 34: kith.v1.GroupService.ChooseGroup:output_type -> kith.v1.ChooseGroupResponse
+	26, // [26:35] is the sub-list for method output_type
+	17, // [17:26] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_kith_v1_group_proto_init() }
@@ -1498,6 +1530,7 @@ func file_kith_v1_group_proto_init() {
 	if File_kith_v1_group_proto != nil {
 		return
 	}
+	file_kith_v1_access_proto_init()
 	file_kith_v1_quorum_proto_init()
 	file_kith_v1_group_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}

@@ -250,6 +250,8 @@ type Membership struct {
 	Members []*Member              `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
 	// Its voters are the members, in order. Without levels: majorities.
 	Quorums *v1.QuorumSystem `protobuf:"bytes,3,opt,name=quorums,proto3" json:"quorums,omitempty"`
+	// Unless empty, the only peers that may have the group's data. The protocol only carries it along.
+	Only [][]byte `protobuf:"bytes,20,rep,name=only,proto3" json:"only,omitempty"`
 	// Every member knows the rules of this level. No later membership has a lower one.
 	Level         uint32 `protobuf:"varint,4,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -303,6 +305,13 @@ func (x *Membership) GetMembers() []*Member {
 func (x *Membership) GetQuorums() *v1.QuorumSystem {
 	if x != nil {
 		return x.Quorums
+	}
+	return nil
+}
+
+func (x *Membership) GetOnly() [][]byte {
+	if x != nil {
+		return x.Only
 	}
 	return nil
 }
@@ -3381,12 +3390,13 @@ const file_consensus_commit_commitpb_commit_proto_rawDesc = "" +
 	"\x06Member\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x06R\areplica\x12\x12\n" +
-	"\x04zone\x18\x03 \x01(\tR\x04zone\"\x96\x01\n" +
+	"\x04zone\x18\x03 \x01(\tR\x04zone\"\xaa\x01\n" +
 	"\n" +
 	"Membership\x12\x12\n" +
 	"\x04base\x18\x01 \x01(\rR\x04base\x12-\n" +
 	"\amembers\x18\x02 \x03(\v2\x13.kith.commit.MemberR\amembers\x12/\n" +
-	"\aquorums\x18\x03 \x01(\v2\x15.kith.v1.QuorumSystemR\aquorums\x12\x14\n" +
+	"\aquorums\x18\x03 \x01(\v2\x15.kith.v1.QuorumSystemR\aquorums\x12\x12\n" +
+	"\x04only\x18\x14 \x03(\fR\x04only\x12\x14\n" +
 	"\x05level\x18\x04 \x01(\rR\x05level\"\xfc\x01\n" +
 	"\x06Config\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\rR\x05epoch\x12 \n" +

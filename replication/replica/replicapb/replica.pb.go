@@ -259,7 +259,9 @@ type Policy struct {
 	Preferred [][]byte `protobuf:"bytes,3,rep,name=preferred,proto3" json:"preferred,omitempty"`
 	// Absent for majorities. With levels it fixes the number of replicas, and
 	// preferred is in the order of its seats; without, its form fits any number.
-	Quorums       *v1.QuorumSystem `protobuf:"bytes,4,opt,name=quorums,proto3" json:"quorums,omitempty"`
+	Quorums *v1.QuorumSystem `protobuf:"bytes,4,opt,name=quorums,proto3" json:"quorums,omitempty"`
+	// Unless empty, the only peers that may hold the group, sorted.
+	Only          [][]byte `protobuf:"bytes,20,rep,name=only,proto3" json:"only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -318,6 +320,13 @@ func (x *Policy) GetPreferred() [][]byte {
 func (x *Policy) GetQuorums() *v1.QuorumSystem {
 	if x != nil {
 		return x.Quorums
+	}
+	return nil
+}
+
+func (x *Policy) GetOnly() [][]byte {
+	if x != nil {
+		return x.Only
 	}
 	return nil
 }
@@ -1781,12 +1790,13 @@ const file_replication_replica_replicapb_replica_proto_rawDesc = "" +
 	"\n" +
 	"Superseded\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12+\n" +
-	"\x06config\x18\x02 \x01(\v2\x13.kith.commit.ConfigR\x06config\"\xa5\x01\n" +
+	"\x06config\x18\x02 \x01(\v2\x13.kith.commit.ConfigR\x06config\"\xb9\x01\n" +
 	"\x06Policy\x12\x1a\n" +
 	"\breplicas\x18\x01 \x01(\rR\breplicas\x120\n" +
 	"\x14replace_after_millis\x18\x02 \x01(\x03R\x12replaceAfterMillis\x12\x1c\n" +
 	"\tpreferred\x18\x03 \x03(\fR\tpreferred\x12/\n" +
-	"\aquorums\x18\x04 \x01(\v2\x15.kith.v1.QuorumSystemR\aquorums\"\x9d\x01\n" +
+	"\aquorums\x18\x04 \x01(\v2\x15.kith.v1.QuorumSystemR\aquorums\x12\x12\n" +
+	"\x04only\x18\x14 \x03(\fR\x04only\"\x9d\x01\n" +
 	"\fRegistration\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\rR\vincarnation\x12\x18\n" +
 	"\adeleted\x18\x02 \x01(\bR\adeleted\x12\x18\n" +

@@ -190,6 +190,7 @@ func (n *Node) startReplication(context.Context) (err error) {
 	}
 	n.onClose(n.causal.Close)
 	n.serve(server.Objects(n.replication.Objects(), n.causal))
+	n.serve(server.Audit(n.replication, n.causal, n.monitor))
 	n.serve(server.Groups(n.replication, n.causal))
 	return nil
 }

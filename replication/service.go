@@ -104,6 +104,8 @@ func Start(cfg Config) (*Service, error) {
 			"group", group, "began_in", home)
 	}}
 
+	client.Author = objects.Author{ID: view.Self.String(), Name: view.Name(view.Self)}
+
 	registry := &groups.Registry{Client: client, Ledger: groupLedger{client, view, api.MainGroup}}
 	locator.Registration = registry.Get // the other groups are found through the main one
 	planner := &groups.Planner{Peers: view, Replicas: replicas}

@@ -29,6 +29,7 @@ var sections = []section{
 		demoteCommand,
 		revokeCommand,
 		tokenCommand,
+		auditCommand,
 		leaveCommand,
 		adoptCommand,
 	}},

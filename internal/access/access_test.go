@@ -3,9 +3,12 @@ package access
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"example.com/kith/api"
 )
@@ -96,6 +99,30 @@ func FuzzGrants(f *testing.F) {
 		}
 		if covering > 1 || (covering == 1) != gs.Allows(Read, "", name) {
 			t.Fatalf("%d of %v cover %q, from %v", covering, parts, name, gs)
+		}
+	})
+}
+
+func TestAQuotaPacesRequestsAndRefusalsAreLoggedSparingly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log strings.Builder
+		quota, refusals, began := newQuota(), NewRefusals(slog.New(slog.NewTextHandler(&log, nil))), time.Now()
+		for range maxCost + 3*costPerSecond {
+			if err := quota.Pace(t.Context(), 1); err != nil {
+				t.Fatal(err)
+			}
+			refusals.Note("guest ci", "Get", api.ErrDenied)
+		}
+		if took := time.Since(began); took.Round(time.Second) != 3*time.Second {
+			t.Errorf("the requests took %v", took)
+		}
+		if lines := strings.Count(log.String(), "\n"); lines < 10 || lines > 13 || refusals.Counts()["grant"] != 5000 {
+			t.Errorf("logged %d lines, and counted %v", lines, refusals.Counts())
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if err := quota.Pace(ctx, maxCost); !errors.Is(err, api.ErrUnavailable) || ctx.Err() != nil {
+			t.Errorf("a request that could not be made in time gave %v", err)
 		}
 	})
 }

@@ -33,4 +33,6 @@ const ProofProtocol = "kith-token/"
 
 // Proof shows a token's bearer that a TLS key, given as SubjectPublicKeyInfo,
 // belongs to one who has the hash, as only members do.
-func (h TokenHash) Proof(publicKey []byte) string { return hex.EncodeToString(h.sign("tls", publicKey)) }
+func (h TokenHash) Proof(publicKey []byte) string {
+	return hex.EncodeToString(h.sign("tls", publicKey))
+}

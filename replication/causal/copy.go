@@ -221,7 +221,7 @@ func (b *batch) merge(w *pb.Write) error {
 	}
 	b.forget(old)
 	b.next.Position, b.next.Clock = b.next.Position+1, max(b.next.Clock, w.Version)
-	head := &pb.Write{Key: w.Key, Version: w.Version, Writer: w.Writer, Deleted: w.Deleted, Size: uint64(len(w.Value)), Position: b.next.Position}
+	head := &pb.Write{Key: w.Key, Version: w.Version, Writer: w.Writer, Deleted: w.Deleted, Size: uint64(len(w.Value)), Position: b.next.Position, Author: w.Author}
 	b.set(headPrefix+key, wire.Encode(head))
 	b.set(logKey(head.Position), wire.Encode(head))
 	if head.Size > 0 {

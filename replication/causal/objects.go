@@ -10,6 +10,7 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	pb "example.com/kith/replication/causal/causalpb"
+	"example.com/kith/replication/objects"
 	"example.com/kith/replication/replica"
 )
 
@@ -43,7 +44,7 @@ func errNoObject(group, name string) error {
 }
 
 // submit runs a transaction of one put or delete, and tells the other holders.
-func (c *Copy) submit(txn *kithv1.TxnRequest) (*pb.Receipt, error) {
+func (c *Copy) submit(ctx context.Context, txn *kithv1.TxnRequest) (*pb.Receipt, error) {
 	step := txn.Steps[0]
 	switch put := step.GetPut(); {
 	case put.GetTtl().AsDuration() != 0:
@@ -53,7 +54,9 @@ func (c *Copy) submit(txn *kithv1.TxnRequest) (*pb.Receipt, error) {
 	case len(put.GetValue()) > api.MaxValueBytes:
 		return nil, c.refuse("a value of more than 4 MiB")
 	}
-	receipt, err := c.write(&change{name: step.Name, requestID: txn.RequestId, value: step.GetPut().GetValue(), delete: step.GetDelete() != nil})
+	receipt, err := c.write(&change{
+		name: step.Name, requestID: txn.RequestId, value: step.GetPut().GetValue(), delete: step.GetDelete() != nil, author: c.syncer.peers.author().Writer(ctx, c.now()),
+	})
 	if err == nil {
 		c.syncer.announce()
 	}
@@ -61,14 +64,14 @@ func (c *Copy) submit(txn *kithv1.TxnRequest) (*pb.Receipt, error) {
 }
 
 // Put runs a transaction from objects.PutTxn.
-func (c *Copy) Put(_ context.Context, txn *kithv1.TxnRequest) (version uint64, err error) {
-	receipt, err := c.submit(txn)
+func (c *Copy) Put(ctx context.Context, txn *kithv1.TxnRequest) (version uint64, err error) {
+	receipt, err := c.submit(ctx, txn)
 	return receipt.GetVersion(), err
 }
 
 // Delete runs a transaction from objects.DeleteTxn.
-func (c *Copy) Delete(_ context.Context, txn *kithv1.TxnRequest) error {
-	receipt, err := c.submit(txn)
+func (c *Copy) Delete(ctx context.Context, txn *kithv1.TxnRequest) error {
+	receipt, err := c.submit(ctx, txn)
 	if err == nil && !receipt.Found {
 		return errNoObject(txn.Group, txn.Steps[0].Name)
 	}
@@ -85,6 +88,18 @@ func (c *Copy) Get(_ context.Context, group, name string) (*kithv1.GetResponse, 
 		return nil, errNoObject(group, name)
 	}
 	return &kithv1.GetResponse{Value: w.Value, Version: w.Version}, nil
+}
+
+// LastWrite tells who made the write that this copy has of an object.
+func (c *Copy) LastWrite(group, name string) (*kithv1.AuditRecord, error) {
+	w, err := c.get(name)
+	if err != nil {
+		return nil, err
+	}
+	if !exists(w) {
+		return nil, errNoObject(group, name)
+	}
+	return objects.WriteRecord(name, w.Author), nil
 }
 
 // Upload is Put for a value that it reads into the transaction.

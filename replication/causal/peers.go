@@ -12,6 +12,7 @@ import (
 	"example.com/kith/monitor"
 	"example.com/kith/overlay/rpc"
 	pb "example.com/kith/replication/causal/causalpb"
+	"example.com/kith/replication/objects"
 )
 
 const (
@@ -47,4 +48,10 @@ func (p *peers) call(ctx context.Context, to peer.ID, req *pb.Request) (*pb.Page
 func (p *peers) notify(ctx context.Context, group *pb.Group, ids []peer.ID) {
 	live := slices.DeleteFunc(slices.Clone(ids), func(id peer.ID) bool { return p.state(id) != monitor.Alive })
 	run.Each(live, func(_ int, id peer.ID) { _, _ = p.call(ctx, id, &pb.Request{Group: group}) }) // or they find out by themselves
+}
+
+// author is this peer, as it signs writes.
+func (p *peers) author() objects.Author {
+	self, _ := p.monitor.Member(p.self) // the local peer is always known
+	return objects.Author{ID: p.self.String(), Name: self.Name}
 }

@@ -17,7 +17,7 @@ import (
 // change is a put or a delete that a client has asked for.
 type change struct {
 	name, requestID string
-	value           []byte
+	value, author   []byte
 	delete          bool
 
 	done    bool
@@ -93,7 +93,7 @@ func (b *batch) change(ch *change) (*pb.Receipt, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &pb.Write{Key: []byte(objectPrefix + ch.name), Deleted: ch.delete, Value: ch.value}
+	w := &pb.Write{Key: []byte(objectPrefix + ch.name), Deleted: ch.delete, Value: ch.value, Author: ch.author}
 	switch {
 	case !ch.delete:
 		err = b.author(w)

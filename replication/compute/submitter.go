@@ -87,6 +87,9 @@ func (s *Submitter) Run(ctx context.Context, txn *kithv1.TxnRequest, threads int
 	if txn.RequestId == "" {
 		objects.ComputationOf(ctx).Id = rand.Text()
 	}
+	if decentralised {
+		objects.ComputationOf(ctx).Writer = s.Client.Writer(ctx)
+	}
 	found, _ := s.Client.Operations.Find(ctx, opOf(txn)) // it has been checked
 	if found.Job && threads == 0 && !decentralised {
 		threads = 1 // its checkpoints insure it, for less

@@ -49,7 +49,7 @@ func (ops Operations) Job(cmd *pb.Command, now func() time.Time, done func(*pb.R
 
 // Apply runs a command in a view, unless its identity has a receipt already.
 func (ops Operations) Apply(v *commit.View, cmd *pb.Command, now time.Time) *pb.Result {
-	c := &cells{view: v}
+	c := &cells{view: v, writer: cmd.GetWriter()}
 	id := cmd.GetIdentity()
 	if !ops.Writes(cmd) {
 		c.replyLimit = int(min(cmd.GetMaxReplyBytes(), api.MaxTxnBytes))
@@ -131,6 +131,9 @@ func (ops Operations) act(c *cells, cmd *pb.Command, now time.Time) *pb.Result {
 			return ops.run(c, action.Run, now)
 		}
 	case *pb.Command_Read:
+		if action.Read.GetWriters() {
+			return c.readWriters(action.Read.Keys)
+		}
 		return c.readAll(action.Read.GetKeys())
 	case *pb.Command_List:
 		return c.list(action.List)

@@ -18,6 +18,7 @@ type cells struct {
 	view    *commit.View
 	err     error
 	blocker *pb.Attempt
+	writer  []byte // of the command
 	// unread counts the bytes of the values that were left out for being past replyLimit.
 	replyLimit, unread int
 }
@@ -133,6 +134,10 @@ func (c *cells) install(old *pb.Cell, change *pb.Change, version uint64) uint64 
 		c.view.Put(expiryKey(change.Expires, key), nil)
 	}
 	cell := &pb.Cell{Value: change.Value, Version: version, Expires: change.Expires, Manifest: change.Manifest}
+	cell.Writer = change.Writer
+	if len(cell.Writer) == 0 {
+		cell.Writer = c.writerFor(key)
+	}
 	if len(cell.Value) > types.PageBytes && c.mayHavePieces(key) {
 		cell.Value, cell.Pieces = nil, []*pb.Piece{c.putPiece(key, 0, cell.Value)}
 	}

@@ -45,6 +45,8 @@ var ErrConflict = api.Errorf(api.ErrUnavailable, "the transaction kept conflicti
 type Client struct {
 	Cluster    Cluster
 	Operations Operations
+	// Author, if set, is stored with the objects that it writes.
+	Author Author
 	// WallClock, if set, is where times to live are counted from, instead of Cluster.Now.
 	WallClock func() time.Time
 	// Orphaned, if set, is told of marks in a group that were dropped because their
@@ -141,7 +143,7 @@ func notApplied(err error) error {
 const deadlineSlack = 8
 
 func (c *Client) send(ctx context.Context, r *Request, group string, action *pb.Command) (*pb.Result, error) {
-	cmd := &pb.Command{Identity: r.identity, Action: action.Action, MaxReplyBytes: replyLimit(ctx, action)}
+	cmd := &pb.Command{Identity: r.identity, Action: action.Action, MaxReplyBytes: replyLimit(ctx, action), Writer: c.writerOf(ctx, action)}
 	result, err := c.Cluster.RunHere(ctx, group, cmd)
 	if !errors.Is(err, ErrElsewhere) {
 		return result, err
@@ -153,7 +155,7 @@ func (c *Client) send(ctx context.Context, r *Request, group string, action *pb.
 			return nil, err
 		}
 		r.identity = &pb.Identity{Unique: c.unique(), Deadline: epoch + deadlineSlack + c.epochsLeft(ctx)}
-		cmd = &pb.Command{Identity: r.identity, Action: action.Action}
+		cmd = &pb.Command{Identity: r.identity, Action: action.Action, Writer: cmd.Writer}
 	}
 	result, doubt, err := c.Cluster.Forward(ctx, group, cmd)
 	r.doubt = r.doubt || doubt && writes

@@ -38,7 +38,7 @@ func (c *cells) hold(m *pb.Hold) *pb.Result {
 		if change != nil { // resolve must not fail, as it might for deleting too many pages
 			c.unpage(string(key), cell)
 		}
-		cell.Missing, cell.Mark = cell.Version == 0, &pb.Mark{Attempt: m.Attempt, Change: change}
+		cell.Missing, cell.Mark = cell.Version == 0, &pb.Mark{Attempt: m.Attempt, Change: c.withWriter(change)}
 		return c.view.Put(string(key), encodeCell(cell))
 	}
 	for _, change := range m.GetPart().GetChanges() {

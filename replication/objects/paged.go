@@ -116,5 +116,5 @@ func (l *collection) storePages() {
 		id++
 	}
 	c.dropPieces(l.key, l.cell.Pieces, pieces)
-	c.view.Put(l.key, encodeCell(&pb.Cell{Pieces: pieces, Sorted: l.items.Sorted, Expires: l.cell.Expires}))
+	c.view.Put(l.key, encodeCell(&pb.Cell{Pieces: pieces, Sorted: l.items.Sorted, Expires: l.cell.Expires, Writer: c.writer}))
 }

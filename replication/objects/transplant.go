@@ -51,8 +51,9 @@ func (verdicts Verdicts) Settle(key string, value []byte) ([]byte, bool, error) 
 	}
 	if change := cell.Mark.GetChange(); change != nil && verdicts[string(cell.Mark.GetAttempt().GetId())] {
 		cell.Value, cell.Manifest, cell.Expires, cell.Missing = change.Value, change.Manifest, change.Expires, change.Delete
+		cell.Writer = change.Writer
 	}
-	return encode(&pb.Cell{Value: cell.Value, Manifest: cell.Manifest, Expires: cell.Expires}), !cell.Missing && key[:1] != UploadPrefix, nil
+	return encode(&pb.Cell{Value: cell.Value, Manifest: cell.Manifest, Expires: cell.Expires, Writer: cell.Writer}), !cell.Missing && key[:1] != UploadPrefix, nil
 }
 
 // IsRecord reports whether a key is that of an attempt's record.

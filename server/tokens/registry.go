@@ -103,7 +103,8 @@ func (r *Registry) Revoke(ctx context.Context, name string) (info *kithv1.TokenI
 		if !found { // without the name, which may be the token itself by mistake
 			return api.Errorf(api.ErrNotFound, "there is no token of that name; see `peer token list`")
 		}
-		info, table.Tokens = table.Tokens[at].Info, slices.Delete(table.Tokens, at, at+1)
+		info = table.Tokens[at].Info
+		table.Tokens = slices.Delete(table.Tokens, at, at+1)
 		return nil
 	})
 	return info, err

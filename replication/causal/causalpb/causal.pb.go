@@ -101,8 +101,10 @@ type Write struct {
 	Deleted bool   `protobuf:"varint,4,opt,name=deleted,proto3" json:"deleted,omitempty"`
 	Value   []byte `protobuf:"bytes,5,opt,name=value,proto3" json:"value,omitempty"`
 	// On disk only, where the value is kept apart: its size, and the write's place in the log.
-	Size          uint64 `protobuf:"varint,6,opt,name=size,proto3" json:"size,omitempty"`
-	Position      uint64 `protobuf:"varint,7,opt,name=position,proto3" json:"position,omitempty"`
+	Size     uint64 `protobuf:"varint,6,opt,name=size,proto3" json:"size,omitempty"`
+	Position uint64 `protobuf:"varint,7,opt,name=position,proto3" json:"position,omitempty"`
+	// Who made it, as an encoded kith.object.Writer. It is lost on the way through an older release.
+	Author        []byte `protobuf:"bytes,12,opt,name=author,proto3" json:"author,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -184,6 +186,13 @@ func (x *Write) GetPosition() uint64 {
 		return x.Position
 	}
 	return 0
+}
+
+func (x *Write) GetAuthor() []byte {
+	if x != nil {
+		return x.Author
+	}
+	return nil
 }
 
 // Progress is how far a copy has got.
@@ -621,7 +630,7 @@ const file_replication_causal_causalpb_causal_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vconsistency\x18\x02 \x01(\tR\vconsistency\x12\x18\n" +
 	"\afounded\x18\x03 \x01(\rR\afounded\x12\x18\n" +
-	"\adropped\x18\x04 \x01(\bR\adropped\"\xab\x01\n" +
+	"\adropped\x18\x04 \x01(\bR\adropped\"\xc3\x01\n" +
 	"\x05Write\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x16\n" +
@@ -629,7 +638,8 @@ const file_replication_causal_causalpb_causal_proto_rawDesc = "" +
 	"\adeleted\x18\x04 \x01(\bR\adeleted\x12\x14\n" +
 	"\x05value\x18\x05 \x01(\fR\x05value\x12\x12\n" +
 	"\x04size\x18\x06 \x01(\x04R\x04size\x12\x1a\n" +
-	"\bposition\x18\a \x01(\x04R\bposition\"\xaa\x01\n" +
+	"\bposition\x18\a \x01(\x04R\bposition\x12\x16\n" +
+	"\x06author\x18\f \x01(\fR\x06author\"\xaa\x01\n" +
 	"\bProgress\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x04R\bposition\x12\x14\n" +
 	"\x05clock\x18\x02 \x01(\x06R\x05clock\x123\n" +

@@ -91,7 +91,9 @@ type Cell struct {
 	// value; several are the pages of a queue or a set.
 	Pieces []*Piece `protobuf:"bytes,7,rep,name=pieces,proto3" json:"pieces,omitempty"`
 	// The pages' items are in order, without repeats.
-	Sorted        bool `protobuf:"varint,8,opt,name=sorted,proto3" json:"sorted,omitempty"`
+	Sorted bool `protobuf:"varint,8,opt,name=sorted,proto3" json:"sorted,omitempty"`
+	// For a user's object, an encoded Writer. A replica of an older release leaves it out.
+	Writer        []byte `protobuf:"bytes,12,opt,name=writer,proto3" json:"writer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -182,6 +184,85 @@ func (x *Cell) GetSorted() bool {
 	return false
 }
 
+func (x *Cell) GetWriter() []byte {
+	if x != nil {
+		return x.Writer
+	}
+	return nil
+}
+
+// Writer says who last wrote an object.
+type Writer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "guest" or "token"; empty for a member.
+	Role string `protobuf:"bytes,1,opt,name=role,proto3" json:"role,omitempty"`
+	// The end of its ID, and the beginning of its name.
+	Id   string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// Unix seconds.
+	Time          uint64 `protobuf:"varint,4,opt,name=time,proto3" json:"time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Writer) Reset() {
+	*x = Writer{}
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Writer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Writer) ProtoMessage() {}
+
+func (x *Writer) ProtoReflect() protoreflect.Message {
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Writer.ProtoReflect.Descriptor instead.
+func (*Writer) Descriptor() ([]byte, []int) {
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Writer) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *Writer) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Writer) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Writer) GetTime() uint64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
 // Piece names a part of a value that has a key of its own.
 type Piece struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -197,7 +278,7 @@ type Piece struct {
 
 func (x *Piece) Reset() {
 	*x = Piece{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[1]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -209,7 +290,7 @@ func (x *Piece) String() string {
 func (*Piece) ProtoMessage() {}
 
 func (x *Piece) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[1]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -222,7 +303,7 @@ func (x *Piece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Piece.ProtoReflect.Descriptor instead.
 func (*Piece) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{1}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Piece) GetId() uint32 {
@@ -269,7 +350,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[2]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -281,7 +362,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[2]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -294,7 +375,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{2}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Attempt) GetId() []byte {
@@ -336,7 +417,7 @@ type Mark struct {
 
 func (x *Mark) Reset() {
 	*x = Mark{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[3]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -348,7 +429,7 @@ func (x *Mark) String() string {
 func (*Mark) ProtoMessage() {}
 
 func (x *Mark) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[3]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -361,7 +442,7 @@ func (x *Mark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mark.ProtoReflect.Descriptor instead.
 func (*Mark) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{3}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Mark) GetAttempt() *Attempt {
@@ -379,19 +460,21 @@ func (x *Mark) GetChange() *Change {
 }
 
 type Change struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	Delete        bool                   `protobuf:"varint,2,opt,name=delete,proto3" json:"delete,omitempty"`
-	Value         []byte                 `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
-	Expires       int64                  `protobuf:"varint,4,opt,name=expires,proto3" json:"expires,omitempty"`
-	Manifest      *Manifest              `protobuf:"bytes,5,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Key      []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Delete   bool                   `protobuf:"varint,2,opt,name=delete,proto3" json:"delete,omitempty"`
+	Value    []byte                 `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	Expires  int64                  `protobuf:"varint,4,opt,name=expires,proto3" json:"expires,omitempty"`
+	Manifest *Manifest              `protobuf:"bytes,5,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	// In a mark, the writer of the command that set it.
+	Writer        []byte `protobuf:"bytes,12,opt,name=writer,proto3" json:"writer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[4]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -403,7 +486,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[4]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -416,7 +499,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{4}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Change) GetKey() []byte {
@@ -454,6 +537,13 @@ func (x *Change) GetManifest() *Manifest {
 	return nil
 }
 
+func (x *Change) GetWriter() []byte {
+	if x != nil {
+		return x.Writer
+	}
+	return nil
+}
+
 // Record decides an attempt. Its absence means that the attempt was aborted,
 // or that none of its marks is left.
 type Record struct {
@@ -467,7 +557,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[5]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -479,7 +569,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[5]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -492,7 +582,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{5}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Record) GetCommitted() bool {
@@ -520,7 +610,7 @@ type MarkIndex struct {
 
 func (x *MarkIndex) Reset() {
 	*x = MarkIndex{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[6]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -532,7 +622,7 @@ func (x *MarkIndex) String() string {
 func (*MarkIndex) ProtoMessage() {}
 
 func (x *MarkIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[6]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -545,7 +635,7 @@ func (x *MarkIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarkIndex.ProtoReflect.Descriptor instead.
 func (*MarkIndex) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{6}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *MarkIndex) GetAttempt() *Attempt {
@@ -577,7 +667,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[7]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -589,7 +679,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[7]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -602,7 +692,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{7}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Receipt) GetFingerprint() []byte {
@@ -647,7 +737,7 @@ type Ages struct {
 
 func (x *Ages) Reset() {
 	*x = Ages{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[8]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -659,7 +749,7 @@ func (x *Ages) String() string {
 func (*Ages) ProtoMessage() {}
 
 func (x *Ages) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[8]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -672,7 +762,7 @@ func (x *Ages) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ages.ProtoReflect.Descriptor instead.
 func (*Ages) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{8}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Ages) GetAges() []*Age {
@@ -699,7 +789,7 @@ type Age struct {
 
 func (x *Age) Reset() {
 	*x = Age{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[9]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -711,7 +801,7 @@ func (x *Age) String() string {
 func (*Age) ProtoMessage() {}
 
 func (x *Age) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[9]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -724,7 +814,7 @@ func (x *Age) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Age.ProtoReflect.Descriptor instead.
 func (*Age) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{9}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Age) GetEpoch() uint32 {
@@ -753,7 +843,7 @@ type Ageing struct {
 
 func (x *Ageing) Reset() {
 	*x = Ageing{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[10]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -765,7 +855,7 @@ func (x *Ageing) String() string {
 func (*Ageing) ProtoMessage() {}
 
 func (x *Ageing) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[10]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -778,7 +868,7 @@ func (x *Ageing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ageing.ProtoReflect.Descriptor instead.
 func (*Ageing) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{10}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Ageing) GetAfter() uint64 {
@@ -815,7 +905,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[11]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -827,7 +917,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[11]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -840,7 +930,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{11}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Reply) GetCode() uint32 {
@@ -879,7 +969,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[12]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -891,7 +981,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[12]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -904,7 +994,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{12}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Identity) GetId() string {
@@ -955,13 +1045,15 @@ type Command struct {
 	Action isCommand_Action `protobuf_oneof:"action"`
 	// If set, it limits the result of a command that writes nothing.
 	MaxReplyBytes uint32 `protobuf:"varint,20,opt,name=max_reply_bytes,json=maxReplyBytes,proto3" json:"max_reply_bytes,omitempty"`
+	// The Cell.writer of the objects that it changes.
+	Writer        []byte `protobuf:"bytes,15,opt,name=writer,proto3" json:"writer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[13]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -973,7 +1065,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[13]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -986,7 +1078,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{13}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Command) GetIdentity() *Identity {
@@ -1109,6 +1201,13 @@ func (x *Command) GetMaxReplyBytes() uint32 {
 	return 0
 }
 
+func (x *Command) GetWriter() []byte {
+	if x != nil {
+		return x.Writer
+	}
+	return nil
+}
+
 type isCommand_Action interface {
 	isCommand_Action()
 }
@@ -1181,15 +1280,17 @@ func (*Command_Expire) isCommand_Action() {}
 func (*Command_Recall) isCommand_Action() {}
 
 type Read struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Keys          [][]byte               `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Keys  [][]byte               `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
+	// Return who last wrote them, instead of their values.
+	Writers       bool `protobuf:"varint,12,opt,name=writers,proto3" json:"writers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[14]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1201,7 +1302,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[14]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1214,7 +1315,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{14}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Read) GetKeys() [][]byte {
@@ -1222,6 +1323,13 @@ func (x *Read) GetKeys() [][]byte {
 		return x.Keys
 	}
 	return nil
+}
+
+func (x *Read) GetWriters() bool {
+	if x != nil {
+		return x.Writers
+	}
+	return false
 }
 
 type List struct {
@@ -1238,7 +1346,7 @@ type List struct {
 
 func (x *List) Reset() {
 	*x = List{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[15]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1250,7 +1358,7 @@ func (x *List) String() string {
 func (*List) ProtoMessage() {}
 
 func (x *List) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[15]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1263,7 +1371,7 @@ func (x *List) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use List.ProtoReflect.Descriptor instead.
 func (*List) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{15}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *List) GetStart() []byte {
@@ -1313,7 +1421,7 @@ type Part struct {
 
 func (x *Part) Reset() {
 	*x = Part{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[16]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1325,7 +1433,7 @@ func (x *Part) String() string {
 func (*Part) ProtoMessage() {}
 
 func (x *Part) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[16]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1338,7 +1446,7 @@ func (x *Part) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Part.ProtoReflect.Descriptor instead.
 func (*Part) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{16}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Part) GetGroup() string {
@@ -1373,7 +1481,7 @@ type Expectation struct {
 
 func (x *Expectation) Reset() {
 	*x = Expectation{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[17]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1385,7 +1493,7 @@ func (x *Expectation) String() string {
 func (*Expectation) ProtoMessage() {}
 
 func (x *Expectation) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[17]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1398,7 +1506,7 @@ func (x *Expectation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expectation.ProtoReflect.Descriptor instead.
 func (*Expectation) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{17}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Expectation) GetKey() []byte {
@@ -1427,7 +1535,7 @@ type Effects struct {
 
 func (x *Effects) Reset() {
 	*x = Effects{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[18]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1439,7 +1547,7 @@ func (x *Effects) String() string {
 func (*Effects) ProtoMessage() {}
 
 func (x *Effects) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[18]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1452,7 +1560,7 @@ func (x *Effects) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Effects.ProtoReflect.Descriptor instead.
 func (*Effects) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{18}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Effects) GetParts() []*Part {
@@ -1482,14 +1590,16 @@ type Computation struct {
 	// Fixes the version of every plugin. Empty until one is needed.
 	Pin []byte `protobuf:"bytes,1,opt,name=pin,proto3" json:"pin,omitempty"`
 	// Names the checkpoint, if the request has no id.
-	Id            string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	// The Cell.writer for threads that commit by themselves.
+	Writer        []byte `protobuf:"bytes,12,opt,name=writer,proto3" json:"writer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Computation) Reset() {
 	*x = Computation{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[19]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1501,7 +1611,7 @@ func (x *Computation) String() string {
 func (*Computation) ProtoMessage() {}
 
 func (x *Computation) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[19]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1514,7 +1624,7 @@ func (x *Computation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Computation.ProtoReflect.Descriptor instead.
 func (*Computation) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{19}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Computation) GetPin() []byte {
@@ -1529,6 +1639,13 @@ func (x *Computation) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *Computation) GetWriter() []byte {
+	if x != nil {
+		return x.Writer
+	}
+	return nil
 }
 
 // Checkpoint is an unfinished run, from which another can go on.
@@ -1546,7 +1663,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[20]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1558,7 +1675,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[20]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1571,7 +1688,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{20}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Checkpoint) GetSequence() uint64 {
@@ -1614,7 +1731,7 @@ type Blank struct {
 
 func (x *Blank) Reset() {
 	*x = Blank{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[21]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1626,7 +1743,7 @@ func (x *Blank) String() string {
 func (*Blank) ProtoMessage() {}
 
 func (x *Blank) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[21]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1639,7 +1756,7 @@ func (x *Blank) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blank.ProtoReflect.Descriptor instead.
 func (*Blank) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{21}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Blank) GetResult() uint32 {
@@ -1676,7 +1793,7 @@ type Commit struct {
 
 func (x *Commit) Reset() {
 	*x = Commit{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[22]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1688,7 +1805,7 @@ func (x *Commit) String() string {
 func (*Commit) ProtoMessage() {}
 
 func (x *Commit) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[22]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1701,7 +1818,7 @@ func (x *Commit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Commit.ProtoReflect.Descriptor instead.
 func (*Commit) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{22}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Commit) GetPart() *Part {
@@ -1743,7 +1860,7 @@ type Begin struct {
 
 func (x *Begin) Reset() {
 	*x = Begin{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[23]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1755,7 +1872,7 @@ func (x *Begin) String() string {
 func (*Begin) ProtoMessage() {}
 
 func (x *Begin) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[23]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1768,7 +1885,7 @@ func (x *Begin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Begin.ProtoReflect.Descriptor instead.
 func (*Begin) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{23}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Begin) GetAttempt() []byte {
@@ -1796,7 +1913,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[24]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1808,7 +1925,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[24]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1821,7 +1938,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{24}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Hold) GetAttempt() *Attempt {
@@ -1849,7 +1966,7 @@ type Decide struct {
 
 func (x *Decide) Reset() {
 	*x = Decide{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[25]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1861,7 +1978,7 @@ func (x *Decide) String() string {
 func (*Decide) ProtoMessage() {}
 
 func (x *Decide) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[25]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1874,7 +1991,7 @@ func (x *Decide) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decide.ProtoReflect.Descriptor instead.
 func (*Decide) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{25}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Decide) GetAttempt() []byte {
@@ -1904,7 +2021,7 @@ type Resolve struct {
 
 func (x *Resolve) Reset() {
 	*x = Resolve{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[26]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1916,7 +2033,7 @@ func (x *Resolve) String() string {
 func (*Resolve) ProtoMessage() {}
 
 func (x *Resolve) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[26]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1929,7 +2046,7 @@ func (x *Resolve) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resolve.ProtoReflect.Descriptor instead.
 func (*Resolve) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{26}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Resolve) GetAttempt() []byte {
@@ -1963,7 +2080,7 @@ type Forget struct {
 
 func (x *Forget) Reset() {
 	*x = Forget{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[27]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1975,7 +2092,7 @@ func (x *Forget) String() string {
 func (*Forget) ProtoMessage() {}
 
 func (x *Forget) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[27]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1988,7 +2105,7 @@ func (x *Forget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forget.ProtoReflect.Descriptor instead.
 func (*Forget) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{27}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Forget) GetAttempt() []byte {
@@ -2009,7 +2126,7 @@ type Expire struct {
 
 func (x *Expire) Reset() {
 	*x = Expire{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[28]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2021,7 +2138,7 @@ func (x *Expire) String() string {
 func (*Expire) ProtoMessage() {}
 
 func (x *Expire) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[28]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2034,7 +2151,7 @@ func (x *Expire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expire.ProtoReflect.Descriptor instead.
 func (*Expire) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{28}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Expire) GetKeys() [][]byte {
@@ -2060,7 +2177,7 @@ type Recall struct {
 
 func (x *Recall) Reset() {
 	*x = Recall{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[29]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2072,7 +2189,7 @@ func (x *Recall) String() string {
 func (*Recall) ProtoMessage() {}
 
 func (x *Recall) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[29]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2085,7 +2202,7 @@ func (x *Recall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recall.ProtoReflect.Descriptor instead.
 func (*Recall) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{29}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Recall) GetId() string {
@@ -2123,7 +2240,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[30]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2135,7 +2252,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[30]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2148,7 +2265,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{30}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Result) GetReply() *Reply {
@@ -2230,20 +2347,22 @@ func (x *Result) GetTooLarge() uint32 {
 
 // Entry is an object as read or listed. One that does not exist has version 0.
 type Entry struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	Version       uint64                 `protobuf:"fixed64,2,opt,name=version,proto3" json:"version,omitempty"`
-	Value         []byte                 `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
-	Size          uint64                 `protobuf:"varint,4,opt,name=size,proto3" json:"size,omitempty"`
-	Expires       int64                  `protobuf:"varint,5,opt,name=expires,proto3" json:"expires,omitempty"`
-	Manifest      *Manifest              `protobuf:"bytes,6,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Key      []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Version  uint64                 `protobuf:"fixed64,2,opt,name=version,proto3" json:"version,omitempty"`
+	Value    []byte                 `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	Size     uint64                 `protobuf:"varint,4,opt,name=size,proto3" json:"size,omitempty"`
+	Expires  int64                  `protobuf:"varint,5,opt,name=expires,proto3" json:"expires,omitempty"`
+	Manifest *Manifest              `protobuf:"bytes,6,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	// Only for Read.writers.
+	Writer        []byte `protobuf:"bytes,12,opt,name=writer,proto3" json:"writer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[31]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2255,7 +2374,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[31]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2268,7 +2387,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{31}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Entry) GetKey() []byte {
@@ -2313,6 +2432,13 @@ func (x *Entry) GetManifest() *Manifest {
 	return nil
 }
 
+func (x *Entry) GetWriter() []byte {
+	if x != nil {
+		return x.Writer
+	}
+	return nil
+}
+
 // Manifest stands in for the value of a large object.
 type Manifest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2327,7 +2453,7 @@ type Manifest struct {
 
 func (x *Manifest) Reset() {
 	*x = Manifest{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[32]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2339,7 +2465,7 @@ func (x *Manifest) String() string {
 func (*Manifest) ProtoMessage() {}
 
 func (x *Manifest) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[32]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2352,7 +2478,7 @@ func (x *Manifest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest.ProtoReflect.Descriptor instead.
 func (*Manifest) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{32}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Manifest) GetUpload() []byte {
@@ -2390,7 +2516,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[33]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2402,7 +2528,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[33]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2415,7 +2541,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{33}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Grant) GetFloor() uint64 {
@@ -2442,7 +2568,7 @@ type Used struct {
 
 func (x *Used) Reset() {
 	*x = Used{}
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[34]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2454,7 +2580,7 @@ func (x *Used) String() string {
 func (*Used) ProtoMessage() {}
 
 func (x *Used) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_objects_objectpb_object_proto_msgTypes[34]
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2467,7 +2593,7 @@ func (x *Used) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Used.ProtoReflect.Descriptor instead.
 func (*Used) Descriptor() ([]byte, []int) {
-	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{34}
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Used) GetFence() uint64 {
@@ -2481,7 +2607,7 @@ var File_replication_objects_objectpb_object_proto protoreflect.FileDescriptor
 
 const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\n" +
-	")replication/objects/objectpb/object.proto\x12\vkith.object\x1a\x14kith/v1/object.proto\"\x88\x02\n" +
+	")replication/objects/objectpb/object.proto\x12\vkith.object\x1a\x14kith/v1/object.proto\"\xa0\x02\n" +
 	"\x04Cell\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\fR\x05value\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x18\n" +
@@ -2490,7 +2616,13 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\amissing\x18\x05 \x01(\bR\amissing\x121\n" +
 	"\bmanifest\x18\x06 \x01(\v2\x15.kith.object.ManifestR\bmanifest\x12*\n" +
 	"\x06pieces\x18\a \x03(\v2\x12.kith.object.PieceR\x06pieces\x12\x16\n" +
-	"\x06sorted\x18\b \x01(\bR\x06sorted\"[\n" +
+	"\x06sorted\x18\b \x01(\bR\x06sorted\x12\x16\n" +
+	"\x06writer\x18\f \x01(\fR\x06writer\"T\n" +
+	"\x06Writer\x12\x12\n" +
+	"\x04role\x18\x01 \x01(\tR\x04role\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x12\n" +
+	"\x04time\x18\x04 \x01(\x04R\x04time\"[\n" +
 	"\x05Piece\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x12\n" +
@@ -2503,13 +2635,14 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\vincarnation\x18\x04 \x01(\rR\vincarnation\"c\n" +
 	"\x04Mark\x12.\n" +
 	"\aattempt\x18\x01 \x01(\v2\x14.kith.object.AttemptR\aattempt\x12+\n" +
-	"\x06change\x18\x02 \x01(\v2\x13.kith.object.ChangeR\x06change\"\x95\x01\n" +
+	"\x06change\x18\x02 \x01(\v2\x13.kith.object.ChangeR\x06change\"\xad\x01\n" +
 	"\x06Change\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x16\n" +
 	"\x06delete\x18\x02 \x01(\bR\x06delete\x12\x14\n" +
 	"\x05value\x18\x03 \x01(\fR\x05value\x12\x18\n" +
 	"\aexpires\x18\x04 \x01(\x03R\aexpires\x121\n" +
-	"\bmanifest\x18\x05 \x01(\v2\x15.kith.object.ManifestR\bmanifest\">\n" +
+	"\bmanifest\x18\x05 \x01(\v2\x15.kith.object.ManifestR\bmanifest\x12\x16\n" +
+	"\x06writer\x18\f \x01(\fR\x06writer\">\n" +
 	"\x06Record\x12\x1c\n" +
 	"\tcommitted\x18\x01 \x01(\bR\tcommitted\x12\x16\n" +
 	"\x06groups\x18\x02 \x03(\tR\x06groups\"O\n" +
@@ -2539,7 +2672,7 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\fR\vfingerprint\x12\x16\n" +
 	"\x06unique\x18\x03 \x01(\fR\x06unique\x12\x1a\n" +
-	"\bdeadline\x18\x04 \x01(\rR\bdeadline\"\xdb\x04\n" +
+	"\bdeadline\x18\x04 \x01(\rR\bdeadline\"\xf3\x04\n" +
 	"\aCommand\x121\n" +
 	"\bidentity\x18\x01 \x01(\v2\x15.kith.object.IdentityR\bidentity\x12'\n" +
 	"\x03run\x18\x02 \x01(\v2\x13.kith.v1.TxnRequestH\x00R\x03run\x12'\n" +
@@ -2554,10 +2687,12 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	" \x01(\v2\x13.kith.object.ForgetH\x00R\x06forget\x12-\n" +
 	"\x06expire\x18\v \x01(\v2\x13.kith.object.ExpireH\x00R\x06expire\x12-\n" +
 	"\x06recall\x18\f \x01(\v2\x13.kith.object.RecallH\x00R\x06recall\x12&\n" +
-	"\x0fmax_reply_bytes\x18\x14 \x01(\rR\rmaxReplyBytesB\b\n" +
-	"\x06action\"\x1a\n" +
+	"\x0fmax_reply_bytes\x18\x14 \x01(\rR\rmaxReplyBytes\x12\x16\n" +
+	"\x06writer\x18\x0f \x01(\fR\x06writerB\b\n" +
+	"\x06action\"4\n" +
 	"\x04Read\x12\x12\n" +
-	"\x04keys\x18\x01 \x03(\fR\x04keys\"{\n" +
+	"\x04keys\x18\x01 \x03(\fR\x04keys\x12\x18\n" +
+	"\awriters\x18\f \x01(\bR\awriters\"{\n" +
 	"\x04List\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x14\n" +
@@ -2575,10 +2710,11 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\aEffects\x12'\n" +
 	"\x05parts\x18\x01 \x03(\v2\x11.kith.object.PartR\x05parts\x12(\n" +
 	"\x05reply\x18\x02 \x01(\v2\x12.kith.object.ReplyR\x05reply\x12*\n" +
-	"\x06blanks\x18\x03 \x03(\v2\x12.kith.object.BlankR\x06blanks\"/\n" +
+	"\x06blanks\x18\x03 \x03(\v2\x12.kith.object.BlankR\x06blanks\"G\n" +
 	"\vComputation\x12\x10\n" +
 	"\x03pin\x18\x01 \x01(\fR\x03pin\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\"\xed\x01\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x16\n" +
+	"\x06writer\x18\f \x01(\fR\x06writer\"\xed\x01\n" +
 	"\n" +
 	"Checkpoint\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x1a\n" +
@@ -2632,14 +2768,15 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"unfinished\x18\n" +
 	" \x01(\v2\x12.kith.object.BeginR\n" +
 	"unfinished\x12\x1b\n" +
-	"\ttoo_large\x18\v \x01(\rR\btooLarge\"\xaa\x01\n" +
+	"\ttoo_large\x18\v \x01(\rR\btooLarge\"\xc2\x01\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x14\n" +
 	"\x05value\x18\x03 \x01(\fR\x05value\x12\x12\n" +
 	"\x04size\x18\x04 \x01(\x04R\x04size\x12\x18\n" +
 	"\aexpires\x18\x05 \x01(\x03R\aexpires\x121\n" +
-	"\bmanifest\x18\x06 \x01(\v2\x15.kith.object.ManifestR\bmanifest\"N\n" +
+	"\bmanifest\x18\x06 \x01(\v2\x15.kith.object.ManifestR\bmanifest\x12\x16\n" +
+	"\x06writer\x18\f \x01(\fR\x06writer\"N\n" +
 	"\bManifest\x12\x16\n" +
 	"\x06upload\x18\x01 \x01(\fR\x06upload\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x04R\x04size\x12\x16\n" +
@@ -2668,90 +2805,91 @@ func file_replication_objects_objectpb_object_proto_rawDescGZIP() []byte {
 }
 
 var file_replication_objects_objectpb_object_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_replication_objects_objectpb_object_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_replication_objects_objectpb_object_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_replication_objects_objectpb_object_proto_goTypes = []any{
 	(AttemptState)(0),     // 0: kith.object.AttemptState
 	(*Cell)(nil),          // 1: kith.object.Cell
-	(*Piece)(nil),         // 2: kith.object.Piece
-	(*Attempt)(nil),       // 3: kith.object.Attempt
-	(*Mark)(nil),          // 4: kith.object.Mark
-	(*Change)(nil),        // 5: kith.object.Change
-	(*Record)(nil),        // 6: kith.object.Record
-	(*MarkIndex)(nil),     // 7: kith.object.MarkIndex
-	(*Receipt)(nil),       // 8: kith.object.Receipt
-	(*Ages)(nil),          // 9: kith.object.Ages
-	(*Age)(nil),           // 10: kith.object.Age
-	(*Ageing)(nil),        // 11: kith.object.Ageing
-	(*Reply)(nil),         // 12: kith.object.Reply
-	(*Identity)(nil),      // 13: kith.object.Identity
-	(*Command)(nil),       // 14: kith.object.Command
-	(*Read)(nil),          // 15: kith.object.Read
-	(*List)(nil),          // 16: kith.object.List
-	(*Part)(nil),          // 17: kith.object.Part
-	(*Expectation)(nil),   // 18: kith.object.Expectation
-	(*Effects)(nil),       // 19: kith.object.Effects
-	(*Computation)(nil),   // 20: kith.object.Computation
-	(*Checkpoint)(nil),    // 21: kith.object.Checkpoint
-	(*Blank)(nil),         // 22: kith.object.Blank
-	(*Commit)(nil),        // 23: kith.object.Commit
-	(*Begin)(nil),         // 24: kith.object.Begin
-	(*Hold)(nil),          // 25: kith.object.Hold
-	(*Decide)(nil),        // 26: kith.object.Decide
-	(*Resolve)(nil),       // 27: kith.object.Resolve
-	(*Forget)(nil),        // 28: kith.object.Forget
-	(*Expire)(nil),        // 29: kith.object.Expire
-	(*Recall)(nil),        // 30: kith.object.Recall
-	(*Result)(nil),        // 31: kith.object.Result
-	(*Entry)(nil),         // 32: kith.object.Entry
-	(*Manifest)(nil),      // 33: kith.object.Manifest
-	(*Grant)(nil),         // 34: kith.object.Grant
-	(*Used)(nil),          // 35: kith.object.Used
-	nil,                   // 36: kith.object.Checkpoint.VersionsEntry
-	(*v1.StepResult)(nil), // 37: kith.v1.StepResult
-	(*v1.TxnRequest)(nil), // 38: kith.v1.TxnRequest
+	(*Writer)(nil),        // 2: kith.object.Writer
+	(*Piece)(nil),         // 3: kith.object.Piece
+	(*Attempt)(nil),       // 4: kith.object.Attempt
+	(*Mark)(nil),          // 5: kith.object.Mark
+	(*Change)(nil),        // 6: kith.object.Change
+	(*Record)(nil),        // 7: kith.object.Record
+	(*MarkIndex)(nil),     // 8: kith.object.MarkIndex
+	(*Receipt)(nil),       // 9: kith.object.Receipt
+	(*Ages)(nil),          // 10: kith.object.Ages
+	(*Age)(nil),           // 11: kith.object.Age
+	(*Ageing)(nil),        // 12: kith.object.Ageing
+	(*Reply)(nil),         // 13: kith.object.Reply
+	(*Identity)(nil),      // 14: kith.object.Identity
+	(*Command)(nil),       // 15: kith.object.Command
+	(*Read)(nil),          // 16: kith.object.Read
+	(*List)(nil),          // 17: kith.object.List
+	(*Part)(nil),          // 18: kith.object.Part
+	(*Expectation)(nil),   // 19: kith.object.Expectation
+	(*Effects)(nil),       // 20: kith.object.Effects
+	(*Computation)(nil),   // 21: kith.object.Computation
+	(*Checkpoint)(nil),    // 22: kith.object.Checkpoint
+	(*Blank)(nil),         // 23: kith.object.Blank
+	(*Commit)(nil),        // 24: kith.object.Commit
+	(*Begin)(nil),         // 25: kith.object.Begin
+	(*Hold)(nil),          // 26: kith.object.Hold
+	(*Decide)(nil),        // 27: kith.object.Decide
+	(*Resolve)(nil),       // 28: kith.object.Resolve
+	(*Forget)(nil),        // 29: kith.object.Forget
+	(*Expire)(nil),        // 30: kith.object.Expire
+	(*Recall)(nil),        // 31: kith.object.Recall
+	(*Result)(nil),        // 32: kith.object.Result
+	(*Entry)(nil),         // 33: kith.object.Entry
+	(*Manifest)(nil),      // 34: kith.object.Manifest
+	(*Grant)(nil),         // 35: kith.object.Grant
+	(*Used)(nil),          // 36: kith.object.Used
+	nil,                   // 37: kith.object.Checkpoint.VersionsEntry
+	(*v1.StepResult)(nil), // 38: kith.v1.StepResult
+	(*v1.TxnRequest)(nil), // 39: kith.v1.TxnRequest
 }
 var file_replication_objects_objectpb_object_proto_depIdxs = []int32{
-	4,  // 0: kith.object.Cell.mark:type_name -> kith.object.Mark
-	33, // 1: kith.object.Cell.manifest:type_name -> kith.object.Manifest
-	2,  // 2: kith.object.Cell.pieces:type_name -> kith.object.Piece
-	3,  // 3: kith.object.Mark.attempt:type_name -> kith.object.Attempt
-	5,  // 4: kith.object.Mark.change:type_name -> kith.object.Change
-	33, // 5: kith.object.Change.manifest:type_name -> kith.object.Manifest
-	3,  // 6: kith.object.MarkIndex.attempt:type_name -> kith.object.Attempt
-	12, // 7: kith.object.Receipt.reply:type_name -> kith.object.Reply
-	10, // 8: kith.object.Ages.ages:type_name -> kith.object.Age
-	37, // 9: kith.object.Reply.results:type_name -> kith.v1.StepResult
-	13, // 10: kith.object.Command.identity:type_name -> kith.object.Identity
-	38, // 11: kith.object.Command.run:type_name -> kith.v1.TxnRequest
-	15, // 12: kith.object.Command.read:type_name -> kith.object.Read
-	16, // 13: kith.object.Command.list:type_name -> kith.object.List
-	23, // 14: kith.object.Command.commit:type_name -> kith.object.Commit
-	24, // 15: kith.object.Command.begin:type_name -> kith.object.Begin
-	25, // 16: kith.object.Command.hold:type_name -> kith.object.Hold
-	26, // 17: kith.object.Command.decide:type_name -> kith.object.Decide
-	27, // 18: kith.object.Command.resolve:type_name -> kith.object.Resolve
-	28, // 19: kith.object.Command.forget:type_name -> kith.object.Forget
-	29, // 20: kith.object.Command.expire:type_name -> kith.object.Expire
-	30, // 21: kith.object.Command.recall:type_name -> kith.object.Recall
-	18, // 22: kith.object.Part.expects:type_name -> kith.object.Expectation
-	5,  // 23: kith.object.Part.changes:type_name -> kith.object.Change
-	17, // 24: kith.object.Effects.parts:type_name -> kith.object.Part
-	12, // 25: kith.object.Effects.reply:type_name -> kith.object.Reply
-	22, // 26: kith.object.Effects.blanks:type_name -> kith.object.Blank
-	17, // 27: kith.object.Checkpoint.parts:type_name -> kith.object.Part
-	36, // 28: kith.object.Checkpoint.versions:type_name -> kith.object.Checkpoint.VersionsEntry
-	17, // 29: kith.object.Commit.part:type_name -> kith.object.Part
-	12, // 30: kith.object.Commit.reply:type_name -> kith.object.Reply
-	22, // 31: kith.object.Commit.blanks:type_name -> kith.object.Blank
-	3,  // 32: kith.object.Hold.attempt:type_name -> kith.object.Attempt
-	17, // 33: kith.object.Hold.part:type_name -> kith.object.Part
-	11, // 34: kith.object.Expire.ageing:type_name -> kith.object.Ageing
-	12, // 35: kith.object.Result.reply:type_name -> kith.object.Reply
-	3,  // 36: kith.object.Result.blocked_by:type_name -> kith.object.Attempt
-	32, // 37: kith.object.Result.entries:type_name -> kith.object.Entry
+	5,  // 0: kith.object.Cell.mark:type_name -> kith.object.Mark
+	34, // 1: kith.object.Cell.manifest:type_name -> kith.object.Manifest
+	3,  // 2: kith.object.Cell.pieces:type_name -> kith.object.Piece
+	4,  // 3: kith.object.Mark.attempt:type_name -> kith.object.Attempt
+	6,  // 4: kith.object.Mark.change:type_name -> kith.object.Change
+	34, // 5: kith.object.Change.manifest:type_name -> kith.object.Manifest
+	4,  // 6: kith.object.MarkIndex.attempt:type_name -> kith.object.Attempt
+	13, // 7: kith.object.Receipt.reply:type_name -> kith.object.Reply
+	11, // 8: kith.object.Ages.ages:type_name -> kith.object.Age
+	38, // 9: kith.object.Reply.results:type_name -> kith.v1.StepResult
+	14, // 10: kith.object.Command.identity:type_name -> kith.object.Identity
+	39, // 11: kith.object.Command.run:type_name -> kith.v1.TxnRequest
+	16, // 12: kith.object.Command.read:type_name -> kith.object.Read
+	17, // 13: kith.object.Command.list:type_name -> kith.object.List
+	24, // 14: kith.object.Command.commit:type_name -> kith.object.Commit
+	25, // 15: kith.object.Command.begin:type_name -> kith.object.Begin
+	26, // 16: kith.object.Command.hold:type_name -> kith.object.Hold
+	27, // 17: kith.object.Command.decide:type_name -> kith.object.Decide
+	28, // 18: kith.object.Command.resolve:type_name -> kith.object.Resolve
+	29, // 19: kith.object.Command.forget:type_name -> kith.object.Forget
+	30, // 20: kith.object.Command.expire:type_name -> kith.object.Expire
+	31, // 21: kith.object.Command.recall:type_name -> kith.object.Recall
+	19, // 22: kith.object.Part.expects:type_name -> kith.object.Expectation
+	6,  // 23: kith.object.Part.changes:type_name -> kith.object.Change
+	18, // 24: kith.object.Effects.parts:type_name -> kith.object.Part
+	13, // 25: kith.object.Effects.reply:type_name -> kith.object.Reply
+	23, // 26: kith.object.Effects.blanks:type_name -> kith.object.Blank
+	18, // 27: kith.object.Checkpoint.parts:type_name -> kith.object.Part
+	37, // 28: kith.object.Checkpoint.versions:type_name -> kith.object.Checkpoint.VersionsEntry
+	18, // 29: kith.object.Commit.part:type_name -> kith.object.Part
+	13, // 30: kith.object.Commit.reply:type_name -> kith.object.Reply
+	23, // 31: kith.object.Commit.blanks:type_name -> kith.object.Blank
+	4,  // 32: kith.object.Hold.attempt:type_name -> kith.object.Attempt
+	18, // 33: kith.object.Hold.part:type_name -> kith.object.Part
+	12, // 34: kith.object.Expire.ageing:type_name -> kith.object.Ageing
+	13, // 35: kith.object.Result.reply:type_name -> kith.object.Reply
+	4,  // 36: kith.object.Result.blocked_by:type_name -> kith.object.Attempt
+	33, // 37: kith.object.Result.entries:type_name -> kith.object.Entry
 	0,  // 38: kith.object.Result.state:type_name -> kith.object.AttemptState
-	24, // 39: kith.object.Result.unfinished:type_name -> kith.object.Begin
-	33, // 40: kith.object.Entry.manifest:type_name -> kith.object.Manifest
+	25, // 39: kith.object.Result.unfinished:type_name -> kith.object.Begin
+	34, // 40: kith.object.Entry.manifest:type_name -> kith.object.Manifest
 	41, // [41:41] is the sub-list for method output_type
 	41, // [41:41] is the sub-list for method input_type
 	41, // [41:41] is the sub-list for extension type_name
@@ -2764,7 +2902,7 @@ func file_replication_objects_objectpb_object_proto_init() {
 	if File_replication_objects_objectpb_object_proto != nil {
 		return
 	}
-	file_replication_objects_objectpb_object_proto_msgTypes[13].OneofWrappers = []any{
+	file_replication_objects_objectpb_object_proto_msgTypes[14].OneofWrappers = []any{
 		(*Command_Run)(nil),
 		(*Command_Read)(nil),
 		(*Command_List)(nil),
@@ -2783,7 +2921,7 @@ func file_replication_objects_objectpb_object_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_replication_objects_objectpb_object_proto_rawDesc), len(file_replication_objects_objectpb_object_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   36,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -32,6 +32,8 @@ var rows = []row{
 	{"relayed", relayed, onlyKith, (*lab).putRelayed},
 	{"no-replica", outsider, onlyKith, (*lab).useWithoutReplica},
 	{"large", slowUplink, onlyKith, (*lab).putLarge},
+	{"large-outside", slowUplink.withOutsider(), onlyKith, (*lab).useLargeWithoutReplica},
+	{"beside-copy", slowUplink, onlyKith, (*lab).putBesideCopy},
 	{"beside-bulk", slowUplink, onlyKith, (*lab).putBesideBulk},
 	{"bulk-fast", fastUplink, onlyKith, (*lab).downloadAlone},
 	{"bulk-long", longLink, onlyKith, (*lab).downloadAlone},

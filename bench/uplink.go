@@ -35,6 +35,12 @@ var (
 	longLink   = behindUplink("50 Mbit/s, 200 ms", 200, 50, 200*time.Millisecond)
 )
 
+// withOutsider adds a site that holds no replica.
+func (s shape) withOutsider() shape {
+	s.name, s.replicas, s.millis = s.name+", no replica", len(s.millis), allApart(len(s.millis)+1, s.millis[0][1])
+	return s
+}
+
 func randomBytes(n int) []byte {
 	raw := make([]byte, n)
 	_, _ = rand.Read(raw) // it cannot fail
@@ -58,14 +64,71 @@ func (l *lab) putLarge(ctx context.Context) error {
 		{"a put of 4 MiB", 4 << 20, func(ctx context.Context) error { _, err := c.Put(ctx, "four", largest); return err }},
 		{"a transaction of 16 MiB", api.MaxTxnBytes, func(ctx context.Context) error { _, err := c.Txn(ctx, txn); return err }},
 	} {
-		before, began := l.sentByAll(), time.Now()
-		if err := w.write(context.WithoutCancel(ctx)); err != nil {
-			return fmt.Errorf("%s: %w", w.name, err)
+		if err := l.countCopies(w.name, w.bytes*(len(l.hosts)-1), func() error { return w.write(context.WithoutCancel(ctx)) }); err != nil {
+			return err
 		}
-		l.record(w.name, seconds, time.Since(began).Seconds(), nil)
-		l.awaitQuiet()
-		l.record(w.name+", bytes sent for each other replica", times, float64(l.sentByAll()-before)/float64(w.bytes*(len(l.hosts)-1)), atMost(1.2))
 	}
+	return nil
+}
+
+// useLargeWithoutReplica writes and reads the largest value at the last site.
+func (l *lab) useLargeWithoutReplica(ctx context.Context) error {
+	c, largest := l.kith().peers[len(l.hosts)-1].Client, randomBytes(api.MaxValueBytes)
+	err := l.countCopies("a put of 4 MiB", l.shape.replicas*len(largest), func() error {
+		_, err := c.Put(context.WithoutCancel(ctx), "four", largest)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return l.countCopies("a get of 4 MiB", len(largest), func() error {
+		_, err := c.Get(context.WithoutCancel(ctx), "four")
+		return err
+	})
+}
+
+// countCopies times some work, and compares what all sites sent with the bytes that it needs.
+func (l *lab) countCopies(work string, needed int, do func() error) error {
+	before, began := l.sentByAll(), time.Now()
+	if err := do(); err != nil {
+		return fmt.Errorf("%s: %w", work, err)
+	}
+	l.record(work, seconds, time.Since(began).Seconds(), nil)
+	l.awaitQuiet()
+	l.record(work+", bytes sent against those needed", times, float64(l.sentByAll()-before)/float64(needed), atMost(1.2))
+	return nil
+}
+
+// putBesideCopy puts at the first two sites while the third, which was away, catches up from them.
+func (l *lab) putBesideCopy(ctx context.Context) error {
+	const missed = 12
+	k, block := l.kith(), randomBytes(1<<20)
+	puts := func(ctx context.Context, site, turn int) error { return l.putsAt(site)(ctx, site, turn) }
+	alone, err := l.drive(ctx, 2, puts)
+	if err != nil {
+		return err
+	}
+	k.peers[2].Kill()
+	l.hosts[0].SetUplink(netlab.Uplink{})
+	if err := each(ctx, missed, 1, func(ctx context.Context, _, i int) error { return l.put(ctx, 0, fmt.Sprint("missed", i), block) }); err != nil {
+		return err
+	}
+	l.hosts[0].SetUplink(l.shape.uplink)
+	before := l.sentByAll()
+	if err := k.run(ctx, 2); err != nil {
+		return err
+	}
+	for l.sentByAll()-before < 1<<20 && ctx.Err() == nil {
+		time.Sleep(100 * time.Millisecond)
+	}
+	beside, err := drive(ctx, 2, 5*l.duration, puts)
+	if err != nil {
+		return err
+	}
+	l.awaitQuiet()
+	l.record("a small put beside a copy, 90th percentile, against one alone", times, beside.millis(0.9)/alone.millis(0.9), atMost(2))
+	l.record("a small put beside a copy", waitMillis, beside.millis(1), atMost(1000))
+	l.record("a copy, bytes sent against those needed", times, float64(l.sentByAll()-before)/(missed<<20), atMost(1.2))
 	return nil
 }
 

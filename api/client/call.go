@@ -23,11 +23,6 @@ func read[Req proto.Message, Res any](ctx context.Context, method func(context.C
 
 // write makes a call that may take effect even if its answer is lost.
 func write[Req proto.Message, Res any](ctx context.Context, method func(context.Context, Req) (Res, error), req Req) (Res, error) {
-	if timeout := timeoutFor(ctx, req); timeout > defaultTimeout {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, timeout)
-		defer cancel()
-	}
 	return call(ctx, method, req, api.ErrUnknown)
 }
 
@@ -46,6 +41,11 @@ func timeoutFor(ctx context.Context, req proto.Message) time.Duration {
 func call[Req proto.Message, Res any](ctx context.Context, method func(context.Context, Req) (Res, error), req Req, doubt error) (none Res, err error) {
 	if err := ctx.Err(); err != nil {
 		return none, api.Errorf(api.ErrUnavailable, "the request was not sent: %w", err)
+	}
+	if timeout := timeoutFor(ctx, req); timeout > defaultTimeout {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
 	}
 	res, err := method(ctx, req)
 	if err == nil {

@@ -20,6 +20,9 @@ type network struct {
 	probeWanted bool
 	outbox      []outgoing
 	toSelf      []*pb.Message
+	// travelling are the bulky transactions that a member has yet to vote on, the oldest first.
+	travelling []txnID
+	reminder   *timer
 }
 
 type outgoing struct {
@@ -27,9 +30,6 @@ type outgoing struct {
 	messages []*pb.Message
 	bytes    int
 }
-
-// envelopeBytes is the size past which further messages get a new envelope.
-const envelopeBytes = 1 << 20
 
 // Bounce returns the answer to an envelope for a replica that this peer does
 // not hold, or nil if none is due. latest is the group's config, if known.
@@ -83,6 +83,7 @@ func (n *Node) Receive(peer string, env *pb.Envelope) {
 		l.base, l.floor, l.down, l.late = env.Base, max(l.floor, env.Floor), false, false
 		l.inDoubt, l.compared = env.InDoubt, l.compared || env.Base <= n.current.base
 		n.positions.note(from.Replica, env.Position)
+		l.sendingIn, l.askedAt = env.SendingIn, n.now
 	}
 	if env.Base != n.current.base {
 		n.enqueue(from, nil) // the envelope alone tells whoever is behind
@@ -139,13 +140,17 @@ func (n *Node) enqueue(to Addr, m *pb.Message) {
 	for i >= 0 && n.outbox[i].to != to {
 		i--
 	}
-	if i < 0 || n.outbox[i].bytes > envelopeBytes {
+	size := proto.Size(m)
+	if size > largeBytes {
+		m.Sent, m.Echo = 0, 0 // its time is no measure of the distance
+	}
+	if i < 0 || n.outbox[i].bytes+size > largeBytes {
 		i = len(n.outbox)
 		n.outbox = append(n.outbox, outgoing{to: to})
 	}
 	if m != nil {
 		n.outbox[i].messages = append(n.outbox[i].messages, m)
-		n.outbox[i].bytes += proto.Size(m)
+		n.outbox[i].bytes += size
 	}
 }
 
@@ -164,7 +169,7 @@ func (n *Node) takeSends() []Send {
 		env := &pb.Envelope{
 			From: n.opts.Self.Replica, To: out.to.Replica, Messages: out.messages,
 			Epoch: n.epoch(), Base: n.current.base, Floor: n.syncedFloor,
-			Seen: n.positions.seen[out.to.Replica], InDoubt: n.doubt != nil, Knows: Level,
+			Seen: n.positions.seen[out.to.Replica], InDoubt: n.doubt != nil, Knows: Level, SendingIn: n.sendingIn(),
 		}
 		if n.current.index(out.to) >= 0 {
 			env.Level = n.level()

@@ -26,6 +26,7 @@ const sweepLag = 2
 
 func (n *Node) stepEpochs() {
 	n.catchUp()
+	n.stepTravelling()
 	hasGarbage := n.dirtyEpoch > n.state.Floor && n.dirtyEpoch+sweepLag > n.epoch()
 	if !hasGarbage && !n.doubtNeedsEpoch() || n.advancing || n.epochTimer.active() || !n.serving() {
 		return
@@ -38,6 +39,10 @@ func (n *Node) stepEpochs() {
 	rank := time.Duration(n.current.index(n.opts.Self))
 	if wait := n.epochBegan.Add(every + every*rank/20).Sub(n.now); wait > 0 {
 		n.epochTimer = n.after(wait, func() {})
+		return
+	}
+	if !n.doubtNeedsEpoch() && n.isNeeded(n.epoch()+1-sweepLag) {
+		n.epochTimer = n.after(remindEvery+every*rank/20, func() {})
 		return
 	}
 	n.advancing = true

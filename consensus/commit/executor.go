@@ -110,6 +110,8 @@ func (n *Node) run(job *Job, b *batch) bool {
 		n.abandon(job, ErrTooLarge)
 	case !n.hasRoomFor(job.Frees):
 		n.abandon(job, ErrDiskFull)
+	case len(b.jobs) > 0 && (b.bytes/len(b.jobs) >= bulkyBytes) != (bytes >= bulkyBytes): // small jobs must not wait for large ones' bytes
+		return false
 	case b.weight+weight > maxWeight || b.bytes+bytes > MaxWriteBytes || n.blocked(job, &v.txn):
 		return false
 	default:
@@ -199,7 +201,7 @@ func (n *Node) launch(b *batch) {
 	for _, w := range p.Writes { // each written key has been read
 		w.Replaces = p.Reads[b.read[string(w.Key)]].Version
 	}
-	p.TimeoutMillis, p.Reserve = uint32(b.timeout.Milliseconds()), b.attempt >= reserveAfter
+	p.TimeoutMillis, p.Reserve = uint32(b.votersTimeout().Milliseconds()), b.attempt >= reserveAfter
 	b.hold, b.began = n.batches.beginRound(n), n.now
 	n.coordinate(b)
 	n.preparing = true

@@ -34,6 +34,9 @@ type link struct {
 	inDoubt bool
 	// compared says that what it has seen of this replica agrees with the disk.
 	compared bool
+	// sendingIn is the epoch that it last asked to be left open, and askedAt when.
+	sendingIn uint32
+	askedAt   time.Time
 }
 
 const probeEvery = 250 * time.Millisecond

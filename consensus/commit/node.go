@@ -29,6 +29,8 @@ type Options struct {
 	// Decided, if set, is told each outcome that this replica reaches or hears
 	// of as a proposer.
 	Decided func(txn []byte, committed bool)
+	// Transfers, if set, keeps waits from ending while their bytes are under way.
+	Transfers Transfers
 	// Tuning is for simulations. Its zero value gives the defaults.
 	Tuning Tuning
 }

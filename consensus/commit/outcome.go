@@ -1,6 +1,8 @@
 package commit
 
 import (
+	"time"
+
 	pb "example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
 )
@@ -8,16 +10,19 @@ import (
 // withheld is a commit whose writes were left out of the outcome for members that
 // have yet to vote, since the request for that vote is bringing them.
 type withheld struct {
-	full    *pb.Outcome
+	full    *pb.Outcome // nil past maxWithheldBytes
+	bytes   int
 	members *membership
 	silent  quorum.Set
 	expiry  *timer
+	// overtakes says that the outcome may arrive before that request, and be ignored.
+	overtakes bool
 }
 
 const (
 	// resentBytes is the most that is simply sent a second time.
-	resentBytes = 8 << 10
-	maxWithheld = 2 * maxProposals
+	resentBytes                   = 8 << 10
+	maxWithheld, maxWithheldBytes = 2 * maxProposals, 32 << 20
 )
 
 // decide spreads and applies an outcome. heard is the message that told it, if any.
@@ -63,9 +68,22 @@ func (n *Node) withhold(p *proposal, full *pb.Outcome) quorum.Set {
 	}
 	// Past the bound, and after the wait, catching up brings them.
 	if len(n.withheld) < maxWithheld {
-		n.withheld[p.id] = &withheld{full, p.members, silent, n.after(p.batch.timeout, func() { delete(n.withheld, p.id) })}
+		w := &withheld{members: p.members, silent: silent, overtakes: isLarge(p.batch.prepare)}
+		if !w.overtakes || n.withheldBytes() < maxWithheldBytes {
+			w.full, w.bytes = full, p.batch.bytes
+		}
+		n.withheld[p.id] = w
+		moved := func() time.Time { return n.lastMovedAmong(w.members, w.silent, true) }
+		n.afterTransfers(&w.expiry, p.batch.timeout, moved, func() { delete(n.withheld, p.id) })
 	}
 	return silent
+}
+
+func (n *Node) withheldBytes() (total int) {
+	for _, w := range n.withheld {
+		total += w.bytes
+	}
+	return total
 }
 
 func (n *Node) onLateVote(from Addr, v *pb.Vote) {
@@ -73,8 +91,10 @@ func (n *Node) onLateVote(from Addr, v *pb.Vote) {
 	if w == nil || !w.silent.Has(w.members.index(from)) {
 		return
 	}
-	if v.Verdict != pb.Verdict_VERDICT_YES {
+	if v.Verdict != pb.Verdict_VERDICT_YES && w.full != nil {
 		n.send(from, outcomeMessage(w.full))
+	} else if w.overtakes {
+		n.send(from, outcomeMessage(&pb.Outcome{Txn: v.Txn, Committed: true}))
 	}
 	w.silent &^= quorum.Set(0).With(w.members.index(from))
 	if w.silent == 0 {

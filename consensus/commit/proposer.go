@@ -60,7 +60,7 @@ const (
 func (n *Node) coordinate(b *batch) {
 	p := &proposal{id: txnID(b.prepare.Txn), members: n.current, batch: b}
 	n.proposals[p.id] = p
-	b.prepare.Vouched = n.shouldVouch()
+	b.prepare.Vouched = n.shouldVouch(b)
 	// Voting at once takes the locks before the next batch looks at them.
 	n.onPrepare(request{from: n.opts.Self}, b.prepare)
 	if n.intents[p.id] == nil {
@@ -80,7 +80,11 @@ func (n *Node) askForVotes(p *proposal) {
 	}
 	p.asked = n.where(p.members, false, func(l *link) bool { return !l.down })
 	n.askAll(p.members, p.asked, &pb.Message{Body: &pb.Message_Prepare{Prepare: p.batch.prepare}})
-	n.retime(p, p.batch.timeout, func() {
+	if p.batch.bytes >= bulkyBytes {
+		n.travelling = append(n.travelling, p.id)
+	}
+	moved := func() time.Time { return n.lastMovedAmong(p.members, p.asked&^p.yes&^p.no, isLarge(p.batch.prepare)) }
+	n.afterTransfers(&p.timer, p.batch.timeout, moved, func() {
 		n.markLate(p.members, p.members.all()&^p.yes&^p.no)
 		n.propose(p, pb.Decision_DECISION_ABORT)
 	})

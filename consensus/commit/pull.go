@@ -40,7 +40,7 @@ const (
 	pullFailed
 )
 
-// pullTimeout is how long a page may take, which allows for a slow link.
+// pullTimeout is how long a page may take that is not seen to move.
 const pullTimeout = 30 * time.Second
 
 // pullAll pulls from the sources in turn, and gives done the worst result.
@@ -138,11 +138,12 @@ func (n *Node) continuePull(p *pull) {
 	n.askSource(p, &m, n.now.Add(pullTimeout))
 }
 
-// askSource repeats a request only once a later ping has been answered. Until
-// then the page may still be on its way, and a second would slow it further.
+// askSource repeats a request only once a later ping has been answered, and nothing large
+// is moving. Until then the page may still be on its way, and a second would slow it further.
 func (n *Node) askSource(p *pull, m *pb.Message, deadline time.Time) {
 	n.send(p.source, m)
-	asked := n.clock()
+	asked, large := n.clock(), isLarge(m)
+	moved := func() time.Time { return n.lastMoved(p.source, large) }
 	var look func()
 	look = func() {
 		switch l := n.links[p.source]; {
@@ -152,10 +153,10 @@ func (n *Node) askSource(p *pull, m *pb.Message, deadline time.Time) {
 			n.askSource(p, m, deadline)
 		default:
 			n.ping(func(other *link) bool { return other == l })
-			p.timer = n.after(min(n.roundTimeout(n.current), probeEvery), look)
+			n.afterTransfers(&p.timer, min(n.roundTimeout(n.current), probeEvery), moved, look)
 		}
 	}
-	p.timer = n.after(min(2*n.roundTimeout(n.current), probeEvery), look)
+	n.afterTransfers(&p.timer, min(2*n.roundTimeout(n.current), probeEvery), moved, look)
 }
 
 func (n *Node) failPull(p *pull) {

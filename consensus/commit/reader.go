@@ -121,7 +121,13 @@ func (n *Node) startRound(r *round) {
 	if n.begun%remeasureEvery == 0 {
 		n.askAll(r.members, n.responsive(r.members)&^chosen, &pb.Message{Body: &pb.Message_Ping{Ping: &pb.Ping{}}})
 	}
-	r.timer = n.after(2*rtt+n.opts.Tuning.MinRoundTimeout/8, func() { n.roundIsSlow(r) })
+	n.awaitAnswers(r, 2*rtt+n.opts.Tuning.MinRoundTimeout/8)
+}
+
+// awaitAnswers waits on while a large value may be arriving, which asking again would fetch twice.
+func (n *Node) awaitAnswers(r *round, wait time.Duration) {
+	moved := func() time.Time { return n.lastMovedAmong(r.members, r.asked&^r.answered, false) }
+	n.afterTransfers(&r.timer, wait, moved, func() { n.roundIsSlow(r) })
 }
 
 func (n *Node) askToCheck(r *round, set quorum.Set) {
@@ -141,7 +147,7 @@ func (n *Node) roundIsSlow(r *round) {
 		r.asked = r.answered
 	}
 	n.widen(r)
-	r.timer = n.after(backoff(n.roundTimeout(r.members), r.tries, time.Second), func() { n.roundIsSlow(r) })
+	n.awaitAnswers(r, backoff(n.roundTimeout(r.members), r.tries, time.Second))
 	r.tries++
 }
 

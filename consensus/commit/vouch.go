@@ -60,7 +60,7 @@ func (n *Node) hasEnough(p *proposal) bool {
 }
 
 // shouldVouch reports whether that is allowed, and likely to be faster.
-func (n *Node) shouldVouch() bool {
+func (n *Node) shouldVouch(b *batch) bool {
 	if n.level() < Level1 || n.doubt != nil {
 		return false
 	}
@@ -69,6 +69,10 @@ func (n *Node) shouldVouch() bool {
 	toEnough, possible := n.timeToHear(among, n.vouchingIn(m).enough, usualRTT)
 	if !possible {
 		return false
+	}
+	// Round trips do not tell when such a request reaches the last member.
+	if b.bytes >= bulkyBytes {
+		return true
 	}
 	toQuorum, _ := n.timeToHear(among, m.IsWrite, usualRTT)
 	plain, vouched := 2*toQuorum, min(toEnough+n.syncs.usual, 2*toQuorum)

@@ -85,7 +85,7 @@ func load(env *env, group string, id uint64, returning bool) (*Replica, error) {
 	now := time.Now()
 	node, err := commit.New(commit.Options{
 		Self: r.Addr(), Boot: newBoot(), Disk: Disk{ID: id, From: env.Store},
-		Rand: env.Seed.Rand(group), Changed: r.noteChange, Contended: r.contended.note,
+		Rand: env.Seed.Rand(group), Changed: r.noteChange, Contended: r.contended.note, Transfers: env.transfers,
 	}, now)
 	if err != nil {
 		return nil, err

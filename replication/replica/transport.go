@@ -1,6 +1,8 @@
 package replica
 
 import (
+	"time"
+
 	"cmp"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -19,7 +21,8 @@ import (
 // listen ties the replicas to the overlay and to the failure detector.
 func (s *Set) listen() {
 	s.channel = s.Network.Channel("commit", rpc.ChannelConfig{
-		MaxMessage: commit.MaxEnvelopeBytes, QueueBytes: 32 << 20, Receive: rpc.Receive(s.onFrame), Lost: s.onUnreachable,
+		MaxMessage: commit.MaxEnvelopeBytes, QueueBytes: 32 << 20, Unordered: true,
+		Receive: rpc.Receive(s.onFrame), Lost: s.onUnreachable,
 	})
 	s.unwatch = append(s.unwatch,
 		s.Network.Watch(func(event overlay.Event) {
@@ -41,6 +44,10 @@ func (s *Set) listen() {
 }
 
 func (e *env) send(to peer.ID, frame *pb.Frame) { e.channel.Send(to, wire.Encode(frame)) }
+
+func (e *env) transfers(id string) (sent, received time.Time) {
+	return e.channel.Sent(peer.ID(id)), e.channel.Received(peer.ID(id))
+}
 
 // TellHindrance tells a peer what keeps this peer's replica of a group from voting.
 func (s *Set) TellHindrance(to peer.ID, group string, what pb.Hindrance) {

@@ -153,7 +153,21 @@ func (f *forwarding) patience() time.Duration {
 	if len(f.untried) > 0 && !ready(f.asked) && ready(f.untried[0]) {
 		return 0
 	}
-	return min(max(time.Until(f.hedgeAt), 0), RetryEvery)
+	left := time.Until(f.hedgeAt)
+	if f.waitingFor[f.asked] {
+		left = max(left, time.Until(f.lastMoved(f.asked).Add(f.timeFor(f.asked))))
+	}
+	return min(max(left, 0), RetryEvery)
+}
+
+// lastMoved returns when a large command, or what may be a large result, was last under
+// way. Asking another member meanwhile would put a second copy on the link.
+func (f *forwarding) lastMoved(id peer.ID) time.Time {
+	sent, received := f.Caller.service.Sent(id), f.Caller.service.Received(id)
+	if sent.After(received) && proto.Size(f.cmd) >= rpc.LargeMessage {
+		return sent
+	}
+	return received
 }
 
 // askNext sends the command to the next member, and returns how long to give it.
@@ -171,7 +185,12 @@ func (f *forwarding) askNext(ctx context.Context) time.Duration {
 		case <-ctx.Done():
 		}
 	})
-	const slowBytesPerSecond = 1 << 20
+	return f.timeFor(to)
+}
+
+// timeFor is how long a member is given, which has to pass the command on to the others.
+func (f *forwarding) timeFor(to peer.ID) time.Duration {
+	const slowBytesPerSecond = 128 << 10
 	return max(MinHedgeDelay, 6*f.distance(to)) + time.Duration(proto.Size(f.cmd))*time.Second/slowBytesPerSecond
 }
 

@@ -782,7 +782,10 @@ type Envelope struct {
 	Knows uint32 `protobuf:"varint,12,opt,name=knows,proto3" json:"knows,omitempty"`
 	// The level of the sender's membership, if the receiver is in it. A receiver
 	// that does not know that level should not get to see the envelope.
-	Level         uint32 `protobuf:"varint,13,opt,name=level,proto3" json:"level,omitempty"`
+	Level uint32 `protobuf:"varint,13,opt,name=level,proto3" json:"level,omitempty"`
+	// The oldest epoch of the sender's large transactions that are still on their
+	// way, or 0. Closing that epoch would refuse them when they arrive.
+	SendingIn     uint32 `protobuf:"varint,20,opt,name=sending_in,json=sendingIn,proto3" json:"sending_in,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -904,6 +907,13 @@ func (x *Envelope) GetKnows() uint32 {
 func (x *Envelope) GetLevel() uint32 {
 	if x != nil {
 		return x.Level
+	}
+	return 0
+}
+
+func (x *Envelope) GetSendingIn() uint32 {
+	if x != nil {
+		return x.SendingIn
 	}
 	return 0
 }
@@ -3428,7 +3438,7 @@ const file_consensus_commit_commitpb_commit_proto_rawDesc = "" +
 	"\x04Span\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x14\n" +
-	"\x05floor\x18\x03 \x01(\rR\x05floor\"\x86\x03\n" +
+	"\x05floor\x18\x03 \x01(\rR\x05floor\"\xa5\x03\n" +
 	"\bEnvelope\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\x06R\x04from\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\x06R\x02to\x12\x14\n" +
@@ -3443,7 +3453,9 @@ const file_consensus_commit_commitpb_commit_proto_rawDesc = "" +
 	" \x01(\v2\x15.kith.commit.PositionR\x04seen\x12\x19\n" +
 	"\bin_doubt\x18\v \x01(\bR\ainDoubt\x12\x14\n" +
 	"\x05knows\x18\f \x01(\rR\x05knows\x12\x14\n" +
-	"\x05level\x18\r \x01(\rR\x05level\"\x94\b\n" +
+	"\x05level\x18\r \x01(\rR\x05level\x12\x1d\n" +
+	"\n" +
+	"sending_in\x18\x14 \x01(\rR\tsendingIn\"\x94\b\n" +
 	"\aMessage\x12\x12\n" +
 	"\x04sent\x18\x01 \x01(\x03R\x04sent\x12\x12\n" +
 	"\x04echo\x18\x02 \x01(\x03R\x04echo\x120\n" +

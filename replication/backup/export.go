@@ -44,6 +44,9 @@ type backupSession struct {
 	summary kithv1.BackupSummary // valid once the file has ended
 }
 
+// firstChunkBytes is small, since a backup whose first chunk is late begins anew.
+const firstChunkBytes = 16 << 10
+
 // NextChunk reads on in a backup of a replica. Session 0 begins one.
 func (e *Exporter) NextChunk(ctx context.Context, r *replica.Replica, req *pb.Backup) (*pb.BackupChunk, error) {
 	chunk := &pb.BackupChunk{Session: req.GetSession(), Data: make([]byte, backupChunkBytes)}
@@ -52,7 +55,7 @@ func (e *Exporter) NextChunk(ctx context.Context, r *replica.Replica, req *pb.Ba
 		if err != nil {
 			return nil, err
 		}
-		chunk.Session = session
+		chunk.Session, chunk.Data = session, chunk.Data[:firstChunkBytes]
 	}
 	e.mu.Lock()
 	session := e.sessions[chunk.Session]

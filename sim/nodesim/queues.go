@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -69,6 +70,9 @@ func (a *attempt) checkCount(w *world, group string, count int) {
 	}
 }
 
+// longItem makes an item so long that a queue of a few takes several pages.
+func longItem(item string) []byte { return fmt.Appendf(nil, "%-1500s", item) }
+
 // readQueue returns the items of a queue in a sound network.
 func (w *world) readQueue(group, name string) (items []string) {
 	w.insist("read "+name, func(ctx context.Context, c *client.Client) error {
@@ -80,6 +84,9 @@ func (w *world) readQueue(group, name string) (items []string) {
 		}
 		return json.Unmarshal(object.Value, &items)
 	})
+	for i, item := range items {
+		items[i] = strings.TrimRight(item, " ")
+	}
 	w.trace("%s/%s is %v", group, name, items)
 	return items
 }
@@ -134,12 +141,12 @@ func (a *attempt) spansReset(w *world) bool {
 func pushID(a *attempt) request {
 	return func(ctx context.Context, c *client.Client) error {
 		if len(a.groups) == 1 {
-			_, err := c.Call(ctx, "ids", "queue.push", []byte(a.id), client.InGroup(a.groups[0]), client.RequestID(a.id))
+			_, err := c.Call(ctx, "ids", "queue.push", longItem(a.id), client.InGroup(a.groups[0]), client.RequestID(a.id))
 			return err
 		}
 		var txn client.Txn
 		for _, group := range a.groups {
-			txn.Call("ids", "queue.push", []byte(a.id), client.InGroup(group))
+			txn.Call("ids", "queue.push", longItem(a.id), client.InGroup(group))
 		}
 		_, err := c.Txn(ctx, &txn, client.InGroup(a.groups[0]), client.RequestID(a.id))
 		return err

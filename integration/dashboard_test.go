@@ -107,7 +107,8 @@ func TestDashboardFollowsTheNetwork(t *testing.T) {
 		web.await("/data/find?expr=attrs.", 400) +
 		web.await("/readyz/quorum", 200) +
 		web.await("/metrics", 200, `members{state="alive"} 3`, `failures_tolerated{group="main"} 1`,
-			`{method="put",outcome="ok"} 1\n`, `{method="download",outcome="not_found"} 1\n`)
+			`{method="put",outcome="ok"} 1\n`, `{method="download",outcome="not_found"} 1\n`,
+			`commits_total{group="main",path="unanimous"} [1-9]`, `sync_duration_seconds_count{group="main"} [1-9]`, `quorum_round_trip_seconds{group="main"} `)
 	if strings.Contains(shown, secret) || strings.Contains(shown, token) {
 		t.Errorf("the dashboard shows a secret:\n%s", shown)
 	}

@@ -23,6 +23,7 @@ import (
 type dispatcher struct {
 	peers     *peers.View
 	replicas  *replica.Set
+	router    *routing.Router
 	inspector *groups.Inspector
 	arbiter   *groups.Arbiter
 	exporter  *backup.Exporter
@@ -62,7 +63,7 @@ func (d *dispatcher) serve(ctx context.Context, from peer.ID, req *pb.Request) (
 		err = d.arbiter.Prevail(ctx, r, from)
 	case *pb.Request_Run:
 		if err = d.authorise(from, body.Run); err == nil {
-			res.Result, err = r.Execute(ctx, body.Run)
+			res, err = d.router.Serve(ctx, from, r, body.Run)
 		}
 	case *pb.Request_Peek:
 		res.Result, err = r.ReadLocal(body.Peek)

@@ -138,7 +138,7 @@ func Start(cfg Config) (*Service, error) {
 	runner := &compute.Runner{Peers: view, Caller: caller, Locator: locator, Client: client, Workers: workers, Logger: log}
 	tracer := &compute.Tracer{}
 
-	caller.Listen(cfg.Network, (&dispatcher{view, replicas, inspector, arbiter, exporter, runner}).serve)
+	caller.Listen(cfg.Network, (&dispatcher{view, replicas, router, inspector, arbiter, exporter, runner}).serve)
 	err = replicas.Start(replica.Hooks{
 		Started: supervisor.Supervise, Returned: supervisor.CheckIncarnation, CheckRegistration: supervisor.CheckRegistration,
 		Hindered: liveness.NoteHindrance, SaveSuperseded: archiver.Save,

@@ -26,6 +26,8 @@ type Health struct {
 	Margin int
 	// Needed are the peers without which the group cannot write.
 	Needed []peer.ID
+	// Figures are those of this peer's replica. Only HeldHealth sets them.
+	Figures replica.Figures
 }
 
 // Survey asks every group for a quorum. While the main group cannot list the
@@ -72,7 +74,9 @@ func (in *Inspector) HeldHealth() (all []Health) {
 	for _, r := range in.Replicas.All() {
 		if status := r.Status(); status.Config != nil && r.IsMember(status) {
 			route := routing.Route{Group: r.Group, Config: status.Config, Lost: replica.PeerIDs(status.Gone)}
-			all = append(all, in.health(route, &kithv1.Group{Name: r.Group, Members: in.describeMembers(route)}, status.Writable))
+			h := in.health(route, &kithv1.Group{Name: r.Group, Members: in.describeMembers(route)}, status.Writable)
+			h.Figures = r.Figures()
+			all = append(all, h)
 		}
 	}
 	return all

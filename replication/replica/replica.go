@@ -43,6 +43,7 @@ type Replica struct {
 	calls       chan func(*commit.Node)
 	inbox       chan received
 
+	figures        figures
 	seal           seal
 	returned       ReturnCheck
 	contended      contention
@@ -172,7 +173,10 @@ func (r *Replica) store(batches [][]commit.Write) error {
 	for i, writes := range batches {
 		ops[i] = StoreOps(r.ID, writes)
 	}
-	return writeWhenRoom(r.ctx, r.env.Store, ops)
+	began := time.Now()
+	err := writeWhenRoom(r.ctx, r.env.Store, ops)
+	r.figures.noteSync(time.Since(began))
+	return err
 }
 
 func (r *Replica) loop(writes chan<- [][]commit.Write, stored <-chan error) error {
@@ -249,6 +253,7 @@ func (r *Replica) flush(writes chan<- [][]commit.Write) error {
 	if len(out.Writes) > 0 {
 		writes <- out.Writes
 	}
+	r.figures.setStats(r.node.Stats())
 	return nil
 }
 

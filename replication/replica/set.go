@@ -68,6 +68,7 @@ type env struct {
 	hooks      Hooks
 	channel    *rpc.Channel
 	onlyCopies onlyCopies
+	slowWrites slowLog
 }
 
 // Set is the replicas on this peer, at most one for each group. It is safe for concurrent use.

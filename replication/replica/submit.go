@@ -68,7 +68,12 @@ func (r *Replica) ExecuteOrYield(ctx context.Context, cmd *objectpb.Command, yie
 		}
 		defer r.seal.leave()
 	}
-	if err := r.Submit(ctx, job, done); err != nil {
+	began := time.Now()
+	err = r.Submit(ctx, job, done)
+	if took := time.Since(began); took > slowWrite && !job.ReadOnly {
+		r.env.slowWrites.note(r.env.Logger, r.Group, took, job.Timing(), err)
+	}
+	if err != nil {
 		return nil, err
 	}
 	return result, nil

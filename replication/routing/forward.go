@@ -81,6 +81,9 @@ func (f *forwarding) run(ctx context.Context) (*objectpb.Result, error) {
 			next.Reset(RetryEvery)
 		case a := <-f.answers:
 			delete(f.waitingFor, a.from)
+			if a.res.GetContended() {
+				f.contention.note(groupKey{f.group, keyOf(f.cmd)}, time.Now())
+			}
 			if a.err == nil && a.res.Result != nil {
 				return a.res.Result, nil
 			}
@@ -135,13 +138,13 @@ func (f *forwarding) beginPass(ctx context.Context, passes int) error {
 	if _, err := f.Locator.Locate(ctx, f.group); err != nil {
 		return err
 	}
-	switch {
-	case !f.Operations.Writes(f.cmd):
-		f.untried = f.nearestFirst(f.group, "")
-	case f.Replicas.Get(f.group) != nil && keyOf(f.cmd) != "": // it has passed the write on
-		f.untried = f.homeFirst(f.group, keyOf(f.cmd))
-	default:
-		f.untried = f.nearestFirst(f.group, keyOf(f.cmd))
+	key := f.writtenKey(f.cmd)
+	_, contended := f.contention.lookUp(groupKey{f.group, key}, time.Now())
+	passedOn := key != "" && f.Replicas.Get(f.group) != nil
+	if contended || passedOn {
+		f.untried = f.homeFirst(f.group, key)
+	} else {
+		f.untried = f.nearestFirst(f.group, key)
 	}
 	return nil
 }

@@ -40,8 +40,9 @@ type Router struct {
 	Operations objects.Operations
 	Workers    *run.Group
 
-	cleanups atomic.Int32 // those that are running
-	surveys  surveys
+	cleanups   atomic.Int32 // those that are running
+	surveys    surveys
+	contention contention
 }
 
 // RunHere coordinates a command at this peer's replica, which takes one round,
@@ -51,10 +52,22 @@ func (rt *Router) RunHere(ctx context.Context, group string, cmd *objectpb.Comma
 	if r == nil {
 		return nil, objects.ErrElsewhere
 	}
-	if key := keyOf(cmd); r.Contended(key) && rt.Operations.Writes(cmd) && rt.Liveness.Candidates(group, key)[0] != rt.Peers.Self {
-		return nil, objects.ErrElsewhere
+	var yields func() bool
+	if key := rt.writtenKey(cmd); key != "" {
+		k, now := groupKey{group, key}, time.Now()
+		known, contended := rt.contention.lookUp(k, now)
+		if (contended || r.Contended(key)) && !rt.isHome(group, key) {
+			return nil, objects.ErrElsewhere
+		}
+		if known { // otherwise no other peer has passed it here
+			rt.contention.noteWrite(k, rt.Peers.Self, now)
+		}
+		yields = func() bool {
+			rt.Routes.noteServed(group) // it has just heard from a member, so Epoch need not ask
+			return !rt.isHome(group, key)
+		}
 	}
-	result, err := r.Execute(ctx, cmd)
+	result, err := r.ExecuteOrYield(ctx, cmd, yields)
 	if _, refused := errors.AsType[replica.Refusal](err); refused {
 		return nil, objects.ErrElsewhere
 	}

@@ -20,6 +20,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/api/client"
 	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/access"
 	"example.com/kith/monitor"
 	"example.com/kith/replication/compute"
@@ -121,6 +122,8 @@ func (n *madeUp) Query(_ context.Context, _ string, _ []byte, to client.Audience
 func (n *madeUp) Health(_ context.Context, name string) groups.Health {
 	group := &kithv1.Group{Name: name, Consistency: "strict", Quorum: &kithv1.QuorumSystem{Form: "majority"}}
 	h := groups.Health{Group: group, Up: 3, Margin: 1}
+	h.Figures.Commits[commit.Vouched], h.Figures.Aborts[commit.Locked], h.Figures.Syncs[1], h.Figures.Syncs[3] = 7, 2, 4, 5
+	h.Figures.QuorumRTT, h.Figures.HasQuorum = 20*time.Millisecond, name == api.MainGroup
 	first := 0
 	if name != api.MainGroup {
 		first, h.Up, h.Margin = 3, 2, 0

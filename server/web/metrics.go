@@ -62,6 +62,7 @@ func (c collector) collectGroups(g gauges) {
 		g.set("group_replicas_up", "Those of them that are alive and have their data.", float64(h.Up), label...)
 		g.set("group_writable", "1 if this peer's replica can reach a write quorum.", oneIf(h.Margin >= 0), label...)
 		g.set("group_failures_tolerated", "How many more replicas may fail before writes stop.", float64(max(h.Margin, 0)), label...)
+		collectCommits(g, label[1], h.Figures)
 	}
 }
 

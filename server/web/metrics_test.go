@@ -44,6 +44,11 @@ func TestMetrics(t *testing.T) {
 		`kith_request_duration_seconds_sum{method="put"} 10`,
 		`kith_members{state="dead"} 13`,
 		`kith_group_failures_tolerated{group="main"} 1`,
+		`kith_group_commits_total{group="main",path="vouched"} 7`,
+		`kith_group_aborts_total{cause="locked",group="main"} 2`,
+		`kith_group_quorum_round_trip_seconds{group="main"} 0.02`,
+		`kith_group_sync_duration_seconds_bucket{group="main",le="0.0025"} 4`,
+		`kith_group_sync_duration_seconds_count{group="main"} 9`,
 		`kith_resources_failing 1`,
 	} {
 		if !strings.Contains(text, "\n"+want+"\n") {

@@ -39,6 +39,7 @@ func (h *host) submit(g *group, cmd *objectpb.Command, limit time.Duration, done
 		ended = true
 		done(call{true, result, err})
 	})
+	job.Yields = func() bool { return h.w.faulty && h.w.chance(0.1) }
 	// Not at once: the caller may be inside a step of this very node.
 	h.after(0, func() {
 		if r.node == nil {

@@ -14,10 +14,12 @@ import (
 type collector struct {
 	epochBegan time.Time
 	epochTimer *timer
-	advancing  bool
-	sweep      *sweep
-	pruning    bool
-	pruned     pruneCursors
+	// advancing is the job that is to end the epoch advancingFrom.
+	advancing     *Job
+	advancingFrom uint32
+	sweep         *sweep
+	pruning       bool
+	pruned        pruneCursors
 }
 
 // sweepLag is how many epochs the floor stays behind. A closed epoch's
@@ -27,8 +29,11 @@ const sweepLag = 2
 func (n *Node) stepEpochs() {
 	n.catchUp()
 	n.stepTravelling()
+	if n.advancing != nil && n.advancingFrom != n.epoch() {
+		n.Withdraw(n.advancing) // another member was first
+	}
 	hasGarbage := n.dirtyEpoch > n.state.Floor && n.dirtyEpoch+sweepLag > n.epoch()
-	if !hasGarbage && !n.doubtNeedsEpoch() || n.advancing || n.epochTimer.active() || !n.serving() {
+	if !hasGarbage && !n.doubtNeedsEpoch() || n.advancing != nil || n.epochTimer.active() || !n.serving() {
 		return
 	}
 	// Later members wait longer, so that two rarely start an epoch at once.
@@ -45,11 +50,11 @@ func (n *Node) stepEpochs() {
 		n.epochTimer = n.after(remindEvery+every*rank/20, func() {})
 		return
 	}
-	n.advancing = true
 	from := n.epoch()
 	job := changeConfig(func(c *pb.Config) bool { return c.Epoch == from }, nil, func(error) {
-		n.advancing, n.epochBegan = false, n.now
+		n.advancing, n.epochBegan = nil, n.now
 	})
+	n.advancing, n.advancingFrom = job, from
 	n.Submit(job)
 }
 

@@ -144,7 +144,7 @@ func (n *Node) blocked(job *Job, txn *pb.Prepare) bool {
 		_, reserved := n.reservedAgainst(txn)
 		return reserved
 	}
-	job.blocker = c.holder.id
+	job.blocker, job.blockedAt = c.holder.id, string(c.key)
 	if c.holder.id.coordinator() != n.opts.Self.Replica {
 		n.noteContention(string(c.key))
 		job.attempts++

@@ -46,6 +46,7 @@ type Job struct {
 	contended bool
 	notBefore time.Time
 	blocker   txnID
+	blockedAt string // the key that blocker holds
 	batch     *batch // the attempt that is under way
 	timing    Timing
 }
@@ -90,9 +91,6 @@ func (n *Node) finish(job *Job, err error) {
 	job.element = nil
 	job.Done(err)
 }
-
-// yields reports whether a job that has met another coordinator should end.
-func (job *Job) yields() bool { return job.Yields != nil && !job.inDoubt && job.Yields() }
 
 func (job *Job) done() bool { return job.element == nil }
 

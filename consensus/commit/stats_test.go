@@ -1,7 +1,6 @@
 package commit
 
 import (
-	"errors"
 	"testing"
 	"time"
 
@@ -51,34 +50,5 @@ func TestARecoveryIsCountedOnce(t *testing.T) {
 	expect[*pb.Recover](s, "C")
 	if got := s.node.Stats().Recoveries; got != 1 {
 		t.Errorf("two ballots count as %d recoveries", got)
-	}
-}
-
-func TestAJobYieldsOnlyWhenItHasCertainlyLost(t *testing.T) {
-	submit := func(s *stage) *ending {
-		end := &ending{}
-		s.node.Submit(&Job{Run: func(v *View) { v.Put("x", nil) }, Yields: func() bool { return true }, Done: func(err error) { *end = ending{true, err} }})
-		s.flush()
-		s.sync()
-		return end
-	}
-	s := newStage(t)
-	s.verdict(prepareOfA(stageEpoch, 1, "x"))
-	if end := submit(s); !errors.Is(end.err, ErrYielded) {
-		t.Errorf("behind A's lock it is %+v", end)
-	}
-
-	s = newStage(t)
-	end := submit(s)
-	txn := expect[*pb.Prepare](s, "A").Txn
-	for _, member := range []string{"A", "C"} {
-		s.hear(member, &pb.Vote{Txn: txn, Verdict: no, Locked: []byte("x")})
-	}
-	if end.done {
-		t.Fatalf("before the abort stands it is %+v", end)
-	}
-	s.hear("A", &pb.Accepted{Txn: txn})
-	if !errors.Is(end.err, ErrYielded) {
-		t.Errorf("after the abort it is %+v", end)
 	}
 }

@@ -79,7 +79,11 @@ func (n *Node) vote(ask parkedPrepare) {
 		return
 	}
 	if n.intents[id] == nil {
-		if wait := n.judge(id, p, vote); wait && len(n.parked) < maxParked && n.now.Before(ask.until) {
+		wait := n.judge(id, p, vote)
+		if vote.Verdict == pb.Verdict_VERDICT_LOCKED && ask.from != n.opts.Self {
+			n.giveWayTo(p)
+		}
+		if wait && len(n.parked) < maxParked && n.now.Before(ask.until) {
 			n.parked = append(n.parked, ask)
 			return
 		}

@@ -20,16 +20,17 @@ func (w *world) heal() {
 	for _, h := range w.hosts {
 		clear(h.deafTo)
 		h.pausedUntil = time.Time{}
-		if h.old && slices.ContainsFunc(h.replicas, func(r *replica) bool { return r.group.config.Current.Level > 0 }) {
-			w.upgrade(h)
-		}
 		w.restart(h)
 		h.setSpace(commit.Roomy)
 	}
+	w.upgradeOutdated()
 	for _, h := range w.hosts {
 		w.tell(h, (*commit.Node).Reachable)
 	}
 	w.run(maxDelay+2*requestTimeout, func() bool { return false })
+	if upgraded := w.upgradeOutdated(); upgraded { // a level has risen meanwhile
+		w.run(maxDelay+2*requestTimeout, func() bool { return false })
+	}
 }
 
 func (w *world) checkRecovery() {

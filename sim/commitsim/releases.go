@@ -72,6 +72,17 @@ func (w *world) upgrade(h *host) {
 	h.old = false
 }
 
+// upgradeOutdated does what an operator must for the hosts that a group has left behind.
+func (w *world) upgradeOutdated() (upgraded bool) {
+	for _, h := range w.hosts {
+		if h.old && slices.ContainsFunc(h.replicas, func(r *replica) bool { return r.group.config.Current.Level > 0 }) {
+			w.upgrade(h)
+			upgraded = true
+		}
+	}
+	return upgraded
+}
+
 // changeRelease upgrades a host, or takes it back to the first release if that would open its disks.
 func (w *world) changeRelease() {
 	h := w.victim()

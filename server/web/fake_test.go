@@ -180,10 +180,10 @@ func (n *madeUp) ready() error {
 }
 
 // serve starts a dashboard of n on loopback.
-func (n *madeUp) serve(t testing.TB, access Access) *Server {
-	access.Addr = "127.0.0.1:0"
+func (n *madeUp) serve(t testing.TB, who Access) *Server {
+	who.Addr = "127.0.0.1:0"
 	s, err := Start(Config{
-		Access: access, Client: n, Groups: n, Tasks: n, Disk: n, Known: n.known, Ready: n.ready,
+		Access: who, Client: n, Groups: n, Tasks: n, Disk: n, Known: n.known, Ready: n.ready,
 		Meter: NewMeter(), Refusals: access.NewRefusals(nil), Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 	})
 	if err != nil {

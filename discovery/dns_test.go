@@ -43,7 +43,7 @@ func TestZone(t *testing.T) {
 	}
 	p := peers[0]
 	for _, held := range peers[1].Local() {
-		peers[1].awaitKnown(t.Context(), held.Name)
+		peers[1].listing.awaitKnown(t.Context(), held.Name)
 	}
 	for _, c := range []struct {
 		name  string

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// run executes a command line against a directory where no peer runs.
-func run(t *testing.T, args ...string) (code int, stdout, stderr string) {
+// runLine executes a command line against a directory where no peer runs.
+func runLine(t *testing.T, args ...string) (code int, stdout, stderr string) {
 	t.Setenv("PEER_DATA_DIR", t.TempDir())
 	t.Setenv("PEER_CONFIG", "")
 	var out, errs strings.Builder
@@ -42,7 +42,7 @@ func TestWrongUsageExitsWith2(t *testing.T) {
 		"demo --peers 2":             "from 3",
 		"group show one --group two": "name one group",
 	} {
-		code, stdout, stderr := run(t, strings.Fields(line)...)
+		code, stdout, stderr := runLine(t, strings.Fields(line)...)
 		if code != 2 || stdout != "" || !strings.Contains(stderr, want) {
 			t.Errorf("peer %s: exit %d, stdout %q, stderr %q; want exit 2 and %q", line, code, stdout, stderr, want)
 		}
@@ -80,7 +80,7 @@ func TestEveryCommandHasAnExampleAndIsInTheManual(t *testing.T) {
 	var visit func(*cobra.Command)
 	visit = func(cmd *cobra.Command) {
 		path := cmd.CommandPath()
-		code, help, _ := run(t, append(strings.Fields(path)[1:], "--help")...)
+		code, help, _ := runLine(t, append(strings.Fields(path)[1:], "--help")...)
 		if _, examples, _ := strings.Cut(help, "Examples:"); code != 0 || cmd.Short == "" || !strings.Contains(examples, path) {
 			t.Errorf("the help of %s lacks a summary or an example:\n%s", path, help)
 		}

@@ -23,7 +23,7 @@ func fileWith(t *testing.T, text string) string {
 
 func quorumJSON[T any](t *testing.T, args ...string) (doc T) {
 	t.Helper()
-	code, stdout, stderr := run(t, slices.Concat([]string{"quorum", "--json"}, args)...)
+	code, stdout, stderr := runLine(t, slices.Concat([]string{"quorum", "--json"}, args)...)
 	if err := json.Unmarshal([]byte(stdout), &doc); code != 0 || err != nil {
 		t.Fatalf("%v: exit %d, %v, %s", args, code, err, stderr)
 	}
@@ -56,7 +56,7 @@ func TestVotingCasesOfThePapers(t *testing.T) {
 	for _, c := range readCases[votingCase](t, "../../consensus/quorum/testdata/papers.json", 18) {
 		path, want := fileWith(t, string(c.Input)), c.Expected
 		if want.Meet != nil && !*want.Meet {
-			if code, _, stderr := run(t, "quorum", "analyze", path); code != 2 || !strings.Contains(stderr, "could both write") {
+			if code, _, stderr := runLine(t, "quorum", "analyze", path); code != 2 || !strings.Contains(stderr, "could both write") {
 				t.Errorf("%s: exit %d, %s", c.ID, code, stderr)
 			}
 			continue
@@ -74,7 +74,7 @@ func TestVotingCasesOfThePapers(t *testing.T) {
 		}
 		text, _ := json.Marshal(listed)
 		list := fileWith(t, string(text))
-		_, found, _ := run(t, "quorum", "find", list)
+		_, found, _ := runLine(t, "quorum", "find", list)
 		for _, got := range []analysisDoc{got, quorumJSON[analysisDoc](t, "analyze", list), quorumJSON[analysisDoc](t, "analyze", fileWith(t, found))} {
 			if !reflect.DeepEqual(got.ReadGroups, want.Reads) || !reflect.DeepEqual(got.WriteGroups, want.Writes) {
 				t.Errorf("%s: reads %v, writes %v", c.ID, got.ReadGroups, got.WriteGroups)
@@ -165,7 +165,7 @@ func TestAdviceCanBeAnalyzed(t *testing.T) {
 func TestBadQuorumInputExitsWith2(t *testing.T) {
 	refused := func(want string, args ...string) {
 		t.Helper()
-		if code, stdout, stderr := run(t, append([]string{"quorum"}, args...)...); code != 2 || stdout != "" || !strings.Contains(stderr, want) {
+		if code, stdout, stderr := runLine(t, append([]string{"quorum"}, args...)...); code != 2 || stdout != "" || !strings.Contains(stderr, want) {
 			t.Errorf("%.100q: exit %d, %q, %q; want %q", args, code, stdout, stderr, want)
 		}
 	}
@@ -217,7 +217,7 @@ func TestBadQuorumInputExitsWith2(t *testing.T) {
 
 func TestAdviceSaysWhenAMajorityIsAsGood(t *testing.T) {
 	for up, want := range map[string]bool{"0.9,0.9,0.9": true, "0.99,0.6,0.6": false} {
-		code, stdout, _ := run(t, "quorum", "advise", "--node-availability", up)
+		code, stdout, _ := runLine(t, "quorum", "advise", "--node-availability", up)
 		if code != 0 || strings.Contains(stdout, "no better than --quorum majority") != want {
 			t.Errorf("%s: exit %d, %s", up, code, stdout)
 		}

@@ -37,7 +37,7 @@ func TestConfigCheck(t *testing.T) {
 			t.Fatal(err)
 		}
 		t.Setenv("PEER_HTTP_PASSWORD", c.password)
-		code, stdout, stderr := run(t, "config", "check", path)
+		code, stdout, stderr := runLine(t, "config", "check", path)
 		if said := stdout + stderr; code != c.code || !strings.Contains(said, c.says) || strings.Contains(said, "hunter2") {
 			t.Errorf("%q: exit %d and %q, want %d and %q", c.file, code, said, c.code, c.says)
 		}
@@ -57,7 +57,7 @@ func TestVersionAndCompletionNeedNoPeer(t *testing.T) {
 		"__complete revoke a":   ":4\n", // no names, and no files
 		"__complete backup a":   ":0\n", // files
 	} {
-		if code, stdout, stderr := run(t, strings.Fields(line)...); code != 0 || !strings.Contains(stdout, want) {
+		if code, stdout, stderr := runLine(t, strings.Fields(line)...); code != 0 || !strings.Contains(stdout, want) {
 			t.Errorf("peer %s: exit %d, stdout %.300q, stderr %q; want %q", line, code, stdout, stderr, want)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"example.com/kith/api"
 	"example.com/kith/internal/guesses"
@@ -121,16 +122,18 @@ func (g *guard) askPassword(next http.Handler) http.Handler {
 		return next
 	}
 	tries := guesses.New()
+	var lastWrong atomic.Value // repeating it is no guess, so a stale scraper locks nobody out
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, given, isGuess := r.BasicAuth()
 		sum := sha256.Sum256([]byte(given))
 		right := subtle.ConstantTimeCompare(sum[:], g.password[:]) == 1
-		if isGuess && !tries.Admit(r.RemoteAddr, right) {
+		if isGuess && lastWrong.Load() != any(sum) && !tries.Admit(r.RemoteAddr, right) {
 			w.Header().Set("Retry-After", "1")
 			http.Error(w, "There have been too many wrong passwords. Try again in a second.", http.StatusTooManyRequests)
 			return
 		}
 		if !right {
+			lastWrong.Store(sum)
 			w.Header().Set("WWW-Authenticate", `Basic realm="Kith", charset="UTF-8"`)
 			http.Error(w, "Give the peer's http_password, with any user name.", http.StatusUnauthorized)
 			return

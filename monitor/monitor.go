@@ -184,14 +184,7 @@ const seekRounds = 2
 
 // maintain does the work that may block, away from the protocol's timers.
 func (m *Monitor) maintain() {
-	ticker := time.NewTicker(m.protocol.Round)
-	defer ticker.Stop()
-	for round := 0; ; round++ {
-		select {
-		case <-m.ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for round := 0; run.Beat(m.ctx, m.protocol.Round); round++ {
 		if availability, performance, err := m.measure(); err == nil {
 			m.mu.Lock()
 			m.machine.Measured(availability, performance)

@@ -23,6 +23,9 @@ import (
 const (
 	largeChange, smallChange = 0.25, 0.05
 	shrinkTime               = 10 * time.Second
+	// In a large network, availability is sent less often and in larger batches, by so much for each member.
+	shrinkPerMember, gapPerMember, batchPerMember = 500 * time.Millisecond, 100 * time.Millisecond, 20 * time.Millisecond
+	maxBatchTime                                  = 2 * time.Second
 )
 
 // Spreader drives dissemination: it tells the near peers what this one holds, and hears the same of them.
@@ -36,9 +39,11 @@ type Spreader struct {
 	mu      sync.Mutex // taken after Monitor.mu
 	machine *spread.Machine
 	// ids names the links, some of which gossip may not have mentioned yet.
-	ids      map[spread.Peer]peer.ID
-	nextTick time.Duration
-	pending  bool // there may be something to send
+	ids map[spread.Peer]peer.ID
+	// crowd is the number of members if not all are neighbours, and otherwise 0.
+	crowd   time.Duration
+	sent    time.Duration // when updates last went out
+	pending bool          // there may be something to send that should not wait for a batch
 }
 
 func keyOf(id peer.ID) spread.Peer { return spread.Peer(gossip.KeyOf(gossip.ID(id))) }
@@ -55,18 +60,22 @@ func newSpreader(cfg Config, clock *clock, memberAt func(spread.Peer) (Member, b
 }
 
 // change runs f on the machine, and has step send what comes of it.
-func (s *Spreader) change(f func(now time.Duration)) {
+func (s *Spreader) change(f func(now time.Duration)) { s.apply(true, f) }
+
+// apply is change, but in a large network leaves what is not urgent for the next batch.
+func (s *Spreader) apply(urgent bool, f func(now time.Duration)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	f(s.clock.now())
-	if !s.pending {
+	if !s.pending && (urgent || s.crowd == 0) {
 		s.pending = true
 		run.Wake(s.wake)
 	}
 }
 
 func (s *Spreader) receiveUpdates(from peer.ID, msg *spreadpb.Message) {
-	s.change(func(now time.Duration) {
+	isResource := func(u *spreadpb.Update) bool { return u.GetName() != "" }
+	s.apply(slices.ContainsFunc(msg.GetUpdates(), isResource), func(now time.Duration) {
 		s.ids[keyOf(from)] = from
 		s.machine.Receive(now, keyOf(from), msg)
 	})
@@ -82,6 +91,10 @@ func (s *Spreader) lostUpdates(id peer.ID) {
 func (s *Spreader) chooseLinks(now time.Duration, table *gossip.Machine) []peer.ID {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.crowd = 0
+	if table.Large() {
+		s.crowd = time.Duration(table.Len())
+	}
 	s.machine.Follow(now, table)
 	ids := map[spread.Peer]peer.ID{}
 	for _, link := range s.machine.Links() {
@@ -101,10 +114,14 @@ func (s *Spreader) availabilityOf(key spread.Peer) (spread.Entry, bool) {
 }
 
 func (s *Spreader) spreadAvailability(availability float64) {
-	told, ok := s.availabilityOf(s.self)
-	waited := min(1, float64(s.clock.now()-told.Published)/float64(shrinkTime))
-	if !ok || math.Abs(told.Value-availability) >= largeChange-waited*(largeChange-smallChange) {
-		s.change(func(now time.Duration) { s.machine.SetMetric(now, availability, spreadpb.Class_CLASS_NORMAL) })
+	s.mu.Lock()
+	told, ok := s.machine.Get(s.self, "")
+	crowd := s.crowd
+	s.mu.Unlock()
+	age := s.clock.now() - told.Published
+	waited := min(1, float64(age)/float64(max(shrinkTime, crowd*shrinkPerMember)))
+	if !ok || age >= crowd*gapPerMember && math.Abs(told.Value-availability) >= largeChange-waited*(largeChange-smallChange) {
+		s.apply(false, func(now time.Duration) { s.machine.SetMetric(now, availability, spreadpb.Class_CLASS_NORMAL) })
 	}
 }
 
@@ -118,19 +135,24 @@ func (s *Spreader) step(now time.Duration, changes []gossip.Change) (next time.D
 			s.machine.Departed(spread.Peer(change.Member.Key))
 		}
 	}
-	if now >= s.nextTick {
+	pause := spread.TickInterval
+	if !s.pending {
+		pause = max(pause, min(s.crowd*batchPerMember, maxBatchTime))
+	}
+	if now >= s.sent+pause {
 		due := s.machine.Tick(max(now, s.clock.now()))
 		for _, e := range due {
 			if id, ok := s.ids[e.To]; ok && !s.channel.Send(id, wire.Encode(e.Message)) {
 				s.machine.Lost(e.To)
 			}
 		}
-		if s.pending = len(due) > 0; s.pending {
-			s.nextTick = now + spread.TickInterval
+		if len(due) > 0 {
+			s.sent = now
 		}
+		s.pending = s.pending && len(due) > 0 // a long queue takes several messages
 	}
 	if s.pending {
-		return s.nextTick
+		return s.sent + spread.TickInterval
 	}
 	return math.MaxInt64
 }

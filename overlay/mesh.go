@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"example.com/kith/internal/run"
 	"example.com/kith/overlay/admission"
 	"example.com/kith/overlay/link"
 	"example.com/kith/overlay/nat"
@@ -48,7 +49,7 @@ func (m *mesh) run(ctx context.Context) {
 	var compared, saved time.Time
 	announced := m.ownContact()
 	for {
-		pause := restTick
+		pause := run.UntilBeat(restTick)
 		if missing := m.dialer.FillMesh(m.relays.WantsMore()); missing {
 			pause = meshTick
 		}

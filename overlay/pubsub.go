@@ -3,6 +3,7 @@ package overlay
 import (
 	"context"
 	"sync"
+	"time"
 
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
 	"github.com/libp2p/go-libp2p/core/host"
@@ -13,6 +14,9 @@ import (
 
 // pubsubQueue replaces the library's 32, which drops much of any burst.
 const pubsubQueue = 1024
+
+// pubsubHeartbeat replaces its second. A publisher reaches its connected subscribers without the mesh that this mends.
+const pubsubHeartbeat = 5 * time.Second
 
 // PubSub carries messages to the members that subscribe to a topic.
 type PubSub struct {
@@ -30,7 +34,10 @@ func newPubSub(workers *run.Group, h host.Host, revoked func(peer.ID) bool) (*Pu
 	if err != nil {
 		return nil, err
 	}
+	params := pubsub.DefaultGossipSubParams()
+	params.HeartbeatInterval = pubsubHeartbeat
 	router, err := pubsub.NewGossipSub(workers.Context(), repairing,
+		pubsub.WithGossipSubParams(params),
 		// Otherwise a new subscriber's messages are lost until its mesh has formed.
 		pubsub.WithFloodPublish(true),
 		pubsub.WithPeerOutboundQueueSize(pubsubQueue),

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"runtime"
 	"slices"
 	"sync"
@@ -55,9 +56,12 @@ func (t *trial) add(ctx context.Context) error {
 
 func (t *trial) form(ctx context.Context) error {
 	began := time.Now()
-	for range t.size {
+	for i := range t.size {
 		if err := t.add(ctx); err != nil {
 			return err
+		}
+		if i%50 == 49 {
+			fmt.Fprintf(os.Stderr, "%d members after %.0f s\n", i+1, time.Since(began).Seconds())
 		}
 	}
 	if err := t.awaitWhole(ctx); err != nil {

@@ -11,7 +11,7 @@ import (
 // As much garbage may gather as the peer makes in collectEvery, within these bounds.
 // So a busy peer collects seldom, and an idle one stays small.
 const (
-	leastHeadroom, mostHeadroom = 4 << 20, 48 << 20
+	leastHeadroom, mostHeadroom = 6 << 20, 48 << 20
 	collectEvery                = 4 * time.Second
 )
 

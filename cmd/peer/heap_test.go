@@ -11,7 +11,7 @@ func TestOnlyALargeHeapIsCollectedSooner(t *testing.T) {
 }
 
 func TestAnIdlePeerGathersLittleGarbage(t *testing.T) {
-	for perSecond, want := range map[float64]int{0: 10, 2 << 20: 20, 8 << 20: 80, 12 << 20: 100} {
+	for perSecond, want := range map[float64]int{0: 15, 2 << 20: 20, 8 << 20: 80, 12 << 20: 100} {
 		if got := gcPercent(40<<20, perSecond); got != want {
 			t.Errorf("at %v bytes a second, the heap may grow by %d%%, want %d%%", perSecond, got, want)
 		}

@@ -37,6 +37,9 @@ func (c *compactors) follow(db *badger.DB, levels []badger.LevelInfo) {
 	}
 	defer c.mu.Unlock()
 	due := slices.ContainsFunc(levels, func(l badger.LevelInfo) bool { return l.Score >= 1 })
+	if c.levels == nil {
+		c.levels = levels // a store that has just opened rests at once
+	}
 	switch {
 	case due || !slices.Equal(levels, c.levels):
 		c.levels, c.changed = levels, time.Now()
@@ -58,6 +61,19 @@ func (c *compactors) wake(db *badger.DB) {
 // hold leaves the compactors running, and to Badger alone, until release is called.
 func (c *compactors) hold(db *badger.DB) (release func()) {
 	c.mu.Lock()
+	c.changed = time.Now()
 	c.wake(db)
 	return c.mu.Unlock
+}
+
+// Flatten is Badger's, which stops and starts the compactors by itself.
+func (db *database) Flatten(workers int) error {
+	defer db.compactors.hold(db.DB)()
+	return db.DB.Flatten(workers)
+}
+
+// DropPrefix is Badger's, which does so too.
+func (db *database) DropPrefix(prefix []byte) error {
+	defer db.compactors.hold(db.DB)()
+	return db.DB.DropPrefix(prefix)
 }

@@ -87,7 +87,6 @@ func (r *reclaimer) measure(db *database) error {
 // compact merges the memtable and all tables, which tells Badger what is garbage
 // in the value log. Reads and commits wait for the first part of that.
 func (db *database) compact() error {
-	defer db.compactors.hold(db.DB)()
 	if err := db.checkpoints.change(db.emptyMemtable); err != nil {
 		return err
 	}

@@ -11,6 +11,8 @@ import (
 	"github.com/shirou/gopsutil/v4/disk"
 
 	"example.com/kith/api"
+
+	"example.com/kith/internal/run"
 )
 
 // Space says how much room the store has, on its disk and in descriptors.
@@ -121,7 +123,7 @@ func (s *Store) runSpaceMeter() {
 		s.meter.measureProcess()
 		untilFull := time.Duration(float64(min(s.meter.measureSpace(), 1<<40)) / fillBytesPerSecond * float64(time.Second))
 		select {
-		case <-time.After(min(max(untilFull/4, 20*time.Millisecond), time.Second)):
+		case <-time.After(min(max(untilFull/4, 20*time.Millisecond), run.UntilBeat(time.Second))):
 		case <-s.closing:
 			return
 		}

@@ -124,7 +124,7 @@ func (m *Machine) askHelpers(c *check) {
 		m.send(h.id(), &pb.Message{Kind: pb.Kind_KIND_CHECK, Target: c.target.key})
 	}
 	wait := m.answerTime(c.target) + 2*slowest + 2*TickInterval
-	if m.large() {
+	if m.Large() {
 		wait += dialTrips * m.health.pace // the helpers are seldom connected to the target
 	}
 	c.deadline = m.now + m.health.stretch(wait)

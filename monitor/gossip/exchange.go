@@ -172,7 +172,7 @@ func (m *Machine) spreadNews() {
 			seen[r] = true
 			entries.add(m.entry(r, r.status == alive || r.status == left))
 		}
-		if !n.arrival || !m.large() {
+		if !n.arrival || !m.Large() {
 			fanout = m.cfg.Fanout
 		}
 	}

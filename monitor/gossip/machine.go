@@ -111,6 +111,7 @@ type Machine struct {
 	health   health
 
 	nextRound, nextProbe, nextOutbid time.Duration
+	lastChange                       time.Duration
 }
 
 // bootShift leaves room for the incarnations of one run below those of the next.
@@ -153,16 +154,22 @@ func (m *Machine) Tick(now time.Duration) {
 func (m *Machine) Rest(now time.Duration) (until time.Duration) {
 	m.advance(now)
 	h := &m.health
-	if len(m.checks)+len(m.relays)+len(m.suspects) > 0 || h.lag >= pauseLateness {
+	if h.lastTick == now {
+		h.due = now + maxRest
+	}
+	switch waiting := len(m.checks)+len(m.relays)+len(m.suspects) > 0; {
+	case waiting && m.Large(): // where everybody times each suspicion
+		h.due = min(h.due, now+3*TickInterval, m.nextRound)
+	case waiting, h.lag >= pauseLateness && !m.Large():
 		h.due = min(h.due, now+TickInterval)
-	} else {
+	default:
 		h.due = max(min(m.nextProbe, m.nextRound, h.lastTick+maxRest), min(h.due, now))
 	}
 	return h.due
 }
 
 func (m *Machine) probeInterval() time.Duration {
-	if m.large() {
+	if m.Large() {
 		return 2 * m.cfg.Probe
 	}
 	return m.cfg.Probe
@@ -173,11 +180,17 @@ func following(due, period, now time.Duration) time.Duration {
 	return due + ((now-due)/period+1)*period
 }
 
+// calmTime is how long after the last change of a member a large network halves its exchanges.
+const calmTime = 10 * time.Second
+
 func (m *Machine) round() {
 	m.rounds++
 	m.sweep()
 	m.tendNeighbours()
 	m.assessSelf()
+	if m.Large() && m.now-m.lastChange > calmTime && m.rounds%2 == 1 {
+		return
+	}
 	if partner := m.choosePartner(); partner != "" {
 		m.offer(partner)
 	}
@@ -229,6 +242,9 @@ func (m *Machine) Meet(now time.Duration, id ID) {
 func (m *Machine) Drain() Output {
 	m.spreadNews()
 	out := m.out
+	if len(out.Changes) > 0 {
+		m.lastChange = m.now
+	}
 	m.out = Output{}
 	return out
 }

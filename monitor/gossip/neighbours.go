@@ -50,8 +50,8 @@ func (m *Machine) neighbours() []*row { return m.choose().rows }
 
 func (m *Machine) isNeighbour(r *row) bool { return slices.Contains(m.neighbours(), r) }
 
-// large reports whether some members are not neighbours.
-func (m *Machine) large() bool { return m.choose().large }
+// Large reports whether some members are not neighbours.
+func (m *Machine) Large() bool { return m.choose().large }
 
 func (m *Machine) choose() *choice {
 	if m.chosen.current {
@@ -113,7 +113,7 @@ func (m *Machine) revive() {
 			count++
 		}
 	}
-	if count > 0 && (!m.large() || m.rng.IntN(len(m.table.rows)) < revivers*count) {
+	if count > 0 && (!m.Large() || m.rng.IntN(len(m.table.rows)) < revivers*count) {
 		if r := m.randomRow(func(r *row) bool { return r.status == dead }); r != nil {
 			m.accuse(r)
 		}

@@ -117,9 +117,9 @@ func (m *Machine) advance(now time.Duration) {
 // answerTime is how long r may take to answer a ping.
 func (m *Machine) answerTime(r *row) time.Duration {
 	switch l := m.links[r.key]; {
-	case l != nil && l.samples > 0 && (l.open || !m.large()):
+	case l != nil && l.samples > 0 && (l.open || !m.Large()):
 		return minAnswerTime + l.rtt + 4*l.jitter
-	case m.large():
+	case m.Large():
 		return slowDialTime + dialTrips*m.health.pace
 	}
 	return dialTime + dialTrips*m.health.pace

@@ -60,7 +60,7 @@ func (d *Detector) Wake() { run.Wake(d.wake) }
 func (d *Detector) Run(ctx context.Context) {
 	var due time.Time
 	var tested string
-	for pause := time.Duration(0); rest(ctx, d.wake, pause) && run.Sleep(ctx, tick); {
+	for pause := tick; rest(ctx, d.wake, pause) && run.Sleep(ctx, tick); {
 		pause = slowTick
 		own := ma.FilterAddrs(maddr.OfHost(d.host), func(a ma.Multiaddr) bool { return !maddr.IsRelayed(a) })
 		if now := fmt.Sprint(d.book.Site(), own); now != tested || time.Now().After(due) {

@@ -20,11 +20,11 @@ import (
 // is work, and otherwise every slowTick and at each new link.
 const tick, slowTick = 250 * time.Millisecond, 5 * time.Second
 
-// rest waits for a wake or for d, and reports false if ctx ends first.
+// rest waits for a wake or for about d, and reports false if ctx ends first.
 func rest(ctx context.Context, wake <-chan struct{}, d time.Duration) bool {
 	select {
 	case <-wake:
-	case <-time.After(d):
+	case <-time.After(run.UntilBeat(d)):
 	case <-ctx.Done():
 	}
 	return ctx.Err() == nil

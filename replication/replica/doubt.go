@@ -93,7 +93,7 @@ func isAdopted(st *store.Store) bool {
 
 // awaitAdoption acts on `peer adopt` while the peer runs.
 func (s *Set) awaitAdoption(ctx context.Context) {
-	for run.Sleep(ctx, time.Second) {
+	for run.Beat(ctx, time.Second) {
 		if !isAdopted(s.Store) {
 			continue
 		}

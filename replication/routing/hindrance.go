@@ -80,7 +80,7 @@ func (l *Liveness) Hindered(route Route) string {
 // TellHindrances keeps the other members informed, so that their metrics and
 // their changes of members need not ask. A healthy group sends nothing.
 func (l *Liveness) TellHindrances(ctx context.Context) {
-	for told := map[string]bool{}; run.Sleep(ctx, tellEvery); {
+	for told := map[string]bool{}; run.Beat(ctx, tellEvery); {
 		hindered := map[string]bool{}
 		for _, r := range l.Replicas.All() {
 			what := l.Hindrance(r.Group, l.Peers.Self)

@@ -19,8 +19,11 @@ var guestParts = []func(*Node, context.Context) error{
 	(*Node).withholdSecrets,
 	(*Node).watchDescriptors,
 	(*Node).lockGuestDir,
+	(*Node).saveProfile,
 	(*Node).openGuestNetwork,
 	(*Node).startGuestServices,
+	(*Node).startForwards,
+	(*Node).startProxy,
 	(*Node).startAPI,
 	(*Node).joinAsGuest,
 }
@@ -74,7 +77,8 @@ func (n *Node) startGuestServices(context.Context) error {
 	}
 	n.onClose(own.Close)
 	n.guest.ServeServices(own.Serve)
-	n.serve(server.Guest(n.guest, n.cfg.Name, n.leaveAsGuest, own, server.GuestDialer(n.guest.Members, own)))
+	n.useDialer(server.GuestDialer(n.guest.Members, own), discovery.Caller{Role: string(access.Guest), ID: n.guest.ID().String(), Name: n.cfg.Name})
+	n.serve(server.Guest(n.guest, n.cfg.Name, n.leaveAsGuest, own, n.dialer))
 	return n.reloadable(func(cfg Config) error { return own.Publish("configuration", cfg.resourceSpecs()) }, "resources")
 }
 

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -33,7 +34,7 @@ func serveLines(t *testing.T, prefix string) (port string) {
 	return fmt.Sprint(listener.Addr().(*net.TCPAddr).Port)
 }
 
-// forwardedLines runs `peer forward`, and returns a function that waits for a connection on which the service has answered.
+// forwardedLines runs `peer forward`, and is linesAt for its port.
 func (p *node) forwardedLines(t *testing.T, service string) (connect func(want string) net.Conn) {
 	port, err := peerproc.FreePort()
 	noErrors(t, err)
@@ -41,6 +42,12 @@ func (p *node) forwardedLines(t *testing.T, service string) (connect func(want s
 	cmd := peerproc.Command(t.Context(), binary(t), "--data-dir", p.Dir, "forward", service, "--listen", address, "--wait")
 	noErrors(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() }) // the test's end has killed it
+	return linesAt(t, port)
+}
+
+// linesAt returns a function that waits for a connection on which the wanted service has answered.
+func linesAt(t *testing.T, port int) (connect func(want string) net.Conn) {
+	address := fmt.Sprint("127.0.0.1:", port)
 	return func(want string) (conn net.Conn) {
 		t.Helper()
 		eventually(t, func(ctx context.Context) (err error) {
@@ -51,7 +58,7 @@ func (p *node) forwardedLines(t *testing.T, service string) (connect func(want s
 			fmt.Fprintln(conn, "ping")
 			if got, err := bufio.NewReader(conn).ReadString('\n'); got != want+" ping\n" {
 				conn.Close()
-				return fmt.Errorf("%s answers %q (%w)", service, got, err)
+				return fmt.Errorf("%s answers %q (%w)", address, got, err)
 			}
 			return nil
 		})
@@ -75,7 +82,11 @@ func TestGuestReachesAndPublishesServices(t *testing.T) {
 	admin := n.peers[0]
 	admin.cli("resource", "add", "wiki", "--port", serveLines(t, "wiki")).ok()
 	admin.cli("resource", "add", "vault", "--port", serveLines(t, "vault")).ok()
-	guest := n.addGuest("service:wiki", "service:till")
+	guest, config := n.add(), filepath.Join(t.TempDir(), "peer.yaml")
+	port, err := peerproc.FreePort()
+	noErrors(t, err, os.WriteFile(config, fmt.Appendf(nil, "forwards:\n  wiki: {listen: '127.0.0.1:%d'}\n", port), 0o600))
+	guest.start("--config", config, "--token", admin.invite("--role", "guest", "--allow", "service:wiki", "--allow", "service:till"))
+	linesAt(t, port)("wiki")
 
 	guest.cli("forward", "vault", "--listen", "127.0.0.1:0").fails(1, "service:vault")
 	guest.pipe([]byte("x\n"), "forward", "vault", "--stdio").fails(1, "service:vault")
@@ -115,6 +126,7 @@ func TestGuestReachesAndPublishesServices(t *testing.T) {
 	if got, err := bufio.NewReader(wiki).ReadString('\n'); got != "wiki still\n" {
 		t.Errorf("a connection that kept its grant has %q, %v", got, err)
 	}
+	guest.cli("reload").ok()
 	admin.cli("revoke", guest.Name).ok()
 	requireCutInTime(t, wiki)
 }

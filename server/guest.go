@@ -20,7 +20,7 @@ import (
 	"example.com/kith/overlay/guest"
 )
 
-// Guest serves the whole API on a guest. It answers the methods that are about the
+// Guest serves all the API on a guest but Configuration. It answers the methods that are about the
 // guest itself, and passes all others to a member, which decides on them.
 func Guest(network *guest.Network, name string, leave Leave, resources *discovery.Guest, dialer discovery.Dialer) Service {
 	self := guestService{network, &kithv1.PeerRef{Id: network.ID().String(), Name: name}, leave}
@@ -33,6 +33,9 @@ func Guest(network *guest.Network, name string, leave Leave, resources *discover
 	maps.Copy(own, guestResourceMethods(resources, dialer))
 	return func(s *connect.Server) {
 		for _, spec := range allMethods() {
+			if strings.HasPrefix(spec.Procedure, "/"+v1.ConfigServiceName+"/") {
+				continue
+			}
 			handler := own[spec.Procedure]
 			if handler == nil {
 				handler = passer{network.Members}.pass

@@ -84,6 +84,7 @@ tasks:
   #   env: {QUALITY: 80}
   #   timeout: 10m
   #   max_memory_mib: 512
+  #   allow: [ada, ben]
 # How many tasks run at once. The default is the number of CPUs.
 # task_slots: 4
 

@@ -19,6 +19,7 @@ import (
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/crypto"
 	p2p "github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/protocol"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
@@ -134,6 +135,24 @@ func callWith(ctx context.Context, rpc *connect.Client, method protoreflect.Meth
 	return fmt.Sprint(res), nil
 }
 
+// protocolsOpenTo lists those that a member may open and a stranger may not.
+func protocolsOpenTo(t *testing.T, member *visitor) (ids []protocol.ID) {
+	eventually(t, func(context.Context) (err error) {
+		ids, err = member.host.Peerstore().GetProtocols(member.conn.RemotePeer())
+		if err != nil || !slices.Contains(ids, admission.GuestAPIProtocol) || member.gossip.Load() == 0 {
+			return fmt.Errorf("a member sees %v (%w) and %d pubsub streams", ids, err, member.gossip.Load())
+		}
+		return nil
+	})
+	ids = slices.DeleteFunc(ids, func(id protocol.ID) bool { return id == helloProtocol || id == joinProtocol })
+	for _, id := range ids {
+		if refused, err := member.probe(id); refused {
+			t.Errorf("a member was refused %s: %v", id, err)
+		}
+	}
+	return ids
+}
+
 // A guest with a program of its own gets what an honest one does, and no more.
 func TestMisbehavingGuestGetsNothing(t *testing.T) {
 	t.Parallel()
@@ -160,7 +179,7 @@ func TestMisbehavingGuestGetsNothing(t *testing.T) {
 	address := decode[statusJSON](member.cli("status", "--json")).Addrs[0]
 	lender.stop()
 	member.awaitState(lender, client.Dead)
-	guarded, _ := servedProtocols(t, visitAs(t, lender, address))
+	guarded := protocolsOpenTo(t, visitAs(t, lender, address))
 	v, chain := visitWithKeyOf(t, guest, address)
 	for i, hello := range hellosOf(chain) {
 		if err := v.greet(hello); (err == nil) != (len(hello.GuestChain) > 0) {

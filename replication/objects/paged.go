@@ -23,16 +23,20 @@ type collection struct {
 // maxPaged bounds the values that one transaction may have to cut into pages.
 const maxPaged = 16
 
-// pagedIn returns the objects on which all steps are operations of queues and sets.
+// pagedIn returns the objects on which all steps are operations of a queue, or all are
+// those of a set. Reading a set sorts its items, which a queue's operation must not see.
 func (ops Operations) pagedIn(c *cells, txn *kithv1.TxnRequest) (found paged) {
-	onItems := func(step *kithv1.Step) bool { return ops.known[step.GetCall().GetOp()].OnItems != nil }
-	if !slices.ContainsFunc(txn.GetSteps(), onItems) {
+	onItems := func(step *kithv1.Step) *types.ItemsOp { return ops.known[step.GetCall().GetOp()].OnItems }
+	if !slices.ContainsFunc(txn.GetSteps(), func(step *kithv1.Step) bool { return onItems(step) != nil }) {
 		return nil
 	}
-	otherwise := map[string]bool{}
+	kinds, otherwise := map[string]string{}, map[string]bool{}
 	for _, step := range txn.Steps {
-		if !onItems(step) {
-			otherwise[step.GetName()] = true
+		name, op := step.GetName(), onItems(step)
+		if op != nil && cmp.Or(kinds[name], op.Kind) == op.Kind {
+			kinds[name] = op.Kind
+		} else {
+			otherwise[name] = true
 		}
 	}
 	for _, step := range txn.Steps {

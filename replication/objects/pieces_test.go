@@ -107,6 +107,15 @@ func TestALongQueueIsStillOneArray(t *testing.T) {
 	c.gives(longArray("x", "z", "zz"), get("", "q"))
 }
 
+func TestReadingAQueueAsASetLeavesItsOrderAndRepeats(t *testing.T) {
+	t.Parallel()
+	c := withPages(t, 0, nil)
+	c.gives("", put("", "jobs", `["b","a","b"]`, 0))
+	c.gives("4", call("", "jobs", "set.has", "c"), call("", "jobs", "queue.push", "c"))
+	c.gives("b", call("", "jobs", "set.len", ""), call("", "jobs", "queue.pop", ""))
+	c.gives(`["a","b","c"]`, get("", "jobs"))
+}
+
 func TestNoPieceOutlivesItsValue(t *testing.T) {
 	t.Parallel()
 	pop := call("", "q", "queue.pop", "")

@@ -12,19 +12,19 @@ import (
 // giveUp is store.update for a change that may end a task with no run's result.
 // An operation is then barred first, and one that has committed ends with its result.
 func (o *operations) giveUp(ctx context.Context, id string, change func(record)) (before, after record, err error) {
-	var toBar *kithv1.Task
 	before, after, err = o.store.update(ctx, id, func(r record, _ *replication.Tx) error {
-		trial := record{proto.CloneOf(r.Record)}
-		change(trial)
-		if r.mayCommit() && trial.ended() {
-			toBar = trial.Task
-		} else {
+		if r.needsBar(change) == nil {
 			change(r)
 		}
 		return nil
 	})
-	if err != nil || toBar == nil || after.ended() {
+	if err != nil || after.ended() {
 		return before, after, err
+	}
+	// Only the committed run counts: another may have seen a stale record.
+	toBar := before.needsBar(change)
+	if toBar == nil {
+		return before, after, nil
 	}
 	barred, err := o.bar(ctx, toBar)
 	end := func(r record, _ *replication.Tx) {
@@ -43,4 +43,14 @@ func (o *operations) giveUp(ctx context.Context, id string, change func(record))
 		}
 		return nil
 	})
+}
+
+// needsBar returns the task as a change would end it, if its operation may still commit.
+func (r record) needsBar(change func(record)) *kithv1.Task {
+	trial := record{proto.CloneOf(r.Record)}
+	change(trial)
+	if r.mayCommit() && trial.ended() {
+		return trial.Task
+	}
+	return nil
 }

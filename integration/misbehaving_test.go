@@ -212,7 +212,7 @@ func TestMisbehavingGuestGetsNothing(t *testing.T) {
 	}
 	rpc, checked := connect.NewClient(transport), time.Now()
 	// These answer with the caller's own, or with what it is granted.
-	filtered := []protoreflect.Name{"List", "Find", "ListTasks", "WatchTasks", "CancelTasks", "Batch"}
+	filtered := []protoreflect.Name{"List", "Watch", "Find", "ListTasks", "WatchTasks", "CancelTasks", "Batch"}
 	for _, method := range everyMethod() {
 		// A guard outside the grant must not be all that stands in the way.
 		for _, except := range [][]string{nil, {"guard", "request_id", "expression", "strategy", "conditions"}} {

@@ -15,7 +15,9 @@ type Reload func() (needsRestart []string, err error)
 
 // Configuration serves kith.v1.ConfigService.
 func Configuration(reload Reload, forwards *forward.Set) Service {
-	return func(s *connect.Server) { kithv1connect.RegisterConfigServiceHandler(s, configService{reload, forwards}) }
+	return func(s *connect.Server) {
+		kithv1connect.RegisterConfigServiceHandler(s, configService{reload, forwards})
+	}
 }
 
 type configService struct {

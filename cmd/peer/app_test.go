@@ -36,7 +36,7 @@ func TestWrongUsageExitsWith2(t *testing.T) {
 		"get k --data-dir=":          "--data-dir is empty",
 		"call k op --threads -1":     "-1 threads",
 		"resource add x --attr gpu":  "KEY=VALUE",
-		"invite --role king":         "member or admin",
+		"invite --role king":         "member, admin or guest",
 		"invite --uses 0":            "at least 1",
 		"invite --ttl -1h":           "must be positive",
 		"demo --peers 2":             "from 3",

@@ -189,6 +189,9 @@ func (r *Replica) ReadLocal(cmd *objectpb.Command) (result *objectpb.Result, err
 		return nil, ErrNoQuorum
 	}
 	read := &objectpb.Command{Action: &objectpb.Command_Read{Read: cmd.GetRead()}}
+	if err := r.refuseIfWeak(read); err != nil {
+		return nil, err
+	}
 	if err := r.Peek(func(v *commit.View) { result = r.env.Operations.Apply(v, read, time.Now()) }); err != nil {
 		return nil, err
 	}

@@ -105,7 +105,7 @@ func TestALinkStaysBusyAndItsQueueShort(t *testing.T) {
 		{router: &router{megabits: 10}, rtt: 40 * ms, paused: 500},
 	} {
 		waits, shares := simulate(3*time.Second, 2*time.Minute, s)
-if median, most := waits[len(waits)/2], waits[len(waits)-1]; shares[0] < 0.95 || median > 2*Target || most > 2*s.rtt+3*Target {
+		if median, most := waits[len(waits)/2], waits[len(waits)-1]; shares[0] < 0.95 || median > 2*Target || most > 2*s.rtt+3*Target {
 			t.Errorf("%v Mbit/s, %s, jitter %s, drift %v: it used %.2f of the link, with waits of %s and at most %s", s.router.megabits, s.rtt, s.jitter, s.drift, shares[0], median, most)
 		}
 	}

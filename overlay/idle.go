@@ -29,6 +29,8 @@ const (
 	closeTimeout = 3 * time.Second
 	// refusedPause is the wait after the other end has said that it needs a link. It asks when it no longer does.
 	refusedPause = 5 * time.Minute
+	// Two ends that ask at once refuse each other. So the one with the higher ID waits longer, each time.
+	askLater = 2 * restTick
 )
 
 // closer closes the links that are idle, and the second of two to one member. Both
@@ -67,16 +69,20 @@ func (c *closer) sweep() {
 			if !surplus && (len(all) > 1 && i == 0 || c.wanted(id) || busy(l.Conn)) {
 				continue
 			}
+			var later time.Duration
+			if c.self > id {
+				later = askLater
+			}
 			at, known := c.due[l]
 			switch {
 			case !known && !surplus:
-				at = now.Add(idleTime)
+				at = now.Add(idleTime + later)
 			case now.Before(at):
 			case surplus:
 				at = now.Add(idleTime / 2)
 				c.workers.Go(func() { c.ask(l) })
 			default:
-				at = now.Add(refusedPause)
+				at = now.Add(refusedPause + later)
 				c.workers.Go(func() { c.ask(l) })
 			}
 			due[l] = at

@@ -15,6 +15,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/test"
 	"github.com/libp2p/go-libp2p/gologshim"
+	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/client"
 	ma "github.com/multiformats/go-multiaddr"
 
 	"example.com/kith/internal/ledger/ledgertest"
@@ -29,7 +30,11 @@ const testRTT = 40 * time.Millisecond
 func init() { gologshim.SetDefaultHandler(slog.DiscardHandler) } // libp2p complains that a wire has no keep-alive
 
 func onWire(wires *simnet.Network, machine byte, cfg Config) Config {
-	ip := netip.AddrFrom4([4]byte{127, 0, 0, machine})
+	return onSubnet(wires, 127, machine, cfg)
+}
+
+func onSubnet(wires *simnet.Network, subnet, machine byte, cfg Config) Config {
+	ip := netip.AddrFrom4([4]byte{subnet, 0, 0, machine})
 	cfg.Wire, cfg.Listen = wires.Boot(ip), []ma.Multiaddr{ma.StringCast(fmt.Sprintf("/ip4/%s/tcp/4747", ip))}
 	return cfg
 }
@@ -37,15 +42,19 @@ func onWire(wires *simnet.Network, machine byte, cfg Config) Config {
 // inLargeNetwork runs a scenario in virtual time. The hubs are protected by everybody, so nobody
 // lacks links; a and b are still connected; and all know of so many more that the network is large.
 func inLargeNetwork(t *testing.T, scenario func(t *testing.T, wires *simnet.Network, hubs []*Network, a, b *Network)) {
+	inLargeSubnet(t, 127, scenario)
+}
+
+func inLargeSubnet(t *testing.T, subnet byte, scenario func(t *testing.T, wires *simnet.Network, hubs []*Network, a, b *Network)) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		t.Cleanup(func() { time.Sleep(time.Minute) }) // the libraries' last timers run out
 		wires, dir := simnet.New(simnet.Link{Delay: testRTT / 2}), t.TempDir()
 		must(admission.Found(dir))
-		all := []*Network{start(t, onWire(wires, 1, Config{Dir: dir}))}
+		all := []*Network{start(t, onSubnet(wires, subnet, 1, Config{Dir: dir}))}
 		all[0].SetLedger(new(ledgertest.Ledger))
 		for len(all) < link.MinLinks+3 {
-			all = append(all, start(t, onWire(wires, byte(len(all)+1), Config{Token: invite(t, all[0], admission.InviteOptions{})})))
+			all = append(all, start(t, onSubnet(wires, subnet, byte(len(all)+1), Config{Token: invite(t, all[0], admission.InviteOptions{})})))
 		}
 		awaitMesh(t, all...)
 		hubs := slices.Clip(all[:len(all)-2])
@@ -82,6 +91,55 @@ func TestALinkClosesWhenNeitherEndHasAUseForIt(t *testing.T) {
 			t.Errorf("%d members are connected, want the %d that are protected", got, len(hubs))
 		}
 	})
+}
+
+func TestALinkClosesWhoseEndsFallIdleTogether(t *testing.T) {
+	inLargeNetwork(t, func(t *testing.T, _ *simnet.Network, _ []*Network, a, b *Network) {
+		a.Protect(b.ID(), "test")
+		b.Protect(a.ID(), "test")
+		time.Sleep(time.Minute + restTick/2)
+		a.Unprotect(b.ID(), "test")
+		b.Unprotect(a.ID(), "test")
+		time.Sleep(time.Minute)
+		if a.Connected(b.ID()) {
+			t.Error("the link is still open")
+		}
+	})
+}
+
+// A circuit's address has one of the relay's, and in a large network the relay is seldom connected.
+func TestAHiddenMemberIsReachedThroughARelayThatIsNotConnected(t *testing.T) {
+	for name, prepare := range map[string]func(a, relay *Network) ma.Multiaddr{
+		"the address in the circuit does not work from here": func(_, _ *Network) ma.Multiaddr {
+			return ma.StringCast("/ip4/10.0.0.99/tcp/4747")
+		},
+		"a dial of the relay has failed before": func(a, relay *Network) ma.Multiaddr {
+			a.swarm.Backoff().AddBackoff(relay.ID(), relay.Addrs()[0])
+			return relay.Addrs()[0]
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			// A peer that listens only on loopback uses no relay.
+			inLargeSubnet(t, 10, func(t *testing.T, _ *simnet.Network, hubs []*Network, a, relay *Network) {
+				hidden := hubs[1]
+				a.Unprotect(hidden.ID(), "test")
+				a.Drop(hidden.ID())
+				a.Drop(relay.ID())
+				time.Sleep(time.Second)
+				a.host.Peerstore().ClearAddrs(relay.ID()) // as libp2p does a while after a connection
+				must(client.Reserve(t.Context(), hidden.host, peer.AddrInfo{ID: relay.ID()}))
+				a.Forget(hidden.ID())
+				circuit := prepare(a, relay).Encapsulate(ma.StringCast("/p2p/" + relay.ID().String() + "/p2p-circuit"))
+				a.Learn(hidden.ID(), []ma.Multiaddr{circuit})
+				if a.Connected(relay.ID()) || a.Connected(hidden.ID()) {
+					t.Fatal("a link has come back")
+				}
+				if err := a.Connect(t.Context(), hidden.ID()); err != nil {
+					t.Fatal(err)
+				}
+			})
+		})
+	}
 }
 
 func TestClosingAnIdleLinkLosesNoCall(t *testing.T) {

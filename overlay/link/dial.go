@@ -156,8 +156,14 @@ func (d *Dialer) runDial(id peer.ID, state *dialState) {
 
 // dialMember dials id and waits for the hello.
 func (d *Dialer) dialMember(id peer.ID) error {
-	known, _ := d.cfg.Book.Get(id)
-	d.host.Peerstore().AddAddrs(id, append(known.Addrs(), d.cfg.Policy.allowed(id)...), peerstore.TempAddrTTL)
+	d.recallAddrs(id)
+	// libp2p dials a relay that is not connected by itself, and the circuit names only one of its addresses.
+	for _, addr := range d.host.Peerstore().Addrs(id) {
+		if relay := maddr.Relay(addr); relay != "" && !d.Connected(relay) {
+			d.recallAddrs(relay)
+			d.host.Network().(*swarm.Swarm).Backoff().Clear(relay)
+		}
+	}
 	c, err := d.DialOnce(d.cfg.Workers.Context(), id)
 	if err != nil {
 		return err
@@ -170,6 +176,12 @@ func (d *Dialer) dialMember(id peer.ID) error {
 		return nil
 	}
 	return d.backoff.state(id).helloErr // the hello ended before the dial returned
+}
+
+// recallAddrs gives the host a member's addresses, which it forgets soon after a connection.
+func (d *Dialer) recallAddrs(id peer.ID) {
+	known, _ := d.cfg.Book.Get(id)
+	d.host.Peerstore().AddAddrs(id, append(known.Addrs(), d.cfg.Policy.allowed(id)...), peerstore.TempAddrTTL)
 }
 
 // HelloFailed closes a connection that this peer opened, and fails the dial that waits for it.

@@ -32,6 +32,9 @@ func (t *Table) use(ctx context.Context, id peer.ID) (*Link, error) {
 		held := l.held
 		l.used = time.Now()
 		t.mu.Unlock()
+		if held == nil && l.Conn.IsClosed() {
+			continue // it was held, closed and released since Get
+		}
 		if held == nil {
 			return l, nil
 		}

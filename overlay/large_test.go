@@ -287,3 +287,24 @@ func TestRecordsFollowTheirKeepers(t *testing.T) {
 		expect("after they have died")
 	})
 }
+
+func TestEnrolmentReachesAMemberBehindManyThatAreSilent(t *testing.T) {
+	inLargeNetwork(t, func(t *testing.T, _ *simnet.Network, hubs []*Network, a, _ *Network) {
+		admin := hubs[0]
+		a.Unprotect(admin.ID(), "test")
+		a.Drop(admin.ID())
+		time.Sleep(time.Second)
+		for i := range byte(100) { // these IDs sort before real ones
+			admin.Learn(peer.ID([]byte{0, 1, i}), []ma.Multiaddr{ma.StringCast("/ip4/127.0.0.99/tcp/4747")})
+		}
+		if admin.Connected(a.ID()) {
+			t.Fatal("the link has come back")
+		}
+		if err := admin.EnrolMembers(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		if !admin.Connected(a.ID()) {
+			t.Error("a running member was not asked for its certificate")
+		}
+	})
+}

@@ -71,8 +71,13 @@ func (a *Admin) Revoke(ctx context.Context, id peer.ID) (Revocation, error) {
 // whoever admitted it. A ledger that has gone back in time lacks the latest
 // admissions, and revoking their admin would cut those members off.
 func (a *Admin) EnrolMembers(ctx context.Context) error {
+	// In a large network nearly all must be dialled, so each has its own time.
 	const dialTime, parallelDials = 3 * time.Second, 64
-	dialling, cancel := context.WithTimeout(ctx, dialTime)
+	allDials := time.Minute
+	if deadline, ok := ctx.Deadline(); ok {
+		allDials = min(allDials, max(dialTime, time.Until(deadline)/2)) // the rest is for the commit
+	}
+	dialling, cancel := context.WithTimeout(ctx, allDials)
 	defer cancel()
 	known := a.book.IDs()
 	chains := make([]trust.Chain, len(known))
@@ -80,7 +85,9 @@ func (a *Admin) EnrolMembers(ctx context.Context) error {
 	dials.SetLimit(parallelDials)
 	for i, id := range known {
 		dials.Go(func() error {
-			if l, err := a.dialer.Connect(dialling, id); err == nil {
+			one, cancel := context.WithTimeout(dialling, dialTime)
+			defer cancel()
+			if l, err := a.dialer.Connect(one, id); err == nil {
 				chains[i] = l.Chain
 			}
 			return nil

@@ -21,6 +21,7 @@ import (
 	"example.com/kith/internal/ledger/ledgertest"
 	"example.com/kith/internal/simnet"
 	"example.com/kith/overlay/admission"
+	"example.com/kith/overlay/internal/maddr"
 	"example.com/kith/overlay/link"
 	"example.com/kith/overlay/rpc"
 )
@@ -305,6 +306,33 @@ func TestEnrolmentReachesAMemberBehindManyThatAreSilent(t *testing.T) {
 		}
 		if !admin.Connected(a.ID()) {
 			t.Error("a running member was not asked for its certificate")
+		}
+	})
+}
+
+// libp2p tries one relay at a time, in any order, and a silent one uses up the dial.
+func TestASecondDialGoesThroughTheRelayThatAnswers(t *testing.T) {
+	inLargeSubnet(t, 10, func(t *testing.T, _ *simnet.Network, hubs []*Network, a, relay *Network) {
+		hidden := hubs[1]
+		must(client.Reserve(t.Context(), hidden.host, peer.AddrInfo{ID: relay.ID()}))
+		a.Unprotect(hidden.ID(), "test")
+		circuits := []ma.Multiaddr{relay.Addrs()[0].Encapsulate(ma.StringCast("/p2p/" + relay.ID().String() + "/p2p-circuit"))}
+		for range 3 {
+			circuits = append(circuits, ma.StringCast("/ip4/10.0.0.99/tcp/4747/p2p/"+test.RandPeerIDFatal(t).String()+"/p2p-circuit"))
+			a.policy.Allow(peer.AddrInfo{ID: maddr.Relay(circuits[len(circuits)-1]), Addrs: []ma.Multiaddr{ma.StringCast("/ip4/10.0.0.99/tcp/4747")}})
+		}
+		for range 6 {
+			a.Drop(hidden.ID())
+			a.Drop(relay.ID())
+			time.Sleep(time.Second)
+			a.Forget(hidden.ID())
+			a.Learn(hidden.ID(), circuits)
+			if a.Connect(t.Context(), hidden.ID()) != nil {
+				time.Sleep(time.Second)
+				if err := a.Connect(t.Context(), hidden.ID()); err != nil {
+					t.Fatal(err)
+				}
+			}
 		}
 	})
 }

@@ -158,14 +158,17 @@ func (d *Dialer) runDial(id peer.ID, state *dialState) {
 func (d *Dialer) dialMember(id peer.ID) error {
 	d.recallAddrs(id)
 	// libp2p dials a relay that is not connected by itself, and the circuit names only one of its addresses.
-	for _, addr := range d.host.Peerstore().Addrs(id) {
-		if relay := maddr.Relay(addr); relay != "" && !d.Connected(relay) {
-			d.recallAddrs(relay)
-			d.host.Network().(*swarm.Swarm).Backoff().Clear(relay)
-		}
+	relays := d.unconnectedRelays(id)
+	for _, relay := range relays {
+		d.recallAddrs(relay)
+		d.host.Network().(*swarm.Swarm).Backoff().Clear(relay)
 	}
 	c, err := d.DialOnce(d.cfg.Workers.Context(), id)
 	if err != nil {
+		// A silent relay may have used up the time. Those that answer now go first in the next dial.
+		for _, relay := range relays {
+			d.Seek(relay)
+		}
 		return err
 	}
 	if s := d.cfg.Links.pending(c); s != nil {
@@ -176,6 +179,17 @@ func (d *Dialer) dialMember(id peer.ID) error {
 		return nil
 	}
 	return d.backoff.state(id).helloErr // the hello ended before the dial returned
+}
+
+// unconnectedRelays returns those of a member's relays that would have to be dialled.
+func (d *Dialer) unconnectedRelays(id peer.ID) (relays []peer.ID) {
+	for _, addr := range d.host.Peerstore().Addrs(id) {
+		relay := maddr.Relay(addr)
+		if _, known := d.cfg.Book.Get(relay); known && !d.Connected(relay) {
+			relays = append(relays, relay)
+		}
+	}
+	return relays
 }
 
 // recallAddrs gives the host a member's addresses, which it forgets soon after a connection.

@@ -10,6 +10,8 @@ const (
 	// The first round trips may include a dial, or the rush of a start. So a
 	// link begins with the least of several, and a round pings a few such links.
 	warmUpSamples, warmUpPings = 3, 8
+	// maxWarmUpTries ends that on a starved host, whose pauses spoil most samples.
+	maxWarmUpTries = 5
 	// maxWarming bounds the connected peers that wait for those pings.
 	maxWarming = 64
 
@@ -23,6 +25,7 @@ type link struct {
 	rtt, jitter time.Duration
 	samples     int
 	sampled     time.Duration // when the last one came
+	tries       int           // pings sent to warm it up
 	// open says that the peer has been heard since its last connection closed, so that no dial is needed.
 	open        bool
 	reliability float64
@@ -37,6 +40,8 @@ func (m *Machine) link(r *row) *link {
 	}
 	return l
 }
+
+func (l *link) cold() bool { return l.samples < warmUpSamples && l.tries < maxWarmUpTries }
 
 func (l *link) measure(sent, now time.Duration) {
 	if l.samples < warmUpSamples && sent < l.sampled {
@@ -58,7 +63,11 @@ func (l *link) measure(sent, now time.Duration) {
 }
 
 // Timed returns the peers, neighbours or not, whose round trips are known well.
+// On a starved host, none is.
 func (m *Machine) Timed() (timed []Member) {
+	if m.health.starved() {
+		return nil
+	}
 	for key, l := range m.links {
 		if r := m.table.find(key); r != nil && l.samples >= warmUpSamples {
 			timed = append(timed, m.member(r))
@@ -70,7 +79,7 @@ func (m *Machine) Timed() (timed []Member) {
 
 // warm has the next rounds measure the round trip to r, if that is needed.
 func (m *Machine) warm(r *row) {
-	if m.link(r).samples < warmUpSamples && len(m.warming) < maxWarming && !slices.Contains(m.warming, r) {
+	if m.link(r).cold() && len(m.warming) < maxWarming && !slices.Contains(m.warming, r) {
 		m.warming = append(m.warming, r)
 	}
 }
@@ -78,11 +87,12 @@ func (m *Machine) warm(r *row) {
 // warmLinks pings without a check: it is a new connection that a busy host is slowest on.
 func (m *Machine) warmLinks() {
 	m.scout()
-	m.warming = slices.DeleteFunc(m.warming, func(r *row) bool { return r.status != alive || m.link(r).samples >= warmUpSamples })
+	m.warming = slices.DeleteFunc(m.warming, func(r *row) bool { return r.status != alive || !m.link(r).cold() })
 	pings := 0
 	for _, r := range slices.Concat(m.neighbours(), m.warming) {
-		if pings < warmUpPings && m.link(r).samples < warmUpSamples {
+		if pings < warmUpPings && m.link(r).cold() {
 			pings++
+			m.link(r).tries++
 			m.ping(r)
 		}
 	}
@@ -90,7 +100,7 @@ func (m *Machine) warmLinks() {
 
 // scout finds near peers for dissemination, as the neighbours lie anywhere.
 func (m *Machine) scout() {
-	if m.rounds%scoutRounds != 0 {
+	if m.rounds%scoutRounds != 0 || m.health.starved() {
 		return
 	}
 	for _, l := range m.links {

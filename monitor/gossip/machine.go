@@ -160,7 +160,7 @@ func (m *Machine) Rest(now time.Duration) (until time.Duration) {
 	switch waiting := len(m.checks)+len(m.relays)+len(m.suspects) > 0; {
 	case waiting && m.Large(): // where everybody times each suspicion
 		h.due = min(h.due, now+3*TickInterval, m.nextRound)
-	case waiting, h.lag >= pauseLateness && !m.Large():
+	case waiting, h.starved() && !m.Large():
 		h.due = min(h.due, now+TickInterval)
 	default:
 		h.due = max(min(m.nextProbe, m.nextRound, h.lastTick+maxRest), min(h.due, now))
@@ -180,7 +180,8 @@ func following(due, period, now time.Duration) time.Duration {
 	return due + ((now-due)/period+1)*period
 }
 
-// calmTime is how long after the last change of a member a large network halves its exchanges.
+// calmTime is how long after the last change of a member a large network halves its exchanges,
+// as a starved host in one always does.
 const calmTime = 10 * time.Second
 
 func (m *Machine) round() {
@@ -188,7 +189,7 @@ func (m *Machine) round() {
 	m.sweep()
 	m.tendNeighbours()
 	m.assessSelf()
-	if m.Large() && m.now-m.lastChange > calmTime && m.rounds%2 == 1 {
+	if m.Large() && (m.now-m.lastChange > calmTime || m.health.starved()) && m.rounds%2 == 1 {
 		return
 	}
 	if partner := m.choosePartner(); partner != "" {

@@ -62,6 +62,8 @@ func (h *health) noteRefutation(key uint64, now time.Duration) {
 // The cause is then a shared one, such as a starved machine, and accusations only add to its load.
 func (h *health) unrest() time.Duration { return time.Duration(max(len(h.refuters)-1, 0)) * unrestStep }
 
+func (h *health) starved() bool { return h.lag >= pauseLateness }
+
 func (h *health) doubtMore() { h.doubt = min(h.doubt+1, maxDoubt) }
 func (h *health) doubtLess() { h.doubt = max(h.doubt-1, 0) }
 

@@ -18,8 +18,9 @@ const (
 	SmallNetwork = 25
 	// MinLinks is how many members of a larger one a peer dials unasked, through which it hears of the rest.
 	MinLinks = 3
-	// A dial that has taken slowDial no longer counts towards those, up to maxSlowDials.
-	slowDial, maxSlowDials = time.Second, 24
+	// A dial that has taken slowDial no longer counts towards those. More are then begun, up to
+	// maxDials, but only as others time out: on a starved machine they would slow each other.
+	slowDial, maxDials = time.Second, 24
 	// Of two members that want each other, one waits yieldTime for the other's dial.
 	yieldTime = 500 * time.Millisecond
 )
@@ -42,14 +43,18 @@ func (d *Dialer) FillMesh(wantRelay bool) (missing bool) {
 	small, room := d.cfg.Book.Small(), MinLinks-len(d.cfg.Links.IDs())
 	missing = room > 0 && !small
 	var others []peer.ID
-	slow, yielding := 0, map[peer.ID]time.Time{}
+	flying, timedOut, yielding := 0, 0, map[peer.ID]time.Time{}
 	for _, id := range d.cfg.Book.unsorted() {
-		switch s := d.backoff.state(id); {
+		s := d.backoff.state(id)
+		if s.failed.Sub(s.began) >= DialTimeout {
+			timedOut++
+		}
+		switch {
 		case d.Connected(id):
 		case s.flight != nil && time.Since(s.began) < slowDial:
-			room, missing = room-1, true
+			room, flying, missing = room-1, flying+1, true
 		case s.flight != nil:
-			slow, missing = slow+1, true
+			flying, missing = flying+1, true
 		case small:
 			d.Seek(id)
 			missing = true
@@ -67,7 +72,7 @@ func (d *Dialer) FillMesh(wantRelay bool) (missing bool) {
 	if i := slices.IndexFunc(others, d.cfg.Book.isReachable); wantRelay && i >= 0 {
 		d.Seek(others[i])
 	}
-	for _, id := range others[:max(0, min(room, maxSlowDials-slow, len(others)))] {
+	for _, id := range others[:max(0, min(room, min(MinLinks+2*timedOut, maxDials)-flying, len(others)))] {
 		d.Seek(id)
 	}
 	return missing

@@ -103,10 +103,10 @@ func (v *visitor) probe(id protocol.ID) (refused bool, err error) {
 	return ok && reset.ErrorCode == p2p.StreamResourceLimitExceeded && len(answer) == 0, err
 }
 
-// neighbours asks the DHT which peers it knows.
+// neighbours asks the DHT for the peers nearest to the visitor, which for a member include itself.
 func (v *visitor) neighbours(dht protocol.ID) (int, error) {
 	var reply dhtpb.Message
-	err := v.ask(dht, dhtpb.NewMessage(dhtpb.Message_FIND_NODE, []byte("anything"), 0), &reply)
+	err := v.ask(dht, dhtpb.NewMessage(dhtpb.Message_FIND_NODE, []byte(v.host.ID()), 0), &reply)
 	return len(reply.GetCloserPeers()), err
 }
 

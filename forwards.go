@@ -74,7 +74,7 @@ func (n *Node) startProxy(context.Context) error {
 	if n.cfg.Proxy == "" {
 		return nil
 	}
-	cfg := proxy.Config{Listen: n.cfg.Proxy, Dialer: n.dialer, Logger: n.cfg.Logger}
+	cfg := proxy.Config{Listen: n.cfg.Proxy, Dialer: n.dialer, Refusals: n.api.Refusals(), Logger: n.cfg.Logger}
 	if n.tokens != nil { // a guest knows none, so beyond loopback it admits nobody
 		cfg.Authenticate = n.tokens.Authenticate
 	}

@@ -23,8 +23,8 @@ var guestParts = []func(*Node, context.Context) error{
 	(*Node).openGuestNetwork,
 	(*Node).startGuestServices,
 	(*Node).startForwards,
-	(*Node).startProxy,
 	(*Node).startAPI,
+	(*Node).startProxy,
 	(*Node).joinAsGuest,
 }
 

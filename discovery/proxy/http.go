@@ -100,7 +100,7 @@ func (h *httpProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		serveAutoConfig(w, r, c.LocalAddr())
 		return
 	}
-	ctx, err := h.gate.admit(r.Context(), r.RemoteAddr, tokenOf(r))
+	ctx, err := h.gate.admit(r.Context(), c.pass, tokenOf(r))
 	switch {
 	case err != nil:
 		refuse(w, err)

@@ -34,7 +34,9 @@ type Config struct {
 	// Authenticate says whose an API token is. Every client needs one, unless Listen
 	// is on loopback.
 	Authenticate func(ctx context.Context, remoteAddr, token string) (*access.Caller, error)
-	Logger       *slog.Logger
+	// Refusals counts those of tokens.
+	Refusals *access.Refusals
+	Logger   *slog.Logger
 }
 
 // Proxy is a running proxy.
@@ -57,7 +59,7 @@ func start(cfg Config, needsNoToken func(bound net.IP) bool) (*Proxy, error) {
 	}
 	p := &Proxy{listener: listener.(*net.TCPListener), log: cfg.Logger}
 	p.workers, _ = run.NewGroup()
-	p.gate = &gate{dialer: cfg.Dialer, authenticate: cfg.Authenticate, open: needsNoToken(listener.Addr().(*net.TCPAddr).IP)}
+	p.gate = &gate{dialer: cfg.Dialer, authenticate: cfg.Authenticate, refusals: cfg.Refusals, open: needsNoToken(listener.Addr().(*net.TCPAddr).IP)}
 	p.http = startHTTP(p.workers, p.gate, cfg.Logger)
 	p.workers.Go(func() { forward.Accept(p.listener, p.serve, p.warn) })
 	cfg.Logger.Info("serving the proxy", "address", listener.Addr().String(), "needs_token", !p.gate.open)
@@ -82,7 +84,9 @@ func (p *Proxy) warn(refusal error) {
 // serve tells the protocols apart by the first byte, which in SOCKS is the version.
 func (p *Proxy) serve(conn *net.TCPConn) {
 	ctx := p.workers.Context()
-	c := &client{Conn: conn, tcp: duplex.TCP(conn), in: bufio.NewReader(conn)}
+	connected, disconnect := context.WithCancel(ctx)
+	defer disconnect()
+	c := &client{Conn: conn, tcp: duplex.TCP(conn), in: bufio.NewReader(conn), pass: p.gate.arrive(connected, conn)}
 	defer context.AfterFunc(ctx, func() { _ = c.Reset() })()
 	_ = conn.SetDeadline(time.Now().Add(requestTime)) // a broken connection fails below
 	first, err := c.in.Peek(1)
@@ -103,8 +107,9 @@ func (p *Proxy) serve(conn *net.TCPConn) {
 // client is a connection to the proxy, of which some bytes may have been read ahead.
 type client struct {
 	net.Conn
-	tcp duplex.Stream
-	in  *bufio.Reader
+	tcp  duplex.Stream
+	in   *bufio.Reader
+	pass *pass
 }
 
 func (c *client) Read(p []byte) (int, error) { return c.in.Read(p) }

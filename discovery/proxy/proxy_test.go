@@ -1,11 +1,13 @@
 package proxy
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"io"
 	"log/slog"
 	"net"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -14,6 +16,7 @@ import (
 	"example.com/kith/discovery"
 	"example.com/kith/internal/access"
 	"example.com/kith/internal/duplex"
+	"example.com/kith/internal/guesses"
 )
 
 // greeter has one service, wiki, which says for whom it was dialled and closes.
@@ -29,19 +32,59 @@ func (greeter) Dial(ctx context.Context, t discovery.Target) (*discovery.Conn, e
 	return &discovery.Conn{Stream: stream}, nil
 }
 
-func TestRequestsToAProxyThatNeedsAToken(t *testing.T) {
-	p, err := start(Config{Listen: "127.0.0.1:0", Dialer: greeter{}, Logger: slog.New(slog.DiscardHandler),
+func startWithTokens(t *testing.T) *Proxy {
+	log, caller := slog.New(slog.DiscardHandler), access.NewCaller(access.Token, "id", "ci", nil)
+	p, err := start(Config{Listen: "127.0.0.1:0", Dialer: greeter{}, Logger: log, Refusals: access.NewRefusals(log),
 		Authenticate: func(_ context.Context, _, token string) (*access.Caller, error) {
 			if token != "good" {
-				return nil, errors.New("the token is unknown")
+				return nil, access.ErrBadToken
 			}
-			return access.NewCaller(access.Token, "id", "ci", nil), nil
+			return caller, nil
 		},
 	}, func(net.IP) bool { return false })
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer p.Close()
+	t.Cleanup(func() { _ = p.Close() })
+	return p
+}
+
+// connectAs returns a connection that has been answered once, and is kept for the next request.
+func connectAs(t *testing.T, p *Proxy, token string) (_ net.Conn, body string) {
+	conn, err := net.Dial("tcp", p.listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = conn.Close() })
+	_ = conn.SetDeadline(time.Now().Add(time.Minute))
+	_, _ = io.WriteString(conn, "GET http://mail.kith/ HTTP/1.1\r\nHost: mail.kith\r\nProxy-Authorization: Bearer "+token+"\r\n\r\n") // the read fails too
+	res, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer res.Body.Close()
+	text, _ := io.ReadAll(res.Body)
+	return conn, string(text)
+}
+
+func TestNobodyFillsAProxyThatNeedsAToken(t *testing.T) {
+	p := startWithTokens(t)
+	oldest, _ := connectAs(t, p, "")
+	for range guesses.MaxStrangers {
+		connectAs(t, p, "")
+	}
+	if _, err := oldest.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		t.Errorf("the oldest without a token was not closed: %v", err)
+	}
+	for i := range access.MaxCalls + 1 {
+		if _, body := connectAs(t, p, "good"); strings.Contains(body, "reached its limit") != (i == access.MaxCalls) {
+			t.Fatalf("connection %d of one token: %s", i+1, body)
+		}
+	}
+}
+
+func TestRequestsToAProxyThatNeedsAToken(t *testing.T) {
+	p := startWithTokens(t)
 	const (
 		login, loggedIn = "\x05\x02\x00\x02" + "\x01\x01u\x04good", "\x05\x02" + "\x01\x00"
 		bound           = "\x00\x01\x00\x00\x00\x00\x00\x00"
@@ -79,5 +122,8 @@ func TestRequestsToAProxyThatNeedsAToken(t *testing.T) {
 			t.Errorf("%q gave %q, %v; want %q", request, reply, err, want)
 		}
 		_ = conn.Close()
+	}
+	if counts := p.gate.refusals.Counts(); counts["token"] != 2 || counts["grant"] != 2 {
+		t.Errorf("it has counted the refusals %v", counts)
 	}
 }

@@ -72,6 +72,7 @@ func (r *relay) serve(w http.ResponseWriter, req *http.Request) {
 	if caller := access.CallerOf(req.Context()); caller != r.caller {
 		r.close()
 		r.caller, r.transport = caller, r.newTransport()
+		r.transport.MaxIdleConns = 1 // a token's quota counts only the client's connection
 	}
 	a := &attempt{}
 	ctx := httptrace.WithClientTrace(context.WithValue(req.Context(), attemptKey{}, a), &httptrace.ClientTrace{

@@ -94,7 +94,7 @@ func greet(ctx context.Context, g *gate, c *client) (context.Context, error) {
 	if in.err != nil || version != passwordVersion {
 		return nil, cmp.Or(in.err, errNoToken)
 	}
-	ctx, refusal := g.admit(ctx, c.RemoteAddr().String(), cmp.Or(string(password), string(user)))
+	ctx, refusal := g.admit(ctx, c.pass, cmp.Or(string(password), string(user)))
 	status := byte(succeeded)
 	if refusal != nil {
 		status = failed

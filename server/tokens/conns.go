@@ -6,10 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
-	"net/netip"
-	"slices"
 	"sync"
-	"time"
 
 	"example.com/kith/internal/access"
 	"example.com/kith/internal/descriptors"
@@ -18,8 +15,6 @@ import (
 
 const (
 	maxConnections = 4096
-	// A stranger is a connection that has not shown a token yet, for which it has strangerTime.
-	maxStrangers, strangerTime = 256, 15 * time.Second
 	// maxKeptPerToken bounds the connections that stay open between one token's calls.
 	maxKeptPerToken = 256
 )
@@ -29,10 +24,10 @@ type connections struct {
 	net.Listener
 	tls        *tls.Config
 	allowPlain bool
+	strangers  guesses.Strangers
 
-	mu        sync.Mutex
-	strangers []*conn // oldest first
-	kept      map[*access.Caller]int
+	mu   sync.Mutex
+	kept map[*access.Caller]int
 }
 
 func (l *connections) Accept() (net.Conn, error) {
@@ -45,29 +40,10 @@ func (l *connections) Accept() (net.Conn, error) {
 			_ = raw.Close()
 			continue
 		}
-		c := &conn{Conn: raw, owner: l, source: guesses.Source(raw.RemoteAddr().String())}
+		c := &conn{Conn: raw, owner: l, noStranger: l.strangers.Add(raw)}
 		c.stream = sync.OnceValues(c.open)
-		c.overdue = time.AfterFunc(strangerTime, func() { _ = raw.Close() })
-		if displaced := l.addStranger(c); displaced != nil {
-			_ = displaced.Close()
-		}
 		return c, nil
 	}
-}
-
-// addStranger makes room, if it must, by giving up the oldest from the busiest address.
-func (l *connections) addStranger(c *conn) (displaced *conn) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.strangers = append(l.strangers, c)
-	if len(l.strangers) <= maxStrangers {
-		return nil
-	}
-	bySource := map[netip.Prefix]int{}
-	for _, s := range l.strangers {
-		bySource[s.source]++
-	}
-	return slices.MaxFunc(l.strangers, func(a, b *conn) int { return bySource[a.source] - bySource[b.source] })
 }
 
 // keep notes that a connection has shown a token, and reports whether it may stay
@@ -76,25 +52,19 @@ func (l *connections) keep(c *conn, caller *access.Caller) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if c.caller == nil && !c.closed {
-		c.overdue.Stop()
-		l.dropStranger(c)
+		c.noStranger()
 		c.caller = caller
 		l.kept[caller]++
 	}
 	return l.kept[c.caller] <= maxKeptPerToken
 }
 
-func (l *connections) dropStranger(c *conn) {
-	l.strangers = slices.DeleteFunc(l.strangers, func(s *conn) bool { return s == c })
-}
-
 func (l *connections) forget(c *conn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	c.closed = true
-	c.overdue.Stop()
+	c.noStranger()
 	if c.caller == nil {
-		l.dropStranger(c)
 		return
 	}
 	l.kept[c.caller]--
@@ -108,10 +78,9 @@ func (l *connections) forget(c *conn) {
 // HTTP/2 is known by its preface.
 type conn struct {
 	net.Conn
-	owner   *connections
-	source  netip.Prefix
-	stream  func() (net.Conn, error)
-	overdue *time.Timer
+	owner      *connections
+	stream     func() (net.Conn, error)
+	noStranger func()
 
 	// Under the owner's lock.
 	caller *access.Caller

@@ -17,6 +17,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/internal/access"
 	"example.com/kith/internal/descriptors"
+	"example.com/kith/internal/guesses"
 )
 
 // API is the control API, as callers with grants get it.
@@ -61,7 +62,7 @@ func Listen(addr string, control API, verifier *Verifier) (*Listener, error) {
 		ConnContext:       func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, connKey{}, c) },
 		Protocols:         new(http.Protocols),
 		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 2 * access.MaxCalls, SendPingTimeout: time.Minute, WriteByteTimeout: time.Minute},
-		ReadHeaderTimeout: strangerTime,
+		ReadHeaderTimeout: guesses.StrangerTime,
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    16 << 10,
 		ErrorLog:          slog.NewLogLogger(verifier.cfg.Logger.Handler(), slog.LevelDebug), // strangers can cause any number

@@ -29,6 +29,7 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
 	"example.com/kith/internal/access"
+	"example.com/kith/internal/guesses"
 )
 
 // countingAPI answers every call with an empty message.
@@ -160,7 +161,7 @@ func TestSilentConnectionsMakeRoomForABearer(t *testing.T) {
 	n := newNetwork(t)
 	l, _ := n.listen(true)
 	var silent []net.Conn
-	for range maxStrangers {
+	for range guesses.MaxStrangers {
 		conn, err := net.Dial("tcp", l.Addr())
 		if err != nil {
 			t.Fatal(err)
@@ -171,7 +172,7 @@ func TestSilentConnectionsMakeRoomForABearer(t *testing.T) {
 	if err := get(t, l.Addr(), n.create("ci", 0)); err != nil {
 		t.Fatal(err)
 	}
-	_ = silent[0].SetDeadline(time.Now().Add(strangerTime / 2))
+	_ = silent[0].SetDeadline(time.Now().Add(guesses.StrangerTime / 2))
 	if _, err := silent[0].Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Errorf("the oldest was not closed: %v", err)
 	}

@@ -49,12 +49,17 @@ func (b *backends) avoid(t Target, addr netip.AddrPort) (undo func()) {
 	}
 }
 
-// open also returns the port that the service is published with.
+// open also returns the port that the service is published with. Only a member
+// is told why a service fails, as that shows the holder's addresses and files.
 func (b *backends) open(ctx context.Context, t Target, caller Caller) (_ duplex.Stream, port int, _ error) {
 	spec, err := b.service(t.Name)
 	switch {
+	case t.Peer != "" && isGuests(spec.Attrs):
+		return nil, 0, api.Errorf(api.ErrNotFound, "it has no service %s of its own, and holds that one for a guest", t)
 	case len(spec.Allow) > 0 && !b.admits(spec.Allow, caller):
 		return nil, 0, api.Errorf(api.ErrDenied, "permission denied: its service %s does not allow the %s %.64q", t, caller.Role, cmp.Or(caller.Name, caller.ID))
+	case err != nil && caller.Role != memberRole:
+		return nil, 0, api.Errorf(api.ErrNotFound, "it has no healthy service %s", t)
 	case err != nil:
 		return nil, 0, err
 	case spec.protocol() != t.protocol():
@@ -69,6 +74,9 @@ func (b *backends) open(ctx context.Context, t Target, caller Caller) (_ duplex.
 		return stream, spec.port(), err
 	}
 	stream, err := b.dial(ctx, t, spec)
+	if err != nil && caller.Role != memberRole {
+		err = api.Errorf(api.ErrUnavailable, "it cannot connect to its service %s", t)
+	}
 	return stream, spec.port(), err
 }
 

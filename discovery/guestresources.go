@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -30,6 +31,9 @@ const (
 )
 
 func isGuestSource(source string) bool { return strings.HasPrefix(source, guestSource) }
+
+// isGuests reports whether a resource with these attributes is held for a guest.
+func isGuests(attrs map[string]string) bool { return attrs[guestAttr] != "" }
 
 // GuestResources are those that this member holds for one connection of a guest. They
 // have no port, so that none passes for a port of the member's machine.
@@ -64,6 +68,10 @@ func (g *GuestResources) Hold(ctx context.Context, resources [][]byte) error {
 		var err error
 		if specs[i], err = g.decode(encoded); err != nil {
 			return err
+		}
+		// Publish would refuse this offer from now on, and so keep the last one whatever the grants.
+		if slices.ContainsFunc(specs[:i], func(s Spec) bool { return s.Name == specs[i].Name }) {
+			return api.Errorf(api.ErrInvalid, "the resource %q is given twice", specs[i].Name)
 		}
 	}
 	// A guest that is too busy for this is only held up, since it does not ask again.

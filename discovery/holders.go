@@ -100,11 +100,13 @@ func (c *holderCache) known(ctx context.Context, t Target) []Match {
 	if !ok {
 		return nil
 	}
-	if time.Since(list.asked) > refreshAfter {
+	stale := time.Since(list.asked) > refreshAfter
+	if stale {
 		c.refresh(q)
 	}
 	holders, _ := c.choose(ctx, t, only.ID, list.resources) // with none, lookUp will say why
-	return slices.DeleteFunc(holders, func(m Match) bool { return m.suspect })
+	// A guest would not refuse a connection that has since become a member's.
+	return slices.DeleteFunc(holders, func(m Match) bool { return m.suspect || stale && isGuests(m.Attrs) })
 }
 
 // lookUp returns the holders that there are now, best first.
@@ -177,8 +179,13 @@ func (c *holderCache) ask(ctx context.Context, q holderQuery) ([]Resource, error
 // choose ranks those of the resources that suit a target and the caller, or says why none does.
 func (c *holderCache) choose(ctx context.Context, t Target, only peer.ID, resources []Resource) ([]Match, error) {
 	caller := access.CallerOf(ctx)
+	// A guest may publish any service that it may reach, so it stands in for no member that has one.
+	resources = slices.Clone(resources)
+	if only != "" || slices.ContainsFunc(resources, func(r Resource) bool { return r.Protocol == t.protocol() && !isGuests(r.Attrs) }) {
+		resources = slices.DeleteFunc(resources, func(r Resource) bool { return isGuests(r.Attrs) })
+	}
 	exact := slices.ContainsFunc(resources, func(r Resource) bool { return r.Name == t.Name })
-	resources = slices.DeleteFunc(slices.Clone(resources), func(r Resource) bool {
+	resources = slices.DeleteFunc(resources, func(r Resource) bool {
 		return only != "" && r.Peer != only || exact && r.Name != t.Name || !caller.Allows(access.Service, "", r.Name)
 	})
 	has := func(p Protocol) bool {

@@ -109,7 +109,11 @@ func (reg *registry) adopt(ctx context.Context, request *locatepb.Adopt) (at *lo
 		return nil, fmt.Errorf("%s refuses the resource: %w", reg.name, err)
 	}
 	err = reg.edit(func() error {
-		switch h := reg.held[spec.Name]; {
+		h := reg.held[spec.Name]
+		if reg.isGuests(spec.Name) { // it must not inherit a member's resource
+			h = nil
+		}
+		switch {
 		case offered.GetPort() != 0 && (h == nil || h.protocol() == ""):
 			return api.Errorf(api.ErrCondition, "%q is a service, and only %s can expose a port of its own; add it there with --port, and move it again", spec.Name, reg.name)
 		case h == nil || reg.moving[spec.Name]:

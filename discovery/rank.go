@@ -32,7 +32,7 @@ type Match struct {
 
 // standing keeps a guest, which may publish any service that it may reach, from drawing a member's connections.
 func (m Match) standing() int {
-	if m.Attrs[guestAttr] != "" {
+	if isGuests(m.Attrs) {
 		return 1
 	}
 	return 0

@@ -55,7 +55,8 @@ func (t Target) String() string {
 
 // Accepts reports whether a holder of the target's name will do, as far as a guest can tell.
 func (t Target) Accepts(r Resource) bool {
-	return r.Protocol == t.protocol() && (t.Peer == "" || strings.EqualFold(r.PeerName, t.Peer) || strings.HasPrefix(r.Peer.String(), t.Peer))
+	named := strings.EqualFold(r.PeerName, t.Peer) || strings.HasPrefix(r.Peer.String(), t.Peer)
+	return r.Protocol == t.protocol() && (t.Peer == "" || named && !isGuests(r.Attrs))
 }
 
 func (t Target) protocol() Protocol {

@@ -37,7 +37,7 @@ type tunnels struct {
 
 // connect returns once the holder has connected to its service.
 func (t *tunnels) connect(ctx context.Context, target Target, holder Resource) (*Conn, error) {
-	request := &locatepb.Dial{Name: holder.Name, Udp: target.UDP, Port: uint32(target.Port)}
+	request := &locatepb.Dial{Name: holder.Name, Udp: target.UDP, Port: uint32(target.Port), Own: target.Peer != ""}
 	if c := access.CallerOf(ctx); c != nil {
 		request.Caller = &locatepb.Caller{Role: string(c.Role), Id: c.ID, Name: clip(c.Name)}
 	}
@@ -121,7 +121,11 @@ func (t *tunnels) open(ctx context.Context, from peer.ID, request *locatepb.Dial
 	if c := request.GetCaller(); c != nil {
 		caller = Caller{Role: c.GetRole(), ID: c.GetId(), Name: c.GetName()}
 	}
-	return t.backends.open(ctx, Target{Name: request.GetName(), UDP: request.GetUdp(), Port: int(request.GetPort())}, caller)
+	target := Target{Name: request.GetName(), UDP: request.GetUdp(), Port: int(request.GetPort())}
+	if request.GetOwn() {
+		target.Peer = t.peers.self.String()
+	}
+	return t.backends.open(ctx, target, caller)
 }
 
 func clip(text string) string {

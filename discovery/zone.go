@@ -154,7 +154,10 @@ func (z *resolver) resourceRecords(ctx context.Context, q dns.Question, name str
 		return nil, nil, api.ErrNotFound
 	}
 	found, err := z.holders(ctx, name)
-	found = slices.DeleteFunc(found, func(r Resource) bool { return protocol != "" && r.Protocol != "" && r.Protocol != protocol })
+	found = slices.DeleteFunc(found, func(r Resource) bool {
+		// A guest's service is not at its member's address, and the guest would choose the port.
+		return isGuests(r.Attrs) || protocol != "" && r.Protocol != "" && r.Protocol != protocol
+	})
 	namesakes := map[string]int{}
 	if q.Qtype == dns.TypeSRV || q.Qtype == dns.TypeANY {
 		for _, m := range z.peers.live() {

@@ -166,6 +166,9 @@ func allowFind(p *permit, req *kithv1.FindRequest) error {
 		res.Matches = slices.DeleteFunc(res.Matches, func(m *kithv1.ResourceMatch) bool {
 			return !granted.Allows(access.Service, "", m.GetResource().GetName())
 		})
+		if len(res.Unheard) > 0 { // their names and number are for members
+			res.Unheard = []string{"a member"}
+		}
 	}
 	return p.pace(fleetCost)
 }

@@ -1551,7 +1551,9 @@ type Dial struct {
 	// Unless 0, the port that the service must have.
 	Port uint32 `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
 	// The guest or token for which the sender asks, if not for itself.
-	Caller        *Caller `protobuf:"bytes,4,opt,name=caller,proto3" json:"caller,omitempty"`
+	Caller *Caller `protobuf:"bytes,4,opt,name=caller,proto3" json:"caller,omitempty"`
+	// The receiver was chosen by name, so a service that it holds for a guest will not do.
+	Own           bool `protobuf:"varint,5,opt,name=own,proto3" json:"own,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1612,6 +1614,13 @@ func (x *Dial) GetCaller() *Caller {
 		return x.Caller
 	}
 	return nil
+}
+
+func (x *Dial) GetOwn() bool {
+	if x != nil {
+		return x.Own
+	}
+	return false
 }
 
 type Caller struct {
@@ -2040,12 +2049,13 @@ const file_discovery_locate_locatepb_locate_proto_rawDesc = "" +
 	"\x03udp\x18\x06 \x01(\bR\x03udp\"P\n" +
 	"\aMatches\x123\n" +
 	"\tlocations\x18\x01 \x03(\v2\x15.kith.locate.LocationR\tlocations\x12\x10\n" +
-	"\x03cut\x18\x02 \x01(\bR\x03cut\"m\n" +
+	"\x03cut\x18\x02 \x01(\bR\x03cut\"\x7f\n" +
 	"\x04Dial\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03udp\x18\x02 \x01(\bR\x03udp\x12\x12\n" +
 	"\x04port\x18\x03 \x01(\rR\x04port\x12+\n" +
-	"\x06caller\x18\x04 \x01(\v2\x13.kith.locate.CallerR\x06caller\"@\n" +
+	"\x06caller\x18\x04 \x01(\v2\x13.kith.locate.CallerR\x06caller\x12\x10\n" +
+	"\x03own\x18\x05 \x01(\bR\x03own\"@\n" +
 	"\x06Caller\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"strings"
 	"testing"
 	"time"
@@ -23,6 +24,9 @@ import (
 type greeter struct{ discovery.Dialer }
 
 func (greeter) Dial(ctx context.Context, t discovery.Target) (*discovery.Conn, error) {
+	if trace := httptrace.ContextClientTrace(ctx); trace != nil { // as a guest's call to its member would
+		trace.GotConn(httptrace.GotConnInfo{Reused: true})
+	}
 	if t.Name != "wiki" {
 		return nil, api.Errorf(api.ErrNotFound, "no live peer holds %q", t.Name)
 	}

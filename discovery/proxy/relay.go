@@ -61,7 +61,11 @@ func (r *relay) dial(ctx context.Context, _, address string) (net.Conn, error) {
 	if !ok {
 		return nil, api.Errorf(api.ErrInvalid, "%.100q has no valid port", address)
 	}
-	service, err := r.gate.dial(ctx, host, port)
+	// A guest dials by an HTTP call of its own, which must not report to this request's trace.
+	untraced, cancel := context.WithCancel(access.WithCaller(r.workers.Context(), access.CallerOf(ctx)))
+	defer cancel()
+	defer context.AfterFunc(ctx, cancel)()
+	service, err := r.gate.dial(untraced, host, port)
 	if err != nil {
 		return nil, err
 	}

@@ -193,7 +193,7 @@ func TestDataDirectories(t *testing.T) {
 
 	newer := copyDir(t, admin.cfg.Dir)
 	saved := must(readMembership(newer))
-	saved.Format++
+	saved.Format = 1000
 	_ = protofile.Write(newer, membershipFile, saved)
 	wantError(t, reopen(newer, ""), "newer version")
 }

@@ -223,7 +223,7 @@ func TestMisbehavingGuestGetsNothing(t *testing.T) {
 			switch {
 			case strings.Contains(fmt.Sprint(answers, err), secret), strings.Contains(answers, `name:"`+name):
 				t.Errorf("%s gave away %s, %v", method.Name(), answers, err)
-			case !slices.Contains(refusals, connect.CodeOf(err)) && !(slices.Contains(filtered, method.Name()) && (err == nil || errors.Is(err, io.EOF))):
+			case !slices.Contains(refusals, connect.CodeOf(err)) && (!slices.Contains(filtered, method.Name()) || err != nil && !errors.Is(err, io.EOF)):
 				t.Errorf("%s was not refused: %s, %v", method.Name(), answers, err)
 			}
 		}

@@ -128,7 +128,7 @@ func (h *pubsubHost) repeatSubscriptions(s *pubsubStream) {
 		return
 	}
 	const writeTimeout = 30 * time.Second // as the library's
-	_ = s.Stream.SetWriteDeadline(time.Now().Add(writeTimeout))
+	_ = s.SetWriteDeadline(time.Now().Add(writeTimeout))
 	if _, err := s.Stream.Write(protowire.AppendBytes(nil, wire.Encode(&hello))); err != nil {
 		_ = s.Reset()
 	}

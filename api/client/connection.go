@@ -105,7 +105,7 @@ func (c *connection) retire() {
 
 func (c *connection) closeIfUnused() {
 	if c.retired && c.calls == 0 {
-		_ = c.Conn.Close()
+		_ = c.Close()
 		go c.grpc.Close() // it waits for grpc-go's goroutines, of which this may be one
 	}
 }

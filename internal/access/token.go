@@ -27,7 +27,7 @@ func (h TokenHash) sign(purpose string, data []byte) []byte {
 // ID is the token's public name. It tells nothing of the hash.
 func (h TokenHash) ID() string { return hex.EncodeToString(h.sign("id", nil)[:10]) }
 
-// ProofProtocol, + a token's ID, is what a client offers by ALPN to ask for a
+// ProofProtocol and a token's ID are what a client offers by ALPN to ask for a
 // certificate with the Proof as its subject's serial number.
 const ProofProtocol = "kith-token/"
 

@@ -8,8 +8,12 @@ import (
 	"time"
 )
 
-// A stranger is a connection that has not shown a token yet, for which it has StrangerTime.
-const MaxStrangers, StrangerTime = 256, 15 * time.Second
+const (
+	// MaxStrangers bounds the connections that have not shown a token yet.
+	MaxStrangers = 256
+	// StrangerTime is how long each has to show one.
+	StrangerTime = 15 * time.Second
+)
 
 // Strangers bounds the connections that one listener keeps open for those without
 // a token. The zero value is ready, and safe for concurrent use.

@@ -100,7 +100,7 @@ func (n *Network) Close() {
 	n.mu.RLock()
 	for _, h := range n.hosts {
 		_ = h.device.Close()
-		h.Namespace.Close()
+		h.Close()
 	}
 	n.mu.RUnlock()
 	n.workers.Wait()

@@ -129,7 +129,7 @@ func (n *Network) buildHost() error {
 		},
 		DisconnectedF: func(_ network.Network, c network.Conn) {
 			n.links.Remove(c, link.ErrHungUp)
-			n.Members.closed(c)
+			n.closed(c)
 		},
 	})
 	return nil
@@ -143,7 +143,7 @@ func (n *Network) ServeServices(serve func(rpc.Stream) error) {
 			return
 		}
 		defer n.workers.Leave()
-		defer n.Members.keep(s.Conn())()
+		defer n.keep(s.Conn())()
 		if serve(s) != nil {
 			_ = s.Reset()
 		}
@@ -202,19 +202,19 @@ func (n *Network) greet(c network.Conn) {
 	l, err := n.self.GreetAsGuest(n.workers.Context(), c)
 	if err != nil {
 		n.dialer.HelloFailed(c, err)
-		n.Members.noteFailure(err)
+		n.noteFailure(err)
 		n.checkEnded()
 		return
 	}
 	n.book.AddLink(l)
 	n.links.Admit(l)
 	n.dialer.Forget(l.Peer())
-	n.Members.add(l)
+	n.add(l)
 }
 
 func (n *Network) checkEnded() {
 	if err := n.self.CheckMembership(); err != nil {
-		n.Members.end(err)
+		n.end(err)
 		n.cfg.Ended()
 	}
 }
@@ -250,7 +250,7 @@ func (n *Network) briefed(news *pb.News) {
 // run dials members whenever there are too few good ones.
 func (n *Network) run(ctx context.Context) {
 	for {
-		if n.Members.wantMore() {
+		if n.wantMore() {
 			for _, id := range n.due() {
 				n.workers.Go(func() { n.dial(ctx, id) })
 			}
@@ -294,7 +294,7 @@ func (n *Network) dial(ctx context.Context, id peer.ID) {
 		n.dials[id] = &dial{due: time.Now().Add(checkInPause)}
 		return
 	}
-	n.Members.noteFailure(err)
+	n.noteFailure(err)
 	d := n.dials[id]
 	if d.failures++; d.failures == 1 {
 		d.since = time.Now()

@@ -33,12 +33,12 @@ func dialOver(wire platform.Wire) tcp.Option {
 	return tcp.WithDialerForAddr(func(ma.Multiaddr) (tcp.ContextDialer, error) { return wire, nil })
 }
 
-// otherTransports returns those beside TCP. A wire has none.
+// otherTransports returns those beside TCP, of which a wire has none, and the muxer.
 func otherTransports(wire platform.Wire) libp2p.Option {
 	if wire != nil {
-		return libp2p.ChainOptions()
+		return muxer()
 	}
-	return libp2p.ChainOptions(libp2p.Transport(newQUICTransport), libp2p.Transport(websocket.New))
+	return libp2p.ChainOptions(muxer(), libp2p.Transport(newQUICTransport), libp2p.Transport(websocket.New))
 }
 
 // tcpTransport lets a refused TCP dial cut short the QUIC dial beside it,

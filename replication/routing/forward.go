@@ -67,7 +67,7 @@ func (f *forwarding) run(ctx context.Context) (*objectpb.Result, error) {
 		case <-ctx.Done():
 			return nil, cmp.Or(f.errFull(), f.errBusy(), f.Liveness.ErrNoQuorum(f.group))
 		case <-next.C:
-			if wait := f.patience(); wait > 0 {
+			if wait := f.timeToWait(); wait > 0 {
 				next.Reset(wait)
 				continue
 			}
@@ -76,6 +76,10 @@ func (f *forwarding) run(ctx context.Context) (*objectpb.Result, error) {
 					return nil, err
 				}
 				passes++
+			}
+			// After a pass in vain, a try that the deadline cuts off would only leave the outcome unknown.
+			if deadline, _ := ctx.Deadline(); passes > 1 && time.Until(deadline).Abs() < RetryEvery+2*f.distance(f.untried[0]) {
+				continue
 			}
 			f.hedgeAt = time.Now().Add(f.askNext(ctx))
 			next.Reset(RetryEvery)
@@ -140,7 +144,8 @@ func (f *forwarding) beginPass(ctx context.Context, passes int) error {
 	}
 	key := f.writtenKey(f.cmd)
 	_, contended := f.contention.lookUp(groupKey{f.group, key}, time.Now())
-	passedOn := key != "" && f.Replicas.Get(f.group) != nil
+	local := f.Replicas.Get(f.group) // a former member keeps its own for a while
+	passedOn := key != "" && local != nil && local.IsMember(local.Status())
 	if contended || passedOn {
 		f.untried = f.homeFirst(f.group, key)
 	} else {
@@ -149,9 +154,9 @@ func (f *forwarding) beginPass(ctx context.Context, passes int) error {
 	return nil
 }
 
-// patience returns how long to wait before looking again, or 0 if it is time to ask the
+// timeToWait returns how long to wait before looking again, or 0 if it is time to ask the
 // next member. That is early if the last one asked has dropped out and the next has not.
-func (f *forwarding) patience() time.Duration {
+func (f *forwarding) timeToWait() time.Duration {
 	ready := func(id peer.ID) bool { return f.Peers.Connected(id) && f.Peers.Alive(id) }
 	if len(f.untried) > 0 && !ready(f.asked) && ready(f.untried[0]) {
 		return 0

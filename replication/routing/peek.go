@@ -8,14 +8,15 @@ import (
 )
 
 // Peek runs a read on the copy of the nearest replica, which may be stale. It returns
-// nil if that one does not answer soon.
+// nil if that one does not answer soon, or if the group seems to have no quorum: a read
+// that then fails leaves no doubt, where the write after it might.
 func (rt *Router) Peek(ctx context.Context, group string, read *objectpb.Command) *objectpb.Result {
+	if !rt.Liveness.CanWrite(rt.Routes.Get(group), "") {
+		return nil
+	}
 	if r := rt.Replicas.Get(group); r != nil {
 		result, _ := r.ReadLocal(read)
 		return result
-	}
-	if rt.Routes.Config(group) == nil {
-		return nil
 	}
 	nearest := rt.nearestFirst(group, "")[0]
 	ctx, cancel := context.WithTimeout(ctx, MinHedgeDelay+2*rt.distance(nearest))

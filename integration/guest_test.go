@@ -102,7 +102,8 @@ func TestGuestDoesWhatItIsGranted(t *testing.T) {
 
 	member := n.memberOf(guest)
 	member.Kill()
-	guest.cli("put", "app/motd", "again").ok()
+	// Each member learns of the new grants in its own time.
+	eventually(t, func(context.Context) error { return guest.cli("put", "app/motd", "again").err() })
 	guest.stop()
 	guest.start()
 	guest.cli("get", "app/motd").prints("again")

@@ -85,6 +85,7 @@ func TestDamageThatShowsWhileALonePeerRunsEndsIt(t *testing.T) {
 	t.Parallel()
 	p, long := startNetwork(t, 1).peers[0], strings.Repeat("in the value log", 100)
 	p.cli("put", "long", long).ok()
+	p.cli("put", "next", "").ok() // its sync stores the outcome, or the start would bring the value into memory
 	p.stop()
 	p.start()
 	p.spoil("*.vlog", long)

@@ -174,8 +174,10 @@ func (l *lab) downloads(ctx context.Context, site int) (forwarded, direct bulk, 
 			}
 			defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 			_, err = io.WriteString(conn, "GET / HTTP/1.0\r\n\r\n")
-			for n, buffer := 0, make([]byte, 64<<10); err == nil; moved.Add(int64(n)) {
+			for buffer := make([]byte, 64<<10); err == nil; {
+				var n int
 				n, err = conn.Read(buffer)
+				moved.Add(int64(n))
 			}
 			return err
 		}

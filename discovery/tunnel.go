@@ -1,7 +1,6 @@
 package discovery
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -76,7 +75,7 @@ func handshake(ctx context.Context, open func(context.Context) (rpc.Stream, erro
 	}
 	stop := context.AfterFunc(ctx, func() { _ = stream.Reset() })
 	reply := &locatepb.Dialled{}
-	if err = writeHandshake(stream, request); err == nil {
+	if err = rpc.WriteMessage(stream, request); err == nil {
 		err = readHandshake(stream, reply)
 	}
 	if inTime := stop(); !inTime {
@@ -103,9 +102,9 @@ func answerDial(ctx context.Context, s rpc.Stream, open func(*locatepb.Dial) (_ 
 	}
 	service, port, err := open(request)
 	if err != nil {
-		return writeHandshake(s, &locatepb.Dialled{Refusal: clip(err.Error()), Code: api.Code(err)})
+		return rpc.WriteMessage(s, &locatepb.Dialled{Refusal: clip(err.Error()), Code: api.Code(err)})
 	}
-	if err := writeHandshake(s, &locatepb.Dialled{Port: uint32(port), Udp: request.GetUdp()}); err != nil {
+	if err := rpc.WriteMessage(s, &locatepb.Dialled{Port: uint32(port), Udp: request.GetUdp()}); err != nil {
 		_ = service.Reset()
 		return err
 	}
@@ -130,16 +129,6 @@ func (t *tunnels) open(ctx context.Context, from peer.ID, request *locatepb.Dial
 
 func clip(text string) string {
 	return strings.ToValidUTF8(text[:min(len(text), maxHandshakeText)], "?")
-}
-
-// writeHandshake writes once, so that the message and its length share a packet.
-func writeHandshake(w io.Writer, msg proto.Message) error {
-	var framed bytes.Buffer
-	if _, err := protodelim.MarshalTo(&framed, msg); err != nil {
-		return err
-	}
-	_, err := w.Write(framed.Bytes())
-	return err
 }
 
 // readHandshake reads one message and not a byte more.

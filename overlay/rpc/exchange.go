@@ -2,7 +2,9 @@ package rpc
 
 import (
 	"bufio"
+	"bytes"
 	"context"
+	"io"
 	"strings"
 	"time"
 
@@ -31,7 +33,7 @@ func ExchangeOn(ctx context.Context, s network.MuxedStream, id protocol.ID, requ
 	defer s.Close()
 	defer context.AfterFunc(ctx, func() { _ = s.Reset() })()
 	lazy := multistream.NewMSSelect(s, id)
-	if _, err = protodelim.MarshalTo(lazy, request); err == nil {
+	if err = WriteMessage(lazy, request); err == nil {
 		err = protodelim.UnmarshalOptions{MaxSize: maxReply}.UnmarshalFrom(bufio.NewReader(lazy), reply)
 	}
 	if err != nil && ctx.Err() != nil {
@@ -50,7 +52,17 @@ func ReadRequest(s network.Stream, request proto.Message, maxRequest int64, time
 
 // WriteReply follows ReadRequest.
 func WriteReply(s network.Stream, reply proto.Message) error {
-	_, err := protodelim.MarshalTo(s, reply)
+	return WriteMessage(s, reply)
+}
+
+// WriteMessage sends a message and its length in one write. The reader of an empty message
+// has all of it with the length and may close at once, and on QUIC a second write then fails.
+func WriteMessage(w io.Writer, m proto.Message) error {
+	var framed bytes.Buffer
+	if _, err := protodelim.MarshalTo(&framed, m); err != nil {
+		return err
+	}
+	_, err := w.Write(framed.Bytes())
 	return err
 }
 

@@ -123,7 +123,12 @@ func (n *Node) inquire(d *doubt, tries int) {
 
 func (n *Node) onInquiryAnswer(from Addr, m *pb.Checked) {
 	d := n.doubt
-	if d == nil || d.through > 0 || m.GetToken() != d.token || m.GetRefused() || d.asked != n.current {
+	if d == nil || d.through > 0 || m.GetToken() != d.token || d.asked != n.current {
+		return
+	}
+	if m.GetRefused() { // it is catching up, and the group may be waiting for this replica next
+		d.timer.stop()
+		d.timer = n.after(probeEvery, func() { n.inquire(d, 0) })
 		return
 	}
 	d.answered = d.answered.With(d.asked.index(from))

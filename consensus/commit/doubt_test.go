@@ -158,3 +158,15 @@ func TestACopyStopsIfItsSourceMayHaveGoneBack(t *testing.T) {
 		}
 	}
 }
+
+func TestAReplicaInDoubtSoonAsksAgainOneThatRefused(t *testing.T) {
+	const refusals = 8
+	s := newStage(t, copied)
+	began := s.now
+	for range refusals {
+		s.hear("A", &pb.Checked{Token: expect[*pb.Check](s, "A").Token, Refused: true})
+	}
+	if waited := s.now.Sub(began); waited > refusals*probeEvery {
+		t.Errorf("%d questions took %v", refusals, waited)
+	}
+}

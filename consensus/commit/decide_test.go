@@ -216,3 +216,15 @@ func TestARunThatWritesNothingIsValidatedAllTheSame(t *testing.T) {
 		t.Fatalf("after a read quorum's answer, the jobs are %+v and %+v", afterPut, alone)
 	}
 }
+
+func TestARestartRecoversItsOwnTransactionsAtOnce(t *testing.T) {
+	s := newStage(t)
+	s.coordinate()
+	s.sync()
+	s.restart()
+	began := s.now
+	expect[*pb.Recover](s, "A")
+	if waited := s.now.Sub(began); waited >= s.node.opts.Tuning.MinRoundTimeout {
+		t.Errorf("it waited %v for a coordinator that it knows to have stopped", waited)
+	}
+}

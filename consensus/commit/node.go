@@ -56,6 +56,9 @@ type Node struct {
 	syncedFloor       uint32 // the floor that others may rely on
 	// rival is a later incarnation to which this member has not given way.
 	rival *pb.Config
+	// successor is one to which it gives way unless a promotion commits before successorDue.
+	successor    *pb.Config
+	successorDue *timer
 
 	positions positions
 	doubt     *doubt // nil for a replica that has lost nothing
@@ -101,6 +104,7 @@ func New(opts Options, now time.Time) (*Node, error) {
 	}
 	n.loadPositions()
 	n.loadRecords()
+	n.recoverIntentsOf(opts.Self) // their coordinator is known to have stopped
 	n.epochBegan = now
 	n.ping(func(*link) bool { return true })
 	n.prune()
@@ -129,6 +133,7 @@ func (n *Node) Backlog() int { return n.journal.bytes }
 // After an error, which is a *WentBack or the Disk's, the Node must be stopped.
 func (n *Node) Flush() (Output, error) {
 	for again := true; again && n.journal.err == nil; {
+		n.stepSuccessor()
 		n.reconsiderParked()
 		n.answerQuietWaiters()
 		n.stepDoubt()

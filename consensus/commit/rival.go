@@ -2,6 +2,7 @@ package commit
 
 import (
 	"cmp"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -24,20 +25,68 @@ func (s Status) Contests(c *pb.Config) bool {
 	if !Supersedes(c, s.Config) {
 		return false
 	}
-	overruled := c.Origin.GetOverrules() && c.Origin.GetParent() == Lineage(s.Config)
-	return c.Incarnation == s.Rival.GetIncarnation() || c.Origin != nil && !overruled
+	return c.Incarnation == s.Rival.GetIncarnation() || c.Origin != nil && !Overrules(c, s.Config)
+}
+
+// Overrules reports whether an admin has chosen a's side against b's.
+func Overrules(a, b *pb.Config) bool {
+	return a.Origin.GetOverrules() && a.Origin.GetParent() == Lineage(b)
 }
 
 func (n *Node) learnOfRival(c *pb.Config) {
 	switch {
 	case !n.isMember() || !(Status{Config: n.state.Config, Rival: n.rival}).Contests(c):
-		n.superseded = true
+		n.GiveWay(c)
 	case Newer(c, n.rival):
 		n.rival = keepOrigin(c, n.rival)
 		if n.state.HeldOutAgainst != nil {
 			n.HoldOut(func(error) {})
 		}
 	}
+}
+
+// promotionGrace is how long a member that is to give way waits for the outcome of a
+// promotion. That stays unknown if the other members have given way already.
+const promotionGrace = 10 * time.Second
+
+// GiveWay retires this replica if c supersedes its config. Having voted for a promotion
+// past c, it first awaits the outcome, and stays if that commits: c's side gives
+// way to the promoted one, and nobody would be left.
+func (n *Node) GiveWay(c *pb.Config) {
+	if !Supersedes(c, n.state.Config) || !Newer(c, n.successor) {
+		return
+	}
+	if n.successor == nil {
+		n.successorDue = n.after(promotionGrace, func() {})
+	}
+	n.successor = c
+	n.stepSuccessor()
+}
+
+func (n *Node) stepSuccessor() {
+	switch c := n.successor; {
+	case c == nil:
+		return
+	case !Supersedes(c, n.state.Config):
+	case n.votedIncarnation() > c.Incarnation && n.successorDue.active():
+		return
+	default:
+		n.superseded = true
+	}
+	n.successor = nil
+	n.successorDue.stop()
+}
+
+// votedIncarnation returns the incarnation of the config for which this replica holds an intent, or 0.
+func (n *Node) votedIncarnation() uint32 {
+	if in := n.writers[configKey].holder; in != nil {
+		for _, w := range in.Writes {
+			if c := (&pb.Config{}); string(w.Key) == configKey && proto.Unmarshal(w.Value, c) == nil {
+				return c.Incarnation
+			}
+		}
+	}
+	return 0
 }
 
 // keepOrigin returns c, with the origin of the known config if a peer that

@@ -78,3 +78,41 @@ func TestAPromotedGroupKeepsItsObjectsAndItsMembers(t *testing.T) {
 		t.Errorf("x is %q, and y %q", x, y)
 	}
 }
+
+func TestAMemberThatVotedForAPromotionAwaitsItBeforeGivingWay(t *testing.T) {
+	votes := func(_, _ string, m *pb.Message) bool { return m.GetVote() != nil }
+	for name, c := range map[string]struct {
+		promotedTo uint32
+		lost       func(from, to string, m *pb.Message) bool
+		healed     bool
+		retired    bool
+	}{
+		"it commits":                {200, nil, true, false},
+		"it aborts":                 {200, votes, true, true},
+		"it is below the overruler": {120, nil, true, true},
+		"its outcome stays unknown": {200, func(_, _ string, m *pb.Message) bool { return m.GetPrepare() == nil }, false, true},
+	} {
+		g := newTrial(t, "A", "B", "C")
+		for _, n := range g.nodes {
+			n.merge(&pb.Object{Key: []byte(configKey), Version: FirstVersion(stageEpoch - 1), Value: encode(n.state.Config)})
+		}
+		g.lose = c.lost
+		g.nodes["A"].Submit(Promotion(FirstEpoch, c.promotedTo, &pb.Origin{Parent: 100}, func(error) {}))
+		for g.nodes["B"].votedIncarnation() == 0 && g.now.Unix() < 2 {
+			g.run(1)
+		}
+		for _, n := range g.nodes {
+			n.Learn(rivalConfig(150, &pb.Origin{Lineage: 100, Parent: FirstEpoch, Overrules: true}))
+		}
+		g.run(10)
+		if c.healed {
+			g.lose = nil
+		}
+		g.run(int(promotionGrace.Milliseconds()) + 1)
+		for peer, n := range g.nodes {
+			if status := n.Status(); status.Retired != c.retired || !c.retired && status.Config.Incarnation != c.promotedTo {
+				t.Errorf("%s: %s has %+v", name, peer, status)
+			}
+		}
+	}
+}

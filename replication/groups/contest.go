@@ -24,7 +24,8 @@ import (
 //   - Otherwise it holds out. If the rival has had no writes, the group is promoted
 //     past it. The rival's members then contest that in turn, so a write that
 //     reaches them meanwhile is not lost.
-//   - If both have had writes, both go on until an admin chooses.
+//   - If both have had writes, both go on until an admin chooses. The choice stands
+//     if the other side was promoted past it before hearing of it.
 type contest struct {
 	*Arbiter
 	r     *replica.Replica
@@ -45,6 +46,9 @@ const (
 
 // step is called while the status has a rival.
 func (c *contest) step(status commit.Status) error {
+	if status.Writable && commit.Overrules(status.Config, status.Rival) {
+		return c.promote(c.r.Context(), c.r, status.Rival, &commitpb.Origin{Overrules: true})
+	}
 	if !status.HoldsOut {
 		return c.decide(status)
 	}

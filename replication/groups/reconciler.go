@@ -75,6 +75,9 @@ func (rc *reconciler) step() error {
 	}
 	switch {
 	case rc.r.IsSuperseded():
+		if retired := rc.r.Retire(); !retired {
+			return nil
+		}
 		return rc.Replicas.Drop(rc.r, "the group was started anew")
 	case status.Retired:
 		return rc.Replicas.Drop(rc.r, "other peers hold the group now")

@@ -48,6 +48,13 @@ func (r *Replica) GiveWay(rival *commitpb.Config) {
 	run.Wake(r.nudge)
 }
 
+// Retire stops a superseded replica from voting, and reports whether it may be dropped now.
+func (r *Replica) Retire() bool {
+	successor := r.env.Routes.Config(r.Group)
+	status, running := r.Ask(func(n *commit.Node) { n.GiveWay(successor) })
+	return status.Retired || !running
+}
+
 // IsSuperseded reports whether a later incarnation exists. Only that retires a member.
 func (r *Replica) IsSuperseded() bool {
 	status := r.Status()

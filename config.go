@@ -72,8 +72,11 @@ type Config struct {
 	Resources map[string]ResourceConfig `yaml:"resources"`
 	// Tasks are the commands that members may run on this peer, by name. See Node.Reload.
 	Tasks map[string]TaskConfig `yaml:"tasks"`
-	// TaskSlots is how many tasks the peer runs at once. The default is its number of CPUs.
+	// TaskSlots is how many tasks the peer runs at once. The default is the number of CPUs that it may use.
 	TaskSlots int `yaml:"task_slots"`
+	// TaskResources are the items, by kind, that runs hold one at a time, such as
+	// gpu: ["0", "1"]. If a task needs a gpu and the key is absent, nvidia-smi is asked. See Node.Reload.
+	TaskResources map[string][]string `yaml:"task_resources"`
 	// LocationGroups is how many of the 256 location groups the peer subscribes
 	// to. Other peers answer for its names in the rest. The default is 32.
 	LocationGroups int `yaml:"location_groups"`
@@ -163,6 +166,13 @@ type TaskConfig struct {
 	// Allow, unless empty, lists who alone may run it: members by name or ID, guests
 	// by ID, and API tokens as token:NAME.
 	Allow []string `yaml:"allow"`
+	// Needs says how many items of each kind in Config.TaskResources a run holds.
+	Needs map[string]int `yaml:"needs"`
+	// Port is where the command listens on this machine. One run has it at a time.
+	Port int `yaml:"port"`
+	// LostAfter is how long this peer may be out of reach before the task is given
+	// to another. By default that happens as soon as the peer counts as dead.
+	LostAfter time.Duration `yaml:"lost_after"`
 }
 
 // TopicsConfig tunes ordered topics. Every field is optional.
@@ -234,6 +244,7 @@ func (c Config) taskCommands() map[string]tasks.Command {
 	commands := map[string]tasks.Command{}
 	for name, t := range c.Tasks {
 		command := tasks.Command{Argv: slices.Clone(t.Command), Dir: t.Dir, Timeout: t.Timeout, MaxMemory: int64(t.MaxMemoryMiB) << 20, Allow: slices.Clone(t.Allow)}
+		command.Needs, command.Port, command.LostAfter = maps.Clone(t.Needs), t.Port, t.LostAfter
 		for key, value := range t.Env {
 			command.Env = append(command.Env, key+"="+value)
 		}

@@ -41,6 +41,7 @@ var configChecks = []func(Config) error{
 	Config.checkMonitor,
 	Config.checkTopics,
 	Config.checkTasks,
+	Config.checkTaskResources,
 	Config.checkDiscovery,
 	Config.checkForwards,
 	Config.checkPlugins,
@@ -199,6 +200,10 @@ func (c Config) checkTasks() error {
 			return settings.Bad(path, "%.64q has no command; write it like `command: [/bin/echo, hello]`", name)
 		case t.Timeout < 0 || t.MaxMemoryMiB < 0 || t.MaxMemoryMiB > 1<<30:
 			return settings.Bad(path, "%.64q has a limit that is negative or absurd; leave it out to have none", name)
+		case t.Port < 0 || t.Port > 65535:
+			return settings.Bad(path+".port", "%d is not a port; give 1 to 65535", t.Port)
+		case t.LostAfter < 0:
+			return settings.Bad(path+".lost_after", "%v is negative; give a time such as 10m", t.LostAfter)
 		case t.Allow != nil && len(t.Allow) == 0:
 			return settings.Bad(path+".allow", "%.64q allows nobody; name peers, or leave the key out to allow every member", name)
 		case len(strings.Join(t.Allow, " ")) > api.MaxAttrsBytes || slices.Contains(t.Allow, ""):

@@ -85,8 +85,12 @@ tasks:
   #   timeout: 10m
   #   max_memory_mib: 512
   #   allow: [ada, ben]
-# How many tasks run at once. The default is the number of CPUs.
+  #   needs: {gpu: 1}
+  #   lost_after: 10m
+# How many tasks run at once. The default is the number of CPUs that the peer may use.
 # task_slots: 4
+# The items that `needs` reserves, by kind. Unless GPUs are listed, nvidia-smi finds them.
+# task_resources: {gpu: ["0", "1"]}
 
 # How many of the 256 location groups this peer subscribes to. Other peers answer
 # for its names in the rest. Use one value on every peer.

@@ -29,6 +29,12 @@ type Command struct {
 	MaxMemory int64
 	// Allow, unless empty, lists who alone may submit it, as in discovery.Spec.
 	Allow []string
+	// Needs counts the items of each kind that a run holds.
+	Needs map[string]int
+	// Port, unless 0, is held by one run at a time.
+	Port int
+	// LostAfter is how long a scheduler waits for this peer before it seeks another.
+	LostAfter time.Duration
 }
 
 // worker runs what schedulers ask of this peer.

@@ -27,6 +27,14 @@ func flagFields(cfg Config) []field {
 	return slices.DeleteFunc(fieldsOf(reflect.ValueOf(cfg)), func(f field) bool { return f.flag == "" })
 }
 
+// Variables lists the environment variables that set cfg's fields.
+func Variables(cfg Config) (names []string) {
+	for _, f := range flagFields(cfg) {
+		names = append(names, f.variable())
+	}
+	return names
+}
+
 // AddFlags declares cfg's flags, all but those named in except.
 func AddFlags(flags *pflag.FlagSet, cfg Config, except ...string) {
 	for _, f := range flagFields(cfg) {
@@ -130,10 +138,7 @@ func Unended(value string) string { return strings.TrimRight(value, "\r\n") }
 // Misspelt returns a warning for each of environ's variables that is nearly one
 // of cfg's. Other programs share the environment, so these are not errors.
 func Misspelt(cfg Config, environ []string) (warnings []string) {
-	var known []string
-	for _, f := range flagFields(cfg) {
-		known = append(known, f.variable())
-	}
+	known := Variables(cfg)
 	for _, entry := range environ {
 		name, _, _ := strings.Cut(entry, "=")
 		if closest, edits := nearest(name, known); strings.HasPrefix(name, envPrefix) && name != closest && edits <= 2 {

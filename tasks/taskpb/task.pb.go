@@ -10,6 +10,7 @@ import (
 	v1 "example.com/kith/api/kith/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -43,7 +44,9 @@ type Record struct {
 	// The guest or token that submitted it, as access.Caller.Owner; empty for a member.
 	Owner string `protobuf:"bytes,10,opt,name=owner,proto3" json:"owner,omitempty"`
 	// Absent if a peer of the first release submitted it.
-	Submitter     *Submitter `protobuf:"bytes,11,opt,name=submitter,proto3" json:"submitter,omitempty"`
+	Submitter *Submitter `protobuf:"bytes,11,opt,name=submitter,proto3" json:"submitter,omitempty"`
+	// The worker of each run that has failed and used up a retry.
+	FailedOn      [][]byte `protobuf:"bytes,12,rep,name=failed_on,json=failedOn,proto3" json:"failed_on,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -155,6 +158,13 @@ func (x *Record) GetSubmitter() *Submitter {
 	return nil
 }
 
+func (x *Record) GetFailedOn() [][]byte {
+	if x != nil {
+		return x.FailedOn
+	}
+	return nil
+}
+
 // Submitter is whom a command's list of those who may use it is checked against.
 type Submitter struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -218,10 +228,13 @@ func (x *Submitter) GetName() string {
 }
 
 type Run struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Token         string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
-	Worker        []byte                 `protobuf:"bytes,2,opt,name=worker,proto3" json:"worker,omitempty"`
-	WorkerName    string                 `protobuf:"bytes,3,opt,name=worker_name,json=workerName,proto3" json:"worker_name,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Token      string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	Worker     []byte                 `protobuf:"bytes,2,opt,name=worker,proto3" json:"worker,omitempty"`
+	WorkerName string                 `protobuf:"bytes,3,opt,name=worker_name,json=workerName,proto3" json:"worker_name,omitempty"`
+	// Absent if a peer of the first release runs it.
+	Started       *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=started,proto3" json:"started,omitempty"`
+	Number        uint32                 `protobuf:"varint,5,opt,name=number,proto3" json:"number,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -275,6 +288,20 @@ func (x *Run) GetWorkerName() string {
 		return x.WorkerName
 	}
 	return ""
+}
+
+func (x *Run) GetStarted() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Started
+	}
+	return nil
+}
+
+func (x *Run) GetNumber() uint32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
 }
 
 // Change is the result of a transaction on a Record.
@@ -725,7 +752,7 @@ var File_tasks_taskpb_task_proto protoreflect.FileDescriptor
 
 const file_tasks_taskpb_task_proto_rawDesc = "" +
 	"\n" +
-	"\x17tasks/taskpb/task.proto\x12\tkith.task\x1a\x12kith/v1/task.proto\"\xeb\x02\n" +
+	"\x17tasks/taskpb/task.proto\x12\tkith.task\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12kith/v1/task.proto\"\x88\x03\n" +
 	"\x06Record\x12!\n" +
 	"\x04task\x18\x01 \x01(\v2\r.kith.v1.TaskR\x04task\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\fR\vfingerprint\x12\x17\n" +
@@ -739,16 +766,19 @@ const file_tasks_taskpb_task_proto_rawDesc = "" +
 	"\aplugins\x18\t \x01(\fR\aplugins\x12\x14\n" +
 	"\x05owner\x18\n" +
 	" \x01(\tR\x05owner\x122\n" +
-	"\tsubmitter\x18\v \x01(\v2\x14.kith.task.SubmitterR\tsubmitter\"C\n" +
+	"\tsubmitter\x18\v \x01(\v2\x14.kith.task.SubmitterR\tsubmitter\x12\x1b\n" +
+	"\tfailed_on\x18\f \x03(\fR\bfailedOn\"C\n" +
 	"\tSubmitter\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\"T\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"\xa2\x01\n" +
 	"\x03Run\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x16\n" +
 	"\x06worker\x18\x02 \x01(\fR\x06worker\x12\x1f\n" +
 	"\vworker_name\x18\x03 \x01(\tR\n" +
-	"workerName\"\\\n" +
+	"workerName\x124\n" +
+	"\astarted\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\astarted\x12\x16\n" +
+	"\x06number\x18\x05 \x01(\rR\x06number\"\\\n" +
 	"\x06Change\x12)\n" +
 	"\x06before\x18\x01 \x01(\v2\x11.kith.task.RecordR\x06before\x12'\n" +
 	"\x05after\x18\x02 \x01(\v2\x11.kith.task.RecordR\x05after\"\xd2\x01\n" +
@@ -790,34 +820,36 @@ func file_tasks_taskpb_task_proto_rawDescGZIP() []byte {
 
 var file_tasks_taskpb_task_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_tasks_taskpb_task_proto_goTypes = []any{
-	(*Record)(nil),    // 0: kith.task.Record
-	(*Submitter)(nil), // 1: kith.task.Submitter
-	(*Run)(nil),       // 2: kith.task.Run
-	(*Change)(nil),    // 3: kith.task.Change
-	(*Request)(nil),   // 4: kith.task.Request
-	(*Start)(nil),     // 5: kith.task.Start
-	(*Await)(nil),     // 6: kith.task.Await
-	(*Recheck)(nil),   // 7: kith.task.Recheck
-	(*Tail)(nil),      // 8: kith.task.Tail
-	(*Response)(nil),  // 9: kith.task.Response
-	(*v1.Task)(nil),   // 10: kith.v1.Task
+	(*Record)(nil),                // 0: kith.task.Record
+	(*Submitter)(nil),             // 1: kith.task.Submitter
+	(*Run)(nil),                   // 2: kith.task.Run
+	(*Change)(nil),                // 3: kith.task.Change
+	(*Request)(nil),               // 4: kith.task.Request
+	(*Start)(nil),                 // 5: kith.task.Start
+	(*Await)(nil),                 // 6: kith.task.Await
+	(*Recheck)(nil),               // 7: kith.task.Recheck
+	(*Tail)(nil),                  // 8: kith.task.Tail
+	(*Response)(nil),              // 9: kith.task.Response
+	(*v1.Task)(nil),               // 10: kith.v1.Task
+	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
 }
 var file_tasks_taskpb_task_proto_depIdxs = []int32{
 	10, // 0: kith.task.Record.task:type_name -> kith.v1.Task
 	2,  // 1: kith.task.Record.runs:type_name -> kith.task.Run
 	1,  // 2: kith.task.Record.submitter:type_name -> kith.task.Submitter
-	0,  // 3: kith.task.Change.before:type_name -> kith.task.Record
-	0,  // 4: kith.task.Change.after:type_name -> kith.task.Record
-	5,  // 5: kith.task.Request.start:type_name -> kith.task.Start
-	6,  // 6: kith.task.Request.await:type_name -> kith.task.Await
-	7,  // 7: kith.task.Request.recheck:type_name -> kith.task.Recheck
-	8,  // 8: kith.task.Request.tail:type_name -> kith.task.Tail
-	1,  // 9: kith.task.Start.submitter:type_name -> kith.task.Submitter
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	11, // 3: kith.task.Run.started:type_name -> google.protobuf.Timestamp
+	0,  // 4: kith.task.Change.before:type_name -> kith.task.Record
+	0,  // 5: kith.task.Change.after:type_name -> kith.task.Record
+	5,  // 6: kith.task.Request.start:type_name -> kith.task.Start
+	6,  // 7: kith.task.Request.await:type_name -> kith.task.Await
+	7,  // 8: kith.task.Request.recheck:type_name -> kith.task.Recheck
+	8,  // 9: kith.task.Request.tail:type_name -> kith.task.Tail
+	1,  // 10: kith.task.Start.submitter:type_name -> kith.task.Submitter
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_tasks_taskpb_task_proto_init() }

@@ -92,7 +92,13 @@ type TaskSpec struct {
 	Threads uint32 `protobuf:"varint,4,opt,name=threads,proto3" json:"threads,omitempty"`
 	Object  string `protobuf:"bytes,5,opt,name=object,proto3" json:"object,omitempty"`
 	// The object's group.
-	Group         string `protobuf:"bytes,6,opt,name=group,proto3" json:"group,omitempty"`
+	Group string `protobuf:"bytes,6,opt,name=group,proto3" json:"group,omitempty"`
+	// How many times a command that fails is run again.
+	Retries uint32 `protobuf:"varint,7,opt,name=retries,proto3" json:"retries,omitempty"`
+	// What the command finds in $PEER_INPUT. See TaskFileService.
+	Inputs []*TaskInput `protobuf:"bytes,8,rep,name=inputs,proto3" json:"inputs,omitempty"`
+	// Use only workers that offer $PEER_OUTPUT, which those of the first release do not.
+	WantsResult   bool `protobuf:"varint,9,opt,name=wants_result,json=wantsResult,proto3" json:"wants_result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -169,6 +175,232 @@ func (x *TaskSpec) GetGroup() string {
 	return ""
 }
 
+func (x *TaskSpec) GetRetries() uint32 {
+	if x != nil {
+		return x.Retries
+	}
+	return 0
+}
+
+func (x *TaskSpec) GetInputs() []*TaskInput {
+	if x != nil {
+		return x.Inputs
+	}
+	return nil
+}
+
+func (x *TaskSpec) GetWantsResult() bool {
+	if x != nil {
+		return x.WantsResult
+	}
+	return false
+}
+
+// TaskInput is a file or directory that has been uploaded.
+type TaskInput struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name in $PEER_INPUT.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The SHA-256 of its archive.
+	Sha256        []byte `protobuf:"bytes,2,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TaskInput) Reset() {
+	*x = TaskInput{}
+	mi := &file_kith_v1_task_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TaskInput) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TaskInput) ProtoMessage() {}
+
+func (x *TaskInput) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_task_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TaskInput.ProtoReflect.Descriptor instead.
+func (*TaskInput) Descriptor() ([]byte, []int) {
+	return file_kith_v1_task_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *TaskInput) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *TaskInput) GetSha256() []byte {
+	if x != nil {
+		return x.Sha256
+	}
+	return nil
+}
+
+type TaskInputs struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Inputs        []*TaskInput           `protobuf:"bytes,1,rep,name=inputs,proto3" json:"inputs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TaskInputs) Reset() {
+	*x = TaskInputs{}
+	mi := &file_kith_v1_task_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TaskInputs) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TaskInputs) ProtoMessage() {}
+
+func (x *TaskInputs) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_task_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TaskInputs.ProtoReflect.Descriptor instead.
+func (*TaskInputs) Descriptor() ([]byte, []int) {
+	return file_kith_v1_task_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *TaskInputs) GetInputs() []*TaskInput {
+	if x != nil {
+		return x.Inputs
+	}
+	return nil
+}
+
+// TaskAttempt is one run of a task.
+type TaskAttempt struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From 1, in the order in which the runs began.
+	Number  uint32                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	Worker  string                 `protobuf:"bytes,2,opt,name=worker,proto3" json:"worker,omitempty"`
+	Started *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=started,proto3" json:"started,omitempty"`
+	// Absent while it runs.
+	Ended *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=ended,proto3" json:"ended,omitempty"`
+	// "running", "succeeded", "failed", "lost" (with its worker, or given up by it) or "stopped".
+	Outcome string `protobuf:"bytes,5,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	// Of one that has succeeded or failed.
+	ExitCode int32  `protobuf:"varint,6,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
+	Error    string `protobuf:"bytes,7,opt,name=error,proto3" json:"error,omitempty"`
+	// The end of its standard output and standard error.
+	LastLines     string `protobuf:"bytes,8,opt,name=last_lines,json=lastLines,proto3" json:"last_lines,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TaskAttempt) Reset() {
+	*x = TaskAttempt{}
+	mi := &file_kith_v1_task_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TaskAttempt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TaskAttempt) ProtoMessage() {}
+
+func (x *TaskAttempt) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_task_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TaskAttempt.ProtoReflect.Descriptor instead.
+func (*TaskAttempt) Descriptor() ([]byte, []int) {
+	return file_kith_v1_task_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *TaskAttempt) GetNumber() uint32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *TaskAttempt) GetWorker() string {
+	if x != nil {
+		return x.Worker
+	}
+	return ""
+}
+
+func (x *TaskAttempt) GetStarted() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Started
+	}
+	return nil
+}
+
+func (x *TaskAttempt) GetEnded() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Ended
+	}
+	return nil
+}
+
+func (x *TaskAttempt) GetOutcome() string {
+	if x != nil {
+		return x.Outcome
+	}
+	return ""
+}
+
+func (x *TaskAttempt) GetExitCode() int32 {
+	if x != nil {
+		return x.ExitCode
+	}
+	return 0
+}
+
+func (x *TaskAttempt) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+func (x *TaskAttempt) GetLastLines() string {
+	if x != nil {
+		return x.LastLines
+	}
+	return ""
+}
+
 type Task struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -182,16 +414,20 @@ type Task struct {
 	Checkpoints uint64 `protobuf:"varint,6,opt,name=checkpoints,proto3" json:"checkpoints,omitempty"`
 	ExitCode    int32  `protobuf:"varint,7,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
 	// Why it did not succeed, unless the exit code says it all.
-	Error         string                 `protobuf:"bytes,8,opt,name=error,proto3" json:"error,omitempty"`
-	Submitted     *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=submitted,proto3" json:"submitted,omitempty"`
-	Ended         *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=ended,proto3" json:"ended,omitempty"`
+	Error     string                 `protobuf:"bytes,8,opt,name=error,proto3" json:"error,omitempty"`
+	Submitted *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=submitted,proto3" json:"submitted,omitempty"`
+	Ended     *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=ended,proto3" json:"ended,omitempty"`
+	// The latest 128 runs.
+	Attempts []*TaskAttempt `protobuf:"bytes,11,rep,name=attempts,proto3" json:"attempts,omitempty"`
+	// The size of the archive of its $PEER_OUTPUT; 0 if it left nothing there, or has not succeeded.
+	ResultBytes   uint64 `protobuf:"varint,12,opt,name=result_bytes,json=resultBytes,proto3" json:"result_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_kith_v1_task_proto_msgTypes[1]
+	mi := &file_kith_v1_task_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -203,7 +439,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_task_proto_msgTypes[1]
+	mi := &file_kith_v1_task_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -216,7 +452,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_kith_v1_task_proto_rawDescGZIP(), []int{1}
+	return file_kith_v1_task_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Task) GetId() string {
@@ -289,21 +525,37 @@ func (x *Task) GetEnded() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Task) GetAttempts() []*TaskAttempt {
+	if x != nil {
+		return x.Attempts
+	}
+	return nil
+}
+
+func (x *Task) GetResultBytes() uint64 {
+	if x != nil {
+		return x.ResultBytes
+	}
+	return 0
+}
+
 type SubmitTasksRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Spec  *TaskSpec              `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
 	// Make a batch, with a task for every peer that matches.
 	All bool `protobuf:"varint,2,opt,name=all,proto3" json:"all,omitempty"`
 	// Make a batch, with a task for each of these as its last argument.
-	Each          []string `protobuf:"bytes,3,rep,name=each,proto3" json:"each,omitempty"`
-	RequestId     string   `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Each      []string `protobuf:"bytes,3,rep,name=each,proto3" json:"each,omitempty"`
+	RequestId string   `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Empty, or for each of each, the inputs that its task has besides those in spec.
+	EachInputs    []*TaskInputs `protobuf:"bytes,5,rep,name=each_inputs,json=eachInputs,proto3" json:"each_inputs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SubmitTasksRequest) Reset() {
 	*x = SubmitTasksRequest{}
-	mi := &file_kith_v1_task_proto_msgTypes[2]
+	mi := &file_kith_v1_task_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -315,7 +567,7 @@ func (x *SubmitTasksRequest) String() string {
 func (*SubmitTasksRequest) ProtoMessage() {}
 
 func (x *SubmitTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_task_proto_msgTypes[2]
+	mi := &file_kith_v1_task_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -328,7 +580,7 @@ func (x *SubmitTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitTasksRequest.ProtoReflect.Descriptor instead.
 func (*SubmitTasksRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_task_proto_rawDescGZIP(), []int{2}
+	return file_kith_v1_task_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SubmitTasksRequest) GetSpec() *TaskSpec {
@@ -359,6 +611,13 @@ func (x *SubmitTasksRequest) GetRequestId() string {
 	return ""
 }
 
+func (x *SubmitTasksRequest) GetEachInputs() []*TaskInputs {
+	if x != nil {
+		return x.EachInputs
+	}
+	return nil
+}
+
 type SubmitTasksResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The id of the task, or of the batch.
@@ -370,7 +629,7 @@ type SubmitTasksResponse struct {
 
 func (x *SubmitTasksResponse) Reset() {
 	*x = SubmitTasksResponse{}
-	mi := &file_kith_v1_task_proto_msgTypes[3]
+	mi := &file_kith_v1_task_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -382,7 +641,7 @@ func (x *SubmitTasksResponse) String() string {
 func (*SubmitTasksResponse) ProtoMessage() {}
 
 func (x *SubmitTasksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_task_proto_msgTypes[3]
+	mi := &file_kith_v1_task_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -395,7 +654,7 @@ func (x *SubmitTasksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitTasksResponse.ProtoReflect.Descriptor instead.
 func (*SubmitTasksResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_task_proto_rawDescGZIP(), []int{3}
+	return file_kith_v1_task_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SubmitTasksResponse) GetId() string {
@@ -423,7 +682,7 @@ type ListTasksRequest struct {
 
 func (x *ListTasksRequest) Reset() {
 	*x = ListTasksRequest{}
-	mi := &file_kith_v1_task_proto_msgTypes[4]
+	mi := &file_kith_v1_task_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -435,7 +694,7 @@ func (x *ListTasksRequest) String() string {
 func (*ListTasksRequest) ProtoMessage() {}
 
 func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_task_proto_msgTypes[4]
+	mi := &file_kith_v1_task_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -448,7 +707,7 @@ func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksRequest.ProtoReflect.Descriptor instead.
 func (*ListTasksRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_task_proto_rawDescGZIP(), []int{4}
+	return file_kith_v1_task_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListTasksRequest) GetId() string {
@@ -476,7 +735,7 @@ type ListTasksResponse struct {
 
 func (x *ListTasksResponse) Reset() {
 	*x = ListTasksResponse{}
-	mi := &file_kith_v1_task_proto_msgTypes[5]
+	mi := &file_kith_v1_task_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -488,7 +747,7 @@ func (x *ListTasksResponse) String() string {
 func (*ListTasksResponse) ProtoMessage() {}
 
 func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_task_proto_msgTypes[5]
+	mi := &file_kith_v1_task_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -501,7 +760,7 @@ func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksResponse.ProtoReflect.Descriptor instead.
 func (*ListTasksResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_task_proto_rawDescGZIP(), []int{5}
+	return file_kith_v1_task_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListTasksResponse) GetTasks() []*Task {
@@ -527,7 +786,7 @@ type WatchTasksRequest struct {
 
 func (x *WatchTasksRequest) Reset() {
 	*x = WatchTasksRequest{}
-	mi := &file_kith_v1_task_proto_msgTypes[6]
+	mi := &file_kith_v1_task_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -539,7 +798,7 @@ func (x *WatchTasksRequest) String() string {
 func (*WatchTasksRequest) ProtoMessage() {}
 
 func (x *WatchTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_task_proto_msgTypes[6]
+	mi := &file_kith_v1_task_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -552,7 +811,7 @@ func (x *WatchTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchTasksRequest.ProtoReflect.Descriptor instead.
 func (*WatchTasksRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_task_proto_rawDescGZIP(), []int{6}
+	return file_kith_v1_task_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *WatchTasksRequest) GetId() string {
@@ -574,7 +833,7 @@ type WatchTasksResponse struct {
 
 func (x *WatchTasksResponse) Reset() {
 	*x = WatchTasksResponse{}
-	mi := &file_kith_v1_task_proto_msgTypes[7]
+	mi := &file_kith_v1_task_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -586,7 +845,7 @@ func (x *WatchTasksResponse) String() string {
 func (*WatchTasksResponse) ProtoMessage() {}
 
 func (x *WatchTasksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_task_proto_msgTypes[7]
+	mi := &file_kith_v1_task_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -599,7 +858,7 @@ func (x *WatchTasksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchTasksResponse.ProtoReflect.Descriptor instead.
 func (*WatchTasksResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_task_proto_rawDescGZIP(), []int{7}
+	return file_kith_v1_task_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *WatchTasksResponse) GetTasks() []*Task {
@@ -627,7 +886,7 @@ type ReadTaskOutputRequest struct {
 
 func (x *ReadTaskOutputRequest) Reset() {
 	*x = ReadTaskOutputRequest{}
-	mi := &file_kith_v1_task_proto_msgTypes[8]
+	mi := &file_kith_v1_task_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -639,7 +898,7 @@ func (x *ReadTaskOutputRequest) String() string {
 func (*ReadTaskOutputRequest) ProtoMessage() {}
 
 func (x *ReadTaskOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_task_proto_msgTypes[8]
+	mi := &file_kith_v1_task_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -652,7 +911,7 @@ func (x *ReadTaskOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadTaskOutputRequest.ProtoReflect.Descriptor instead.
 func (*ReadTaskOutputRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_task_proto_rawDescGZIP(), []int{8}
+	return file_kith_v1_task_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ReadTaskOutputRequest) GetId() string {
@@ -681,7 +940,7 @@ type ReadTaskOutputResponse struct {
 
 func (x *ReadTaskOutputResponse) Reset() {
 	*x = ReadTaskOutputResponse{}
-	mi := &file_kith_v1_task_proto_msgTypes[9]
+	mi := &file_kith_v1_task_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -693,7 +952,7 @@ func (x *ReadTaskOutputResponse) String() string {
 func (*ReadTaskOutputResponse) ProtoMessage() {}
 
 func (x *ReadTaskOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_task_proto_msgTypes[9]
+	mi := &file_kith_v1_task_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -706,7 +965,7 @@ func (x *ReadTaskOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadTaskOutputResponse.ProtoReflect.Descriptor instead.
 func (*ReadTaskOutputResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_task_proto_rawDescGZIP(), []int{9}
+	return file_kith_v1_task_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReadTaskOutputResponse) GetStdout() []byte {
@@ -740,7 +999,7 @@ type CancelTasksRequest struct {
 
 func (x *CancelTasksRequest) Reset() {
 	*x = CancelTasksRequest{}
-	mi := &file_kith_v1_task_proto_msgTypes[10]
+	mi := &file_kith_v1_task_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -752,7 +1011,7 @@ func (x *CancelTasksRequest) String() string {
 func (*CancelTasksRequest) ProtoMessage() {}
 
 func (x *CancelTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_task_proto_msgTypes[10]
+	mi := &file_kith_v1_task_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -765,7 +1024,7 @@ func (x *CancelTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelTasksRequest.ProtoReflect.Descriptor instead.
 func (*CancelTasksRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_task_proto_rawDescGZIP(), []int{10}
+	return file_kith_v1_task_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CancelTasksRequest) GetId() string {
@@ -785,7 +1044,7 @@ type CancelTasksResponse struct {
 
 func (x *CancelTasksResponse) Reset() {
 	*x = CancelTasksResponse{}
-	mi := &file_kith_v1_task_proto_msgTypes[11]
+	mi := &file_kith_v1_task_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -797,7 +1056,7 @@ func (x *CancelTasksResponse) String() string {
 func (*CancelTasksResponse) ProtoMessage() {}
 
 func (x *CancelTasksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_task_proto_msgTypes[11]
+	mi := &file_kith_v1_task_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -810,7 +1069,7 @@ func (x *CancelTasksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelTasksResponse.ProtoReflect.Descriptor instead.
 func (*CancelTasksResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_task_proto_rawDescGZIP(), []int{11}
+	return file_kith_v1_task_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CancelTasksResponse) GetCancelled() uint32 {
@@ -831,7 +1090,7 @@ type SaveCheckpointRequest struct {
 
 func (x *SaveCheckpointRequest) Reset() {
 	*x = SaveCheckpointRequest{}
-	mi := &file_kith_v1_task_proto_msgTypes[12]
+	mi := &file_kith_v1_task_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -843,7 +1102,7 @@ func (x *SaveCheckpointRequest) String() string {
 func (*SaveCheckpointRequest) ProtoMessage() {}
 
 func (x *SaveCheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_task_proto_msgTypes[12]
+	mi := &file_kith_v1_task_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -856,7 +1115,7 @@ func (x *SaveCheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveCheckpointRequest.ProtoReflect.Descriptor instead.
 func (*SaveCheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_task_proto_rawDescGZIP(), []int{12}
+	return file_kith_v1_task_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SaveCheckpointRequest) GetRun() string {
@@ -881,7 +1140,7 @@ type SaveCheckpointResponse struct {
 
 func (x *SaveCheckpointResponse) Reset() {
 	*x = SaveCheckpointResponse{}
-	mi := &file_kith_v1_task_proto_msgTypes[13]
+	mi := &file_kith_v1_task_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -893,7 +1152,7 @@ func (x *SaveCheckpointResponse) String() string {
 func (*SaveCheckpointResponse) ProtoMessage() {}
 
 func (x *SaveCheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_task_proto_msgTypes[13]
+	mi := &file_kith_v1_task_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -906,21 +1165,40 @@ func (x *SaveCheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveCheckpointResponse.ProtoReflect.Descriptor instead.
 func (*SaveCheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_task_proto_rawDescGZIP(), []int{13}
+	return file_kith_v1_task_proto_rawDescGZIP(), []int{16}
 }
 
 var File_kith_v1_task_proto protoreflect.FileDescriptor
 
 const file_kith_v1_task_proto_rawDesc = "" +
 	"\n" +
-	"\x12kith/v1/task.proto\x12\akith.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x90\x01\n" +
+	"\x12kith/v1/task.proto\x12\akith.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf9\x01\n" +
 	"\bTaskSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04args\x18\x02 \x03(\tR\x04args\x12\x14\n" +
 	"\x05where\x18\x03 \x01(\tR\x05where\x12\x18\n" +
 	"\athreads\x18\x04 \x01(\rR\athreads\x12\x16\n" +
 	"\x06object\x18\x05 \x01(\tR\x06object\x12\x14\n" +
-	"\x05group\x18\x06 \x01(\tR\x05group\"\xd6\x02\n" +
+	"\x05group\x18\x06 \x01(\tR\x05group\x12\x18\n" +
+	"\aretries\x18\a \x01(\rR\aretries\x12*\n" +
+	"\x06inputs\x18\b \x03(\v2\x12.kith.v1.TaskInputR\x06inputs\x12!\n" +
+	"\fwants_result\x18\t \x01(\bR\vwantsResult\"7\n" +
+	"\tTaskInput\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06sha256\x18\x02 \x01(\fR\x06sha256\"8\n" +
+	"\n" +
+	"TaskInputs\x12*\n" +
+	"\x06inputs\x18\x01 \x03(\v2\x12.kith.v1.TaskInputR\x06inputs\"\x91\x02\n" +
+	"\vTaskAttempt\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\rR\x06number\x12\x16\n" +
+	"\x06worker\x18\x02 \x01(\tR\x06worker\x124\n" +
+	"\astarted\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\astarted\x120\n" +
+	"\x05ended\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05ended\x12\x18\n" +
+	"\aoutcome\x18\x05 \x01(\tR\aoutcome\x12\x1b\n" +
+	"\texit_code\x18\x06 \x01(\x05R\bexitCode\x12\x14\n" +
+	"\x05error\x18\a \x01(\tR\x05error\x12\x1d\n" +
+	"\n" +
+	"last_lines\x18\b \x01(\tR\tlastLines\"\xab\x03\n" +
 	"\x04Task\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12%\n" +
 	"\x04spec\x18\x02 \x01(\v2\x11.kith.v1.TaskSpecR\x04spec\x12(\n" +
@@ -932,13 +1210,17 @@ const file_kith_v1_task_proto_rawDesc = "" +
 	"\x05error\x18\b \x01(\tR\x05error\x128\n" +
 	"\tsubmitted\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\tsubmitted\x120\n" +
 	"\x05ended\x18\n" +
-	" \x01(\v2\x1a.google.protobuf.TimestampR\x05ended\"\x80\x01\n" +
+	" \x01(\v2\x1a.google.protobuf.TimestampR\x05ended\x120\n" +
+	"\battempts\x18\v \x03(\v2\x14.kith.v1.TaskAttemptR\battempts\x12!\n" +
+	"\fresult_bytes\x18\f \x01(\x04R\vresultBytes\"\xb6\x01\n" +
 	"\x12SubmitTasksRequest\x12%\n" +
 	"\x04spec\x18\x01 \x01(\v2\x11.kith.v1.TaskSpecR\x04spec\x12\x10\n" +
 	"\x03all\x18\x02 \x01(\bR\x03all\x12\x12\n" +
 	"\x04each\x18\x03 \x03(\tR\x04each\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x04 \x01(\tR\trequestId\"@\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\x124\n" +
+	"\veach_inputs\x18\x05 \x03(\v2\x13.kith.v1.TaskInputsR\n" +
+	"eachInputs\"@\n" +
 	"\x13SubmitTasksResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x19\n" +
 	"\btask_ids\x18\x02 \x03(\tR\ataskIds\"A\n" +
@@ -998,50 +1280,59 @@ func file_kith_v1_task_proto_rawDescGZIP() []byte {
 }
 
 var file_kith_v1_task_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_kith_v1_task_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_kith_v1_task_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_kith_v1_task_proto_goTypes = []any{
 	(TaskState)(0),                 // 0: kith.v1.TaskState
 	(*TaskSpec)(nil),               // 1: kith.v1.TaskSpec
-	(*Task)(nil),                   // 2: kith.v1.Task
-	(*SubmitTasksRequest)(nil),     // 3: kith.v1.SubmitTasksRequest
-	(*SubmitTasksResponse)(nil),    // 4: kith.v1.SubmitTasksResponse
-	(*ListTasksRequest)(nil),       // 5: kith.v1.ListTasksRequest
-	(*ListTasksResponse)(nil),      // 6: kith.v1.ListTasksResponse
-	(*WatchTasksRequest)(nil),      // 7: kith.v1.WatchTasksRequest
-	(*WatchTasksResponse)(nil),     // 8: kith.v1.WatchTasksResponse
-	(*ReadTaskOutputRequest)(nil),  // 9: kith.v1.ReadTaskOutputRequest
-	(*ReadTaskOutputResponse)(nil), // 10: kith.v1.ReadTaskOutputResponse
-	(*CancelTasksRequest)(nil),     // 11: kith.v1.CancelTasksRequest
-	(*CancelTasksResponse)(nil),    // 12: kith.v1.CancelTasksResponse
-	(*SaveCheckpointRequest)(nil),  // 13: kith.v1.SaveCheckpointRequest
-	(*SaveCheckpointResponse)(nil), // 14: kith.v1.SaveCheckpointResponse
-	(*timestamppb.Timestamp)(nil),  // 15: google.protobuf.Timestamp
+	(*TaskInput)(nil),              // 2: kith.v1.TaskInput
+	(*TaskInputs)(nil),             // 3: kith.v1.TaskInputs
+	(*TaskAttempt)(nil),            // 4: kith.v1.TaskAttempt
+	(*Task)(nil),                   // 5: kith.v1.Task
+	(*SubmitTasksRequest)(nil),     // 6: kith.v1.SubmitTasksRequest
+	(*SubmitTasksResponse)(nil),    // 7: kith.v1.SubmitTasksResponse
+	(*ListTasksRequest)(nil),       // 8: kith.v1.ListTasksRequest
+	(*ListTasksResponse)(nil),      // 9: kith.v1.ListTasksResponse
+	(*WatchTasksRequest)(nil),      // 10: kith.v1.WatchTasksRequest
+	(*WatchTasksResponse)(nil),     // 11: kith.v1.WatchTasksResponse
+	(*ReadTaskOutputRequest)(nil),  // 12: kith.v1.ReadTaskOutputRequest
+	(*ReadTaskOutputResponse)(nil), // 13: kith.v1.ReadTaskOutputResponse
+	(*CancelTasksRequest)(nil),     // 14: kith.v1.CancelTasksRequest
+	(*CancelTasksResponse)(nil),    // 15: kith.v1.CancelTasksResponse
+	(*SaveCheckpointRequest)(nil),  // 16: kith.v1.SaveCheckpointRequest
+	(*SaveCheckpointResponse)(nil), // 17: kith.v1.SaveCheckpointResponse
+	(*timestamppb.Timestamp)(nil),  // 18: google.protobuf.Timestamp
 }
 var file_kith_v1_task_proto_depIdxs = []int32{
-	1,  // 0: kith.v1.Task.spec:type_name -> kith.v1.TaskSpec
-	0,  // 1: kith.v1.Task.state:type_name -> kith.v1.TaskState
-	15, // 2: kith.v1.Task.submitted:type_name -> google.protobuf.Timestamp
-	15, // 3: kith.v1.Task.ended:type_name -> google.protobuf.Timestamp
-	1,  // 4: kith.v1.SubmitTasksRequest.spec:type_name -> kith.v1.TaskSpec
-	2,  // 5: kith.v1.ListTasksResponse.tasks:type_name -> kith.v1.Task
-	2,  // 6: kith.v1.WatchTasksResponse.tasks:type_name -> kith.v1.Task
-	3,  // 7: kith.v1.TaskService.SubmitTasks:input_type -> kith.v1.SubmitTasksRequest
-	5,  // 8: kith.v1.TaskService.ListTasks:input_type -> kith.v1.ListTasksRequest
-	7,  // 9: kith.v1.TaskService.WatchTasks:input_type -> kith.v1.WatchTasksRequest
-	9,  // 10: kith.v1.TaskService.ReadTaskOutput:input_type -> kith.v1.ReadTaskOutputRequest
-	11, // 11: kith.v1.TaskService.CancelTasks:input_type -> kith.v1.CancelTasksRequest
-	13, // 12: kith.v1.TaskService.SaveCheckpoint:input_type -> kith.v1.SaveCheckpointRequest
-	4,  // 13: kith.v1.TaskService.SubmitTasks:output_type -> kith.v1.SubmitTasksResponse
-	6,  // 14: kith.v1.TaskService.ListTasks:output_type -> kith.v1.ListTasksResponse
-	8,  // 15: kith.v1.TaskService.WatchTasks:output_type -> kith.v1.WatchTasksResponse
-	10, // 16: kith.v1.TaskService.ReadTaskOutput:output_type -> kith.v1.ReadTaskOutputResponse
-	12, // 17: kith.v1.TaskService.CancelTasks:output_type -> kith.v1.CancelTasksResponse
-	14, // 18: kith.v1.TaskService.SaveCheckpoint:output_type -> kith.v1.SaveCheckpointResponse
-	13, // [13:19] is the sub-list for method output_type
-	7,  // [7:13] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	2,  // 0: kith.v1.TaskSpec.inputs:type_name -> kith.v1.TaskInput
+	2,  // 1: kith.v1.TaskInputs.inputs:type_name -> kith.v1.TaskInput
+	18, // 2: kith.v1.TaskAttempt.started:type_name -> google.protobuf.Timestamp
+	18, // 3: kith.v1.TaskAttempt.ended:type_name -> google.protobuf.Timestamp
+	1,  // 4: kith.v1.Task.spec:type_name -> kith.v1.TaskSpec
+	0,  // 5: kith.v1.Task.state:type_name -> kith.v1.TaskState
+	18, // 6: kith.v1.Task.submitted:type_name -> google.protobuf.Timestamp
+	18, // 7: kith.v1.Task.ended:type_name -> google.protobuf.Timestamp
+	4,  // 8: kith.v1.Task.attempts:type_name -> kith.v1.TaskAttempt
+	1,  // 9: kith.v1.SubmitTasksRequest.spec:type_name -> kith.v1.TaskSpec
+	3,  // 10: kith.v1.SubmitTasksRequest.each_inputs:type_name -> kith.v1.TaskInputs
+	5,  // 11: kith.v1.ListTasksResponse.tasks:type_name -> kith.v1.Task
+	5,  // 12: kith.v1.WatchTasksResponse.tasks:type_name -> kith.v1.Task
+	6,  // 13: kith.v1.TaskService.SubmitTasks:input_type -> kith.v1.SubmitTasksRequest
+	8,  // 14: kith.v1.TaskService.ListTasks:input_type -> kith.v1.ListTasksRequest
+	10, // 15: kith.v1.TaskService.WatchTasks:input_type -> kith.v1.WatchTasksRequest
+	12, // 16: kith.v1.TaskService.ReadTaskOutput:input_type -> kith.v1.ReadTaskOutputRequest
+	14, // 17: kith.v1.TaskService.CancelTasks:input_type -> kith.v1.CancelTasksRequest
+	16, // 18: kith.v1.TaskService.SaveCheckpoint:input_type -> kith.v1.SaveCheckpointRequest
+	7,  // 19: kith.v1.TaskService.SubmitTasks:output_type -> kith.v1.SubmitTasksResponse
+	9,  // 20: kith.v1.TaskService.ListTasks:output_type -> kith.v1.ListTasksResponse
+	11, // 21: kith.v1.TaskService.WatchTasks:output_type -> kith.v1.WatchTasksResponse
+	13, // 22: kith.v1.TaskService.ReadTaskOutput:output_type -> kith.v1.ReadTaskOutputResponse
+	15, // 23: kith.v1.TaskService.CancelTasks:output_type -> kith.v1.CancelTasksResponse
+	17, // 24: kith.v1.TaskService.SaveCheckpoint:output_type -> kith.v1.SaveCheckpointResponse
+	19, // [19:25] is the sub-list for method output_type
+	13, // [13:19] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_kith_v1_task_proto_init() }
@@ -1055,7 +1346,7 @@ func file_kith_v1_task_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kith_v1_task_proto_rawDesc), len(file_kith_v1_task_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   14,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

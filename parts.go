@@ -25,6 +25,7 @@ import (
 	"example.com/kith/replication/compute"
 	"example.com/kith/replication/groups"
 	"example.com/kith/replication/locks"
+	"example.com/kith/replication/ordered"
 	"example.com/kith/replication/replica"
 	"example.com/kith/replication/topics"
 	"example.com/kith/replication/topics/multicast"
@@ -176,8 +177,9 @@ func (n *Node) startDiscovery(context.Context) (err error) {
 func (n *Node) startReplication(context.Context) (err error) {
 	n.replication, err = replication.Start(replication.Config{
 		Network: n.network, Store: n.store, Monitor: n.monitor, Directory: n.directory, Logger: n.cfg.Logger,
-		Operations: n.cfg.Operations, Reseeders: []func(*replication.Seeds) error{topics.Reseed, tasks.Reseed}, Fail: n.fail,
-		Seed: n.platform.Seed,
+		Operations: n.cfg.Operations, Reseeders: []func(*replication.Seeds) error{topics.Reseed, tasks.Reseed, ordered.Reseed}, Fail: n.fail,
+		Ordering: ordered.Driver(n.store, nil, n.cfg.Logger),
+		Seed:     n.platform.Seed,
 	})
 	if err != nil {
 		return err
@@ -189,7 +191,7 @@ func (n *Node) startReplication(context.Context) (err error) {
 		return err
 	}
 	n.onClose(n.causal.Close)
-	n.serve(server.Objects(n.replication.Objects(), n.causal))
+	n.serve(server.Objects(n.replication, n.causal))
 	n.serve(server.Audit(n.replication, n.causal, n.monitor))
 	n.serve(server.Groups(n.replication, n.causal))
 	return nil

@@ -6,6 +6,8 @@ type Consistency string
 const (
 	// Strict is strictly serializable, and needs a quorum.
 	Strict Consistency = "strict"
+	// Ordered is Strict, and gives every change a revision and keeps their history.
+	Ordered Consistency = "ordered"
 	// Causal reads and writes locally, and shows no write before its causes.
 	Causal Consistency = "causal"
 	// Slow reads and writes locally, and keeps only the order of each object's writes.

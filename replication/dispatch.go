@@ -62,6 +62,9 @@ func (d *dispatcher) serve(ctx context.Context, from peer.ID, req *pb.Request) (
 	case *pb.Request_Prevail:
 		err = d.arbiter.Prevail(ctx, r, from)
 	case *pb.Request_Run:
+		if !req.Insist && d.router.PassesOn(r, body.Run) {
+			return nil, replica.ErrNotSequencer
+		}
 		if err = d.authorise(from, body.Run); err == nil {
 			res, err = d.router.Serve(ctx, from, r, body.Run)
 		}

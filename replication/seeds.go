@@ -65,6 +65,18 @@ func (s *Seeds) Delete(k Key) error {
 	return s.staging.Delete(key)
 }
 
+// Each visits the stored objects whose keys begin with a prefix. It, PutStored and
+// DeleteStored are for a feature that makes its keys itself.
+func (s *Seeds) Each(prefix string, visit func(key string, o commit.Object) error) error {
+	return s.staging.Each(prefix, commit.PrefixEnd(prefix), visit)
+}
+
+// PutStored stores a value that does not expire.
+func (s *Seeds) PutStored(key string, value []byte) error { return s.staging.Put(key, value, 0) }
+
+// DeleteStored removes an object that was not put.
+func (s *Seeds) DeleteStored(key string) error { return s.staging.Delete(key) }
+
 func reseedAll(reseeders []func(*Seeds) error) func(*backup.Staging) error {
 	return func(staging *backup.Staging) error {
 		for _, reseed := range reseeders {

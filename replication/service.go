@@ -40,6 +40,8 @@ type Config struct {
 	Operations map[string]types.Op
 	// Reseeders adapt the features' objects when a group is started anew.
 	Reseeders []func(*Seeds) error
+	// Ordering serves ordered groups.
+	Ordering Ordering
 	// Fail, if set, is told when a replica has stopped for good.
 	Fail func(error)
 	Seed platform.Seed
@@ -141,6 +143,10 @@ func Start(cfg Config) (*Service, error) {
 	caller.Listen(cfg.Network, (&dispatcher{view, replicas, router, inspector, arbiter, exporter, runner}).serve)
 	err = replicas.Start(replica.Hooks{
 		Started: supervisor.Supervise, Returned: supervisor.CheckIncarnation, CheckRegistration: supervisor.CheckRegistration,
+		Ordering: func(r *replica.Replica) replica.Ordering {
+			up := func(id peer.ID) bool { return liveness.Up(routes.Get(r.Group), id) }
+			return cfg.Ordering(OrderingEnv{Self: view.Self, Client: client, Up: up, RTT: view.RTT, Wall: view.Time.Earliest}, r)
+		},
 		Hindered: liveness.NoteHindrance, SaveSuperseded: archiver.Save,
 	})
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/replication"
 	"example.com/kith/replication/causal"
+	"example.com/kith/replication/ordered"
 )
 
 // objectStore is what groups of every kind can do. Its arguments have been checked.
@@ -25,8 +26,11 @@ type objectStore interface {
 
 // kinds chooses who serves a request, by the kind of its group.
 type kinds struct {
-	strict *replication.Objects
-	weak   *causal.Service
+	groups *replication.Service
+	// strict also serves what ordered groups have in common with strict ones.
+	strict  *replication.Objects
+	ordered *ordered.Service
+	weak    *causal.Service
 }
 
 // open returns the store that has a group's objects.

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
+	"strconv"
+	"strings"
 
 	"connectrpc.com/connect/v2"
 
@@ -13,11 +15,12 @@ import (
 	"example.com/kith/replication"
 	"example.com/kith/replication/causal"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/ordered"
 )
 
 // Objects serves kith.v1.ObjectService, BatchService and TransferService.
-func Objects(strict *replication.Objects, weak *causal.Service) Service {
-	handler := objectService{kinds{strict, weak}}
+func Objects(groups *replication.Service, weak *causal.Service) Service {
+	handler := objectService{kinds{groups, groups.Objects(), &ordered.Service{Client: groups.Client, Router: groups.Router}, weak}}
 	return func(s *connect.Server) {
 		kithv1connect.RegisterObjectServiceHandler(s, handler)
 		kithv1connect.RegisterBatchServiceHandler(s, handler)
@@ -64,6 +67,13 @@ func (s objectService) Get(ctx context.Context, req *kithv1.GetRequest) (*kithv1
 	group, err := checkGet(req)
 	if err != nil {
 		return nil, err
+	}
+	if req.Revision != 0 {
+		store, err := s.kinds.openOrdered(ctx, group, req.Revision)
+		if err != nil {
+			return nil, err
+		}
+		return store.Get(ctx, group, req.Name, req.Revision)
 	}
 	store, err := s.kinds.open(ctx, group)
 	if err != nil {
@@ -131,7 +141,7 @@ func (s objectService) List(ctx context.Context, req *kithv1.ListRequest) (*kith
 	if err := cmp.Or(err, objects.CheckPrefix(req.Prefix), objects.CheckPrefix(req.After)); err != nil {
 		return nil, err
 	}
-	from, err := listFrom(req)
+	from, revision, err := listFrom(req)
 	if err != nil {
 		return nil, err
 	}
@@ -139,20 +149,30 @@ func (s objectService) List(ctx context.Context, req *kithv1.ListRequest) (*kith
 	if err != nil {
 		return nil, err
 	}
+	snapshot := &snapshotStore{s.kinds.strict, s.kinds.ordered, revision}
+	if s.kinds.isOrdered(group) {
+		store = snapshot
+	}
 	page, next, err := granted(ctx, store).List(ctx, group, req.Prefix, from, req.PageSize)
-	return &kithv1.ListResponse{Objects: page, NextPageToken: base64.RawURLEncoding.EncodeToString([]byte(next))}, err
+	res := &kithv1.ListResponse{Objects: page, NextPageToken: base64.RawURLEncoding.EncodeToString([]byte(next)), Revision: snapshot.revision}
+	if next != "" && res.Revision != 0 {
+		res.NextPageToken += "." + strconv.FormatInt(res.Revision, 10)
+	}
+	return res, err
 }
 
-// listFrom returns the name at which a page begins.
-func listFrom(req *kithv1.ListRequest) (string, error) {
-	from, err := base64.RawURLEncoding.DecodeString(req.PageToken)
-	if err != nil || len(from) > api.MaxNameBytes+1 { // a page may begin just after the longest name
-		return "", api.Errorf(api.ErrInvalid, "the page token is not one that a list returned")
+// listFrom returns the name at which a page begins, and in an ordered group the revision of the first page.
+func listFrom(req *kithv1.ListRequest) (string, int64, error) {
+	name, suffix, _ := strings.Cut(req.PageToken, ".")
+	from, err := base64.RawURLEncoding.DecodeString(name)
+	revision, badRevision := strconv.ParseUint(cmp.Or(suffix, "0"), 10, 63)
+	if err != nil || badRevision != nil || len(from) > api.MaxNameBytes+1 { // a page may begin just after the longest name
+		return "", 0, api.Errorf(api.ErrInvalid, "the page token is not one that a list returned")
 	}
 	if req.After != "" {
-		return max(string(from), req.After+"\x00"), nil
+		return max(string(from), req.After+"\x00"), int64(revision), nil
 	}
-	return string(from), nil
+	return string(from), int64(revision), nil
 }
 
 func (s objectService) Watch(ctx context.Context, req *kithv1.WatchRequest, stream kithv1connect.ObjectServiceWatchServerStream) error {
@@ -163,6 +183,9 @@ func (s objectService) Watch(ctx context.Context, req *kithv1.WatchRequest, stre
 	store, err := s.kinds.openWithin(ctx, defaultTimeout, group)
 	if err != nil {
 		return err
+	}
+	if req.AfterRevision != nil || s.kinds.isOrdered(group) {
+		return s.watchOrdered(ctx, group, req, eventsInParts(stream.Send))
 	}
 	return granted(ctx, store).Watch(ctx, group, req.Prefix, eventsInParts(stream.Send))
 }

@@ -31,6 +31,7 @@ var rules = map[string]rule{
 	v1.ObjectServiceGetResultProcedure:  on(allowResult),
 	v1.ObjectServiceListProcedure:       on(allowList),
 	v1.ObjectServiceWatchProcedure:      on(allowWatch),
+	v1.ObjectServiceHistoryProcedure:    on(func(p *permit, req *kithv1.HistoryRequest) error { return p.need(access.Read, req.Group, req.Name) }),
 	v1.BatchServiceBatchProcedure:       on(allowBatch),
 	v1.TransferServiceUploadProcedure:   on(allowUpload),
 	v1.TransferServiceDownloadProcedure: on(func(p *permit, req *kithv1.DownloadRequest) error { return allowGet(p, req.Get) }),
@@ -60,7 +61,7 @@ var rules = map[string]rule{
 
 // onlyReads are the methods with one response, perhaps a large one, that change nothing.
 var onlyReads = map[string]bool{
-	v1.ObjectServiceGetProcedure: true, v1.ObjectServiceListProcedure: true, v1.ObjectServiceGetResultProcedure: true,
+	v1.ObjectServiceGetProcedure: true, v1.ObjectServiceHistoryProcedure: true, v1.ObjectServiceListProcedure: true, v1.ObjectServiceGetResultProcedure: true,
 	v1.ResourceServiceLocateProcedure: true, v1.ResourceServiceFindProcedure: true, v1.TaskServiceListTasksProcedure: true,
 }
 

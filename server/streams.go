@@ -53,7 +53,10 @@ func sendInParts[T proto.Message](items []T, value func(T) *[]byte, send func(pa
 func eventsInParts(send func(*kithv1.WatchResponse) error) func(*kithv1.WatchResponse) error {
 	return func(res *kithv1.WatchResponse) error {
 		return sendInParts(res.Events, func(e *kithv1.ObjectEvent) *[]byte { return &e.Value }, func(part []*kithv1.ObjectEvent, last bool) error {
-			return send(&kithv1.WatchResponse{Events: part, Current: last && res.Current})
+			if last {
+				return send(&kithv1.WatchResponse{Events: part, Current: res.Current, Revision: res.Revision})
+			}
+			return send(&kithv1.WatchResponse{Events: part, More: res.Revision != 0 && !res.Current})
 		})
 	}
 }

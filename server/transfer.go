@@ -64,6 +64,9 @@ func (r *uploadReader) Read(p []byte) (int, error) {
 
 func (s objectService) Download(ctx context.Context, req *kithv1.DownloadRequest, stream kithv1connect.TransferServiceDownloadServerStream) error {
 	group, err := checkGet(req.Get)
+	if req.Get.GetRevision() != 0 {
+		err = api.Errorf(api.ErrInvalid, "a download is always of the latest value; ask Get for an earlier one")
+	}
 	if err != nil {
 		return err
 	}

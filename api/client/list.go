@@ -21,7 +21,7 @@ const maxPageSize = 1000
 
 // List yields the objects whose names begin with prefix, in the order of their
 // bytes. It fetches pages of up to 1,000 as the loop needs them, and each page
-// is a snapshot of its own. It takes InGroup, After and Limit.
+// is a snapshot of its own; in an ordered group all are of one. It takes InGroup, After and Limit.
 func (c *Client) List(ctx context.Context, prefix string, opts ...Option) iter.Seq2[ListedObject, error] {
 	return func(yield func(ListedObject, error) bool) {
 		o, err := gather("List", opts, optInGroup, optAfter, optLimit)

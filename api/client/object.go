@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -40,13 +41,14 @@ func (o options) putRequest(name string, value []byte) *kithv1.PutRequest {
 }
 
 // Get returns the latest committed state of an object, or fails with
-// api.ErrNotFound. It takes InGroup. A value of more than 4 MiB needs Download.
+// api.ErrNotFound. It takes InGroup and AtRevision. A value of more than 4 MiB needs Download.
 func (c *Client) Get(ctx context.Context, name string, opts ...Option) (Object, error) {
-	o, err := gather("Get", opts, optInGroup)
-	if err != nil {
+	o, err := gather("Get", opts, optInGroup, optAtRevision)
+	revision, badRevision := o.atRevision()
+	if err := cmp.Or(err, badRevision); err != nil {
 		return Object{}, err
 	}
-	res, err := read(ctx, c.objects().Get, &kithv1.GetRequest{Name: name, Group: o.group})
+	res, err := read(ctx, c.objects().Get, &kithv1.GetRequest{Name: name, Group: o.group, Revision: revision})
 	if err != nil {
 		return Object{}, err
 	}

@@ -32,6 +32,7 @@ type options struct {
 	each          []string
 	fromOldest    bool
 	wait          bool
+	revision      *int64
 	patience      time.Duration
 }
 

@@ -16,6 +16,8 @@ type Update struct {
 	// Current is set once: with these changes, the objects that existed when the
 	// watch began have all been yielded.
 	Current bool
+	// Revision, in an ordered group, is the one after which to resume. It is 0 until Current.
+	Revision int64
 }
 
 // Change is an object's new state.
@@ -27,6 +29,10 @@ type Change struct {
 	// Value is left out if Size is more than api.MaxValueBytes.
 	Value []byte `json:"value"`
 	Size  int64  `json:"size"`
+	// These are set in an ordered group. The objects with which a watch begins have only a Revision.
+	Revision int64     `json:"revision,string,omitempty"`
+	Time     time.Time `json:"time,omitzero"`
+	Author   string    `json:"author,omitempty"`
 }
 
 // maxSilence is longer than a peer takes to say that it is cut off.
@@ -36,15 +42,16 @@ var errSilent = api.Errorf(api.ErrUnavailable, "the watch is cut off: the peer h
 
 // Watch yields the objects whose names begin with prefix, and then their
 // changes, until ctx ends or the loop does. No object goes back to an earlier
-// state, and each reaches its latest, but states in between may be skipped.
+// state, and each reaches its latest, but states in between may be skipped. In an ordered
+// group none is, and an Update has whole transactions.
 //
 // Within 15 seconds of losing its peer, or that peer the group's quorum, it
-// ends with an api.ErrUnavailable. It takes InGroup.
+// ends with an api.ErrUnavailable. It takes InGroup and AfterRevision.
 func (c *Client) Watch(ctx context.Context, prefix string, opts ...Option) iter.Seq2[Update, error] {
 	return func(yield func(Update, error) bool) {
-		o, err := gather("Watch", opts, optInGroup)
+		o, err := gather("Watch", opts, optInGroup, optAfterRevision)
 		if err == nil {
-			err = c.watch(ctx, &kithv1.WatchRequest{Prefix: prefix, Group: o.group}, yield)
+			err = c.watch(ctx, &kithv1.WatchRequest{Prefix: prefix, Group: o.group, AfterRevision: o.revision}, yield)
 		}
 		if err != nil && ctx.Err() == nil {
 			yield(Update{}, err)
@@ -65,15 +72,18 @@ func (c *Client) watch(caller context.Context, req *kithv1.WatchRequest, yield f
 			return none, err
 		}
 		defer stream.Close()
-		for {
+		for update := (Update{}); ; {
 			res, err := stream.Receive()
 			if err != nil {
 				return none, err
 			}
 			silence.Stop() // the caller may take its time
-			update := Update{convertAll(res.GetEvents(), toChange), res.GetCurrent()}
-			if (len(update.Changes) > 0 || update.Current) && !yield(update, nil) {
-				return none, nil
+			update = Update{append(update.Changes, convertAll(res.GetEvents(), toChange)...), res.GetCurrent(), res.GetRevision()}
+			if !res.GetMore() {
+				if (len(update.Changes) > 0 || update.Current) && !yield(update, nil) {
+					return none, nil
+				}
+				update = Update{}
 			}
 			silence.Reset(maxSilence)
 		}
@@ -85,5 +95,8 @@ func (c *Client) watch(caller context.Context, req *kithv1.WatchRequest, yield f
 }
 
 func toChange(e *kithv1.ObjectEvent) Change {
-	return Change{Name: e.GetName(), Deleted: e.GetDeleted(), Version: e.GetVersion(), Value: nonNilBytes(e.GetValue()), Size: int64(e.GetSize())}
+	return Change{
+		Name: e.GetName(), Deleted: e.GetDeleted(), Version: e.GetVersion(), Value: nonNilBytes(e.GetValue()), Size: int64(e.GetSize()),
+		Revision: e.GetRevision(), Time: timeOrZero(e.GetTime()), Author: e.GetAuthor(),
+	}
 }

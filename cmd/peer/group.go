@@ -79,6 +79,9 @@ func hindranceSummary(group client.Group) string {
 }
 
 func consistencySummary(group client.Group) string {
+	if group.Consistency == api.Ordered {
+		return "It is ordered: every change has a revision, and `peer history` shows them.\n"
+	}
 	if !group.Consistency.Weak() {
 		return ""
 	}

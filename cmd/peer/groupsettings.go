@@ -32,7 +32,7 @@ peers labelled often-away=true. Needs an admin.`,
 	}
 	flags.add(cmd)
 	cmd.Flags().StringVar((*string)(&flags.given.Consistency), "consistency", string(api.Strict),
-		"strict, or causal or slow, in which each peer reads and writes its own copy, also in a partition")
+		"strict; ordered, which also keeps a history; or causal or slow, in which each peer reads and writes its own copy, also in a partition")
 	return cmd
 }
 

@@ -20,7 +20,8 @@ func listCommand(a *app) *cobra.Command {
 		SuggestFor: []string{"ls", "keys"},
 		Short:      "List objects",
 		Long: `List the objects whose names begin with PREFIX, in order. They are fetched in pages
-of up to 1,000, each a snapshot of its own. Without --timeout, each page has 10s.`,
+of up to 1,000, each a snapshot of its own; in an ordered group all are of one.
+Without --timeout, each page has 10s.`,
 		Example: `  peer list
   peer list orders/ --limit 20 --after orders/1042`,
 		RunE: func(cmd *cobra.Command, args []string) error {

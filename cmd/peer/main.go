@@ -46,6 +46,7 @@ var sections = []section{
 		deleteCommand,
 		listCommand,
 		watchCommand,
+		historyCommand,
 		callCommand,
 		txnCommand,
 		resultCommand,

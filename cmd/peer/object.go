@@ -55,6 +55,7 @@ func putCommand(a *app) *cobra.Command {
 
 func getCommand(a *app) *cobra.Command {
 	var flags objectFlags
+	var revision int64
 	cmd := &cobra.Command{
 		Use:   "get NAME",
 		Short: "Print a value",
@@ -62,7 +63,10 @@ func getCommand(a *app) *cobra.Command {
 		Example: `  peer get motd
   peer get logo.png > logo.png
   peer get motd --json | jq -r .version`,
-		RunE: func(_ *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if cmd.Flags().Changed("revision") {
+				return a.getAtRevision(args[0], flags.group, revision)
+			}
 			return a.transfer(func(ctx context.Context, peer *client.Client) error {
 				object, err := peer.Download(ctx, args[0], client.InGroup(flags.group), client.Patience(a.timeout))
 				if err != nil {
@@ -74,6 +78,7 @@ func getCommand(a *app) *cobra.Command {
 		},
 	}
 	flags.addGroup(cmd)
+	cmd.Flags().Int64Var(&revision, "revision", 0, "in an ordered group, print the value that it had at revision `N`")
 	return cmd
 }
 

@@ -164,7 +164,7 @@ func (n *Node) Learn(c *pb.Config) {
 // learnEpoch notes a later epoch of the current membership.
 func (n *Node) learnEpoch(epoch uint32) {
 	if c := n.state.Config; epoch > c.Epoch {
-		n.Learn(&pb.Config{Epoch: epoch, Incarnation: c.Incarnation, Current: c.Current, Previous: c.Previous, Weak: c.Weak, Origin: c.Origin})
+		n.Learn(&pb.Config{Epoch: epoch, Incarnation: c.Incarnation, Current: c.Current, Previous: c.Previous, Kind: c.Kind, Origin: c.Origin})
 	}
 }
 

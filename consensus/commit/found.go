@@ -15,9 +15,9 @@ func Found(self Addr, epoch uint32, objects int64) (*pb.Config, []Write) {
 	return FoundWith(self, epoch, objects, nil, nil)
 }
 
-// FoundWith is Found for a config that carries weak or an origin.
-func FoundWith(self Addr, epoch uint32, objects int64, weak *pb.Weak, origin *pb.Origin) (*pb.Config, []Write) {
-	config := &pb.Config{Epoch: epoch, Incarnation: epoch, Current: NewMembership([]Addr{self}), Weak: weak, Origin: origin}
+// FoundWith is Found for a config that carries a kind or an origin.
+func FoundWith(self Addr, epoch uint32, objects int64, kind *pb.Kind, origin *pb.Origin) (*pb.Config, []Write) {
+	config := &pb.Config{Epoch: epoch, Incarnation: epoch, Current: NewMembership([]Addr{self}), Kind: kind, Origin: origin}
 	config.Current.Base = epoch
 	state := &pb.State{Config: config, Closed: epoch - 1, Floor: epoch - 1, Listed: epoch - 1, Objects: objects, WasMember: true}
 	return config, []Write{Seed(epoch, configKey, encode(config)), {Key: stateKey, Value: encode(state)}}
@@ -35,6 +35,15 @@ func SeedVersion(epoch uint32) uint64 { return FirstVersion(epoch - 1) }
 // members of config until Reconfiguration makes it one of them.
 func Enlist(config *pb.Config) []Write {
 	return []Write{{Key: stateKey, Value: encode(&pb.State{Config: config})}}
+}
+
+// Lookup returns an object on a replica's disk, if there is one that can be read.
+func Lookup(disk Disk, key string) (Object, bool) {
+	j, o := newJournal(disk), &pb.Object{}
+	raw, stored := j.get(objectPrefix + key)
+	j.decode(raw, o)
+	o.Deleted = o.Deleted || !stored || j.err != nil
+	return shown(o)
 }
 
 // Export visits the objects on a replica's disk whose keys are in [start, end).

@@ -41,8 +41,12 @@ func (v *View) Epoch() uint32 { return v.node.epoch() }
 func (v *View) Incarnation() uint32 { return Lineage(v.node.state.Config) }
 
 // Get returns the object under key, if there is one.
-func (v *View) Get(key string) (Object, bool) {
-	o := v.current(key)
+func (v *View) Get(key string) (Object, bool) { return shown(v.current(key)) }
+
+// Committed is Get on the local copy alone. It is not validated, and does not see the batch.
+func (v *View) Committed(key string) (Object, bool) { return shown(v.node.object(key)) }
+
+func shown(o *pb.Object) (Object, bool) {
 	if o.Deleted {
 		return Object{}, false
 	}

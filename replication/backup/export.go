@@ -140,8 +140,8 @@ func (e *Exporter) writeBackup(r *replica.Replica, out io.Writer, snapshot *stor
 			item.Version = o.Version
 		}
 		added, err := large.add(r.Context(), file, item)
-		if added && strings.HasPrefix(key, objects.UserPrefix) {
-			summary.Objects++
+		if added {
+			summary.Objects += objects.ObjectsIn(key, item.Value)
 		}
 		return err
 	})

@@ -44,7 +44,7 @@ func Salvage(from *store.Remains) (replicas []Salvageable, err error) {
 		}
 		config, configErr := commit.StoredConfig(replica.Disk{ID: id, From: from})
 		err = cmp.Or(err, configErr)
-		if names[id] != "" && config.GetWeak() == nil {
+		if names[id] != "" && !replica.ConsistencyOf(config).Weak() {
 			replicas = append(replicas, salvageableReplica(names[id], config.GetEpoch(), replica.Disk{ID: id, From: from}))
 		}
 	}
@@ -102,8 +102,8 @@ func (g Salvageable) Write(out io.Writer, from *store.Remains, network, fragment
 			lost(objects.NameOfKey([]byte(key)))
 			return nil
 		}
+		result.Objects += objects.ObjectsIn(key, value)
 		if name, isObject := strings.CutPrefix(key, objects.UserPrefix); isObject {
-			result.Objects++
 			delete(unreadable, name) // an intent had it
 		}
 		return cmp.Or(file.add(key, value), eachFragment(fragmentDir, key, value, func(data []byte) error { return file.add(fragmentKey, data) }))

@@ -34,6 +34,8 @@ type Staging struct {
 	bytes   int
 	objects uint64
 	first   []byte // the first key that it stored, and has not deleted
+	// ordered says that the objects are those of an ordered group.
+	ordered bool
 	// overrules makes the old incarnation give way even if it works, and has later writes.
 	overrules bool
 	// fromBackup says that the objects are not those of the old incarnation's survivors.
@@ -74,9 +76,10 @@ func (st *Staging) put(key string, value []byte) error {
 	if err != nil {
 		return errBadBackup("an object cannot be parsed")
 	}
-	if strings.HasPrefix(key, objects.UserPrefix) {
-		st.objects++
+	if key == objects.LogHeadKey { // a reseeder puts it again
+		st.ordered, st.objects = true, 0
 	}
+	st.objects += objects.ObjectsIn(key, value)
 	return st.add(writes)
 }
 
@@ -134,11 +137,22 @@ func (st *Staging) reseed() error {
 // A weak group needs none, since its objects outlive its incarnations.
 func (st *Staging) origin(ctx context.Context) (*commitpb.Origin, error) {
 	old := st.rs.Routes.Config(st.group)
-	if old.GetWeak() != nil {
+	if replica.ConsistencyOf(old).Weak() {
 		return nil, nil
 	}
 	digest, err := replica.Digest(ctx, replica.Disk{ID: st.id, From: st.rs.Store})
 	return &commitpb.Origin{Parent: commit.Lineage(old), Overrules: st.overrules, Digest: digest, Recovered: !st.fromBackup}, err
+}
+
+// kind is that of the objects, which a backup may have brought from a group of another.
+func (st *Staging) kind(old *commitpb.Config) *commitpb.Kind {
+	switch {
+	case st.ordered:
+		return &commitpb.Kind{Consistency: string(api.Ordered)}
+	case st.fromBackup:
+		return nil
+	}
+	return old.GetKind()
 }
 
 // finish makes the key space the group, unless filling it failed.
@@ -163,7 +177,7 @@ func (st *Staging) finish(ctx context.Context, err error) (*kithv1.BackupSummary
 	if err == nil && st.group != api.MainGroup {
 		err = st.rs.Registry.Update(ctx, st.group, st.act(), func(registration *pb.Registration) error {
 			registration.Incarnation, registration.Deleted, registration.Founder = st.epoch, false, []byte(st.rs.Peers.Self)
-			registration.Weak = old.GetWeak() != nil
+			registration.Weak = replica.ConsistencyOf(old).Weak()
 			return nil
 		})
 	}
@@ -171,7 +185,7 @@ func (st *Staging) finish(ctx context.Context, err error) (*kithv1.BackupSummary
 		st.rs.Replicas.Wipe(st.id)
 		return nil, err
 	}
-	if err := st.rs.Replicas.Found(st.group, st.id, st.epoch, int64(st.objects), old.GetWeak(), origin); err != nil {
+	if err := st.rs.Replicas.Found(st.group, st.id, st.epoch, int64(st.objects), st.kind(old), origin); err != nil {
 		return nil, err
 	}
 	st.rs.Logger.Warn("started a new incarnation of a group", "group", st.group, "objects", st.objects)

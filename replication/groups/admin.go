@@ -63,7 +63,7 @@ func (a *Admin) Create(ctx context.Context, name string, settings *kithv1.GroupS
 		if epoch == 0 || epoch <= registration.Incarnation {
 			epoch, err = NewIncarnation(a.Peers.Time.Latest(), max(registration.Incarnation, registration.DeletedEpoch, known.GetEpoch()))
 		}
-		again, registration.Weak = registration.Incarnation != 0, weakness(settings, epoch) != nil
+		again, registration.Weak = registration.Incarnation != 0, api.Consistency(settings.GetConsistency()).Weak()
 		registration.Incarnation, registration.Deleted, registration.Founder = epoch, false, []byte(a.Peers.Self)
 		return err
 	})
@@ -77,7 +77,15 @@ func (a *Admin) Create(ctx context.Context, name string, settings *kithv1.GroupS
 			return nil, fmt.Errorf("the group has no replica yet, so delete it with --force and try again: %w", err)
 		}
 	}
-	if err := a.Replicas.Found(name, id, epoch, 0, weakness(settings, epoch), nil, commit.Seed(epoch, objects.PolicyKey, objects.NewCell(wire.Encode(policy)))); err != nil {
+	seeds := []commit.Write{commit.Seed(epoch, objects.PolicyKey, objects.NewCell(wire.Encode(policy)))}
+	if api.Consistency(settings.GetConsistency()) == api.Ordered {
+		revision := int64(1)
+		if again { // past those of the deleted group
+			revision = int64(commit.SeedVersion(epoch))
+		}
+		seeds = append(seeds, objects.NewLog(epoch, revision))
+	}
+	if err := a.Replicas.Found(name, id, epoch, 0, kindFor(settings, epoch), nil, seeds...); err != nil {
 		return nil, err
 	}
 	return a.Inspector.AwaitArranged(ctx, name)

@@ -15,9 +15,12 @@ import (
 // name is for what a feature leaves behind, and nobody would miss. Keys that are
 // not listed count, so that a new feature's are safe.
 var contentKinds = map[string]string{
-	objects.UserPrefix:   "objects",
-	objects.UploadPrefix: "a large object that is being put",
-	objects.OrphanPrefix: "",
+	objects.UserPrefix:       "objects",
+	objects.UploadPrefix:     "a large object that is being put",
+	objects.OrphanPrefix:     "",
+	objects.LogHeadKey:       "",
+	objects.LogPrefix + "l/": "leases",
+	objects.LogPrefix + "r/": "a history",
 
 	objects.SpacePrefix + objects.LineSpace + "/":  "a lock",
 	objects.SpacePrefix + objects.GrantSpace + "/": "",

@@ -92,7 +92,7 @@ func (in *Inspector) health(route routing.Route, group *kithv1.Group, hasQuorum 
 	h := Health{Group: group, Up: up.Len(), Margin: -1}
 	switch {
 	case route.Config == nil:
-	case traitsOf(route.Config).Consistency != api.Strict: // any one replica takes writes
+	case replica.ConsistencyOf(route.Config).Weak(): // any one replica takes writes
 		h.Margin = h.Up - 1
 	case hasQuorum:
 		h.Margin = analysis.Margin(commit.Quorums(route.Config.Current), up)

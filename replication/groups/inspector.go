@@ -104,7 +104,7 @@ func (in *Inspector) describe(name string, route routing.Route, policy *pb.Polic
 	group.ReadsHandled, group.Consistency = in.readsHandled(name), string(traitsOf(route.Config).Consistency)
 	if policy != nil {
 		group.Replicas, group.ReplaceAfter = policy.Replicas, durationpb.New(replaceAfter(policy))
-		group.ReadOnly = group.Consistency == string(api.Strict) && !in.Liveness.CanWrite(route, "")
+		group.ReadOnly = !api.Consistency(group.Consistency).Weak() && !in.Liveness.CanWrite(route, "")
 	}
 	group.Members = in.describeMembers(route)
 	for _, id := range traitsOf(route.Config).Only {

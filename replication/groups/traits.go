@@ -33,8 +33,7 @@ func traitsOf(config *commitpb.Config) Traits {
 	if config == nil {
 		return Traits{}
 	}
-	weak := config.Weak
-	return Traits{cmp.Or(api.Consistency(weak.GetConsistency()), api.Strict), cmp.Or(weak.GetFounded(), config.Incarnation), replica.Members(config), wire.IDs[peer.ID](config.GetCurrent().GetOnly())}
+	return Traits{replica.ConsistencyOf(config), cmp.Or(config.Kind.GetFounded(), config.Incarnation), replica.Members(config), wire.IDs[peer.ID](config.GetCurrent().GetOnly())}
 }
 
 // Catalog tells the Traits of groups. It needs no quorum of them.
@@ -65,20 +64,23 @@ func (c *Catalog) Deleted(ctx context.Context, group string, founded uint32) boo
 	return c.KnownTraits(group).Founded > founded
 }
 
-// weakness returns what a group that is founded in the epoch keeps in its config.
-func weakness(settings *kithv1.GroupSettings, epoch uint32) *commitpb.Weak {
-	if !api.Consistency(settings.GetConsistency()).Weak() {
-		return nil
+// kindFor returns what a group that is founded in the epoch keeps in its config.
+func kindFor(settings *kithv1.GroupSettings, epoch uint32) *commitpb.Kind {
+	switch consistency := api.Consistency(settings.GetConsistency()); {
+	case consistency.Weak():
+		return &commitpb.Kind{Consistency: settings.Consistency, Founded: epoch}
+	case consistency == api.Ordered:
+		return &commitpb.Kind{Consistency: settings.Consistency}
 	}
-	return &commitpb.Weak{Consistency: settings.Consistency, Founded: epoch}
+	return nil
 }
 
 // checkConsistency refuses a consistency that is unknown, or not the given one.
 func checkConsistency(settings *kithv1.GroupSettings, fixed api.Consistency) error {
 	switch asked := api.Consistency(settings.GetConsistency()); {
 	case asked == "":
-	case asked != api.Strict && !asked.Weak():
-		return api.Errorf(api.ErrInvalid, "%.80q is not a consistency; choose strict, causal or slow", asked)
+	case asked != api.Strict && asked != api.Ordered && !asked.Weak():
+		return api.Errorf(api.ErrInvalid, "%.80q is not a consistency; choose strict, ordered, causal or slow", asked)
 	case fixed != "" && asked != fixed:
 		return api.Errorf(api.ErrInvalid, "the group is %s, and that cannot change; create another group, and copy the objects", fixed)
 	}

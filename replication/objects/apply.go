@@ -49,7 +49,7 @@ func (ops Operations) Job(cmd *pb.Command, now func() time.Time, done func(*pb.R
 
 // Apply runs a command in a view, unless its identity has a receipt already.
 func (ops Operations) Apply(v *commit.View, cmd *pb.Command, now time.Time) *pb.Result {
-	c := &cells{view: v, writer: cmd.GetWriter()}
+	c := &cells{view: v, writer: cmd.GetWriter(), logged: logged{open: ops.openLog, now: now}}
 	id := cmd.GetIdentity()
 	if !ops.Writes(cmd) {
 		c.replyLimit = int(min(cmd.GetMaxReplyBytes(), api.MaxTxnBytes))
@@ -94,9 +94,14 @@ func (c *cells) conclude(result *pb.Result) *pb.Result {
 	switch {
 	case errors.Is(c.err, errBlocked):
 		result = &pb.Result{BlockedBy: c.blocker}
+	case errors.Is(c.err, ErrBehind):
+		result = &pb.Result{Behind: true}
 	case c.err != nil:
 		result = &pb.Result{Reply: failure(c.err)}
 	case !result.Conflict && result.Reply.GetError() == "":
+		if c.logged.log != nil {
+			c.logged.log.Finish()
+		}
 		return result
 	}
 	c.view.Rollback()
@@ -153,6 +158,8 @@ func (ops Operations) act(c *cells, cmd *pb.Command, now time.Time) *pb.Result {
 		return c.expire(action.Expire, now)
 	case *pb.Command_Recall:
 		return c.recall(action.Recall.GetId())
+	case *pb.Command_Program:
+		return c.runProgram(action.Program)
 	}
 	c.fail(errors.New("the replica does not know this request; upgrade its peer"))
 	return nil
@@ -196,6 +203,8 @@ func (ops Operations) Writes(cmd *pb.Command) bool {
 		return false
 	case *pb.Command_Decide:
 		return action.Decide.GetAbort()
+	case *pb.Command_Program:
+		return action.Program.GetMode() >= pb.Program_MODE_WRITE
 	case *pb.Command_Run:
 		return hasReceipt(cmd.Identity) || ops.MayWrite(action.Run)
 	case *pb.Command_Commit:
@@ -209,6 +218,8 @@ func frees(cmd *pb.Command) bool {
 	switch action := cmd.GetAction().(type) {
 	case *pb.Command_Decide, *pb.Command_Resolve, *pb.Command_Forget, *pb.Command_Expire:
 		return true
+	case *pb.Command_Program:
+		return action.Program.GetMode() == pb.Program_MODE_FREE
 	case *pb.Command_Run:
 		for _, step := range action.Run.GetSteps() {
 			if step.GetDelete() == nil {

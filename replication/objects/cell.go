@@ -18,6 +18,7 @@ type cells struct {
 	view    *commit.View
 	err     error
 	blocker *pb.Attempt
+	logged  logged
 	writer  []byte // of the command
 	// unread counts the bytes of the values that were left out for being past replyLimit.
 	replyLimit, unread int
@@ -51,6 +52,10 @@ func (c *cells) cell(key string) *pb.Cell {
 		c.fail(api.Errorf(api.ErrInvalid, "%q is not the key of an object", key))
 		return cell
 	}
+	if c.inLog(key) { // only to mark it
+		c.fail(api.Errorf(api.ErrInvalid, "a transaction across groups can use an ordered group only as its own, which --group names"))
+		return cell
+	}
 	version, _ := c.load(key, cell)
 	return withVersion(cell, version)
 }
@@ -76,6 +81,11 @@ func (c *cells) clear(cell *pb.Cell, writing bool) bool {
 }
 
 func (c *cells) read(key string) *pb.Entry {
+	if c.inLog(key) {
+		entry := c.logEntry(key, true)
+		entry.Writer = nil
+		return entry
+	}
 	cell := c.cell(key)
 	c.clear(cell, false)
 	return c.withValue(key, cell)
@@ -83,6 +93,9 @@ func (c *cells) read(key string) *pb.Entry {
 
 // stat is read without the value.
 func (c *cells) stat(key string) *pb.Entry {
+	if c.inLog(key) {
+		return c.logEntry(key, false)
+	}
 	cell := c.cell(key)
 	c.clear(cell, false)
 	cell.Value = nil
@@ -105,6 +118,9 @@ func entryOf(key string, cell *pb.Cell) *pb.Entry {
 
 // change applies a change to an unmarked object, and returns its new version.
 func (c *cells) change(change *pb.Change) uint64 {
+	if c.inLog(string(change.GetKey())) {
+		return c.logChange(change)
+	}
 	old := c.cell(string(change.GetKey()))
 	if !c.clear(old, true) || c.err != nil {
 		return 0

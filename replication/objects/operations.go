@@ -20,11 +20,12 @@ import (
 type Operations struct {
 	known   map[string]types.Builtin
 	library *atomic.Pointer[Library]
+	openLog OpenLog
 }
 
 // NewOperations returns the built-in operations and the given ones.
 func NewOperations(custom map[string]types.Op) (Operations, error) {
-	ops := Operations{types.Builtins(), new(atomic.Pointer[Library])}
+	ops := Operations{known: types.Builtins(), library: new(atomic.Pointer[Library])}
 	for name, op := range custom {
 		if kind, verb, _ := strings.Cut(name, "."); kind == "" || verb == "" || op == nil {
 			return ops, api.Errorf(api.ErrInvalid, "the operation %q needs a name of the form TYPE.OP, and a function", name)

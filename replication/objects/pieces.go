@@ -48,7 +48,7 @@ func withoutMark(raw []byte) []byte { return bytes.TrimPrefix(raw, []byte(pieced
 // mayHavePieces waits until every member can read them. It leaves out long keys,
 // with which a transaction would not fit one atomic write.
 func (c *cells) mayHavePieces(key string) bool {
-	return strings.HasPrefix(key, UserPrefix) && len(key) <= maxEagerKey && c.view.Level() >= commit.Level1
+	return strings.HasPrefix(key, UserPrefix) && !c.inLog(key) && len(key) <= maxEagerKey && c.view.Level() >= commit.Level1
 }
 
 // valueSize is the length of what value returns.

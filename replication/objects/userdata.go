@@ -20,7 +20,7 @@ const (
 // IsUsersData reports whether a key holds what users have written: an object, a
 // lock, a message, a task or a plugin.
 func IsUsersData(key string) bool {
-	if key == TopicHeadKey || key == TopicGapsKey { // a new incarnation changes them
+	if key == TopicHeadKey || key == TopicGapsKey || key == LogHeadKey { // a new incarnation changes them
 		return false
 	}
 	return slices.ContainsFunc([]string{UserPrefix, SpacePrefix, SystemPrefix + ledger.PluginPrefix},

@@ -56,7 +56,8 @@ func (c *Client) Writer(ctx context.Context) []byte {
 // writerOf returns nil unless the command changes users' objects.
 func (c *Client) writerOf(ctx context.Context, cmd *pb.Command) []byte {
 	isUsers := func(change *pb.Change) bool { return len(change.GetKey()) > 0 && change.Key[0] == UserPrefix[0] }
-	if c.Operations.MayWrite(cmd.GetRun()) || slices.ContainsFunc(cmd.GetCommit().GetPart().GetChanges(), isUsers) ||
+	if c.Operations.MayWrite(cmd.GetRun()) || cmd.GetProgram().GetMode() >= pb.Program_MODE_WRITE ||
+		slices.ContainsFunc(cmd.GetCommit().GetPart().GetChanges(), isUsers) ||
 		slices.ContainsFunc(cmd.GetHold().GetPart().GetChanges(), isUsers) {
 		return c.Writer(ctx)
 	}
@@ -71,6 +72,11 @@ func WriterCommand(key string) *pb.Command {
 func (c *cells) readWriters(keys [][]byte) *pb.Result {
 	result := done()
 	for _, key := range keys {
+		if c.inLog(string(key)) {
+			entry := c.logEntry(string(key), true)
+			result.Entries = append(result.Entries, &pb.Entry{Key: key, Version: entry.Version, Writer: entry.Writer})
+			continue
+		}
 		cell := c.cell(string(key))
 		c.clear(cell, false)
 		result.Entries = append(result.Entries, &pb.Entry{Key: key, Version: cell.Version, Writer: cell.Writer})

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/run"
 	"example.com/kith/replication/objects"
@@ -49,6 +50,9 @@ func (l *changeLog) wake() {
 }
 
 func (r *Replica) noteChange(key string) {
+	if r.ordering != nil {
+		r.ordering.Changed(key)
+	}
 	note(&r.progress.written)
 	if key == objects.PolicyKey {
 		run.Wake(r.nudge)
@@ -97,6 +101,9 @@ func (l *changeLog) since(v *commit.View, prefix string, after *pb.Cursor, maxBy
 // shown that the silence is real.
 func (r *Replica) Changes(ctx context.Context, req *pb.Changes) (changed *pb.Changed, err error) {
 	maxBytes := int(min(cmp.Or(req.GetMaxBytes(), math.MaxInt32), math.MaxInt32))
+	if r.ordering != nil && strings.HasPrefix(string(req.GetPrefix()), objects.UserPrefix) {
+		return nil, api.Errorf(api.ErrNotFound, "the group %q is ordered, and the watch was begun for another kind; watch again, through a peer that is upgraded", r.Group)
+	}
 	idle := time.NewTimer(IdleWait)
 	defer idle.Stop()
 	for cursor := req.GetAfter(); ; cursor = changed.Cursor {

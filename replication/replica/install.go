@@ -27,10 +27,10 @@ func FoundMain(st *store.Store, founder peer.ID) error {
 }
 
 // Found makes this peer the one replica of a new incarnation, and tells everybody.
-func (s *Set) Found(group string, id uint64, epoch uint32, count int64, weak *commitpb.Weak, origin *commitpb.Origin, seeds ...commit.Write) error {
+func (s *Set) Found(group string, id uint64, epoch uint32, count int64, kind *commitpb.Kind, origin *commitpb.Origin, seeds ...commit.Write) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	_, writes := commit.FoundWith(commit.Addr{Peer: string(s.Peers.Self), Replica: id}, epoch, count, weak, origin)
+	_, writes := commit.FoundWith(commit.Addr{Peer: string(s.Peers.Self), Replica: id}, epoch, count, kind, origin)
 	if err := s.install(group, id, append(writes, seeds...)); err != nil {
 		return err
 	}

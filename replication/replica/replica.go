@@ -16,6 +16,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/internal/run"
@@ -31,7 +32,8 @@ type Replica struct {
 	// WrittenIn is the incarnation in which the users' data is known to have changed.
 	WrittenIn atomic.Uint32
 
-	env *env
+	env      *env
+	ordering Ordering
 	// returning says that it was on the disk when the peer started.
 	returning bool
 	edits     atomic.Uint64
@@ -92,6 +94,9 @@ func load(env *env, group string, id uint64, returning bool) (*Replica, error) {
 		return nil, err
 	}
 	r.node = node
+	if ConsistencyOf(node.Status().Config) == api.Ordered {
+		r.ordering = env.hooks.Ordering(r)
+	}
 	if !returning {
 		r.returned.Skip(env.Peers.Absences())
 	}
@@ -252,6 +257,11 @@ func (r *Replica) flush(writes chan<- [][]commit.Write) error {
 	r.publish() // first, so that store sees the level under which these writes were made
 	if len(out.Writes) > 0 {
 		writes <- out.Writes
+	}
+	if r.ordering != nil {
+		if err := r.ordering.Flushed(r.node); err != nil {
+			return err
+		}
 	}
 	r.figures.setStats(r.node.Stats())
 	return nil

@@ -55,6 +55,8 @@ type Hooks struct {
 	Returned func(Startup)
 	// CheckRegistration runs before a replica's first command after its peer was away.
 	CheckRegistration func(*Replica)
+	// Ordering returns what serves a replica of an ordered group, which has yet to run.
+	Ordering func(*Replica) Ordering
 	// Hindered is told what another peer says of its own replica.
 	Hindered func(group string, from peer.ID, what pb.Hindrance)
 	// SaveSuperseded saves a key space whose group was started anew, before it is
@@ -162,6 +164,9 @@ func (s *Set) start(group string, id uint64) error {
 	}
 	if !s.Workers.Go(func() { r.run(s.restart) }) {
 		close(r.stopped)
+	}
+	if r.ordering != nil {
+		s.Workers.Go(func() { r.ordering.Run(r.ctx) })
 	}
 	s.hooks.Started(r)
 	return nil

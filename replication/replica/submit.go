@@ -19,16 +19,19 @@ type Refusal pb.Refusal
 
 // The refusals.
 const (
-	ErrNoReplica = Refusal(pb.Refusal_REFUSAL_NO_REPLICA)
-	ErrNoQuorum  = Refusal(pb.Refusal_REFUSAL_NO_QUORUM)
-	ErrDiskFull  = Refusal(pb.Refusal_REFUSAL_DISK_FULL)
-	ErrBusy      = Refusal(pb.Refusal_REFUSAL_BUSY)
+	ErrNoReplica    = Refusal(pb.Refusal_REFUSAL_NO_REPLICA)
+	ErrNotSequencer = Refusal(pb.Refusal_REFUSAL_NOT_SEQUENCER)
+	ErrNoQuorum     = Refusal(pb.Refusal_REFUSAL_NO_QUORUM)
+	ErrDiskFull     = Refusal(pb.Refusal_REFUSAL_DISK_FULL)
+	ErrBusy         = Refusal(pb.Refusal_REFUSAL_BUSY)
 )
 
 func (r Refusal) Error() string {
 	switch r {
 	case ErrNoReplica:
 		return "it holds no replica of the group"
+	case ErrNotSequencer:
+		return "another replica takes the group's writes"
 	case ErrDiskFull:
 		return "a replica's disk is nearly full"
 	case ErrBusy:
@@ -44,20 +47,29 @@ func (r *Replica) Execute(ctx context.Context, cmd *objectpb.Command) (*objectpb
 
 // ExecuteOrYield is Execute that fails with ErrBusy if another replica is in the
 // command's way and yields, which must not block, says so.
-func (r *Replica) ExecuteOrYield(ctx context.Context, cmd *objectpb.Command, yields func() bool) (result *objectpb.Result, err error) {
+func (r *Replica) ExecuteOrYield(ctx context.Context, cmd *objectpb.Command, yields func() bool) (*objectpb.Result, error) {
 	if err := r.refuseIfWeak(cmd); err != nil {
 		return nil, err
 	}
 	if err := r.awaitReturnCheck(ctx); err != nil {
 		return nil, err
 	}
+	if r.ordering == nil {
+		return r.commit(ctx, cmd, nil, yields)
+	}
+	return r.ordering.Execute(ctx, cmd, r.env.Operations.Writes(cmd), func(ctx context.Context, cmd *objectpb.Command, open objects.OpenLog) (*objectpb.Result, error) {
+		return r.commit(ctx, cmd, open, yields)
+	})
+}
+
+func (r *Replica) commit(ctx context.Context, cmd *objectpb.Command, open objects.OpenLog, yields func() bool) (result *objectpb.Result, err error) {
 	// Where clocks disagree, things expire late rather than early.
 	now := r.env.Peers.Time.Latest
 	if cmd.GetExpire() != nil {
 		now = r.env.Peers.Time.Earliest
 	}
 	done := make(chan error, 1)
-	job := r.env.Operations.Job(cmd, now, func(res *objectpb.Result, err error) {
+	job := r.env.Operations.WithLog(open).Job(cmd, now, func(res *objectpb.Result, err error) {
 		result = res
 		done <- err
 	})
@@ -165,8 +177,8 @@ func ErrWeak(group string, consistency api.Consistency, what string) error {
 // refuseIfWeak keeps everything but its own records out of a weak group's
 // replica, by whatever way a command has come.
 func (r *Replica) refuseIfWeak(cmd *objectpb.Command) error {
-	weak := r.Status().Config.GetWeak()
-	if weak == nil {
+	consistency := ConsistencyOf(r.Status().Config)
+	if !consistency.Weak() {
 		return nil
 	}
 	keys := append(slices.Clone(cmd.GetRead().GetKeys()), cmd.GetList().GetStart())
@@ -178,7 +190,7 @@ func (r *Replica) refuseIfWeak(cmd *objectpb.Command) error {
 	if cmd.GetRun() != nil || cmd.GetBegin() != nil || slices.ContainsFunc(keys, func(key []byte) bool {
 		return strings.HasPrefix(string(key), objects.UserPrefix) || strings.HasPrefix(string(key), objects.SpacePrefix)
 	}) {
-		return ErrWeak(r.Group, api.Consistency(weak.Consistency), "transactions, operations, locks or topics")
+		return ErrWeak(r.Group, consistency, "transactions, operations, locks or topics")
 	}
 	return nil
 }
@@ -192,7 +204,11 @@ func (r *Replica) ReadLocal(cmd *objectpb.Command) (result *objectpb.Result, err
 	if err := r.refuseIfWeak(read); err != nil {
 		return nil, err
 	}
-	if err := r.Peek(func(v *commit.View) { result = r.env.Operations.Apply(v, read, time.Now()) }); err != nil {
+	ops := r.env.Operations
+	if r.ordering != nil {
+		ops = ops.WithLog(r.ordering.Open)
+	}
+	if err := r.Peek(func(v *commit.View) { result = ops.Apply(v, read, time.Now()) }); err != nil {
 		return nil, err
 	}
 	return result, nil

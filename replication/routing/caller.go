@@ -86,7 +86,7 @@ func (c *Caller) Call(ctx context.Context, to peer.ID, group string, req *pb.Req
 		return nil, rpc.ErrNotSent
 	}
 	res, err := rpc.Call[pb.Response](ctx, c.service, to, &pb.Request{
-		Group: group, Incarnation: known.GetIncarnation(), Epoch: known.GetEpoch(), Body: req.Body,
+		Group: group, Incarnation: known.GetIncarnation(), Epoch: known.GetEpoch(), Body: req.Body, Insist: req.Insist,
 		TimeoutMicros: timeout.Microseconds(), // only peers of the first release read it
 	})
 	if err != nil {
@@ -95,6 +95,7 @@ func (c *Caller) Call(ctx context.Context, to peer.ID, group string, req *pb.Req
 	c.Disputes.Note(group, res.Dispute)
 	c.Liveness.NoteHindrance(group, to, res.Hindrance)
 	c.Replicas.Learn(group, res.Config, wire.IDs[peer.ID](res.Lost))
+	c.Routes.noteSequencer(group, peer.ID(res.Sequencer))
 	if res.Refusal != pb.Refusal_REFUSAL_UNSPECIFIED {
 		return nil, replica.Refusal(res.Refusal)
 	}
@@ -119,6 +120,9 @@ func (c *Caller) answer(ctx context.Context, from peer.ID, req *pb.Request, serv
 	}
 	if replica.HasPeer(route.Config.GetCurrent(), c.Peers.Self) {
 		res.Hindrance = c.Replicas.Hindrance(req.Group)
+	}
+	if r := c.Replicas.Get(req.Group); r != nil && r.Ordering() != nil {
+		res.Sequencer = []byte(r.Ordering().Sequencer())
 	}
 	res.Dispute = c.Disputes.About(req.Group, route.Config)
 	return res, nil

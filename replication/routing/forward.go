@@ -46,6 +46,8 @@ type forwarding struct {
 	answers    chan answer
 	calls      sync.WaitGroup
 	doubt      bool
+	// insist says that the sequencer has had its turn, and redirected that a member has named another.
+	insist, redirected bool
 	// full are the members whose last answer was that a disk is nearly full.
 	full map[peer.ID]bool
 	// busy is the latest answer that blamed load, and busyAt when it came.
@@ -146,9 +148,12 @@ func (f *forwarding) beginPass(ctx context.Context, passes int) error {
 	_, contended := f.contention.lookUp(groupKey{f.group, key}, time.Now())
 	local := f.Replicas.Get(f.group) // a former member keeps its own for a while
 	passedOn := key != "" && local != nil && local.IsMember(local.Status())
-	if contended || passedOn {
+	switch {
+	case f.isSequenced(f.group, f.cmd):
+		f.untried = f.sequencerFirst(f.group, f.nearestFirst(f.group, ""))
+	case contended || passedOn:
 		f.untried = f.homeFirst(f.group, key)
-	} else {
+	default:
 		f.untried = f.nearestFirst(f.group, key)
 	}
 	return nil
@@ -185,9 +190,10 @@ func (f *forwarding) askNext(ctx context.Context) time.Duration {
 	if f.waitingFor[to] {
 		return RetryEvery
 	}
-	f.waitingFor[to] = true
+	req := &pb.Request{Body: &pb.Request_Run{Run: f.cmd}, Insist: f.insist}
+	f.waitingFor[to], f.insist = true, true
 	f.calls.Go(func() {
-		res, err := f.Caller.Call(ctx, to, f.group, &pb.Request{Body: &pb.Request_Run{Run: f.cmd}})
+		res, err := f.Caller.Call(ctx, to, f.group, req)
 		select {
 		case f.answers <- answer{to, res, err}:
 		case <-ctx.Done():
@@ -211,6 +217,9 @@ func (f *forwarding) tolerates(a answer) bool {
 		f.full[a.from] = true
 	case isRefusal && refused == replica.ErrBusy:
 		f.busy, f.busyAt = replica.ErrOverloaded(f.group), time.Now()
+	case isRefusal && refused == replica.ErrNotSequencer:
+		f.untried = f.sequencerFirst(f.group, append(f.untried, a.from))
+		f.insist, f.redirected = f.redirected, true
 	case isRefusal, errors.Is(err, rpc.ErrNotSent):
 	case err == nil, errors.Is(err, rpc.ErrNoReply), errors.Is(err, api.ErrUnknown):
 		f.doubt = true

@@ -49,11 +49,11 @@ type Router struct {
 // unless others are using its key: one replica then does better by batching all.
 func (rt *Router) RunHere(ctx context.Context, group string, cmd *objectpb.Command) (*objectpb.Result, error) {
 	r := rt.Replicas.Get(group)
-	if r == nil {
+	if r == nil || rt.PassesOn(r, cmd) {
 		return nil, objects.ErrElsewhere
 	}
 	var yields func() bool
-	if key := rt.writtenKey(cmd); key != "" {
+	if key := rt.writtenKey(cmd); key != "" && r.Ordering() == nil {
 		k, now := groupKey{group, key}, time.Now()
 		known, contended := rt.contention.lookUp(k, now)
 		if (contended || r.Contended(key)) && !rt.isHome(group, key) {

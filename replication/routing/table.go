@@ -41,6 +41,8 @@ type Route struct {
 	// served is when a replica last ran a command for this peer, by the wall
 	// clock, which also counts the time for which the machine slept.
 	served time.Time
+	// sequencer is the replica that was last said to take an ordered group's writes.
+	sequencer peer.ID
 }
 
 // MaxGroups bounds the groups of which a peer remembers anything.

@@ -163,9 +163,11 @@ func (x *PutResponse) GetVersion() uint64 {
 }
 
 type GetRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Group         string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Group string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	// In an ordered group: as it was then. NOT_FOUND if that has been compacted.
+	Revision      int64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -212,6 +214,13 @@ func (x *GetRequest) GetGroup() string {
 		return x.Group
 	}
 	return ""
+}
+
+func (x *GetRequest) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
 }
 
 type GetResponse struct {
@@ -1353,6 +1362,8 @@ type ListResponse struct {
 	Objects []*ListedObject        `protobuf:"bytes,1,rep,name=objects,proto3" json:"objects,omitempty"`
 	// Empty after the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// In an ordered group: that of the snapshot.
+	Revision      int64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1399,6 +1410,13 @@ func (x *ListResponse) GetNextPageToken() string {
 		return x.NextPageToken
 	}
 	return ""
+}
+
+func (x *ListResponse) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
 }
 
 type ListedObject struct {
@@ -1470,9 +1488,12 @@ func (x *ListedObject) GetExpires() *timestamppb.Timestamp {
 }
 
 type WatchRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Prefix        string                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
-	Group         string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Prefix string                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	Group  string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	// In an ordered group: send the changes after this one, and not the objects
+	// that exist. NOT_FOUND if some have been compacted.
+	AfterRevision *int64 `protobuf:"varint,3,opt,name=after_revision,json=afterRevision,proto3,oneof" json:"after_revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1521,12 +1542,23 @@ func (x *WatchRequest) GetGroup() string {
 	return ""
 }
 
+func (x *WatchRequest) GetAfterRevision() int64 {
+	if x != nil && x.AfterRevision != nil {
+		return *x.AfterRevision
+	}
+	return 0
+}
+
 // WatchResponse comes every few seconds even without events, as a sign of life.
 type WatchResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Events []*ObjectEvent         `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
 	// Set once: with these events, the objects that existed have all been sent.
-	Current       bool `protobuf:"varint,2,opt,name=current,proto3" json:"current,omitempty"`
+	Current bool `protobuf:"varint,2,opt,name=current,proto3" json:"current,omitempty"`
+	// In an ordered group, if above 0: all changes up to this one have been sent.
+	Revision int64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	// The next response has more events of the last one's transaction.
+	More          bool `protobuf:"varint,4,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1575,6 +1607,20 @@ func (x *WatchResponse) GetCurrent() bool {
 	return false
 }
 
+func (x *WatchResponse) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *WatchResponse) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
 type ObjectEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1582,8 +1628,12 @@ type ObjectEvent struct {
 	Deleted bool   `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
 	Version uint64 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
 	// Left out for a large object, whose size is more than 4 MiB.
-	Value         []byte `protobuf:"bytes,4,opt,name=value,proto3" json:"value,omitempty"`
-	Size          uint64 `protobuf:"varint,5,opt,name=size,proto3" json:"size,omitempty"`
+	Value []byte `protobuf:"bytes,4,opt,name=value,proto3" json:"value,omitempty"`
+	Size  uint64 `protobuf:"varint,5,opt,name=size,proto3" json:"size,omitempty"`
+	// In an ordered group. The objects with which a watch begins have no time or author.
+	Revision      int64                  `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=time,proto3" json:"time,omitempty"`
+	Author        string                 `protobuf:"bytes,8,opt,name=author,proto3" json:"author,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1653,6 +1703,149 @@ func (x *ObjectEvent) GetSize() uint64 {
 	return 0
 }
 
+func (x *ObjectEvent) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *ObjectEvent) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *ObjectEvent) GetAuthor() string {
+	if x != nil {
+		return x.Author
+	}
+	return ""
+}
+
+type HistoryRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Group string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	// For a later page: the revision of the last event so far.
+	Before        int64 `protobuf:"varint,3,opt,name=before,proto3" json:"before,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HistoryRequest) Reset() {
+	*x = HistoryRequest{}
+	mi := &file_kith_v1_object_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HistoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HistoryRequest) ProtoMessage() {}
+
+func (x *HistoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_object_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HistoryRequest.ProtoReflect.Descriptor instead.
+func (*HistoryRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_object_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *HistoryRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *HistoryRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *HistoryRequest) GetBefore() int64 {
+	if x != nil {
+		return x.Before
+	}
+	return 0
+}
+
+type HistoryResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Events []*ObjectEvent         `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
+	More   bool                   `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
+	// Changes before this revision have been compacted.
+	Compacted     int64 `protobuf:"varint,3,opt,name=compacted,proto3" json:"compacted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HistoryResponse) Reset() {
+	*x = HistoryResponse{}
+	mi := &file_kith_v1_object_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HistoryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HistoryResponse) ProtoMessage() {}
+
+func (x *HistoryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_object_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HistoryResponse.ProtoReflect.Descriptor instead.
+func (*HistoryResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_object_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *HistoryResponse) GetEvents() []*ObjectEvent {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+func (x *HistoryResponse) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+func (x *HistoryResponse) GetCompacted() int64 {
+	if x != nil {
+		return x.Compacted
+	}
+	return 0
+}
+
 var File_kith_v1_object_proto protoreflect.FileDescriptor
 
 const file_kith_v1_object_proto_rawDesc = "" +
@@ -1671,11 +1864,12 @@ const file_kith_v1_object_proto_rawDesc = "" +
 	"\x05guard\x18\a \x01(\v2\x0e.kith.v1.FenceR\x05guardB\r\n" +
 	"\v_if_version\"'\n" +
 	"\vPutResponse\x12\x18\n" +
-	"\aversion\x18\x01 \x01(\x04R\aversion\"6\n" +
+	"\aversion\x18\x01 \x01(\x04R\aversion\"R\n" +
 	"\n" +
 	"GetRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05group\x18\x02 \x01(\tR\x05group\"s\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x03R\brevision\"s\n" +
 	"\vGetResponse\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\fR\x05value\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x124\n" +
@@ -1757,27 +1951,43 @@ const file_kith_v1_object_proto_rawDesc = "" +
 	"\tpage_size\x18\x03 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x04 \x01(\tR\tpageToken\x12\x14\n" +
-	"\x05after\x18\x05 \x01(\tR\x05after\"g\n" +
+	"\x05after\x18\x05 \x01(\tR\x05after\"\x83\x01\n" +
 	"\fListResponse\x12/\n" +
 	"\aobjects\x18\x01 \x03(\v2\x15.kith.v1.ListedObjectR\aobjects\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x86\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x03R\brevision\"\x86\x01\n" +
 	"\fListedObject\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x12\n" +
 	"\x04size\x18\x03 \x01(\x04R\x04size\x124\n" +
-	"\aexpires\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\"<\n" +
+	"\aexpires\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\"{\n" +
 	"\fWatchRequest\x12\x16\n" +
 	"\x06prefix\x18\x01 \x01(\tR\x06prefix\x12\x14\n" +
-	"\x05group\x18\x02 \x01(\tR\x05group\"W\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\x12*\n" +
+	"\x0eafter_revision\x18\x03 \x01(\x03H\x00R\rafterRevision\x88\x01\x01B\x11\n" +
+	"\x0f_after_revision\"\x87\x01\n" +
 	"\rWatchResponse\x12,\n" +
 	"\x06events\x18\x01 \x03(\v2\x14.kith.v1.ObjectEventR\x06events\x12\x18\n" +
-	"\acurrent\x18\x02 \x01(\bR\acurrent\"\x7f\n" +
+	"\acurrent\x18\x02 \x01(\bR\acurrent\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x03R\brevision\x12\x12\n" +
+	"\x04more\x18\x04 \x01(\bR\x04more\"\xe3\x01\n" +
 	"\vObjectEvent\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\adeleted\x18\x02 \x01(\bR\adeleted\x12\x18\n" +
 	"\aversion\x18\x03 \x01(\x04R\aversion\x12\x14\n" +
 	"\x05value\x18\x04 \x01(\fR\x05value\x12\x12\n" +
-	"\x04size\x18\x05 \x01(\x04R\x04size2\xc8\x03\n" +
+	"\x04size\x18\x05 \x01(\x04R\x04size\x12\x1a\n" +
+	"\brevision\x18\x06 \x01(\x03R\brevision\x12.\n" +
+	"\x04time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
+	"\x06author\x18\b \x01(\tR\x06author\"R\n" +
+	"\x0eHistoryRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\x12\x16\n" +
+	"\x06before\x18\x03 \x01(\x03R\x06before\"q\n" +
+	"\x0fHistoryResponse\x12,\n" +
+	"\x06events\x18\x01 \x03(\v2\x14.kith.v1.ObjectEventR\x06events\x12\x12\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\x12\x1c\n" +
+	"\tcompacted\x18\x03 \x01(\x03R\tcompacted2\x86\x04\n" +
 	"\rObjectService\x120\n" +
 	"\x03Put\x12\x13.kith.v1.PutRequest\x1a\x14.kith.v1.PutResponse\x120\n" +
 	"\x03Get\x12\x13.kith.v1.GetRequest\x1a\x14.kith.v1.GetResponse\x129\n" +
@@ -1786,7 +1996,8 @@ const file_kith_v1_object_proto_rawDesc = "" +
 	"\x03Txn\x12\x13.kith.v1.TxnRequest\x1a\x14.kith.v1.TxnResponse\x12B\n" +
 	"\tGetResult\x12\x19.kith.v1.GetResultRequest\x1a\x1a.kith.v1.GetResultResponse\x123\n" +
 	"\x04List\x12\x14.kith.v1.ListRequest\x1a\x15.kith.v1.ListResponse\x128\n" +
-	"\x05Watch\x12\x15.kith.v1.WatchRequest\x1a\x16.kith.v1.WatchResponse0\x01B%Z#example.com/kith/api/kith/v1;kithv1b\x06proto3"
+	"\x05Watch\x12\x15.kith.v1.WatchRequest\x1a\x16.kith.v1.WatchResponse0\x01\x12<\n" +
+	"\aHistory\x12\x17.kith.v1.HistoryRequest\x1a\x18.kith.v1.HistoryResponseB%Z#example.com/kith/api/kith/v1;kithv1b\x06proto3"
 
 var (
 	file_kith_v1_object_proto_rawDescOnce sync.Once
@@ -1800,7 +2011,7 @@ func file_kith_v1_object_proto_rawDescGZIP() []byte {
 	return file_kith_v1_object_proto_rawDescData
 }
 
-var file_kith_v1_object_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_kith_v1_object_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_kith_v1_object_proto_goTypes = []any{
 	(*PutRequest)(nil),            // 0: kith.v1.PutRequest
 	(*PutResponse)(nil),           // 1: kith.v1.PutResponse
@@ -1827,50 +2038,56 @@ var file_kith_v1_object_proto_goTypes = []any{
 	(*WatchRequest)(nil),          // 22: kith.v1.WatchRequest
 	(*WatchResponse)(nil),         // 23: kith.v1.WatchResponse
 	(*ObjectEvent)(nil),           // 24: kith.v1.ObjectEvent
-	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
-	(*Fence)(nil),                 // 26: kith.v1.Fence
-	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
+	(*HistoryRequest)(nil),        // 25: kith.v1.HistoryRequest
+	(*HistoryResponse)(nil),       // 26: kith.v1.HistoryResponse
+	(*durationpb.Duration)(nil),   // 27: google.protobuf.Duration
+	(*Fence)(nil),                 // 28: kith.v1.Fence
+	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
 }
 var file_kith_v1_object_proto_depIdxs = []int32{
-	25, // 0: kith.v1.PutRequest.ttl:type_name -> google.protobuf.Duration
-	26, // 1: kith.v1.PutRequest.guard:type_name -> kith.v1.Fence
-	27, // 2: kith.v1.GetResponse.expires:type_name -> google.protobuf.Timestamp
-	26, // 3: kith.v1.DeleteRequest.guard:type_name -> kith.v1.Fence
-	26, // 4: kith.v1.CallRequest.guard:type_name -> kith.v1.Fence
+	27, // 0: kith.v1.PutRequest.ttl:type_name -> google.protobuf.Duration
+	28, // 1: kith.v1.PutRequest.guard:type_name -> kith.v1.Fence
+	29, // 2: kith.v1.GetResponse.expires:type_name -> google.protobuf.Timestamp
+	28, // 3: kith.v1.DeleteRequest.guard:type_name -> kith.v1.Fence
+	28, // 4: kith.v1.CallRequest.guard:type_name -> kith.v1.Fence
 	9,  // 5: kith.v1.TxnRequest.conditions:type_name -> kith.v1.Condition
 	10, // 6: kith.v1.TxnRequest.steps:type_name -> kith.v1.Step
 	11, // 7: kith.v1.Step.get:type_name -> kith.v1.GetStep
 	12, // 8: kith.v1.Step.put:type_name -> kith.v1.PutStep
 	13, // 9: kith.v1.Step.delete:type_name -> kith.v1.DeleteStep
 	14, // 10: kith.v1.Step.call:type_name -> kith.v1.CallStep
-	25, // 11: kith.v1.PutStep.ttl:type_name -> google.protobuf.Duration
+	27, // 11: kith.v1.PutStep.ttl:type_name -> google.protobuf.Duration
 	16, // 12: kith.v1.TxnResponse.results:type_name -> kith.v1.StepResult
-	27, // 13: kith.v1.StepResult.expires:type_name -> google.protobuf.Timestamp
+	29, // 13: kith.v1.StepResult.expires:type_name -> google.protobuf.Timestamp
 	16, // 14: kith.v1.GetResultResponse.results:type_name -> kith.v1.StepResult
 	21, // 15: kith.v1.ListResponse.objects:type_name -> kith.v1.ListedObject
-	27, // 16: kith.v1.ListedObject.expires:type_name -> google.protobuf.Timestamp
+	29, // 16: kith.v1.ListedObject.expires:type_name -> google.protobuf.Timestamp
 	24, // 17: kith.v1.WatchResponse.events:type_name -> kith.v1.ObjectEvent
-	0,  // 18: kith.v1.ObjectService.Put:input_type -> kith.v1.PutRequest
-	2,  // 19: kith.v1.ObjectService.Get:input_type -> kith.v1.GetRequest
-	4,  // 20: kith.v1.ObjectService.Delete:input_type -> kith.v1.DeleteRequest
-	6,  // 21: kith.v1.ObjectService.Call:input_type -> kith.v1.CallRequest
-	8,  // 22: kith.v1.ObjectService.Txn:input_type -> kith.v1.TxnRequest
-	17, // 23: kith.v1.ObjectService.GetResult:input_type -> kith.v1.GetResultRequest
-	19, // 24: kith.v1.ObjectService.List:input_type -> kith.v1.ListRequest
-	22, // 25: kith.v1.ObjectService.Watch:input_type -> kith.v1.WatchRequest
-	1,  // 26: kith.v1.ObjectService.Put:output_type -> kith.v1.PutResponse
-	3,  // 27: kith.v1.ObjectService.Get:output_type -> kith.v1.GetResponse
-	5,  // 28: kith.v1.ObjectService.Delete:output_type -> kith.v1.DeleteResponse
-	7,  // 29: kith.v1.ObjectService.Call:output_type -> kith.v1.CallResponse
-	15, // 30: kith.v1.ObjectService.Txn:output_type -> kith.v1.TxnResponse
-	18, // 31: kith.v1.ObjectService.GetResult:output_type -> kith.v1.GetResultResponse
-	20, // 32: kith.v1.ObjectService.List:output_type -> kith.v1.ListResponse
-	23, // 33: kith.v1.ObjectService.Watch:output_type -> kith.v1.WatchResponse
-	26, // [26:34] is the sub-list for method output_type
-	18, // [18:26] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	29, // 18: kith.v1.ObjectEvent.time:type_name -> google.protobuf.Timestamp
+	24, // 19: kith.v1.HistoryResponse.events:type_name -> kith.v1.ObjectEvent
+	0,  // 20: kith.v1.ObjectService.Put:input_type -> kith.v1.PutRequest
+	2,  // 21: kith.v1.ObjectService.Get:input_type -> kith.v1.GetRequest
+	4,  // 22: kith.v1.ObjectService.Delete:input_type -> kith.v1.DeleteRequest
+	6,  // 23: kith.v1.ObjectService.Call:input_type -> kith.v1.CallRequest
+	8,  // 24: kith.v1.ObjectService.Txn:input_type -> kith.v1.TxnRequest
+	17, // 25: kith.v1.ObjectService.GetResult:input_type -> kith.v1.GetResultRequest
+	19, // 26: kith.v1.ObjectService.List:input_type -> kith.v1.ListRequest
+	22, // 27: kith.v1.ObjectService.Watch:input_type -> kith.v1.WatchRequest
+	25, // 28: kith.v1.ObjectService.History:input_type -> kith.v1.HistoryRequest
+	1,  // 29: kith.v1.ObjectService.Put:output_type -> kith.v1.PutResponse
+	3,  // 30: kith.v1.ObjectService.Get:output_type -> kith.v1.GetResponse
+	5,  // 31: kith.v1.ObjectService.Delete:output_type -> kith.v1.DeleteResponse
+	7,  // 32: kith.v1.ObjectService.Call:output_type -> kith.v1.CallResponse
+	15, // 33: kith.v1.ObjectService.Txn:output_type -> kith.v1.TxnResponse
+	18, // 34: kith.v1.ObjectService.GetResult:output_type -> kith.v1.GetResultResponse
+	20, // 35: kith.v1.ObjectService.List:output_type -> kith.v1.ListResponse
+	23, // 36: kith.v1.ObjectService.Watch:output_type -> kith.v1.WatchResponse
+	26, // 37: kith.v1.ObjectService.History:output_type -> kith.v1.HistoryResponse
+	29, // [29:38] is the sub-list for method output_type
+	20, // [20:29] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_kith_v1_object_proto_init() }
@@ -1893,13 +2110,14 @@ func file_kith_v1_object_proto_init() {
 		(*Step_Delete)(nil),
 		(*Step_Call)(nil),
 	}
+	file_kith_v1_object_proto_msgTypes[22].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kith_v1_object_proto_rawDesc), len(file_kith_v1_object_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

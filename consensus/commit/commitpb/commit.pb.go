@@ -331,8 +331,8 @@ type Config struct {
 	Incarnation uint32      `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	Current     *Membership `protobuf:"bytes,3,opt,name=current,proto3" json:"current,omitempty"`
 	Previous    *Membership `protobuf:"bytes,4,opt,name=previous,proto3" json:"previous,omitempty"`
-	// Set for a causal or slow group. The protocol only carries it along.
-	Weak *Weak `protobuf:"bytes,5,opt,name=weak,proto3" json:"weak,omitempty"`
+	// Set unless the group is strict. The protocol only carries it along.
+	Kind *Kind `protobuf:"bytes,5,opt,name=kind,proto3" json:"kind,omitempty"`
 	// Set for an incarnation that another may still be running beside.
 	Origin        *Origin `protobuf:"bytes,6,opt,name=origin,proto3" json:"origin,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -397,9 +397,9 @@ func (x *Config) GetPrevious() *Membership {
 	return nil
 }
 
-func (x *Config) GetWeak() *Weak {
+func (x *Config) GetKind() *Kind {
 	if x != nil {
-		return x.Weak
+		return x.Kind
 	}
 	return nil
 }
@@ -494,29 +494,29 @@ func (x *Origin) GetRecovered() bool {
 	return false
 }
 
-type Weak struct {
+type Kind struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Consistency string                 `protobuf:"bytes,1,opt,name=consistency,proto3" json:"consistency,omitempty"`
-	// The group's first incarnation: a recovery keeps its objects.
+	// The first incarnation of a causal or slow group: a recovery keeps its objects.
 	Founded       uint32 `protobuf:"varint,2,opt,name=founded,proto3" json:"founded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Weak) Reset() {
-	*x = Weak{}
+func (x *Kind) Reset() {
+	*x = Kind{}
 	mi := &file_consensus_commit_commitpb_commit_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Weak) String() string {
+func (x *Kind) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Weak) ProtoMessage() {}
+func (*Kind) ProtoMessage() {}
 
-func (x *Weak) ProtoReflect() protoreflect.Message {
+func (x *Kind) ProtoReflect() protoreflect.Message {
 	mi := &file_consensus_commit_commitpb_commit_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -528,19 +528,19 @@ func (x *Weak) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Weak.ProtoReflect.Descriptor instead.
-func (*Weak) Descriptor() ([]byte, []int) {
+// Deprecated: Use Kind.ProtoReflect.Descriptor instead.
+func (*Kind) Descriptor() ([]byte, []int) {
 	return file_consensus_commit_commitpb_commit_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *Weak) GetConsistency() string {
+func (x *Kind) GetConsistency() string {
 	if x != nil {
 		return x.Consistency
 	}
 	return ""
 }
 
-func (x *Weak) GetFounded() uint32 {
+func (x *Kind) GetFounded() uint32 {
 	if x != nil {
 		return x.Founded
 	}
@@ -3413,7 +3413,7 @@ const file_consensus_commit_commitpb_commit_proto_rawDesc = "" +
 	"\vincarnation\x18\x02 \x01(\rR\vincarnation\x121\n" +
 	"\acurrent\x18\x03 \x01(\v2\x17.kith.commit.MembershipR\acurrent\x123\n" +
 	"\bprevious\x18\x04 \x01(\v2\x17.kith.commit.MembershipR\bprevious\x12%\n" +
-	"\x04weak\x18\x05 \x01(\v2\x11.kith.commit.WeakR\x04weak\x12+\n" +
+	"\x04kind\x18\x05 \x01(\v2\x11.kith.commit.KindR\x04kind\x12+\n" +
 	"\x06origin\x18\x06 \x01(\v2\x13.kith.commit.OriginR\x06origin\"\x8e\x01\n" +
 	"\x06Origin\x12\x18\n" +
 	"\alineage\x18\x01 \x01(\rR\alineage\x12\x16\n" +
@@ -3421,7 +3421,7 @@ const file_consensus_commit_commitpb_commit_proto_rawDesc = "" +
 	"\toverrules\x18\x03 \x01(\bR\toverrules\x12\x16\n" +
 	"\x06digest\x18\x04 \x01(\fR\x06digest\x12\x1c\n" +
 	"\trecovered\x18\x05 \x01(\bR\trecovered\"B\n" +
-	"\x04Weak\x12 \n" +
+	"\x04Kind\x12 \n" +
 	"\vconsistency\x18\x01 \x01(\tR\vconsistency\x12\x18\n" +
 	"\afounded\x18\x02 \x01(\rR\afounded\"\x80\x01\n" +
 	"\x06Object\x12\x10\n" +
@@ -3667,7 +3667,7 @@ var file_consensus_commit_commitpb_commit_proto_goTypes = []any{
 	(*Membership)(nil),      // 4: kith.commit.Membership
 	(*Config)(nil),          // 5: kith.commit.Config
 	(*Origin)(nil),          // 6: kith.commit.Origin
-	(*Weak)(nil),            // 7: kith.commit.Weak
+	(*Kind)(nil),            // 7: kith.commit.Kind
 	(*Object)(nil),          // 8: kith.commit.Object
 	(*Stamp)(nil),           // 9: kith.commit.Stamp
 	(*Span)(nil),            // 10: kith.commit.Span
@@ -3711,7 +3711,7 @@ var file_consensus_commit_commitpb_commit_proto_depIdxs = []int32{
 	44, // 1: kith.commit.Membership.quorums:type_name -> kith.v1.QuorumSystem
 	4,  // 2: kith.commit.Config.current:type_name -> kith.commit.Membership
 	4,  // 3: kith.commit.Config.previous:type_name -> kith.commit.Membership
-	7,  // 4: kith.commit.Config.weak:type_name -> kith.commit.Weak
+	7,  // 4: kith.commit.Config.kind:type_name -> kith.commit.Kind
 	6,  // 5: kith.commit.Config.origin:type_name -> kith.commit.Origin
 	5,  // 6: kith.commit.Envelope.config:type_name -> kith.commit.Config
 	12, // 7: kith.commit.Envelope.messages:type_name -> kith.commit.Message

@@ -74,6 +74,64 @@ func (AttemptState) EnumDescriptor() ([]byte, []int) {
 	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{0}
 }
 
+type Program_Mode int32
+
+const (
+	Program_MODE_UNSPECIFIED Program_Mode = 0
+	Program_MODE_READ        Program_Mode = 1
+	Program_MODE_STALE_READ  Program_Mode = 2
+	Program_MODE_LOOKUP      Program_Mode = 3
+	Program_MODE_WRITE       Program_Mode = 4
+	Program_MODE_FREE        Program_Mode = 5
+)
+
+// Enum value maps for Program_Mode.
+var (
+	Program_Mode_name = map[int32]string{
+		0: "MODE_UNSPECIFIED",
+		1: "MODE_READ",
+		2: "MODE_STALE_READ",
+		3: "MODE_LOOKUP",
+		4: "MODE_WRITE",
+		5: "MODE_FREE",
+	}
+	Program_Mode_value = map[string]int32{
+		"MODE_UNSPECIFIED": 0,
+		"MODE_READ":        1,
+		"MODE_STALE_READ":  2,
+		"MODE_LOOKUP":      3,
+		"MODE_WRITE":       4,
+		"MODE_FREE":        5,
+	}
+)
+
+func (x Program_Mode) Enum() *Program_Mode {
+	p := new(Program_Mode)
+	*p = x
+	return p
+}
+
+func (x Program_Mode) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Program_Mode) Descriptor() protoreflect.EnumDescriptor {
+	return file_replication_objects_objectpb_object_proto_enumTypes[1].Descriptor()
+}
+
+func (Program_Mode) Type() protoreflect.EnumType {
+	return &file_replication_objects_objectpb_object_proto_enumTypes[1]
+}
+
+func (x Program_Mode) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Program_Mode.Descriptor instead.
+func (Program_Mode) EnumDescriptor() ([]byte, []int) {
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{36, 0}
+}
+
 // Cell is how an object is stored.
 type Cell struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1042,6 +1100,7 @@ type Command struct {
 	//	*Command_Forget
 	//	*Command_Expire
 	//	*Command_Recall
+	//	*Command_Program
 	Action isCommand_Action `protobuf_oneof:"action"`
 	// If set, it limits the result of a command that writes nothing.
 	MaxReplyBytes uint32 `protobuf:"varint,20,opt,name=max_reply_bytes,json=maxReplyBytes,proto3" json:"max_reply_bytes,omitempty"`
@@ -1194,6 +1253,15 @@ func (x *Command) GetRecall() *Recall {
 	return nil
 }
 
+func (x *Command) GetProgram() *Program {
+	if x != nil {
+		if x, ok := x.Action.(*Command_Program); ok {
+			return x.Program
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetMaxReplyBytes() uint32 {
 	if x != nil {
 		return x.MaxReplyBytes
@@ -1257,6 +1325,10 @@ type Command_Recall struct {
 	Recall *Recall `protobuf:"bytes,12,opt,name=recall,proto3,oneof"`
 }
 
+type Command_Program struct {
+	Program *Program `protobuf:"bytes,30,opt,name=program,proto3,oneof"`
+}
+
 func (*Command_Run) isCommand_Action() {}
 
 func (*Command_Read) isCommand_Action() {}
@@ -1278,6 +1350,8 @@ func (*Command_Forget) isCommand_Action() {}
 func (*Command_Expire) isCommand_Action() {}
 
 func (*Command_Recall) isCommand_Action() {}
+
+func (*Command_Program) isCommand_Action() {}
 
 type Read struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1339,7 +1413,9 @@ type List struct {
 	Limit  uint32                 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	Values bool                   `protobuf:"varint,4,opt,name=values,proto3" json:"values,omitempty"`
 	// If set, the page ends once it has this size.
-	PageBytes     uint32 `protobuf:"varint,5,opt,name=page_bytes,json=pageBytes,proto3" json:"page_bytes,omitempty"`
+	PageBytes uint32 `protobuf:"varint,5,opt,name=page_bytes,json=pageBytes,proto3" json:"page_bytes,omitempty"`
+	// For users' objects in an ordered group: list them as they were then.
+	Revision      int64 `protobuf:"varint,30,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1405,6 +1481,13 @@ func (x *List) GetValues() bool {
 func (x *List) GetPageBytes() uint32 {
 	if x != nil {
 		return x.PageBytes
+	}
+	return 0
+}
+
+func (x *List) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
 	}
 	return 0
 }
@@ -2233,7 +2316,11 @@ type Result struct {
 	// With replayed: the attempt that committed, if it may still have marks.
 	Unfinished *Begin `protobuf:"bytes,10,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
 	// In the place of a reply that is past max_reply_bytes: about its size.
-	TooLarge      uint32 `protobuf:"varint,11,opt,name=too_large,json=tooLarge,proto3" json:"too_large,omitempty"`
+	TooLarge uint32 `protobuf:"varint,11,opt,name=too_large,json=tooLarge,proto3" json:"too_large,omitempty"`
+	// For a list of users' objects in an ordered group.
+	Revision int64 `protobuf:"varint,30,opt,name=revision,proto3" json:"revision,omitempty"`
+	// Never sent: the replica's index of an ordered group has yet to reach the head.
+	Behind        bool `protobuf:"varint,31,opt,name=behind,proto3" json:"behind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2343,6 +2430,20 @@ func (x *Result) GetTooLarge() uint32 {
 		return x.TooLarge
 	}
 	return 0
+}
+
+func (x *Result) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Result) GetBehind() bool {
+	if x != nil {
+		return x.Behind
+	}
+	return false
 }
 
 // Entry is an object as read or listed. One that does not exist has version 0.
@@ -2603,6 +2704,183 @@ func (x *Used) GetFence() uint64 {
 	return 0
 }
 
+// Program is a request of an ordered group, for code that every replica has. Its
+// reply has one result.
+type Program struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Mode          Program_Mode           `protobuf:"varint,2,opt,name=mode,proto3,enum=kith.object.Program_Mode" json:"mode,omitempty"`
+	Request       []byte                 `protobuf:"bytes,3,opt,name=request,proto3" json:"request,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Program) Reset() {
+	*x = Program{}
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Program) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Program) ProtoMessage() {}
+
+func (x *Program) ProtoReflect() protoreflect.Message {
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Program.ProtoReflect.Descriptor instead.
+func (*Program) Descriptor() ([]byte, []int) {
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *Program) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Program) GetMode() Program_Mode {
+	if x != nil {
+		return x.Mode
+	}
+	return Program_MODE_UNSPECIFIED
+}
+
+func (x *Program) GetRequest() []byte {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+// LogHead is stored once in an ordered group. Every change of its rows rewrites it.
+type LogHead struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of the last row.
+	Seq       uint64 `protobuf:"varint,1,opt,name=seq,proto3" json:"seq,omitempty"`
+	Revision  int64  `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	Compacted int64  `protobuf:"varint,3,opt,name=compacted,proto3" json:"compacted,omitempty"`
+	// The sum of a hash of each stored row's sequence number.
+	Rows uint64 `protobuf:"fixed64,4,opt,name=rows,proto3" json:"rows,omitempty"`
+	// The last row that has been deleted. All later ones are stored.
+	PrunedSeq uint64 `protobuf:"varint,5,opt,name=pruned_seq,json=prunedSeq,proto3" json:"pruned_seq,omitempty"`
+	// Random, and new with each row.
+	Token uint64 `protobuf:"fixed64,6,opt,name=token,proto3" json:"token,omitempty"`
+	// How many keys exist.
+	Keys uint64 `protobuf:"varint,7,opt,name=keys,proto3" json:"keys,omitempty"`
+	// The peer to which writes are passed, and its round trip to a write quorum.
+	Sequencer      []byte `protobuf:"bytes,8,opt,name=sequencer,proto3" json:"sequencer,omitempty"`
+	DistanceMicros int64  `protobuf:"varint,9,opt,name=distance_micros,json=distanceMicros,proto3" json:"distance_micros,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *LogHead) Reset() {
+	*x = LogHead{}
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogHead) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogHead) ProtoMessage() {}
+
+func (x *LogHead) ProtoReflect() protoreflect.Message {
+	mi := &file_replication_objects_objectpb_object_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogHead.ProtoReflect.Descriptor instead.
+func (*LogHead) Descriptor() ([]byte, []int) {
+	return file_replication_objects_objectpb_object_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *LogHead) GetSeq() uint64 {
+	if x != nil {
+		return x.Seq
+	}
+	return 0
+}
+
+func (x *LogHead) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *LogHead) GetCompacted() int64 {
+	if x != nil {
+		return x.Compacted
+	}
+	return 0
+}
+
+func (x *LogHead) GetRows() uint64 {
+	if x != nil {
+		return x.Rows
+	}
+	return 0
+}
+
+func (x *LogHead) GetPrunedSeq() uint64 {
+	if x != nil {
+		return x.PrunedSeq
+	}
+	return 0
+}
+
+func (x *LogHead) GetToken() uint64 {
+	if x != nil {
+		return x.Token
+	}
+	return 0
+}
+
+func (x *LogHead) GetKeys() uint64 {
+	if x != nil {
+		return x.Keys
+	}
+	return 0
+}
+
+func (x *LogHead) GetSequencer() []byte {
+	if x != nil {
+		return x.Sequencer
+	}
+	return nil
+}
+
+func (x *LogHead) GetDistanceMicros() int64 {
+	if x != nil {
+		return x.DistanceMicros
+	}
+	return 0
+}
+
 var File_replication_objects_objectpb_object_proto protoreflect.FileDescriptor
 
 const file_replication_objects_objectpb_object_proto_rawDesc = "" +
@@ -2672,7 +2950,7 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\fR\vfingerprint\x12\x16\n" +
 	"\x06unique\x18\x03 \x01(\fR\x06unique\x12\x1a\n" +
-	"\bdeadline\x18\x04 \x01(\rR\bdeadline\"\xf3\x04\n" +
+	"\bdeadline\x18\x04 \x01(\rR\bdeadline\"\xa5\x05\n" +
 	"\aCommand\x121\n" +
 	"\bidentity\x18\x01 \x01(\v2\x15.kith.object.IdentityR\bidentity\x12'\n" +
 	"\x03run\x18\x02 \x01(\v2\x13.kith.v1.TxnRequestH\x00R\x03run\x12'\n" +
@@ -2686,20 +2964,22 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\x06forget\x18\n" +
 	" \x01(\v2\x13.kith.object.ForgetH\x00R\x06forget\x12-\n" +
 	"\x06expire\x18\v \x01(\v2\x13.kith.object.ExpireH\x00R\x06expire\x12-\n" +
-	"\x06recall\x18\f \x01(\v2\x13.kith.object.RecallH\x00R\x06recall\x12&\n" +
+	"\x06recall\x18\f \x01(\v2\x13.kith.object.RecallH\x00R\x06recall\x120\n" +
+	"\aprogram\x18\x1e \x01(\v2\x14.kith.object.ProgramH\x00R\aprogram\x12&\n" +
 	"\x0fmax_reply_bytes\x18\x14 \x01(\rR\rmaxReplyBytes\x12\x16\n" +
 	"\x06writer\x18\x0f \x01(\fR\x06writerB\b\n" +
 	"\x06action\"4\n" +
 	"\x04Read\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12\x18\n" +
-	"\awriters\x18\f \x01(\bR\awriters\"{\n" +
+	"\awriters\x18\f \x01(\bR\awriters\"\x97\x01\n" +
 	"\x04List\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x14\n" +
 	"\x05limit\x18\x03 \x01(\rR\x05limit\x12\x16\n" +
 	"\x06values\x18\x04 \x01(\bR\x06values\x12\x1d\n" +
 	"\n" +
-	"page_bytes\x18\x05 \x01(\rR\tpageBytes\"\x7f\n" +
+	"page_bytes\x18\x05 \x01(\rR\tpageBytes\x12\x1a\n" +
+	"\brevision\x18\x1e \x01(\x03R\brevision\"\x7f\n" +
 	"\x04Part\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x122\n" +
 	"\aexpects\x18\x02 \x03(\v2\x18.kith.object.ExpectationR\aexpects\x12-\n" +
@@ -2752,7 +3032,7 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12+\n" +
 	"\x06ageing\x18\x02 \x01(\v2\x13.kith.object.AgeingR\x06ageing\"\x18\n" +
 	"\x06Recall\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\x9f\x03\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\xd3\x03\n" +
 	"\x06Result\x12(\n" +
 	"\x05reply\x18\x01 \x01(\v2\x12.kith.object.ReplyR\x05reply\x12\x1a\n" +
 	"\breplayed\x18\x02 \x01(\bR\breplayed\x123\n" +
@@ -2768,7 +3048,9 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"unfinished\x18\n" +
 	" \x01(\v2\x12.kith.object.BeginR\n" +
 	"unfinished\x12\x1b\n" +
-	"\ttoo_large\x18\v \x01(\rR\btooLarge\"\xc2\x01\n" +
+	"\ttoo_large\x18\v \x01(\rR\btooLarge\x12\x1a\n" +
+	"\brevision\x18\x1e \x01(\x03R\brevision\x12\x16\n" +
+	"\x06behind\x18\x1f \x01(\bR\x06behind\"\xc2\x01\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x14\n" +
@@ -2785,7 +3067,30 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\x05floor\x18\x01 \x01(\x06R\x05floor\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\"\x1c\n" +
 	"\x04Used\x12\x14\n" +
-	"\x05fence\x18\x01 \x01(\x06R\x05fence*\x80\x01\n" +
+	"\x05fence\x18\x01 \x01(\x06R\x05fence\"\xd8\x01\n" +
+	"\aProgram\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
+	"\x04mode\x18\x02 \x01(\x0e2\x19.kith.object.Program.ModeR\x04mode\x12\x18\n" +
+	"\arequest\x18\x03 \x01(\fR\arequest\"p\n" +
+	"\x04Mode\x12\x14\n" +
+	"\x10MODE_UNSPECIFIED\x10\x00\x12\r\n" +
+	"\tMODE_READ\x10\x01\x12\x13\n" +
+	"\x0fMODE_STALE_READ\x10\x02\x12\x0f\n" +
+	"\vMODE_LOOKUP\x10\x03\x12\x0e\n" +
+	"\n" +
+	"MODE_WRITE\x10\x04\x12\r\n" +
+	"\tMODE_FREE\x10\x05\"\xf9\x01\n" +
+	"\aLogHead\x12\x10\n" +
+	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x1c\n" +
+	"\tcompacted\x18\x03 \x01(\x03R\tcompacted\x12\x12\n" +
+	"\x04rows\x18\x04 \x01(\x06R\x04rows\x12\x1d\n" +
+	"\n" +
+	"pruned_seq\x18\x05 \x01(\x04R\tprunedSeq\x12\x14\n" +
+	"\x05token\x18\x06 \x01(\x06R\x05token\x12\x12\n" +
+	"\x04keys\x18\a \x01(\x04R\x04keys\x12\x1c\n" +
+	"\tsequencer\x18\b \x01(\fR\tsequencer\x12'\n" +
+	"\x0fdistance_micros\x18\t \x01(\x03R\x0edistanceMicros*\x80\x01\n" +
 	"\fAttemptState\x12\x1d\n" +
 	"\x19ATTEMPT_STATE_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15ATTEMPT_STATE_PENDING\x10\x01\x12\x1b\n" +
@@ -2804,97 +3109,102 @@ func file_replication_objects_objectpb_object_proto_rawDescGZIP() []byte {
 	return file_replication_objects_objectpb_object_proto_rawDescData
 }
 
-var file_replication_objects_objectpb_object_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_replication_objects_objectpb_object_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_replication_objects_objectpb_object_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_replication_objects_objectpb_object_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_replication_objects_objectpb_object_proto_goTypes = []any{
 	(AttemptState)(0),     // 0: kith.object.AttemptState
-	(*Cell)(nil),          // 1: kith.object.Cell
-	(*Writer)(nil),        // 2: kith.object.Writer
-	(*Piece)(nil),         // 3: kith.object.Piece
-	(*Attempt)(nil),       // 4: kith.object.Attempt
-	(*Mark)(nil),          // 5: kith.object.Mark
-	(*Change)(nil),        // 6: kith.object.Change
-	(*Record)(nil),        // 7: kith.object.Record
-	(*MarkIndex)(nil),     // 8: kith.object.MarkIndex
-	(*Receipt)(nil),       // 9: kith.object.Receipt
-	(*Ages)(nil),          // 10: kith.object.Ages
-	(*Age)(nil),           // 11: kith.object.Age
-	(*Ageing)(nil),        // 12: kith.object.Ageing
-	(*Reply)(nil),         // 13: kith.object.Reply
-	(*Identity)(nil),      // 14: kith.object.Identity
-	(*Command)(nil),       // 15: kith.object.Command
-	(*Read)(nil),          // 16: kith.object.Read
-	(*List)(nil),          // 17: kith.object.List
-	(*Part)(nil),          // 18: kith.object.Part
-	(*Expectation)(nil),   // 19: kith.object.Expectation
-	(*Effects)(nil),       // 20: kith.object.Effects
-	(*Computation)(nil),   // 21: kith.object.Computation
-	(*Checkpoint)(nil),    // 22: kith.object.Checkpoint
-	(*Blank)(nil),         // 23: kith.object.Blank
-	(*Commit)(nil),        // 24: kith.object.Commit
-	(*Begin)(nil),         // 25: kith.object.Begin
-	(*Hold)(nil),          // 26: kith.object.Hold
-	(*Decide)(nil),        // 27: kith.object.Decide
-	(*Resolve)(nil),       // 28: kith.object.Resolve
-	(*Forget)(nil),        // 29: kith.object.Forget
-	(*Expire)(nil),        // 30: kith.object.Expire
-	(*Recall)(nil),        // 31: kith.object.Recall
-	(*Result)(nil),        // 32: kith.object.Result
-	(*Entry)(nil),         // 33: kith.object.Entry
-	(*Manifest)(nil),      // 34: kith.object.Manifest
-	(*Grant)(nil),         // 35: kith.object.Grant
-	(*Used)(nil),          // 36: kith.object.Used
-	nil,                   // 37: kith.object.Checkpoint.VersionsEntry
-	(*v1.StepResult)(nil), // 38: kith.v1.StepResult
-	(*v1.TxnRequest)(nil), // 39: kith.v1.TxnRequest
+	(Program_Mode)(0),     // 1: kith.object.Program.Mode
+	(*Cell)(nil),          // 2: kith.object.Cell
+	(*Writer)(nil),        // 3: kith.object.Writer
+	(*Piece)(nil),         // 4: kith.object.Piece
+	(*Attempt)(nil),       // 5: kith.object.Attempt
+	(*Mark)(nil),          // 6: kith.object.Mark
+	(*Change)(nil),        // 7: kith.object.Change
+	(*Record)(nil),        // 8: kith.object.Record
+	(*MarkIndex)(nil),     // 9: kith.object.MarkIndex
+	(*Receipt)(nil),       // 10: kith.object.Receipt
+	(*Ages)(nil),          // 11: kith.object.Ages
+	(*Age)(nil),           // 12: kith.object.Age
+	(*Ageing)(nil),        // 13: kith.object.Ageing
+	(*Reply)(nil),         // 14: kith.object.Reply
+	(*Identity)(nil),      // 15: kith.object.Identity
+	(*Command)(nil),       // 16: kith.object.Command
+	(*Read)(nil),          // 17: kith.object.Read
+	(*List)(nil),          // 18: kith.object.List
+	(*Part)(nil),          // 19: kith.object.Part
+	(*Expectation)(nil),   // 20: kith.object.Expectation
+	(*Effects)(nil),       // 21: kith.object.Effects
+	(*Computation)(nil),   // 22: kith.object.Computation
+	(*Checkpoint)(nil),    // 23: kith.object.Checkpoint
+	(*Blank)(nil),         // 24: kith.object.Blank
+	(*Commit)(nil),        // 25: kith.object.Commit
+	(*Begin)(nil),         // 26: kith.object.Begin
+	(*Hold)(nil),          // 27: kith.object.Hold
+	(*Decide)(nil),        // 28: kith.object.Decide
+	(*Resolve)(nil),       // 29: kith.object.Resolve
+	(*Forget)(nil),        // 30: kith.object.Forget
+	(*Expire)(nil),        // 31: kith.object.Expire
+	(*Recall)(nil),        // 32: kith.object.Recall
+	(*Result)(nil),        // 33: kith.object.Result
+	(*Entry)(nil),         // 34: kith.object.Entry
+	(*Manifest)(nil),      // 35: kith.object.Manifest
+	(*Grant)(nil),         // 36: kith.object.Grant
+	(*Used)(nil),          // 37: kith.object.Used
+	(*Program)(nil),       // 38: kith.object.Program
+	(*LogHead)(nil),       // 39: kith.object.LogHead
+	nil,                   // 40: kith.object.Checkpoint.VersionsEntry
+	(*v1.StepResult)(nil), // 41: kith.v1.StepResult
+	(*v1.TxnRequest)(nil), // 42: kith.v1.TxnRequest
 }
 var file_replication_objects_objectpb_object_proto_depIdxs = []int32{
-	5,  // 0: kith.object.Cell.mark:type_name -> kith.object.Mark
-	34, // 1: kith.object.Cell.manifest:type_name -> kith.object.Manifest
-	3,  // 2: kith.object.Cell.pieces:type_name -> kith.object.Piece
-	4,  // 3: kith.object.Mark.attempt:type_name -> kith.object.Attempt
-	6,  // 4: kith.object.Mark.change:type_name -> kith.object.Change
-	34, // 5: kith.object.Change.manifest:type_name -> kith.object.Manifest
-	4,  // 6: kith.object.MarkIndex.attempt:type_name -> kith.object.Attempt
-	13, // 7: kith.object.Receipt.reply:type_name -> kith.object.Reply
-	11, // 8: kith.object.Ages.ages:type_name -> kith.object.Age
-	38, // 9: kith.object.Reply.results:type_name -> kith.v1.StepResult
-	14, // 10: kith.object.Command.identity:type_name -> kith.object.Identity
-	39, // 11: kith.object.Command.run:type_name -> kith.v1.TxnRequest
-	16, // 12: kith.object.Command.read:type_name -> kith.object.Read
-	17, // 13: kith.object.Command.list:type_name -> kith.object.List
-	24, // 14: kith.object.Command.commit:type_name -> kith.object.Commit
-	25, // 15: kith.object.Command.begin:type_name -> kith.object.Begin
-	26, // 16: kith.object.Command.hold:type_name -> kith.object.Hold
-	27, // 17: kith.object.Command.decide:type_name -> kith.object.Decide
-	28, // 18: kith.object.Command.resolve:type_name -> kith.object.Resolve
-	29, // 19: kith.object.Command.forget:type_name -> kith.object.Forget
-	30, // 20: kith.object.Command.expire:type_name -> kith.object.Expire
-	31, // 21: kith.object.Command.recall:type_name -> kith.object.Recall
-	19, // 22: kith.object.Part.expects:type_name -> kith.object.Expectation
-	6,  // 23: kith.object.Part.changes:type_name -> kith.object.Change
-	18, // 24: kith.object.Effects.parts:type_name -> kith.object.Part
-	13, // 25: kith.object.Effects.reply:type_name -> kith.object.Reply
-	23, // 26: kith.object.Effects.blanks:type_name -> kith.object.Blank
-	18, // 27: kith.object.Checkpoint.parts:type_name -> kith.object.Part
-	37, // 28: kith.object.Checkpoint.versions:type_name -> kith.object.Checkpoint.VersionsEntry
-	18, // 29: kith.object.Commit.part:type_name -> kith.object.Part
-	13, // 30: kith.object.Commit.reply:type_name -> kith.object.Reply
-	23, // 31: kith.object.Commit.blanks:type_name -> kith.object.Blank
-	4,  // 32: kith.object.Hold.attempt:type_name -> kith.object.Attempt
-	18, // 33: kith.object.Hold.part:type_name -> kith.object.Part
-	12, // 34: kith.object.Expire.ageing:type_name -> kith.object.Ageing
-	13, // 35: kith.object.Result.reply:type_name -> kith.object.Reply
-	4,  // 36: kith.object.Result.blocked_by:type_name -> kith.object.Attempt
-	33, // 37: kith.object.Result.entries:type_name -> kith.object.Entry
-	0,  // 38: kith.object.Result.state:type_name -> kith.object.AttemptState
-	25, // 39: kith.object.Result.unfinished:type_name -> kith.object.Begin
-	34, // 40: kith.object.Entry.manifest:type_name -> kith.object.Manifest
-	41, // [41:41] is the sub-list for method output_type
-	41, // [41:41] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	6,  // 0: kith.object.Cell.mark:type_name -> kith.object.Mark
+	35, // 1: kith.object.Cell.manifest:type_name -> kith.object.Manifest
+	4,  // 2: kith.object.Cell.pieces:type_name -> kith.object.Piece
+	5,  // 3: kith.object.Mark.attempt:type_name -> kith.object.Attempt
+	7,  // 4: kith.object.Mark.change:type_name -> kith.object.Change
+	35, // 5: kith.object.Change.manifest:type_name -> kith.object.Manifest
+	5,  // 6: kith.object.MarkIndex.attempt:type_name -> kith.object.Attempt
+	14, // 7: kith.object.Receipt.reply:type_name -> kith.object.Reply
+	12, // 8: kith.object.Ages.ages:type_name -> kith.object.Age
+	41, // 9: kith.object.Reply.results:type_name -> kith.v1.StepResult
+	15, // 10: kith.object.Command.identity:type_name -> kith.object.Identity
+	42, // 11: kith.object.Command.run:type_name -> kith.v1.TxnRequest
+	17, // 12: kith.object.Command.read:type_name -> kith.object.Read
+	18, // 13: kith.object.Command.list:type_name -> kith.object.List
+	25, // 14: kith.object.Command.commit:type_name -> kith.object.Commit
+	26, // 15: kith.object.Command.begin:type_name -> kith.object.Begin
+	27, // 16: kith.object.Command.hold:type_name -> kith.object.Hold
+	28, // 17: kith.object.Command.decide:type_name -> kith.object.Decide
+	29, // 18: kith.object.Command.resolve:type_name -> kith.object.Resolve
+	30, // 19: kith.object.Command.forget:type_name -> kith.object.Forget
+	31, // 20: kith.object.Command.expire:type_name -> kith.object.Expire
+	32, // 21: kith.object.Command.recall:type_name -> kith.object.Recall
+	38, // 22: kith.object.Command.program:type_name -> kith.object.Program
+	20, // 23: kith.object.Part.expects:type_name -> kith.object.Expectation
+	7,  // 24: kith.object.Part.changes:type_name -> kith.object.Change
+	19, // 25: kith.object.Effects.parts:type_name -> kith.object.Part
+	14, // 26: kith.object.Effects.reply:type_name -> kith.object.Reply
+	24, // 27: kith.object.Effects.blanks:type_name -> kith.object.Blank
+	19, // 28: kith.object.Checkpoint.parts:type_name -> kith.object.Part
+	40, // 29: kith.object.Checkpoint.versions:type_name -> kith.object.Checkpoint.VersionsEntry
+	19, // 30: kith.object.Commit.part:type_name -> kith.object.Part
+	14, // 31: kith.object.Commit.reply:type_name -> kith.object.Reply
+	24, // 32: kith.object.Commit.blanks:type_name -> kith.object.Blank
+	5,  // 33: kith.object.Hold.attempt:type_name -> kith.object.Attempt
+	19, // 34: kith.object.Hold.part:type_name -> kith.object.Part
+	13, // 35: kith.object.Expire.ageing:type_name -> kith.object.Ageing
+	14, // 36: kith.object.Result.reply:type_name -> kith.object.Reply
+	5,  // 37: kith.object.Result.blocked_by:type_name -> kith.object.Attempt
+	34, // 38: kith.object.Result.entries:type_name -> kith.object.Entry
+	0,  // 39: kith.object.Result.state:type_name -> kith.object.AttemptState
+	26, // 40: kith.object.Result.unfinished:type_name -> kith.object.Begin
+	35, // 41: kith.object.Entry.manifest:type_name -> kith.object.Manifest
+	1,  // 42: kith.object.Program.mode:type_name -> kith.object.Program.Mode
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_replication_objects_objectpb_object_proto_init() }
@@ -2914,14 +3224,15 @@ func file_replication_objects_objectpb_object_proto_init() {
 		(*Command_Forget)(nil),
 		(*Command_Expire)(nil),
 		(*Command_Recall)(nil),
+		(*Command_Program)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_replication_objects_objectpb_object_proto_rawDesc), len(file_replication_objects_objectpb_object_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   37,
+			NumEnums:      2,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -97,28 +97,31 @@ func (Hindrance) EnumDescriptor() ([]byte, []int) {
 type Refusal int32
 
 const (
-	Refusal_REFUSAL_UNSPECIFIED Refusal = 0
-	Refusal_REFUSAL_NO_REPLICA  Refusal = 1
-	Refusal_REFUSAL_NO_QUORUM   Refusal = 2
-	Refusal_REFUSAL_DISK_FULL   Refusal = 3
-	Refusal_REFUSAL_BUSY        Refusal = 4
+	Refusal_REFUSAL_UNSPECIFIED   Refusal = 0
+	Refusal_REFUSAL_NO_REPLICA    Refusal = 1
+	Refusal_REFUSAL_NO_QUORUM     Refusal = 2
+	Refusal_REFUSAL_DISK_FULL     Refusal = 3
+	Refusal_REFUSAL_BUSY          Refusal = 4
+	Refusal_REFUSAL_NOT_SEQUENCER Refusal = 20
 )
 
 // Enum value maps for Refusal.
 var (
 	Refusal_name = map[int32]string{
-		0: "REFUSAL_UNSPECIFIED",
-		1: "REFUSAL_NO_REPLICA",
-		2: "REFUSAL_NO_QUORUM",
-		3: "REFUSAL_DISK_FULL",
-		4: "REFUSAL_BUSY",
+		0:  "REFUSAL_UNSPECIFIED",
+		1:  "REFUSAL_NO_REPLICA",
+		2:  "REFUSAL_NO_QUORUM",
+		3:  "REFUSAL_DISK_FULL",
+		4:  "REFUSAL_BUSY",
+		20: "REFUSAL_NOT_SEQUENCER",
 	}
 	Refusal_value = map[string]int32{
-		"REFUSAL_UNSPECIFIED": 0,
-		"REFUSAL_NO_REPLICA":  1,
-		"REFUSAL_NO_QUORUM":   2,
-		"REFUSAL_DISK_FULL":   3,
-		"REFUSAL_BUSY":        4,
+		"REFUSAL_UNSPECIFIED":   0,
+		"REFUSAL_NO_REPLICA":    1,
+		"REFUSAL_NO_QUORUM":     2,
+		"REFUSAL_DISK_FULL":     3,
+		"REFUSAL_BUSY":          4,
+		"REFUSAL_NOT_SEQUENCER": 20,
 	}
 )
 
@@ -503,6 +506,8 @@ type Request struct {
 	// The time to answer in, for peers of the first release. Later ones work it out
 	// from the deadline of the call.
 	TimeoutMicros int64 `protobuf:"varint,4,opt,name=timeout_micros,json=timeoutMicros,proto3" json:"timeout_micros,omitempty"`
+	// For a write to an ordered group: the sequencer has been tried.
+	Insist bool `protobuf:"varint,40,opt,name=insist,proto3" json:"insist,omitempty"`
 	// Types that are valid to be assigned to Body:
 	//
 	//	*Request_Locate
@@ -579,6 +584,13 @@ func (x *Request) GetTimeoutMicros() int64 {
 		return x.TimeoutMicros
 	}
 	return 0
+}
+
+func (x *Request) GetInsist() bool {
+	if x != nil {
+		return x.Insist
+	}
+	return false
 }
 
 func (x *Request) GetBody() isRequest_Body {
@@ -1038,7 +1050,9 @@ type Response struct {
 	// Why the request was not applied here; another replica may take it.
 	Refusal Refusal `protobuf:"varint,3,opt,name=refusal,proto3,enum=kith.replica.Refusal" json:"refusal,omitempty"`
 	// Of the answering peer's replica, if it is a member.
-	Hindrance Hindrance         `protobuf:"varint,30,opt,name=hindrance,proto3,enum=kith.replica.Hindrance" json:"hindrance,omitempty"`
+	Hindrance Hindrance `protobuf:"varint,30,opt,name=hindrance,proto3,enum=kith.replica.Hindrance" json:"hindrance,omitempty"`
+	// For an ordered group: the replica that should take its writes.
+	Sequencer []byte            `protobuf:"bytes,40,opt,name=sequencer,proto3" json:"sequencer,omitempty"`
 	Result    *objectpb.Result  `protobuf:"bytes,4,opt,name=result,proto3" json:"result,omitempty"`
 	Enlisted  *Enlisted         `protobuf:"bytes,5,opt,name=enlisted,proto3" json:"enlisted,omitempty"`
 	Effects   *objectpb.Effects `protobuf:"bytes,6,opt,name=effects,proto3" json:"effects,omitempty"`
@@ -1112,6 +1126,13 @@ func (x *Response) GetHindrance() Hindrance {
 		return x.Hindrance
 	}
 	return Hindrance_HINDRANCE_UNSPECIFIED
+}
+
+func (x *Response) GetSequencer() []byte {
+	if x != nil {
+		return x.Sequencer
+	}
+	return nil
 }
 
 func (x *Response) GetResult() *objectpb.Result {
@@ -1811,12 +1832,13 @@ const file_replication_replica_replicapb_replica_proto_rawDesc = "" +
 	" \x01(\x0e2\x17.kith.replica.HindranceH\x00R\thindrance\x88\x01\x01\x12\x14\n" +
 	"\x05epoch\x18\v \x01(\rR\x05epochB\f\n" +
 	"\n" +
-	"_hindrance\"\xda\x05\n" +
+	"_hindrance\"\xf2\x05\n" +
 	"\aRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\rR\vincarnation\x12\x14\n" +
 	"\x05epoch\x18\x03 \x01(\rR\x05epoch\x12%\n" +
-	"\x0etimeout_micros\x18\x04 \x01(\x03R\rtimeoutMicros\x12.\n" +
+	"\x0etimeout_micros\x18\x04 \x01(\x03R\rtimeoutMicros\x12\x16\n" +
+	"\x06insist\x18( \x01(\bR\x06insist\x12.\n" +
 	"\x06locate\x18\x05 \x01(\v2\x14.kith.replica.LocateH\x00R\x06locate\x12(\n" +
 	"\x03run\x18\x06 \x01(\v2\x14.kith.object.CommandH\x00R\x03run\x12*\n" +
 	"\x04peek\x18\a \x01(\v2\x14.kith.object.CommandH\x00R\x04peek\x12-\n" +
@@ -1842,12 +1864,13 @@ const file_replication_replica_replicapb_replica_proto_rawDesc = "" +
 	"\x05lower\x18\x01 \x01(\v2\x13.kith.commit.ConfigR\x05lower\x12+\n" +
 	"\x06higher\x18\x02 \x01(\v2\x13.kith.commit.ConfigR\x06higher\x12\x12\n" +
 	"\x04lost\x18\x03 \x03(\fR\x04lost\"\t\n" +
-	"\aPrevail\"\xa9\x04\n" +
+	"\aPrevail\"\xc7\x04\n" +
 	"\bResponse\x12+\n" +
 	"\x06config\x18\x01 \x01(\v2\x13.kith.commit.ConfigR\x06config\x12\x12\n" +
 	"\x04lost\x18\x02 \x03(\fR\x04lost\x12/\n" +
 	"\arefusal\x18\x03 \x01(\x0e2\x15.kith.replica.RefusalR\arefusal\x125\n" +
-	"\thindrance\x18\x1e \x01(\x0e2\x17.kith.replica.HindranceR\thindrance\x12+\n" +
+	"\thindrance\x18\x1e \x01(\x0e2\x17.kith.replica.HindranceR\thindrance\x12\x1c\n" +
+	"\tsequencer\x18( \x01(\fR\tsequencer\x12+\n" +
 	"\x06result\x18\x04 \x01(\v2\x13.kith.object.ResultR\x06result\x122\n" +
 	"\benlisted\x18\x05 \x01(\v2\x16.kith.replica.EnlistedR\benlisted\x12.\n" +
 	"\aeffects\x18\x06 \x01(\v2\x14.kith.object.EffectsR\aeffects\x12/\n" +
@@ -1910,13 +1933,14 @@ const file_replication_replica_replicapb_replica_proto_rawDesc = "" +
 	"\x11HINDRANCE_JOINING\x10\x05\x12\x18\n" +
 	"\x14HINDRANCE_NO_REPLICA\x10\x06\x12\x14\n" +
 	"\x10HINDRANCE_SILENT\x10\a\x12\x16\n" +
-	"\x12HINDRANCE_OUTDATED\x10\b*z\n" +
+	"\x12HINDRANCE_OUTDATED\x10\b*\x95\x01\n" +
 	"\aRefusal\x12\x17\n" +
 	"\x13REFUSAL_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12REFUSAL_NO_REPLICA\x10\x01\x12\x15\n" +
 	"\x11REFUSAL_NO_QUORUM\x10\x02\x12\x15\n" +
 	"\x11REFUSAL_DISK_FULL\x10\x03\x12\x10\n" +
-	"\fREFUSAL_BUSY\x10\x04B0Z.example.com/kith/replication/replica/replicapbb\x06proto3"
+	"\fREFUSAL_BUSY\x10\x04\x12\x19\n" +
+	"\x15REFUSAL_NOT_SEQUENCER\x10\x14B0Z.example.com/kith/replication/replica/replicapbb\x06proto3"
 
 var (
 	file_replication_replica_replicapb_replica_proto_rawDescOnce sync.Once

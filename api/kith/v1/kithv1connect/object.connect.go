@@ -40,6 +40,8 @@ const (
 	ObjectServiceListProcedure = "/kith.v1.ObjectService/List"
 	// ObjectServiceWatchProcedure is the procedure name of the ObjectService's Watch RPC.
 	ObjectServiceWatchProcedure = "/kith.v1.ObjectService/Watch"
+	// ObjectServiceHistoryProcedure is the procedure name of the ObjectService's History RPC.
+	ObjectServiceHistoryProcedure = "/kith.v1.ObjectService/History"
 )
 
 var (
@@ -99,6 +101,13 @@ var (
 			Procedure:  ObjectServiceWatchProcedure,
 		}
 	})
+	objectServiceHistorySpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_kith_v1_object_proto.Services().ByName("ObjectService").Methods().ByName("History"),
+			Procedure:  ObjectServiceHistoryProcedure,
+		}
+	})
 )
 
 // ObjectServiceClient is a client for the kith.v1.ObjectService service.
@@ -114,12 +123,16 @@ type ObjectServiceClient interface {
 	// GetResult returns what the write with a request id returned, or its error.
 	// It fails with NOT_FOUND while no such write has committed.
 	GetResult(context.Context, *v1.GetResultRequest) (*v1.GetResultResponse, error)
-	// List returns one page of names. Each page is a snapshot of its own.
+	// List returns one page of names. Each page is a snapshot of its own, but in an
+	// ordered group all are of one.
 	List(context.Context, *v1.ListRequest) (*v1.ListResponse, error)
 	// Watch sends the objects under a prefix, and then their changes. It never
 	// goes backwards and reaches the latest state, but may skip states. It ends
 	// with UNAVAILABLE within 15 seconds of being cut off from a quorum.
+	// In an ordered group it skips nothing, and keeps each transaction whole.
 	Watch(context.Context, *v1.WatchRequest) (ObjectServiceWatchClientStream, error)
+	// History returns a page of an object's changes in an ordered group, the latest first.
+	History(context.Context, *v1.HistoryRequest) (*v1.HistoryResponse, error)
 }
 
 // NewObjectServiceClient constructs a client for the kith.v1.ObjectService service. Multiple
@@ -161,12 +174,16 @@ type ObjectServiceHandler interface {
 	// GetResult returns what the write with a request id returned, or its error.
 	// It fails with NOT_FOUND while no such write has committed.
 	GetResult(context.Context, *v1.GetResultRequest) (*v1.GetResultResponse, error)
-	// List returns one page of names. Each page is a snapshot of its own.
+	// List returns one page of names. Each page is a snapshot of its own, but in an
+	// ordered group all are of one.
 	List(context.Context, *v1.ListRequest) (*v1.ListResponse, error)
 	// Watch sends the objects under a prefix, and then their changes. It never
 	// goes backwards and reaches the latest state, but may skip states. It ends
 	// with UNAVAILABLE within 15 seconds of being cut off from a quorum.
+	// In an ordered group it skips nothing, and keeps each transaction whole.
 	Watch(context.Context, *v1.WatchRequest, ObjectServiceWatchServerStream) error
+	// History returns a page of an object's changes in an ordered group, the latest first.
+	History(context.Context, *v1.HistoryRequest) (*v1.HistoryResponse, error)
 }
 
 // RegisterObjectServiceHandler registers svc as the kith.v1.ObjectService implementation on server.
@@ -181,6 +198,7 @@ func RegisterObjectServiceHandler(server *connect.Server, svc ObjectServiceHandl
 		connect.Method{Spec: objectServiceGetResultSpec(), Handler: adapter.getResult},
 		connect.Method{Spec: objectServiceListSpec(), Handler: adapter.list},
 		connect.Method{Spec: objectServiceWatchSpec(), Handler: adapter.watch},
+		connect.Method{Spec: objectServiceHistorySpec(), Handler: adapter.history},
 	)
 }
 
@@ -232,6 +250,10 @@ func (UnimplementedObjectServiceHandler) List(context.Context, *v1.ListRequest) 
 
 func (UnimplementedObjectServiceHandler) Watch(context.Context, *v1.WatchRequest, ObjectServiceWatchServerStream) error {
 	return connect.NewError(connect.CodeUnimplemented, "kith.v1.ObjectService.Watch is not implemented")
+}
+
+func (UnimplementedObjectServiceHandler) History(context.Context, *v1.HistoryRequest) (*v1.HistoryResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.ObjectService.History is not implemented")
 }
 
 type objectServiceClient struct {
@@ -300,6 +322,14 @@ func (c *objectServiceClient) Watch(ctx context.Context, req *v1.WatchRequest) (
 		return ObjectServiceWatchClientStream{}, err
 	}
 	return ObjectServiceWatchClientStream{stream: stream}, nil
+}
+
+func (c *objectServiceClient) History(ctx context.Context, req *v1.HistoryRequest) (*v1.HistoryResponse, error) {
+	var res v1.HistoryResponse
+	if err := c.client.CallUnary(ctx, objectServiceHistorySpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
 }
 
 type objectServiceHandler struct{ svc ObjectServiceHandler }
@@ -394,4 +424,16 @@ func (h objectServiceHandler) watch(ctx context.Context, _ connect.Spec, stream 
 		return err
 	}
 	return h.svc.Watch(ctx, &req, ObjectServiceWatchServerStream{stream: stream})
+}
+
+func (h objectServiceHandler) history(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.HistoryRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.History(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
 }

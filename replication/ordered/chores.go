@@ -1,0 +1,152 @@
+package ordered
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"example.com/kith/consensus/commit"
+	"example.com/kith/internal/run"
+	"example.com/kith/internal/wire"
+	"example.com/kith/replication/objects/objectpb"
+	pb "example.com/kith/replication/ordered/orderedpb"
+	"example.com/kith/replication/replica"
+	"example.com/kith/replication/routing"
+)
+
+const (
+	// choreGap keeps a busy group from waking its chores for every commit.
+	choreGap = 20 * time.Millisecond
+	// maxRebuildGap is the longest pause between tries to build the index.
+	maxRebuildGap = 5 * time.Second
+)
+
+// Run does the replica's chores until ctx ends.
+func (d *driver) Run(ctx context.Context) {
+	chores := []func(context.Context){d.keepIndex, d.keepBounds}
+	run.Each(chores, func(_ int, chore func(context.Context)) { chore(ctx) })
+}
+
+// keepIndex builds the index, and gets it past rows that the replica lacks.
+func (d *driver) keepIndex(ctx context.Context) {
+	d.rebuild(ctx)
+	for ctx.Err() == nil {
+		var pending bool
+		var lacking []string
+		_ = d.replica.Peek(func(*commit.View) { pending, lacking = d.machine.Pending(), d.machine.Lacking() }) // the loop absorbs after each call
+		switch {
+		case pending:
+		case len(lacking) > 0:
+			d.fetchRows(ctx, lacking)
+		default:
+			select {
+			case <-d.indexing:
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+func (d *driver) fetchRows(ctx context.Context, keys []string) {
+	if !d.replica.Await(ctx, func(s commit.Status) bool { return s.Readable }) {
+		return
+	}
+	limited, cancel := context.WithTimeout(ctx, routing.CleanupTimeout)
+	defer cancel()
+	var found bool
+	err := d.quorumRead(limited, func(v *commit.View) {
+		for _, key := range keys {
+			v.Get(key)
+		}
+		_, found = v.Get(keys[0])
+	})
+	switch {
+	case err != nil:
+		run.Sleep(ctx, choreGap)
+	case !found: // it has been pruned
+		d.rebuild(ctx)
+	}
+}
+
+// rebuild returns when it has installed an index, or none is needed any more.
+func (d *driver) rebuild(ctx context.Context) {
+	for try := range run.Tries(ctx, choreGap, maxRebuildGap) {
+		if try > 0 && d.replica.Await(ctx, func(s commit.Status) bool { return s.Readable }) {
+			d.repair(ctx)
+		}
+		var rebuilt *Rebuilt
+		err := replica.WithSnapshot(d.store, d.replica.ID, func(disk replica.Disk) (err error) {
+			rebuilt, err = Rebuild(ctx, disk)
+			return err
+		})
+		if err != nil && !errors.Is(err, ErrIncomplete) && ctx.Err() == nil {
+			d.log.Warn("cannot read the rows of an ordered group", "error", err)
+		}
+		done := false
+		_ = d.replica.Peek(func(*commit.View) { // or ctx has ended
+			done = err == nil && d.machine.Install(rebuilt) || d.machine.Snapshot() != nil && !d.machine.lacking
+		})
+		if done {
+			return
+		}
+	}
+}
+
+// repair reads the whole log through a quorum, which mends the local copy.
+func (d *driver) repair(ctx context.Context) {
+	for from, end := headKey, commit.PrefixEnd(rowPrefix); from != ""; {
+		limited, cancel := context.WithTimeout(ctx, routing.CleanupTimeout)
+		var next string
+		err := d.quorumRead(limited, func(v *commit.View) {
+			size := 0
+			next = v.Scan(from, end, func(_ string, o commit.Object) bool {
+				size += len(o.Value) + rowOverhead
+				return size < pageBytes
+			})
+		})
+		cancel()
+		if err != nil {
+			return
+		}
+		from = next
+	}
+}
+
+// keepBounds ends leases and keys, and compacts.
+func (d *driver) keepBounds(ctx context.Context) {
+	self := d.sequencer.self
+	for run.Sleep(ctx, choreGap) {
+		if !d.replica.Status().Writable {
+			d.replica.Await(ctx, func(s commit.Status) bool { return s.Writable })
+			_ = d.replica.Peek(func(*commit.View) { d.machine.Outage() }) // or ctx has ended
+		}
+		var due []*pb.Upkeep
+		var wait time.Duration
+		sequencing := d.Sequencer() == self
+		_ = d.replica.Peek(func(*commit.View) { due, wait = d.machine.Due(sequencing, d.wall()) })
+		if len(due) > 0 {
+			d.commitUpkeep(ctx, due)
+			continue
+		}
+		var timer <-chan time.Time
+		if wait > 0 {
+			timer = time.After(min(wait, time.Second)) // the quorum or the sequencer may go meanwhile
+		}
+		select {
+		case <-d.upkeep:
+		case <-timer:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (d *driver) commitUpkeep(ctx context.Context, due []*pb.Upkeep) {
+	limited, cancel := context.WithTimeout(ctx, routing.CleanupTimeout)
+	defer cancel()
+	run.Each(due, func(_ int, upkeep *pb.Upkeep) {
+		program := &objectpb.Program{Name: UpkeepProgram, Request: wire.Encode(upkeep), Mode: objectpb.Program_MODE_FREE}
+		if _, err := d.client.Once(limited, d.replica.Group, &objectpb.Command{Action: &objectpb.Command_Program{Program: program}}); err != nil {
+			run.Sleep(limited, time.Second) // it is found due again
+		}
+	})
+}

@@ -1,0 +1,117 @@
+package ordered
+
+import (
+	"github.com/google/btree"
+
+	pb "example.com/kith/replication/ordered/orderedpb"
+)
+
+const (
+	// A group compacts itself down to this many changes, and this much in the values
+	// that they replaced, when it has a quarter more of either.
+	keptChanges = 400_000
+	keptBytes   = 512 << 20
+	// recentBytes is how much of the latest rows stays in memory, for watchers.
+	recentBytes = 16 << 20
+	rowOverhead = 256
+)
+
+// history is the committed rows that a replica has taken in.
+type history struct {
+	*index
+	// log has the items in the order of their rows. A row that made none has one with
+	// no key. Only its ends change, so a copy of the slice stays valid.
+	log []*Item
+	// replaced is the size of the values that the items of the log replaced.
+	replaced int64
+	// recent are the items that still have their rows.
+	recent     []*Item
+	recentSize int
+	// garbage are the rows that no revision needs. They must be deleted in this
+	// order: a put that outlived its deletion would come back when the index is rebuilt.
+	garbage []garbageRow
+	// expiring has the items with a time to live, the first that is due first.
+	expiring *btree.BTreeG[*Item]
+}
+
+type garbageRow struct {
+	seq  uint64
+	size int
+}
+
+func newHistory() *history {
+	return &history{index: newIndex(), expiring: btree.NewG(treeDegree, func(a, b *Item) bool {
+		return a.expires < b.expires || a.expires == b.expires && a.Key < b.Key
+	})}
+}
+
+func (h *history) add(seq uint64, row *pb.Row) {
+	made := h.apply(seq, row)
+	if len(made) == 0 {
+		h.log = append(h.log, &Item{seq: seq, Revision: row.Revision})
+	}
+	for _, it := range made {
+		if old := it.previous.Load(); old.exists() {
+			h.replaced += int64(old.Size)
+			if old.expires != 0 {
+				h.expiring.Delete(old)
+			}
+		}
+		if it.expires != 0 {
+			h.expiring.ReplaceOrInsert(it)
+		}
+		h.log, h.recent, h.recentSize = append(h.log, it), append(h.recent, it), h.recentSize+it.Size+rowOverhead
+	}
+	for h.recentSize > recentBytes {
+		h.recent[0].row.Store(nil)
+		h.recentSize -= h.recent[0].Size + rowOverhead
+		h.recent[0], h.recent = nil, h.recent[1:]
+	}
+}
+
+// untrimmed reports whether the log begins with an item that has been compacted.
+func (h *history) untrimmed() bool { return len(h.log) > 0 && h.log[0].Revision < h.compacted }
+
+// trim forgets up to limit items that have been compacted, and notes the rows that this frees.
+func (h *history) trim(limit int) {
+	for ; limit > 0 && h.untrimmed(); limit-- {
+		it := h.log[0]
+		h.log = h.log[1:]
+		if old := it.previous.Swap(nil); old.exists() {
+			h.replaced -= int64(old.Size)
+			h.garbage = append(h.garbage, garbageRow{old.seq, old.Size + len(old.Key)})
+		}
+		if it.exists() {
+			continue
+		}
+		if h.latest(it.Key) == it {
+			h.keys.Delete(it)
+		}
+		if len(h.log) == 0 || h.log[0].seq != it.seq {
+			h.garbage = append(h.garbage, garbageRow{it.seq, len(it.Key)})
+		}
+	}
+}
+
+// overdue returns the revision to compact up to, or 0 while the history is within its bound.
+func (h *history) overdue() int64 {
+	changes, bytes := len(h.log), h.replaced
+	if h.untrimmed() || changes <= keptChanges*5/4 && bytes <= keptBytes*5/4 {
+		return 0
+	}
+	revision := h.revision
+	for _, it := range h.log {
+		if changes <= keptChanges && bytes <= keptBytes {
+			revision = it.Revision
+			break
+		}
+		changes--
+		if old := it.previous.Load(); old != nil {
+			bytes -= int64(old.Size)
+		}
+	}
+	if revision <= h.compacted { // the log begins with that one, or holds no other
+		return 0
+	}
+	return revision
+}

@@ -1,0 +1,168 @@
+package ordered
+
+import (
+	"sync/atomic"
+
+	"github.com/google/btree"
+
+	pb "example.com/kith/replication/ordered/orderedpb"
+)
+
+// Item is what a put or a deletion left of a key. It must not be modified.
+type Item struct {
+	Key string
+	// Revision is that of the change, and Created that of the put which began the key's present life.
+	Revision, Created int64
+	// Version counts the puts since then. It is 0 for a deletion.
+	Version int64
+	Lease   int64
+	// Size is the length of the value.
+	Size int
+
+	expires int64
+	seq     uint64
+	// previous is cut, in place, once no revision that is kept can see it.
+	previous atomic.Pointer[Item]
+	// row is kept while the item is recent.
+	row atomic.Pointer[pb.Row]
+}
+
+func (it *Item) exists() bool { return it != nil && it.Version > 0 }
+
+// at returns the key's item as of a revision, or nil if it did not exist.
+func (it *Item) at(revision int64) *Item {
+	for it != nil && it.Revision > revision {
+		it = it.previous.Load()
+	}
+	if !it.exists() {
+		return nil
+	}
+	return it
+}
+
+// Range has the keys from Start up to End. An empty End is after all keys.
+type Range struct{ Start, End string }
+
+// Only returns the range of one key.
+func Only(key string) Range { return Range{key, key + "\x00"} }
+
+// Prefix returns the range of the keys that begin with a prefix.
+func Prefix(prefix string) Range {
+	for end := []byte(prefix); len(end) > 0; end = end[:len(end)-1] {
+		if last := len(end) - 1; end[last] < 0xff {
+			end[last]++
+			return Range{prefix, string(end)}
+		}
+	}
+	return Range{Start: prefix}
+}
+
+// Has reports whether a key is in the range.
+func (r Range) Has(key string) bool { return r.Start <= key && (r.End == "" || key < r.End) }
+
+// Message returns the range as it travels.
+func (r Range) Message() *pb.Range { return &pb.Range{Start: []byte(r.Start), End: []byte(r.End)} }
+
+func rangeOf(m *pb.Range) Range { return Range{string(m.GetStart()), string(m.GetEnd())} }
+
+// index is the keys as of one row. Its trees are copied on write, so a clone costs
+// nothing, and any goroutine may read one that is no longer changed.
+type index struct {
+	seq                 uint64
+	revision, compacted int64
+	// keys has each key's latest item, and leased those that exist and have a lease.
+	keys, leased *btree.BTreeG[*Item]
+	// count is how many keys exist, and bytes the size of their values.
+	count, bytes int64
+}
+
+const treeDegree = 16
+
+func newIndex() *index {
+	return &index{
+		revision: 1,
+		keys:     btree.NewG(treeDegree, func(a, b *Item) bool { return a.Key < b.Key }),
+		leased:   btree.NewG(treeDegree, func(a, b *Item) bool { return a.Lease < b.Lease || a.Lease == b.Lease && a.Key < b.Key }),
+	}
+}
+
+func (x *index) clone() *index {
+	clone := *x
+	clone.keys, clone.leased = x.keys.Clone(), x.leased.Clone()
+	return &clone
+}
+
+// latest returns a key's last item, which may be a deletion, or nil.
+func (x *index) latest(key string) *Item {
+	it, _ := x.keys.Get(&Item{Key: key})
+	return it
+}
+
+// each visits the keys of a range that exist at a revision, while visit returns true.
+func (x *index) each(r Range, revision int64, visit func(*Item) bool) {
+	x.keys.AscendGreaterOrEqual(&Item{Key: r.Start}, func(latest *Item) bool {
+		if !r.Has(latest.Key) {
+			return false
+		}
+		it := latest.at(revision)
+		return it == nil || visit(it)
+	})
+}
+
+func (x *index) attached(lease int64) (items []*Item) {
+	x.leased.AscendGreaterOrEqual(&Item{Lease: lease}, func(it *Item) bool {
+		if it.Lease == lease {
+			items = append(items, it)
+		}
+		return it.Lease == lease
+	})
+	return items
+}
+
+// victims returns the items that a row deletes.
+func (x *index) victims(row *pb.Row) (items []*Item) {
+	switch step := row.Step.(type) {
+	case *pb.Row_Revoke:
+		return x.attached(step.Revoke)
+	case *pb.Row_Delete:
+		x.each(rangeOf(step.Delete), row.Revision, func(it *Item) bool {
+			items = append(items, it)
+			return true
+		})
+	}
+	return items
+}
+
+// apply takes in a row, and returns the items that it made.
+func (x *index) apply(seq uint64, row *pb.Row) (made []*Item) {
+	x.seq, x.revision, x.compacted = seq, row.Revision, max(x.compacted, row.GetCompact())
+	if put := row.GetPut(); put != nil {
+		made = append(made, &Item{Key: string(put.Key), Created: put.Created, Version: put.Version, Lease: put.Lease, Size: len(put.Value), expires: put.ExpiresMs})
+	}
+	for _, victim := range x.victims(row) {
+		made = append(made, &Item{Key: victim.Key})
+	}
+	for _, it := range made {
+		it.seq, it.Revision = seq, row.Revision
+		it.row.Store(row)
+		x.install(it)
+	}
+	return made
+}
+
+func (x *index) install(it *Item) {
+	old, _ := x.keys.ReplaceOrInsert(it)
+	it.previous.Store(old)
+	if old.exists() {
+		x.count, x.bytes = x.count-1, x.bytes-int64(old.Size)
+		if old.Lease != 0 {
+			x.leased.Delete(old)
+		}
+	}
+	if it.exists() {
+		x.count, x.bytes = x.count+1, x.bytes+int64(it.Size)
+	}
+	if it.Lease != 0 {
+		x.leased.ReplaceOrInsert(it)
+	}
+}

@@ -1,0 +1,2 @@
+// Package orderedpb holds the rows of an ordered group, and the requests for its history.
+package orderedpb

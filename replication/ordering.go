@@ -1,0 +1,24 @@
+package replication
+
+import (
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"example.com/kith/replication/objects"
+	"example.com/kith/replication/replica"
+)
+
+// Ordering returns what serves this peer's replica of an ordered group.
+type Ordering func(OrderingEnv, *replica.Replica) replica.Ordering
+
+// OrderingEnv is what that may use beside the replica.
+type OrderingEnv struct {
+	Self   peer.ID
+	Client *objects.Client
+	// Up reports whether a member of the group is alive and votes.
+	Up  func(peer.ID) bool
+	RTT func(peer.ID) time.Duration
+	// Wall is the time by which objects expire.
+	Wall func() time.Time
+}

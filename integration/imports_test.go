@@ -31,7 +31,7 @@ var layers = [][]string{
 	{"replication/groups"},
 	{"replication/backup", "replication/compute", "replication/fragments"},
 	{"replication"},
-	{"replication/causal", "replication/locks", "replication/topics", "replication/internal/peertest"},
+	{"replication/causal", "replication/locks", "replication/ordered", "replication/topics", "replication/internal/peertest"},
 	{"plugins"},
 	{"tasks"},
 	{"server"},

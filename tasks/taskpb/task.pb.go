@@ -46,7 +46,11 @@ type Record struct {
 	// Absent if a peer of the first release submitted it.
 	Submitter *Submitter `protobuf:"bytes,11,opt,name=submitter,proto3" json:"submitter,omitempty"`
 	// The worker of each run that has failed and used up a retry.
-	FailedOn      [][]byte `protobuf:"bytes,12,rep,name=failed_on,json=failedOn,proto3" json:"failed_on,omitempty"`
+	FailedOn [][]byte `protobuf:"bytes,12,rep,name=failed_on,json=failedOn,proto3" json:"failed_on,omitempty"`
+	// The runs that were struck off when their workers fell silent. They may come back
+	// while task.runs is still absent_since, which shows that no other has begun.
+	Absent        []*Run `protobuf:"bytes,20,rep,name=absent,proto3" json:"absent,omitempty"`
+	AbsentSince   uint32 `protobuf:"varint,21,opt,name=absent_since,json=absentSince,proto3" json:"absent_since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -165,6 +169,20 @@ func (x *Record) GetFailedOn() [][]byte {
 	return nil
 }
 
+func (x *Record) GetAbsent() []*Run {
+	if x != nil {
+		return x.Absent
+	}
+	return nil
+}
+
+func (x *Record) GetAbsentSince() uint32 {
+	if x != nil {
+		return x.AbsentSince
+	}
+	return 0
+}
+
 // Submitter is whom a command's list of those who may use it is checked against.
 type Submitter struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -233,8 +251,10 @@ type Run struct {
 	Worker     []byte                 `protobuf:"bytes,2,opt,name=worker,proto3" json:"worker,omitempty"`
 	WorkerName string                 `protobuf:"bytes,3,opt,name=worker_name,json=workerName,proto3" json:"worker_name,omitempty"`
 	// Absent if a peer of the first release runs it.
-	Started       *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=started,proto3" json:"started,omitempty"`
-	Number        uint32                 `protobuf:"varint,5,opt,name=number,proto3" json:"number,omitempty"`
+	Started *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=started,proto3" json:"started,omitempty"`
+	Number  uint32                 `protobuf:"varint,5,opt,name=number,proto3" json:"number,omitempty"`
+	// How long its worker may be out of reach, if its listing says.
+	LostAfterMs   int64 `protobuf:"varint,20,opt,name=lost_after_ms,json=lostAfterMs,proto3" json:"lost_after_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -304,6 +324,13 @@ func (x *Run) GetNumber() uint32 {
 	return 0
 }
 
+func (x *Run) GetLostAfterMs() int64 {
+	if x != nil {
+		return x.LostAfterMs
+	}
+	return 0
+}
+
 // Change is the result of a transaction on a Record.
 type Change struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -357,7 +384,7 @@ func (x *Change) GetAfter() *Record {
 	return nil
 }
 
-// Request concerns one run, at its worker.
+// Request goes to a worker. All but Want and Explain concern the run that has the token.
 type Request struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Token string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
@@ -367,6 +394,8 @@ type Request struct {
 	//	*Request_Await
 	//	*Request_Recheck
 	//	*Request_Tail
+	//	*Request_Want
+	//	*Request_Explain
 	Body          isRequest_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -452,6 +481,24 @@ func (x *Request) GetTail() *Tail {
 	return nil
 }
 
+func (x *Request) GetWant() *Want {
+	if x != nil {
+		if x, ok := x.Body.(*Request_Want); ok {
+			return x.Want
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetExplain() *Explain {
+	if x != nil {
+		if x, ok := x.Body.(*Request_Explain); ok {
+			return x.Explain
+		}
+	}
+	return nil
+}
+
 type isRequest_Body interface {
 	isRequest_Body()
 }
@@ -472,6 +519,14 @@ type Request_Tail struct {
 	Tail *Tail `protobuf:"bytes,5,opt,name=tail,proto3,oneof"`
 }
 
+type Request_Want struct {
+	Want *Want `protobuf:"bytes,20,opt,name=want,proto3,oneof"`
+}
+
+type Request_Explain struct {
+	Explain *Explain `protobuf:"bytes,21,opt,name=explain,proto3,oneof"`
+}
+
 func (*Request_Start) isRequest_Body() {}
 
 func (*Request_Await) isRequest_Body() {}
@@ -480,13 +535,19 @@ func (*Request_Recheck) isRequest_Body() {}
 
 func (*Request_Tail) isRequest_Body() {}
 
+func (*Request_Want) isRequest_Body() {}
+
+func (*Request_Explain) isRequest_Body() {}
+
 // Start reserves a slot, and then has the worker claim the task.
 type Start struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Empty for an operation.
-	Command       string     `protobuf:"bytes,2,opt,name=command,proto3" json:"command,omitempty"`
-	Submitter     *Submitter `protobuf:"bytes,10,opt,name=submitter,proto3" json:"submitter,omitempty"`
+	Command   string     `protobuf:"bytes,2,opt,name=command,proto3" json:"command,omitempty"`
+	Submitter *Submitter `protobuf:"bytes,10,opt,name=submitter,proto3" json:"submitter,omitempty"`
+	// A booking that the worker has offered, if any.
+	Offer         uint64 `protobuf:"varint,20,opt,name=offer,proto3" json:"offer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -542,6 +603,130 @@ func (x *Start) GetSubmitter() *Submitter {
 	return nil
 }
 
+func (x *Start) GetOffer() uint64 {
+	if x != nil {
+		return x.Offer
+	}
+	return 0
+}
+
+// Want queues a submitter at a worker that has no room. It is answered when there are
+// offers, or after a while, and lapses unless it is then repeated.
+type Want struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Command   string                 `protobuf:"bytes,1,opt,name=command,proto3" json:"command,omitempty"`
+	Submitter *Submitter             `protobuf:"bytes,2,opt,name=submitter,proto3" json:"submitter,omitempty"`
+	// How many more runs the scheduler would begin. 0 ends the want.
+	Count uint32 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	// Offers that it has no use for.
+	Declined      []uint64 `protobuf:"varint,4,rep,packed,name=declined,proto3" json:"declined,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Want) Reset() {
+	*x = Want{}
+	mi := &file_tasks_taskpb_task_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Want) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Want) ProtoMessage() {}
+
+func (x *Want) ProtoReflect() protoreflect.Message {
+	mi := &file_tasks_taskpb_task_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Want.ProtoReflect.Descriptor instead.
+func (*Want) Descriptor() ([]byte, []int) {
+	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Want) GetCommand() string {
+	if x != nil {
+		return x.Command
+	}
+	return ""
+}
+
+func (x *Want) GetSubmitter() *Submitter {
+	if x != nil {
+		return x.Submitter
+	}
+	return nil
+}
+
+func (x *Want) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Want) GetDeclined() []uint64 {
+	if x != nil {
+		return x.Declined
+	}
+	return nil
+}
+
+// Explain asks why a run of a command cannot begin now.
+type Explain struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Command       string                 `protobuf:"bytes,1,opt,name=command,proto3" json:"command,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Explain) Reset() {
+	*x = Explain{}
+	mi := &file_tasks_taskpb_task_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Explain) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Explain) ProtoMessage() {}
+
+func (x *Explain) ProtoReflect() protoreflect.Message {
+	mi := &file_tasks_taskpb_task_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Explain.ProtoReflect.Descriptor instead.
+func (*Explain) Descriptor() ([]byte, []int) {
+	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Explain) GetCommand() string {
+	if x != nil {
+		return x.Command
+	}
+	return ""
+}
+
 // Await is answered when the run is over, or after a while.
 type Await struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -551,7 +736,7 @@ type Await struct {
 
 func (x *Await) Reset() {
 	*x = Await{}
-	mi := &file_tasks_taskpb_task_proto_msgTypes[6]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -563,7 +748,7 @@ func (x *Await) String() string {
 func (*Await) ProtoMessage() {}
 
 func (x *Await) ProtoReflect() protoreflect.Message {
-	mi := &file_tasks_taskpb_task_proto_msgTypes[6]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -576,7 +761,7 @@ func (x *Await) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Await.ProtoReflect.Descriptor instead.
 func (*Await) Descriptor() ([]byte, []int) {
-	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{6}
+	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{8}
 }
 
 // Recheck says that the task's record has changed.
@@ -588,7 +773,7 @@ type Recheck struct {
 
 func (x *Recheck) Reset() {
 	*x = Recheck{}
-	mi := &file_tasks_taskpb_task_proto_msgTypes[7]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -600,7 +785,7 @@ func (x *Recheck) String() string {
 func (*Recheck) ProtoMessage() {}
 
 func (x *Recheck) ProtoReflect() protoreflect.Message {
-	mi := &file_tasks_taskpb_task_proto_msgTypes[7]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -613,7 +798,7 @@ func (x *Recheck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recheck.ProtoReflect.Descriptor instead.
 func (*Recheck) Descriptor() ([]byte, []int) {
-	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{7}
+	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{9}
 }
 
 // Tail asks for output from these offsets.
@@ -629,7 +814,7 @@ type Tail struct {
 
 func (x *Tail) Reset() {
 	*x = Tail{}
-	mi := &file_tasks_taskpb_task_proto_msgTypes[8]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -641,7 +826,7 @@ func (x *Tail) String() string {
 func (*Tail) ProtoMessage() {}
 
 func (x *Tail) ProtoReflect() protoreflect.Message {
-	mi := &file_tasks_taskpb_task_proto_msgTypes[8]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -654,7 +839,7 @@ func (x *Tail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tail.ProtoReflect.Descriptor instead.
 func (*Tail) Descriptor() ([]byte, []int) {
-	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{8}
+	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Tail) GetStdout() uint64 {
@@ -683,16 +868,22 @@ type Response struct {
 	// The worker has this run.
 	Running bool `protobuf:"varint,1,opt,name=running,proto3" json:"running,omitempty"`
 	// The worker's load level.
-	Level         uint32 `protobuf:"varint,2,opt,name=level,proto3" json:"level,omitempty"`
-	Stdout        []byte `protobuf:"bytes,3,opt,name=stdout,proto3" json:"stdout,omitempty"`
-	Stderr        []byte `protobuf:"bytes,4,opt,name=stderr,proto3" json:"stderr,omitempty"`
+	Level  uint32 `protobuf:"varint,2,opt,name=level,proto3" json:"level,omitempty"`
+	Stdout []byte `protobuf:"bytes,3,opt,name=stdout,proto3" json:"stdout,omitempty"`
+	Stderr []byte `protobuf:"bytes,4,opt,name=stderr,proto3" json:"stderr,omitempty"`
+	// The answer to Want: bookings, each for one Start.
+	Offers []uint64 `protobuf:"varint,20,rep,packed,name=offers,proto3" json:"offers,omitempty"`
+	// The answer to Explain, which is empty if there is room.
+	WaitsFor string `protobuf:"bytes,21,opt,name=waits_for,json=waitsFor,proto3" json:"waits_for,omitempty"`
+	// The answer to Start: as in Run.
+	LostAfterMs   int64 `protobuf:"varint,22,opt,name=lost_after_ms,json=lostAfterMs,proto3" json:"lost_after_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Response) Reset() {
 	*x = Response{}
-	mi := &file_tasks_taskpb_task_proto_msgTypes[9]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -704,7 +895,7 @@ func (x *Response) String() string {
 func (*Response) ProtoMessage() {}
 
 func (x *Response) ProtoReflect() protoreflect.Message {
-	mi := &file_tasks_taskpb_task_proto_msgTypes[9]
+	mi := &file_tasks_taskpb_task_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -717,7 +908,7 @@ func (x *Response) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Response.ProtoReflect.Descriptor instead.
 func (*Response) Descriptor() ([]byte, []int) {
-	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{9}
+	return file_tasks_taskpb_task_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Response) GetRunning() bool {
@@ -748,11 +939,32 @@ func (x *Response) GetStderr() []byte {
 	return nil
 }
 
+func (x *Response) GetOffers() []uint64 {
+	if x != nil {
+		return x.Offers
+	}
+	return nil
+}
+
+func (x *Response) GetWaitsFor() string {
+	if x != nil {
+		return x.WaitsFor
+	}
+	return ""
+}
+
+func (x *Response) GetLostAfterMs() int64 {
+	if x != nil {
+		return x.LostAfterMs
+	}
+	return 0
+}
+
 var File_tasks_taskpb_task_proto protoreflect.FileDescriptor
 
 const file_tasks_taskpb_task_proto_rawDesc = "" +
 	"\n" +
-	"\x17tasks/taskpb/task.proto\x12\tkith.task\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12kith/v1/task.proto\"\x88\x03\n" +
+	"\x17tasks/taskpb/task.proto\x12\tkith.task\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12kith/v1/task.proto\"\xd3\x03\n" +
 	"\x06Record\x12!\n" +
 	"\x04task\x18\x01 \x01(\v2\r.kith.v1.TaskR\x04task\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\fR\vfingerprint\x12\x17\n" +
@@ -767,44 +979,60 @@ const file_tasks_taskpb_task_proto_rawDesc = "" +
 	"\x05owner\x18\n" +
 	" \x01(\tR\x05owner\x122\n" +
 	"\tsubmitter\x18\v \x01(\v2\x14.kith.task.SubmitterR\tsubmitter\x12\x1b\n" +
-	"\tfailed_on\x18\f \x03(\fR\bfailedOn\"C\n" +
+	"\tfailed_on\x18\f \x03(\fR\bfailedOn\x12&\n" +
+	"\x06absent\x18\x14 \x03(\v2\x0e.kith.task.RunR\x06absent\x12!\n" +
+	"\fabsent_since\x18\x15 \x01(\rR\vabsentSince\"C\n" +
 	"\tSubmitter\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\"\xa2\x01\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"\xc6\x01\n" +
 	"\x03Run\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x16\n" +
 	"\x06worker\x18\x02 \x01(\fR\x06worker\x12\x1f\n" +
 	"\vworker_name\x18\x03 \x01(\tR\n" +
 	"workerName\x124\n" +
 	"\astarted\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\astarted\x12\x16\n" +
-	"\x06number\x18\x05 \x01(\rR\x06number\"\\\n" +
+	"\x06number\x18\x05 \x01(\rR\x06number\x12\"\n" +
+	"\rlost_after_ms\x18\x14 \x01(\x03R\vlostAfterMs\"\\\n" +
 	"\x06Change\x12)\n" +
 	"\x06before\x18\x01 \x01(\v2\x11.kith.task.RecordR\x06before\x12'\n" +
-	"\x05after\x18\x02 \x01(\v2\x11.kith.task.RecordR\x05after\"\xd2\x01\n" +
+	"\x05after\x18\x02 \x01(\v2\x11.kith.task.RecordR\x05after\"\xa9\x02\n" +
 	"\aRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12(\n" +
 	"\x05start\x18\x02 \x01(\v2\x10.kith.task.StartH\x00R\x05start\x12(\n" +
 	"\x05await\x18\x03 \x01(\v2\x10.kith.task.AwaitH\x00R\x05await\x12.\n" +
 	"\arecheck\x18\x04 \x01(\v2\x12.kith.task.RecheckH\x00R\arecheck\x12%\n" +
-	"\x04tail\x18\x05 \x01(\v2\x0f.kith.task.TailH\x00R\x04tailB\x06\n" +
-	"\x04body\"e\n" +
+	"\x04tail\x18\x05 \x01(\v2\x0f.kith.task.TailH\x00R\x04tail\x12%\n" +
+	"\x04want\x18\x14 \x01(\v2\x0f.kith.task.WantH\x00R\x04want\x12.\n" +
+	"\aexplain\x18\x15 \x01(\v2\x12.kith.task.ExplainH\x00R\aexplainB\x06\n" +
+	"\x04body\"{\n" +
 	"\x05Start\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\acommand\x18\x02 \x01(\tR\acommand\x122\n" +
 	"\tsubmitter\x18\n" +
-	" \x01(\v2\x14.kith.task.SubmitterR\tsubmitter\"\a\n" +
+	" \x01(\v2\x14.kith.task.SubmitterR\tsubmitter\x12\x14\n" +
+	"\x05offer\x18\x14 \x01(\x04R\x05offer\"\x86\x01\n" +
+	"\x04Want\x12\x18\n" +
+	"\acommand\x18\x01 \x01(\tR\acommand\x122\n" +
+	"\tsubmitter\x18\x02 \x01(\v2\x14.kith.task.SubmitterR\tsubmitter\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\rR\x05count\x12\x1a\n" +
+	"\bdeclined\x18\x04 \x03(\x04R\bdeclined\"#\n" +
+	"\aExplain\x12\x18\n" +
+	"\acommand\x18\x01 \x01(\tR\acommand\"\a\n" +
 	"\x05Await\"\t\n" +
 	"\aRecheck\"J\n" +
 	"\x04Tail\x12\x16\n" +
 	"\x06stdout\x18\x01 \x01(\x04R\x06stdout\x12\x16\n" +
 	"\x06stderr\x18\x02 \x01(\x04R\x06stderr\x12\x12\n" +
-	"\x04wait\x18\x03 \x01(\bR\x04wait\"j\n" +
+	"\x04wait\x18\x03 \x01(\bR\x04wait\"\xc3\x01\n" +
 	"\bResponse\x12\x18\n" +
 	"\arunning\x18\x01 \x01(\bR\arunning\x12\x14\n" +
 	"\x05level\x18\x02 \x01(\rR\x05level\x12\x16\n" +
 	"\x06stdout\x18\x03 \x01(\fR\x06stdout\x12\x16\n" +
-	"\x06stderr\x18\x04 \x01(\fR\x06stderrB\x1fZ\x1dexample.com/kith/tasks/taskpbb\x06proto3"
+	"\x06stderr\x18\x04 \x01(\fR\x06stderr\x12\x16\n" +
+	"\x06offers\x18\x14 \x03(\x04R\x06offers\x12\x1b\n" +
+	"\twaits_for\x18\x15 \x01(\tR\bwaitsFor\x12\"\n" +
+	"\rlost_after_ms\x18\x16 \x01(\x03R\vlostAfterMsB\x1fZ\x1dexample.com/kith/tasks/taskpbb\x06proto3"
 
 var (
 	file_tasks_taskpb_task_proto_rawDescOnce sync.Once
@@ -818,7 +1046,7 @@ func file_tasks_taskpb_task_proto_rawDescGZIP() []byte {
 	return file_tasks_taskpb_task_proto_rawDescData
 }
 
-var file_tasks_taskpb_task_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_tasks_taskpb_task_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_tasks_taskpb_task_proto_goTypes = []any{
 	(*Record)(nil),                // 0: kith.task.Record
 	(*Submitter)(nil),             // 1: kith.task.Submitter
@@ -826,30 +1054,36 @@ var file_tasks_taskpb_task_proto_goTypes = []any{
 	(*Change)(nil),                // 3: kith.task.Change
 	(*Request)(nil),               // 4: kith.task.Request
 	(*Start)(nil),                 // 5: kith.task.Start
-	(*Await)(nil),                 // 6: kith.task.Await
-	(*Recheck)(nil),               // 7: kith.task.Recheck
-	(*Tail)(nil),                  // 8: kith.task.Tail
-	(*Response)(nil),              // 9: kith.task.Response
-	(*v1.Task)(nil),               // 10: kith.v1.Task
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(*Want)(nil),                  // 6: kith.task.Want
+	(*Explain)(nil),               // 7: kith.task.Explain
+	(*Await)(nil),                 // 8: kith.task.Await
+	(*Recheck)(nil),               // 9: kith.task.Recheck
+	(*Tail)(nil),                  // 10: kith.task.Tail
+	(*Response)(nil),              // 11: kith.task.Response
+	(*v1.Task)(nil),               // 12: kith.v1.Task
+	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
 }
 var file_tasks_taskpb_task_proto_depIdxs = []int32{
-	10, // 0: kith.task.Record.task:type_name -> kith.v1.Task
+	12, // 0: kith.task.Record.task:type_name -> kith.v1.Task
 	2,  // 1: kith.task.Record.runs:type_name -> kith.task.Run
 	1,  // 2: kith.task.Record.submitter:type_name -> kith.task.Submitter
-	11, // 3: kith.task.Run.started:type_name -> google.protobuf.Timestamp
-	0,  // 4: kith.task.Change.before:type_name -> kith.task.Record
-	0,  // 5: kith.task.Change.after:type_name -> kith.task.Record
-	5,  // 6: kith.task.Request.start:type_name -> kith.task.Start
-	6,  // 7: kith.task.Request.await:type_name -> kith.task.Await
-	7,  // 8: kith.task.Request.recheck:type_name -> kith.task.Recheck
-	8,  // 9: kith.task.Request.tail:type_name -> kith.task.Tail
-	1,  // 10: kith.task.Start.submitter:type_name -> kith.task.Submitter
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	2,  // 3: kith.task.Record.absent:type_name -> kith.task.Run
+	13, // 4: kith.task.Run.started:type_name -> google.protobuf.Timestamp
+	0,  // 5: kith.task.Change.before:type_name -> kith.task.Record
+	0,  // 6: kith.task.Change.after:type_name -> kith.task.Record
+	5,  // 7: kith.task.Request.start:type_name -> kith.task.Start
+	8,  // 8: kith.task.Request.await:type_name -> kith.task.Await
+	9,  // 9: kith.task.Request.recheck:type_name -> kith.task.Recheck
+	10, // 10: kith.task.Request.tail:type_name -> kith.task.Tail
+	6,  // 11: kith.task.Request.want:type_name -> kith.task.Want
+	7,  // 12: kith.task.Request.explain:type_name -> kith.task.Explain
+	1,  // 13: kith.task.Start.submitter:type_name -> kith.task.Submitter
+	1,  // 14: kith.task.Want.submitter:type_name -> kith.task.Submitter
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_tasks_taskpb_task_proto_init() }
@@ -862,6 +1096,8 @@ func file_tasks_taskpb_task_proto_init() {
 		(*Request_Await)(nil),
 		(*Request_Recheck)(nil),
 		(*Request_Tail)(nil),
+		(*Request_Want)(nil),
+		(*Request_Explain)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -869,7 +1105,7 @@ func file_tasks_taskpb_task_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tasks_taskpb_task_proto_rawDesc), len(file_tasks_taskpb_task_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -420,7 +420,9 @@ type Task struct {
 	// The latest 128 runs.
 	Attempts []*TaskAttempt `protobuf:"bytes,11,rep,name=attempts,proto3" json:"attempts,omitempty"`
 	// The size of the archive of its $PEER_OUTPUT; 0 if it left nothing there, or has not succeeded.
-	ResultBytes   uint64 `protobuf:"varint,12,opt,name=result_bytes,json=resultBytes,proto3" json:"result_bytes,omitempty"`
+	ResultBytes uint64 `protobuf:"varint,12,opt,name=result_bytes,json=resultBytes,proto3" json:"result_bytes,omitempty"`
+	// What a waiting task waits for, in words, such as "2 free gpu on ada". Only ListTasks sets it.
+	WaitingFor    string `protobuf:"bytes,20,opt,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -537,6 +539,13 @@ func (x *Task) GetResultBytes() uint64 {
 		return x.ResultBytes
 	}
 	return 0
+}
+
+func (x *Task) GetWaitingFor() string {
+	if x != nil {
+		return x.WaitingFor
+	}
+	return ""
 }
 
 type SubmitTasksRequest struct {
@@ -1198,7 +1207,7 @@ const file_kith_v1_task_proto_rawDesc = "" +
 	"\texit_code\x18\x06 \x01(\x05R\bexitCode\x12\x14\n" +
 	"\x05error\x18\a \x01(\tR\x05error\x12\x1d\n" +
 	"\n" +
-	"last_lines\x18\b \x01(\tR\tlastLines\"\xab\x03\n" +
+	"last_lines\x18\b \x01(\tR\tlastLines\"\xcc\x03\n" +
 	"\x04Task\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12%\n" +
 	"\x04spec\x18\x02 \x01(\v2\x11.kith.v1.TaskSpecR\x04spec\x12(\n" +
@@ -1212,7 +1221,9 @@ const file_kith_v1_task_proto_rawDesc = "" +
 	"\x05ended\x18\n" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\x05ended\x120\n" +
 	"\battempts\x18\v \x03(\v2\x14.kith.v1.TaskAttemptR\battempts\x12!\n" +
-	"\fresult_bytes\x18\f \x01(\x04R\vresultBytes\"\xb6\x01\n" +
+	"\fresult_bytes\x18\f \x01(\x04R\vresultBytes\x12\x1f\n" +
+	"\vwaiting_for\x18\x14 \x01(\tR\n" +
+	"waitingFor\"\xb6\x01\n" +
 	"\x12SubmitTasksRequest\x12%\n" +
 	"\x04spec\x18\x01 \x01(\v2\x11.kith.v1.TaskSpecR\x04spec\x12\x10\n" +
 	"\x03all\x18\x02 \x01(\bR\x03all\x12\x12\n" +

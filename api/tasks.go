@@ -7,4 +7,14 @@ const (
 	MaxTaskThreads     = 64
 	MaxBatchTasks      = 10_000
 	MaxBatchBytes      = 16 << 20 // the arguments of all the tasks of a batch
+	MaxTaskRetries     = 100
+	MaxTaskInputs      = 64 // the files and directories given to one task
+)
+
+// Limits on one input of a task, and on its result.
+const (
+	MaxTaskFileBytes int64 = 4 << 30 // the contents of all its files
+	MaxTaskFiles           = 100_000 // its files, directories and links
+	// MaxTaskArchiveBytes leaves room for their names.
+	MaxTaskArchiveBytes = MaxTaskFileBytes + 512<<20
 )

@@ -30,7 +30,8 @@ const fragmentKey = "f"
 // manifestIn returns a stored object's cell if it is a large one.
 func manifestIn(key string, value []byte) *objectpb.Cell {
 	cell := &objectpb.Cell{}
-	if !strings.HasPrefix(key, objects.UserPrefix) || proto.Unmarshal(value, cell) != nil || cell.Manifest == nil {
+	isCell := strings.HasPrefix(key, objects.UserPrefix) || strings.HasPrefix(key, objects.SpacePrefix)
+	if !isCell || proto.Unmarshal(value, cell) != nil || cell.Manifest == nil {
 		return nil
 	}
 	return cell
@@ -79,7 +80,7 @@ func (p *packer) preserve(ctx context.Context) (stop func()) {
 }
 
 func (p *packer) uploadOf(key string, cell *objectpb.Cell) *fragmentpb.Upload {
-	return &fragmentpb.Upload{Id: cell.Manifest.Upload, Group: p.group, Name: objects.NameOfKey([]byte(key))}
+	return fragments.UploadOf(cell.Manifest.Upload, p.group, key)
 }
 
 // checkWhole reports whether a stored object's value can be had, and notes the
@@ -140,11 +141,17 @@ type unpacker struct {
 	put       func(key string, value []byte) error
 	upload    *fragmentpb.Upload
 	expected  [][]byte
-	releases  []func()
+	// optional says that the expected fragments may all be absent: a peer of the
+	// first release leaves the files of tasks out of the backups that it makes.
+	optional bool
+	releases []func()
 }
 
+// whole reports whether the latest large object needs no more fragments.
+func (u *unpacker) whole() bool { return len(u.expected) == 0 || u.optional }
+
 func (u *unpacker) take(key string, value []byte) error {
-	if (key == fragmentKey) != (len(u.expected) > 0) {
+	if key == fragmentKey && len(u.expected) == 0 || key != fragmentKey && !u.whole() {
 		return errBadBackup("a large object is not whole")
 	}
 	if key == fragmentKey {
@@ -152,16 +159,18 @@ func (u *unpacker) take(key string, value []byte) error {
 		if err == nil && !bytes.Equal(hash, u.expected[0]) {
 			err = errBadBackup("a large object is not whole")
 		}
-		u.expected = u.expected[1:]
+		u.expected, u.optional = u.expected[1:], false
 		return err
 	}
+	u.expected = nil
 	if cell := manifestIn(key, value); cell != nil {
 		// The saved upload may still exist, in another group or about to be collected.
-		u.upload, u.expected = fragments.NewUpload(u.group, objects.NameOfKey([]byte(key))), cell.Manifest.Hashes
+		u.upload, u.expected = fragments.NewUpload(u.group, key), cell.Manifest.Hashes
 		release, err := u.fragments.Pin(u.upload)
 		if err != nil {
 			return err
 		}
+		u.optional = u.upload.Internal
 		cell.Manifest.Upload, u.releases = u.upload.Id, append(u.releases, release)
 		value = wire.Encode(cell)
 	}

@@ -108,7 +108,7 @@ func (n *Network) States(ctx context.Context, group string, uploads []*pb.Upload
 		entry, err := read(group, uploadKey(upload))
 		if err == nil && entry.Version == 0 {
 			states[i] = Unnamed
-			entry, err = read(group, objects.UserPrefix+upload.Name)
+			entry, err = read(group, objectKey(upload))
 			if bytes.Equal(entry.GetManifest().GetUpload(), upload.Id) {
 				states[i] = Named
 			}

@@ -110,6 +110,9 @@ func (s *Service) Handle(ctx context.Context, raw []byte) ([]byte, error) {
 	if err := proto.Unmarshal(raw, req); err != nil {
 		return nil, api.Errorf(api.ErrInvalid, "the request for fragments is malformed: %w", err)
 	}
+	if req.InternalUpload != nil {
+		req.Upload = req.InternalUpload
+	}
 	return s.handle(ctx, req)
 }
 

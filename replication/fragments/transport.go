@@ -3,6 +3,7 @@ package fragments
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -10,6 +11,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"example.com/kith/api"
 	"example.com/kith/consensus/quorum"
 	"example.com/kith/internal/run"
 	pb "example.com/kith/replication/fragments/fragmentpb"
@@ -39,6 +41,9 @@ func (t *transport) call(ctx context.Context, peer string, req *pb.Request) ([]b
 	if peer == t.self {
 		return t.local(ctx, req)
 	}
+	if req.Upload.GetInternal() {
+		req = &pb.Request{InternalUpload: req.Upload, Action: req.Action}
+	}
 	raw, err := proto.Marshal(req)
 	if err != nil {
 		return nil, err
@@ -60,6 +65,9 @@ func (t *transport) call(ctx context.Context, peer string, req *pb.Request) ([]b
 		}
 	})
 	reply, err := t.cluster.Call(ctx, peer, raw)
+	if req.InternalUpload != nil && errors.Is(err, api.ErrInvalid) {
+		err = api.Errorf(api.ErrUnavailable, "a replica is too old to hold the files of tasks; upgrade it")
+	}
 	if err == nil && len(req.GetStore())+len(reply) >= Size {
 		t.carried.Store(new(time.Now()))
 	}

@@ -38,7 +38,7 @@ func (s *Service) Write(ctx context.Context, upload *pb.Upload, value io.Reader,
 			continue
 		}
 		manifest.Size += uint64(len(data))
-		if manifest.Size > api.MaxLargeValueBytes {
+		if manifest.Size > api.MaxLargeValueBytes && !upload.Internal { // a feature has limits of its own
 			err = ErrTooLarge
 			break
 		}

@@ -24,10 +24,12 @@ const (
 // Upload is one attempt to put a large object. Its fragments are kept and
 // collected together, and its random id is never used again.
 type Upload struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Group         string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
-	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Group string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	Name  string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// The object is one of Kith's own features', and name begins with its space.
+	Internal      bool `protobuf:"varint,4,opt,name=internal,proto3" json:"internal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -83,9 +85,19 @@ func (x *Upload) GetName() string {
 	return ""
 }
 
+func (x *Upload) GetInternal() bool {
+	if x != nil {
+		return x.Internal
+	}
+	return false
+}
+
 type Request struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Upload *Upload                `protobuf:"bytes,1,opt,name=upload,proto3" json:"upload,omitempty"`
+	// Stands for upload if that is internal. A peer of the first release then refuses the request:
+	// it would look for the manifest among users' objects, find none, and drop the fragments.
+	InternalUpload *Upload `protobuf:"bytes,7,opt,name=internal_upload,json=internalUpload,proto3" json:"internal_upload,omitempty"`
 	// Types that are valid to be assigned to Action:
 	//
 	//	*Request_Store
@@ -131,6 +143,13 @@ func (*Request) Descriptor() ([]byte, []int) {
 func (x *Request) GetUpload() *Upload {
 	if x != nil {
 		return x.Upload
+	}
+	return nil
+}
+
+func (x *Request) GetInternalUpload() *Upload {
+	if x != nil {
+		return x.InternalUpload
 	}
 	return nil
 }
@@ -284,13 +303,15 @@ var File_replication_fragments_fragmentpb_fragment_proto protoreflect.FileDescri
 
 const file_replication_fragments_fragmentpb_fragment_proto_rawDesc = "" +
 	"\n" +
-	"/replication/fragments/fragmentpb/fragment.proto\x12\rkith.fragment\"B\n" +
+	"/replication/fragments/fragmentpb/fragment.proto\x12\rkith.fragment\"^\n" +
 	"\x06Upload\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\"\xd3\x01\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1a\n" +
+	"\binternal\x18\x04 \x01(\bR\binternal\"\x93\x02\n" +
 	"\aRequest\x12-\n" +
-	"\x06upload\x18\x01 \x01(\v2\x15.kith.fragment.UploadR\x06upload\x12\x16\n" +
+	"\x06upload\x18\x01 \x01(\v2\x15.kith.fragment.UploadR\x06upload\x12>\n" +
+	"\x0finternal_upload\x18\a \x01(\v2\x15.kith.fragment.UploadR\x0einternalUpload\x12\x16\n" +
 	"\x05store\x18\x02 \x01(\fH\x00R\x05store\x12\x16\n" +
 	"\x05fetch\x18\x03 \x01(\fH\x00R\x05fetch\x12/\n" +
 	"\x06survey\x18\x04 \x01(\v2\x15.kith.fragment.SurveyH\x00R\x06survey\x12\x14\n" +
@@ -321,12 +342,13 @@ var file_replication_fragments_fragmentpb_fragment_proto_goTypes = []any{
 }
 var file_replication_fragments_fragmentpb_fragment_proto_depIdxs = []int32{
 	0, // 0: kith.fragment.Request.upload:type_name -> kith.fragment.Upload
-	2, // 1: kith.fragment.Request.survey:type_name -> kith.fragment.Survey
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	0, // 1: kith.fragment.Request.internal_upload:type_name -> kith.fragment.Upload
+	2, // 2: kith.fragment.Request.survey:type_name -> kith.fragment.Survey
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_replication_fragments_fragmentpb_fragment_proto_init() }

@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +18,10 @@ import (
 
 // A node's record can have tens of kilobytes, so they are fetched in pages.
 const nodesPerPage, maxPages = 100, 100
+
+// gpuResource matches the names under which device plugins offer a GPU, or a part of one
+// that a pod gets as if it were whole. Those that count a GPU's memory, cores or monitoring do not match.
+var gpuResource = regexp.MustCompile(`/v?gpu(\.shared)?$|^nvidia\.com/mig-|^gpu\.intel\.com/(i915|xe)$|^amd\.com/[sdtqc]px_nps\d+$`)
 
 type nodeList struct {
 	Kind     string
@@ -100,7 +106,7 @@ func (n kubeNode) attrs() (map[string]string, error) {
 			amounts["memory_mib"] = math.Floor(amount / (1 << 20))
 		case name == "pods":
 			amounts["pods"] = amount
-		case strings.HasSuffix(name, "/gpu"): // each vendor has its own
+		case gpuResource.MatchString(name):
 			amounts["gpus"] += amount
 		}
 	}
@@ -126,8 +132,10 @@ var statusTaints = []string{"node.kubernetes.io/not-ready", "node.kubernetes.io/
 // repellingTaints lists those that keep an ordinary pod off the node. One that
 // names a resource, such as nvidia.com/gpu, reserves the node for pods that want that.
 func (n kubeNode) repellingTaints() (keys []string) {
+	hasGPUs := slices.ContainsFunc(slices.Collect(maps.Keys(n.Status.Allocatable)), gpuResource.MatchString)
 	for _, taint := range n.Spec.Taints {
 		_, reserves := n.Status.Allocatable[taint.Key]
+		reserves = reserves || hasGPUs && gpuResource.MatchString(taint.Key) // a node of MIG parts keeps the taint nvidia.com/gpu
 		if taint.Effect != "PreferNoSchedule" && !reserves && !slices.Contains(statusTaints, taint.Key) {
 			keys = append(keys, taint.Key)
 		}

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
@@ -20,11 +21,21 @@ type selector model.Metric
 
 func (s selector) matches(series model.Metric) bool {
 	for label, value := range s {
-		if series[label] != value {
+		if series[label] != value && !sameBound(label, series[label], value) {
 			return false
 		}
 	}
 	return true
+}
+
+// sameBound compares the bounds of buckets and quantiles as numbers: exporters spell 1 as "1" or "1.0".
+func sameBound(label model.LabelName, a, b model.LabelValue) bool {
+	if label != model.BucketLabel && label != model.QuantileLabel {
+		return false
+	}
+	x, errX := strconv.ParseFloat(string(a), 64)
+	y, errY := strconv.ParseFloat(string(b), 64)
+	return errX == nil && errY == nil && x == y
 }
 
 func parseSelectors(metrics map[string]string) (map[string]selector, error) {
@@ -40,14 +51,34 @@ func parseSelectors(metrics map[string]string) (map[string]selector, error) {
 	return selectors, nil
 }
 
+// parseSamples returns each series as the page has it. Comments are left out: given HELP
+// and TYPE, the parser refuses repeats and rewrites histograms, as Prometheus does not.
 func parseSamples(text []byte) (model.Vector, error) {
-	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
+	var bare bytes.Buffer
+	for line := range bytes.Lines(text) {
+		if line = bytes.TrimSpace(line); !bytes.HasPrefix(line, []byte("#")) {
+			bare.Write(line)
+		}
+		bare.WriteByte('\n')
+	}
 	parser := expfmt.NewTextParser(model.UTF8Validation)
-	families, err := parser.TextToMetricFamilies(bytes.NewReader(append(text, '\n')))
+	families, err := parser.TextToMetricFamilies(&bare)
 	if err != nil {
 		return nil, err
 	}
-	return expfmt.ExtractSamples(&expfmt.DecodeOptions{}, slices.Collect(maps.Values(families))...)
+	samples, err := expfmt.ExtractSamples(&expfmt.DecodeOptions{}, slices.Collect(maps.Values(families))...)
+	return firstOfEachSeries(samples), err
+}
+
+// firstOfEachSeries keeps a series that a page repeats from being summed twice.
+func firstOfEachSeries(samples model.Vector) (first model.Vector) {
+	seen := map[model.Fingerprint]bool{}
+	for _, sample := range samples {
+		if series := sample.Metric.Fingerprint(); !seen[series] {
+			seen[series], first = true, append(first, sample)
+		}
+	}
+	return first
 }
 
 func (c *connector) prometheus(ctx context.Context) (resources []local.Resource, err error) {

@@ -93,7 +93,7 @@ func parseSinfo(output string) (map[string]*slurmNode, map[string]*slurmPartitio
 		}
 		// Of the marks after a state, these say that the node sleeps or wakes, and still takes jobs.
 		node.state, node.features = fields[8], strings.TrimPrefix(fields[7], "(null)")
-		node.ready = slices.Contains([]string{"idle", "mixed", "allocated", "completing", "planned"}, strings.TrimRight(node.state, "~#+-"))
+		healthy := slices.Contains([]string{"idle", "mixed", "allocated", "completing", "planned"}, strings.TrimRight(node.state, "~#+-"))
 		if nodes[fields[0]] == nil {
 			nodes[fields[0]] = node
 		}
@@ -102,6 +102,7 @@ func parseSinfo(output string) (map[string]*slurmNode, map[string]*slurmPartitio
 			partitions[name] = &slurmPartition{state: fields[2], timeLimit: fields[3], isDefault: isDefault}
 		}
 		node = nodes[fields[0]]
+		node.ready = node.ready || healthy && fields[2] == "up" // jobs reach a node only through a partition
 		node.partitions, partitions[name].nodes = append(node.partitions, name), append(partitions[name].nodes, node)
 	}
 	return nodes, partitions, nil

@@ -12,27 +12,54 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/internal/run"
+	"example.com/kith/replication"
 	pb "example.com/kith/tasks/taskpb"
 )
 
-// output is what a run has written. It only grows, so its slices may be shared.
+// output is what a run has written. Its bytes never change, so its slices may be shared.
 type output struct {
 	mu      sync.Mutex
 	streams [2][]byte
+	// limit, unless 0, is how much of the end of each stream is held. dropped counts the rest.
+	limit   int
+	dropped [2]uint64
 	grown   run.Signal
+}
+
+func (o *output) keepLast(limit int) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.limit = limit
 }
 
 func (o *output) add(stream int, data []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.streams[stream] = append(o.streams[stream], data...)
+	if excess := len(o.streams[stream]) - o.limit; o.limit > 0 && excess > 0 {
+		o.streams[stream] = o.streams[stream][excess:] // a later append moves it, and frees the rest
+		o.dropped[stream] += uint64(excess)
+	}
 	o.grown.Notify()
 }
 
 func (o *output) all() [2][]byte {
+	streams, _ := o.held()
+	return streams
+}
+
+// held also returns the offsets at which the streams begin.
+func (o *output) held() (streams [2][]byte, from [2]uint64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.streams
+	return o.streams, o.dropped
+}
+
+// commit stores the output of a run that has ended.
+func (o *output) commit(tx *replication.Tx, r record) {
+	streams, from := o.held()
+	r.StdoutFrom, r.StderrFrom = from[stdout], from[stderr]
+	putOutput(tx, r, streams)
 }
 
 func (o *output) writer(stream int) io.Writer { return streamWriter{o, stream} }
@@ -47,18 +74,26 @@ func (w streamWriter) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// tail returns up to a page of each stream.
+// tail returns up to a page of each stream, from the offsets asked for if those are still held.
 func (o *output) tail(ctx context.Context, t *pb.Tail, over <-chan struct{}) (out, errs []byte) {
-	grown, streams := o.grown.Next(), o.all()
-	if t.Wait && t.Stdout >= uint64(len(streams[stdout])) && t.Stderr >= uint64(len(streams[stderr])) {
+	grown := o.grown.Next()
+	res := o.pages(t)
+	if t.Wait && len(res.Stdout)+len(res.Stderr) == 0 {
 		select {
 		case <-grown:
 		case <-over:
 		case <-ctx.Done():
 		}
-		streams = o.all()
+		res = o.pages(t)
 	}
-	return pageFrom(streams[stdout], t.Stdout), pageFrom(streams[stderr], t.Stderr)
+	return res.Stdout, res.Stderr
+}
+
+func (o *output) pages(t *pb.Tail) *pb.Response {
+	streams, from := o.held()
+	res := &pb.Response{StdoutFrom: max(t.Stdout, from[stdout]), StderrFrom: max(t.Stderr, from[stderr])}
+	res.Stdout, res.Stderr = pageFrom(streams[stdout], res.StdoutFrom-from[stdout]), pageFrom(streams[stderr], res.StderrFrom-from[stderr])
+	return res
 }
 
 func pageFrom(data []byte, offset uint64) []byte {
@@ -126,7 +161,7 @@ func (r *reader) step(ctx context.Context) (done bool, err error) {
 	}
 	r.token = run.Token
 	if rec.ended() {
-		return true, r.sendStored(ctx, [2]uint64{rec.StdoutBytes, rec.StderrBytes})
+		return true, r.sendStored(ctx, [2]uint64{rec.StdoutFrom, rec.StderrFrom}, [2]uint64{rec.StdoutBytes, rec.StderrBytes})
 	}
 	return r.sendLive(ctx, run)
 }
@@ -137,15 +172,22 @@ func (r *reader) emit(parts [2][]byte) error {
 	return r.send(&kithv1.ReadTaskOutputResponse{Stdout: parts[stdout], Stderr: parts[stderr]})
 }
 
-func (r *reader) sendStored(ctx context.Context, sizes [2]uint64) error {
+// skipTo passes over what a kept task's run has dropped.
+func (r *reader) skipTo(from [2]uint64) {
+	r.offsets = [2]uint64{max(r.offsets[stdout], from[stdout]), max(r.offsets[stderr], from[stderr])}
+}
+
+func (r *reader) sendStored(ctx context.Context, from, sizes [2]uint64) error {
+	r.skipTo(from)
 	for stream, size := range sizes {
-		for r.offsets[stream] < size {
-			page, err := r.store.groups.Read(ctx, pageKey(r.id, stream, r.offsets[stream]/pageBytes))
+		for r.offsets[stream]-from[stream] < size {
+			at := r.offsets[stream] - from[stream]
+			page, err := r.store.groups.Read(ctx, pageKey(r.id, stream, at/pageBytes))
 			if err != nil {
 				return err
 			}
 			var parts [2][]byte
-			parts[stream] = pageFrom(page.Value, r.offsets[stream]%pageBytes)
+			parts[stream] = pageFrom(page.Value, at%pageBytes)
 			if len(parts[stream]) == 0 {
 				return errNoTask(r.id) // it has just expired
 			}
@@ -169,6 +211,7 @@ func (r *reader) sendLive(ctx context.Context, live *pb.Run) (done bool, err err
 			run.Sleep(ctx, retryEvery/5)
 			return false, nil
 		}
+		r.skipTo([2]uint64{res.StdoutFrom, res.StderrFrom})
 		if err := r.emit([2][]byte{res.Stdout, res.Stderr}); err != nil {
 			return false, err
 		}

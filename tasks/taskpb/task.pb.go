@@ -49,8 +49,13 @@ type Record struct {
 	FailedOn [][]byte `protobuf:"bytes,12,rep,name=failed_on,json=failedOn,proto3" json:"failed_on,omitempty"`
 	// The runs that were struck off when their workers fell silent. They may come back
 	// while task.runs is still absent_since, which shows that no other has begun.
-	Absent        []*Run `protobuf:"bytes,20,rep,name=absent,proto3" json:"absent,omitempty"`
-	AbsentSince   uint32 `protobuf:"varint,21,opt,name=absent_since,json=absentSince,proto3" json:"absent_since,omitempty"`
+	Absent      []*Run `protobuf:"bytes,20,rep,name=absent,proto3" json:"absent,omitempty"`
+	AbsentSince uint32 `protobuf:"varint,21,opt,name=absent_since,json=absentSince,proto3" json:"absent_since,omitempty"`
+	// The offsets at which the stored output begins: a kept task's copy holds only its end.
+	StdoutFrom uint64 `protobuf:"varint,30,opt,name=stdout_from,json=stdoutFrom,proto3" json:"stdout_from,omitempty"`
+	StderrFrom uint64 `protobuf:"varint,31,opt,name=stderr_from,json=stderrFrom,proto3" json:"stderr_from,omitempty"`
+	// A run is published as the service that task.standing names, if its listing has a port.
+	Publish       bool `protobuf:"varint,32,opt,name=publish,proto3" json:"publish,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -181,6 +186,27 @@ func (x *Record) GetAbsentSince() uint32 {
 		return x.AbsentSince
 	}
 	return 0
+}
+
+func (x *Record) GetStdoutFrom() uint64 {
+	if x != nil {
+		return x.StdoutFrom
+	}
+	return 0
+}
+
+func (x *Record) GetStderrFrom() uint64 {
+	if x != nil {
+		return x.StderrFrom
+	}
+	return 0
+}
+
+func (x *Record) GetPublish() bool {
+	if x != nil {
+		return x.Publish
+	}
+	return false
 }
 
 // Submitter is whom a command's list of those who may use it is checked against.
@@ -876,7 +902,10 @@ type Response struct {
 	// The answer to Explain, which is empty if there is room.
 	WaitsFor string `protobuf:"bytes,21,opt,name=waits_for,json=waitsFor,proto3" json:"waits_for,omitempty"`
 	// The answer to Start: as in Run.
-	LostAfterMs   int64 `protobuf:"varint,22,opt,name=lost_after_ms,json=lostAfterMs,proto3" json:"lost_after_ms,omitempty"`
+	LostAfterMs int64 `protobuf:"varint,22,opt,name=lost_after_ms,json=lostAfterMs,proto3" json:"lost_after_ms,omitempty"`
+	// The offsets of stdout and stderr, which are past those asked for if the run has dropped output.
+	StdoutFrom    uint64 `protobuf:"varint,30,opt,name=stdout_from,json=stdoutFrom,proto3" json:"stdout_from,omitempty"`
+	StderrFrom    uint64 `protobuf:"varint,31,opt,name=stderr_from,json=stderrFrom,proto3" json:"stderr_from,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -960,11 +989,25 @@ func (x *Response) GetLostAfterMs() int64 {
 	return 0
 }
 
+func (x *Response) GetStdoutFrom() uint64 {
+	if x != nil {
+		return x.StdoutFrom
+	}
+	return 0
+}
+
+func (x *Response) GetStderrFrom() uint64 {
+	if x != nil {
+		return x.StderrFrom
+	}
+	return 0
+}
+
 var File_tasks_taskpb_task_proto protoreflect.FileDescriptor
 
 const file_tasks_taskpb_task_proto_rawDesc = "" +
 	"\n" +
-	"\x17tasks/taskpb/task.proto\x12\tkith.task\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12kith/v1/task.proto\"\xd3\x03\n" +
+	"\x17tasks/taskpb/task.proto\x12\tkith.task\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12kith/v1/task.proto\"\xaf\x04\n" +
 	"\x06Record\x12!\n" +
 	"\x04task\x18\x01 \x01(\v2\r.kith.v1.TaskR\x04task\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\fR\vfingerprint\x12\x17\n" +
@@ -981,7 +1024,12 @@ const file_tasks_taskpb_task_proto_rawDesc = "" +
 	"\tsubmitter\x18\v \x01(\v2\x14.kith.task.SubmitterR\tsubmitter\x12\x1b\n" +
 	"\tfailed_on\x18\f \x03(\fR\bfailedOn\x12&\n" +
 	"\x06absent\x18\x14 \x03(\v2\x0e.kith.task.RunR\x06absent\x12!\n" +
-	"\fabsent_since\x18\x15 \x01(\rR\vabsentSince\"C\n" +
+	"\fabsent_since\x18\x15 \x01(\rR\vabsentSince\x12\x1f\n" +
+	"\vstdout_from\x18\x1e \x01(\x04R\n" +
+	"stdoutFrom\x12\x1f\n" +
+	"\vstderr_from\x18\x1f \x01(\x04R\n" +
+	"stderrFrom\x12\x18\n" +
+	"\apublish\x18  \x01(\bR\apublish\"C\n" +
 	"\tSubmitter\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
@@ -1024,7 +1072,7 @@ const file_tasks_taskpb_task_proto_rawDesc = "" +
 	"\x04Tail\x12\x16\n" +
 	"\x06stdout\x18\x01 \x01(\x04R\x06stdout\x12\x16\n" +
 	"\x06stderr\x18\x02 \x01(\x04R\x06stderr\x12\x12\n" +
-	"\x04wait\x18\x03 \x01(\bR\x04wait\"\xc3\x01\n" +
+	"\x04wait\x18\x03 \x01(\bR\x04wait\"\x85\x02\n" +
 	"\bResponse\x12\x18\n" +
 	"\arunning\x18\x01 \x01(\bR\arunning\x12\x14\n" +
 	"\x05level\x18\x02 \x01(\rR\x05level\x12\x16\n" +
@@ -1032,7 +1080,11 @@ const file_tasks_taskpb_task_proto_rawDesc = "" +
 	"\x06stderr\x18\x04 \x01(\fR\x06stderr\x12\x16\n" +
 	"\x06offers\x18\x14 \x03(\x04R\x06offers\x12\x1b\n" +
 	"\twaits_for\x18\x15 \x01(\tR\bwaitsFor\x12\"\n" +
-	"\rlost_after_ms\x18\x16 \x01(\x03R\vlostAfterMsB\x1fZ\x1dexample.com/kith/tasks/taskpbb\x06proto3"
+	"\rlost_after_ms\x18\x16 \x01(\x03R\vlostAfterMs\x12\x1f\n" +
+	"\vstdout_from\x18\x1e \x01(\x04R\n" +
+	"stdoutFrom\x12\x1f\n" +
+	"\vstderr_from\x18\x1f \x01(\x04R\n" +
+	"stderrFromB\x1fZ\x1dexample.com/kith/tasks/taskpbb\x06proto3"
 
 var (
 	file_tasks_taskpb_task_proto_rawDescOnce sync.Once

@@ -422,7 +422,13 @@ type Task struct {
 	// The size of the archive of its $PEER_OUTPUT; 0 if it left nothing there, or has not succeeded.
 	ResultBytes uint64 `protobuf:"varint,12,opt,name=result_bytes,json=resultBytes,proto3" json:"result_bytes,omitempty"`
 	// What a waiting task waits for, in words, such as "2 free gpu on ada". Only ListTasks sets it.
-	WaitingFor    string `protobuf:"bytes,20,opt,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
+	WaitingFor string `protobuf:"bytes,20,opt,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
+	// The name of the schedule or kept task that made it.
+	Standing string `protobuf:"bytes,30,opt,name=standing,proto3" json:"standing,omitempty"`
+	// It is a copy of a kept task.
+	Kept bool `protobuf:"varint,31,opt,name=kept,proto3" json:"kept,omitempty"`
+	// If it runs through Slurm or Kubernetes, its latest job and that job's state, in words.
+	External      string `protobuf:"bytes,32,opt,name=external,proto3" json:"external,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -544,6 +550,27 @@ func (x *Task) GetResultBytes() uint64 {
 func (x *Task) GetWaitingFor() string {
 	if x != nil {
 		return x.WaitingFor
+	}
+	return ""
+}
+
+func (x *Task) GetStanding() string {
+	if x != nil {
+		return x.Standing
+	}
+	return ""
+}
+
+func (x *Task) GetKept() bool {
+	if x != nil {
+		return x.Kept
+	}
+	return false
+}
+
+func (x *Task) GetExternal() string {
+	if x != nil {
+		return x.External
 	}
 	return ""
 }
@@ -1207,7 +1234,7 @@ const file_kith_v1_task_proto_rawDesc = "" +
 	"\texit_code\x18\x06 \x01(\x05R\bexitCode\x12\x14\n" +
 	"\x05error\x18\a \x01(\tR\x05error\x12\x1d\n" +
 	"\n" +
-	"last_lines\x18\b \x01(\tR\tlastLines\"\xcc\x03\n" +
+	"last_lines\x18\b \x01(\tR\tlastLines\"\x98\x04\n" +
 	"\x04Task\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12%\n" +
 	"\x04spec\x18\x02 \x01(\v2\x11.kith.v1.TaskSpecR\x04spec\x12(\n" +
@@ -1223,7 +1250,10 @@ const file_kith_v1_task_proto_rawDesc = "" +
 	"\battempts\x18\v \x03(\v2\x14.kith.v1.TaskAttemptR\battempts\x12!\n" +
 	"\fresult_bytes\x18\f \x01(\x04R\vresultBytes\x12\x1f\n" +
 	"\vwaiting_for\x18\x14 \x01(\tR\n" +
-	"waitingFor\"\xb6\x01\n" +
+	"waitingFor\x12\x1a\n" +
+	"\bstanding\x18\x1e \x01(\tR\bstanding\x12\x12\n" +
+	"\x04kept\x18\x1f \x01(\bR\x04kept\x12\x1a\n" +
+	"\bexternal\x18  \x01(\tR\bexternal\"\xb6\x01\n" +
 	"\x12SubmitTasksRequest\x12%\n" +
 	"\x04spec\x18\x01 \x01(\v2\x11.kith.v1.TaskSpecR\x04spec\x12\x10\n" +
 	"\x03all\x18\x02 \x01(\bR\x03all\x12\x12\n" +

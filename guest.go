@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"path/filepath"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"example.com/kith/api"
 	"example.com/kith/discovery"
 	"example.com/kith/internal/access"
@@ -110,6 +112,16 @@ func (n *Node) hostGuests(context.Context) error {
 	n.onClose(n.guests.Close)
 	n.serve(server.Roles(n.network, n.monitor, n.guests))
 	return nil
+}
+
+// guestNames is for those that dial services, which all start after hostGuests.
+func (n *Node) guestNames(ctx context.Context) (map[peer.ID]string, error) {
+	guests, err := n.guests.Guests(ctx)
+	names := make(map[peer.ID]string, len(guests))
+	for _, g := range guests {
+		names[peer.ID(g.Id)] = g.Name
+	}
+	return names, err
 }
 
 func (n *Node) admitGuests(context.Context) error {

@@ -155,7 +155,7 @@ func (n *Node) startFleet(context.Context) error {
 func (n *Node) startDiscovery(context.Context) (err error) {
 	n.directory, err = discovery.Start(discovery.Config{
 		Network: n.network, Store: n.store, Monitor: n.monitor, Logger: n.cfg.Logger, MaxGroups: n.cfg.LocationGroups,
-		Seed: n.platform.Seed,
+		Seed: n.platform.Seed, Guests: n.guestNames,
 	})
 	if err != nil {
 		return err

@@ -22,8 +22,6 @@ const backendTime = 3 * time.Second
 
 // backends connects to the services of this peer, at the addresses that its operator gave.
 type backends struct {
-	// service returns the healthy service of a name, or why there is none.
-	service func(name string) (Spec, error)
 	// admits reports whether one of a service's Allow names the caller.
 	admits func(allow []string, c Caller) bool
 
@@ -49,10 +47,11 @@ func (b *backends) avoid(t Target, addr netip.AddrPort) (undo func()) {
 	}
 }
 
-// open also returns the port that the service is published with. Only a member
+// open connects to what service returns: the healthy one of a name, or why there is none.
+// It also returns the port that the service is published with. Only a member
 // is told why a service fails, as that shows the holder's addresses and files.
-func (b *backends) open(ctx context.Context, t Target, caller Caller) (_ duplex.Stream, port int, _ error) {
-	spec, err := b.service(t.Name)
+func (b *backends) open(ctx context.Context, service func(name string) (Spec, error), t Target, caller Caller) (_ duplex.Stream, port int, _ error) {
+	spec, err := service(t.Name)
 	switch {
 	case t.Peer != "" && isGuests(spec.Attrs):
 		return nil, 0, api.Errorf(api.ErrNotFound, "it has no service %s of its own, and holds that one for a guest", t)

@@ -51,7 +51,7 @@ func (d *dialer) Avoid(t Target, listen netip.AddrPort) (undo func()) {
 }
 
 func (d *dialer) Holders(ctx context.Context, t Target) (holders []Resource, err error) {
-	if err := t.Validate(); err != nil {
+	if err := checkTarget(ctx, t); err != nil {
 		return nil, err
 	}
 	matches, err := d.holders.lookUp(ctx, t)
@@ -59,28 +59,30 @@ func (d *dialer) Holders(ctx context.Context, t Target) (holders []Resource, err
 }
 
 func (d *dialer) Dial(ctx context.Context, t Target) (*Conn, error) {
-	if err := t.Validate(); err != nil {
+	if err := checkTarget(ctx, t); err != nil {
 		return nil, err
-	}
-	caller := access.CallerOf(ctx)
-	if t.Name != "" && !t.AnyCase {
-		if err := caller.Check(access.Service, "", t.Name); err != nil {
-			return nil, err
-		}
 	}
 	conn, err := d.reach(ctx, t)
 	if err != nil {
 		return nil, err
 	}
-	if conn.Stream, err = whileGranted(ctx, caller, conn.Holder.Name, conn.Stream); err != nil {
+	if conn.Stream, err = whileGranted(ctx, access.CallerOf(ctx), access.Service, conn.Holder.Name, conn.Stream); err != nil {
 		return nil, err
 	}
 	return conn, nil
 }
 
+// checkTarget refuses what it can before a lookup has told the service's exact name.
+func checkTarget(ctx context.Context, t Target) error {
+	if err := t.Validate(); err != nil || t.Name == "" || t.AnyCase {
+		return err
+	}
+	return access.CallerOf(ctx).Check(access.Service, "", t.Name)
+}
+
 // whileGranted returns a stream that is reset when the caller loses its grant of a service.
-func whileGranted(ctx context.Context, caller *access.Caller, service string, stream duplex.Stream) (duplex.Stream, error) {
-	granted, release, err := caller.While(context.WithoutCancel(ctx), access.Service, "", service)
+func whileGranted(ctx context.Context, caller *access.Caller, kind access.Kind, service string, stream duplex.Stream) (duplex.Stream, error) {
+	granted, release, err := caller.While(context.WithoutCancel(ctx), kind, "", service)
 	stream = duplex.OnEnd(stream, release)
 	if err != nil { // the grant was taken away meanwhile
 		_ = stream.Reset()

@@ -34,6 +34,8 @@ type Config struct {
 	// MaxGroups is how many location groups the peer subscribes to. The default is 32.
 	MaxGroups int
 	Seed      platform.Seed
+	// Guests lists the names of the network's guests. It may be nil.
+	Guests func(context.Context) (map[peer.ID]string, error)
 }
 
 // Resource is a name that one peer holds.
@@ -46,6 +48,11 @@ type Resource struct {
 	Port int
 	// Protocol is empty unless the resource is a service.
 	Protocol Protocol
+	// Endpoints are where the service itself listens, for those that connect without Kith.
+	// Only Locate, Look and Watch set them, and not for a guest or token.
+	Endpoints []netip.AddrPort
+
+	bound *locatepb.Bound
 }
 
 // Directory holds the local peer's resources, and looks up those of others.
@@ -53,6 +60,7 @@ type Directory struct {
 	// registry provides Add, Remove, Publish and Local.
 	*registry
 	dialer *dialer
+	guests *guestServices
 	ips    func(peer.ID) []netip.Addr
 }
 
@@ -65,9 +73,11 @@ func Start(cfg Config) (*Directory, error) {
 	p := &peers{self: id, monitor: cfg.Monitor}
 	reg := newRegistry(id, self.Name, savedResources(filepath.Join(filepath.Dir(cfg.Store.Dir()), "resources")), cfg.Logger)
 	workers, ctx := reg.workers, reg.ctx
-	reg.locator, reg.peers, reg.listing = startLocator(ctx, cfg, p), p, &networkListing{reg, parents{}}
-	t := &tunnels{ctx: ctx, peers: p, backends: &backends{service: reg.service, admits: p.admits, forwards: map[*listening]bool{}}}
-	d := &Directory{registry: reg, dialer: &dialer{workers, newHolderCache(workers, p, reg.locator, reg.answerQuery), t}, ips: cfg.Network.IPs}
+	reg.locator, reg.peers, reg.listing = startLocator(ctx, cfg, p), p, newNetworkListing(reg)
+	guests := newGuestServices(reg)
+	t := &tunnels{ctx: ctx, peers: p, own: reg, guests: guests, backends: &backends{admits: p.admits, forwards: map[*listening]bool{}}}
+	holders := newHolderCache(workers, p, reg.locator, reg.answerQuery, &guestFinder{locator: reg.locator, list: cfg.Guests})
+	d := &Directory{registry: reg, dialer: &dialer{workers, holders, t}, guests: guests, ips: cfg.Network.IPs}
 	reg.mu.Lock() // a request that goes on to call a peer edits first, so it waits for this
 	p.service = cfg.Network.Service("resources", maxReply, rpc.Handle(d.handle))
 	t.tunnel = cfg.Network.Tunnel("forward", t.serveTunnel)
@@ -131,7 +141,7 @@ func topic(group int) string { return fmt.Sprintf("locate/%d", group) }
 func resourceAt(at *locatepb.Location) Resource {
 	r := Resource{
 		Name: at.GetName(), Peer: peer.ID(at.GetHolder()), PeerName: at.GetHolderName(), Attrs: maps.Clone(at.GetAttrs()),
-		Port: int(at.GetPort()), Protocol: Protocol(at.GetProtocol()),
+		Port: int(at.GetPort()), Protocol: Protocol(at.GetProtocol()), bound: at.GetBound(),
 	}
 	if r.Port != 0 && r.Protocol == "" {
 		r.Protocol = TCP

@@ -83,7 +83,7 @@ func (f *findCall) searchKnown(ctx context.Context) (leads []peer.ID, err error)
 			continue // it counts only if it answers
 		}
 		port, protocol := TakePort(s.Attrs)
-		m := f.match(Resource{s.Name, s.Holder.ID, s.Holder.Name, s.Attrs, port, protocol}, s.Holder)
+		m := f.match(Resource{Name: s.Name, Peer: s.Holder.ID, PeerName: s.Holder.Name, Attrs: s.Attrs, Port: port, Protocol: protocol}, s.Holder)
 		if s.Holder.ID != f.self {
 			m.Age = max(0, time.Since(s.Updated))
 		}

@@ -57,7 +57,7 @@ func StartGuest(cfg GuestConfig) (*Guest, error) {
 	reg.listing = &guestListing{reg: reg, members: cfg.Members}
 	// The member has judged the caller already, and only it can tell one member from another.
 	admits := func([]string, Caller) bool { return true }
-	g := &Guest{reg, cfg.Members, &backends{service: reg.service, admits: admits, forwards: map[*listening]bool{}}}
+	g := &Guest{reg, cfg.Members, &backends{admits: admits, forwards: map[*listening]bool{}}}
 	if err := reg.edit(reg.load); err != nil {
 		return nil, errors.Join(fmt.Errorf("load the stored resources: %w", err), g.Close())
 	}
@@ -71,14 +71,14 @@ func (g *Guest) Close() error {
 	return nil
 }
 
-// Add is Directory.Add, for a name that the guest is granted.
+// Add is Directory.Add, for a name that the guest may offer.
 func (g *Guest) Add(ctx context.Context, spec Spec) (Held, error) {
 	if err := spec.Validate(); err != nil {
 		return Held{}, err
 	}
 	grants, err := g.members.Grants(ctx)
 	if err == nil {
-		err = grants.Check(access.Service, "", spec.Name)
+		err = grants.Check(access.Offer, "", spec.Name)
 	}
 	if err != nil {
 		return Held{}, err
@@ -106,7 +106,7 @@ func (g *Guest) Avoid(t Target, listen netip.AddrPort) (undo func()) {
 func (g *Guest) Serve(s rpc.Stream) error {
 	return answerDial(g.ctx, s, func(request *locatepb.Dial) (duplex.Stream, int, error) {
 		c := request.GetCaller()
-		return g.backends.open(g.ctx, Target{Name: request.GetName(), UDP: request.GetUdp()}, Caller{c.GetRole(), c.GetId(), c.GetName()})
+		return g.backends.open(g.ctx, g.service, Target{Name: request.GetName(), UDP: request.GetUdp()}, Caller{c.GetRole(), c.GetId(), c.GetName()})
 	})
 }
 

@@ -39,6 +39,7 @@ func isGuests(attrs map[string]string) bool { return attrs[guestAttr] != "" }
 // have no port, so that none passes for a port of the member's machine.
 type GuestResources struct {
 	reg     *registry
+	byGuest *guestServices
 	caller  *access.Caller
 	open    func(context.Context) (rpc.Stream, error)
 	source  string
@@ -51,7 +52,7 @@ type GuestResources struct {
 
 // ForGuest holds nothing until Hold. open leads to the guest's Serve.
 func (d *Directory) ForGuest(caller *access.Caller, open func(context.Context) (rpc.Stream, error)) *GuestResources {
-	g := &GuestResources{reg: d.registry, caller: caller, open: open, source: fmt.Sprintf("%s%s (%s)", guestSource, caller.Name, rand.Text()[:8])}
+	g := &GuestResources{reg: d.registry, byGuest: d.guests, caller: caller, open: open, source: fmt.Sprintf("%s%s (%s)", guestSource, caller.Name, rand.Text()[:8])}
 	g.unwatch = caller.Watch(func() {
 		d.workers.Go(func() { _ = g.update(func() {}) }) // the guest knows its grants
 	})
@@ -77,7 +78,12 @@ func (g *GuestResources) Hold(ctx context.Context, resources [][]byte) error {
 	// A guest that is too busy for this is only held up, since it does not ask again.
 	_ = g.caller.Quota.Pace(context.WithoutCancel(ctx), publishCost*len(specs))
 	err := g.update(func() { g.offered = specs })
-	run.Each(specs, func(_ int, spec Spec) { g.reg.listing.awaitKnown(ctx, spec.Name) })
+	run.Each(specs, func(_ int, spec Spec) {
+		g.reg.listing.awaitKnown(ctx, spec.Name)
+		if _, absent := g.byGuest.service(g.caller.ID, spec.Name); absent == nil {
+			g.reg.locator.awaitKnown(ctx, guestKey(g.caller.ID, spec.Name))
+		}
+	})
 	return err
 }
 
@@ -89,6 +95,7 @@ func (g *GuestResources) decode(encoded []byte) (Spec, error) {
 	spec := Spec{Name: at.GetName(), Attrs: map[string]string{}, UDP: Protocol(at.GetProtocol()) == UDP, Allow: at.GetHolding().GetAllow()}
 	maps.Copy(spec.Attrs, at.GetAttrs())
 	spec.Attrs[guestAttr] = g.caller.Name
+	delete(spec.Attrs, guestIDAttr)
 	if at.GetProtocol() != "" {
 		spec.Open = func(ctx context.Context, c Caller) (duplex.Stream, error) { return g.connect(ctx, spec, c) }
 	}
@@ -114,12 +121,13 @@ func (g *GuestResources) update(change func()) (refusal error) {
 	}
 	var granted []Spec
 	for _, spec := range g.offered {
-		if err := g.caller.Check(access.Service, "", spec.Name); err != nil {
+		if err := g.caller.Check(access.Offer, "", spec.Name); err != nil {
 			refusal = cmp.Or(refusal, err)
 		} else {
 			granted = append(granted, spec)
 		}
 	}
+	g.byGuest.set(g.source, g.caller.ID, granted)
 	return cmp.Or(g.reg.Publish(g.source, granted), refusal)
 }
 
@@ -133,5 +141,5 @@ func (g *GuestResources) connect(ctx context.Context, spec Spec, c Caller) (dupl
 	if err != nil {
 		return nil, api.Errorf(api.ErrUnavailable, "its %s: %v", g.caller, err)
 	}
-	return whileGranted(ctx, g.caller, spec.Name, stream)
+	return whileGranted(ctx, g.caller, access.Offer, spec.Name, stream)
 }

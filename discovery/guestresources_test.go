@@ -8,6 +8,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/miekg/dns"
@@ -81,7 +82,7 @@ func TestAGuestsServiceDoesNotPassForAMembers(t *testing.T) {
 
 func TestAGuestsResourcesGoWithItsGrant(t *testing.T) {
 	t.Parallel()
-	host, guest := startPeers(t, 1)[0], guestWith(t, "service:till", "service:wiki")
+	host, guest := startPeers(t, 1)[0], guestWith(t, "offer:till", "offer:wiki", "service:vault")
 	held := host.ForGuest(guest, func(context.Context) (rpc.Stream, error) { return nil, io.EOF })
 	defer held.Close()
 	hold := func(names ...string) error {
@@ -92,17 +93,45 @@ func TestAGuestsResourcesGoWithItsGrant(t *testing.T) {
 		}
 		return held.Hold(t.Context(), resources)
 	}
+	if err := hold("vault"); !errors.Is(err, api.ErrDenied) || host.holds("vault") {
+		t.Errorf("a service that the guest may only reach: %v", err)
+	}
 	if err := hold("till"); err != nil || !host.holds("till") {
 		t.Fatalf("it is not held: %v", err)
 	}
 	if err := hold("wiki", "wiki"); !errors.Is(err, api.ErrInvalid) {
 		t.Errorf("a name that is given twice: %v", err)
 	}
-	rest, _ := guestWith(t, "service:wiki").Grants()
+	rest, _ := guestWith(t, "offer:wiki", "service:till").Grants()
 	guest.SetGrants(rest)
 	if err := held.update(func() {}); host.holds("till") {
 		t.Errorf("it is held without a grant: %v", err)
 	}
+}
+
+func TestAGuestCannotTellWhichPeersExist(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		t.Cleanup(func() { time.Sleep(time.Minute) }) // the libraries' last timers run out
+		peers := startHosts(t, 4, 20*time.Millisecond)
+		peers[1].offerEcho(t, Spec{Name: "wiki"})
+		ctx := access.WithCaller(t.Context(), guestWith(t, "service:wiki"))
+		if got, err := peers[0].request(ctx, Target{Name: "wiki", Peer: "p1"}); got != "p1" {
+			t.Errorf("the holder answers %q, %v", got, err)
+		}
+		peers[3].shutDown(t)
+		for _, target := range []Target{{Name: "wiki"}, {Name: "WIKI", AnyCase: true}, {Port: 22}} {
+			answers := map[string]bool{}
+			for _, target.Peer = range []string{"p0", "p2", "p3", "nobody", peers[2].self.String()[:shortID]} {
+				began := time.Now()
+				_, err := peers[0].request(ctx, target)
+				answers[fmt.Sprint(api.Code(err), strings.ReplaceAll(fmt.Sprint(err), target.Peer, "PEER"), time.Since(began))] = true
+			}
+			if len(answers) != 1 {
+				t.Errorf("the refusals differ: %v", answers)
+			}
+		}
+	})
 }
 
 func TestOnlyMembersLearnWhyAServiceFails(t *testing.T) {

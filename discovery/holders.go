@@ -28,6 +28,9 @@ const (
 	// demotionTime is how long a holder that failed is tried last.
 	demotionTime = 5 * time.Second
 	maxCached    = 1024
+	// refusalTime is the least that a guest or token waits to hear that a peer has no such
+	// service, so that the time does not tell whether there is such a peer.
+	refusalTime = 2 * time.Second
 )
 
 // holderCache remembers who holds the services in use, so that a connection
@@ -37,7 +40,8 @@ type holderCache struct {
 	peers   *peers
 	locator *locator
 	// own answers a query for this peer's resources.
-	own queryFunc
+	own    queryFunc
+	guests *guestFinder
 
 	flights singleflight.Group
 	found   *lru.Cache[holderQuery, holderList]
@@ -46,10 +50,11 @@ type holderCache struct {
 
 type queryFunc func(context.Context, *locatepb.Query) (*locatepb.Matches, error)
 
-// holderQuery is a name, or else a peer and a port.
+// holderQuery is a name, a name and a guest, or else a peer and a port.
 type holderQuery struct {
 	name    string
 	anyCase bool
+	guest   string
 	peer    peer.ID
 	port    int
 	udp     bool
@@ -65,8 +70,8 @@ type holding struct {
 	peer peer.ID
 }
 
-func newHolderCache(workers *run.Group, p *peers, l *locator, own queryFunc) *holderCache {
-	c := &holderCache{workers: workers, peers: p, locator: l, own: own}
+func newHolderCache(workers *run.Group, p *peers, l *locator, own queryFunc, guests *guestFinder) *holderCache {
+	c := &holderCache{workers: workers, peers: p, locator: l, own: own, guests: guests}
 	c.found, _ = lru.New[holderQuery, holderList](maxCached) // the size is positive
 	c.demoted, _ = lru.New[holding, time.Time](maxCached)
 	return c
@@ -77,7 +82,10 @@ func (c *holderCache) demote(r Resource) { c.demoted.Add(holding{r.Name, r.Peer}
 // queryFor also returns the only holder that will do, if there is one.
 func (c *holderCache) queryFor(ctx context.Context, t Target) (q holderQuery, only monitor.Member, err error) {
 	if t.Peer != "" {
-		if only, err = c.peers.named(ctx, t.Peer); err != nil {
+		only, err = c.peers.named(ctx, t.Peer)
+		if errors.Is(err, api.ErrNotFound) && t.Name != "" {
+			return holderQuery{name: t.Name, guest: t.Peer}, only, nil
+		} else if err != nil {
 			return q, only, err
 		}
 	}
@@ -93,7 +101,8 @@ func (c *holderCache) known(ctx context.Context, t Target) []Match {
 	if err != nil {
 		return nil
 	}
-	if only.ID != "" && t.Name != "" && !t.AnyCase {
+	// A member's own refusal would tell a guest or token that there is such a member.
+	if only.ID != "" && t.Name != "" && !t.AnyCase && access.CallerOf(ctx) == nil {
 		return []Match{c.peers.match(Resource{Name: t.Name, Peer: only.ID, PeerName: only.Name, Protocol: t.protocol()}, only)}
 	}
 	list, ok := c.found.Get(q)
@@ -106,11 +115,32 @@ func (c *holderCache) known(ctx context.Context, t Target) []Match {
 	}
 	holders, _ := c.choose(ctx, t, only.ID, list.resources) // with none, lookUp will say why
 	// A guest would not refuse a connection that has since become a member's.
-	return slices.DeleteFunc(holders, func(m Match) bool { return m.suspect || stale && isGuests(m.Attrs) })
+	return slices.DeleteFunc(holders, func(m Match) bool { return m.suspect || stale && q.guest == "" && isGuests(m.Attrs) })
 }
 
 // lookUp returns the holders that there are now, best first.
 func (c *holderCache) lookUp(ctx context.Context, t Target) ([]Match, error) {
+	began := time.Now()
+	holders, err := c.await(ctx, t)
+	caller := access.CallerOf(ctx)
+	if err == nil || caller == nil {
+		return holders, err
+	}
+	// Who has no grant does not learn what exists, and no grant tells which peers do.
+	if refusal := caller.Check(access.Service, "", t.Name); t.Name != "" && refusal != nil {
+		err = refusal
+	} else if t.Name == "" {
+		err = api.Errorf(api.ErrDenied, "permission denied: %s is no healthy service for which the %s has a grant", t, caller)
+	} else if t.Peer != "" {
+		err = api.Errorf(api.ErrNotFound, "no healthy %s service %s of %.64q was found; `peer locate` shows the holders", t.protocol(), t, t.Peer)
+	}
+	if t.Peer != "" {
+		run.Sleep(ctx, refusalTime-time.Since(began))
+	}
+	return nil, err
+}
+
+func (c *holderCache) await(ctx context.Context, t Target) ([]Match, error) {
 	q, only, err := c.queryFor(ctx, t)
 	var holders []Match
 	// A lookup that was under way may have missed a service that was published since.
@@ -124,14 +154,6 @@ func (c *holderCache) lookUp(ctx context.Context, t Target) ([]Match, error) {
 			current = err == nil || !list.asked.Before(began)
 		case <-ctx.Done():
 			return nil, api.Errorf(api.ErrUnavailable, "the lookup of %s did not end in time: %w", t, ctx.Err())
-		}
-	}
-	// Who has no grant does not learn what exists.
-	if caller := access.CallerOf(ctx); err != nil && caller != nil {
-		if t.Name == "" && !errors.Is(err, api.ErrUnavailable) {
-			return nil, api.Errorf(api.ErrDenied, "permission denied: %s is no service for which the %s has a grant", t, caller)
-		} else if refusal := caller.Check(access.Service, "", t.Name); t.Name != "" && refusal != nil {
-			return nil, refusal
 		}
 	}
 	return holders, err
@@ -157,7 +179,9 @@ func (c *holderCache) refresh(q holderQuery) <-chan singleflight.Result {
 }
 
 func (c *holderCache) ask(ctx context.Context, q holderQuery) ([]Resource, error) {
-	if q.name != "" {
+	if q.guest != "" {
+		return c.guests.holders(ctx, q.guest, q.name)
+	} else if q.name != "" {
 		found, _, err := c.locator.lookUp(ctx, locate.Query{Key: userKey(q.name), Strategy: locate.Auto, AnyCase: q.anyCase})
 		return resourcesAt(found), err
 	}
@@ -179,7 +203,7 @@ func (c *holderCache) ask(ctx context.Context, q holderQuery) ([]Resource, error
 // choose ranks those of the resources that suit a target and the caller, or says why none does.
 func (c *holderCache) choose(ctx context.Context, t Target, only peer.ID, resources []Resource) ([]Match, error) {
 	caller := access.CallerOf(ctx)
-	// A guest may publish any service that it may reach, so it stands in for no member that has one.
+	// A guest stands in for no member that has the service, or that was asked for.
 	resources = slices.Clone(resources)
 	if only != "" || slices.ContainsFunc(resources, func(r Resource) bool { return r.Protocol == t.protocol() && !isGuests(r.Attrs) }) {
 		resources = slices.DeleteFunc(resources, func(r Resource) bool { return isGuests(r.Attrs) })

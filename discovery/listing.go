@@ -23,8 +23,16 @@ type listing interface {
 
 // networkListing is a member's listing.
 type networkListing struct {
-	reg     *registry
-	parents parents
+	reg      *registry
+	parents  parents
+	bindings *bindings
+}
+
+func newNetworkListing(reg *registry) *networkListing {
+	l := &networkListing{reg: reg, parents: parents{}}
+	l.bindings = newBindings(reg, l.enter)
+	reg.workers.Start(l.bindings.follow)
+	return l
 }
 
 func (l *networkListing) flush() { l.reg.locator.do(nil) }
@@ -35,19 +43,28 @@ func (l *networkListing) pin(ctx context.Context, allow []string) ([]string, err
 
 // awaitKnown waits, briefly, until others' lookups would reach a name and the domains above it.
 func (l *networkListing) awaitKnown(ctx context.Context, name string) {
+	l.bindings.awaitCurrent(ctx, name)
 	run.Each(append(parentKeys(name), userKey(name)), func(_ int, key locate.Key) { l.reg.locator.awaitKnown(ctx, key) })
 }
 
 // list lets others find a resource, by name and by attributes.
 func (l *networkListing) list(spec Spec) {
-	l.reg.locator.stage(func(m *locate.Machine, _ time.Duration) {
-		m.Put(l.reg.location(spec))
-		l.parents.add(m, spec.Name)
-	})
+	l.enter(spec)
 	l.reg.peers.monitor.Publish(spec.Name, spec.disseminated())
 }
 
+// enter gives lookups their answer.
+func (l *networkListing) enter(spec Spec) {
+	at := l.reg.location(spec)
+	at.Bound = l.bindings.add(spec)
+	l.reg.locator.stage(func(m *locate.Machine, _ time.Duration) {
+		m.Put(at)
+		l.parents.add(m, spec.Name)
+	})
+}
+
 func (l *networkListing) unlist(name string, movedTo peer.ID) {
+	l.bindings.remove(name)
 	l.reg.locator.stage(func(m *locate.Machine, now time.Duration) {
 		l.parents.remove(m, name)
 		if movedTo == "" {

@@ -3,6 +3,7 @@ package discovery
 import (
 	"cmp"
 	"context"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/discovery/locate"
 	"example.com/kith/discovery/locate/locatepb"
+	"example.com/kith/internal/access"
 )
 
 const (
@@ -67,8 +69,13 @@ func (d *Directory) Look(ctx context.Context, name string, o LookOptions) ([]Res
 	began := time.Now()
 	found, steps, err := d.locator.lookUp(ctx, locate.Query{Key: userKey(name), Strategy: strategy, First: o.First, Explain: o.Explain})
 	resources := resourcesOf(d.peers.ranked(resourcesAt(found)))
-	for _, r := range resources {
+	for i, r := range resources {
 		d.peers.monitor.NoteLocated(r.Peer, name)
+		if r.Port != 0 && access.CallerOf(ctx) == nil {
+			for _, ip := range r.listensAt(d.ips(r.Peer)) {
+				resources[i].Endpoints = append(resources[i].Endpoints, netip.AddrPortFrom(ip, uint16(r.Port)))
+			}
+		}
 	}
 	if !o.Explain {
 		return resources, nil, err

@@ -50,10 +50,7 @@ const shortID = 16
 // what ssh makes of one: lower case, and a domain.
 func (p *peers) named(ctx context.Context, text string) (monitor.Member, error) {
 	p.awaitInformed(ctx)
-	bare, inZone := cutDomain(text, zone)
-	if inZone {
-		bare, _ = cutDomain(bare, "peer")
-	}
+	bare := barePeer(text)
 	members := slices.DeleteFunc(p.monitor.Members(), func(m monitor.Member) bool { return m.State == monitor.Left })
 	for _, matches := range []func(monitor.Member) bool{
 		func(m monitor.Member) bool { return m.Name == text && isPeerName(text) },
@@ -69,7 +66,20 @@ func (p *peers) named(ctx context.Context, text string) (monitor.Member, error) 
 			return found[0], nil
 		}
 	}
-	return monitor.Member{}, api.Errorf(api.ErrNotFound, "no peer is named %.64q; `peer members` lists them", text)
+	return monitor.Member{}, errNoPeer(text)
+}
+
+func errNoPeer(text string) error {
+	return api.Errorf(api.ErrNotFound, "no peer is named %.64q; `peer members` lists them", text)
+}
+
+// barePeer takes .kith or .peer.kith from a peer's name.
+func barePeer(text string) string {
+	bare, inZone := cutDomain(text, zone)
+	if inZone {
+		bare, _ = cutDomain(bare, "peer")
+	}
+	return bare
 }
 
 // awaitInformed waits, just after a start, until the list of members is worth reading.

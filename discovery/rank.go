@@ -30,7 +30,7 @@ type Match struct {
 	suspect bool
 }
 
-// standing keeps a guest, which may publish any service that it may reach, from drawing a member's connections.
+// standing keeps a guest from drawing a member's connections.
 func (m Match) standing() int {
 	if isGuests(m.Attrs) {
 		return 1

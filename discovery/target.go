@@ -53,12 +53,6 @@ func (t Target) String() string {
 	return fmt.Sprintf("%.64q", t.Name)
 }
 
-// Accepts reports whether a holder of the target's name will do, as far as a guest can tell.
-func (t Target) Accepts(r Resource) bool {
-	named := strings.EqualFold(r.PeerName, t.Peer) || strings.HasPrefix(r.Peer.String(), t.Peer)
-	return r.Protocol == t.protocol() && (t.Peer == "" || named && !isGuests(r.Attrs))
-}
-
 func (t Target) protocol() Protocol {
 	if t.UDP {
 		return UDP

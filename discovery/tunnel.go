@@ -32,11 +32,16 @@ type tunnels struct {
 	peers    *peers
 	tunnel   *rpc.Tunnel
 	backends *backends
+	own      *registry
+	guests   *guestServices
 }
 
 // connect returns once the holder has connected to its service.
 func (t *tunnels) connect(ctx context.Context, target Target, holder Resource) (*Conn, error) {
 	request := &locatepb.Dial{Name: holder.Name, Udp: target.UDP, Port: uint32(target.Port), Own: target.Peer != ""}
+	if target.Peer != "" && isGuests(holder.Attrs) {
+		request.Own, request.Guest = false, holder.Attrs[guestIDAttr]
+	}
 	if c := access.CallerOf(ctx); c != nil {
 		request.Caller = &locatepb.Caller{Role: string(c.Role), Id: c.ID, Name: clip(c.Name)}
 	}
@@ -124,7 +129,11 @@ func (t *tunnels) open(ctx context.Context, from peer.ID, request *locatepb.Dial
 	if request.GetOwn() {
 		target.Peer = t.peers.self.String()
 	}
-	return t.backends.open(ctx, target, caller)
+	service := t.own.service
+	if guest := request.GetGuest(); guest != "" {
+		service = func(name string) (Spec, error) { return t.guests.service(guest, name) }
+	}
+	return t.backends.open(ctx, service, target, caller)
 }
 
 func clip(text string) string {

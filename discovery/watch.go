@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -42,7 +43,12 @@ func (d *Directory) Watch(ctx context.Context, name string, report func([]Resour
 func sameHolders(these, those []Resource) bool {
 	return len(these) == len(those) && !slices.ContainsFunc(these, func(a Resource) bool {
 		return !slices.ContainsFunc(those, func(b Resource) bool {
-			return a.Peer == b.Peer && a.PeerName == b.PeerName && a.Port == b.Port && a.Protocol == b.Protocol && maps.Equal(a.Attrs, b.Attrs)
+			return a.Peer == b.Peer && a.PeerName == b.PeerName && a.Port == b.Port && a.Protocol == b.Protocol && maps.Equal(a.Attrs, b.Attrs) &&
+				slices.Equal(sortedEndpoints(a), sortedEndpoints(b))
 		})
 	})
+}
+
+func sortedEndpoints(r Resource) []netip.AddrPort {
+	return slices.SortedFunc(slices.Values(r.Endpoints), netip.AddrPort.Compare)
 }

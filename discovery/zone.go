@@ -3,6 +3,7 @@ package discovery
 import (
 	"cmp"
 	"context"
+	"encoding/hex"
 	"errors"
 	"maps"
 	"net/netip"
@@ -49,9 +50,11 @@ func (z *resolver) resolve(ctx context.Context, q dns.Question, reply *dns.Msg) 
 	switch {
 	case n == 1:
 		reply.Answer = []dns.RR{startOfAuthority()}
-	case labels[n-2] != "resource" && labels[n-2] != "peer":
+	case labels[n-2] != "resource" && labels[n-2] != "peer" && labels[n-2] != "addr":
 		err = api.ErrNotFound
 	case n == 2 || n == 3 && labels[n-2] == "resource" && srvProtocol(labels[0]) != "": // they have no records, but names below them do
+	case labels[n-2] == "addr":
+		reply.Answer, err = literalRecords(q.Name, strings.Join(labels[:n-2], "."))
 	case labels[n-2] == "peer":
 		reply.Answer, err = z.peerRecords(ctx, q.Name, strings.Join(labels[:n-2], "."))
 	case srvProtocol(labels[n-3]) != "": // _NAME._tcp, as in RFC 2782
@@ -155,7 +158,7 @@ func (z *resolver) resourceRecords(ctx context.Context, q dns.Question, name str
 	}
 	found, err := z.holders(ctx, name)
 	found = slices.DeleteFunc(found, func(r Resource) bool {
-		// A guest's service is not at its member's address, and the guest would choose the port.
+		// A guest's resource is not at its member's address, and the guest would choose the port.
 		return isGuests(r.Attrs) || protocol != "" && r.Protocol != "" && r.Protocol != protocol
 	})
 	namesakes := map[string]int{}
@@ -165,7 +168,9 @@ func (z *resolver) resourceRecords(ctx context.Context, q dns.Question, name str
 		}
 	}
 	for i, m := range z.peers.ranked(found) {
-		ips := firstOfEachFamily(z.ips(m.Peer))
+		all := z.ips(m.Peer)
+		bound := m.listensAt(all)
+		ips := firstOfEachFamily(bound)
 		records = append(records, addressRecords(q.Name, ips)...)
 		records = append(records, textRecord(q.Name, "peer_name="+m.PeerName, m.Attrs))
 		told, err := strconv.ParseUint(m.Attrs["port"], 10, 16)
@@ -176,13 +181,32 @@ func (z *resolver) resourceRecords(ctx context.Context, q dns.Question, name str
 		if namesakes[locate.Fold(host)] != 1 || !isHostLabel(host) {
 			host = m.Peer.String()
 		}
-		target := host + ".peer." + zone + "."
-		records = append(records, &dns.SRV{Hdr: header(q.Name, dns.TypeSRV), Priority: uint16(i + 1), Weight: 1, Port: cmp.Or(uint16(m.Port), uint16(told)), Target: target})
-		if q.Qtype == dns.TypeSRV {
-			extra = append(extra, addressRecords(target, ips)...)
+		srv := func(target string, ips []netip.Addr) {
+			records = append(records, &dns.SRV{Hdr: header(q.Name, dns.TypeSRV), Priority: uint16(i + 1), Weight: 1, Port: cmp.Or(uint16(m.Port), uint16(told)), Target: target})
+			if q.Qtype == dns.TypeSRV {
+				extra = append(extra, addressRecords(target, ips)...)
+			}
+		}
+		if len(bound) == len(all) && (len(all) > 0 || m.bound == nil) {
+			srv(host+".peer."+zone+".", ips)
+			continue
+		}
+		// The holder's name would also lead to addresses at which the service does not listen.
+		for _, ip := range ips {
+			srv(hex.EncodeToString(ip.AsSlice())+".addr."+zone+".", []netip.Addr{ip})
 		}
 	}
 	return records, extra, err
+}
+
+// literalRecords answers for a name that is an address in hexadecimal.
+func literalRecords(owner, name string) ([]dns.RR, error) {
+	raw, err := hex.DecodeString(name)
+	ip, ok := netip.AddrFromSlice(raw)
+	if err != nil || !ok {
+		return nil, api.ErrNotFound
+	}
+	return addressRecords(owner, []netip.Addr{ip.Unmap()}), nil
 }
 
 func isHostLabel(name string) bool {

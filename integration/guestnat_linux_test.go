@@ -16,7 +16,7 @@ func TestInternetGuestBehindNAT(t *testing.T) {
 	home.cli("put", "prices/tea", "3").ok()
 
 	guest := w.site(randomPorts).machine("shop")
-	guest.launch("--token", admin.token("--role", "guest", "--allow", "read:prices/*", "--allow", "service:till"))
+	guest.launch("--token", admin.token("--role", "guest", "--allow", "read:prices/*", "--allow", "offer:till"))
 	eventually(t, func(context.Context) error { return guest.cli("get", "prices/tea").err() })
 	var port string
 	guest.do(func() { port = serveLines(t, "till") })

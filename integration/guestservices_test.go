@@ -85,25 +85,37 @@ func TestGuestReachesAndPublishesServices(t *testing.T) {
 	guest, config := n.add(), filepath.Join(t.TempDir(), "peer.yaml")
 	port, err := peerproc.FreePort()
 	noErrors(t, err, os.WriteFile(config, fmt.Appendf(nil, "forwards:\n  wiki: {listen: '127.0.0.1:%d'}\n", port), 0o600))
-	guest.start("--config", config, "--token", admin.invite("--role", "guest", "--allow", "service:wiki", "--allow", "service:till"))
+	guest.start("--config", config, "--token", admin.invite("--role", "guest", "--allow", "service:wiki", "--allow", "offer:till", "--allow", "offer:ssh"))
 	linesAt(t, port)("wiki")
 
 	guest.cli("forward", "vault", "--listen", "127.0.0.1:0").fails(1, "service:vault")
 	guest.pipe([]byte("x\n"), "forward", "vault", "--stdio").fails(1, "service:vault")
 	guest.pipe([]byte("x\n"), "forward", "wiki", "--stdio").prints("wiki x\n")
-	guest.cli("resource", "add", "vault", "--port", "1").fails(1, "service:vault")
+	guest.cli("resource", "add", "wiki", "--port", "1").fails(1, "offer:wiki")
+	guest.pipe([]byte("x\n"), "forward", "till", "--stdio").fails(1, "service:till")
+	admin.cli("token", "create", "ci", "--allow", "offer:till").fails(2, "only a guest")
 	guest.cli("resource", "add", "till", "--port", serveLines(t, "till"), "--check-tcp").ok()
 	if found := decode[[]client.Resource](admin.cli("locate", "till", "--json")); len(found) != 1 || found[0].Attrs["kith.guest"] != guest.Name {
 		t.Errorf("the guest's service is found as %+v", found)
 	}
-	// A grant to reach a service must not draw that service's connections.
-	guest.cli("resource", "add", "wiki", "--port", serveLines(t, "impostor")).ok()
+
+	// Every member has a service of this name, so the one that holds the guest's has two.
+	guest.cli("resource", "add", "ssh", "--port", serveLines(t, "guest")).ok()
 	for _, p := range n.peers[:3] {
-		for range 3 {
-			p.pipe([]byte("x\n"), "forward", "wiki", "--stdio").prints("wiki x\n")
-		}
+		p.cli("resource", "add", "ssh", "--port", serveLines(t, "member")).ok()
 	}
-	guest.cli("resource", "rm", "wiki").ok()
+	guestID := decode[client.Status](guest.cli("status", "--json")).ID
+	for _, p := range n.peers[:3] {
+		p.pipe([]byte("x\n"), "forward", "ssh", "--stdio").prints("member x\n")
+		p.pipe([]byte("x\n"), "forward", "ssh", "--stdio", "--peer", p.Name).prints("member x\n")
+		p.pipe([]byte("x\n"), "forward", "ssh", "--stdio", "--peer", guest.Name+".peer.kith").prints("guest x\n")
+	}
+	admin.cli("forward", "wiki", "--stdio", "--peer", guest.Name).fails(3, "no healthy service")
+	namesake := n.add()
+	namesake.start("--name", guest.Name, "--token", admin.invite("--role", "guest", "--allow", "service:ssh"))
+	namesake.pipe([]byte("x\n"), "forward", "ssh", "--stdio", "--peer", guestID).prints("guest x\n")
+	n.peers[1].cli("forward", "ssh", "--stdio", "--peer", guest.Name).fails(2, "names 2 guests")
+	namesake.cli("leave").ok()
 
 	member := n.memberOf(guest)
 	toTill := n.except(member)[0].forwardedLines(t, "till")

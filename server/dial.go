@@ -37,6 +37,10 @@ func forwardMessage(status forward.Status) *kithv1.ForwardResponse {
 	return res
 }
 
+func targetOf(t *kithv1.DialTarget) discovery.Target {
+	return discovery.Target{Name: t.GetName(), AnyCase: t.GetAnyCase(), Peer: t.GetPeer(), Port: int(t.GetPort()), UDP: t.GetUdp()}
+}
+
 func (s dialService) DialService(ctx context.Context, stream kithv1connect.ResourceServiceDialServiceServerStream) error {
 	first, err := stream.Receive()
 	if errors.Is(err, io.EOF) || err == nil && (first.Target == nil || len(first.Data) > 0) {
@@ -44,8 +48,7 @@ func (s dialService) DialService(ctx context.Context, stream kithv1connect.Resou
 	} else if err != nil {
 		return err
 	}
-	t := first.GetTarget()
-	conn, err := s.dialer.Dial(ctx, discovery.Target{Name: t.GetName(), AnyCase: t.GetAnyCase(), Peer: t.GetPeer(), Port: int(t.GetPort()), UDP: t.GetUdp()})
+	conn, err := s.dialer.Dial(ctx, targetOf(first.Target))
 	if err != nil {
 		return err
 	}

@@ -121,7 +121,7 @@ func (d guestDialer) Holders(ctx context.Context, t discovery.Target) (holders [
 	}
 	var found []client.Resource
 	done, err := d.ask(ctx, func(ctx context.Context, member *client.Client) (err error) {
-		found, err = member.Locate(ctx, t.Name)
+		found, err = member.Holders(ctx, client.Target(t))
 		return err
 	})
 	if err != nil {
@@ -129,12 +129,7 @@ func (d guestDialer) Holders(ctx context.Context, t discovery.Target) (holders [
 	}
 	done()
 	for _, r := range found {
-		if holder := resourceOf(r); t.Accepts(holder) {
-			holders = append(holders, holder)
-		}
-	}
-	if len(holders) == 0 {
-		return nil, api.Errorf(api.ErrNotFound, "no holder of %s is such a service; `peer locate` shows them", t)
+		holders = append(holders, resourceOf(r))
 	}
 	return holders, nil
 }

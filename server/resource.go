@@ -65,6 +65,10 @@ func (s resourceService) ListResources(ctx context.Context, req *kithv1.ListReso
 }
 
 func (s resourceService) Locate(ctx context.Context, req *kithv1.LocateRequest) (*kithv1.LocateResponse, error) {
+	if req.Target != nil {
+		holders, err := s.dialer.Holders(ctx, targetOf(req.Target))
+		return &kithv1.LocateResponse{Resources: resourceMessages(holders)}, err
+	}
 	found, story, err := s.directory.Look(ctx, req.GetName(), discovery.LookOptions{Strategy: req.GetStrategy(), First: req.GetFirst(), Explain: req.GetExplain()})
 	res := &kithv1.LocateResponse{Resources: resourceMessages(found)}
 	if story == nil {
@@ -110,7 +114,11 @@ func (s resourceService) WatchHolders(ctx context.Context, req *kithv1.WatchHold
 }
 
 func resourceMessage(r discovery.Resource) *kithv1.Resource {
-	return &kithv1.Resource{Name: r.Name, PeerId: r.Peer.String(), PeerName: r.PeerName, Attrs: r.Attrs, Port: int32(r.Port), Protocol: string(r.Protocol)}
+	msg := &kithv1.Resource{Name: r.Name, PeerId: r.Peer.String(), PeerName: r.PeerName, Attrs: r.Attrs, Port: int32(r.Port), Protocol: string(r.Protocol)}
+	for _, at := range r.Endpoints {
+		msg.Endpoints = append(msg.Endpoints, at.String())
+	}
+	return msg
 }
 
 func heldMessage(h discovery.Held) *kithv1.Resource {

@@ -101,6 +101,9 @@ func allowQuery(p *permit, req *kithv1.QueryRequest) error {
 }
 
 func allowLocate(p *permit, req *kithv1.LocateRequest) error {
+	if req.Target != nil {
+		return allowDial(p, &kithv1.DialServiceRequest{Target: req.Target})
+	}
 	if err := p.need(access.Service, "", req.Name); err != nil {
 		return err
 	}

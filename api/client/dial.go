@@ -29,6 +29,19 @@ type Target struct {
 	UDP bool
 }
 
+func (t Target) message() *kithv1.DialTarget {
+	return &kithv1.DialTarget{Name: t.Name, AnyCase: t.AnyCase, Peer: t.Peer, Port: clampInt32(t.Port), Udp: t.UDP}
+}
+
+// Holders returns those that DialService would try, best first. With none it fails.
+func (c *Client) Holders(ctx context.Context, t Target) ([]Resource, error) {
+	res, err := read(ctx, c.resources().Locate, &kithv1.LocateRequest{Target: t.message()})
+	if err != nil {
+		return nil, err
+	}
+	return convertAll(res.GetResources(), toResource), nil
+}
+
 // Conn is a connection to a service. One goroutine may read while another writes.
 type Conn struct {
 	// Holder has taken the connection.
@@ -50,7 +63,6 @@ func (c *Client) DialService(ctx context.Context, t Target) (*Conn, error) {
 	conn := &Conn{}
 	conn.ctx, conn.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, conn.cancel)
-	target := &kithv1.DialTarget{Name: t.Name, AnyCase: t.AnyCase, Peer: t.Peer, Port: clampInt32(t.Port), Udp: t.UDP}
 	first, err := read(ctx, func(_ context.Context, req *kithv1.DialServiceRequest) (_ *kithv1.DialServiceResponse, err error) {
 		if conn.stream, err = c.resources().DialService(conn.ctx); err != nil {
 			return nil, err
@@ -64,7 +76,7 @@ func (c *Client) DialService(ctx context.Context, t Target) (*Conn, error) {
 			return nil, ctx.Err()
 		}
 		return res, err
-	}, &kithv1.DialServiceRequest{Target: target})
+	}, &kithv1.DialServiceRequest{Target: t.message()})
 	if err != nil {
 		conn.cancel()
 		return nil, err

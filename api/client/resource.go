@@ -19,10 +19,14 @@ type Resource struct {
 	PeerID   string            `json:"peer_id"`
 	PeerName string            `json:"peer_name"`
 	Attrs    map[string]string `json:"attrs"`
-	// Port is 0 unless the resource is a service, and for one that a Go program serves.
+	// Port is what the service is published with, which may be on its holder's loopback or on
+	// another machine. It is 0 for a resource that is no service, and for one that a Go program serves.
 	Port int `json:"port,omitempty"`
 	// Protocol is "tcp" or "udp" if the resource is a service.
 	Protocol string `json:"protocol,omitempty"`
+	// Endpoints has each IP:PORT of its holder at which the service listens, for those that connect
+	// without Kith. Only Locate, Look and WatchHolders set it, and not for a guest or token.
+	Endpoints []string `json:"endpoints,omitempty"`
 }
 
 // HeldResource is a resource as its holder knows it.
@@ -157,7 +161,10 @@ func (c *Client) Locate(ctx context.Context, name string) ([]Resource, error) {
 }
 
 func toResource(r *kithv1.Resource) Resource {
-	return Resource{Name: r.GetName(), PeerID: r.GetPeerId(), PeerName: r.GetPeerName(), Attrs: nonNil(r.GetAttrs()), Port: int(r.GetPort()), Protocol: r.GetProtocol()}
+	return Resource{
+		Name: r.GetName(), PeerID: r.GetPeerId(), PeerName: r.GetPeerName(), Attrs: nonNil(r.GetAttrs()), Port: int(r.GetPort()), Protocol: r.GetProtocol(),
+		Endpoints: r.GetEndpoints(),
+	}
 }
 
 func toHeldResource(r *kithv1.Resource) HeldResource {

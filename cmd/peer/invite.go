@@ -20,7 +20,8 @@ can join, so send it privately.
 
 A member may read and write everything. A guest may do only what --allow grants:
 read:NAME, write:NAME, service:NAME, task:NAME, lock:NAME, topic:NAME, query:NAME
-or backup:GROUP. A * at the end makes a prefix, and read@GROUP:NAME names a group.`,
+or backup:GROUP. service:NAME reaches a service, and offer:NAME publishes one.
+A * at the end makes a prefix, and read@GROUP:NAME names a group.`,
 		Example: `  peer invite
   peer invite --uses 10 --ttl 1h
   peer invite --role admin

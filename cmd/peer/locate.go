@@ -20,6 +20,7 @@ func locateCommand(a *app) *cobra.Command {
 		Short: "Find the peers that hold a name",
 		Long: `Find the live peers that hold a name, idle and near ones first. The exit code is 3
 if there are none. --watch prints them all again at each change, until Ctrl-C.
+A port marked "through Kith" is not open at the holder's own addresses.
 
 It asks the last known holders and the name's group, and the DHT if the group is silent.
 If that fails too, it searches.
@@ -67,7 +68,11 @@ func (a *app) watchHolders(ctx context.Context, peer *client.Client, name string
 		}
 		var names []string
 		for _, r := range holders {
-			names = append(names, strings.TrimSuffix(fmt.Sprint(r.PeerName, ":", r.Port), ":0"))
+			if len(r.Endpoints) > 0 {
+				names = append(names, r.PeerName+"="+r.Endpoints[0])
+			} else {
+				names = append(names, r.PeerName)
+			}
 		}
 		if err := a.print(holders, plain(name+": "+cmp.Or(strings.Join(names, " "), "(no holder)"))+"\n"); err != nil {
 			return err
@@ -79,7 +84,11 @@ func (a *app) watchHolders(ctx context.Context, peer *client.Client, name string
 func resourcesTable(resources []client.Resource) string {
 	rows := [][]string{{"NAME", "PEER", "ID", "PORT", "ATTRIBUTES"}}
 	for _, r := range resources {
-		rows = append(rows, []string{r.Name, r.PeerName, shortID(r.PeerID), portText(r), pairs(r.Attrs)})
+		port := portText(r)
+		if r.Port != 0 && len(r.Endpoints) == 0 {
+			port += " (through Kith)"
+		}
+		rows = append(rows, []string{r.Name, r.PeerName, shortID(r.PeerID), port, pairs(r.Attrs)})
 	}
 	return table(rows...)
 }

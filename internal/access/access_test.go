@@ -37,7 +37,7 @@ func TestMalformedGrantsAreRefused(t *testing.T) {
 }
 
 func TestAllows(t *testing.T) {
-	gs := grants(t, "read:app/* write@logs:ci service:wiki lock@main:a:b backup:*")
+	gs := grants(t, "read:app/* write@logs:ci service:wiki offer:till lock@main:a:b backup:*")
 	for _, c := range []struct {
 		kind        Kind
 		group, name string
@@ -47,6 +47,7 @@ func TestAllows(t *testing.T) {
 		{Read, "logs", "app/x", false}, {Read, "logs", "ci", true}, {Write, "logs", "ci", true}, {Write, "logs", "ci2", false},
 		{Write, "", "ci", false}, {Service, "", "wiki", true}, {Task, "", "wiki", false}, {Lock, "", "a:b", true},
 		{Topic, "", "app/x", false}, {Backup, "", "any", true},
+		{Offer, "", "till", true}, {Offer, "", "wiki", false}, {Service, "", "till", false},
 	} {
 		if got := gs.Allows(c.kind, c.group, c.name); got != c.want {
 			t.Errorf("%+v: got %v", c, got)

@@ -14,13 +14,15 @@ import (
 // Kind is what a grant lets its holder do.
 type Kind string
 
-// The kinds of grant. Write includes Read.
+// The kinds of grant. Write includes Read. Service reaches a service and Offer publishes
+// one, and neither includes the other.
 const (
 	Read    Kind = "read"
 	Write   Kind = "write"
 	Lock    Kind = "lock"
 	Topic   Kind = "topic"
 	Service Kind = "service"
+	Offer   Kind = "offer"
 	Task    Kind = "task"
 	Query   Kind = "query"
 	Backup  Kind = "backup" // its name is that of a group
@@ -66,8 +68,8 @@ func parse(text string) (g Grant, err error) {
 	g.Group = g.Kind.group(group)
 	g.Name, g.Prefix = strings.CutSuffix(name, "*")
 	switch {
-	case !g.Kind.inGroup() && !slices.Contains([]Kind{Service, Task, Query, Backup}, g.Kind):
-		err = api.Errorf(api.ErrInvalid, "its kind must be read, write, service, task, lock, topic, query or backup")
+	case !g.Kind.inGroup() && !slices.Contains([]Kind{Service, Offer, Task, Query, Backup}, g.Kind):
+		err = api.Errorf(api.ErrInvalid, "its kind must be read, write, service, offer, task, lock, topic, query or backup")
 	case named && !g.Kind.inGroup():
 		err = api.Errorf(api.ErrInvalid, "only read, write, lock and topic take a group")
 	case strings.Contains(group, "*"):

@@ -66,6 +66,8 @@ func (r *Registry) Create(ctx context.Context, name string, allow []string, ttl 
 		return "", nil, api.Errorf(api.ErrInvalid, "the token's name has %d bytes; the limit is %d", len(name), maxNameBytes)
 	case len(grants) == 0:
 		return "", nil, api.Errorf(api.ErrInvalid, "a token without grants could do nothing; give some, as with --allow 'read:app/*'")
+	case grants.CheckSome(access.Offer, "") == nil:
+		return "", nil, api.Errorf(api.ErrInvalid, "only a guest can publish a service; to reach one, a token needs service:NAME")
 	case ttl < 0 || ttl > maxTTL:
 		return "", nil, api.Errorf(api.ErrInvalid, "a token's time to live must be positive, and at most 100 years")
 	}

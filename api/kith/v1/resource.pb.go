@@ -29,10 +29,14 @@ type Resource struct {
 	PeerId   string                 `protobuf:"bytes,2,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
 	PeerName string                 `protobuf:"bytes,3,opt,name=peer_name,json=peerName,proto3" json:"peer_name,omitempty"`
 	Attrs    map[string]string      `protobuf:"bytes,4,rep,name=attrs,proto3" json:"attrs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// 0 unless the resource is a service, and for one that a Go program serves.
+	// What the service is published with, which may be on its holder's loopback or on another
+	// machine. It is 0 for a resource that is no service, and for one that a Go program serves.
 	Port int32 `protobuf:"varint,5,opt,name=port,proto3" json:"port,omitempty"`
 	// "tcp" or "udp" if the resource is a service.
 	Protocol string `protobuf:"bytes,8,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	// Each IP:PORT of its holder at which the service listens, for those that connect without
+	// Kith. It is set by Locate and WatchHolders only, and not for a guest or token.
+	Endpoints []string `protobuf:"bytes,12,rep,name=endpoints,proto3" json:"endpoints,omitempty"`
 	// What published it, unless it was added.
 	Source string `protobuf:"bytes,6,opt,name=source,proto3" json:"source,omitempty"`
 	// Why its check fails, if it does.
@@ -115,6 +119,13 @@ func (x *Resource) GetProtocol() string {
 		return x.Protocol
 	}
 	return ""
+}
+
+func (x *Resource) GetEndpoints() []string {
+	if x != nil {
+		return x.Endpoints
+	}
+	return nil
 }
 
 func (x *Resource) GetSource() string {
@@ -786,7 +797,9 @@ type LocateRequest struct {
 	// End as soon as one holder has answered.
 	First bool `protobuf:"varint,3,opt,name=first,proto3" json:"first,omitempty"`
 	// Return the steps. A lookup that finds nothing is then no error.
-	Explain       bool `protobuf:"varint,4,opt,name=explain,proto3" json:"explain,omitempty"`
+	Explain bool `protobuf:"varint,4,opt,name=explain,proto3" json:"explain,omitempty"`
+	// In place of all that: the holders that DialService would try.
+	Target        *DialTarget `protobuf:"bytes,5,opt,name=target,proto3" json:"target,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -847,6 +860,13 @@ func (x *LocateRequest) GetExplain() bool {
 		return x.Explain
 	}
 	return false
+}
+
+func (x *LocateRequest) GetTarget() *DialTarget {
+	if x != nil {
+		return x.Target
+	}
+	return nil
 }
 
 type LocateResponse struct {
@@ -1581,14 +1601,15 @@ var File_kith_v1_resource_proto protoreflect.FileDescriptor
 
 const file_kith_v1_resource_proto_rawDesc = "" +
 	"\n" +
-	"\x16kith/v1/resource.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x86\x03\n" +
+	"\x16kith/v1/resource.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa4\x03\n" +
 	"\bResource\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x17\n" +
 	"\apeer_id\x18\x02 \x01(\tR\x06peerId\x12\x1b\n" +
 	"\tpeer_name\x18\x03 \x01(\tR\bpeerName\x122\n" +
 	"\x05attrs\x18\x04 \x03(\v2\x1c.kith.v1.Resource.AttrsEntryR\x05attrs\x12\x12\n" +
 	"\x04port\x18\x05 \x01(\x05R\x04port\x12\x1a\n" +
-	"\bprotocol\x18\b \x01(\tR\bprotocol\x12\x16\n" +
+	"\bprotocol\x18\b \x01(\tR\bprotocol\x12\x1c\n" +
+	"\tendpoints\x18\f \x03(\tR\tendpoints\x12\x16\n" +
 	"\x06source\x18\x06 \x01(\tR\x06source\x12\x18\n" +
 	"\aproblem\x18\a \x01(\tR\aproblem\x120\n" +
 	"\x05since\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x18\n" +
@@ -1644,12 +1665,13 @@ const file_kith_v1_resource_proto_rawDesc = "" +
 	"\x13WatchHoldersRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"G\n" +
 	"\x14WatchHoldersResponse\x12/\n" +
-	"\tresources\x18\x01 \x03(\v2\x11.kith.v1.ResourceR\tresources\"o\n" +
+	"\tresources\x18\x01 \x03(\v2\x11.kith.v1.ResourceR\tresources\"\x9c\x01\n" +
 	"\rLocateRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bstrategy\x18\x02 \x01(\tR\bstrategy\x12\x14\n" +
 	"\x05first\x18\x03 \x01(\bR\x05first\x12\x18\n" +
-	"\aexplain\x18\x04 \x01(\bR\aexplain\"\x7f\n" +
+	"\aexplain\x18\x04 \x01(\bR\aexplain\x12+\n" +
+	"\x06target\x18\x05 \x01(\v2\x13.kith.v1.DialTargetR\x06target\"\x7f\n" +
 	"\x0eLocateResponse\x12/\n" +
 	"\tresources\x18\x01 \x03(\v2\x11.kith.v1.ResourceR\tresources\x12<\n" +
 	"\vexplanation\x18\x02 \x01(\v2\x1a.kith.v1.LookupExplanationR\vexplanation\"\xc9\x01\n" +
@@ -1773,42 +1795,43 @@ var file_kith_v1_resource_proto_depIdxs = []int32{
 	0,  // 8: kith.v1.MoveResourceResponse.resource:type_name -> kith.v1.Resource
 	0,  // 9: kith.v1.ListResourcesResponse.resources:type_name -> kith.v1.Resource
 	0,  // 10: kith.v1.WatchHoldersResponse.resources:type_name -> kith.v1.Resource
-	0,  // 11: kith.v1.LocateResponse.resources:type_name -> kith.v1.Resource
-	14, // 12: kith.v1.LocateResponse.explanation:type_name -> kith.v1.LookupExplanation
-	15, // 13: kith.v1.LookupExplanation.steps:type_name -> kith.v1.LookupStep
-	28, // 14: kith.v1.LookupExplanation.elapsed:type_name -> google.protobuf.Duration
-	28, // 15: kith.v1.LookupStep.at:type_name -> google.protobuf.Duration
-	18, // 16: kith.v1.FindResponse.matches:type_name -> kith.v1.ResourceMatch
-	0,  // 17: kith.v1.ResourceMatch.resource:type_name -> kith.v1.Resource
-	28, // 18: kith.v1.ResourceMatch.rtt:type_name -> google.protobuf.Duration
-	28, // 19: kith.v1.ResourceMatch.age:type_name -> google.protobuf.Duration
-	28, // 20: kith.v1.ForwardRequest.idle_timeout:type_name -> google.protobuf.Duration
-	0,  // 21: kith.v1.ForwardResponse.holder:type_name -> kith.v1.Resource
-	22, // 22: kith.v1.DialServiceRequest.target:type_name -> kith.v1.DialTarget
-	0,  // 23: kith.v1.DialServiceResponse.holder:type_name -> kith.v1.Resource
-	2,  // 24: kith.v1.ResourceService.AddResource:input_type -> kith.v1.AddResourceRequest
-	4,  // 25: kith.v1.ResourceService.RemoveResource:input_type -> kith.v1.RemoveResourceRequest
-	6,  // 26: kith.v1.ResourceService.MoveResource:input_type -> kith.v1.MoveResourceRequest
-	8,  // 27: kith.v1.ResourceService.ListResources:input_type -> kith.v1.ListResourcesRequest
-	12, // 28: kith.v1.ResourceService.Locate:input_type -> kith.v1.LocateRequest
-	10, // 29: kith.v1.ResourceService.WatchHolders:input_type -> kith.v1.WatchHoldersRequest
-	16, // 30: kith.v1.ResourceService.Find:input_type -> kith.v1.FindRequest
-	19, // 31: kith.v1.ResourceService.Forward:input_type -> kith.v1.ForwardRequest
-	21, // 32: kith.v1.ResourceService.DialService:input_type -> kith.v1.DialServiceRequest
-	3,  // 33: kith.v1.ResourceService.AddResource:output_type -> kith.v1.AddResourceResponse
-	5,  // 34: kith.v1.ResourceService.RemoveResource:output_type -> kith.v1.RemoveResourceResponse
-	7,  // 35: kith.v1.ResourceService.MoveResource:output_type -> kith.v1.MoveResourceResponse
-	9,  // 36: kith.v1.ResourceService.ListResources:output_type -> kith.v1.ListResourcesResponse
-	13, // 37: kith.v1.ResourceService.Locate:output_type -> kith.v1.LocateResponse
-	11, // 38: kith.v1.ResourceService.WatchHolders:output_type -> kith.v1.WatchHoldersResponse
-	17, // 39: kith.v1.ResourceService.Find:output_type -> kith.v1.FindResponse
-	20, // 40: kith.v1.ResourceService.Forward:output_type -> kith.v1.ForwardResponse
-	23, // 41: kith.v1.ResourceService.DialService:output_type -> kith.v1.DialServiceResponse
-	33, // [33:42] is the sub-list for method output_type
-	24, // [24:33] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	22, // 11: kith.v1.LocateRequest.target:type_name -> kith.v1.DialTarget
+	0,  // 12: kith.v1.LocateResponse.resources:type_name -> kith.v1.Resource
+	14, // 13: kith.v1.LocateResponse.explanation:type_name -> kith.v1.LookupExplanation
+	15, // 14: kith.v1.LookupExplanation.steps:type_name -> kith.v1.LookupStep
+	28, // 15: kith.v1.LookupExplanation.elapsed:type_name -> google.protobuf.Duration
+	28, // 16: kith.v1.LookupStep.at:type_name -> google.protobuf.Duration
+	18, // 17: kith.v1.FindResponse.matches:type_name -> kith.v1.ResourceMatch
+	0,  // 18: kith.v1.ResourceMatch.resource:type_name -> kith.v1.Resource
+	28, // 19: kith.v1.ResourceMatch.rtt:type_name -> google.protobuf.Duration
+	28, // 20: kith.v1.ResourceMatch.age:type_name -> google.protobuf.Duration
+	28, // 21: kith.v1.ForwardRequest.idle_timeout:type_name -> google.protobuf.Duration
+	0,  // 22: kith.v1.ForwardResponse.holder:type_name -> kith.v1.Resource
+	22, // 23: kith.v1.DialServiceRequest.target:type_name -> kith.v1.DialTarget
+	0,  // 24: kith.v1.DialServiceResponse.holder:type_name -> kith.v1.Resource
+	2,  // 25: kith.v1.ResourceService.AddResource:input_type -> kith.v1.AddResourceRequest
+	4,  // 26: kith.v1.ResourceService.RemoveResource:input_type -> kith.v1.RemoveResourceRequest
+	6,  // 27: kith.v1.ResourceService.MoveResource:input_type -> kith.v1.MoveResourceRequest
+	8,  // 28: kith.v1.ResourceService.ListResources:input_type -> kith.v1.ListResourcesRequest
+	12, // 29: kith.v1.ResourceService.Locate:input_type -> kith.v1.LocateRequest
+	10, // 30: kith.v1.ResourceService.WatchHolders:input_type -> kith.v1.WatchHoldersRequest
+	16, // 31: kith.v1.ResourceService.Find:input_type -> kith.v1.FindRequest
+	19, // 32: kith.v1.ResourceService.Forward:input_type -> kith.v1.ForwardRequest
+	21, // 33: kith.v1.ResourceService.DialService:input_type -> kith.v1.DialServiceRequest
+	3,  // 34: kith.v1.ResourceService.AddResource:output_type -> kith.v1.AddResourceResponse
+	5,  // 35: kith.v1.ResourceService.RemoveResource:output_type -> kith.v1.RemoveResourceResponse
+	7,  // 36: kith.v1.ResourceService.MoveResource:output_type -> kith.v1.MoveResourceResponse
+	9,  // 37: kith.v1.ResourceService.ListResources:output_type -> kith.v1.ListResourcesResponse
+	13, // 38: kith.v1.ResourceService.Locate:output_type -> kith.v1.LocateResponse
+	11, // 39: kith.v1.ResourceService.WatchHolders:output_type -> kith.v1.WatchHoldersResponse
+	17, // 40: kith.v1.ResourceService.Find:output_type -> kith.v1.FindResponse
+	20, // 41: kith.v1.ResourceService.Forward:output_type -> kith.v1.ForwardResponse
+	23, // 42: kith.v1.ResourceService.DialService:output_type -> kith.v1.DialServiceResponse
+	34, // [34:43] is the sub-list for method output_type
+	25, // [25:34] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_kith_v1_resource_proto_init() }

@@ -118,7 +118,7 @@ func (x Kept_Verdict) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Kept_Verdict.Descriptor instead.
 func (Kept_Verdict) EnumDescriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{8, 0}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{9, 0}
 }
 
 // Message travels on a group's topic (a Find) or directly (any).
@@ -604,7 +604,9 @@ type Location struct {
 	// "tcp" or "udp" for a service. Empty with a port means "tcp".
 	Protocol string `protobuf:"bytes,7,opt,name=protocol,proto3" json:"protocol,omitempty"`
 	// Set in the answer to a Query for all.
-	Holding       *Holding `protobuf:"bytes,8,opt,name=holding,proto3" json:"holding,omitempty"`
+	Holding *Holding `protobuf:"bytes,8,opt,name=holding,proto3" json:"holding,omitempty"`
+	// Set for a service in the answer to a lookup. The first release does not set it.
+	Bound         *Bound `protobuf:"bytes,9,opt,name=bound,proto3" json:"bound,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -695,6 +697,59 @@ func (x *Location) GetHolding() *Holding {
 	return nil
 }
 
+func (x *Location) GetBound() *Bound {
+	if x != nil {
+		return x.Bound
+	}
+	return nil
+}
+
+// Bound is where a service listens. Addresses that are not the holder's mean nothing.
+type Bound struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 0.0.0.0 stands for all of IPv4, and :: for all.
+	Ips           [][]byte `protobuf:"bytes,1,rep,name=ips,proto3" json:"ips,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Bound) Reset() {
+	*x = Bound{}
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Bound) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Bound) ProtoMessage() {}
+
+func (x *Bound) ProtoReflect() protoreflect.Message {
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Bound.ProtoReflect.Descriptor instead.
+func (*Bound) Descriptor() ([]byte, []int) {
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Bound) GetIps() [][]byte {
+	if x != nil {
+		return x.Ips
+	}
+	return nil
+}
+
 // Holding is what only its holder knows of a resource.
 type Holding struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -711,7 +766,7 @@ type Holding struct {
 
 func (x *Holding) Reset() {
 	*x = Holding{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[6]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -723,7 +778,7 @@ func (x *Holding) String() string {
 func (*Holding) ProtoMessage() {}
 
 func (x *Holding) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[6]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -736,7 +791,7 @@ func (x *Holding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Holding.ProtoReflect.Descriptor instead.
 func (*Holding) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{6}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Holding) GetSource() string {
@@ -790,7 +845,7 @@ type Keep struct {
 
 func (x *Keep) Reset() {
 	*x = Keep{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[7]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -802,7 +857,7 @@ func (x *Keep) String() string {
 func (*Keep) ProtoMessage() {}
 
 func (x *Keep) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[7]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -815,7 +870,7 @@ func (x *Keep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Keep.ProtoReflect.Descriptor instead.
 func (*Keep) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{7}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Keep) GetGroup() uint32 {
@@ -858,7 +913,7 @@ type Kept struct {
 
 func (x *Kept) Reset() {
 	*x = Kept{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[8]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -870,7 +925,7 @@ func (x *Kept) String() string {
 func (*Kept) ProtoMessage() {}
 
 func (x *Kept) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[8]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -883,7 +938,7 @@ func (x *Kept) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kept.ProtoReflect.Descriptor instead.
 func (*Kept) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{8}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Kept) GetGroup() uint32 {
@@ -917,7 +972,7 @@ type Refresh struct {
 
 func (x *Refresh) Reset() {
 	*x = Refresh{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[9]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -929,7 +984,7 @@ func (x *Refresh) String() string {
 func (*Refresh) ProtoMessage() {}
 
 func (x *Refresh) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[9]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -942,7 +997,7 @@ func (x *Refresh) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refresh.ProtoReflect.Descriptor instead.
 func (*Refresh) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{9}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Refresh) GetGroups() []*Refresh_Group {
@@ -963,7 +1018,7 @@ type Evict struct {
 
 func (x *Evict) Reset() {
 	*x = Evict{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[10]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -975,7 +1030,7 @@ func (x *Evict) String() string {
 func (*Evict) ProtoMessage() {}
 
 func (x *Evict) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[10]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -988,7 +1043,7 @@ func (x *Evict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Evict.ProtoReflect.Descriptor instead.
 func (*Evict) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{10}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Evict) GetGroup() uint32 {
@@ -1019,7 +1074,7 @@ type Refer struct {
 
 func (x *Refer) Reset() {
 	*x = Refer{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[11]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1031,7 +1086,7 @@ func (x *Refer) String() string {
 func (*Refer) ProtoMessage() {}
 
 func (x *Refer) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[11]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1044,7 +1099,7 @@ func (x *Refer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refer.ProtoReflect.Descriptor instead.
 func (*Refer) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{11}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Refer) GetSpace() Space {
@@ -1091,7 +1146,7 @@ type Resource struct {
 
 func (x *Resource) Reset() {
 	*x = Resource{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[12]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1103,7 +1158,7 @@ func (x *Resource) String() string {
 func (*Resource) ProtoMessage() {}
 
 func (x *Resource) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[12]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1116,7 +1171,7 @@ func (x *Resource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resource.ProtoReflect.Descriptor instead.
 func (*Resource) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{12}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Resource) GetName() string {
@@ -1186,7 +1241,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[13]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1198,7 +1253,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[13]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1211,7 +1266,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{13}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Check) GetTcp() bool {
@@ -1300,7 +1355,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[14]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1312,7 +1367,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[14]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1325,7 +1380,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{14}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Request) GetBody() isRequest_Body {
@@ -1419,7 +1474,7 @@ type Query struct {
 
 func (x *Query) Reset() {
 	*x = Query{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[15]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1431,7 +1486,7 @@ func (x *Query) String() string {
 func (*Query) ProtoMessage() {}
 
 func (x *Query) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[15]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1444,7 +1499,7 @@ func (x *Query) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Query.ProtoReflect.Descriptor instead.
 func (*Query) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{15}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Query) GetExpression() string {
@@ -1500,7 +1555,7 @@ type Matches struct {
 
 func (x *Matches) Reset() {
 	*x = Matches{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[16]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1512,7 +1567,7 @@ func (x *Matches) String() string {
 func (*Matches) ProtoMessage() {}
 
 func (x *Matches) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[16]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1525,7 +1580,7 @@ func (x *Matches) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Matches.ProtoReflect.Descriptor instead.
 func (*Matches) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{16}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Matches) GetLocations() []*Location {
@@ -1553,14 +1608,16 @@ type Dial struct {
 	// The guest or token for which the sender asks, if not for itself.
 	Caller *Caller `protobuf:"bytes,4,opt,name=caller,proto3" json:"caller,omitempty"`
 	// The receiver was chosen by name, so a service that it holds for a guest will not do.
-	Own           bool `protobuf:"varint,5,opt,name=own,proto3" json:"own,omitempty"`
+	Own bool `protobuf:"varint,5,opt,name=own,proto3" json:"own,omitempty"`
+	// The ID of the guest whose service it must be.
+	Guest         string `protobuf:"bytes,6,opt,name=guest,proto3" json:"guest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Dial) Reset() {
 	*x = Dial{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[17]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1572,7 +1629,7 @@ func (x *Dial) String() string {
 func (*Dial) ProtoMessage() {}
 
 func (x *Dial) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[17]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1585,7 +1642,7 @@ func (x *Dial) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dial.ProtoReflect.Descriptor instead.
 func (*Dial) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{17}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Dial) GetName() string {
@@ -1623,6 +1680,13 @@ func (x *Dial) GetOwn() bool {
 	return false
 }
 
+func (x *Dial) GetGuest() string {
+	if x != nil {
+		return x.Guest
+	}
+	return ""
+}
+
 type Caller struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Role          string                 `protobuf:"bytes,1,opt,name=role,proto3" json:"role,omitempty"`
@@ -1634,7 +1698,7 @@ type Caller struct {
 
 func (x *Caller) Reset() {
 	*x = Caller{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[18]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1646,7 +1710,7 @@ func (x *Caller) String() string {
 func (*Caller) ProtoMessage() {}
 
 func (x *Caller) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[18]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1659,7 +1723,7 @@ func (x *Caller) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Caller.ProtoReflect.Descriptor instead.
 func (*Caller) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{18}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Caller) GetRole() string {
@@ -1697,7 +1761,7 @@ type Dialled struct {
 
 func (x *Dialled) Reset() {
 	*x = Dialled{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[19]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1709,7 +1773,7 @@ func (x *Dialled) String() string {
 func (*Dialled) ProtoMessage() {}
 
 func (x *Dialled) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[19]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1722,7 +1786,7 @@ func (x *Dialled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dialled.ProtoReflect.Descriptor instead.
 func (*Dialled) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{19}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Dialled) GetRefusal() string {
@@ -1766,7 +1830,7 @@ type Adopt struct {
 
 func (x *Adopt) Reset() {
 	*x = Adopt{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[20]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1778,7 +1842,7 @@ func (x *Adopt) String() string {
 func (*Adopt) ProtoMessage() {}
 
 func (x *Adopt) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[20]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1791,7 +1855,7 @@ func (x *Adopt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Adopt.ProtoReflect.Descriptor instead.
 func (*Adopt) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{20}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Adopt) GetResource() *Location {
@@ -1826,7 +1890,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[21]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1838,7 +1902,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[21]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1851,7 +1915,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{21}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Move) GetName() string {
@@ -1878,7 +1942,7 @@ type Refresh_Group struct {
 
 func (x *Refresh_Group) Reset() {
 	*x = Refresh_Group{}
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[23]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1890,7 +1954,7 @@ func (x *Refresh_Group) String() string {
 func (*Refresh_Group) ProtoMessage() {}
 
 func (x *Refresh_Group) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[23]
+	mi := &file_discovery_locate_locatepb_locate_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1903,7 +1967,7 @@ func (x *Refresh_Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refresh_Group.ProtoReflect.Descriptor instead.
 func (*Refresh_Group) Descriptor() ([]byte, []int) {
-	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{9, 0}
+	return file_discovery_locate_locatepb_locate_proto_rawDescGZIP(), []int{10, 0}
 }
 
 func (x *Refresh_Group) GetGroup() uint32 {
@@ -1956,7 +2020,7 @@ const file_discovery_locate_locatepb_locate_proto_rawDesc = "" +
 	"\x04move\x18\x02 \x01(\x06R\x04move\"1\n" +
 	"\x04Link\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x15\n" +
-	"\x06rtt_us\x18\x02 \x01(\rR\x05rttUs\"\xd3\x02\n" +
+	"\x06rtt_us\x18\x02 \x01(\rR\x05rttUs\"\xfd\x02\n" +
 	"\bLocation\x12\x16\n" +
 	"\x06holder\x18\x01 \x01(\fR\x06holder\x12\x1f\n" +
 	"\vholder_name\x18\x02 \x01(\tR\n" +
@@ -1966,11 +2030,14 @@ const file_discovery_locate_locatepb_locate_proto_rawDesc = "" +
 	"\x05space\x18\x05 \x01(\x0e2\x12.kith.locate.SpaceR\x05space\x12\x12\n" +
 	"\x04port\x18\x06 \x01(\rR\x04port\x12\x1a\n" +
 	"\bprotocol\x18\a \x01(\tR\bprotocol\x12.\n" +
-	"\aholding\x18\b \x01(\v2\x14.kith.locate.HoldingR\aholding\x1a8\n" +
+	"\aholding\x18\b \x01(\v2\x14.kith.locate.HoldingR\aholding\x12(\n" +
+	"\x05bound\x18\t \x01(\v2\x12.kith.locate.BoundR\x05bound\x1a8\n" +
 	"\n" +
 	"AttrsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x82\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x19\n" +
+	"\x05Bound\x12\x10\n" +
+	"\x03ips\x18\x01 \x03(\fR\x03ips\"\x82\x01\n" +
 	"\aHolding\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
@@ -2049,13 +2116,14 @@ const file_discovery_locate_locatepb_locate_proto_rawDesc = "" +
 	"\x03udp\x18\x06 \x01(\bR\x03udp\"P\n" +
 	"\aMatches\x123\n" +
 	"\tlocations\x18\x01 \x03(\v2\x15.kith.locate.LocationR\tlocations\x12\x10\n" +
-	"\x03cut\x18\x02 \x01(\bR\x03cut\"\x7f\n" +
+	"\x03cut\x18\x02 \x01(\bR\x03cut\"\x95\x01\n" +
 	"\x04Dial\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03udp\x18\x02 \x01(\bR\x03udp\x12\x12\n" +
 	"\x04port\x18\x03 \x01(\rR\x04port\x12+\n" +
 	"\x06caller\x18\x04 \x01(\v2\x13.kith.locate.CallerR\x06caller\x12\x10\n" +
-	"\x03own\x18\x05 \x01(\bR\x03own\"@\n" +
+	"\x03own\x18\x05 \x01(\bR\x03own\x12\x14\n" +
+	"\x05guest\x18\x06 \x01(\tR\x05guest\"@\n" +
 	"\x06Caller\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
@@ -2091,7 +2159,7 @@ func file_discovery_locate_locatepb_locate_proto_rawDescGZIP() []byte {
 }
 
 var file_discovery_locate_locatepb_locate_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_discovery_locate_locatepb_locate_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_discovery_locate_locatepb_locate_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_discovery_locate_locatepb_locate_proto_goTypes = []any{
 	(Space)(0),            // 0: kith.locate.Space
 	(Kept_Verdict)(0),     // 1: kith.locate.Kept.Verdict
@@ -2101,60 +2169,62 @@ var file_discovery_locate_locatepb_locate_proto_goTypes = []any{
 	(*Address)(nil),       // 5: kith.locate.Address
 	(*Link)(nil),          // 6: kith.locate.Link
 	(*Location)(nil),      // 7: kith.locate.Location
-	(*Holding)(nil),       // 8: kith.locate.Holding
-	(*Keep)(nil),          // 9: kith.locate.Keep
-	(*Kept)(nil),          // 10: kith.locate.Kept
-	(*Refresh)(nil),       // 11: kith.locate.Refresh
-	(*Evict)(nil),         // 12: kith.locate.Evict
-	(*Refer)(nil),         // 13: kith.locate.Refer
-	(*Resource)(nil),      // 14: kith.locate.Resource
-	(*Check)(nil),         // 15: kith.locate.Check
-	(*Request)(nil),       // 16: kith.locate.Request
-	(*Query)(nil),         // 17: kith.locate.Query
-	(*Matches)(nil),       // 18: kith.locate.Matches
-	(*Dial)(nil),          // 19: kith.locate.Dial
-	(*Caller)(nil),        // 20: kith.locate.Caller
-	(*Dialled)(nil),       // 21: kith.locate.Dialled
-	(*Adopt)(nil),         // 22: kith.locate.Adopt
-	(*Move)(nil),          // 23: kith.locate.Move
-	nil,                   // 24: kith.locate.Location.AttrsEntry
-	(*Refresh_Group)(nil), // 25: kith.locate.Refresh.Group
-	nil,                   // 26: kith.locate.Resource.AttrsEntry
-	nil,                   // 27: kith.locate.Check.HeadersEntry
+	(*Bound)(nil),         // 8: kith.locate.Bound
+	(*Holding)(nil),       // 9: kith.locate.Holding
+	(*Keep)(nil),          // 10: kith.locate.Keep
+	(*Kept)(nil),          // 11: kith.locate.Kept
+	(*Refresh)(nil),       // 12: kith.locate.Refresh
+	(*Evict)(nil),         // 13: kith.locate.Evict
+	(*Refer)(nil),         // 14: kith.locate.Refer
+	(*Resource)(nil),      // 15: kith.locate.Resource
+	(*Check)(nil),         // 16: kith.locate.Check
+	(*Request)(nil),       // 17: kith.locate.Request
+	(*Query)(nil),         // 18: kith.locate.Query
+	(*Matches)(nil),       // 19: kith.locate.Matches
+	(*Dial)(nil),          // 20: kith.locate.Dial
+	(*Caller)(nil),        // 21: kith.locate.Caller
+	(*Dialled)(nil),       // 22: kith.locate.Dialled
+	(*Adopt)(nil),         // 23: kith.locate.Adopt
+	(*Move)(nil),          // 24: kith.locate.Move
+	nil,                   // 25: kith.locate.Location.AttrsEntry
+	(*Refresh_Group)(nil), // 26: kith.locate.Refresh.Group
+	nil,                   // 27: kith.locate.Resource.AttrsEntry
+	nil,                   // 28: kith.locate.Check.HeadersEntry
 }
 var file_discovery_locate_locatepb_locate_proto_depIdxs = []int32{
 	3,  // 0: kith.locate.Message.find:type_name -> kith.locate.Find
 	4,  // 1: kith.locate.Message.answer:type_name -> kith.locate.Answer
-	9,  // 2: kith.locate.Message.keep:type_name -> kith.locate.Keep
-	10, // 3: kith.locate.Message.kept:type_name -> kith.locate.Kept
-	11, // 4: kith.locate.Message.refresh:type_name -> kith.locate.Refresh
-	12, // 5: kith.locate.Message.evict:type_name -> kith.locate.Evict
-	13, // 6: kith.locate.Message.refer:type_name -> kith.locate.Refer
+	10, // 2: kith.locate.Message.keep:type_name -> kith.locate.Keep
+	11, // 3: kith.locate.Message.kept:type_name -> kith.locate.Kept
+	12, // 4: kith.locate.Message.refresh:type_name -> kith.locate.Refresh
+	13, // 5: kith.locate.Message.evict:type_name -> kith.locate.Evict
+	14, // 6: kith.locate.Message.refer:type_name -> kith.locate.Refer
 	0,  // 7: kith.locate.Find.space:type_name -> kith.locate.Space
 	7,  // 8: kith.locate.Answer.locations:type_name -> kith.locate.Location
 	6,  // 9: kith.locate.Answer.links:type_name -> kith.locate.Link
 	5,  // 10: kith.locate.Answer.address:type_name -> kith.locate.Address
-	24, // 11: kith.locate.Location.attrs:type_name -> kith.locate.Location.AttrsEntry
+	25, // 11: kith.locate.Location.attrs:type_name -> kith.locate.Location.AttrsEntry
 	0,  // 12: kith.locate.Location.space:type_name -> kith.locate.Space
-	8,  // 13: kith.locate.Location.holding:type_name -> kith.locate.Holding
-	1,  // 14: kith.locate.Kept.verdict:type_name -> kith.locate.Kept.Verdict
-	25, // 15: kith.locate.Refresh.groups:type_name -> kith.locate.Refresh.Group
-	0,  // 16: kith.locate.Refer.space:type_name -> kith.locate.Space
-	5,  // 17: kith.locate.Refer.address:type_name -> kith.locate.Address
-	26, // 18: kith.locate.Resource.attrs:type_name -> kith.locate.Resource.AttrsEntry
-	15, // 19: kith.locate.Resource.check:type_name -> kith.locate.Check
-	27, // 20: kith.locate.Check.headers:type_name -> kith.locate.Check.HeadersEntry
-	17, // 21: kith.locate.Request.query:type_name -> kith.locate.Query
-	22, // 22: kith.locate.Request.adopt:type_name -> kith.locate.Adopt
-	23, // 23: kith.locate.Request.move:type_name -> kith.locate.Move
-	7,  // 24: kith.locate.Matches.locations:type_name -> kith.locate.Location
-	20, // 25: kith.locate.Dial.caller:type_name -> kith.locate.Caller
-	7,  // 26: kith.locate.Adopt.resource:type_name -> kith.locate.Location
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	9,  // 13: kith.locate.Location.holding:type_name -> kith.locate.Holding
+	8,  // 14: kith.locate.Location.bound:type_name -> kith.locate.Bound
+	1,  // 15: kith.locate.Kept.verdict:type_name -> kith.locate.Kept.Verdict
+	26, // 16: kith.locate.Refresh.groups:type_name -> kith.locate.Refresh.Group
+	0,  // 17: kith.locate.Refer.space:type_name -> kith.locate.Space
+	5,  // 18: kith.locate.Refer.address:type_name -> kith.locate.Address
+	27, // 19: kith.locate.Resource.attrs:type_name -> kith.locate.Resource.AttrsEntry
+	16, // 20: kith.locate.Resource.check:type_name -> kith.locate.Check
+	28, // 21: kith.locate.Check.headers:type_name -> kith.locate.Check.HeadersEntry
+	18, // 22: kith.locate.Request.query:type_name -> kith.locate.Query
+	23, // 23: kith.locate.Request.adopt:type_name -> kith.locate.Adopt
+	24, // 24: kith.locate.Request.move:type_name -> kith.locate.Move
+	7,  // 25: kith.locate.Matches.locations:type_name -> kith.locate.Location
+	21, // 26: kith.locate.Dial.caller:type_name -> kith.locate.Caller
+	7,  // 27: kith.locate.Adopt.resource:type_name -> kith.locate.Location
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_discovery_locate_locatepb_locate_proto_init() }
@@ -2171,7 +2241,7 @@ func file_discovery_locate_locatepb_locate_proto_init() {
 		(*Message_Evict)(nil),
 		(*Message_Refer)(nil),
 	}
-	file_discovery_locate_locatepb_locate_proto_msgTypes[14].OneofWrappers = []any{
+	file_discovery_locate_locatepb_locate_proto_msgTypes[15].OneofWrappers = []any{
 		(*Request_Query)(nil),
 		(*Request_Adopt)(nil),
 		(*Request_Move)(nil),
@@ -2183,7 +2253,7 @@ func file_discovery_locate_locatepb_locate_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_discovery_locate_locatepb_locate_proto_rawDesc), len(file_discovery_locate_locatepb_locate_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   26,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

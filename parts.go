@@ -1,11 +1,9 @@
 package kith
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"path/filepath"
-	"runtime"
 	"slices"
 
 	"connectrpc.com/connect/v2"
@@ -247,11 +245,8 @@ func (n *Node) startTasks(context.Context) error {
 	n.tasks = service
 	n.onClose(service.Close)
 	n.serve(server.Tasks(service))
-	offer := func(cfg Config) error {
-		service.Offer(cfg.taskCommands(), cmp.Or(cfg.TaskSlots, min(runtime.NumCPU(), maxTaskSlots)))
-		return nil
-	}
-	return n.reloadable(offer, "tasks", "task_slots")
+	n.serve(server.Worker(service, n.replication.Inspector))
+	return n.reloadable(n.offerTasks, "tasks", "task_slots", "task_resources")
 }
 
 func (n *Node) startLocks(context.Context) error {

@@ -1,6 +1,8 @@
 package kith
 
 import (
+	"cmp"
+	"context"
 	"maps"
 	"regexp"
 	"slices"
@@ -8,6 +10,7 @@ import (
 	"unicode"
 
 	"example.com/kith/internal/settings"
+	"example.com/kith/monitor/hostload"
 	"example.com/kith/tasks"
 )
 
@@ -82,5 +85,20 @@ func checkNeeds(path string, needs map[string]int) error {
 			return settings.Bad(path+"."+kind, "a run cannot hold %d items; give 1 to %d", n, maxItems)
 		}
 	}
+	return nil
+}
+
+// offerTasks applies the settings of tasks. A machine whose GPUs cannot be found offers the rest.
+func (n *Node) offerTasks(cfg Config) error {
+	commands := cfg.taskCommands()
+	listed := map[string][]string{}
+	for kind, items := range cfg.TaskResources {
+		listed[kind] = slices.Clone(items)
+	}
+	items, err := tasks.WithGPUs(context.Background(), listed, commands)
+	if err != nil {
+		n.cfg.Logger.Warn("a task needs a GPU, and none can be found; list them in task_resources", "error", err)
+	}
+	n.tasks.Offer(commands, cmp.Or(cfg.TaskSlots, min(hostload.CPUs(), maxTaskSlots)), items)
 	return nil
 }

@@ -85,11 +85,13 @@ func (d *Directory) Admits(allow []string, c Caller) bool {
 }
 
 // HoldersFor is Holders, but for those that have announced the name to others than the caller.
-func (d *Directory) HoldersFor(ctx context.Context, name string, c Caller) (holders []peer.ID, _ error) {
+// Each comes with the attributes that it has announced.
+func (d *Directory) HoldersFor(ctx context.Context, name string, c Caller) (map[peer.ID]map[string]string, error) {
+	holders := map[peer.ID]map[string]string{}
 	found, _, err := d.locator.lookUp(ctx, locate.Query{Key: systemKey(name), Strategy: locate.Auto})
 	for _, at := range found {
 		if d.Admits(at.GetHolding().GetAllow(), c) {
-			holders = append(holders, peer.ID(at.GetHolder()))
+			holders[peer.ID(at.GetHolder())] = at.GetAttrs()
 		}
 	}
 	return holders, err

@@ -107,11 +107,12 @@ func (d *Directory) Close() error {
 
 // Announce makes this peer a holder of name in a namespace that users do not
 // see. It is not stored, and does not wait for the network.
-func (d *Directory) Announce(name string) { d.AnnounceTo(name, nil) }
+func (d *Directory) Announce(name string) { d.AnnounceTo(name, nil, nil) }
 
-// AnnounceTo is Announce for what only some may use, named as in Spec.Allow. HoldersFor heeds that.
-func (d *Directory) AnnounceTo(name string, allow []string) {
-	at := &locatepb.Location{Space: locatepb.Space_SPACE_SYSTEM, Name: name, Holder: []byte(d.self)}
+// AnnounceTo is Announce for what only some may use, named as in Spec.Allow. HoldersFor heeds that,
+// and returns the attributes.
+func (d *Directory) AnnounceTo(name string, allow []string, attrs map[string]string) {
+	at := &locatepb.Location{Space: locatepb.Space_SPACE_SYSTEM, Name: name, Holder: []byte(d.self), Attrs: attrs}
 	if len(allow) > 0 {
 		at.Holding = &locatepb.Holding{Allow: allow}
 	}

@@ -18,7 +18,7 @@ import (
 const barLife = time.Hour
 
 // barKey names the object that keeps the tasks of a cancelled batch from starting.
-func barKey(id string) replication.Key { return key(barPrefix + id[:min(len(id), idLength)]) }
+func barKey(id string) replication.Key { return key(barPrefix + batchOf(id)) }
 
 func inBatch(id string) bool { return len(id) > idLength }
 
@@ -129,7 +129,7 @@ func (c *cancellation) cancelBarred(ctx context.Context, records []record) error
 	for _, r := range records {
 		switch {
 		case r.ended():
-		case len(r.Runs) > 0 || len(r.OnlyOn) > 0 || r.mayCommit(): // it may end by itself
+		case len(r.Runs)+len(r.absent()) > 0 || len(r.OnlyOn) > 0 || r.mayCommit(): // it may end by itself
 			updates.Go(func() error { return c.cancelOne(ctx, r.Task.Id) })
 		default:
 			r.cancel()

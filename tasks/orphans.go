@@ -18,7 +18,8 @@ const (
 	// a dying peer's commit may land late, and the replicas may be changing.
 	firstSweepGap, lastSweepGap = time.Second, 32 * time.Second
 	// busySweepGap is how soon a scheduler drops a waiting task that was cancelled elsewhere.
-	busySweepGap = time.Minute
+	// A sweep reads all open tasks, so a scheduler with more than busySweepJobs waits longer.
+	busySweepGap, busySweepJobs = time.Minute, 1000
 )
 
 // adoptOrphans sweeps whenever a task may be without a scheduler. While no peer dies
@@ -34,7 +35,7 @@ func (k *scheduler) adoptOrphans() {
 	busy := time.NewTicker(busySweepGap)
 	defer busy.Stop()
 	// In another incarnation of the main group, tasks that had ended or were gone may be open.
-	renewed := k.store.groups.NextIncarnation()
+	renewed, incarnation := k.store.groups.NextIncarnation(), k.store.groups.FirstVersion(api.MainGroup)
 	for gap, next := firstSweepGap, time.After(firstSweepGap); ; {
 		select {
 		case <-death:
@@ -42,11 +43,17 @@ func (k *scheduler) adoptOrphans() {
 		case <-k.resync:
 			gap, ownSweeps = firstSweepGap, 4
 		case <-renewed:
-			renewed = k.store.groups.NextIncarnation()
+			before := incarnation
+			renewed, incarnation = k.store.groups.NextIncarnation(), k.store.groups.FirstVersion(api.MainGroup)
+			if incarnation == before { // it was another group's
+				continue
+			}
 			gap, ownSweeps = firstSweepGap, 4
 		case <-next:
 		case <-busy.C:
-			if !k.hasJobs() {
+			jobs := k.jobCount()
+			busy.Reset(busySweepGap * time.Duration(max(jobs/busySweepJobs, 1)))
+			if jobs == 0 {
 				continue
 			}
 			ownSweeps = max(ownSweeps, 1)
@@ -66,10 +73,10 @@ func (k *scheduler) adoptOrphans() {
 	}
 }
 
-func (k *scheduler) hasJobs() bool {
+func (k *scheduler) jobCount() int {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return len(k.jobs) > 0
+	return len(k.jobs)
 }
 
 // sweep keeps the open tasks that this peer submitted and, if it is the replica

@@ -52,6 +52,8 @@ func (s *Service) whileVisible(ctx context.Context, id string, use func(context.
 // that neither a short page nor next tells of them.
 func (s *Service) listVisible(ctx context.Context, caller *access.Caller, id, from string) (page []*kithv1.Task, next string, err error) {
 	const pageTasks, pageBytes = 1000, 4 << 20
+	var visible []record
+	defer func() { s.explainer.explain(ctx, visible) }()
 	first, size := from == "", 0
 	for more := true; more; more = from != "" {
 		var records []record
@@ -62,7 +64,7 @@ func (s *Service) listVisible(ctx context.Context, caller *access.Caller, id, fr
 			if len(page) == pageTasks || size > pageBytes {
 				return page, recordPrefix + r.Task.Id, nil
 			}
-			page, size = append(page, r.Task), size+len(encode(r.Task))
+			visible, page, size = append(visible, r), append(page, r.Task), size+len(encode(r.Task))
 		}
 	}
 	if id != "" && first && len(page) == 0 {

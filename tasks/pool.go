@@ -26,37 +26,58 @@ type poolKey struct {
 	submitter      discovery.Caller
 }
 
-// pool is the peers that could run some jobs. scheduler.mu guards it.
+func poolKeyOf(r record) poolKey {
+	return poolKey{commandOf(r.Task.Spec), r.Task.Spec.Where, callerOf(r.Submitter)}
+}
+
+// pool is some jobs, and the peers that could run them. scheduler.mu guards it.
 type pool struct {
 	poolKey
+	onlyOn peer.ID // its one member, for the tasks of --all
+
 	members    []peer.ID
 	found      time.Time
 	refreshing bool
 
-	// candidates is what a loadView found, or empty once it has found no free slot.
-	loadView   *loadView
-	candidates []candidate
+	jobs    int
+	backlog placement.Backlog[*job]
+	copies  []*job // those of kept tasks
 }
 
 // poolFor needs k.mu. members may be nil if they are not known.
 func (k *scheduler) poolFor(r record, members []peer.ID) *pool {
-	key := poolKey{commandOf(r.Task.Spec), r.Task.Spec.Where, callerOf(r.Submitter)}
-	if k.pools == nil {
-		k.pools = map[poolKey]*pool{}
+	key, onlyOn := poolKeyOf(r), peer.ID(r.OnlyOn)
+	q := k.queueFor(queueKey{key.command, key.submitter})
+	at := slices.IndexFunc(q.pools, func(p *pool) bool { return p.where == key.where && p.onlyOn == onlyOn })
+	if at < 0 {
+		at, q.pools = len(q.pools), append(q.pools, &pool{poolKey: key, onlyOn: onlyOn})
 	}
-	if k.pools[key] == nil {
-		k.pools[key] = &pool{poolKey: key}
+	p := q.pools[at]
+	if onlyOn != "" {
+		members = []peer.ID{onlyOn}
 	}
-	p := k.pools[key]
 	if members != nil {
 		p.members, p.found = members, time.Now()
 	}
 	return p
 }
 
+func (p *pool) enter(j *job) {
+	p.jobs++
+	if j.copyOf != "" {
+		p.copies = append(p.copies, j)
+	}
+}
+
+func (p *pool) leave(j *job) {
+	p.jobs--
+	p.backlog.Remove(j)
+	p.copies = slices.DeleteFunc(p.copies, func(other *job) bool { return other == j })
+}
+
 // refresh needs k.mu. It looks for a pool's members again, if they are stale.
 func (k *scheduler) refresh(p *pool) {
-	if p.refreshing || time.Since(p.found) < poolLife {
+	if p.refreshing || p.onlyOn != "" || time.Since(p.found) < poolLife {
 		return
 	}
 	p.refreshing = true
@@ -75,36 +96,18 @@ func (k *scheduler) refresh(p *pool) {
 // loadView is one look at the load groups, under scheduler.mu.
 type loadView struct {
 	*scheduler
-	levels map[peer.ID]placement.Level
+	levels     map[peer.ID]placement.Level
+	candidates map[*pool][]candidate
 }
 
-func (s *loadView) pick(j *job) (worker peer.ID, ok bool) {
-	all := s.candidatesOf(j.pool)
-	if len(all) == 0 {
-		return "", false
-	}
-	allowed := slices.DeleteFunc(slices.Clone(all), func(c candidate) bool {
-		return j.onlyOn != "" && c.ID != j.onlyOn || j.isAt(c.ID)
-	})
-	// One worker's own trouble must not use up the task's tries. Once may be a restart.
-	unfit := func(c candidate) bool { return j.givenUp[c.ID] > 1 }
-	if slices.ContainsFunc(allowed, func(c candidate) bool { return !unfit(c) }) {
-		allowed = slices.DeleteFunc(allowed, unfit)
-	}
-	worker, ok = s.placer.Pick(s.now(), allowed)
-	if !ok && len(allowed) == len(all) {
-		j.pool.candidates = nil
-	}
-	return worker, ok
-}
-
+// candidatesOf returns a pool's live members. The caller must not change the slice.
 func (s *loadView) candidatesOf(p *pool) []candidate {
-	if p.loadView == s {
-		return p.candidates
+	if found, known := s.candidates[p]; known {
+		return found
 	}
 	s.refresh(p)
 	if s.levels == nil {
-		s.levels = map[peer.ID]placement.Level{}
+		s.levels, s.candidates = map[peer.ID]placement.Level{}, map[*pool][]candidate{}
 		for level := range placement.Full + 1 {
 			for _, id := range s.topicPeers(levelTopic(level)) {
 				s.levels[id] = level
@@ -122,6 +125,32 @@ func (s *loadView) candidatesOf(p *pool) []candidate {
 			found = append(found, candidate{ID: id, Level: level, Guessed: !announced, Score: m.ARP.Score})
 		}
 	}
-	p.loadView, p.candidates = s, found
+	s.candidates[p] = found
 	return found
+}
+
+// preferFor is how long a job waits for a worker that it prefers, while others have room.
+const preferFor = 10 * time.Second
+
+// allowedFor returns the candidates that a job may go to now.
+func (j *job) allowedFor(all []candidate) []candidate {
+	allowed := slices.DeleteFunc(slices.Clone(all), func(c candidate) bool { return j.isAt(c.ID) })
+	// One worker's own trouble must not use up the task's tries. Once may be a restart.
+	allowed = placement.Least(allowed, func(id peer.ID) int { return min(j.givenUp[id]/2, 1) })
+	if time.Since(j.due) > preferFor {
+		return allowed
+	}
+	return placement.Least(allowed, func(id peer.ID) (objections int) {
+		for _, failed := range j.failedOn {
+			if peer.ID(failed) == id {
+				objections++
+			}
+		}
+		for _, other := range j.pool.copies {
+			if other.copyOf == j.copyOf && other.isAt(id) {
+				objections++
+			}
+		}
+		return objections
+	})
 }

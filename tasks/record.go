@@ -26,7 +26,7 @@ func (r record) ended() bool { return hasEnded(r.GetTask()) }
 func (r record) threads() int { return int(max(r.GetTask().GetSpec().GetThreads(), 1)) }
 
 func (r record) index(token string) int {
-	return slices.IndexFunc(r.GetRuns(), func(run *pb.Run) bool { return run.Token == token })
+	return slices.IndexFunc(r.GetRuns(), hasToken(token))
 }
 
 // wants reports whether a run may go on.
@@ -88,7 +88,7 @@ func (r record) resign(token, reason string, now time.Time) {
 func (r record) end(state kithv1.TaskState, code int, reason string, now time.Time) {
 	if !r.ended() {
 		r.Task.State, r.Task.ExitCode, r.Task.Error, r.Task.Ended = state, int32(code), reason, timestamppb.New(now)
-		r.Plugins = nil
+		r.Plugins, r.Absent = nil, nil
 		r.setRuns(r.Runs[:min(len(r.Runs), 1)]...)
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"example.com/kith/internal/errno"
 	"example.com/kith/internal/run"
 	"example.com/kith/replication"
+	"example.com/kith/tasks/allot"
 	pb "example.com/kith/tasks/taskpb"
 )
 
@@ -34,7 +35,7 @@ const (
 	maxReasonBytes = 2 << 10
 )
 
-// runEnv is what every run on a peer uses. It does not change.
+// runEnv is what every run on a peer uses.
 type runEnv struct {
 	ctx        context.Context
 	store      store
@@ -42,6 +43,7 @@ type runEnv struct {
 	operations *operations
 	log        *slog.Logger
 	dataDir    string
+	draining   atomic.Bool
 }
 
 // activeRun is one copy of a task on this peer, from the reservation of its slot.
@@ -50,12 +52,16 @@ type activeRun struct {
 	token, id   string
 	commandName string // empty for an operation
 	command     Command
+	booking     *booking
+	listedItems allot.Items
 
 	recheck chan struct{}
 	over    chan struct{}
 	output  output
 	// checkpoints counts on from the one that the run resumed from.
 	checkpoints atomic.Uint64
+	// drained says that a drain has stopped it.
+	drained atomic.Bool
 }
 
 // do claims the task, runs it, and commits the result. If it gives up at any
@@ -67,8 +73,17 @@ func (r *activeRun) do() {
 		log.Debug("cannot claim a task", "error", err)
 		return
 	}
+	if !r.booking.take(r.ctx) {
+		r.stepDown(func(rec record) { rec.unclaim(r.token) })
+		return
+	}
 	log.Debug("running a task", "name", claimed.Task.Spec.Name)
 	failure := r.execute(claimed)
+	r.booking.release()
+	if r.drained.Load() {
+		r.stepDown(func(rec record) { rec.handOn(r.token, time.Now()) })
+		return
+	}
 	code, reason := exitStatus(failure, claimed.Task.Spec)
 	if r.ctx.Err() != nil {
 		return
@@ -78,12 +93,16 @@ func (r *activeRun) do() {
 		ctx, cancel := context.WithTimeout(r.ctx, commitTime)
 		defer cancel()
 		if transient(failure) { // this peer's trouble, such as a module that it cannot load
-			before, _, err = r.operations.giveUp(ctx, r.id, func(rec record) { rec.resign(r.token, reason, time.Now()) })
+			before, _, err = r.operations.giveUp(ctx, r.id, func(rec record) {
+				rec.rejoin(r.token)
+				rec.resign(r.token, reason, time.Now())
+			})
 			if err != nil || before.wants(r.token) {
 				return err
 			}
 		}
 		before, _, err = r.store.update(ctx, r.id, func(rec record, tx *replication.Tx) error {
+			rec.rejoin(r.token)
 			if errors.Is(failure, errCancelled) {
 				rec.cancel()
 			}
@@ -118,7 +137,7 @@ func (r *activeRun) claim() (claimed record, err error) {
 					return cmp.Or(err, errUnwanted)
 				}
 			}
-			return rec.claim(&pb.Run{Token: r.token, Worker: []byte(r.peers.self), WorkerName: self.Name})
+			return rec.claim(&pb.Run{Token: r.token, Worker: []byte(r.peers.self), WorkerName: self.Name, LostAfterMs: r.command.LostAfter.Milliseconds()})
 		})
 		return err
 	})
@@ -135,27 +154,12 @@ func (r *activeRun) execute(claimed record) error {
 	defer stop()
 	watching.Go(func() {
 		defer stop()
-		r.awaitUnwanted(ctx)
+		r.awaitUnwanted(ctx, claimed.Task.Kept)
 	})
 	if r.commandName != "" {
 		return r.runCommand(ctx, claimed.Task.Spec.Args)
 	}
 	return r.runOperation(ctx, claimed)
-}
-
-// awaitUnwanted goes on waiting while there is no quorum: the work may yet count.
-func (r *activeRun) awaitUnwanted(ctx context.Context) {
-	for {
-		select {
-		case <-r.recheck:
-		case <-time.After(recheckEvery):
-		case <-ctx.Done():
-			return
-		}
-		if rec, err := r.store.read(ctx, r.id); err == nil && !rec.wants(r.token) || errors.Is(err, api.ErrNotFound) {
-			return
-		}
-	}
 }
 
 func (r *activeRun) runCommand(ctx context.Context, args []string) error {
@@ -169,7 +173,7 @@ func (r *activeRun) runCommand(ctx context.Context, args []string) error {
 	self, _ := r.peers.monitor.Member(r.peers.self)
 	err := child.Run(ctx, child.Spec{
 		Command: slices.Concat(r.command.Argv, args), Dir: r.command.Dir,
-		Env: slices.Concat(r.command.Env, []string{
+		Env: slices.Concat(r.command.Env, itemEnv(r.listedItems, r.booking.items, r.command.Env), []string{
 			"PEER_TASK_ID=" + r.id, "PEER_TASK_RUN=" + r.token, "PEER_CHECKPOINT=" + checkpoint,
 			"PEER_NAME=" + self.Name, "PEER_DATA_DIR=" + r.dataDir,
 		}),
@@ -213,6 +217,7 @@ func (s *Service) SaveCheckpoint(ctx context.Context, token string, data []byte)
 	}
 	number := r.checkpoints.Add(1)
 	_, _, err := s.store.update(ctx, r.id, func(rec record, tx *replication.Tx) error {
+		rec.rejoin(r.token)
 		keep, err := rec.checkpoint(r.token, number)
 		if keep {
 			tx.Put(key(checkpointPrefix+r.id), data, 0)

@@ -2,11 +2,8 @@ package tasks
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"log/slog"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -20,11 +17,8 @@ import (
 	pb "example.com/kith/tasks/taskpb"
 )
 
-// lostAfter is how long a worker may fail to answer while the monitor does not
-// call it dead.
-const lostAfter = 10 * time.Second
-
-// scheduler finds workers for some tasks, first come first served, and watches them.
+// scheduler finds workers for some tasks, and watches them. This file keeps its jobs in
+// line with their records, assign.go places them, and watch.go follows their runs.
 type scheduler struct {
 	ctx        context.Context
 	running    *run.Group
@@ -42,30 +36,58 @@ type scheduler struct {
 	mu     sync.Mutex
 	placer *placement.Placer[peer.ID]
 	jobs   map[string]*job
-	queue  []*job // the jobs by age, and some that have just been dropped
-	pools  map[poolKey]*pool
+	queues map[queueKey]*queue
 }
 
-// job is a task that has not ended.
+// job is a task that has not ended. scheduler.mu guards what changes.
 type job struct {
 	id      string
 	owner   string
 	threads int
-	pool    *pool
-	onlyOn  peer.ID
-	since   time.Time
-	// watched has the worker of each run that a goroutine watches, by token.
+	// copyOf names the kept task that it is a copy of, if any.
+	copyOf string
+	pool   *pool
+
+	// watched has the worker of each run that a goroutine starts or watches, by token.
 	watched map[string]peer.ID
-	// unwatched holds the runs in the record that are yet to be watched.
-	unwatched []*pb.Run
+	// awaited has the tokens of the absent runs whose return a goroutine looks out for.
+	awaited map[string]bool
 	// givenUp counts the runs that each worker has ended while the task went on.
-	givenUp map[peer.ID]int
+	givenUp  map[peer.ID]int
+	failedOn [][]byte
+	// due is when it was last free to be placed, or will be after a pause.
+	due     time.Time
 	dropped bool
+}
+
+func batchOf(id string) string { return id[:min(len(id), idLength)] }
+
+func (j *job) lacksRuns() bool { return !j.dropped && len(j.watched) < j.threads }
+
+func (j *job) isAt(worker peer.ID) bool {
+	for _, at := range j.watched {
+		if at == worker {
+			return true
+		}
+	}
+	return false
 }
 
 func (k *scheduler) now() time.Duration { return time.Since(k.began) }
 
-// add takes on a task. holders, if known, are the peers that list its command.
+// Waiting returns how many tasks this peer is seeking workers for.
+func (s *Service) Waiting() (count int) {
+	s.scheduler.mu.Lock()
+	defer s.scheduler.mu.Unlock()
+	for _, q := range s.scheduler.queues {
+		for _, p := range q.pools {
+			count += p.backlog.Len()
+		}
+	}
+	return count
+}
+
+// add takes on a task. holders, if known, are the peers that can run it.
 func (k *scheduler) add(r record, holders []peer.ID) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -73,166 +95,70 @@ func (k *scheduler) add(r record, holders []peer.ID) {
 		return
 	}
 	j := &job{
-		id: r.Task.Id, owner: r.Owner, threads: r.threads(), pool: k.poolFor(r, holders), onlyOn: peer.ID(r.OnlyOn),
-		since: time.Now(), watched: map[string]peer.ID{}, unwatched: r.Runs, givenUp: map[peer.ID]int{},
+		id: r.Task.Id, owner: r.Owner, threads: r.threads(), pool: k.poolFor(r, holders),
+		watched: map[string]peer.ID{}, awaited: map[string]bool{}, givenUp: map[peer.ID]int{},
 	}
-	k.jobs[j.id], k.queue = j, append(k.queue, j)
-	run.Wake(k.changed)
+	if r.Task.Kept {
+		j.copyOf = r.Task.Standing
+	}
+	k.jobs[j.id] = j
+	j.pool.enter(j)
+	k.follow(j, r)
+	k.requeue(j, r.Task.Runs > 0)
 }
 
-func (k *scheduler) dispatch() {
-	var retry <-chan time.Time
-	for {
-		select {
-		case <-k.changed:
-		case <-retry:
-		case <-k.ctx.Done():
-			return
-		}
-		retry = nil
-		if k.assign() {
-			retry = time.After(placement.RetryEvery)
+// follow needs k.mu. It brings a job in line with its record.
+func (k *scheduler) follow(j *job, r record) {
+	for _, listed := range r.Runs {
+		k.track(j, listed, func() { k.watch(j, listed) })
+	}
+	for _, absent := range r.absent() {
+		if !j.awaited[absent.Token] {
+			j.awaited[absent.Token] = true
+			k.running.Go(func() { k.awaitReturn(j, absent) })
 		}
 	}
+	j.failedOn, j.due = r.FailedOn, time.Now()
 }
 
-// assign asks for a slot wherever one is wanted and seems free. It reports whether
-// any job is left wanting.
-func (k *scheduler) assign() (wanting bool) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.queue = slices.DeleteFunc(k.queue, func(j *job) bool { return j.dropped })
-	if len(k.queue) == 0 {
-		k.pools = nil
+// requeue needs k.mu. It puts a job in its backlog or takes it out, as its runs demand.
+func (k *scheduler) requeue(j *job, again bool) {
+	pause := time.Until(j.due)
+	if j.lacksRuns() && pause <= 0 {
+		j.pool.backlog.Add(j, batchOf(j.id), again)
+		run.Wake(k.changed)
+		return
 	}
-	view := &loadView{scheduler: k}
-	for _, j := range k.queue {
-		for _, run := range j.unwatched {
-			k.track(j, run.Token, peer.ID(run.Worker), k.watch)
-		}
-		j.unwatched = nil
-		if len(j.watched) == 0 && j.onlyOn != "" && k.targetGone(j) {
-			k.track(j, "", j.onlyOn, k.abandon)
-		}
-		for len(j.watched) < j.threads {
-			worker, ok := view.pick(j)
-			if !ok {
-				wanting = true
-				break
-			}
-			k.track(j, rand.Text(), worker, k.start)
-		}
+	j.pool.backlog.Remove(j)
+	if j.lacksRuns() {
+		time.AfterFunc(pause, func() {
+			k.mu.Lock()
+			defer k.mu.Unlock()
+			k.requeue(j, true)
+		})
 	}
-	return wanting
-}
-
-// targetGone reports whether the only peer that may run a job has departed. One that
-// the monitor has never heard of gets time to be heard of.
-func (k *scheduler) targetGone(j *job) bool {
-	_, known := k.peers.monitor.Member(j.onlyOn)
-	return k.peers.departed(j.onlyOn) || !known && time.Since(j.since) > lostAfter
 }
 
 // track needs k.mu. It counts a run towards its job until do returns.
-func (k *scheduler) track(j *job, token string, worker peer.ID, do func(j *job, token string, worker peer.ID)) {
-	if _, watched := j.watched[token]; watched {
+func (k *scheduler) track(j *job, r *pb.Run, do func()) {
+	if _, watched := j.watched[r.Token]; watched {
 		return
 	}
-	j.watched[token] = worker
+	j.watched[r.Token] = peer.ID(r.Worker)
+	if !j.lacksRuns() {
+		j.pool.backlog.Remove(j)
+	}
 	k.running.Go(func() {
-		do(j, token, worker)
+		do()
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		delete(j.watched, token)
-		run.Wake(k.changed)
+		delete(j.watched, r.Token)
+		k.requeue(j, true)
 	})
 }
 
-func (j *job) isAt(worker peer.ID) bool {
-	return slices.Contains(slices.Collect(maps.Values(j.watched)), worker)
-}
-
-// start asks a worker for a slot. If the answer is lost and the worker claims the
-// task all the same, the next claim fails, and updateJob finds the run.
-func (k *scheduler) start(j *job, token string, worker peer.ID) {
-	start := &pb.Start{Id: j.id, Command: j.pool.command, Submitter: submitterOf(j.pool.submitter)}
-	res, err := k.peers.call(k.ctx, worker, answerTime, &pb.Request{Token: token, Body: &pb.Request_Start{Start: start}})
-	k.mu.Lock()
-	if err != nil {
-		k.placer.Silent(k.now(), worker)
-	} else {
-		k.placer.Answered(k.now(), worker, placement.Level(res.Level))
-	}
-	k.mu.Unlock()
-	run.Wake(k.changed)
-	if err != nil {
-		k.peers.monitor.Check(worker)
-	} else if res.Running {
-		k.watch(j, token, worker)
-	}
-}
-
-// watch waits until a run is over or its worker is lost, and then removes it from the record.
-func (k *scheduler) watch(j *job, token string, worker peer.ID) {
-	const limit = holdTime + answerTime
-	for silent, wasCutOff := time.Duration(0), false; k.ctx.Err() == nil; {
-		asked := time.Now()
-		res, err := k.peers.call(k.ctx, worker, limit, &pb.Request{Token: token, Body: &pb.Request_Await{}})
-		if err == nil && res.Running {
-			silent, wasCutOff = 0, false
-			continue
-		}
-		if err == nil {
-			k.mu.Lock()
-			k.placer.Heard(k.now(), worker, placement.Level(res.Level))
-			j.givenUp[worker]++
-			k.mu.Unlock()
-			run.Wake(k.changed)
-			break
-		}
-		// A call that overran its limit shows that this peer was held up, not the worker.
-		silent += min(time.Since(asked), limit) + retryEvery
-		if silent > lostAfter || !wasCutOff && k.peers.departed(worker) {
-			if wasCutOff || !k.waitedForQuorum(j) {
-				k.log.Info("a task has lost its worker", "task", j.id, "worker", worker, "error", err)
-				break
-			}
-			silent, wasCutOff = 0, true
-		}
-		k.peers.monitor.Check(worker)
-		run.Sleep(k.ctx, retryEvery)
-	}
-	k.updateJob(j, func(r record) { r.lose(token, time.Now()) })
-}
-
-// waitedForQuorum returns once there is a quorum. If that took long, this peer may
-// have been the one that was cut off, and its suspicion of a worker means nothing.
-func (k *scheduler) waitedForQuorum(j *job) bool {
-	began := time.Now()
-	_ = retryTransient(k.ctx, func() error { // updateJob meets any lasting error again
-		_, err := k.store.read(k.ctx, j.id)
-		return err
-	})
-	return time.Since(began) > answerTime/2
-}
-
-// abandon fails a task whose only possible worker has gone.
-func (k *scheduler) abandon(j *job, _ string, worker peer.ID) {
-	if k.waitedForQuorum(j) && (!run.Sleep(k.ctx, lostAfter) || !k.targetGone(j)) {
-		return
-	}
-	m, _ := k.peers.monitor.Member(worker)
-	k.updateJob(j, func(r record) {
-		if !r.ended() {
-			r.end(kithv1.TaskState_TASK_STATE_FAILED, 1, "the peer that it was meant for has died or left", time.Now())
-			r.Task.Workers = []string{m.Name}
-		}
-	})
-}
-
-// updateJob changes a job's record, and brings the job in line with it.
-func (k *scheduler) updateJob(j *job, change func(record)) {
-	var r record
+// updateJob changes a job's record, and brings the job in line with it. It returns the record.
+func (k *scheduler) updateJob(j *job, change func(record)) (r record) {
 	var bar replication.Object
 	err := retryTransient(k.ctx, func() (err error) {
 		r, err = k.store.read(k.ctx, j.id)
@@ -260,10 +186,12 @@ func (k *scheduler) updateJob(j *job, change func(record)) {
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	j.unwatched = r.GetRuns()
 	if err != nil || r.ended() {
 		k.drop(j)
+	} else if !j.dropped {
+		k.follow(j, r)
 	}
+	return r
 }
 
 // drop needs k.mu.
@@ -271,5 +199,7 @@ func (k *scheduler) drop(j *job) {
 	if !j.dropped {
 		j.dropped = true
 		delete(k.jobs, j.id)
+		j.pool.leave(j)
+		run.Wake(k.changed)
 	}
 }

@@ -27,6 +27,7 @@ import (
 	"example.com/kith/overlay/rpc"
 	"example.com/kith/plugins"
 	"example.com/kith/replication"
+	"example.com/kith/tasks/allot"
 	"example.com/kith/tasks/placement"
 )
 
@@ -51,6 +52,7 @@ type Groups interface {
 	Transact(context.Context, replication.Update) (replication.Outcome, error)
 	Preferred(ctx context.Context, group, purpose string) (peer.ID, error)
 	NextIncarnation() <-chan struct{}
+	FirstVersion(group string) uint64
 }
 
 // Objects is what tasks need of users' objects, to run operations on them.
@@ -82,6 +84,7 @@ type Service struct {
 	operations *operations
 	worker     *worker
 	scheduler  *scheduler
+	explainer  *explainer
 	running    *run.Group
 }
 
@@ -91,6 +94,10 @@ func Start(cfg Config) (*Service, error) {
 	if err := os.RemoveAll(scratchDir(cfg.DataDir)); err != nil { // what a crash has left
 		return nil, err
 	}
+	draining, err := wasDraining(cfg.DataDir)
+	if err != nil {
+		return nil, err
+	}
 	running, ctx := run.NewGroup()
 	st := store{cfg.Groups}
 	p := &peers{self: cfg.Network.ID(), monitor: cfg.Monitor, directory: cfg.Directory}
@@ -98,18 +105,24 @@ func Start(cfg Config) (*Service, error) {
 	w := &worker{
 		runEnv:  &runEnv{ctx: ctx, store: st, peers: p, operations: ops, log: cfg.Logger, dataDir: cfg.DataDir},
 		running: running, subscribe: cfg.Network.Subscribe, runs: map[string]*activeRun{}, changed: make(chan struct{}, 1),
+		// A random start keeps an offer from before a restart from matching.
+		capacity: &capacity{began: time.Now(), table: allot.New[wantKey](allot.ID(cfg.Seed.Rand("offers").Uint64() >> 1))},
+	}
+	w.draining.Store(draining)
+	if draining {
+		cfg.Logger.Warn("this peer takes no tasks until `peer drain --undo`")
 	}
 	k := &scheduler{
 		ctx: ctx, running: running, store: st, peers: p, operations: ops, log: cfg.Logger,
 		topicPeers: cfg.Network.TopicPeers, ownLevel: w.level, began: time.Now(),
 		changed: make(chan struct{}, 1), resync: make(chan struct{}, 1),
-		placer: placement.New[peer.ID](cfg.Seed.Rand("placement")), jobs: map[string]*job{},
+		placer: placement.New[peer.ID](cfg.Seed.Rand("placement")), jobs: map[string]*job{}, queues: map[queueKey]*queue{},
 	}
 	p.service = cfg.Network.Service("tasks", maxWireBytes, rpc.Handle(w.handle))
 	running.Go(w.announceLevel)
 	running.Go(k.dispatch)
 	running.Go(k.adoptOrphans)
-	return &Service{store: st, peers: p, operations: ops, worker: w, scheduler: k, running: running}, nil
+	return &Service{store: st, peers: p, operations: ops, worker: w, scheduler: k, explainer: newExplainer(p), running: running}, nil
 }
 
 // Close stops this peer's runs. Their tasks go on elsewhere.

@@ -45,6 +45,7 @@ func (s *Service) List(ctx context.Context, id, from string) (page []*kithv1.Tas
 	if err == nil && id != "" && len(records) == 0 && next == "" && from == "" {
 		err = errNoTask(id)
 	}
+	s.explainer.explain(ctx, records)
 	return tasksOf(records), next, err
 }
 

@@ -68,6 +68,9 @@ func (s *Service) Submit(ctx context.Context, req *kithv1.SubmitTasksRequest) (*
 	if err != nil {
 		return nil, err
 	}
+	if req.All && len(workers) == 0 {
+		return nil, api.Errorf(api.ErrNotFound, "every peer that could run the task is draining; see `peer drain --undo`")
+	}
 	records := expand(id, req, template, workers)
 	if err := s.scheduler.checkRoomFor(template.Owner, len(records)); err != nil {
 		return nil, err

@@ -45,6 +45,8 @@ type Task struct {
 	ID string `json:"id"`
 	TaskSpec
 	State TaskState `json:"state"`
+	// WaitingFor says in words what a waiting task waits for. WatchTasks leaves it empty.
+	WaitingFor string `json:"waiting_for,omitempty"`
 	// Workers names the peers that run it, or the one whose result counts.
 	Workers []string `json:"workers"`
 	// Runs counts the runs that have begun, and Checkpoints those that a command has saved.
@@ -189,6 +191,7 @@ func toTask(t *kithv1.Task) Task {
 		Workers:  append([]string{}, t.GetWorkers()...), Runs: int(t.GetRuns()), Checkpoints: int(t.GetCheckpoints()),
 		ExitCode: int(t.GetExitCode()), Error: t.GetError(), Submitted: timeOrZero(t.GetSubmitted()), Ended: timeOrZero(t.GetEnded()),
 	}
+	task.WaitingFor = t.GetWaitingFor()
 	if task.Ended.IsZero() {
 		task.ExitCode = -1
 	}

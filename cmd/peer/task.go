@@ -3,7 +3,9 @@ package main
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -42,6 +44,7 @@ func taskListCommand(a *app) *cobra.Command {
 }
 
 func taskTable(tasks []client.Task) string {
+	waiting := map[string]int{}
 	rows := [][]string{{"ID", "STATE", "EXIT", "PEER", "RUNS", "SUBMITTED", "TASK"}}
 	for _, t := range tasks {
 		exit := "-"
@@ -49,8 +52,15 @@ func taskTable(tasks []client.Task) string {
 			exit = fmt.Sprint(t.ExitCode)
 		}
 		rows = append(rows, []string{t.ID, string(t.State), exit, workersOf(t), fmt.Sprint(t.Runs), localTime(t.Submitted), fmt.Sprintf("%.60s", commandLine(t))})
+		if t.WaitingFor != "" {
+			waiting[t.WaitingFor]++
+		}
 	}
-	return table(rows...)
+	text := table(rows...)
+	for _, reason := range slices.Sorted(maps.Keys(waiting)) {
+		text += fmt.Sprintf("%d waiting for %s\n", waiting[reason], plain(reason))
+	}
+	return text
 }
 
 func localTime(t time.Time) string { return t.Local().Format(time.DateTime) }
@@ -102,6 +112,9 @@ func taskStatusCommand(a *app) *cobra.Command {
 				rows := [][]string{
 					{"Task", commandLine(t)}, {"State", string(t.State)}, {"Peer", workersOf(t)}, {"Runs", fmt.Sprint(t.Runs)},
 					{"Checkpoints", fmt.Sprint(t.Checkpoints)}, {"Submitted", localTime(t.Submitted)},
+				}
+				if t.WaitingFor != "" {
+					rows = append(rows, []string{"Waits for", t.WaitingFor})
 				}
 				if !t.Ended.IsZero() {
 					rows = append(rows, []string{"Ended", localTime(t.Ended)}, []string{"Exit code", fmt.Sprint(t.ExitCode)})

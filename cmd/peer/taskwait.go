@@ -102,6 +102,7 @@ func (w *taskWaiter) watch(ctx context.Context) error {
 				return err
 			}
 		}
+		w.tellWhyWaiting(ctx)
 		w.showProgress()
 	}
 	return nil
@@ -161,15 +162,29 @@ func prefixLines(name string, text []byte) (prefixed []byte) {
 	return prefixed
 }
 
+// tellWhyWaiting speaks once, if nothing has begun after a while.
+func (w *taskWaiter) tellWhyWaiting(ctx context.Context) {
+	if w.toldWaiting || time.Since(w.began) < waitNotice {
+		return
+	}
+	w.toldWaiting = true
+	for _, t := range w.tasks {
+		if t.State != client.TaskWaiting {
+			return
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, waitNotice)
+	defer cancel()
+	if tasks, _ := w.peer.Tasks(ctx, w.Tasks[0]); len(tasks) > 0 && tasks[0].WaitingFor != "" { // the watch reports any trouble
+		fmt.Fprintf(w.stderr, "peer: the task %s is waiting for %s\n", w.ID, plain(tasks[0].WaitingFor))
+	}
+}
+
 // showProgress keeps one line on a terminal, and elsewhere adds one now and then.
 func (w *taskWaiter) showProgress() {
 	line := fmt.Sprintf("%d of %d tasks have ended, %d without success", w.ended, len(w.Tasks), w.failed)
 	switch {
 	case !w.batch():
-		if !w.toldWaiting && w.tasks[w.ID].State == client.TaskWaiting && time.Since(w.began) > waitNotice {
-			w.toldWaiting = true
-			fmt.Fprintf(w.stderr, "peer: the task %s is waiting for a peer with a free slot\n", w.ID)
-		}
 	case isTerminal(w.stderr):
 		fmt.Fprint(w.stderr, line)
 	case time.Since(w.reported) >= 2*time.Second || w.eachFile != "" && w.ended == len(w.Tasks):

@@ -8,6 +8,7 @@ import (
 	"math"
 	"os"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/shirou/gopsutil/v4/cpu"
@@ -48,8 +49,10 @@ const smoothing = 4 * time.Second
 type Meter struct {
 	root     fs.FS
 	linkMbps float64
-	last     counters
-	busy     float64
+	// allowed has the names of the CPUs that the process may run on, as cpu.Times gives them.
+	allowed map[string]bool
+	last    counters
+	busy    float64
 	// unlimited is when the process was last found to have no limits.
 	unlimited time.Time
 }
@@ -63,12 +66,19 @@ type counters struct {
 // NewMeter returns a meter of the local host.
 func NewMeter() *Meter {
 	root := os.DirFS("/")
-	return &Meter{root: root, linkMbps: linkSpeed(root)}
+	return &Meter{root: root, linkMbps: linkSpeed(root), allowed: allowedCPUs(root)}
+}
+
+// CPUs returns how many CPUs the process can keep busy, with a part of one counted as whole.
+func CPUs() int { return cpusWithin(os.DirFS("/"), runtime.NumCPU()) }
+
+func cpusWithin(root fs.FS, cpus int) int {
+	return int(math.Ceil(min(float64(cpus), readLimits(root).cores)))
 }
 
 // Read measures the host. The first reading gives its mean load since it booted.
 func (m *Meter) Read() (Reading, error) {
-	times, err := cpu.Times(false)
+	times, err := cpu.Times(len(m.allowed) > 0)
 	if err != nil {
 		return Reading{}, fmt.Errorf("read the CPU times: %w", err)
 	}
@@ -79,13 +89,27 @@ func (m *Meter) Read() (Reading, error) {
 	if err != nil {
 		return Reading{}, fmt.Errorf("read the memory in use: %w", err)
 	}
-	t := times[0]
-	busy := t.User + t.Nice + t.System + t.Irq + t.Softirq + t.Steal
 	host := Reading{
 		Cores: float64(runtime.NumCPU()), LinkMbps: m.linkMbps,
 		Memory: float64(memory.Total), MemoryInUse: float64(memory.Total) - float64(memory.Available),
 	}
-	return m.combine(host, counters{at: time.Now(), busy: busy, total: busy + t.Idle + t.Iowait}), nil
+	return m.combine(host, m.count(times, time.Now())), nil
+}
+
+// count adds up the CPUs that the process may run on: the idleness of others is of no use to
+// it. It takes them all if one is missing, since some containers number them anew.
+func (m *Meter) count(times []cpu.TimesStat, now time.Time) counters {
+	own := slices.DeleteFunc(slices.Clone(times), func(t cpu.TimesStat) bool { return !m.allowed[t.CPU] })
+	if len(own) > 0 && len(own) == len(m.allowed) {
+		times = own
+	}
+	sum := counters{at: now}
+	for _, t := range times {
+		busy := t.User + t.Nice + t.System + t.Irq + t.Softirq + t.Steal
+		sum.busy += busy
+		sum.total += busy + t.Idle + t.Iowait
+	}
+	return sum
 }
 
 // limits looks for a container's only now and then while there are none, as that reads a dozen files.

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"testing/fstest"
 	"time"
+
+	"github.com/shirou/gopsutil/v4/cpu"
 )
 
 func files(contents map[string]string) fstest.MapFS {
@@ -80,5 +82,25 @@ func TestLinkSpeedIsThatOfAPhysicalInterface(t *testing.T) {
 	})
 	if got := linkSpeed(root); got != 100 {
 		t.Errorf("got %v", got)
+	}
+}
+
+func TestCPUsKeepToTheQuota(t *testing.T) {
+	for quota, want := range map[string]int{"max": 64, "50000": 1, "200000": 2, "250000": 3, "9000000": 64} {
+		root := files(map[string]string{"proc/self/cgroup": "0::/", "sys/fs/cgroup/cpu.max": quota + " 100000"})
+		if got := cpusWithin(root, 64); got != want {
+			t.Errorf("a quota of %s gives %d CPUs, want %d", quota, got, want)
+		}
+	}
+}
+
+func TestAPinnedPeerGoesByItsOwnCPUs(t *testing.T) {
+	times := []cpu.TimesStat{{CPU: "cpu0", User: 10}, {CPU: "cpu1", Idle: 10}, {CPU: "cpu2", User: 10}, {CPU: "cpu3", Idle: 10}}
+	for list, want := range map[string]float64{"0": 0, "1": 1, "0,2": 0, "0-1": 0.5, "0-3": 0.5, "2,40": 0.5} {
+		root := files(map[string]string{"proc/self/status": "Name:\tpeer\nCpus_allowed_list:\t" + list + "\nMems_allowed_list:\t0"})
+		m := &Meter{root: root, allowed: allowedCPUs(root)}
+		if got := m.combine(Reading{Cores: 1, Memory: 1}, m.count(times, time.Unix(1, 0))).Availability(0); got != want {
+			t.Errorf("on the CPUs %s the availability is %v, want %v", list, got, want)
+		}
 	}
 }

@@ -66,6 +66,23 @@ func (l *limits) limitMemory(bytes, inUse float64) {
 	}
 }
 
+// allowedCPUs returns those to which the process is pinned, by its affinity or its cpuset.
+// Off Linux it returns none.
+func allowedCPUs(root fs.FS) map[string]bool {
+	status, allowed := words(root, "proc/self/status"), map[string]bool{}
+	at := slices.Index(status, "Cpus_allowed_list:")
+	if at < 0 || at+1 == len(status) {
+		return nil
+	}
+	for span := range strings.SplitSeq(status[at+1], ",") { // as in 0-3,8
+		ends := strings.Split(span, "-")
+		for n := int(numberAt(ends, 0)); n <= int(numberAt(ends, len(ends)-1)); n++ {
+			allowed["cpu"+strconv.Itoa(n)] = true
+		}
+	}
+	return allowed
+}
+
 // assumedMbps is the speed of a link that reports none, such as Wi-Fi or a
 // virtual machine's.
 const assumedMbps = 1000

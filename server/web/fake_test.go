@@ -25,6 +25,7 @@ import (
 	"example.com/kith/monitor"
 	"example.com/kith/replication/compute"
 	"example.com/kith/replication/groups"
+	"example.com/kith/tasks/allot"
 )
 
 const (
@@ -168,9 +169,15 @@ func (n *madeUp) List(_ context.Context, _, from string) (tasks []*kithv1.Task, 
 	return tasks, []string{".", "..", ""}[page], nil
 }
 
-func (n *madeUp) Slots() (used, total int) { return 1, 4 }
-func (n *madeUp) FreeBytes() uint64        { return 1 << 34 }
-func (n *madeUp) TableBytes() uint64       { return 1 << 20 }
+func (n *madeUp) Usage() allot.Usage {
+	return allot.Usage{Slots: 4, Running: 1, Items: allot.Needs{"gpu": 2}, Held: allot.Needs{"gpu": 1}}
+}
+
+func (n *madeUp) Waiting() int { return 3 }
+
+func (n *madeUp) Draining() bool     { return false }
+func (n *madeUp) FreeBytes() uint64  { return 1 << 34 }
+func (n *madeUp) TableBytes() uint64 { return 1 << 20 }
 
 func (n *madeUp) ready() error {
 	if n.joining.Load() {

@@ -37,9 +37,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	g.set("ready", "1 if the peer is a working member of its network.", oneIf(ready))
 	g.set("store_table_bytes", "The size of the store's tables, without its logs.", float64(c.cfg.Disk.TableBytes()))
 	g.set("store_free_bytes", "The room that is left on the store's disk.", float64(c.cfg.Disk.FreeBytes()))
-	used, total := c.cfg.Tasks.Slots()
-	g.set("tasks_running", "Tasks that this peer runs now.", float64(used))
-	g.set("task_slots", "Tasks that this peer may run at once.", float64(total))
+	c.collectTasks(g)
 	c.cfg.Meter.collect(out)
 	refusals := prometheus.NewDesc("kith_refusals_total", "Requests of guests and tokens that this peer has refused.", []string{"reason"}, nil)
 	for reason, count := range c.cfg.Refusals.Counts() {
@@ -54,7 +52,20 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// collectGroups has the only label that users choose. A peer holds at most 256 groups.
+// collectTasks labels items by their kinds, of which the configuration lists at most 32.
+func (c collector) collectTasks(g gauges) {
+	usage := c.cfg.Tasks.Usage()
+	g.set("tasks_running", "Tasks that this peer runs now.", float64(usage.Running))
+	g.set("task_slots", "Tasks that this peer may run at once.", float64(usage.Slots))
+	g.set("tasks_waiting", "Tasks for which this peer seeks a worker.", float64(c.cfg.Tasks.Waiting()))
+	g.set("draining", "1 if this peer takes no new tasks.", oneIf(c.cfg.Tasks.Draining()))
+	for kind, total := range usage.Items {
+		g.set("task_items", "Items that this peer has for tasks, such as GPUs.", float64(total), "kind", kind)
+		g.set("task_items_held", "Those of them that runs hold.", float64(usage.Held[kind]), "kind", kind)
+	}
+}
+
+// collectGroups has a label that users choose. A peer holds at most 256 groups.
 func (c collector) collectGroups(g gauges) {
 	for _, h := range c.cfg.Groups.HeldHealth() {
 		label := []string{"group", strings.ToValidUTF8(h.GetName(), "?")}

@@ -24,6 +24,7 @@ import (
 	"example.com/kith/monitor"
 	"example.com/kith/replication/compute"
 	"example.com/kith/replication/groups"
+	"example.com/kith/tasks/allot"
 )
 
 //go:embed assets
@@ -56,7 +57,9 @@ type Groups interface {
 // Tasks is the part of tasks.Service that the dashboard uses.
 type Tasks interface {
 	List(ctx context.Context, id, from string) (page []*kithv1.Task, next string, err error)
-	Slots() (used, total int)
+	Usage() allot.Usage
+	Waiting() int
+	Draining() bool
 }
 
 // Disk is the part of the store that the metrics use.

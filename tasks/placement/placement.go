@@ -9,7 +9,9 @@ package placement
 
 import (
 	"maps"
+	"math"
 	"math/rand/v2"
+	"slices"
 	"time"
 )
 
@@ -111,6 +113,23 @@ func (p *Placer[ID]) Pick(now time.Duration, candidates []Candidate[ID]) (chosen
 		p.asking[chosen] = true
 	}
 	return chosen, ok
+}
+
+// IsFull reports whether a worker is thought to have no room.
+func (p *Placer[ID]) IsFull(now time.Duration, c Candidate[ID]) bool {
+	if w := p.heard[c.ID]; w.until > now {
+		return w.level >= Full
+	}
+	return c.Level >= Full
+}
+
+// Least keeps the candidates against which there are the fewest objections.
+func Least[ID comparable](candidates []Candidate[ID], objections func(ID) int) []Candidate[ID] {
+	fewest := math.MaxInt
+	for _, c := range candidates {
+		fewest = min(fewest, objections(c.ID))
+	}
+	return slices.DeleteFunc(candidates, func(c Candidate[ID]) bool { return objections(c.ID) > fewest })
 }
 
 // Answered notes a worker's answer to a request for a slot, be it yes or no.

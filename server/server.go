@@ -19,6 +19,7 @@ import (
 
 	"example.com/kith/internal/access"
 	"example.com/kith/internal/descriptors"
+	"example.com/kith/internal/grpcsplit"
 	"example.com/kith/internal/run"
 	"example.com/kith/internal/socket"
 )
@@ -37,7 +38,7 @@ type Server struct {
 	remote  http.Handler // for guests and tokens, who get no profiles
 	http    *http.Server
 	grpc    *grpc.Server
-	socket  *splitter
+	socket  *grpcsplit.Splitter
 	dataDir string
 	serving sync.WaitGroup
 
@@ -71,7 +72,7 @@ func Start(dataDir string, log *slog.Logger, observers []connect.ServerIntercept
 	}
 	s := New(observers, services...)
 	s.refusals = access.NewRefusals(log)
-	s.dataDir, s.socket = dataDir, split(descriptors.Process.Listener(listener, descriptors.Control, 0))
+	s.dataDir, s.socket = dataDir, grpcsplit.New(descriptors.Process.Listener(listener, descriptors.Control, 0))
 	mux := mount(s.rpc)
 	mux.HandleFunc("GET /debug/pprof/{name}", s.serveProfile)
 	s.http = &http.Server{
@@ -85,8 +86,8 @@ func Start(dataDir string, log *slog.Logger, observers []connect.ServerIntercept
 	s.http.Protocols.SetUnencryptedHTTP2(true)
 	s.grpc = newGRPC(s.rpc)
 	// These end only when Close has closed their listeners, which retry after every failure.
-	s.serving.Go(func() { _ = s.http.Serve(s.socket.rest) })
-	s.serving.Go(func() { _ = s.grpc.Serve(s.socket.grpc) })
+	s.serving.Go(func() { _ = s.http.Serve(s.socket.Rest()) })
+	s.serving.Go(func() { _ = s.grpc.Serve(s.socket.GRPC()) })
 	return s, nil
 }
 
@@ -127,7 +128,7 @@ func (s *Server) closeSocket() error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 2*closeGrace)
 	defer cancel()
-	closeErr := s.socket.close()
+	closeErr := s.socket.Close()
 	defer context.AfterFunc(ctx, s.grpc.Stop)()
 	s.serving.Go(s.grpc.GracefulStop)
 	if s.http.Shutdown(ctx) != nil {

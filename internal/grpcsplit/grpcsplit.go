@@ -1,4 +1,5 @@
-package server
+// Package grpcsplit serves gRPC and other HTTP on one socket, each with its own server.
+package grpcsplit
 
 import (
 	"bufio"
@@ -17,18 +18,21 @@ import (
 	"example.com/kith/internal/run"
 )
 
-// splitter makes two listeners of one. A connection whose first request is gRPC
+// sniffTimeout is how long a connection has to send its first request.
+const sniffTimeout = 10 * time.Second
+
+// Splitter makes two listeners of one. A connection whose first request is gRPC
 // goes to one, and any other to the other.
-type splitter struct {
+type Splitter struct {
 	socket     net.Listener
 	grpc, rest *branch
 	workers    *run.Group
 }
 
-// split needs a socket whose Accept fails only when it is closed.
-func split(socket net.Listener) *splitter {
+// New needs a socket whose Accept fails only when it is closed.
+func New(socket net.Listener) *Splitter {
 	workers, ctx := run.NewGroup()
-	s := &splitter{socket: socket, grpc: newBranch(ctx, socket), rest: newBranch(ctx, socket), workers: workers}
+	s := &Splitter{socket: socket, grpc: newBranch(ctx, socket), rest: newBranch(ctx, socket), workers: workers}
 	workers.Go(func() {
 		for ctx.Err() == nil {
 			conn, err := socket.Accept()
@@ -43,20 +47,27 @@ func split(socket net.Listener) *splitter {
 	return s
 }
 
-func (s *splitter) close() error {
+// GRPC returns the listener of the connections that speak gRPC.
+func (s *Splitter) GRPC() net.Listener { return s.grpc }
+
+// Rest returns the listener of the others.
+func (s *Splitter) Rest() net.Listener { return s.rest }
+
+// Close closes the socket and both listeners.
+func (s *Splitter) Close() error {
 	s.workers.Stop()
 	defer s.workers.Wait()
 	return s.socket.Close()
 }
 
-func (s *splitter) route(ctx context.Context, conn net.Conn) {
+func (s *Splitter) route(ctx context.Context, conn net.Conn) {
 	if descriptors.IsSurplus(conn) { // net/http can refuse in every protocol
 		s.rest.offer(conn)
 		return
 	}
 	hangUp := func() { _ = conn.Close() }
 	keep := context.AfterFunc(ctx, hangUp)
-	_ = conn.SetDeadline(time.Now().Add(defaultTimeout))
+	_ = conn.SetDeadline(time.Now().Add(sniffTimeout))
 	whole, isGRPC, err := sniff(conn)
 	open := keep()
 	if err == nil {
@@ -150,7 +161,7 @@ type replayed struct {
 
 func (c replayed) Read(p []byte) (int, error) { return c.from.Read(p) }
 
-// branch is a listener that the splitter feeds.
+// branch is a listener that the Splitter feeds.
 type branch struct {
 	net.Listener
 	conns  chan net.Conn

@@ -64,6 +64,20 @@ type Config struct {
 	// default the peer makes its own. See Node.Reload.
 	APICert string `yaml:"api_cert" flag:"api-cert" arg:"FILE" help:"the API's TLS certificate, in PEM (default: the peer's own)"`
 	APIKey  string `yaml:"api_key" flag:"api-key" arg:"FILE" help:"the key of --api-cert, in PEM"`
+	// Etcd is the HOST:PORT on which to serve the etcd v3 API. It is off by default.
+	// Beyond loopback it needs EtcdCert.
+	Etcd string `yaml:"etcd" flag:"etcd" arg:"HOST:PORT" help:"serve the etcd v3 API here, as on 127.0.0.1:2379"`
+	// EtcdGroup is the ordered group that has its keys. The default is api.EtcdGroup.
+	EtcdGroup string `yaml:"etcd_group" flag:"etcd-group" arg:"GROUP" help:"the ordered group behind the etcd API (default etcd)"`
+	// EtcdCert and EtcdKey are PEM files with the TLS certificate that Etcd shows. With them,
+	// each client needs a token, or a certificate from an authority in the PEM file
+	// EtcdClientCA, which allows everything. See Node.Reload.
+	EtcdCert     string `yaml:"etcd_cert" flag:"etcd-cert" arg:"FILE" help:"the etcd API's TLS certificate, in PEM; clients then need a token or a certificate"`
+	EtcdKey      string `yaml:"etcd_key" flag:"etcd-key" arg:"FILE" help:"the key of --etcd-cert, in PEM"`
+	EtcdClientCA string `yaml:"etcd_client_ca" flag:"etcd-client-ca" arg:"FILE" help:"admit etcd clients with a certificate from this authority, in PEM"`
+	// EtcdProgressInterval is how often an idle watcher that has asked for progress
+	// notices gets one. The default is 5 s.
+	EtcdProgressInterval time.Duration `yaml:"etcd_progress_interval" flag:"etcd-progress-interval" arg:"D" help:"how often idle etcd watchers hear the revision, if they ask (default 5s)"`
 	// Monitor tunes failure detection, scores and dissemination.
 	Monitor MonitorConfig `yaml:"monitor"`
 	// Topics tunes the delivery and retention of published messages.

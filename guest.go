@@ -37,7 +37,7 @@ func (n *Node) checkGuestSettings(context.Context) error {
 		key string
 		set bool
 	}{
-		{"http", c.HTTP != ""}, {"dns", c.DNS != ""}, {"api", c.API != ""}, {"tasks", len(c.Tasks) > 0},
+		{"http", c.HTTP != ""}, {"dns", c.DNS != ""}, {"api", c.API != ""}, {"etcd", c.Etcd != ""}, {"tasks", len(c.Tasks) > 0},
 		{"plugins", len(c.Plugins.Probes)+len(c.Plugins.Connectors)+len(c.Plugins.Handlers)+len(c.Plugins.Responders) > 0},
 	} {
 		if setting.set {

@@ -27,6 +27,7 @@ import (
 	"example.com/kith/replication"
 	"example.com/kith/replication/causal"
 	"example.com/kith/server"
+	"example.com/kith/server/etcd"
 	"example.com/kith/server/tokens"
 	"example.com/kith/server/web"
 	"example.com/kith/tasks"
@@ -50,6 +51,7 @@ type Node struct {
 	api         *server.Server
 	tokens      *tokens.Verifier
 	tcpAPI      *tokens.Listener // nil without Config.API
+	etcd        *etcd.Server     // nil without Config.Etcd
 	client      *client.Client
 	meter       *web.Meter // nil without Config.HTTP
 

@@ -29,6 +29,8 @@ import (
 	"example.com/kith/replication/topics/multicast"
 	"example.com/kith/replication/types"
 	"example.com/kith/server"
+	"example.com/kith/server/etcd"
+	"example.com/kith/server/etcd/keyspace"
 	"example.com/kith/server/web"
 	"example.com/kith/tasks"
 )
@@ -59,9 +61,11 @@ var parts = []func(*Node, context.Context) error{
 	(*Node).startProxy,
 	(*Node).admitGuests,
 	(*Node).listenForTokens,
+	(*Node).listenForEtcd,
 	(*Node).startWeb,
 	(*Node).join,
 	(*Node).serveTokens,
+	(*Node).serveEtcd,
 }
 
 // withholdSecrets comes before any part that runs commands, so it does at a reload too.
@@ -176,7 +180,7 @@ func (n *Node) startReplication(context.Context) (err error) {
 	n.replication, err = replication.Start(replication.Config{
 		Network: n.network, Store: n.store, Monitor: n.monitor, Directory: n.directory, Logger: n.cfg.Logger,
 		Operations: n.cfg.Operations, Reseeders: []func(*replication.Seeds) error{topics.Reseed, tasks.Reseed, ordered.Reseed}, Fail: n.fail,
-		Ordering: ordered.Driver(n.store, nil, n.cfg.Logger),
+		Ordering: ordered.Driver(n.store, keyspace.Programs(), n.cfg.Logger),
 		Seed:     n.platform.Seed,
 	})
 	if err != nil {
@@ -192,6 +196,7 @@ func (n *Node) startReplication(context.Context) (err error) {
 	n.serve(server.Objects(n.replication, n.causal))
 	n.serve(server.Audit(n.replication, n.causal, n.monitor))
 	n.serve(server.Groups(n.replication, n.causal))
+	n.serve(etcd.Importer(n.replication))
 	return nil
 }
 

@@ -38,6 +38,7 @@ var configChecks = []func(Config) error{
 	Config.checkLog,
 	Config.checkHTTP,
 	Config.checkAPI,
+	Config.checkEtcd,
 	Config.checkMonitor,
 	Config.checkTopics,
 	Config.checkTasks,
@@ -66,6 +67,9 @@ func (c Config) ValidateWhole() error {
 	}
 	if err == nil && (c.APICert == "") != (c.APIKey == "") {
 		err = api.Errorf(api.ErrInvalid, "api_cert and api_key go together; give both, or neither for the peer's own certificate")
+	}
+	if err == nil {
+		err = c.checkEtcdTLS()
 	}
 	if err != nil || c.HTTP == "" {
 		return err

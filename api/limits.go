@@ -26,6 +26,9 @@ const MaxExprBytes = 4 << 10
 // MainGroup is the replica group that every network has.
 const MainGroup = "main"
 
+// EtcdGroup is the group behind the etcd API, unless another is named.
+const EtcdGroup = "etcd"
+
 // CheckName refuses a name that is empty, too long or not UTF-8. what says
 // what is being named, such as "object".
 func CheckName(what, name string) error {

@@ -64,6 +64,21 @@ api: ""
 api_cert: ""
 api_key: ""
 
+# Where to serve the etcd v3 API, such as 127.0.0.1:2379, and the ordered group
+# that has its keys. Default: nowhere. See docs/etcd.md.
+etcd: ""
+etcd_group: etcd
+
+# PEM files with a TLS certificate for the etcd API, which it needs beyond
+# loopback. Each client then needs a token, or a certificate from the authority
+# in etcd_client_ca. SIGHUP reloads them.
+etcd_cert: ""
+etcd_key: ""
+etcd_client_ca: ""
+
+# How often an idle etcd watcher that has asked for progress notices gets one.
+etcd_progress_interval: 5s
+
 # What this peer holds, beside the names of `peer resource add`. SIGHUP reloads it.
 # docs/services.md explains ports, addresses and checks.
 resources:

@@ -54,6 +54,7 @@ var sections = []section{
 		backupCommand,
 		restoreCommand,
 		salvageCommand,
+		etcdCommand,
 		quorumCommand,
 	}},
 	{"Coordination", []command{

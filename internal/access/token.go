@@ -8,8 +8,11 @@ import (
 	"strings"
 )
 
+// TokenPrefix begins every token.
+const TokenPrefix = "kithapi_"
+
 // NewToken returns a token for the API, of 256 random bits.
-func NewToken() string { return "kithapi_" + strings.ToLower(rand.Text()+rand.Text()) }
+func NewToken() string { return TokenPrefix + strings.ToLower(rand.Text()+rand.Text()) }
 
 // TokenHash is all that members keep of a token.
 type TokenHash [sha256.Size]byte

@@ -22,6 +22,11 @@ func (rt *Router) PassesOn(r *replica.Replica, cmd *objectpb.Command) bool {
 	return r.Ordering() != nil && rt.Operations.Writes(cmd) && r.Ordering().Sequencer() != rt.Peers.Self
 }
 
+// Sequencer returns the replica to which this peer would send a write to an ordered group.
+func (rt *Router) Sequencer(group string) peer.ID {
+	return rt.sequencerFirst(group, rt.Liveness.Candidates(group, ""))[0]
+}
+
 // sequencerFirst moves the sequencer to the front of some members, if it is up.
 func (rt *Router) sequencerFirst(group string, members []peer.ID) []peer.ID {
 	route := rt.Routes.Get(group)

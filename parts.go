@@ -242,7 +242,7 @@ func (n *Node) startTasks(context.Context) error {
 	}
 	service, err := tasks.Start(tasks.Config{
 		Network: n.network, Monitor: n.monitor, Directory: n.directory, Groups: n.replication, Objects: n.replication.Objects(), Library: n.library,
-		Logger: n.cfg.Logger, DataDir: dataDir, Seed: n.platform.Seed,
+		Logger: n.cfg.Logger, DataDir: dataDir, Shortage: n.store.Shortage, Seed: n.platform.Seed,
 	})
 	if err != nil {
 		return err

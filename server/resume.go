@@ -17,6 +17,7 @@ var harmless = map[string]bool{
 	v1.ObjectServiceWatchProcedure: true, v1.TransferServiceDownloadProcedure: true, v1.GroupServiceBackupProcedure: true,
 	v1.ResourceServiceLocateProcedure: true, v1.ResourceServiceFindProcedure: true, v1.TopicServiceSubscribeProcedure: true,
 	v1.TaskServiceListTasksProcedure: true, v1.TaskServiceWatchTasksProcedure: true, v1.TaskServiceReadTaskOutputProcedure: true,
+	v1.TaskFileServiceCheckTaskInputsProcedure: true, v1.TaskFileServiceDownloadTaskResultProcedure: true,
 	v1.ResourceServiceWatchHoldersProcedure: true, v1.LockServiceAcquireProcedure: true, v1.LockServiceRenewProcedure: true,
 }
 

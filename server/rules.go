@@ -57,6 +57,11 @@ var rules = map[string]rule{
 	v1.TaskServiceWatchTasksProcedure:     allowOwnTasks,
 	v1.TaskServiceReadTaskOutputProcedure: allowOwnTasks,
 	v1.TaskServiceCancelTasksProcedure:    allowOwnTasks,
+	v1.TaskServiceRetryTasksProcedure:     allowRetry,
+
+	v1.TaskFileServiceCheckTaskInputsProcedure:    on(allowCheckInputs),
+	v1.TaskFileServiceUploadTaskInputProcedure:    on(allowUploadInput),
+	v1.TaskFileServiceDownloadTaskResultProcedure: allowOwnTasks,
 }
 
 // onlyReads are the methods with one response, perhaps a large one, that change nothing.

@@ -14,9 +14,12 @@ import (
 	"example.com/kith/tasks"
 )
 
-// Tasks serves kith.v1.TaskService.
+// Tasks serves kith.v1.TaskService and TaskFileService.
 func Tasks(service *tasks.Service) Service {
-	return func(s *connect.Server) { kithv1connect.RegisterTaskServiceHandler(s, taskService{service}) }
+	return func(s *connect.Server) {
+		kithv1connect.RegisterTaskServiceHandler(s, taskService{service})
+		kithv1connect.RegisterTaskFileServiceHandler(s, taskService{service})
+	}
 }
 
 type taskService struct{ tasks *tasks.Service }
@@ -74,7 +77,7 @@ func checkSubmission(req *kithv1.SubmitTasksRequest) error {
 	case len(req.Each) > api.MaxBatchTasks:
 		problem = fmt.Sprintf("a batch may have at most 10,000 tasks, not %d", len(req.Each))
 	case size(spec.Args)+longest > api.MaxTaskArgsBytes:
-		problem = "the arguments of a task exceed the limit of 64 KiB; put the data in an object, and pass its name"
+		problem = "the arguments of a task exceed the limit of 64 KiB; send the data with --input"
 	case size(spec.Args)*len(req.Each)+total > api.MaxBatchBytes:
 		problem = "the arguments of the batch exceed the limit of 16 MiB"
 	case spec.Object == "" && spec.Group != "":
@@ -84,7 +87,7 @@ func checkSubmission(req *kithv1.SubmitTasksRequest) error {
 	case spec.Object == "" && (slices.ContainsFunc(spec.Args, hasNUL) || slices.ContainsFunc(req.Each, hasNUL)):
 		problem = "an argument holds a NUL byte, which no command can be given; save a file of lines as UTF-8"
 	default:
-		return nil
+		return checkFilesAndRetries(req)
 	}
 	return api.Errorf(api.ErrInvalid, "%s", problem)
 }

@@ -56,6 +56,6 @@ func (r record) unclaim(token string) {
 func (r record) handOn(token string, now time.Time) {
 	losses := r.Losses
 	r.Losses = 0
-	r.lose(token, now)
+	r.resign(token, "its worker is draining", now)
 	r.Losses = losses
 }

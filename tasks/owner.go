@@ -64,7 +64,7 @@ func (s *Service) listVisible(ctx context.Context, caller *access.Caller, id, fr
 			if len(page) == pageTasks || size > pageBytes {
 				return page, recordPrefix + r.Task.Id, nil
 			}
-			visible, page, size = append(visible, r), append(page, r.Task), size+len(encode(r.Task))
+			visible, page, size = append(visible, r), append(page, r.shown()), size+len(encode(r.Task))
 		}
 	}
 	if id != "" && first && len(page) == 0 {

@@ -71,7 +71,7 @@ func (p *peers) matching(ctx context.Context, key poolKey) (ids []peer.ID, err e
 		return nil, err
 	}
 	var lacks []string
-	someDrain := false
+	someDrain, someOld := false, false
 	for _, m := range p.monitor.Members() {
 		attrs, holds := holders[m.ID]
 		if m.State >= monitor.Dead || key.command != "" && !holds {
@@ -81,6 +81,8 @@ func (p *peers) matching(ctx context.Context, key poolKey) (ids []peer.ID, err e
 		case err != nil:
 			return nil, err
 		case !matches:
+		case key.upgraded && attrs[upgradedAttr] == "":
+			someOld = true
 		case attrs[lacksAttr] != "":
 			lacks = append(lacks, fmt.Sprintf("%.64s %.100s", m.Name, attrs[lacksAttr]))
 		case attrs[drainingAttr] != "":
@@ -94,6 +96,8 @@ func (p *peers) matching(ctx context.Context, key poolKey) (ids []peer.ID, err e
 		return ids, nil
 	case len(lacks) > 0:
 		return nil, api.Errorf(api.ErrNotFound, "the task %q fits no live peer: %s; see `needs` and `task_resources`", key.command, firstFew(lacks))
+	case someOld:
+		return nil, api.Errorf(api.ErrNotFound, "the peers that list the task %q are too old for --input, --output and --retries; upgrade one", key.command)
 	}
 	return nil, api.Errorf(api.ErrNotFound, "no live peer that can run the task matches %s; `peer members` shows their labels", key.where)
 }

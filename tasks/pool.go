@@ -24,10 +24,11 @@ type candidate = placement.Candidate[peer.ID]
 type poolKey struct {
 	command, where string
 	submitter      discovery.Caller
+	upgraded       bool // only a peer that announces upgradedAttr will do
 }
 
 func poolKeyOf(r record) poolKey {
-	return poolKey{commandOf(r.Task.Spec), r.Task.Spec.Where, callerOf(r.Submitter)}
+	return poolKey{commandOf(r.Task.Spec), r.Task.Spec.Where, callerOf(r.Submitter), needsUpgradedPeer(r.Task.Spec)}
 }
 
 // pool is some jobs, and the peers that could run them. scheduler.mu guards it.
@@ -48,7 +49,7 @@ type pool struct {
 func (k *scheduler) poolFor(r record, members []peer.ID) *pool {
 	key, onlyOn := poolKeyOf(r), peer.ID(r.OnlyOn)
 	q := k.queueFor(queueKey{key.command, key.submitter})
-	at := slices.IndexFunc(q.pools, func(p *pool) bool { return p.where == key.where && p.onlyOn == onlyOn })
+	at := slices.IndexFunc(q.pools, func(p *pool) bool { return p.poolKey == key && p.onlyOn == onlyOn })
 	if at < 0 {
 		at, q.pools = len(q.pools), append(q.pools, &pool{poolKey: key, onlyOn: onlyOn})
 	}

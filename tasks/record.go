@@ -56,6 +56,7 @@ func (r record) claim(run *pb.Run) error {
 		return errUnwanted
 	}
 	r.Task.Runs++
+	run.Number = r.nextNumber()
 	r.setRuns(append(r.Runs, run)...)
 	return nil
 }
@@ -66,6 +67,7 @@ func (r record) lose(token string, now time.Time) {
 		return
 	}
 	at := r.index(token)
+	r.endAttempt(r.Runs[at], attemptLost, "its worker died, or stopped answering", now)
 	r.setRuns(slices.Delete(r.Runs, at, at+1)...)
 	r.Losses++
 	if r.Losses >= maxLosses && len(r.Runs) == 0 {
@@ -78,7 +80,9 @@ func (r record) resign(token, reason string, now time.Time) {
 	if !r.wants(token) {
 		return
 	}
+	run := r.Runs[r.index(token)]
 	r.lose(token, now)
+	r.endedAttempt(run).Error = reason
 	if r.ended() {
 		r.Task.Error += "; the last said: " + reason
 	}
@@ -89,6 +93,9 @@ func (r record) end(state kithv1.TaskState, code int, reason string, now time.Ti
 	if !r.ended() {
 		r.Task.State, r.Task.ExitCode, r.Task.Error, r.Task.Ended = state, int32(code), reason, timestamppb.New(now)
 		r.Plugins, r.Absent = nil, nil
+		for _, run := range r.Runs {
+			r.endAttempt(run, attemptStopped, "", now)
+		}
 		r.setRuns(r.Runs[:min(len(r.Runs), 1)]...)
 	}
 }
@@ -104,8 +111,11 @@ func (r record) finish(token string, code int, reason string, now time.Time) err
 	if code != 0 {
 		state = kithv1.TaskState_TASK_STATE_FAILED
 	}
-	r.setRuns(r.Runs[at])
-	r.end(state, code, reason, now)
+	if !r.ended() {
+		r.Runs[0], r.Runs[at] = r.Runs[at], r.Runs[0]
+		r.end(state, code, reason, now)
+		r.exit(r.Runs[0], code, reason, now)
+	}
 	return nil
 }
 

@@ -65,7 +65,7 @@ func endSeed(seeds *replication.Seeds, id string) error {
 	if r, damaged := decodeRecord(id, object.Value); damaged == nil {
 		r.setRuns()
 		r.end(kithv1.TaskState_TASK_STATE_FAILED, 1, openInBackup, time.Now())
-		err = seeds.Put(key(recordPrefix+id), encode(r.Record), retention)
+		err = seeds.Put(key(recordPrefix+id), r.stored(), retention)
 	}
 	return cmp.Or(err, seeds.Delete(key(openPrefix+id)), seeds.Delete(key(checkpointPrefix+id)))
 }

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -14,6 +15,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
@@ -43,7 +46,9 @@ type runEnv struct {
 	operations *operations
 	log        *slog.Logger
 	dataDir    string
+	taskFiles  *taskFiles
 	draining   atomic.Bool
+	retries    atomic.Uint64 // see Totals
 }
 
 // activeRun is one copy of a task on this peer, from the reservation of its slot.
@@ -58,6 +63,8 @@ type activeRun struct {
 	recheck chan struct{}
 	over    chan struct{}
 	output  output
+	last    lastLines
+	files   runFiles
 	// checkpoints counts on from the one that the run resumed from.
 	checkpoints atomic.Uint64
 	// drained says that a drain has stopped it.
@@ -78,6 +85,9 @@ func (r *activeRun) do() {
 		return
 	}
 	log.Debug("running a task", "name", claimed.Task.Spec.Name)
+	r.files = runFiles{taskFiles: r.taskFiles, id: r.id}
+	defer r.files.close()
+	began := time.Now()
 	failure := r.execute(claimed)
 	r.booking.release()
 	if r.drained.Load() {
@@ -88,8 +98,12 @@ func (r *activeRun) do() {
 	if r.ctx.Err() != nil {
 		return
 	}
+	end := runReport{code, reason, r.last.String(), began, time.Now()}
 	var before record
 	err = retryTransient(r.ctx, func() (err error) {
+		if err := r.files.refresh(r.ctx); err != nil {
+			return err
+		}
 		ctx, cancel := context.WithTimeout(r.ctx, commitTime)
 		defer cancel()
 		if transient(failure) { // this peer's trouble, such as a module that it cannot load
@@ -101,17 +115,7 @@ func (r *activeRun) do() {
 				return err
 			}
 		}
-		before, _, err = r.store.update(ctx, r.id, func(rec record, tx *replication.Tx) error {
-			rec.rejoin(r.token)
-			if errors.Is(failure, errCancelled) {
-				rec.cancel()
-			}
-			err := rec.finish(r.token, code, reason, time.Now())
-			if err == nil {
-				putOutput(tx, rec, r.output.all())
-			}
-			return err
-		})
+		before, err = r.commit(ctx, end, errors.Is(failure, errCancelled))
 		return err
 	})
 	if err != nil && !errors.Is(err, api.ErrCondition) && r.ctx.Err() == nil {
@@ -122,6 +126,30 @@ func (r *activeRun) do() {
 		log.Warn("gave up a run of a task", "error", failure)
 		run.Sleep(r.ctx, recheckEvery) // the scheduler waits for this, and so does not use up its tries at once
 	}
+}
+
+// commit enters the end of the run in the record, with its output and result if they count.
+func (r *activeRun) commit(ctx context.Context, end runReport, cancelled bool) (before record, err error) {
+	before, after, err := r.store.update(ctx, r.id, func(rec record, tx *replication.Tx) error {
+		rec.rejoin(r.token)
+		if cancelled {
+			rec.cancel()
+		}
+		succeeds := end.code == 0 && !rec.ended() // and this is no repeat
+		counts, err := rec.report(r.token, end)
+		if counts {
+			putOutput(tx, rec, r.output.all())
+		}
+		if counts && succeeds {
+			r.files.attach(tx, rec)
+		}
+		return err
+	})
+	if err == nil && !after.ended() {
+		r.retries.Add(1)
+		before.Runs = nil // the other copies go on, and need no alert
+	}
+	return before, err
 }
 
 // claim enters the run in the task's record.
@@ -137,7 +165,10 @@ func (r *activeRun) claim() (claimed record, err error) {
 					return cmp.Or(err, errUnwanted)
 				}
 			}
-			return rec.claim(&pb.Run{Token: r.token, Worker: []byte(r.peers.self), WorkerName: self.Name, LostAfterMs: r.command.LostAfter.Milliseconds()})
+			return rec.claim(&pb.Run{
+				Token: r.token, Worker: []byte(r.peers.self), WorkerName: self.Name,
+				Started: timestamppb.Now(), LostAfterMs: r.command.LostAfter.Milliseconds(),
+			})
 		})
 		return err
 	})
@@ -157,12 +188,12 @@ func (r *activeRun) execute(claimed record) error {
 		r.awaitUnwanted(ctx, claimed.Task.Kept)
 	})
 	if r.commandName != "" {
-		return r.runCommand(ctx, claimed.Task.Spec.Args)
+		return r.runCommand(ctx, claimed)
 	}
 	return r.runOperation(ctx, claimed)
 }
 
-func (r *activeRun) runCommand(ctx context.Context, args []string) error {
+func (r *activeRun) runCommand(ctx context.Context, claimed record) error {
 	checkpoint := filepath.Join(scratchDir(r.dataDir), rand.Text())
 	defer os.Remove(checkpoint)
 	if r.checkpoints.Load() > 0 {
@@ -170,20 +201,27 @@ func (r *activeRun) runCommand(ctx context.Context, args []string) error {
 			return fmt.Errorf("its checkpoint cannot be restored: %w", err)
 		}
 	}
+	filesEnv, err := r.files.prepare(ctx, claimed)
+	if err != nil {
+		return err
+	}
 	self, _ := r.peers.monitor.Member(r.peers.self)
-	err := child.Run(ctx, child.Spec{
-		Command: slices.Concat(r.command.Argv, args), Dir: r.command.Dir,
-		Env: slices.Concat(r.command.Env, itemEnv(r.listedItems, r.booking.items, r.command.Env), []string{
+	err = child.Run(ctx, child.Spec{
+		Command: slices.Concat(r.command.Argv, claimed.Task.Spec.Args), Dir: r.command.Dir,
+		Env: slices.Concat(r.command.Env, itemEnv(r.listedItems, r.booking.items, r.command.Env), filesEnv, []string{
 			"PEER_TASK_ID=" + r.id, "PEER_TASK_RUN=" + r.token, "PEER_CHECKPOINT=" + checkpoint,
 			"PEER_NAME=" + self.Name, "PEER_DATA_DIR=" + r.dataDir,
 		}),
-		Stdout: r.output.writer(stdout), Stderr: r.output.writer(stderr), Grace: stopGrace,
+		Stdout: io.MultiWriter(r.output.writer(stdout), &r.last), Stderr: io.MultiWriter(r.output.writer(stderr), &r.last), Grace: stopGrace,
 		Timeout: r.command.Timeout, MaxMemory: r.command.MaxMemory, MaxOutput: api.MaxTaskOutputBytes,
 	})
 	if errno.IsOutOfDescriptors(err) { // it has not started, and may elsewhere or later
 		return api.Errorf(api.ErrUnavailable, "%w", err)
 	}
-	return err
+	if err != nil || claimed.Task.Kept {
+		return err
+	}
+	return r.files.stageResult(ctx, r.booking.release)
 }
 
 // restore writes the latest checkpoint to a file. If another copy has saved one

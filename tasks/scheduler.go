@@ -118,7 +118,7 @@ func (k *scheduler) follow(j *job, r record) {
 			k.running.Go(func() { k.awaitReturn(j, absent) })
 		}
 	}
-	j.failedOn, j.due = r.FailedOn, time.Now()
+	j.failedOn, j.due = r.FailedOn, r.notBefore(time.Now())
 }
 
 // requeue needs k.mu. It puts a job in its backlog or takes it out, as its runs demand.

@@ -28,6 +28,7 @@ import (
 	"example.com/kith/plugins"
 	"example.com/kith/replication"
 	"example.com/kith/tasks/allot"
+	"example.com/kith/tasks/files"
 	"example.com/kith/tasks/placement"
 )
 
@@ -46,10 +47,9 @@ var errClosing = api.Errorf(api.ErrUnavailable, "the peer is shutting down")
 
 // Groups is what tasks need of replication.
 type Groups interface {
+	files.Groups
 	Read(context.Context, replication.Key) (replication.Object, error)
-	Scan(ctx context.Context, prefix replication.Key, from string, limit uint32) ([]replication.Object, string, error)
 	Follow(ctx context.Context, prefix replication.Key, fn func([]replication.Object, bool) error) error
-	Transact(context.Context, replication.Update) (replication.Outcome, error)
 	Preferred(ctx context.Context, group, purpose string) (peer.ID, error)
 	NextIncarnation() <-chan struct{}
 	FirstVersion(group string) uint64
@@ -74,7 +74,9 @@ type Config struct {
 	Logger    *slog.Logger
 	// DataDir is the peer's, as an absolute path.
 	DataDir string
-	Seed    platform.Seed
+	// Shortage returns an error while the disk that holds it is nearly full.
+	Shortage func() error
+	Seed     platform.Seed
 }
 
 // Service is one peer's scheduler and worker.
@@ -85,6 +87,7 @@ type Service struct {
 	worker     *worker
 	scheduler  *scheduler
 	explainer  *explainer
+	files      *taskFiles
 	running    *run.Group
 }
 
@@ -103,7 +106,7 @@ func Start(cfg Config) (*Service, error) {
 	p := &peers{self: cfg.Network.ID(), monitor: cfg.Monitor, directory: cfg.Directory}
 	ops := &operations{objects: cfg.Objects, library: cfg.Library, store: st}
 	w := &worker{
-		runEnv:  &runEnv{ctx: ctx, store: st, peers: p, operations: ops, log: cfg.Logger, dataDir: cfg.DataDir},
+		runEnv:  &runEnv{ctx: ctx, store: st, peers: p, operations: ops, log: cfg.Logger, dataDir: cfg.DataDir, taskFiles: newTaskFiles(cfg)},
 		running: running, subscribe: cfg.Network.Subscribe, runs: map[string]*activeRun{}, changed: make(chan struct{}, 1),
 		// A random start keeps an offer from before a restart from matching.
 		capacity: &capacity{began: time.Now(), table: allot.New[wantKey](allot.ID(cfg.Seed.Rand("offers").Uint64() >> 1))},
@@ -122,7 +125,8 @@ func Start(cfg Config) (*Service, error) {
 	running.Go(w.announceLevel)
 	running.Go(k.dispatch)
 	running.Go(k.adoptOrphans)
-	return &Service{store: st, peers: p, operations: ops, worker: w, scheduler: k, explainer: newExplainer(p), running: running}, nil
+	running.Go(func() { w.taskFiles.collect(ctx, p.self) })
+	return &Service{store: st, peers: p, operations: ops, worker: w, scheduler: k, explainer: newExplainer(p), files: w.taskFiles, running: running}, nil
 }
 
 // Close stops this peer's runs. Their tasks go on elsewhere.

@@ -24,7 +24,7 @@ func named(id string, records []record) []record {
 
 func tasksOf(records []record) (tasks []*kithv1.Task) {
 	for _, r := range records {
-		tasks = append(tasks, r.Task)
+		tasks = append(tasks, r.shown())
 	}
 	return tasks
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -20,6 +21,7 @@ const (
 	openPrefix       = "o/" // the submitting peer's ID, until the task ends
 	checkpointPrefix = "c/" // the latest checkpoint, until the task ends
 	outputPrefix     = "l/" // + /stream/page: output
+	resultPrefix     = "r/" // the archive of what the run that counts has left in $PEER_OUTPUT
 	barPrefix        = "x/" // for a batch, see barKey
 
 	pageBytes = 1 << 20
@@ -51,6 +53,9 @@ func decodeRecord(id string, raw []byte) (record, error) {
 	}
 	if proto.Unmarshal(raw, r.Record) != nil || r.GetTask().GetSpec() == nil {
 		return r, fmt.Errorf("the record of the task %s is damaged", id)
+	}
+	if needsUpgradedPeer(r.Task.Spec) {
+		r.Task.Spec.Name = strings.TrimSuffix(r.Task.Spec.Name, upgradeMark)
 	}
 	return r, nil
 }
@@ -101,10 +106,10 @@ func (s store) write(ctx context.Context, change func(*replication.Tx)) error {
 
 func putRecord(tx *replication.Tx, r record) {
 	if !r.ended() {
-		tx.Put(key(recordPrefix+r.Task.Id), encode(r.Record), 0)
+		tx.Put(key(recordPrefix+r.Task.Id), r.stored(), 0)
 		return
 	}
-	tx.Put(key(recordPrefix+r.Task.Id), encode(r.Record), retention)
+	tx.Put(key(recordPrefix+r.Task.Id), r.stored(), retention)
 	tx.Delete(key(openPrefix + r.Task.Id))
 	if r.Task.Checkpoints > 0 {
 		tx.Delete(key(checkpointPrefix + r.Task.Id))

@@ -51,20 +51,20 @@ func checkID(id string) error {
 // Submit stores a task or a batch that has been checked, and makes this peer its scheduler.
 func (s *Service) Submit(ctx context.Context, req *kithv1.SubmitTasksRequest) (*kithv1.SubmitTasksResponse, error) {
 	spec, id := req.Spec, shortHash(cmp.Or(req.RequestId, rand.Text()))
-	fingerprint := sha256.Sum256(encode(req))
+	fingerprint := fingerprintOf(req)
 	if req.RequestId != "" {
-		if res, err := s.earlier(ctx, id, fingerprint[:16]); res != nil || err != nil {
+		if res, err := s.earlier(ctx, id, fingerprint); res != nil || err != nil {
 			return res, err
 		}
 	}
-	template := &pb.Record{Fingerprint: fingerprint[:16], Owner: access.CallerOf(ctx).Owner(), Submitter: s.peers.submitter(ctx)}
+	template := &pb.Record{Fingerprint: fingerprint, Owner: access.CallerOf(ctx).Owner(), Submitter: s.peers.submitter(ctx)}
 	if commandOf(spec) == "" {
 		var err error
 		if template.Plugins, err = s.operations.pin(ctx, spec); err != nil {
 			return nil, err
 		}
 	}
-	workers, err := s.peers.matching(ctx, poolKey{commandOf(spec), spec.Where, callerOf(template.Submitter)})
+	workers, err := s.peers.matching(ctx, poolKey{commandOf(spec), spec.Where, callerOf(template.Submitter), needsUpgradedPeer(spec) || len(req.EachInputs) > 0})
 	if err != nil {
 		return nil, err
 	}
@@ -72,11 +72,11 @@ func (s *Service) Submit(ctx context.Context, req *kithv1.SubmitTasksRequest) (*
 		return nil, api.Errorf(api.ErrNotFound, "every peer that could run the task is draining; see `peer drain --undo`")
 	}
 	records := expand(id, req, template, workers)
-	if err := s.scheduler.checkRoomFor(template.Owner, len(records)); err != nil {
+	if err := s.checkRoom(template.Owner, len(records)); err != nil {
 		return nil, err
 	}
-	if !s.scheduler.hasRoom(len(records)) {
-		return nil, api.Errorf(api.ErrUnavailable, "this peer would have more than the limit of %d tasks open; wait, or use another peer", maxOpen)
+	if err := s.files.hold(ctx, records); err != nil {
+		return nil, err
 	}
 	size := perCommit(records)
 	if req.All {
@@ -90,6 +90,25 @@ func (s *Service) Submit(ctx context.Context, req *kithv1.SubmitTasksRequest) (*
 		res.TaskIds = append(res.TaskIds, r.Task.Id)
 	}
 	return res, nil
+}
+
+// fingerprintOf leaves out whether the result is wanted, which a repeat may decide anew.
+func fingerprintOf(req *kithv1.SubmitTasksRequest) []byte {
+	if req.Spec.WantsResult {
+		req = proto.CloneOf(req)
+		req.Spec.WantsResult = false
+	}
+	sum := sha256.Sum256(encode(req))
+	return sum[:16]
+}
+
+// checkRoom refuses more open tasks than this peer, or their owner, may have.
+func (s *Service) checkRoom(owner string, tasks int) error {
+	err := s.scheduler.checkRoomFor(owner, tasks)
+	if err == nil && !s.scheduler.hasRoom(tasks) {
+		return api.Errorf(api.ErrUnavailable, "this peer would have more than the limit of %d tasks open; wait, or use another peer", maxOpen)
+	}
+	return err
 }
 
 // createAll starts no task before all are stored: running ones would slow the storing.
@@ -173,6 +192,9 @@ func expand(id string, req *kithv1.SubmitTasksRequest, template *pb.Record, work
 		for i, arg := range req.Each { // all as wide as the last, so that they sort
 			spec := add(fmt.Sprintf("-%0*d", len(fmt.Sprint(len(req.Each))), i+1)).Task.Spec
 			spec.Args = append(spec.Args, arg)
+			if i < len(req.EachInputs) {
+				spec.Inputs = append(spec.Inputs, req.EachInputs[i].GetInputs()...)
+			}
 		}
 	default:
 		add("")

@@ -99,12 +99,12 @@ func (w *worker) announce() {
 	commands, items, draining := w.commands, w.items, w.draining.Load()
 	w.mu.Unlock()
 	for name, command := range commands {
-		var attrs map[string]string
+		attrs := map[string]string{upgradedAttr: "true"}
 		if lacks := items.Lacks(command.Needs); lacks != "" {
 			w.log.Info("a listed task does not fit this peer", "task", name, "reason", "it "+lacks)
-			attrs = map[string]string{lacksAttr: lacks}
+			attrs[lacksAttr] = lacks
 		} else if draining {
-			attrs = map[string]string{drainingAttr: "true"}
+			attrs[drainingAttr] = "true"
 		}
 		w.peers.directory.AnnounceTo(offerName(name), command.Allow, attrs)
 	}

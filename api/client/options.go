@@ -30,6 +30,8 @@ type options struct {
 	afterPosition *uint64
 	onAll         bool
 	each          []string
+	eachInputs    [][]TaskInput
+	replace       bool
 	fromOldest    bool
 	wait          bool
 	revision      *int64

@@ -26,6 +26,12 @@ type TaskSpec struct {
 	// Object and Group name what an operation runs on.
 	Object string `json:"object,omitempty"`
 	Group  string `json:"group,omitempty"`
+	// Retries is how many times a command that fails is run again, up to 100.
+	Retries int `json:"retries,omitempty"`
+	// Inputs, from UploadInputs, are what the command finds in $PEER_INPUT.
+	Inputs []TaskInput `json:"inputs,omitempty"`
+	// WantsResult keeps the task from workers of the first release, which have no $PEER_OUTPUT.
+	WantsResult bool `json:"wants_result,omitempty"`
 }
 
 // TaskState is how far a task has got.
@@ -59,6 +65,10 @@ type Task struct {
 	Submitted time.Time `json:"submitted"`
 	// Ended is zero until the state is final.
 	Ended time.Time `json:"ended,omitzero"`
+	// Attempts has its latest 128 runs.
+	Attempts []TaskAttempt `json:"attempts"`
+	// ResultBytes is the size of what SaveResult fetches; 0 if the task has left no files.
+	ResultBytes int64 `json:"result_bytes"`
 }
 
 // Submission names what SubmitTask has stored.
@@ -102,22 +112,26 @@ func (c *Client) tasks() kithv1connect.TaskServiceClient {
 
 // SubmitTask stores a task on a quorum, after which it runs even if this peer
 // dies. A command may run more than once; exactly one result counts. It fails with
-// api.ErrNotFound if no live peer could run it. It takes RequestID, and OnAll or ForEach.
+// api.ErrNotFound if no live peer could run it. It takes RequestID, and OnAll, or ForEach and EachInputs.
 func (c *Client) SubmitTask(ctx context.Context, spec TaskSpec, opts ...Option) (Submission, error) {
-	o, err := gather("SubmitTask", opts, optRequestID, optOnAll, optForEach)
+	o, err := gather("SubmitTask", opts, optRequestID, optOnAll, optForEach, optEachInputs)
 	switch {
 	case err != nil:
 		return Submission{}, err
 	case spec.Threads < 0 || spec.Threads > api.MaxTaskThreads:
 		return Submission{}, api.Errorf(api.ErrInvalid, "a task cannot have %d threads; give 1 to %d", spec.Threads, api.MaxTaskThreads)
+	case spec.Retries < 0 || spec.Retries > api.MaxTaskRetries:
+		return Submission{}, api.Errorf(api.ErrInvalid, "a task cannot have %d retries; give 0 to %d", spec.Retries, api.MaxTaskRetries)
 	case o.each != nil && len(o.each) == 0:
 		return Submission{}, api.Errorf(api.ErrInvalid, "the batch is empty: it has no arguments to run the task with")
 	}
 	res, err := write(ctx, c.tasks().SubmitTasks, &kithv1.SubmitTasksRequest{
 		Spec: &kithv1.TaskSpec{
 			Name: spec.Name, Args: spec.Args, Where: spec.Where, Threads: uint32(spec.Threads), Object: spec.Object, Group: spec.Group,
+			Retries: uint32(spec.Retries), Inputs: fromInputs(spec.Inputs), WantsResult: spec.WantsResult,
 		},
 		All: o.onAll, Each: o.each, RequestId: o.requestID,
+		EachInputs: convertAll(o.eachInputs, func(own []TaskInput) *kithv1.TaskInputs { return &kithv1.TaskInputs{Inputs: fromInputs(own)} }),
 	})
 	return Submission{res.GetId(), res.GetTaskIds()}, err
 }
@@ -182,14 +196,22 @@ func (c *Client) SaveCheckpoint(ctx context.Context, run string, data []byte) er
 	return err
 }
 
+func toTaskSpec(spec *kithv1.TaskSpec) TaskSpec {
+	return TaskSpec{
+		Name: spec.GetName(), Args: append([]string{}, spec.GetArgs()...), Where: spec.GetWhere(), Threads: int(max(spec.GetThreads(), 1)),
+		Object: spec.GetObject(), Group: spec.GetGroup(),
+		Retries: int(spec.GetRetries()), Inputs: convertAll(spec.GetInputs(), toInput), WantsResult: spec.GetWantsResult(),
+	}
+}
+
 func toTask(t *kithv1.Task) Task {
-	spec := t.GetSpec()
 	task := Task{
 		ID:       t.GetId(),
-		TaskSpec: TaskSpec{spec.GetName(), append([]string{}, spec.GetArgs()...), spec.GetWhere(), int(max(spec.GetThreads(), 1)), spec.GetObject(), spec.GetGroup()},
+		TaskSpec: toTaskSpec(t.GetSpec()),
 		State:    TaskState(strings.ToLower(strings.TrimPrefix(t.GetState().String(), "TASK_STATE_"))),
 		Workers:  append([]string{}, t.GetWorkers()...), Runs: int(t.GetRuns()), Checkpoints: int(t.GetCheckpoints()),
 		ExitCode: int(t.GetExitCode()), Error: t.GetError(), Submitted: timeOrZero(t.GetSubmitted()), Ended: timeOrZero(t.GetEnded()),
+		Attempts: convertAll(t.GetAttempts(), toAttempt), ResultBytes: int64(t.GetResultBytes()),
 	}
 	task.WaitingFor = t.GetWaitingFor()
 	if task.Ended.IsZero() {

@@ -23,6 +23,7 @@ func taskCommand(a *app) *cobra.Command {
 		Example:    "  peer task run greet -- world",
 	}
 	cmd.AddCommand(taskRunCommand(a), taskListCommand(a), taskStatusCommand(a), taskLogsCommand(a), taskCancelCommand(a), taskCheckpointCommand(a))
+	cmd.AddCommand(taskFetchCommand(a), taskRetryCommand(a))
 	return cmd
 }
 
@@ -94,7 +95,7 @@ func checkTaskID(id string) error {
 func taskStatusCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:     "status ID",
-		Short:   "Show a task, or the tasks of a batch",
+		Short:   "Show a task and its attempts, or the tasks of a batch",
 		Example: `  peer task status "$(peer task run backup --detach)"`,
 		RunE: func(_ *cobra.Command, args []string) error {
 			if err := checkTaskID(args[0]); err != nil {
@@ -122,7 +123,13 @@ func taskStatusCommand(a *app) *cobra.Command {
 				if t.Error != "" {
 					rows = append(rows, []string{"Error", t.Error})
 				}
-				return a.print(t, table(rows...))
+				for _, input := range t.Inputs {
+					rows = append(rows, []string{"Input", input.Name})
+				}
+				if t.ResultBytes > 0 {
+					rows = append(rows, []string{"Result", fmt.Sprintf("%d bytes, for `peer task fetch`", t.ResultBytes)})
+				}
+				return a.print(t, table(rows...)+attemptsText(t.Attempts))
 			})
 		},
 	}

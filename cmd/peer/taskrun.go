@@ -19,12 +19,15 @@ import (
 	"example.com/kith/internal/plaintext"
 )
 
-// taskRun is one `peer task run`.
+// taskRun is one `peer task run`, `retry` or `fetch`.
 type taskRun struct {
 	*app
 	spec                client.TaskSpec
 	requestID, eachFile string
 	all, detach, follow bool
+	lines, inputs       []string
+	outputDir           string
+	quiet               bool // it prints no task's output
 }
 
 func taskRunCommand(a *app) *cobra.Command {
@@ -37,13 +40,16 @@ operation, on the least busy peer that has a free slot. Put -- before ARGS; no s
 reads them. If the worker dies, the task runs again elsewhere. Exactly one result
 counts, but a command's outside effects can happen more than once.
 
+The command finds each --input in the directory $PEER_INPUT. What it leaves in
+$PEER_OUTPUT comes back to --output if it succeeds, or later with "peer task fetch".
+
 A terminal gets the output as it comes. A pipe gets it at the end, and only that of
 the run that counts. Ctrl-C or --timeout cancels the task; the death of this process
 or of its peer does not. A batch exits with 1 unless all its tasks succeed.`,
 		Example: `  peer task run greet -- world
   peer task run render --where 'labels.gpu == "yes"' --threads 2 -- scene.blend
   peer task run uptime --all
-  peer task run thumbnail --each photos.txt
+  peer task run thumbnail --each photos.txt --input '{}' --output small --retries 2
   peer task run pi.estimate --object darts --detach -- 100`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			r.spec.Name, r.spec.Args = args[0], args[1:]
@@ -60,6 +66,9 @@ or of its peer does not. A batch exits with 1 unless all its tasks succeed.`,
 	flags.BoolVar(&r.detach, "detach", false, "print the id, and do not wait")
 	flags.BoolVar(&r.all, "all", false, "run it once on every peer that matches")
 	flags.StringVar(&r.eachFile, "each", "", "run it once for each line of `FILE` (-: standard input), which is its last argument")
+	flags.StringArrayVar(&r.inputs, "input", nil, "send the file or directory at `PATH`; with --each, {} in it stands for the line")
+	flags.StringVar(&r.outputDir, "output", "", outputUsage)
+	flags.IntVar(&r.spec.Retries, "retries", 0, "run a command that fails up to `N` more times, elsewhere if possible")
 	flags.BoolVarP(&r.follow, "follow", "f", false, "pass output on as it comes, also into a pipe")
 	flags.StringVar(&r.spec.Object, "object", "", "TASK is a TYPE.OP, to run on the object `NAME`")
 	flags.StringVar(&r.spec.Group, "group", "", "the object's replica `GROUP` (default main)")
@@ -78,6 +87,10 @@ func (r *taskRun) options(cmd *cobra.Command) ([]client.Option, error) {
 	if r.follow && (r.batch() || r.detach || r.json) {
 		return nil, api.Errorf(api.ErrInvalid, "--follow does not go with --all, --each, --detach or --json; use `peer task logs ID --follow`")
 	}
+	if err := checkOutputDir(cmd, r.outputDir); err != nil {
+		return nil, err
+	}
+	r.spec.WantsResult = r.outputDir != ""
 	r.requestID = cmp.Or(r.requestID, rand.Text())
 	opts := []client.Option{client.RequestID(r.requestID)}
 	if r.all {
@@ -95,8 +108,9 @@ func (r *taskRun) options(cmd *cobra.Command) ([]client.Option, error) {
 		defer file.Close()
 		input = file
 	}
-	lines, err := readArguments(input)
-	return append(opts, client.ForEach(lines)), err
+	var err error
+	r.lines, err = readArguments(input)
+	return append(opts, client.ForEach(r.lines)), err
 }
 
 // readArguments returns the lines that are not blank.
@@ -129,28 +143,44 @@ func readArguments(input io.Reader) (lines []string, err error) {
 
 var lineEndings = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n")
 
-func (r *taskRun) run(ctx context.Context, peer *client.Client, opts []client.Option) error {
+// submitting is not cut short by ctx, so that the task is either refused or can be cancelled.
+func (r *taskRun) submitting(ctx context.Context, batch bool) (context.Context, context.CancelFunc) {
 	limit := r.timeout
-	if r.batch() && !r.running.Flags().Changed("timeout") {
+	if batch && !r.running.Flags().Changed("timeout") {
 		limit = time.Minute
 	}
-	// Not cut short by ctx, so that the task is either refused or can be cancelled.
-	submitting, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
+	return context.WithTimeout(context.WithoutCancel(ctx), limit)
+}
+
+func (r *taskRun) run(ctx context.Context, peer *client.Client, opts []client.Option) error {
+	ownInputs, err := r.uploadInputs(ctx, peer)
+	if err != nil {
+		return err
+	}
+	submitting, cancel := r.submitting(ctx, r.batch())
 	defer cancel()
-	submitted, err := peer.SubmitTask(submitting, r.spec, opts...)
+	submitted, err := peer.SubmitTask(submitting, r.spec, append(opts, ownInputs)...)
 	again := "It is safe to run the command again, through any peer, with --id " + shellWord(r.requestID)
 	if err != nil {
 		return ifUnknown(err, again)
 	}
+	return r.await(ctx, peer, submitted, again, func(ctx context.Context) (int, error) { return peer.CancelTasks(ctx, submitted.ID) })
+}
+
+// await follows tasks to their end, and calls stop if it is interrupted. again says how to join them later.
+func (r *taskRun) await(ctx context.Context, peer *client.Client, submitted client.Submission, again string, stop func(context.Context) (int, error)) error {
 	if r.detach {
+		if r.outputDir != "" {
+			fmt.Fprintf(r.stderr, "peer: `peer task fetch %s --output %s` saves the results\n", submitted.ID, plain(shellWord(r.outputDir)))
+		}
 		return r.print(submitted, submitted.ID+"\n")
 	}
-	err = newTaskWaiter(r, peer, submitted).wait(ctx)
+	err := newTaskWaiter(r, peer, submitted).wait(ctx)
 	switch {
 	case err != nil && ctx.Err() != nil:
 		ctx, cancel := context.WithTimeout(context.Background(), defaultTimeout)
 		defer cancel()
-		switch count, err := peer.CancelTasks(ctx, submitted.ID); {
+		switch count, err := stop(ctx); {
 		case err != nil:
 			return api.Errorf(api.ErrUnknown, "stopped waiting, but could not cancel: %v\nRun `peer task cancel %s` later", err, submitted.ID)
 		case count == 0:

@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -25,7 +27,8 @@ type taskWaiter struct {
 	tasks         map[string]client.Task
 	ended, failed int
 	printed       int
-	results       []taskResult // kept for JSON
+	results       []taskResult       // kept for JSON
+	succeeded     chan<- client.Task // those whose results are to be saved
 
 	began, reported     time.Time
 	cutOff, toldWaiting bool
@@ -37,19 +40,39 @@ type taskResult struct {
 }
 
 func newTaskWaiter(r *taskRun, peer *client.Client, s client.Submission) *taskWaiter {
-	return &taskWaiter{
-		taskRun: r, peer: peer, Submission: s, tasks: map[string]client.Task{}, began: time.Now(), reported: time.Now(),
-		live: r.follow || isTerminal(r.stdout) && !r.batch() && !r.json,
+	w := &taskWaiter{taskRun: r, peer: peer, Submission: s, tasks: map[string]client.Task{}, began: time.Now(), reported: time.Now()}
+	w.live = r.follow || isTerminal(r.stdout) && !w.batch() && !r.json && !r.quiet
+	for _, id := range s.Tasks {
+		w.tasks[id] = client.Task{}
 	}
+	return w
 }
 
-func (w *taskWaiter) wait(ctx context.Context) error {
+func (w *taskWaiter) batch() bool { return w.Tasks[0] != w.ID }
+
+// awaitAll returns when every task has ended, and the results are saved.
+func (w *taskWaiter) awaitAll(ctx context.Context) (saved []savedResult, err error) {
+	saver := &resultSaver{peer: w.peer, dir: w.outputDir, succeeded: make(chan client.Task, len(w.Tasks)), taken: map[string]bool{}}
+	w.succeeded = saver.succeeded
 	streams, ctx := errgroup.WithContext(ctx)
 	if w.live {
 		streams.Go(func() error { return w.followOutput(ctx, w.peer, w.ID) })
 	}
-	streams.Go(func() error { return w.watch(ctx) })
-	if err := streams.Wait(); err != nil {
+	streams.Go(func() (err error) {
+		saved, err = saver.run(ctx)
+		return err
+	})
+	streams.Go(func() error {
+		defer close(saver.succeeded)
+		return w.watch(ctx)
+	})
+	err = streams.Wait()
+	return saved, err
+}
+
+func (w *taskWaiter) wait(ctx context.Context) error {
+	saved, err := w.awaitAll(ctx)
+	if err != nil {
 		return err
 	}
 	if w.printed < len(w.Tasks) {
@@ -57,7 +80,9 @@ func (w *taskWaiter) wait(ctx context.Context) error {
 	}
 	if w.json {
 		var doc any = w.results
-		if !w.batch() {
+		if w.quiet {
+			doc = append([]savedResult{}, saved...)
+		} else if !w.batch() {
 			doc = w.results[0]
 		}
 		if err := writeJSON(w.stdout, doc); err != nil {
@@ -68,11 +93,22 @@ func (w *taskWaiter) wait(ctx context.Context) error {
 	case w.failed == 0:
 		return nil
 	case w.batch():
-		return fmt.Errorf("%d of %d tasks did not succeed; `peer task status %s` lists them", w.failed, len(w.Tasks), w.ID)
+		return summary(w.ID, w.unsuccessful(), len(w.Tasks), w.outputDir)
+	case w.quiet:
+		return errors.New(failureOf(t))
 	case t.Error != "":
 		fmt.Fprintln(w.stderr, "peer:", failureOf(t))
 	}
 	return exitStatus(w.tasks[w.ID].ExitCode)
+}
+
+func (w *taskWaiter) unsuccessful() (tasks []client.Task) {
+	for _, id := range w.Tasks {
+		if w.tasks[id].State != client.TaskSucceeded {
+			tasks = append(tasks, w.tasks[id])
+		}
+	}
+	return tasks
 }
 
 func failureOf(t client.Task) string {
@@ -104,26 +140,46 @@ func (w *taskWaiter) watch(ctx context.Context) error {
 		}
 		w.tellWhyWaiting(ctx)
 		w.showProgress()
+		if w.printed == len(w.Tasks) { // after a retry, others of the batch may go on
+			break
+		}
 	}
 	return nil
 }
 
+// note takes a task's first end for its last, although somebody may retry it.
 func (w *taskWaiter) note(t client.Task) {
-	before, known := w.tasks[t.ID]
+	before, awaited := w.tasks[t.ID]
+	if !awaited || !before.Ended.IsZero() {
+		return
+	}
 	w.tasks[t.ID] = t
-	if before.Ended.IsZero() && !t.Ended.IsZero() {
+	if !t.Ended.IsZero() {
 		w.ended++
 		if t.State != client.TaskSucceeded {
 			w.failed++
+		} else if w.outputDir != "" {
+			w.succeeded <- t
 		}
 	}
-	if known && !w.batch() && t.State == client.TaskRunning && t.Runs > max(before.Runs, t.Threads) {
-		fmt.Fprintln(w.stderr, "peer: a worker was lost; the task now runs on", plain(workersOf(t)))
+	if before.ID != "" && !w.batch() && t.State == client.TaskRunning && t.Runs > max(before.Runs, t.Threads) {
+		fmt.Fprintf(w.stderr, "peer: %s; the task now runs on %s\n", plain(whyAgain(t)), plain(workersOf(t)))
 	}
 }
 
+func whyAgain(t client.Task) string {
+	for _, a := range slices.Backward(t.Attempts) {
+		if a.Outcome == "failed" {
+			return fmt.Sprintf("attempt %d on %s %s", a.Number, a.Worker, attemptEnd(a))
+		} else if a.Outcome != "running" {
+			break
+		}
+	}
+	return "a worker was lost"
+}
+
 func (w *taskWaiter) printResult(ctx context.Context, t client.Task) error {
-	if w.live {
+	if w.live || w.quiet {
 		return nil
 	}
 	output, err := wholeOutput(ctx, w.peer, t.ID, client.Wait())
@@ -134,7 +190,7 @@ func (w *taskWaiter) printResult(ctx context.Context, t client.Task) error {
 		w.results = append(w.results, taskResult{t, newOutputDoc(output)})
 		return nil
 	}
-	if w.all {
+	if isOfAll(t.ID) && w.batch() {
 		output.Stdout, output.Stderr = prefixLines(workersOf(t), output.Stdout), prefixLines(workersOf(t), output.Stderr)
 	}
 	if w.batch() && isTerminal(w.stdout) { // or the line of progress would wipe an unfinished one
@@ -187,7 +243,7 @@ func (w *taskWaiter) showProgress() {
 	case !w.batch():
 	case isTerminal(w.stderr):
 		fmt.Fprint(w.stderr, line)
-	case time.Since(w.reported) >= 2*time.Second || w.eachFile != "" && w.ended == len(w.Tasks):
+	case time.Since(w.reported) >= 2*time.Second || !isOfAll(w.Tasks[0]) && w.ended == len(w.Tasks):
 		w.reported = time.Now()
 		fmt.Fprintln(w.stderr, line)
 	}

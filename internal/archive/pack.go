@@ -2,6 +2,7 @@ package archive
 
 import (
 	"archive/tar"
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -153,4 +154,12 @@ func (p *packer) relative(name, target string) string {
 		return fromLink
 	}
 	return target
+}
+
+// Empty returns the archive of an empty directory.
+func Empty() io.Reader {
+	var packed bytes.Buffer
+	out := tar.NewWriter(&packed)
+	_, _ = out.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: ".", Mode: 0o755}), out.Close() // a buffer takes all
+	return &packed
 }

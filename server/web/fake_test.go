@@ -25,6 +25,7 @@ import (
 	"example.com/kith/monitor"
 	"example.com/kith/replication/compute"
 	"example.com/kith/replication/groups"
+	"example.com/kith/tasks"
 	"example.com/kith/tasks/allot"
 )
 
@@ -172,6 +173,8 @@ func (n *madeUp) List(_ context.Context, _, from string) (tasks []*kithv1.Task, 
 func (n *madeUp) Usage() allot.Usage {
 	return allot.Usage{Slots: 4, Running: 1, Items: allot.Needs{"gpu": 2}, Held: allot.Needs{"gpu": 1}}
 }
+
+func (n *madeUp) Totals() tasks.Totals { return tasks.Totals{InputBytes: 1 << 20} }
 
 func (n *madeUp) Waiting() int { return 3 }
 

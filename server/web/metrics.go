@@ -59,6 +59,10 @@ func (c collector) collectTasks(g gauges) {
 	g.set("task_slots", "Tasks that this peer may run at once.", float64(usage.Slots))
 	g.set("tasks_waiting", "Tasks for which this peer seeks a worker.", float64(c.cfg.Tasks.Waiting()))
 	g.set("draining", "1 if this peer takes no new tasks.", oneIf(c.cfg.Tasks.Draining()))
+	totals := c.cfg.Tasks.Totals()
+	g.count("task_input_bytes_total", "Bytes of inputs that this peer has fetched for its runs.", totals.InputBytes)
+	g.count("task_result_bytes_total", "Bytes of results that this peer has sent.", totals.ResultBytes)
+	g.count("task_retries_total", "Runs on this peer that failed, and left their task to be tried again.", totals.Retries)
 	for kind, total := range usage.Items {
 		g.set("task_items", "Items that this peer has for tasks, such as GPUs.", float64(total), "kind", kind)
 		g.set("task_items_held", "Those of them that runs hold.", float64(usage.Held[kind]), "kind", kind)
@@ -116,6 +120,10 @@ func (c collector) collectResources(ctx context.Context, g gauges) {
 type gauges chan<- prometheus.Metric
 
 // set sends one gauge. labels are pairs of a name and a value.
+func (g gauges) count(name, help string, total uint64) {
+	g <- prometheus.MustNewConstMetric(prometheus.NewDesc("kith_"+name, help, nil, nil), prometheus.CounterValue, float64(total))
+}
+
 func (g gauges) set(name, help string, value float64, labels ...string) {
 	fixed := prometheus.Labels{}
 	for i := 0; i < len(labels); i += 2 {

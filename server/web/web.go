@@ -24,6 +24,7 @@ import (
 	"example.com/kith/monitor"
 	"example.com/kith/replication/compute"
 	"example.com/kith/replication/groups"
+	"example.com/kith/tasks"
 	"example.com/kith/tasks/allot"
 )
 
@@ -58,6 +59,7 @@ type Groups interface {
 type Tasks interface {
 	List(ctx context.Context, id, from string) (page []*kithv1.Task, next string, err error)
 	Usage() allot.Usage
+	Totals() tasks.Totals
 	Waiting() int
 	Draining() bool
 }

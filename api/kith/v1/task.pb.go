@@ -1115,6 +1115,114 @@ func (x *CancelTasksResponse) GetCancelled() uint32 {
 	return 0
 }
 
+type RetryTasksRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A task or a batch.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Run those that were cancelled too.
+	Cancelled bool `protobuf:"varint,2,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
+	// Set that of their specs.
+	WantsResult   bool `protobuf:"varint,3,opt,name=wants_result,json=wantsResult,proto3" json:"wants_result,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetryTasksRequest) Reset() {
+	*x = RetryTasksRequest{}
+	mi := &file_kith_v1_task_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetryTasksRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetryTasksRequest) ProtoMessage() {}
+
+func (x *RetryTasksRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_task_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetryTasksRequest.ProtoReflect.Descriptor instead.
+func (*RetryTasksRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_task_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *RetryTasksRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *RetryTasksRequest) GetCancelled() bool {
+	if x != nil {
+		return x.Cancelled
+	}
+	return false
+}
+
+func (x *RetryTasksRequest) GetWantsResult() bool {
+	if x != nil {
+		return x.WantsResult
+	}
+	return false
+}
+
+type RetryTasksResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty if none had failed.
+	TaskIds       []string `protobuf:"bytes,1,rep,name=task_ids,json=taskIds,proto3" json:"task_ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetryTasksResponse) Reset() {
+	*x = RetryTasksResponse{}
+	mi := &file_kith_v1_task_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetryTasksResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetryTasksResponse) ProtoMessage() {}
+
+func (x *RetryTasksResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_task_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetryTasksResponse.ProtoReflect.Descriptor instead.
+func (*RetryTasksResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_task_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *RetryTasksResponse) GetTaskIds() []string {
+	if x != nil {
+		return x.TaskIds
+	}
+	return nil
+}
+
 type SaveCheckpointRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The value of PEER_TASK_RUN in the command's environment.
@@ -1126,7 +1234,7 @@ type SaveCheckpointRequest struct {
 
 func (x *SaveCheckpointRequest) Reset() {
 	*x = SaveCheckpointRequest{}
-	mi := &file_kith_v1_task_proto_msgTypes[15]
+	mi := &file_kith_v1_task_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1138,7 +1246,7 @@ func (x *SaveCheckpointRequest) String() string {
 func (*SaveCheckpointRequest) ProtoMessage() {}
 
 func (x *SaveCheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_task_proto_msgTypes[15]
+	mi := &file_kith_v1_task_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1151,7 +1259,7 @@ func (x *SaveCheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveCheckpointRequest.ProtoReflect.Descriptor instead.
 func (*SaveCheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_task_proto_rawDescGZIP(), []int{15}
+	return file_kith_v1_task_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SaveCheckpointRequest) GetRun() string {
@@ -1176,7 +1284,7 @@ type SaveCheckpointResponse struct {
 
 func (x *SaveCheckpointResponse) Reset() {
 	*x = SaveCheckpointResponse{}
-	mi := &file_kith_v1_task_proto_msgTypes[16]
+	mi := &file_kith_v1_task_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1188,7 +1296,7 @@ func (x *SaveCheckpointResponse) String() string {
 func (*SaveCheckpointResponse) ProtoMessage() {}
 
 func (x *SaveCheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_task_proto_msgTypes[16]
+	mi := &file_kith_v1_task_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1201,7 +1309,7 @@ func (x *SaveCheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveCheckpointResponse.ProtoReflect.Descriptor instead.
 func (*SaveCheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_task_proto_rawDescGZIP(), []int{16}
+	return file_kith_v1_task_proto_rawDescGZIP(), []int{18}
 }
 
 var File_kith_v1_task_proto protoreflect.FileDescriptor
@@ -1287,7 +1395,13 @@ const file_kith_v1_task_proto_rawDesc = "" +
 	"\x12CancelTasksRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"3\n" +
 	"\x13CancelTasksResponse\x12\x1c\n" +
-	"\tcancelled\x18\x01 \x01(\rR\tcancelled\"=\n" +
+	"\tcancelled\x18\x01 \x01(\rR\tcancelled\"d\n" +
+	"\x11RetryTasksRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n" +
+	"\tcancelled\x18\x02 \x01(\bR\tcancelled\x12!\n" +
+	"\fwants_result\x18\x03 \x01(\bR\vwantsResult\"/\n" +
+	"\x12RetryTasksResponse\x12\x19\n" +
+	"\btask_ids\x18\x01 \x03(\tR\ataskIds\"=\n" +
 	"\x15SaveCheckpointRequest\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\"\x18\n" +
@@ -1298,14 +1412,16 @@ const file_kith_v1_task_proto_rawDesc = "" +
 	"\x12TASK_STATE_RUNNING\x10\x02\x12\x18\n" +
 	"\x14TASK_STATE_SUCCEEDED\x10\x03\x12\x15\n" +
 	"\x11TASK_STATE_FAILED\x10\x04\x12\x18\n" +
-	"\x14TASK_STATE_CANCELLED\x10\x052\xd6\x03\n" +
+	"\x14TASK_STATE_CANCELLED\x10\x052\x9d\x04\n" +
 	"\vTaskService\x12H\n" +
 	"\vSubmitTasks\x12\x1b.kith.v1.SubmitTasksRequest\x1a\x1c.kith.v1.SubmitTasksResponse\x12B\n" +
 	"\tListTasks\x12\x19.kith.v1.ListTasksRequest\x1a\x1a.kith.v1.ListTasksResponse\x12G\n" +
 	"\n" +
 	"WatchTasks\x12\x1a.kith.v1.WatchTasksRequest\x1a\x1b.kith.v1.WatchTasksResponse0\x01\x12S\n" +
 	"\x0eReadTaskOutput\x12\x1e.kith.v1.ReadTaskOutputRequest\x1a\x1f.kith.v1.ReadTaskOutputResponse0\x01\x12H\n" +
-	"\vCancelTasks\x12\x1b.kith.v1.CancelTasksRequest\x1a\x1c.kith.v1.CancelTasksResponse\x12Q\n" +
+	"\vCancelTasks\x12\x1b.kith.v1.CancelTasksRequest\x1a\x1c.kith.v1.CancelTasksResponse\x12E\n" +
+	"\n" +
+	"RetryTasks\x12\x1a.kith.v1.RetryTasksRequest\x1a\x1b.kith.v1.RetryTasksResponse\x12Q\n" +
 	"\x0eSaveCheckpoint\x12\x1e.kith.v1.SaveCheckpointRequest\x1a\x1f.kith.v1.SaveCheckpointResponseB%Z#example.com/kith/api/kith/v1;kithv1b\x06proto3"
 
 var (
@@ -1321,7 +1437,7 @@ func file_kith_v1_task_proto_rawDescGZIP() []byte {
 }
 
 var file_kith_v1_task_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_kith_v1_task_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_kith_v1_task_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_kith_v1_task_proto_goTypes = []any{
 	(TaskState)(0),                 // 0: kith.v1.TaskState
 	(*TaskSpec)(nil),               // 1: kith.v1.TaskSpec
@@ -1339,19 +1455,21 @@ var file_kith_v1_task_proto_goTypes = []any{
 	(*ReadTaskOutputResponse)(nil), // 13: kith.v1.ReadTaskOutputResponse
 	(*CancelTasksRequest)(nil),     // 14: kith.v1.CancelTasksRequest
 	(*CancelTasksResponse)(nil),    // 15: kith.v1.CancelTasksResponse
-	(*SaveCheckpointRequest)(nil),  // 16: kith.v1.SaveCheckpointRequest
-	(*SaveCheckpointResponse)(nil), // 17: kith.v1.SaveCheckpointResponse
-	(*timestamppb.Timestamp)(nil),  // 18: google.protobuf.Timestamp
+	(*RetryTasksRequest)(nil),      // 16: kith.v1.RetryTasksRequest
+	(*RetryTasksResponse)(nil),     // 17: kith.v1.RetryTasksResponse
+	(*SaveCheckpointRequest)(nil),  // 18: kith.v1.SaveCheckpointRequest
+	(*SaveCheckpointResponse)(nil), // 19: kith.v1.SaveCheckpointResponse
+	(*timestamppb.Timestamp)(nil),  // 20: google.protobuf.Timestamp
 }
 var file_kith_v1_task_proto_depIdxs = []int32{
 	2,  // 0: kith.v1.TaskSpec.inputs:type_name -> kith.v1.TaskInput
 	2,  // 1: kith.v1.TaskInputs.inputs:type_name -> kith.v1.TaskInput
-	18, // 2: kith.v1.TaskAttempt.started:type_name -> google.protobuf.Timestamp
-	18, // 3: kith.v1.TaskAttempt.ended:type_name -> google.protobuf.Timestamp
+	20, // 2: kith.v1.TaskAttempt.started:type_name -> google.protobuf.Timestamp
+	20, // 3: kith.v1.TaskAttempt.ended:type_name -> google.protobuf.Timestamp
 	1,  // 4: kith.v1.Task.spec:type_name -> kith.v1.TaskSpec
 	0,  // 5: kith.v1.Task.state:type_name -> kith.v1.TaskState
-	18, // 6: kith.v1.Task.submitted:type_name -> google.protobuf.Timestamp
-	18, // 7: kith.v1.Task.ended:type_name -> google.protobuf.Timestamp
+	20, // 6: kith.v1.Task.submitted:type_name -> google.protobuf.Timestamp
+	20, // 7: kith.v1.Task.ended:type_name -> google.protobuf.Timestamp
 	4,  // 8: kith.v1.Task.attempts:type_name -> kith.v1.TaskAttempt
 	1,  // 9: kith.v1.SubmitTasksRequest.spec:type_name -> kith.v1.TaskSpec
 	3,  // 10: kith.v1.SubmitTasksRequest.each_inputs:type_name -> kith.v1.TaskInputs
@@ -1362,15 +1480,17 @@ var file_kith_v1_task_proto_depIdxs = []int32{
 	10, // 15: kith.v1.TaskService.WatchTasks:input_type -> kith.v1.WatchTasksRequest
 	12, // 16: kith.v1.TaskService.ReadTaskOutput:input_type -> kith.v1.ReadTaskOutputRequest
 	14, // 17: kith.v1.TaskService.CancelTasks:input_type -> kith.v1.CancelTasksRequest
-	16, // 18: kith.v1.TaskService.SaveCheckpoint:input_type -> kith.v1.SaveCheckpointRequest
-	7,  // 19: kith.v1.TaskService.SubmitTasks:output_type -> kith.v1.SubmitTasksResponse
-	9,  // 20: kith.v1.TaskService.ListTasks:output_type -> kith.v1.ListTasksResponse
-	11, // 21: kith.v1.TaskService.WatchTasks:output_type -> kith.v1.WatchTasksResponse
-	13, // 22: kith.v1.TaskService.ReadTaskOutput:output_type -> kith.v1.ReadTaskOutputResponse
-	15, // 23: kith.v1.TaskService.CancelTasks:output_type -> kith.v1.CancelTasksResponse
-	17, // 24: kith.v1.TaskService.SaveCheckpoint:output_type -> kith.v1.SaveCheckpointResponse
-	19, // [19:25] is the sub-list for method output_type
-	13, // [13:19] is the sub-list for method input_type
+	16, // 18: kith.v1.TaskService.RetryTasks:input_type -> kith.v1.RetryTasksRequest
+	18, // 19: kith.v1.TaskService.SaveCheckpoint:input_type -> kith.v1.SaveCheckpointRequest
+	7,  // 20: kith.v1.TaskService.SubmitTasks:output_type -> kith.v1.SubmitTasksResponse
+	9,  // 21: kith.v1.TaskService.ListTasks:output_type -> kith.v1.ListTasksResponse
+	11, // 22: kith.v1.TaskService.WatchTasks:output_type -> kith.v1.WatchTasksResponse
+	13, // 23: kith.v1.TaskService.ReadTaskOutput:output_type -> kith.v1.ReadTaskOutputResponse
+	15, // 24: kith.v1.TaskService.CancelTasks:output_type -> kith.v1.CancelTasksResponse
+	17, // 25: kith.v1.TaskService.RetryTasks:output_type -> kith.v1.RetryTasksResponse
+	19, // 26: kith.v1.TaskService.SaveCheckpoint:output_type -> kith.v1.SaveCheckpointResponse
+	20, // [20:27] is the sub-list for method output_type
+	13, // [13:20] is the sub-list for method input_type
 	13, // [13:13] is the sub-list for extension type_name
 	13, // [13:13] is the sub-list for extension extendee
 	0,  // [0:13] is the sub-list for field type_name
@@ -1387,7 +1507,7 @@ func file_kith_v1_task_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kith_v1_task_proto_rawDesc), len(file_kith_v1_task_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   17,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

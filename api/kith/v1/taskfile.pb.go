@@ -272,7 +272,9 @@ func (x *DownloadTaskResultRequest) GetId() string {
 type DownloadTaskResultResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The next bytes of the archive.
-	Chunk         []byte `protobuf:"bytes,1,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	Chunk []byte `protobuf:"bytes,1,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	// Set in the first message. 0 means that the task has left no files, and there is no archive.
+	Size          uint64 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -314,6 +316,13 @@ func (x *DownloadTaskResultResponse) GetChunk() []byte {
 	return nil
 }
 
+func (x *DownloadTaskResultResponse) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
 var File_kith_v1_taskfile_proto protoreflect.FileDescriptor
 
 const file_kith_v1_taskfile_proto_rawDesc = "" +
@@ -331,9 +340,10 @@ const file_kith_v1_taskfile_proto_rawDesc = "" +
 	"\x05chunk\x18\x04 \x01(\fR\x05chunk\"\x19\n" +
 	"\x17UploadTaskInputResponse\"+\n" +
 	"\x19DownloadTaskResultRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"2\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"F\n" +
 	"\x1aDownloadTaskResultResponse\x12\x14\n" +
-	"\x05chunk\x18\x01 \x01(\fR\x05chunk2\xa0\x02\n" +
+	"\x05chunk\x18\x01 \x01(\fR\x05chunk\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x04R\x04size2\xa0\x02\n" +
 	"\x0fTaskFileService\x12T\n" +
 	"\x0fCheckTaskInputs\x12\x1f.kith.v1.CheckTaskInputsRequest\x1a .kith.v1.CheckTaskInputsResponse\x12V\n" +
 	"\x0fUploadTaskInput\x12\x1f.kith.v1.UploadTaskInputRequest\x1a .kith.v1.UploadTaskInputResponse(\x01\x12_\n" +

@@ -34,6 +34,8 @@ const (
 	TaskServiceReadTaskOutputProcedure = "/kith.v1.TaskService/ReadTaskOutput"
 	// TaskServiceCancelTasksProcedure is the procedure name of the TaskService's CancelTasks RPC.
 	TaskServiceCancelTasksProcedure = "/kith.v1.TaskService/CancelTasks"
+	// TaskServiceRetryTasksProcedure is the procedure name of the TaskService's RetryTasks RPC.
+	TaskServiceRetryTasksProcedure = "/kith.v1.TaskService/RetryTasks"
 	// TaskServiceSaveCheckpointProcedure is the procedure name of the TaskService's SaveCheckpoint RPC.
 	TaskServiceSaveCheckpointProcedure = "/kith.v1.TaskService/SaveCheckpoint"
 )
@@ -74,6 +76,13 @@ var (
 			Procedure:  TaskServiceCancelTasksProcedure,
 		}
 	})
+	taskServiceRetryTasksSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_kith_v1_task_proto.Services().ByName("TaskService").Methods().ByName("RetryTasks"),
+			Procedure:  TaskServiceRetryTasksProcedure,
+		}
+	})
 	taskServiceSaveCheckpointSpec = sync.OnceValue(func() connect.Spec {
 		return connect.Spec{
 			StreamType: connect.StreamTypeUnary,
@@ -93,6 +102,8 @@ type TaskServiceClient interface {
 	WatchTasks(context.Context, *v1.WatchTasksRequest) (TaskServiceWatchTasksClientStream, error)
 	ReadTaskOutput(context.Context, *v1.ReadTaskOutputRequest) (TaskServiceReadTaskOutputClientStream, error)
 	CancelTasks(context.Context, *v1.CancelTasksRequest) (*v1.CancelTasksResponse, error)
+	// RetryTasks runs the failed tasks of a batch again, under their own ids.
+	RetryTasks(context.Context, *v1.RetryTasksRequest) (*v1.RetryTasksResponse, error)
 	// SaveCheckpoint is called by a running command, on the peer that runs it. It
 	// fails with failed_precondition if that run is no longer wanted.
 	SaveCheckpoint(context.Context, *v1.SaveCheckpointRequest) (*v1.SaveCheckpointResponse, error)
@@ -155,6 +166,8 @@ type TaskServiceHandler interface {
 	WatchTasks(context.Context, *v1.WatchTasksRequest, TaskServiceWatchTasksServerStream) error
 	ReadTaskOutput(context.Context, *v1.ReadTaskOutputRequest, TaskServiceReadTaskOutputServerStream) error
 	CancelTasks(context.Context, *v1.CancelTasksRequest) (*v1.CancelTasksResponse, error)
+	// RetryTasks runs the failed tasks of a batch again, under their own ids.
+	RetryTasks(context.Context, *v1.RetryTasksRequest) (*v1.RetryTasksResponse, error)
 	// SaveCheckpoint is called by a running command, on the peer that runs it. It
 	// fails with failed_precondition if that run is no longer wanted.
 	SaveCheckpoint(context.Context, *v1.SaveCheckpointRequest) (*v1.SaveCheckpointResponse, error)
@@ -169,6 +182,7 @@ func RegisterTaskServiceHandler(server *connect.Server, svc TaskServiceHandler) 
 		connect.Method{Spec: taskServiceWatchTasksSpec(), Handler: adapter.watchTasks},
 		connect.Method{Spec: taskServiceReadTaskOutputSpec(), Handler: adapter.readTaskOutput},
 		connect.Method{Spec: taskServiceCancelTasksSpec(), Handler: adapter.cancelTasks},
+		connect.Method{Spec: taskServiceRetryTasksSpec(), Handler: adapter.retryTasks},
 		connect.Method{Spec: taskServiceSaveCheckpointSpec(), Handler: adapter.saveCheckpoint},
 	)
 }
@@ -227,6 +241,10 @@ func (UnimplementedTaskServiceHandler) CancelTasks(context.Context, *v1.CancelTa
 	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.TaskService.CancelTasks is not implemented")
 }
 
+func (UnimplementedTaskServiceHandler) RetryTasks(context.Context, *v1.RetryTasksRequest) (*v1.RetryTasksResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.TaskService.RetryTasks is not implemented")
+}
+
 func (UnimplementedTaskServiceHandler) SaveCheckpoint(context.Context, *v1.SaveCheckpointRequest) (*v1.SaveCheckpointResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.TaskService.SaveCheckpoint is not implemented")
 }
@@ -270,6 +288,14 @@ func (c *taskServiceClient) ReadTaskOutput(ctx context.Context, req *v1.ReadTask
 func (c *taskServiceClient) CancelTasks(ctx context.Context, req *v1.CancelTasksRequest) (*v1.CancelTasksResponse, error) {
 	var res v1.CancelTasksResponse
 	if err := c.client.CallUnary(ctx, taskServiceCancelTasksSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *taskServiceClient) RetryTasks(ctx context.Context, req *v1.RetryTasksRequest) (*v1.RetryTasksResponse, error) {
+	var res v1.RetryTasksResponse
+	if err := c.client.CallUnary(ctx, taskServiceRetryTasksSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -331,6 +357,18 @@ func (h taskServiceHandler) cancelTasks(ctx context.Context, _ connect.Spec, str
 		return err
 	}
 	res, err := h.svc.CancelTasks(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h taskServiceHandler) retryTasks(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.RetryTasksRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.RetryTasks(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -145,6 +146,12 @@ func TestAnAdminChoosesBetweenSidesThatBothHaveWrites(t *testing.T) {
 			for _, p := range n.peers {
 				p.holds("k", keep)
 				p.awaitSides(0)
+			}
+			trail := decode[[]client.AuditRecord](winner.cli("audit", "--json", "--timeout=50s"))
+			if !slices.ContainsFunc(trail, func(r client.AuditRecord) bool {
+				return r.By.Name == a.Name && r.Action == "group choose" && r.Detail == "keep "+winner.Name
+			}) {
+				t.Errorf("the choice is not in the trail: %+v", trail)
 			}
 			eventually(t, func(context.Context) error {
 				if err := a.cli("restore", loser.awaitSuperseded(), "--group=other", "--force").err(); err != nil {

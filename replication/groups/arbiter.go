@@ -11,6 +11,7 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/commit/commitpb"
+	"example.com/kith/internal/ledger"
 	"example.com/kith/internal/run"
 	"example.com/kith/replication/internal/peers"
 	"example.com/kith/replication/replica"
@@ -55,6 +56,11 @@ func (a *Arbiter) Choose(ctx context.Context, group, peerName string) (*kithv1.G
 	for policy == nil && ctx.Err() == nil { // the promotion pauses the group for a moment
 		route, policy, _ = a.Inspector.Confirm(ctx, group)
 		run.Sleep(ctx, routing.RetryEvery)
+	}
+	// A promotion changes no object, so its record follows it, in main as that of a recovery does.
+	act := ledger.Act{Action: "group choose", Subject: group, Detail: "keep " + keep.Name}
+	if err := a.Inspector.Registry.Ledger.Update(ctx, func(tx ledger.Tx) error { return tx.Audit(act) }); err != nil {
+		return nil, api.Errorf(api.ErrUnknown, "the side of %s has prevailed, but the audit trail may not say so: %v", keep.Name, err)
 	}
 	return a.Inspector.describe(group, route, policy), nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -81,5 +82,29 @@ func TestATokenCallsAnyMemberUntilItIsRevoked(t *testing.T) {
 	}
 	if strings.Contains(admin.Log()+member.Log(), token) || !strings.Contains(member.Log(), "refused a request") {
 		t.Error("the logs have the token, or lack the refusals")
+	}
+}
+
+// The survivor was away when the token was revoked.
+func TestARevokedTokenOutlivesNoDisaster(t *testing.T) {
+	t.Parallel()
+	n := startNetwork(t, 3)
+	n.awaitReplicas(3)
+	survivor, file := n.peers[0], filepath.Join(t.TempDir(), "main.kith")
+	survivor.cli("promote", "p2").ok()
+	survivor.cli("token", "create", "leaked", "--allow", "read:*").ok()
+	survivor.cli("backup", file).ok()
+	survivor.stop()
+	n.peers[1].cli("token", "revoke", "leaked", "--timeout=50s").ok()
+	n.peers[1].Kill()
+	n.peers[2].Kill()
+	survivor.start()
+	survivor.cli("restore", file, "--force", "--timeout=50s").ok()
+	survivor.cli("token", "list", "--json", "--timeout=50s").prints("[]\n")
+
+	survivor.cli("token", "create", "app", "--allow", "read:*").ok()
+	survivor.cli("restore", file, "--force", "--timeout=50s").ok()
+	if tokens := survivor.cli("token", "list", "--timeout=50s").ok(); !strings.Contains(tokens, "app") || strings.Contains(tokens, "leaked") {
+		t.Errorf("after a restore with a quorum, the tokens are:\n%s", tokens)
 	}
 }

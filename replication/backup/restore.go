@@ -109,10 +109,10 @@ func (rs *Restorer) Restore(ctx context.Context, name string, force bool, file i
 	if err == nil && !force && (hasQuorum || time.Since(began) > routing.ConfirmTimeout) {
 		hasQuorum, err = rs.mayReplace(ctx, group, false)
 	}
+	staging.ledgerKept = hasQuorum
 	if err == nil {
 		err = cmp.Or(rs.keepSystemRecords(ctx, staging, hasQuorum, saved), rs.keepCommitted(ctx, staging, hasQuorum))
 	}
-	staging.ledgerKept = hasQuorum
 	summary, err := staging.finish(ctx, err)
 	if err != nil {
 		lift()

@@ -72,6 +72,10 @@ func (st *Staging) put(key string, value []byte) error {
 	if strings.HasPrefix(key, objects.SystemPrefix+ledger.InvitationPrefix) || strings.HasPrefix(key, objects.SystemPrefix+ledger.GuestInvitationPrefix) {
 		return nil
 	}
+	// Only a quorum knows that a token has not been revoked.
+	if !st.ledgerKept && strings.HasPrefix(key, objects.SystemPrefix+ledger.TokenPrefix) {
+		return nil
+	}
 	writes, err := objects.Transplant(st.epoch, key, value)
 	if err != nil {
 		return errBadBackup("an object cannot be parsed")

@@ -19,7 +19,11 @@ import (
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/crypto"
 	p2p "github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
+	relay "github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/client"
+	relaypb "github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/pb"
+	circuit "github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/proto"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
@@ -200,12 +204,19 @@ func TestMisbehavingGuestGetsNothing(t *testing.T) {
 	}
 	checkIn()
 	for _, id := range guarded {
-		own := id == admission.GuestAPIProtocol || id == admission.GuestCheckInProtocol
+		own := id == admission.GuestAPIProtocol || id == admission.GuestCheckInProtocol || id == circuit.ProtoIDv2Hop
 		if refused, err := v.probe(id); refused == own {
 			t.Errorf("%s: refused is %t (%v)", id, refused, err)
 		}
 	}
 
+	// It may ask the relay for a circuit to a member, but has no place there itself.
+	_, err := relay.Reserve(t.Context(), v.host, peer.AddrInfo{ID: v.conn.RemotePeer()})
+	if refusal, _ := errors.AsType[relay.ReservationError](err); refusal.Status != relaypb.Status_PERMISSION_DENIED {
+		t.Errorf("a guest's reservation: %v", err)
+	}
+
+	checkIn()
 	web, transport := v.api(t)
 	if object, err := client.NewWithTransport(transport).Get(t.Context(), "app/motd"); err != nil || string(object.Value) != "hello" {
 		t.Fatalf("the guest's own program cannot read what it is granted: %v", err)
@@ -241,6 +252,7 @@ func TestMisbehavingGuestGetsNothing(t *testing.T) {
 	}
 
 	learned, _ := v.host.Peerstore().GetProtocols(v.conn.RemotePeer())
+	learned = slices.DeleteFunc(learned, func(id protocol.ID) bool { return id == circuit.ProtoIDv2Hop }) // by using it
 	if v.gossip.Load() > 0 || len(learned) > 0 {
 		t.Errorf("a guest got %d pubsub streams and learned of %v", v.gossip.Load(), learned)
 	}

@@ -113,8 +113,12 @@ func (s guestService) diagnose(_ context.Context, req *kithv1.DiagnoseRequest) (
 		if !strings.HasPrefix(member.Name, req.Peer) && !strings.HasPrefix(member.Id, req.Peer) {
 			continue
 		}
+		var relay *kithv1.PeerRef
+		if i := slices.IndexFunc(connections, func(c guest.Connection) bool { return c.Link.Peer() == path.Relay }); i >= 0 {
+			relay = &kithv1.PeerRef{Id: path.Relay.String(), Name: connections[i].Name}
+		}
 		res.Links = append(res.Links, &kithv1.Link{
-			Peer: member, Path: path.Kind, Transport: path.Transport, Address: path.Addr.String(), Rtt: durationpb.New(c.RTT),
+			Peer: member, Relay: relay, Path: path.Kind, Transport: path.Transport, Address: path.Addr.String(), Rtt: durationpb.New(c.RTT),
 			Version: c.Link.Software, Since: timestamppb.New(c.Link.Conn.Stat().Opened),
 		})
 		if c.Problem != "" {

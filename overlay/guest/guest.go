@@ -1,7 +1,7 @@
 // Package guest connects guests to members. A guest is a client, and takes no part
-// in gossip, the DHT, pubsub, relaying or commits. Its Network dials a few members
-// and calls their control API. On each member, a Host serves it within the grants
-// that the ledger has for it.
+// in gossip, the DHT, pubsub or commits. Its Network dials a few members, through
+// another if need be, and calls their control API. On each member, a Host serves it
+// within the grants that the ledger has for it.
 package guest
 
 import (

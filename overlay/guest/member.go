@@ -76,6 +76,14 @@ func newMember(ctx context.Context, l *link.Link) *Member {
 	return m
 }
 
+// relays counts those on the way to the member.
+func (m *Member) relays() int {
+	if m.link.Relayed() {
+		return 1
+	}
+	return 0
+}
+
 // OnPassedOver calls move once another member is better than this one, unless stop is called first.
 func (m *Member) OnPassedOver(move func()) (stop func() bool) {
 	m.mu.Lock()

@@ -27,7 +27,7 @@ const (
 )
 
 // Members are a guest's connections. It stays with one member for as long as that is
-// well, so that it reads its own writes in a causal group too.
+// well, so that it reads its own writes in a causal group too. It leaves a relayed one for any direct one that is well.
 type Members struct {
 	workers *run.Group
 	log     *slog.Logger
@@ -187,19 +187,23 @@ func (ms *Members) end(why error) {
 	ms.changed.Notify()
 }
 
-// wantMore drops the connections that are not needed, and reports whether there are too few.
-func (ms *Members) wantMore() bool {
+// wantMore drops the connections that are not needed, and reports which kinds there are too few
+// of. A relayed one fails with its relay, so it does not end the search for a direct one.
+func (ms *Members) wantMore() (direct, relayed bool) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	good := 0
+	good, goodDirect := 0, 0
 	for _, m := range slices.Clone(ms.all) {
-		if good >= wantedMembers && m.busy == 0 {
+		spare := goodDirect >= wantedMembers || good >= wantedMembers && m.link.Relayed()
+		isRelay := slices.ContainsFunc(ms.all, func(other *Member) bool { return other.link.Path().Relay == m.link.Peer() })
+		if spare && m.busy == 0 && !isRelay {
 			ms.remove(m)
 		} else if m.state == well {
-			good++
+			good, goodDirect = good+1, goodDirect+1-m.relays()
 		}
 	}
-	return good < wantedMembers && len(ms.all) < maxMembers && ms.ended == nil
+	room := len(ms.all) < maxMembers && ms.ended == nil
+	return room && goodDirect < wantedMembers, room && good < wantedMembers
 }
 
 func (ms *Members) add(l *link.Link) {
@@ -239,7 +243,7 @@ func (ms *Members) reorder() {
 		return
 	}
 	first := ms.all[0]
-	slices.SortStableFunc(ms.all, func(a, b *Member) int { return int(a.state - b.state) })
+	slices.SortStableFunc(ms.all, func(a, b *Member) int { return cmp.Or(int(a.state-b.state), a.relays()-b.relays()) })
 	if ms.all[0] != first {
 		ms.wakeAll()
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/security/noise"
 	libp2ptls "github.com/libp2p/go-libp2p/p2p/security/tls"
+	ma "github.com/multiformats/go-multiaddr"
 
 	"example.com/kith/api"
 	"example.com/kith/internal/run"
@@ -111,7 +112,7 @@ func (n *Network) buildHost() error {
 		return err
 	}
 	n.host, err = libp2p.New(
-		libp2p.Identity(n.self.Key()), libp2p.NoListenAddrs, libp2p.DisableRelay(), n.dialer.HostOptions(),
+		libp2p.Identity(n.self.Key()), libp2p.NoListenAddrs, libp2p.EnableRelay(), n.dialer.HostOptions(),
 		libp2p.Security(libp2ptls.ID, libp2ptls.New), libp2p.Security(noise.ID, noise.New),
 		libp2p.ResourceManager(admission.NewGuestGate(limits, n.links)), libp2p.DisableMetrics(),
 		libp2p.UDPBlackHoleSuccessCounter(nil), libp2p.IPv6BlackHoleSuccessCounter(nil),
@@ -250,8 +251,8 @@ func (n *Network) briefed(news *pb.News) {
 // run dials members whenever there are too few good ones.
 func (n *Network) run(ctx context.Context) {
 	for {
-		if n.wantMore() {
-			for _, id := range n.due() {
+		if direct, relayed := n.wantMore(); direct {
+			for _, id := range n.due(relayed) {
 				n.workers.Go(func() { n.dial(ctx, id) })
 			}
 		}
@@ -264,8 +265,18 @@ func (n *Network) run(ctx context.Context) {
 	}
 }
 
+// worthDialling leaves a hidden member alone unless a relayed connection will do. If there is
+// no other way to it, it waits until a relay has admitted this guest.
+func (n *Network) worthDialling(id peer.ID, relayed bool) bool {
+	c, _ := n.book.Get(id)
+	if !slices.ContainsFunc(c.Addrs(), maddr.IsRelayed) {
+		return true
+	}
+	return relayed && slices.ContainsFunc(c.Addrs(), func(a ma.Multiaddr) bool { return !maddr.IsRelayed(a) || n.links.Connected(maddr.Relay(a)) })
+}
+
 // due returns the members to dial now.
-func (n *Network) due() (due []peer.ID) {
+func (n *Network) due(relayed bool) (due []peer.ID) {
 	known := n.book.IDs()
 	rand.Shuffle(len(known), func(i, j int) { known[i], known[j] = known[j], known[i] })
 	n.mu.Lock()
@@ -279,7 +290,7 @@ func (n *Network) due() (due []peer.ID) {
 		if n.dials[id] == nil {
 			n.dials[id] = new(dial)
 		}
-		if d := n.dials[id]; len(due) < parallelDials && !d.running && !time.Now().Before(d.due) && !n.links.Connected(id) {
+		if d := n.dials[id]; len(due) < parallelDials && !d.running && !time.Now().Before(d.due) && !n.links.Connected(id) && n.worthDialling(id, relayed) {
 			d.running, due = true, append(due, id)
 		}
 	}

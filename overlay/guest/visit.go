@@ -157,12 +157,35 @@ func contactsFor(guest peer.ID, private bool, all []link.Contact) (contacts []*p
 		return spread
 	}
 	slices.SortFunc(all[1:], func(a, b link.Contact) int { return cmp.Compare(rank(a), rank(b)) })
+	// Those that it can dial directly come first, as they are the relays of the rest.
+	var picked []link.Contact
+	direct := map[peer.ID][]ma.Multiaddr{}
 	for _, c := range all {
-		near := private && c.Near
-		direct := ma.FilterAddrs(c.Addrs(), func(a ma.Multiaddr) bool { return !maddr.IsRelayed(a) && (near || !maddr.IsLocal(a)) })
-		if len(direct) > 0 && len(contacts) < maxContacts {
-			contacts = append(contacts, link.Contact{ID: c.ID, Announced: direct, Near: near, Reachable: c.Reachable}.Encode())
+		c.Near = private && c.Near
+		addrs := ma.FilterAddrs(c.Addrs(), func(a ma.Multiaddr) bool { return !maddr.IsRelayed(a) && (c.Near || !maddr.IsLocal(a)) })
+		if len(addrs) > 0 && len(picked) < maxContacts {
+			picked, direct[c.ID] = append(picked, c), addrs
 		}
 	}
+	for _, c := range all {
+		if c.Near = false; direct[c.ID] == nil && len(circuitsOf(c, direct)) > 0 && len(picked) < maxContacts {
+			picked = append(picked, c)
+		}
+	}
+	for _, c := range picked {
+		addrs := slices.Concat(direct[c.ID], circuitsOf(c, direct))
+		contacts = append(contacts, link.Contact{ID: c.ID, Announced: addrs, Near: c.Near, Reachable: c.Reachable}.Encode())
+	}
 	return contacts
+}
+
+// circuitsOf returns the ways to a hidden member through some relays. They leave out the
+// relay's address, which may be a private one.
+func circuitsOf(c link.Contact, relays map[peer.ID][]ma.Multiaddr) (circuits []ma.Multiaddr) {
+	for _, addr := range c.Addrs() {
+		if relay := maddr.Relay(addr); relays[relay] != nil && !c.Reachable {
+			circuits = append(circuits, ma.StringCast("/p2p/"+relay.String()+"/p2p-circuit"))
+		}
+	}
+	return circuits
 }

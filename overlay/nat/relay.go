@@ -36,7 +36,7 @@ const (
 	clientTag = "overlay.relay-client"
 )
 
-// Relays serves circuits to members, and keeps a hidden peer's reservations.
+// Relays serves circuits to members and guests, and keeps a hidden peer's reservations.
 // Every peer serves, and the hidden ones choose among those they can dial. The
 // gate keeps strangers out, so circuits need no limit of time or bytes.
 type Relays struct {
@@ -62,9 +62,16 @@ type reservation struct {
 	renew   time.Time
 }
 
+// membersReserve keeps guests from being reached through a relay. The gate lets them ask it for circuits.
+type membersReserve struct{ links *link.Table }
+
+func (m membersReserve) AllowReserve(id peer.ID, _ ma.Multiaddr) bool { return m.links.Connected(id) }
+
+func (membersReserve) AllowConnect(peer.ID, ma.Multiaddr, peer.ID) bool { return true }
+
 // NewRelays begins to serve up to maxCircuits for each member. It reserves nothing until Run.
 func NewRelays(cfg Config, maxCircuits int) (*Relays, error) {
-	server, err := relay.New(cfg.Host, relay.WithResources(relay.Resources{
+	server, err := relay.New(cfg.Host, relay.WithACL(membersReserve{cfg.Links}), relay.WithResources(relay.Resources{
 		ReservationTTL: 3 * renewPause, MaxCircuits: maxCircuits, BufferSize: 16 << 10,
 		MaxReservations: maxClients, MaxReservationsPerIP: maxClients, MaxReservationsPerASN: maxClients,
 	}))

@@ -3,7 +3,6 @@ package replication
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	kithv1 "example.com/kith/api/kith/v1"
@@ -83,14 +82,14 @@ func (tx *Tx) Now() time.Time { return tx.now }
 
 // Prefetch reads small objects with one request to each group, for Get to find.
 func (tx *Tx) Prefetch(keys ...Key) {
-	byGroup := map[string][][]byte{}
+	byGroup := map[string][]string{}
 	for _, k := range keys {
 		if group, key, err := k.storedObject(); err == nil { // Get reports it
-			byGroup[group] = append(byGroup[group], []byte(key))
+			byGroup[group] = append(byGroup[group], key)
 		}
 	}
 	for group, keys := range byGroup {
-		tx.copy.Err = cmp.Or(tx.copy.Err, tx.reads.fetch(group, keys))
+		tx.copy.Err = cmp.Or(tx.copy.Err, tx.reads.fetch(group, keys...))
 	}
 }
 
@@ -129,7 +128,7 @@ type txReads struct {
 	ctx    context.Context
 	client *objects.Client
 	// peek, if set, is tried before a quorum.
-	peek    func(ctx context.Context, group string, read *objectpb.Command) *objectpb.Result
+	peek    func(ctx context.Context, group string, keys ...string) []*objectpb.Entry
 	fetched map[storedKey]*objectpb.Entry
 }
 
@@ -139,27 +138,21 @@ func (r *txReads) read(group, key string) (*objectpb.Entry, error) {
 	if entry := r.fetched[storedKey{group, key}]; entry != nil {
 		return entry, nil
 	}
-	err := r.fetch(group, [][]byte{[]byte(key)})
+	err := r.fetch(group, key)
 	return r.fetched[storedKey{group, key}], err
 }
 
-func (r *txReads) fetch(group string, keys [][]byte) (err error) {
-	cmd := &objectpb.Command{Action: &objectpb.Command_Read{Read: &objectpb.Read{Keys: keys}}}
-	var result *objectpb.Result
+func (r *txReads) fetch(group string, keys ...string) (err error) {
+	var entries []*objectpb.Entry
 	if r.peek != nil {
-		result = r.peek(r.ctx, group, cmd)
+		entries = r.peek(r.ctx, group, keys...)
 	}
-	if len(result.GetEntries()) != len(keys) { // the replica has failed, or an object is marked
+	if entries == nil {
 		r.peek = nil
-		if result, err = r.client.Once(r.ctx, group, cmd); err != nil {
-			return err
-		}
+		entries, err = r.client.Read(r.ctx, group, keys...)
 	}
-	if len(result.Entries) != len(keys) {
-		return errors.New("a replica answered a read with the wrong number of objects")
+	for i, entry := range entries {
+		r.fetched[storedKey{group, keys[i]}] = entry
 	}
-	for i, key := range keys {
-		r.fetched[storedKey{group, string(key)}] = result.Entries[i]
-	}
-	return nil
+	return err
 }

@@ -213,12 +213,10 @@ func (rn *Runner) oneReplicaReader(ctx context.Context, t *pb.Thread) objects.Re
 		at := route.Choose(group, peers.Strings(replica.Members(config)), func(id string) bool { return rn.Peers.Alive(peer.ID(id)) })
 		limited, cancel := context.WithTimeout(ctx, peekTimeout+6*rn.Peers.RTT(peer.ID(at)))
 		defer cancel()
-		res, err := rn.Caller.Call(limited, peer.ID(at), group, &pb.Request{Body: &pb.Request_Peek{Peek: objects.ReadCommand(key)}})
-		if entries := res.GetResult().GetEntries(); err == nil && len(entries) == 1 {
+		if entries := rn.Caller.Peek(limited, peer.ID(at), group, key); entries != nil {
 			return entries[0], nil
 		}
-		// The replica has failed, or the object is marked. The commit validates
-		// every read, so the thread may as well go on with a quorum's answer.
+		// The commit validates every read, so the thread may as well go on with a quorum's answer.
 		return rn.Client.Reader(ctx)(group, key)
 	}
 }

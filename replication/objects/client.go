@@ -12,6 +12,7 @@ import (
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
+	"example.com/kith/internal/wire"
 	pb "example.com/kith/replication/objects/objectpb"
 )
 
@@ -190,22 +191,31 @@ func (c *Client) Once(ctx context.Context, group string, cmd *pb.Command) (*pb.R
 	return result, ReplyError(result.Reply)
 }
 
-// ReadCommand returns the command that reads one object.
-func ReadCommand(key string) *pb.Command {
-	return &pb.Command{Action: &pb.Command_Read{Read: &pb.Read{Keys: [][]byte{[]byte(key)}}}}
+// ReadCommand returns the command that reads objects.
+func ReadCommand(keys ...string) *pb.Command {
+	return &pb.Command{Action: &pb.Command_Read{Read: &pb.Read{Keys: wire.Bytes(keys)}}}
+}
+
+// Read returns the latest state of each of some objects of one group.
+func (c *Client) Read(ctx context.Context, group string, keys ...string) ([]*pb.Entry, error) {
+	result, err := c.Once(ctx, group, ReadCommand(keys...))
+	if err != nil {
+		return nil, err
+	}
+	if len(result.Entries) != len(keys) {
+		return nil, errors.New("a replica answered a read with the wrong number of objects")
+	}
+	return result.Entries, nil
 }
 
 // Reader returns a Reader of the latest state.
 func (c *Client) Reader(ctx context.Context) Reader {
 	return func(group, key string) (*pb.Entry, error) {
-		result, err := c.Once(ctx, group, ReadCommand(key))
+		entries, err := c.Read(ctx, group, key)
 		if err != nil {
 			return nil, err
 		}
-		if len(result.Entries) != 1 {
-			return nil, errors.New("a replica answered a read with the wrong number of objects")
-		}
-		return result.Entries[0], nil
+		return entries[0], nil
 	}
 }
 

@@ -58,7 +58,7 @@ func (a *app) inputLeft() int64 {
 
 // printDownload prints an object as printBytes does, in bounded memory.
 func (a *app) printDownload(d *client.Download) (err error) {
-	object := client.Object{Version: d.Version, Value: []byte{}}
+	object := client.Object{Version: d.Version, Value: []byte{}, Expires: d.Expires}
 	if d.Size <= api.MaxValueBytes {
 		if object.Value, err = io.ReadAll(d); err != nil {
 			return err

@@ -9,7 +9,9 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
+	"example.com/kith/internal/access"
 	"example.com/kith/replication/locks"
+	"example.com/kith/replication/objects"
 )
 
 // Locks serves kith.v1.LockService.
@@ -30,6 +32,9 @@ func (s lockService) Acquire(ctx context.Context, req *kithv1.AcquireRequest, st
 	case opts.Mode != api.LockLease && opts.Mode != api.LockToken:
 		return api.Errorf(api.ErrInvalid, "%.80q is not a mode of locking; choose lease or token", opts.Mode)
 	}
+	if caller := access.CallerOf(ctx); caller != nil {
+		opts.Caller = caller.String()
+	}
 	return s.locks.Acquire(ctx, key, opts, stream.Send)
 }
 
@@ -48,4 +53,22 @@ func (s lockService) Release(ctx context.Context, req *kithv1.ReleaseRequest) (*
 		return nil, err
 	}
 	return &kithv1.ReleaseResponse{}, s.locks.Release(ctx, key, req.Fence.Token)
+}
+
+func (s lockService) ShowLock(ctx context.Context, req *kithv1.ShowLockRequest) (*kithv1.ShowLockResponse, error) {
+	key, err := locks.NewKey(req.Group, req.Name)
+	if err != nil {
+		return nil, err
+	}
+	lock, err := s.locks.Show(ctx, key)
+	return &kithv1.ShowLockResponse{Lock: lock}, err
+}
+
+func (s lockService) ListLocks(ctx context.Context, req *kithv1.ListLocksRequest) (*kithv1.ListLocksResponse, error) {
+	group, err := objects.GroupName(req.Group)
+	if err != nil {
+		return nil, err
+	}
+	all, more, err := s.locks.List(ctx, group)
+	return &kithv1.ListLocksResponse{Locks: all, More: more}, err
 }

@@ -24,7 +24,7 @@ const fenceVariable = "PEER_FENCE"
 func lockCommand(a *app) *cobra.Command {
 	var flags objectFlags
 	var ttl time.Duration
-	var try bool
+	var try, show bool
 	var mode string
 	cmd := &cobra.Command{
 		Use:   "lock NAME -- COMMAND...",
@@ -43,14 +43,21 @@ its processes have ended.
 		Example: `  peer lock deploy -- ./deploy.sh
   peer lock nightly --try -- ./report.sh
   peer lock leader -- peer put owner ada --if-lock leader
-  peer lock hot --mode token -- ./short-step.sh`,
+  peer lock hot --mode token -- ./short-step.sh
+  peer lock deploy --show`,
 		Args: func(cmd *cobra.Command, args []string) error {
-			if cmd.ArgsLenAtDash() != 1 || len(args) < 2 {
+			if show && len(args) != 1 {
+				return errors.New("with --show, give only the lock's name")
+			}
+			if !show && (cmd.ArgsLenAtDash() != 1 || len(args) < 2) {
 				return errors.New("give the lock's name, then --, then the command")
 			}
 			return nil
 		},
 		RunE: func(_ *cobra.Command, args []string) error {
+			if show {
+				return a.showLock(args[0], flags.group)
+			}
 			if _, err := exec.LookPath(args[1]); err != nil { // before anybody has to wait for it
 				return api.Errorf(api.ErrInvalid, "cannot run the command: %w", err)
 			}
@@ -87,6 +94,7 @@ its processes have ended.
 	}
 	flags.addGroup(cmd)
 	cmd.Flags().DurationVar(&ttl, "ttl", api.DefaultLockTTL, "how long others wait for a holder that has gone silent")
+	cmd.Flags().BoolVar(&show, "show", false, "only say who holds the lock, since when, and who waits")
 	cmd.Flags().BoolVar(&try, "try", false, "exit with code 4 if somebody holds the lock")
 	cmd.Flags().StringVar(&mode, "mode", string(api.LockLease), "lease, or token for a busy lock: no commit for each grant, and no strict order")
 	return cmd

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
@@ -64,6 +65,8 @@ func (r *record) holds(first uint64) bool {
 
 func (r *record) add(p *pb.Entry) {
 	if position(r.queue, p.Id) < 0 && len(r.queue.Entries) < maxEntries {
+		p = proto.CloneOf(p)
+		p.SinceMillis = r.clock.Now().UnixMilli()
 		r.queue.Entries = append(r.queue.Entries, p)
 		if len(r.queue.Entries) == 1 {
 			r.queue.BeatMillis = r.clock.Now().UnixMilli()
@@ -89,14 +92,15 @@ func (r *record) remove(id uint64) {
 }
 
 // beat renews the first entry's lease, after claiming the lock for it if need be.
-func (r *record) beat() {
+func (r *record) beat(by peer.ID) {
 	if r.queue.Beat == 0 {
+		front(r.queue).SinceMillis = r.clock.Now().UnixMilli()
 		r.grant = &objectpb.Grant{Floor: r.grant.Floor, Count: 1}
 		if front(r.queue).Token {
 			r.grant.Count = tokenFences
 		}
 	}
-	r.queue.Beat, r.queue.BeatMillis = rand.Uint64()|1, r.clock.Now().UnixMilli()
+	r.queue.Beat, r.queue.BeatMillis, r.queue.BeatBy = rand.Uint64()|1, r.clock.Now().UnixMilli(), []byte(by)
 }
 
 // Groups is what locks need of replication.
@@ -104,6 +108,7 @@ type Groups interface {
 	Follow(ctx context.Context, prefix replication.Key, fn func([]replication.Object, bool) error) error
 	Transact(context.Context, replication.Update) (replication.Outcome, error)
 	FirstVersion(group string) uint64
+	Scan(ctx context.Context, prefix replication.Key, from string, limit uint32) ([]replication.Object, string, error)
 }
 
 // txn is a replication.Tx.
@@ -121,10 +126,11 @@ type store struct {
 	// firstVersion returns the lowest version that a group's incarnation writes.
 	firstVersion func(group string) uint64
 	watch        func(ctx context.Context, prefix replication.Key, fn func([]replication.Object, bool) error) error
+	scan         func(ctx context.Context, prefix replication.Key, from string, limit uint32) ([]replication.Object, string, error)
 }
 
 func storeOf(groups Groups, clock platform.Clock) store {
-	return store{clock: clock, firstVersion: groups.FirstVersion, watch: groups.Follow, transact: func(ctx context.Context, group string, run func(txn) ([]byte, error)) (replication.Outcome, error) {
+	return store{clock: clock, firstVersion: groups.FirstVersion, watch: groups.Follow, scan: groups.Scan, transact: func(ctx context.Context, group string, run func(txn) ([]byte, error)) (replication.Outcome, error) {
 		return groups.Transact(ctx, replication.Update{Group: group, Run: func(tx *replication.Tx) ([]byte, error) { return run(tx) }})
 	}}
 }
@@ -177,6 +183,7 @@ func (l store) rewrite(tx txn, k Key, change func(*record)) ([]byte, error) {
 			tx.Delete(k.in(objects.LineSpace))
 		}
 	case !proto.Equal(r.queue, before.queue):
+		r.queue.Name = k.name
 		tx.Put(k.in(objects.LineSpace), wire.Encode(r.queue), 0)
 		r.queueVersion = unwritten
 	}

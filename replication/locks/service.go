@@ -40,6 +40,7 @@ type Service struct {
 	*env
 	ctx     context.Context
 	workers *run.Group
+	nameOf  func(peer.ID) string
 
 	mu    sync.Mutex // is taken before a lockState's
 	locks map[Key]*lockState
@@ -51,6 +52,10 @@ func Start(network *overlay.Network, members *monitor.Monitor, groups Groups, cl
 	s.dead = func(id peer.ID) bool {
 		m, known := members.Member(id)
 		return known && m.State >= monitor.Dead
+	}
+	s.nameOf = func(id peer.ID) string {
+		m, _ := members.Member(id)
+		return m.Name
 	}
 	s.mu.Lock() // holds back receive until send is set
 	defer s.mu.Unlock()
@@ -81,12 +86,15 @@ type Options struct {
 	Mode api.LockMode
 	// Try fails at once if the lock is held.
 	Try bool
+	// Caller is the guest or API token that asks, if any.
+	Caller string
 }
 
 // Acquire waits for a lock. It sends how many are ahead, and in the end the lease.
 func (s *Service) Acquire(ctx context.Context, k Key, opts Options, send func(*kithv1.AcquireResponse) error) error {
 	// A request for a token cannot be recalled, so a try takes a lease.
 	w := &waiter{entry: s.newEntry(opts.TTL, opts.Mode == api.LockToken && !opts.Try), try: opts.Try, arrived: s.now(), updated: make(chan struct{}, 1)}
+	w.entry.Caller = opts.Caller
 	st, err := s.addWaiter(k, w)
 	if err != nil {
 		return err
@@ -195,7 +203,7 @@ func (s *Service) Renew(ctx context.Context, k Key, fence uint64) (*kithv1.Lease
 	held := func(r *record) bool { return r.holds(first) && front(r.queue).GetToken() == shared }
 	after, err := s.store.update(ctx, k, func(r *record) {
 		if held(r) {
-			r.beat()
+			r.beat(s.self)
 		}
 	})
 	if err != nil {

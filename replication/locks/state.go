@@ -66,6 +66,7 @@ type waiter struct {
 
 // txnPlan is one transaction that a lockState wants.
 type txnPlan struct {
+	self   peer.ID
 	remove []uint64
 	// evict is removed if it is still first, under this beat.
 	evict, evictBeat uint64
@@ -96,7 +97,7 @@ func (p *txnPlan) apply(r *record) {
 		r.add(p.creating.entry)
 	}
 	if p.beats(r) {
-		r.beat()
+		r.beat(p.self)
 	}
 }
 
@@ -181,7 +182,7 @@ func (st *lockState) see(queue *pb.Queue, version uint64) {
 
 // nextTxn does what needs no commit, and returns the commit that is needed, if any.
 func (st *lockState) nextTxn(now time.Duration) (p *txnPlan, needed bool) {
-	p = &txnPlan{}
+	p = &txnPlan{self: st.env.self}
 	needed = st.stepRings(now, p)
 	nearest := len(st.queue.GetEntries()) // the best position of anybody here
 	for _, w := range slices.Clone(st.waiters) {

@@ -10,6 +10,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -446,11 +447,372 @@ func (*ReleaseResponse) Descriptor() ([]byte, []int) {
 	return file_kith_v1_lock_proto_rawDescGZIP(), []int{7}
 }
 
+type ShowLockRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Group         string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ShowLockRequest) Reset() {
+	*x = ShowLockRequest{}
+	mi := &file_kith_v1_lock_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ShowLockRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ShowLockRequest) ProtoMessage() {}
+
+func (x *ShowLockRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_lock_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ShowLockRequest.ProtoReflect.Descriptor instead.
+func (*ShowLockRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_lock_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ShowLockRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ShowLockRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+type ShowLockResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Lock          *LockState             `protobuf:"bytes,1,opt,name=lock,proto3" json:"lock,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ShowLockResponse) Reset() {
+	*x = ShowLockResponse{}
+	mi := &file_kith_v1_lock_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ShowLockResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ShowLockResponse) ProtoMessage() {}
+
+func (x *ShowLockResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_lock_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ShowLockResponse.ProtoReflect.Descriptor instead.
+func (*ShowLockResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_lock_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ShowLockResponse) GetLock() *LockState {
+	if x != nil {
+		return x.Lock
+	}
+	return nil
+}
+
+type ListLocksRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLocksRequest) Reset() {
+	*x = ListLocksRequest{}
+	mi := &file_kith_v1_lock_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLocksRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLocksRequest) ProtoMessage() {}
+
+func (x *ListLocksRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_lock_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLocksRequest.ProtoReflect.Descriptor instead.
+func (*ListLocksRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_lock_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ListLocksRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+type ListLocksResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Locks []*LockState           `protobuf:"bytes,1,rep,name=locks,proto3" json:"locks,omitempty"`
+	// Whether the group has more.
+	More          bool `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLocksResponse) Reset() {
+	*x = ListLocksResponse{}
+	mi := &file_kith_v1_lock_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLocksResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLocksResponse) ProtoMessage() {}
+
+func (x *ListLocksResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_lock_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLocksResponse.ProtoReflect.Descriptor instead.
+func (*ListLocksResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_lock_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ListLocksResponse) GetLocks() []*LockState {
+	if x != nil {
+		return x.Locks
+	}
+	return nil
+}
+
+func (x *ListLocksResponse) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+type LockState struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In a list, empty for a lock that only peers of the first release have asked for.
+	Name  string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Group string `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	// Unset while the lock is free.
+	Holder  *LockClaim             `protobuf:"bytes,3,opt,name=holder,proto3" json:"holder,omitempty"`
+	Renewed *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=renewed,proto3" json:"renewed,omitempty"`
+	// The holder has not renewed in time. The next who asks takes the lock.
+	Lapsed bool `protobuf:"varint,5,opt,name=lapsed,proto3" json:"lapsed,omitempty"`
+	// In order. Those who wait for a token that is in use are not among them.
+	Waiters       []*LockClaim `protobuf:"bytes,6,rep,name=waiters,proto3" json:"waiters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LockState) Reset() {
+	*x = LockState{}
+	mi := &file_kith_v1_lock_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LockState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LockState) ProtoMessage() {}
+
+func (x *LockState) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_lock_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LockState.ProtoReflect.Descriptor instead.
+func (*LockState) Descriptor() ([]byte, []int) {
+	return file_kith_v1_lock_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *LockState) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *LockState) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *LockState) GetHolder() *LockClaim {
+	if x != nil {
+		return x.Holder
+	}
+	return nil
+}
+
+func (x *LockState) GetRenewed() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Renewed
+	}
+	return nil
+}
+
+func (x *LockState) GetLapsed() bool {
+	if x != nil {
+		return x.Lapsed
+	}
+	return false
+}
+
+func (x *LockState) GetWaiters() []*LockClaim {
+	if x != nil {
+		return x.Waiters
+	}
+	return nil
+}
+
+type LockClaim struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The member that was asked. For a token, the last to have renewed it.
+	Peer *PeerRef `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
+	// The guest or API token that asked, if any.
+	Caller string `protobuf:"bytes,2,opt,name=caller,proto3" json:"caller,omitempty"`
+	// "lease" or "token".
+	Mode string `protobuf:"bytes,3,opt,name=mode,proto3" json:"mode,omitempty"`
+	// When it got the lock, or began to wait.
+	Since         *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=since,proto3" json:"since,omitempty"`
+	Ttl           *durationpb.Duration   `protobuf:"bytes,5,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LockClaim) Reset() {
+	*x = LockClaim{}
+	mi := &file_kith_v1_lock_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LockClaim) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LockClaim) ProtoMessage() {}
+
+func (x *LockClaim) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_lock_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LockClaim.ProtoReflect.Descriptor instead.
+func (*LockClaim) Descriptor() ([]byte, []int) {
+	return file_kith_v1_lock_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *LockClaim) GetPeer() *PeerRef {
+	if x != nil {
+		return x.Peer
+	}
+	return nil
+}
+
+func (x *LockClaim) GetCaller() string {
+	if x != nil {
+		return x.Caller
+	}
+	return ""
+}
+
+func (x *LockClaim) GetMode() string {
+	if x != nil {
+		return x.Mode
+	}
+	return ""
+}
+
+func (x *LockClaim) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *LockClaim) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
 var File_kith_v1_lock_proto protoreflect.FileDescriptor
 
 const file_kith_v1_lock_proto_rawDesc = "" +
 	"\n" +
-	"\x12kith/v1/lock.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\"G\n" +
+	"\x12kith/v1/lock.proto\x12\akith.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14kith/v1/access.proto\"G\n" +
 	"\x05Fence\x12\x12\n" +
 	"\x04lock\x18\x01 \x01(\tR\x04lock\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x14\n" +
@@ -474,11 +836,36 @@ const file_kith_v1_lock_proto_rawDesc = "" +
 	"\x05lease\x18\x01 \x01(\v2\x0e.kith.v1.LeaseR\x05lease\"6\n" +
 	"\x0eReleaseRequest\x12$\n" +
 	"\x05fence\x18\x01 \x01(\v2\x0e.kith.v1.FenceR\x05fence\"\x11\n" +
-	"\x0fReleaseResponse2\xc3\x01\n" +
+	"\x0fReleaseResponse\";\n" +
+	"\x0fShowLockRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\":\n" +
+	"\x10ShowLockResponse\x12&\n" +
+	"\x04lock\x18\x01 \x01(\v2\x12.kith.v1.LockStateR\x04lock\"(\n" +
+	"\x10ListLocksRequest\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\"Q\n" +
+	"\x11ListLocksResponse\x12(\n" +
+	"\x05locks\x18\x01 \x03(\v2\x12.kith.v1.LockStateR\x05locks\x12\x12\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\"\xdd\x01\n" +
+	"\tLockState\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\x12*\n" +
+	"\x06holder\x18\x03 \x01(\v2\x12.kith.v1.LockClaimR\x06holder\x124\n" +
+	"\arenewed\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\arenewed\x12\x16\n" +
+	"\x06lapsed\x18\x05 \x01(\bR\x06lapsed\x12,\n" +
+	"\awaiters\x18\x06 \x03(\v2\x12.kith.v1.LockClaimR\awaiters\"\xbc\x01\n" +
+	"\tLockClaim\x12$\n" +
+	"\x04peer\x18\x01 \x01(\v2\x10.kith.v1.PeerRefR\x04peer\x12\x16\n" +
+	"\x06caller\x18\x02 \x01(\tR\x06caller\x12\x12\n" +
+	"\x04mode\x18\x03 \x01(\tR\x04mode\x120\n" +
+	"\x05since\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12+\n" +
+	"\x03ttl\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x03ttl2\xc8\x02\n" +
 	"\vLockService\x12>\n" +
 	"\aAcquire\x12\x17.kith.v1.AcquireRequest\x1a\x18.kith.v1.AcquireResponse0\x01\x126\n" +
 	"\x05Renew\x12\x15.kith.v1.RenewRequest\x1a\x16.kith.v1.RenewResponse\x12<\n" +
-	"\aRelease\x12\x17.kith.v1.ReleaseRequest\x1a\x18.kith.v1.ReleaseResponseB%Z#example.com/kith/api/kith/v1;kithv1b\x06proto3"
+	"\aRelease\x12\x17.kith.v1.ReleaseRequest\x1a\x18.kith.v1.ReleaseResponse\x12?\n" +
+	"\bShowLock\x12\x18.kith.v1.ShowLockRequest\x1a\x19.kith.v1.ShowLockResponse\x12B\n" +
+	"\tListLocks\x12\x19.kith.v1.ListLocksRequest\x1a\x1a.kith.v1.ListLocksResponseB%Z#example.com/kith/api/kith/v1;kithv1b\x06proto3"
 
 var (
 	file_kith_v1_lock_proto_rawDescOnce sync.Once
@@ -492,38 +879,58 @@ func file_kith_v1_lock_proto_rawDescGZIP() []byte {
 	return file_kith_v1_lock_proto_rawDescData
 }
 
-var file_kith_v1_lock_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_kith_v1_lock_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_kith_v1_lock_proto_goTypes = []any{
-	(*Fence)(nil),               // 0: kith.v1.Fence
-	(*Lease)(nil),               // 1: kith.v1.Lease
-	(*AcquireRequest)(nil),      // 2: kith.v1.AcquireRequest
-	(*AcquireResponse)(nil),     // 3: kith.v1.AcquireResponse
-	(*RenewRequest)(nil),        // 4: kith.v1.RenewRequest
-	(*RenewResponse)(nil),       // 5: kith.v1.RenewResponse
-	(*ReleaseRequest)(nil),      // 6: kith.v1.ReleaseRequest
-	(*ReleaseResponse)(nil),     // 7: kith.v1.ReleaseResponse
-	(*durationpb.Duration)(nil), // 8: google.protobuf.Duration
+	(*Fence)(nil),                 // 0: kith.v1.Fence
+	(*Lease)(nil),                 // 1: kith.v1.Lease
+	(*AcquireRequest)(nil),        // 2: kith.v1.AcquireRequest
+	(*AcquireResponse)(nil),       // 3: kith.v1.AcquireResponse
+	(*RenewRequest)(nil),          // 4: kith.v1.RenewRequest
+	(*RenewResponse)(nil),         // 5: kith.v1.RenewResponse
+	(*ReleaseRequest)(nil),        // 6: kith.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),       // 7: kith.v1.ReleaseResponse
+	(*ShowLockRequest)(nil),       // 8: kith.v1.ShowLockRequest
+	(*ShowLockResponse)(nil),      // 9: kith.v1.ShowLockResponse
+	(*ListLocksRequest)(nil),      // 10: kith.v1.ListLocksRequest
+	(*ListLocksResponse)(nil),     // 11: kith.v1.ListLocksResponse
+	(*LockState)(nil),             // 12: kith.v1.LockState
+	(*LockClaim)(nil),             // 13: kith.v1.LockClaim
+	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(*PeerRef)(nil),               // 16: kith.v1.PeerRef
 }
 var file_kith_v1_lock_proto_depIdxs = []int32{
 	0,  // 0: kith.v1.Lease.fence:type_name -> kith.v1.Fence
-	8,  // 1: kith.v1.Lease.ttl:type_name -> google.protobuf.Duration
-	8,  // 2: kith.v1.Lease.valid_for:type_name -> google.protobuf.Duration
-	8,  // 3: kith.v1.AcquireRequest.ttl:type_name -> google.protobuf.Duration
+	14, // 1: kith.v1.Lease.ttl:type_name -> google.protobuf.Duration
+	14, // 2: kith.v1.Lease.valid_for:type_name -> google.protobuf.Duration
+	14, // 3: kith.v1.AcquireRequest.ttl:type_name -> google.protobuf.Duration
 	1,  // 4: kith.v1.AcquireResponse.lease:type_name -> kith.v1.Lease
 	0,  // 5: kith.v1.RenewRequest.fence:type_name -> kith.v1.Fence
 	1,  // 6: kith.v1.RenewResponse.lease:type_name -> kith.v1.Lease
 	0,  // 7: kith.v1.ReleaseRequest.fence:type_name -> kith.v1.Fence
-	2,  // 8: kith.v1.LockService.Acquire:input_type -> kith.v1.AcquireRequest
-	4,  // 9: kith.v1.LockService.Renew:input_type -> kith.v1.RenewRequest
-	6,  // 10: kith.v1.LockService.Release:input_type -> kith.v1.ReleaseRequest
-	3,  // 11: kith.v1.LockService.Acquire:output_type -> kith.v1.AcquireResponse
-	5,  // 12: kith.v1.LockService.Renew:output_type -> kith.v1.RenewResponse
-	7,  // 13: kith.v1.LockService.Release:output_type -> kith.v1.ReleaseResponse
-	11, // [11:14] is the sub-list for method output_type
-	8,  // [8:11] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	12, // 8: kith.v1.ShowLockResponse.lock:type_name -> kith.v1.LockState
+	12, // 9: kith.v1.ListLocksResponse.locks:type_name -> kith.v1.LockState
+	13, // 10: kith.v1.LockState.holder:type_name -> kith.v1.LockClaim
+	15, // 11: kith.v1.LockState.renewed:type_name -> google.protobuf.Timestamp
+	13, // 12: kith.v1.LockState.waiters:type_name -> kith.v1.LockClaim
+	16, // 13: kith.v1.LockClaim.peer:type_name -> kith.v1.PeerRef
+	15, // 14: kith.v1.LockClaim.since:type_name -> google.protobuf.Timestamp
+	14, // 15: kith.v1.LockClaim.ttl:type_name -> google.protobuf.Duration
+	2,  // 16: kith.v1.LockService.Acquire:input_type -> kith.v1.AcquireRequest
+	4,  // 17: kith.v1.LockService.Renew:input_type -> kith.v1.RenewRequest
+	6,  // 18: kith.v1.LockService.Release:input_type -> kith.v1.ReleaseRequest
+	8,  // 19: kith.v1.LockService.ShowLock:input_type -> kith.v1.ShowLockRequest
+	10, // 20: kith.v1.LockService.ListLocks:input_type -> kith.v1.ListLocksRequest
+	3,  // 21: kith.v1.LockService.Acquire:output_type -> kith.v1.AcquireResponse
+	5,  // 22: kith.v1.LockService.Renew:output_type -> kith.v1.RenewResponse
+	7,  // 23: kith.v1.LockService.Release:output_type -> kith.v1.ReleaseResponse
+	9,  // 24: kith.v1.LockService.ShowLock:output_type -> kith.v1.ShowLockResponse
+	11, // 25: kith.v1.LockService.ListLocks:output_type -> kith.v1.ListLocksResponse
+	21, // [21:26] is the sub-list for method output_type
+	16, // [16:21] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_kith_v1_lock_proto_init() }
@@ -531,13 +938,14 @@ func file_kith_v1_lock_proto_init() {
 	if File_kith_v1_lock_proto != nil {
 		return
 	}
+	file_kith_v1_access_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kith_v1_lock_proto_rawDesc), len(file_kith_v1_lock_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -31,7 +31,10 @@ type Queue struct {
 	Beat uint64 `protobuf:"fixed64,2,opt,name=beat,proto3" json:"beat,omitempty"`
 	// When the first entry last changed or renewed, in Unix milliseconds. Only a
 	// hint, for those who will not wait.
-	BeatMillis    int64 `protobuf:"varint,3,opt,name=beat_millis,json=beatMillis,proto3" json:"beat_millis,omitempty"`
+	BeatMillis int64 `protobuf:"varint,3,opt,name=beat_millis,json=beatMillis,proto3" json:"beat_millis,omitempty"`
+	// For people: the lock's name, which its key hashes, and the peer of the last beat.
+	Name          string `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
+	BeatBy        []byte `protobuf:"bytes,5,opt,name=beat_by,json=beatBy,proto3" json:"beat_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -87,13 +90,30 @@ func (x *Queue) GetBeatMillis() int64 {
 	return 0
 }
 
+func (x *Queue) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Queue) GetBeatBy() []byte {
+	if x != nil {
+		return x.BeatBy
+	}
+	return nil
+}
+
 type Entry struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Id        uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
 	Peer      []byte                 `protobuf:"bytes,2,opt,name=peer,proto3" json:"peer,omitempty"`
 	TtlMillis int64                  `protobuf:"varint,3,opt,name=ttl_millis,json=ttlMillis,proto3" json:"ttl_millis,omitempty"`
 	// The entry stands for a token, which peers pass among themselves.
-	Token         bool `protobuf:"varint,4,opt,name=token,proto3" json:"token,omitempty"`
+	Token bool `protobuf:"varint,4,opt,name=token,proto3" json:"token,omitempty"`
+	// For people: when it joined the queue or claimed the lock, and the guest or API token that asked.
+	SinceMillis   int64  `protobuf:"varint,5,opt,name=since_millis,json=sinceMillis,proto3" json:"since_millis,omitempty"`
+	Caller        string `protobuf:"bytes,6,opt,name=caller,proto3" json:"caller,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -154,6 +174,20 @@ func (x *Entry) GetToken() bool {
 		return x.Token
 	}
 	return false
+}
+
+func (x *Entry) GetSinceMillis() int64 {
+	if x != nil {
+		return x.SinceMillis
+	}
+	return 0
+}
+
+func (x *Entry) GetCaller() string {
+	if x != nil {
+		return x.Caller
+	}
+	return ""
 }
 
 // State is what a transaction left of a lock.
@@ -348,18 +382,22 @@ var File_replication_locks_lockpb_lock_proto protoreflect.FileDescriptor
 
 const file_replication_locks_lockpb_lock_proto_rawDesc = "" +
 	"\n" +
-	"#replication/locks/lockpb/lock.proto\x12\tkith.lock\x1a)replication/objects/objectpb/object.proto\"h\n" +
+	"#replication/locks/lockpb/lock.proto\x12\tkith.lock\x1a)replication/objects/objectpb/object.proto\"\x95\x01\n" +
 	"\x05Queue\x12*\n" +
 	"\aentries\x18\x01 \x03(\v2\x10.kith.lock.EntryR\aentries\x12\x12\n" +
 	"\x04beat\x18\x02 \x01(\x06R\x04beat\x12\x1f\n" +
 	"\vbeat_millis\x18\x03 \x01(\x03R\n" +
-	"beatMillis\"`\n" +
+	"beatMillis\x12\x12\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\x12\x17\n" +
+	"\abeat_by\x18\x05 \x01(\fR\x06beatBy\"\x9b\x01\n" +
 	"\x05Entry\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x12\n" +
 	"\x04peer\x18\x02 \x01(\fR\x04peer\x12\x1d\n" +
 	"\n" +
 	"ttl_millis\x18\x03 \x01(\x03R\tttlMillis\x12\x14\n" +
-	"\x05token\x18\x04 \x01(\bR\x05token\"\xa3\x01\n" +
+	"\x05token\x18\x04 \x01(\bR\x05token\x12!\n" +
+	"\fsince_millis\x18\x05 \x01(\x03R\vsinceMillis\x12\x16\n" +
+	"\x06caller\x18\x06 \x01(\tR\x06caller\"\xa3\x01\n" +
 	"\x05State\x12&\n" +
 	"\x05queue\x18\x01 \x01(\v2\x10.kith.lock.QueueR\x05queue\x12(\n" +
 	"\x05grant\x18\x02 \x01(\v2\x12.kith.object.GrantR\x05grant\x12#\n" +

@@ -30,6 +30,10 @@ const (
 	LockServiceRenewProcedure = "/kith.v1.LockService/Renew"
 	// LockServiceReleaseProcedure is the procedure name of the LockService's Release RPC.
 	LockServiceReleaseProcedure = "/kith.v1.LockService/Release"
+	// LockServiceShowLockProcedure is the procedure name of the LockService's ShowLock RPC.
+	LockServiceShowLockProcedure = "/kith.v1.LockService/ShowLock"
+	// LockServiceListLocksProcedure is the procedure name of the LockService's ListLocks RPC.
+	LockServiceListLocksProcedure = "/kith.v1.LockService/ListLocks"
 )
 
 var (
@@ -54,6 +58,20 @@ var (
 			Procedure:  LockServiceReleaseProcedure,
 		}
 	})
+	lockServiceShowLockSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_kith_v1_lock_proto.Services().ByName("LockService").Methods().ByName("ShowLock"),
+			Procedure:  LockServiceShowLockProcedure,
+		}
+	})
+	lockServiceListLocksSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_kith_v1_lock_proto.Services().ByName("LockService").Methods().ByName("ListLocks"),
+			Procedure:  LockServiceListLocksProcedure,
+		}
+	})
 )
 
 // LockServiceClient is a client for the kith.v1.LockService service.
@@ -65,6 +83,10 @@ type LockServiceClient interface {
 	Renew(context.Context, *v1.RenewRequest) (*v1.RenewResponse, error)
 	// Release does nothing if the lease is lost, or was released before.
 	Release(context.Context, *v1.ReleaseRequest) (*v1.ReleaseResponse, error)
+	// ShowLock says who holds a lock, and who waits.
+	ShowLock(context.Context, *v1.ShowLockRequest) (*v1.ShowLockResponse, error)
+	// ListLocks returns up to 1,000 of a group's locks that are held or waited for.
+	ListLocks(context.Context, *v1.ListLocksRequest) (*v1.ListLocksResponse, error)
 }
 
 // NewLockServiceClient constructs a client for the kith.v1.LockService service. Multiple service
@@ -102,6 +124,10 @@ type LockServiceHandler interface {
 	Renew(context.Context, *v1.RenewRequest) (*v1.RenewResponse, error)
 	// Release does nothing if the lease is lost, or was released before.
 	Release(context.Context, *v1.ReleaseRequest) (*v1.ReleaseResponse, error)
+	// ShowLock says who holds a lock, and who waits.
+	ShowLock(context.Context, *v1.ShowLockRequest) (*v1.ShowLockResponse, error)
+	// ListLocks returns up to 1,000 of a group's locks that are held or waited for.
+	ListLocks(context.Context, *v1.ListLocksRequest) (*v1.ListLocksResponse, error)
 }
 
 // RegisterLockServiceHandler registers svc as the kith.v1.LockService implementation on server.
@@ -111,6 +137,8 @@ func RegisterLockServiceHandler(server *connect.Server, svc LockServiceHandler) 
 		connect.Method{Spec: lockServiceAcquireSpec(), Handler: adapter.acquire},
 		connect.Method{Spec: lockServiceRenewSpec(), Handler: adapter.renew},
 		connect.Method{Spec: lockServiceReleaseSpec(), Handler: adapter.release},
+		connect.Method{Spec: lockServiceShowLockSpec(), Handler: adapter.showLock},
+		connect.Method{Spec: lockServiceListLocksSpec(), Handler: adapter.listLocks},
 	)
 }
 
@@ -144,6 +172,14 @@ func (UnimplementedLockServiceHandler) Release(context.Context, *v1.ReleaseReque
 	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.LockService.Release is not implemented")
 }
 
+func (UnimplementedLockServiceHandler) ShowLock(context.Context, *v1.ShowLockRequest) (*v1.ShowLockResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.LockService.ShowLock is not implemented")
+}
+
+func (UnimplementedLockServiceHandler) ListLocks(context.Context, *v1.ListLocksRequest) (*v1.ListLocksResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.LockService.ListLocks is not implemented")
+}
+
 type lockServiceClient struct {
 	client *connect.Client
 }
@@ -167,6 +203,22 @@ func (c *lockServiceClient) Renew(ctx context.Context, req *v1.RenewRequest) (*v
 func (c *lockServiceClient) Release(ctx context.Context, req *v1.ReleaseRequest) (*v1.ReleaseResponse, error) {
 	var res v1.ReleaseResponse
 	if err := c.client.CallUnary(ctx, lockServiceReleaseSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *lockServiceClient) ShowLock(ctx context.Context, req *v1.ShowLockRequest) (*v1.ShowLockResponse, error) {
+	var res v1.ShowLockResponse
+	if err := c.client.CallUnary(ctx, lockServiceShowLockSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *lockServiceClient) ListLocks(ctx context.Context, req *v1.ListLocksRequest) (*v1.ListLocksResponse, error) {
+	var res v1.ListLocksResponse
+	if err := c.client.CallUnary(ctx, lockServiceListLocksSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -200,6 +252,30 @@ func (h lockServiceHandler) release(ctx context.Context, _ connect.Spec, stream 
 		return err
 	}
 	res, err := h.svc.Release(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h lockServiceHandler) showLock(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ShowLockRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ShowLock(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h lockServiceHandler) listLocks(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ListLocksRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ListLocks(ctx, &req)
 	if err != nil {
 		return err
 	}

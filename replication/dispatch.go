@@ -80,6 +80,8 @@ func (d *dispatcher) serve(ctx context.Context, from peer.ID, req *pb.Request) (
 		res.Changed, err = r.Changes(ctx, body.Changes)
 	case *pb.Request_Backup:
 		res.Chunk, err = d.exporter.NextChunk(ctx, r, body.Backup)
+	case *pb.Request_Hold:
+		res.Held, err = d.exporter.Hold(ctx, r, body.Hold)
 	default:
 		err = errors.New("the peer does not know this request; upgrade it")
 	}

@@ -154,6 +154,7 @@ func Start(cfg Config) (*Service, error) {
 		return nil, err
 	}
 	workers.Start(large.Run)
+	workers.Start(exporter.Run)
 	workers.Start(liveness.TellHindrances)
 
 	return &Service{
@@ -167,7 +168,7 @@ func Start(cfg Config) (*Service, error) {
 			Peers: view, Replicas: replicas, Routes: routes, Liveness: liveness,
 			HandOverFragments: func(ctx context.Context) error { return large.Settle(ctx, "") },
 		},
-		Fetcher:   &backup.Fetcher{Peers: view, Liveness: liveness, Caller: caller, Inspector: inspector, Catalog: catalog},
+		Fetcher:   &backup.Fetcher{Peers: view, Liveness: liveness, Caller: caller, Inspector: inspector, Catalog: catalog, Registry: registry},
 		Submitter: &compute.Submitter{Peers: view, Liveness: liveness, Caller: caller, Locator: locator, Client: client, Tracer: tracer},
 		uploader:  &fragments.Uploader{Peers: view, Client: client, Liveness: liveness, Fragments: large},
 		replies:   newReplyBudget(),

@@ -99,18 +99,27 @@ func (s groupService) Backup(ctx context.Context, req *kithv1.BackupRequest, str
 	if err != nil {
 		return err
 	}
+	return withinQuota(ctx, stream.Send, func(send func(*kithv1.BackupResponse) error) error { return s.fetcher.Backup(ctx, group, send) })
+}
+
+func (s groupService) BackupAll(ctx context.Context, _ *kithv1.BackupAllRequest, stream kithv1connect.GroupServiceBackupAllServerStream) error {
+	return withinQuota(ctx, stream.Send, func(send func(*kithv1.BackupAllResponse) error) error { return s.fetcher.BackupAll(ctx, send) })
+}
+
+// withinQuota counts a backup against a guest's or token's limit.
+func withinQuota[Res any](ctx context.Context, send func(*Res) error, save func(send func(*Res) error) error) error {
 	caller := access.CallerOf(ctx)
 	if caller == nil {
-		return s.fetcher.Backup(ctx, group, stream.Send)
+		return save(send)
 	}
 	end, err := caller.Quota.BeginBackup()
 	if err != nil {
 		return err
 	}
 	begun := false
-	err = s.fetcher.Backup(ctx, group, func(res *kithv1.BackupResponse) error {
+	err = save(func(res *Res) error {
 		begun = true
-		return stream.Send(res)
+		return send(res)
 	})
 	if err != nil && (begun || ctx.Err() != nil) {
 		time.AfterFunc(backup.Idle, end) // the replica keeps its snapshot for that long

@@ -36,11 +36,13 @@ var rules = map[string]rule{
 	v1.TransferServiceUploadProcedure:   on(allowUpload),
 	v1.TransferServiceDownloadProcedure: on(func(p *permit, req *kithv1.DownloadRequest) error { return allowGet(p, req.Get) }),
 
-	v1.GroupServiceBackupProcedure: on(allowBackup),
+	v1.GroupServiceBackupProcedure:    on(allowBackup),
+	v1.GroupServiceBackupAllProcedure: allowBackupAll,
 
-	v1.LockServiceAcquireProcedure: on(func(p *permit, req *kithv1.AcquireRequest) error { return p.need(access.Lock, req.Group, req.Name) }),
-	v1.LockServiceRenewProcedure:   on(func(p *permit, req *kithv1.RenewRequest) error { return allowFence(p, req.Fence) }),
-	v1.LockServiceReleaseProcedure: on(func(p *permit, req *kithv1.ReleaseRequest) error { return allowFence(p, req.Fence) }),
+	v1.LockServiceAcquireProcedure:  on(func(p *permit, req *kithv1.AcquireRequest) error { return p.need(access.Lock, req.Group, req.Name) }),
+	v1.LockServiceRenewProcedure:    on(func(p *permit, req *kithv1.RenewRequest) error { return allowFence(p, req.Fence) }),
+	v1.LockServiceReleaseProcedure:  on(func(p *permit, req *kithv1.ReleaseRequest) error { return allowFence(p, req.Fence) }),
+	v1.LockServiceShowLockProcedure: on(allowShowLock),
 
 	v1.TopicServicePublishProcedure:   on(allowPublish),
 	v1.TopicServiceSubscribeProcedure: on(allowSubscribe),
@@ -75,6 +77,31 @@ func allowBackup(p *permit, req *kithv1.BackupRequest) error {
 		return err
 	}
 	return p.pace(backupCost)
+}
+
+func allowBackupAll(p *permit, _ any) error {
+	err := p.require(func(now access.Grants) error { return now.CheckAll(access.Grants{{Kind: access.Backup, Prefix: true}}) })
+	if err != nil {
+		return err
+	}
+	return p.pace(backupCost)
+}
+
+// allowShowLock leaves out the names of members, and of other guests and tokens.
+func allowShowLock(p *permit, req *kithv1.ShowLockRequest) error {
+	p.amend = func(res any) {
+		lock := res.(*kithv1.ShowLockResponse).GetLock()
+		for _, claim := range append([]*kithv1.LockClaim{lock.GetHolder()}, lock.GetWaiters()...) {
+			if claim == nil {
+				continue
+			}
+			claim.Peer = &kithv1.PeerRef{Name: "a member"}
+			if claim.Caller != "" && claim.Caller != p.caller.String() {
+				claim.Caller = "another caller"
+			}
+		}
+	}
+	return p.need(access.Lock, req.Group, req.Name)
 }
 
 func allowFence(p *permit, fence *kithv1.Fence) error {

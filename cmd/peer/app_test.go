@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/spf13/cobra"
+
+	"example.com/kith/internal/display"
 )
 
 // runLine executes a command line against a directory where no peer runs.
@@ -108,7 +110,7 @@ func TestControlCharactersAreShownAndNotSent(t *testing.T) {
 		t.Fatal(err)
 	}
 	err := json.Unmarshal([]byte(out.String()), &back)
-	if err != nil || back != hostile || strings.ContainsFunc(strings.TrimSuffix(out.String(), "\n"), isControl) {
+	if err != nil || back != hostile || strings.ContainsFunc(strings.TrimSuffix(out.String(), "\n"), display.IsControl) {
 		t.Errorf("JSON %q reads back as %q, %v", out.String(), back, err)
 	}
 }

@@ -11,20 +11,31 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/internal/display"
 )
 
 func backupCommand(a *app) *cobra.Command {
 	var flags objectFlags
+	var all bool
 	cmd := &cobra.Command{
 		Use:   "backup FILE|-",
-		Short: "Save a consistent snapshot of a group",
+		Short: "Save a consistent snapshot of a group, or of all",
 		Long: `Save a consistent, checksummed snapshot of a group while it goes on working. It
 needs a quorum. FILE is private to this user, and appears, or replaces
 an older one, only when it is whole. With -, the backup goes to standard output.
-There is no time limit while data flows, unless --timeout is given.`,
+There is no time limit while data flows, unless --timeout is given.
+
+With --all, FILE is a directory. It gets every group, with no transaction across
+groups cut in half, and keeps its older backup until the new one is whole.`,
 		Example: `  peer backup main.kith
+  peer backup --all /var/backups/kith
   peer backup --group ledger - | gzip > ledger.kith.gz`,
-		RunE: func(_ *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if all && (args[0] == "-" || cmd.Flags().Changed("group")) {
+				return api.Errorf(api.ErrInvalid, "--all takes a directory, and no --group")
+			} else if all {
+				return a.backupAll(args[0])
+			}
 			var summary client.BackupSummary
 			save := func(w io.Writer) error {
 				return a.callUntilStalled(func(ctx context.Context, peer *client.Client, stall *stallTimer) (err error) {
@@ -46,6 +57,7 @@ There is no time limit while data flows, unless --timeout is given.`,
 		},
 	}
 	flags.addGroup(cmd)
+	cmd.Flags().BoolVar(&all, "all", false, "save every group, into a directory")
 	return cmd
 }
 
@@ -69,6 +81,7 @@ on one admin. It works when the quorum is lost, and in another network than the
 backup's. A group that works and is not empty is replaced only with --force.
 The old replicas are given up, versions jump ahead, and open tasks fail.
 Restoring main cancels the open invitations. A damaged backup changes nothing.
+Given the directory of a backup --all, it restores each of its groups in turn.
 There is no time limit while data flows, unless --timeout is given.`,
 		Example: `  peer restore main.kith
   peer restore main.kith --group yesterday
@@ -76,6 +89,9 @@ There is no time limit while data flows, unless --timeout is given.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if opts.Group == "" && cmd.Flags().Changed("group") { // a script's unset variable must not replace another group
 				return api.Errorf(api.ErrInvalid, "--group is empty; name a group, or leave the flag out")
+			}
+			if info, err := os.Stat(args[0]); err == nil && info.IsDir() && args[0] != "-" {
+				return a.restoreAll(args[0], opts)
 			}
 			in := a.stdin
 			if args[0] != "-" {
@@ -159,9 +175,5 @@ func (a *app) warnOfLost(s client.BackupSummary, consequence string) {
 }
 
 func describeSummary(s client.BackupSummary) string {
-	noun := "objects"
-	if s.Objects == 1 {
-		noun = "object"
-	}
-	return fmt.Sprintf("the group %s (%d %s)", plain(s.Group), s.Objects, noun)
+	return fmt.Sprintf("the group %s (%s)", plain(s.Group), display.Count(s.Objects, "object"))
 }

@@ -55,13 +55,7 @@ func (t *stallTimer) writer(w io.Writer) io.Writer { return t.pausedFor(w.Write)
 
 // reader also ends with ctx, though r may block for ever.
 func (t *stallTimer) reader(ctx context.Context, r io.Reader) io.Reader {
-	out, in := io.Pipe()
-	context.AfterFunc(ctx, func() { in.CloseWithError(errors.New("interrupted, or out of time")) })
-	go func() {
-		_, err := io.Copy(in, r)
-		in.CloseWithError(err)
-	}()
-	return t.pausedFor(out.Read)
+	return t.pausedFor(interruptible(ctx, r).Read)
 }
 
 // writeWhole gives path what fill writes, synced and with mode 0600, or leaves

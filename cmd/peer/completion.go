@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
@@ -20,7 +21,8 @@ func completionCommand(a *app) *cobra.Command {
 		Use:   "completion SHELL",
 		Short: "Print a completion script for bash, zsh, fish or powershell",
 		Long: `Print a script that makes Tab complete commands and flags and, while a peer runs,
-the names of peers and groups. For bash it needs the package bash-completion.`,
+the names of peers, groups, services and tasks. For bash
+it needs the package bash-completion.`,
 		Example: `  source <(peer completion bash)
   peer completion zsh > "${fpath[1]}/_peer"
   peer completion fish > ~/.config/fish/completions/peer.fish
@@ -42,17 +44,24 @@ the names of peers and groups. For bash it needs the package bash-completion.`,
 	}
 }
 
-// offerNames makes Tab complete the arguments that a Use line calls PEER or
-// GROUP, and the flags that take one.
+// placeholders say what to offer for the words that stand for a value in a Use line, or in
+// a flag's help. Some mean that only under one command.
+var placeholders = map[string]nameLister{
+	"PEER": listPeers, "PEERS": listPeers, "GROUP": listGroups, "TASK": listTaskNames,
+	"forward NAME": listServices, "locate NAME": listResources, "resource rm NAME": listOwnResources, "resource move NAME": listOwnResources,
+	"task status ID": listTaskIDs, "task logs ID": listTaskIDs, "task cancel ID": listTaskIDs, "task retry ID": listTaskIDs,
+}
+
+// offerNames makes Tab complete the arguments and flags that have a placeholder.
 func (a *app) offerNames(cmd *cobra.Command) {
 	for _, sub := range cmd.Commands() {
 		a.offerNames(sub)
 	}
-	for flag, list := range map[string]nameLister{"group": listGroups, "to": listPeers} {
-		if cmd.Flags().Lookup(flag) != nil || cmd.PersistentFlags().Lookup(flag) != nil {
-			_ = cmd.RegisterFlagCompletionFunc(flag, a.offer(list)) // it fails only for a flag that has one
+	cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
+		if word, _ := pflag.UnquoteUsage(flag); placeholders[word] != nil {
+			_ = cmd.RegisterFlagCompletionFunc(flag.Name, a.offer(placeholders[word])) // it fails only for a flag that has one
 		}
-	}
+	})
 	if cmd.HasSubCommands() || cmd.ValidArgs != nil {
 		return
 	}
@@ -61,12 +70,13 @@ func (a *app) offerNames(cmd *cobra.Command) {
 		if len(wanted) == 0 {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		switch strings.Trim(wanted[min(len(args), len(wanted)-1)], "[].") {
-		case "PEER":
-			return a.offer(listPeers)(cmd, args, typed)
-		case "GROUP":
-			return a.offer(listGroups)(cmd, args, typed)
-		case "NAME", "TOPIC":
+		word := strings.Trim(wanted[min(len(args), len(wanted)-1)], "[].")
+		for _, key := range []string{strings.TrimPrefix(cmd.CommandPath(), "peer ") + " " + word, word} {
+			if list := placeholders[key]; list != nil {
+				return a.offer(list)(cmd, args, typed)
+			}
+		}
+		if word == "NAME" || word == "TOPIC" {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
 		return nil, cobra.ShellCompDirectiveDefault
@@ -84,6 +94,7 @@ func (a *app) offer(list nameLister) cobra.CompletionFunc {
 		})
 		// Other members choose these names, and a shell may expand what it is offered.
 		names = slices.DeleteFunc(names, func(name string) bool { return shellWord(name) != name || !strings.HasPrefix(name, typed) })
+		slices.Sort(names)
 		return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp
 	}
 }
@@ -104,4 +115,42 @@ func listGroups(ctx context.Context, peer *client.Client) (names []string, err e
 		names = append(names, g.Name)
 	}
 	return names, err
+}
+
+func listServices(ctx context.Context, peer *client.Client) ([]string, error) {
+	all, _, err := peer.AllResources(ctx)
+	return resourceNames(slices.DeleteFunc(all, func(r client.HeldResource) bool { return r.Port == 0 })), err
+}
+
+func listResources(ctx context.Context, peer *client.Client) ([]string, error) {
+	all, _, err := peer.AllResources(ctx)
+	return resourceNames(all), err
+}
+
+func listOwnResources(ctx context.Context, peer *client.Client) ([]string, error) {
+	own, err := peer.Resources(ctx)
+	return resourceNames(own), err
+}
+
+func resourceNames(resources []client.HeldResource) (names []string) {
+	for _, r := range resources {
+		names = append(names, r.Name)
+	}
+	return names
+}
+
+func listTaskNames(ctx context.Context, peer *client.Client) (names []string, err error) {
+	tasks, err := peer.Tasks(ctx, "")
+	for _, t := range tasks {
+		names = append(names, t.Name)
+	}
+	return names, err
+}
+
+func listTaskIDs(ctx context.Context, peer *client.Client) (ids []string, err error) {
+	tasks, err := peer.Tasks(ctx, "")
+	for _, t := range tasks {
+		ids = append(ids, t.ID)
+	}
+	return ids, err
 }

@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,14 +14,16 @@ import (
 )
 
 func doctorCommand(a *app) *cobra.Command {
-	return &cobra.Command{
+	var check bool
+	cmd := &cobra.Command{
 		Use:   "doctor [PEER]",
-		Short: "Say why a link is bad, and what to do",
+		Short: "Say what is wrong, and what to do",
 		Long: `Test whether others can dial this peer and whether UDP passes, and measure the link
 to one member or to all: its path, round trip, clock skew and version. Also say
 whether this peer can be turned off without costing a group its quorum.`,
 		Example: `  peer doctor
   peer doctor ben
+  peer doctor --check >/dev/null || echo "Kith needs attention"
   peer doctor --json | jq -e '.needed_by == []' && sudo poweroff`,
 		RunE: func(_ *cobra.Command, args []string) error {
 			return a.call(func(ctx context.Context, peer *client.Client) error {
@@ -27,11 +31,19 @@ whether this peer can be turned off without costing a group its quorum.`,
 				if err != nil {
 					return err
 				}
-				return a.print(d, describeSelf(d)+describeLinks(d)+describeFindings(d.Findings))
+				err = a.print(d, describeSelf(d)+describeLinks(d)+describeFindings(d.Findings))
+				if problem := slices.IndexFunc(d.Findings, isProblem); err == nil && check && problem >= 0 {
+					return errors.New(d.Findings[problem].Text)
+				}
+				return err
 			})
 		},
 	}
+	cmd.Flags().BoolVar(&check, "check", false, "exit with code 1 if there is a problem; a note is none")
+	return cmd
 }
+
+func isProblem(f client.Finding) bool { return f.Severity == "problem" }
 
 var reachabilities = map[string]string{
 	"public":   "public: other sites can dial it",

@@ -51,6 +51,8 @@ var sections = []section{
 		txnCommand,
 		resultCommand,
 		groupCommand,
+		exportCommand,
+		importCommand,
 		backupCommand,
 		restoreCommand,
 		salvageCommand,

@@ -81,25 +81,3 @@ func getCommand(a *app) *cobra.Command {
 	cmd.Flags().Int64Var(&revision, "revision", 0, "in an ordered group, print the value that it had at revision `N`")
 	return cmd
 }
-
-func deleteCommand(a *app) *cobra.Command {
-	var flags objectFlags
-	cmd := &cobra.Command{
-		Use:        "delete NAME",
-		SuggestFor: []string{"rm", "remove"},
-		Short:      "Delete a value",
-		Example:    "  peer delete motd",
-		RunE: func(_ *cobra.Command, args []string) error {
-			return a.write(&flags, func(ctx context.Context, peer *client.Client, opts []client.Option) error {
-				if err := peer.Delete(ctx, args[0], opts...); err != nil {
-					return err
-				}
-				return a.print(map[string]string{"name": args[0]}, fmt.Sprintf("Deleted %s.\n", plain(args[0])))
-			})
-		},
-	}
-	flags.addWrite(cmd)
-	flags.addGuard(cmd)
-	flags.addIfVersion(cmd)
-	return cmd
-}

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
@@ -11,11 +9,14 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
-	"unicode"
 	"unicode/utf8"
 
 	"github.com/mattn/go-isatty"
+
+	"example.com/kith/internal/display"
 )
+
+var writeJSON = display.WriteJSON
 
 // print writes doc under --json, and otherwise text, whose parts that came from
 // users must have passed through plain.
@@ -41,27 +42,6 @@ func isTerminal(w io.Writer) bool {
 	return ok && isatty.IsTerminal(file.Fd())
 }
 
-func writeJSON(w io.Writer, doc any) error {
-	var encoded, out bytes.Buffer
-	encoder := json.NewEncoder(&encoded)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(doc); err != nil {
-		return err
-	}
-	for _, r := range encoded.String() {
-		if r != '\n' && isControl(r) { // the encoder lets those above U+001F through
-			fmt.Fprintf(&out, `\u%04x`, r)
-		} else {
-			out.WriteRune(r)
-		}
-	}
-	_, err := w.Write(out.Bytes())
-	return err
-}
-
-// isControl reports whether r acts on a terminal instead of showing there.
-func isControl(r rune) bool { return unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) }
-
 // plain makes text safe to show within one line.
 func plain(text string) string { return escape(text, "") }
 
@@ -73,7 +53,7 @@ func escape(text, keep string) string {
 	for text != "" {
 		r, size := utf8.DecodeRuneInString(text)
 		char := text[:size]
-		if (r == utf8.RuneError && size == 1) || (isControl(r) && !strings.ContainsRune(keep, r)) {
+		if (r == utf8.RuneError && size == 1) || (display.IsControl(r) && !strings.ContainsRune(keep, r)) {
 			char = strings.Trim(strconv.Quote(char), `"`)
 		}
 		out.WriteString(char)

@@ -32,6 +32,12 @@ func (a *app) withProgress(value io.Reader, total int64) (io.Reader, func()) {
 	return &progress{value: value, terminal: a.stderr, total: total, began: time.Now()}, func() { fmt.Fprint(a.stderr, "\r"+eraseToEnd) }
 }
 
+// writingWithProgress is withProgress for output of an unknown length.
+func (a *app) writingWithProgress(out io.Writer) (io.Writer, func()) {
+	counted, erase := a.withProgress(ioFunc(out.Write), 0)
+	return ioFunc(counted.Read), erase
+}
+
 func (p *progress) Read(buffer []byte) (int, error) {
 	n, err := p.value.Read(buffer)
 	p.done += int64(n)

@@ -39,15 +39,24 @@ type Fetcher struct {
 	Caller    *routing.Caller
 	Inspector *groups.Inspector
 	Catalog   *groups.Catalog
+	Registry  *groups.Registry
 }
 
 // Backup sends a file with a consistent snapshot of a group. One of the
 // group's replicas makes it.
 func (f *Fetcher) Backup(ctx context.Context, group string, send func(*kithv1.BackupResponse) error) error {
-	at, chunk, err := f.beginBackup(ctx, group)
+	at, first, err := f.beginBackup(ctx, group)
+	if err != nil {
+		return err
+	}
+	return f.sendFile(ctx, at, group, first, send)
+}
+
+// sendFile passes on a backup that has begun with chunk.
+func (f *Fetcher) sendFile(ctx context.Context, at peer.ID, group string, chunk *pb.BackupChunk, send func(*kithv1.BackupResponse) error) (err error) {
 	for err == nil && !chunk.Last {
 		if err = send(&kithv1.BackupResponse{Chunk: chunk.Data}); err == nil {
-			chunk, err = f.readBackup(ctx, at, group, chunk.Session, Idle)
+			chunk, err = f.readBackup(ctx, at, group, &pb.Backup{Session: chunk.Session}, Idle)
 		}
 	}
 	if err != nil {
@@ -66,7 +75,7 @@ func (f *Fetcher) beginBackup(ctx context.Context, group string) (peer.ID, *pb.B
 		}
 		candidates := f.Liveness.Candidates(group, "")
 		at := candidates[turn%len(candidates)]
-		chunk, err := f.readBackup(ctx, at, group, 0, backupStart/2)
+		chunk, err := f.readBackup(ctx, at, group, &pb.Backup{}, backupStart/2)
 		// A replica of an older release serves only admins, but another may not.
 		refusedByAll := errors.Is(err, api.ErrDenied) && turn+1 >= len(candidates)
 		if err == nil || refusedByAll || !run.Sleep(ctx, 10*routing.RetryEvery) {
@@ -75,10 +84,10 @@ func (f *Fetcher) beginBackup(ctx context.Context, group string) (peer.ID, *pb.B
 	}
 }
 
-func (f *Fetcher) readBackup(ctx context.Context, at peer.ID, group string, session uint64, timeout time.Duration) (*pb.BackupChunk, error) {
+func (f *Fetcher) readBackup(ctx context.Context, at peer.ID, group string, req *pb.Backup, timeout time.Duration) (*pb.BackupChunk, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	res, err := f.Caller.Call(ctx, at, group, &pb.Request{Body: &pb.Request_Backup{Backup: &pb.Backup{Session: session}}})
+	res, err := f.Caller.Call(ctx, at, group, &pb.Request{Body: &pb.Request_Backup{Backup: req}})
 	if err == nil && res.Chunk == nil {
 		err = replica.ErrNoReplica
 	}

@@ -34,6 +34,7 @@ type Exporter struct {
 	Logger    *slog.Logger
 	NetworkID func() string
 
+	held     heldSnapshots
 	mu       sync.Mutex
 	sessions map[uint64]*backupSession
 }
@@ -51,7 +52,7 @@ const firstChunkBytes = 16 << 10
 func (e *Exporter) NextChunk(ctx context.Context, r *replica.Replica, req *pb.Backup) (*pb.BackupChunk, error) {
 	chunk := &pb.BackupChunk{Session: req.GetSession(), Data: make([]byte, backupChunkBytes)}
 	if chunk.Session == 0 {
-		session, err := e.openBackup(ctx, r)
+		session, err := e.openBackup(ctx, r, req.GetHeld())
 		if err != nil {
 			return nil, err
 		}
@@ -61,7 +62,7 @@ func (e *Exporter) NextChunk(ctx context.Context, r *replica.Replica, req *pb.Ba
 	session := e.sessions[chunk.Session]
 	e.mu.Unlock()
 	if session == nil {
-		return nil, errors.New("its snapshot is gone")
+		return nil, errSnapshotGone
 	}
 	session.idle.Reset(Idle)
 	n, err := io.ReadFull(session.file, chunk.Data)
@@ -75,8 +76,8 @@ func (e *Exporter) NextChunk(ctx context.Context, r *replica.Replica, req *pb.Ba
 	return chunk, err
 }
 
-func (e *Exporter) openBackup(ctx context.Context, r *replica.Replica) (uint64, error) {
-	snapshot, verdicts, err := e.snapshot(ctx, r)
+func (e *Exporter) openBackup(ctx context.Context, r *replica.Replica, held uint64) (uint64, error) {
+	snapshot, verdicts, err := e.snapshot(ctx, r, held)
 	if err != nil {
 		return 0, err
 	}
@@ -109,7 +110,10 @@ func (e *Exporter) openBackup(ctx context.Context, r *replica.Replica) (uint64, 
 
 // snapshot holds the group still just long enough to capture the store, and to
 // learn the fate of the transactions across groups that have marks in it.
-func (e *Exporter) snapshot(ctx context.Context, r *replica.Replica) (*store.Snapshot, objects.Verdicts, error) {
+func (e *Exporter) snapshot(ctx context.Context, r *replica.Replica, held uint64) (*store.Snapshot, objects.Verdicts, error) {
+	if held != 0 {
+		return e.held.open(held, r)
+	}
 	ctx, cancel := context.WithTimeout(ctx, replica.FreezeFor)
 	defer cancel()
 	if err := r.Freeze(ctx); err != nil {

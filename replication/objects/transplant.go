@@ -76,6 +76,15 @@ func ExportCommitted(disk commit.Disk, visit func(key string, value []byte) erro
 	})
 }
 
+// CommittedAttempts returns the ids of the attempts that ExportCommitted visits.
+func CommittedAttempts(disk commit.Disk) (ids [][]byte, err error) {
+	err = ExportCommitted(disk, func(key string, _ []byte) error {
+		ids = append(ids, []byte(key[len(recordPrefix):]))
+		return nil
+	})
+	return ids, err
+}
+
 // ListCommitted is ExportCommitted through the group's quorum.
 func (c *Client) ListCommitted(ctx context.Context, primary string, visit func(key string, value []byte) error) error {
 	return c.eachPageOfRecords(ctx, primary, func(entries []*pb.Entry) (err error) {

@@ -968,6 +968,103 @@ func (x *BackupResponse) GetSummary() *BackupSummary {
 	return nil
 }
 
+type BackupAllRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupAllRequest) Reset() {
+	*x = BackupAllRequest{}
+	mi := &file_kith_v1_group_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupAllRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupAllRequest) ProtoMessage() {}
+
+func (x *BackupAllRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_group_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupAllRequest.ProtoReflect.Descriptor instead.
+func (*BackupAllRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{16}
+}
+
+// BackupAllResponse begins a group, or carries the file of the last that was begun.
+type BackupAllResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Consistency   string                 `protobuf:"bytes,2,opt,name=consistency,proto3" json:"consistency,omitempty"`
+	File          *BackupResponse        `protobuf:"bytes,3,opt,name=file,proto3" json:"file,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupAllResponse) Reset() {
+	*x = BackupAllResponse{}
+	mi := &file_kith_v1_group_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupAllResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupAllResponse) ProtoMessage() {}
+
+func (x *BackupAllResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_group_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupAllResponse.ProtoReflect.Descriptor instead.
+func (*BackupAllResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *BackupAllResponse) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *BackupAllResponse) GetConsistency() string {
+	if x != nil {
+		return x.Consistency
+	}
+	return ""
+}
+
+func (x *BackupAllResponse) GetFile() *BackupResponse {
+	if x != nil {
+		return x.File
+	}
+	return nil
+}
+
 type BackupSummary struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Group   string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -981,7 +1078,7 @@ type BackupSummary struct {
 
 func (x *BackupSummary) Reset() {
 	*x = BackupSummary{}
-	mi := &file_kith_v1_group_proto_msgTypes[16]
+	mi := &file_kith_v1_group_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -993,7 +1090,7 @@ func (x *BackupSummary) String() string {
 func (*BackupSummary) ProtoMessage() {}
 
 func (x *BackupSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[16]
+	mi := &file_kith_v1_group_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1006,7 +1103,7 @@ func (x *BackupSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupSummary.ProtoReflect.Descriptor instead.
 func (*BackupSummary) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{16}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *BackupSummary) GetGroup() string {
@@ -1044,7 +1141,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_kith_v1_group_proto_msgTypes[17]
+	mi := &file_kith_v1_group_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1056,7 +1153,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[17]
+	mi := &file_kith_v1_group_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1069,7 +1166,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{17}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RestoreRequest) GetChunk() []byte {
@@ -1102,7 +1199,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_kith_v1_group_proto_msgTypes[18]
+	mi := &file_kith_v1_group_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1114,7 +1211,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[18]
+	mi := &file_kith_v1_group_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1127,7 +1224,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{18}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RestoreResponse) GetSummary() *BackupSummary {
@@ -1152,7 +1249,7 @@ type RecoverGroupRequest struct {
 
 func (x *RecoverGroupRequest) Reset() {
 	*x = RecoverGroupRequest{}
-	mi := &file_kith_v1_group_proto_msgTypes[19]
+	mi := &file_kith_v1_group_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1164,7 +1261,7 @@ func (x *RecoverGroupRequest) String() string {
 func (*RecoverGroupRequest) ProtoMessage() {}
 
 func (x *RecoverGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[19]
+	mi := &file_kith_v1_group_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1177,7 +1274,7 @@ func (x *RecoverGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverGroupRequest.ProtoReflect.Descriptor instead.
 func (*RecoverGroupRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{19}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RecoverGroupRequest) GetName() string {
@@ -1210,7 +1307,7 @@ type RecoverGroupResponse struct {
 
 func (x *RecoverGroupResponse) Reset() {
 	*x = RecoverGroupResponse{}
-	mi := &file_kith_v1_group_proto_msgTypes[20]
+	mi := &file_kith_v1_group_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1222,7 +1319,7 @@ func (x *RecoverGroupResponse) String() string {
 func (*RecoverGroupResponse) ProtoMessage() {}
 
 func (x *RecoverGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[20]
+	mi := &file_kith_v1_group_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1235,7 +1332,7 @@ func (x *RecoverGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverGroupResponse.ProtoReflect.Descriptor instead.
 func (*RecoverGroupResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{20}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RecoverGroupResponse) GetSummary() *BackupSummary {
@@ -1256,7 +1353,7 @@ type ChooseGroupRequest struct {
 
 func (x *ChooseGroupRequest) Reset() {
 	*x = ChooseGroupRequest{}
-	mi := &file_kith_v1_group_proto_msgTypes[21]
+	mi := &file_kith_v1_group_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1268,7 +1365,7 @@ func (x *ChooseGroupRequest) String() string {
 func (*ChooseGroupRequest) ProtoMessage() {}
 
 func (x *ChooseGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[21]
+	mi := &file_kith_v1_group_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1281,7 +1378,7 @@ func (x *ChooseGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChooseGroupRequest.ProtoReflect.Descriptor instead.
 func (*ChooseGroupRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{21}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ChooseGroupRequest) GetName() string {
@@ -1307,7 +1404,7 @@ type ChooseGroupResponse struct {
 
 func (x *ChooseGroupResponse) Reset() {
 	*x = ChooseGroupResponse{}
-	mi := &file_kith_v1_group_proto_msgTypes[22]
+	mi := &file_kith_v1_group_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1416,7 @@ func (x *ChooseGroupResponse) String() string {
 func (*ChooseGroupResponse) ProtoMessage() {}
 
 func (x *ChooseGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_group_proto_msgTypes[22]
+	mi := &file_kith_v1_group_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1429,7 @@ func (x *ChooseGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChooseGroupResponse.ProtoReflect.Descriptor instead.
 func (*ChooseGroupResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_group_proto_rawDescGZIP(), []int{22}
+	return file_kith_v1_group_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ChooseGroupResponse) GetGroup() *Group {
@@ -1407,7 +1504,12 @@ const file_kith_v1_group_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\"X\n" +
 	"\x0eBackupResponse\x12\x14\n" +
 	"\x05chunk\x18\x01 \x01(\fR\x05chunk\x120\n" +
-	"\asummary\x18\x02 \x01(\v2\x16.kith.v1.BackupSummaryR\asummary\"S\n" +
+	"\asummary\x18\x02 \x01(\v2\x16.kith.v1.BackupSummaryR\asummary\"\x12\n" +
+	"\x10BackupAllRequest\"x\n" +
+	"\x11BackupAllResponse\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12 \n" +
+	"\vconsistency\x18\x02 \x01(\tR\vconsistency\x12+\n" +
+	"\x04file\x18\x03 \x01(\v2\x17.kith.v1.BackupResponseR\x04file\"S\n" +
 	"\rBackupSummary\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
 	"\aobjects\x18\x02 \x01(\x04R\aobjects\x12\x12\n" +
@@ -1428,7 +1530,7 @@ const file_kith_v1_group_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04keep\x18\x02 \x01(\tR\x04keep\";\n" +
 	"\x13ChooseGroupResponse\x12$\n" +
-	"\x05group\x18\x01 \x01(\v2\x0e.kith.v1.GroupR\x05group2\x82\x05\n" +
+	"\x05group\x18\x01 \x01(\v2\x0e.kith.v1.GroupR\x05group2\xc8\x05\n" +
 	"\fGroupService\x12B\n" +
 	"\tShowGroup\x12\x19.kith.v1.ShowGroupRequest\x1a\x1a.kith.v1.ShowGroupResponse\x12E\n" +
 	"\n" +
@@ -1436,7 +1538,8 @@ const file_kith_v1_group_proto_rawDesc = "" +
 	"\vCreateGroup\x12\x1b.kith.v1.CreateGroupRequest\x1a\x1c.kith.v1.CreateGroupResponse\x12?\n" +
 	"\bSetGroup\x12\x18.kith.v1.SetGroupRequest\x1a\x19.kith.v1.SetGroupResponse\x12H\n" +
 	"\vDeleteGroup\x12\x1b.kith.v1.DeleteGroupRequest\x1a\x1c.kith.v1.DeleteGroupResponse\x12;\n" +
-	"\x06Backup\x12\x16.kith.v1.BackupRequest\x1a\x17.kith.v1.BackupResponse0\x01\x12>\n" +
+	"\x06Backup\x12\x16.kith.v1.BackupRequest\x1a\x17.kith.v1.BackupResponse0\x01\x12D\n" +
+	"\tBackupAll\x12\x19.kith.v1.BackupAllRequest\x1a\x1a.kith.v1.BackupAllResponse0\x01\x12>\n" +
 	"\aRestore\x12\x17.kith.v1.RestoreRequest\x1a\x18.kith.v1.RestoreResponse(\x01\x12K\n" +
 	"\fRecoverGroup\x12\x1c.kith.v1.RecoverGroupRequest\x1a\x1d.kith.v1.RecoverGroupResponse\x12H\n" +
 	"\vChooseGroup\x12\x1b.kith.v1.ChooseGroupRequest\x1a\x1c.kith.v1.ChooseGroupResponseB%Z#example.com/kith/api/kith/v1;kithv1b\x06proto3"
@@ -1453,7 +1556,7 @@ func file_kith_v1_group_proto_rawDescGZIP() []byte {
 	return file_kith_v1_group_proto_rawDescData
 }
 
-var file_kith_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_kith_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_kith_v1_group_proto_goTypes = []any{
 	(*Group)(nil),                // 0: kith.v1.Group
 	(*GroupSide)(nil),            // 1: kith.v1.GroupSide
@@ -1471,58 +1574,63 @@ var file_kith_v1_group_proto_goTypes = []any{
 	(*DeleteGroupResponse)(nil),  // 13: kith.v1.DeleteGroupResponse
 	(*BackupRequest)(nil),        // 14: kith.v1.BackupRequest
 	(*BackupResponse)(nil),       // 15: kith.v1.BackupResponse
-	(*BackupSummary)(nil),        // 16: kith.v1.BackupSummary
-	(*RestoreRequest)(nil),       // 17: kith.v1.RestoreRequest
-	(*RestoreResponse)(nil),      // 18: kith.v1.RestoreResponse
-	(*RecoverGroupRequest)(nil),  // 19: kith.v1.RecoverGroupRequest
-	(*RecoverGroupResponse)(nil), // 20: kith.v1.RecoverGroupResponse
-	(*ChooseGroupRequest)(nil),   // 21: kith.v1.ChooseGroupRequest
-	(*ChooseGroupResponse)(nil),  // 22: kith.v1.ChooseGroupResponse
-	(*durationpb.Duration)(nil),  // 23: google.protobuf.Duration
-	(*QuorumSystem)(nil),         // 24: kith.v1.QuorumSystem
-	(*PeerRef)(nil),              // 25: kith.v1.PeerRef
+	(*BackupAllRequest)(nil),     // 16: kith.v1.BackupAllRequest
+	(*BackupAllResponse)(nil),    // 17: kith.v1.BackupAllResponse
+	(*BackupSummary)(nil),        // 18: kith.v1.BackupSummary
+	(*RestoreRequest)(nil),       // 19: kith.v1.RestoreRequest
+	(*RestoreResponse)(nil),      // 20: kith.v1.RestoreResponse
+	(*RecoverGroupRequest)(nil),  // 21: kith.v1.RecoverGroupRequest
+	(*RecoverGroupResponse)(nil), // 22: kith.v1.RecoverGroupResponse
+	(*ChooseGroupRequest)(nil),   // 23: kith.v1.ChooseGroupRequest
+	(*ChooseGroupResponse)(nil),  // 24: kith.v1.ChooseGroupResponse
+	(*durationpb.Duration)(nil),  // 25: google.protobuf.Duration
+	(*QuorumSystem)(nil),         // 26: kith.v1.QuorumSystem
+	(*PeerRef)(nil),              // 27: kith.v1.PeerRef
 }
 var file_kith_v1_group_proto_depIdxs = []int32{
 	2,  // 0: kith.v1.Group.members:type_name -> kith.v1.GroupMember
-	23, // 1: kith.v1.Group.replace_after:type_name -> google.protobuf.Duration
-	24, // 2: kith.v1.Group.quorum:type_name -> kith.v1.QuorumSystem
+	25, // 1: kith.v1.Group.replace_after:type_name -> google.protobuf.Duration
+	26, // 2: kith.v1.Group.quorum:type_name -> kith.v1.QuorumSystem
 	1,  // 3: kith.v1.Group.sides:type_name -> kith.v1.GroupSide
-	25, // 4: kith.v1.Group.only:type_name -> kith.v1.PeerRef
-	23, // 5: kith.v1.GroupSettings.replace_after:type_name -> google.protobuf.Duration
-	24, // 6: kith.v1.GroupSettings.quorum:type_name -> kith.v1.QuorumSystem
+	27, // 4: kith.v1.Group.only:type_name -> kith.v1.PeerRef
+	25, // 5: kith.v1.GroupSettings.replace_after:type_name -> google.protobuf.Duration
+	26, // 6: kith.v1.GroupSettings.quorum:type_name -> kith.v1.QuorumSystem
 	0,  // 7: kith.v1.ShowGroupResponse.group:type_name -> kith.v1.Group
 	0,  // 8: kith.v1.ListGroupsResponse.groups:type_name -> kith.v1.Group
 	3,  // 9: kith.v1.CreateGroupRequest.settings:type_name -> kith.v1.GroupSettings
 	0,  // 10: kith.v1.CreateGroupResponse.group:type_name -> kith.v1.Group
 	3,  // 11: kith.v1.SetGroupRequest.settings:type_name -> kith.v1.GroupSettings
 	0,  // 12: kith.v1.SetGroupResponse.group:type_name -> kith.v1.Group
-	16, // 13: kith.v1.BackupResponse.summary:type_name -> kith.v1.BackupSummary
-	16, // 14: kith.v1.RestoreResponse.summary:type_name -> kith.v1.BackupSummary
-	16, // 15: kith.v1.RecoverGroupResponse.summary:type_name -> kith.v1.BackupSummary
-	0,  // 16: kith.v1.ChooseGroupResponse.group:type_name -> kith.v1.Group
-	4,  // 17: kith.v1.GroupService.ShowGroup:input_type -> kith.v1.ShowGroupRequest
-	6,  // 18: kith.v1.GroupService.ListGroups:input_type -> kith.v1.ListGroupsRequest
-	8,  // 19: kith.v1.GroupService.CreateGroup:input_type -> kith.v1.CreateGroupRequest
-	10, // 20: kith.v1.GroupService.SetGroup:input_type -> kith.v1.SetGroupRequest
-	12, // 21: kith.v1.GroupService.DeleteGroup:input_type -> kith.v1.DeleteGroupRequest
-	14, // 22: kith.v1.GroupService.Backup:input_type -> kith.v1.BackupRequest
-	17, // 23: kith.v1.GroupService.Restore:input_type -> kith.v1.RestoreRequest
-	19, // 24: kith.v1.GroupService.RecoverGroup:input_type -> kith.v1.RecoverGroupRequest
-	21, // 25: kith.v1.GroupService.ChooseGroup:input_type -> kith.v1.ChooseGroupRequest
-	5,  // 26: kith.v1.GroupService.ShowGroup:output_type -> kith.v1.ShowGroupResponse
-	7,  // 27: kith.v1.GroupService.ListGroups:output_type -> kith.v1.ListGroupsResponse
-	9,  // 28: kith.v1.GroupService.CreateGroup:output_type -> kith.v1.CreateGroupResponse
-	11, // 29: kith.v1.GroupService.SetGroup:output_type -> kith.v1.SetGroupResponse
-	13, // 30: kith.v1.GroupService.DeleteGroup:output_type -> kith.v1.DeleteGroupResponse
-	15, // 31: kith.v1.GroupService.Backup:output_type -> kith.v1.BackupResponse
-	18, // 32: kith.v1.GroupService.Restore:output_type -> kith.v1.RestoreResponse
-	20, // 33: kith.v1.GroupService.RecoverGroup:output_type -> kith.v1.RecoverGroupResponse
-	22, // 34: kith.v1.GroupService.ChooseGroup:output_type -> kith.v1.ChooseGroupResponse
-	26, // [26:35] is the sub-list for method output_type
-	17, // [17:26] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	18, // 13: kith.v1.BackupResponse.summary:type_name -> kith.v1.BackupSummary
+	15, // 14: kith.v1.BackupAllResponse.file:type_name -> kith.v1.BackupResponse
+	18, // 15: kith.v1.RestoreResponse.summary:type_name -> kith.v1.BackupSummary
+	18, // 16: kith.v1.RecoverGroupResponse.summary:type_name -> kith.v1.BackupSummary
+	0,  // 17: kith.v1.ChooseGroupResponse.group:type_name -> kith.v1.Group
+	4,  // 18: kith.v1.GroupService.ShowGroup:input_type -> kith.v1.ShowGroupRequest
+	6,  // 19: kith.v1.GroupService.ListGroups:input_type -> kith.v1.ListGroupsRequest
+	8,  // 20: kith.v1.GroupService.CreateGroup:input_type -> kith.v1.CreateGroupRequest
+	10, // 21: kith.v1.GroupService.SetGroup:input_type -> kith.v1.SetGroupRequest
+	12, // 22: kith.v1.GroupService.DeleteGroup:input_type -> kith.v1.DeleteGroupRequest
+	14, // 23: kith.v1.GroupService.Backup:input_type -> kith.v1.BackupRequest
+	16, // 24: kith.v1.GroupService.BackupAll:input_type -> kith.v1.BackupAllRequest
+	19, // 25: kith.v1.GroupService.Restore:input_type -> kith.v1.RestoreRequest
+	21, // 26: kith.v1.GroupService.RecoverGroup:input_type -> kith.v1.RecoverGroupRequest
+	23, // 27: kith.v1.GroupService.ChooseGroup:input_type -> kith.v1.ChooseGroupRequest
+	5,  // 28: kith.v1.GroupService.ShowGroup:output_type -> kith.v1.ShowGroupResponse
+	7,  // 29: kith.v1.GroupService.ListGroups:output_type -> kith.v1.ListGroupsResponse
+	9,  // 30: kith.v1.GroupService.CreateGroup:output_type -> kith.v1.CreateGroupResponse
+	11, // 31: kith.v1.GroupService.SetGroup:output_type -> kith.v1.SetGroupResponse
+	13, // 32: kith.v1.GroupService.DeleteGroup:output_type -> kith.v1.DeleteGroupResponse
+	15, // 33: kith.v1.GroupService.Backup:output_type -> kith.v1.BackupResponse
+	17, // 34: kith.v1.GroupService.BackupAll:output_type -> kith.v1.BackupAllResponse
+	20, // 35: kith.v1.GroupService.Restore:output_type -> kith.v1.RestoreResponse
+	22, // 36: kith.v1.GroupService.RecoverGroup:output_type -> kith.v1.RecoverGroupResponse
+	24, // 37: kith.v1.GroupService.ChooseGroup:output_type -> kith.v1.ChooseGroupResponse
+	28, // [28:38] is the sub-list for method output_type
+	18, // [18:28] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_kith_v1_group_proto_init() }
@@ -1539,7 +1647,7 @@ func file_kith_v1_group_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kith_v1_group_proto_rawDesc), len(file_kith_v1_group_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -152,6 +152,63 @@ func (Refusal) EnumDescriptor() ([]byte, []int) {
 	return file_replication_replica_replicapb_replica_proto_rawDescGZIP(), []int{1}
 }
 
+type Hold_Step int32
+
+const (
+	Hold_STEP_UNSPECIFIED Hold_Step = 0
+	// Pauses the group's writes, and takes a snapshot.
+	Hold_STEP_FREEZE Hold_Step = 1
+	// Ends the pause, and fails if anything was committed during it.
+	Hold_STEP_THAW    Hold_Step = 2
+	Hold_STEP_KEEP    Hold_Step = 3
+	Hold_STEP_RELEASE Hold_Step = 4
+)
+
+// Enum value maps for Hold_Step.
+var (
+	Hold_Step_name = map[int32]string{
+		0: "STEP_UNSPECIFIED",
+		1: "STEP_FREEZE",
+		2: "STEP_THAW",
+		3: "STEP_KEEP",
+		4: "STEP_RELEASE",
+	}
+	Hold_Step_value = map[string]int32{
+		"STEP_UNSPECIFIED": 0,
+		"STEP_FREEZE":      1,
+		"STEP_THAW":        2,
+		"STEP_KEEP":        3,
+		"STEP_RELEASE":     4,
+	}
+)
+
+func (x Hold_Step) Enum() *Hold_Step {
+	p := new(Hold_Step)
+	*p = x
+	return p
+}
+
+func (x Hold_Step) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Hold_Step) Descriptor() protoreflect.EnumDescriptor {
+	return file_replication_replica_replicapb_replica_proto_enumTypes[2].Descriptor()
+}
+
+func (Hold_Step) Type() protoreflect.EnumType {
+	return &file_replication_replica_replicapb_replica_proto_enumTypes[2]
+}
+
+func (x Hold_Step) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Hold_Step.Descriptor instead.
+func (Hold_Step) EnumDescriptor() ([]byte, []int) {
+	return file_replication_replica_replicapb_replica_proto_rawDescGZIP(), []int{18, 0}
+}
+
 // HeldReplica says, in a peer's store, which replica of a group it has.
 type HeldReplica struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -523,6 +580,7 @@ type Request struct {
 	//	*Request_Prevail
 	//	*Request_UnwrittenSince
 	//	*Request_Seal
+	//	*Request_Hold
 	Body          isRequest_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -717,6 +775,15 @@ func (x *Request) GetSeal() *Seal {
 	return nil
 }
 
+func (x *Request) GetHold() *Hold {
+	if x != nil {
+		if x, ok := x.Body.(*Request_Hold); ok {
+			return x.Hold
+		}
+	}
+	return nil
+}
+
 type isRequest_Body interface {
 	isRequest_Body()
 }
@@ -781,6 +848,10 @@ type Request_Seal struct {
 	Seal *Seal `protobuf:"bytes,20,opt,name=seal,proto3,oneof"`
 }
 
+type Request_Hold struct {
+	Hold *Hold `protobuf:"bytes,45,opt,name=hold,proto3,oneof"`
+}
+
 func (*Request_Locate) isRequest_Body() {}
 
 func (*Request_Run) isRequest_Body() {}
@@ -806,6 +877,8 @@ func (*Request_Prevail) isRequest_Body() {}
 func (*Request_UnwrittenSince) isRequest_Body() {}
 
 func (*Request_Seal) isRequest_Body() {}
+
+func (*Request_Hold) isRequest_Body() {}
 
 type Locate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1065,7 +1138,8 @@ type Response struct {
 	// Answers locate and enlist: the highest level of a membership that the peer knows.
 	Level uint32 `protobuf:"varint,31,opt,name=level,proto3" json:"level,omitempty"`
 	// Answers run: several peers are writing the command's key.
-	Contended     bool `protobuf:"varint,32,opt,name=contended,proto3" json:"contended,omitempty"`
+	Contended     bool  `protobuf:"varint,32,opt,name=contended,proto3" json:"contended,omitempty"`
+	Held          *Held `protobuf:"bytes,45,opt,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1196,6 +1270,13 @@ func (x *Response) GetContended() bool {
 		return x.Contended
 	}
 	return false
+}
+
+func (x *Response) GetHeld() *Held {
+	if x != nil {
+		return x.Held
+	}
+	return nil
 }
 
 type Enlisted struct {
@@ -1531,8 +1612,10 @@ func (x *Changed) GetTooLarge() bool {
 
 // Backup reads on in a backup that a replica is making. Session 0 starts one.
 type Backup struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Session       uint64                 `protobuf:"fixed64,1,opt,name=session,proto3" json:"session,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Session uint64                 `protobuf:"fixed64,1,opt,name=session,proto3" json:"session,omitempty"`
+	// With session 0: the held snapshot to make it of, in place of a new one.
+	Held          uint64 `protobuf:"fixed64,2,opt,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1574,6 +1657,129 @@ func (x *Backup) GetSession() uint64 {
 	return 0
 }
 
+func (x *Backup) GetHeld() uint64 {
+	if x != nil {
+		return x.Held
+	}
+	return 0
+}
+
+// Hold is a step with a snapshot that is part of a backup of all groups.
+type Hold struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Step     Hold_Step              `protobuf:"varint,1,opt,name=step,proto3,enum=kith.replica.Hold_Step" json:"step,omitempty"`
+	Snapshot uint64                 `protobuf:"fixed64,2,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	// With a thaw: the committed attempts of all the snapshots.
+	Committed     [][]byte `protobuf:"bytes,3,rep,name=committed,proto3" json:"committed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Hold) Reset() {
+	*x = Hold{}
+	mi := &file_replication_replica_replicapb_replica_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Hold) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Hold) ProtoMessage() {}
+
+func (x *Hold) ProtoReflect() protoreflect.Message {
+	mi := &file_replication_replica_replicapb_replica_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Hold.ProtoReflect.Descriptor instead.
+func (*Hold) Descriptor() ([]byte, []int) {
+	return file_replication_replica_replicapb_replica_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Hold) GetStep() Hold_Step {
+	if x != nil {
+		return x.Step
+	}
+	return Hold_STEP_UNSPECIFIED
+}
+
+func (x *Hold) GetSnapshot() uint64 {
+	if x != nil {
+		return x.Snapshot
+	}
+	return 0
+}
+
+func (x *Hold) GetCommitted() [][]byte {
+	if x != nil {
+		return x.Committed
+	}
+	return nil
+}
+
+// Held answers a freeze.
+type Held struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Snapshot uint64                 `protobuf:"fixed64,1,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	// The attempts across groups whose records in the snapshot say that they have committed.
+	Committed     [][]byte `protobuf:"bytes,2,rep,name=committed,proto3" json:"committed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Held) Reset() {
+	*x = Held{}
+	mi := &file_replication_replica_replicapb_replica_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Held) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Held) ProtoMessage() {}
+
+func (x *Held) ProtoReflect() protoreflect.Message {
+	mi := &file_replication_replica_replicapb_replica_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Held.ProtoReflect.Descriptor instead.
+func (*Held) Descriptor() ([]byte, []int) {
+	return file_replication_replica_replicapb_replica_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Held) GetSnapshot() uint64 {
+	if x != nil {
+		return x.Snapshot
+	}
+	return 0
+}
+
+func (x *Held) GetCommitted() [][]byte {
+	if x != nil {
+		return x.Committed
+	}
+	return nil
+}
+
 type BackupChunk struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Session uint64                 `protobuf:"fixed64,1,opt,name=session,proto3" json:"session,omitempty"`
@@ -1589,7 +1795,7 @@ type BackupChunk struct {
 
 func (x *BackupChunk) Reset() {
 	*x = BackupChunk{}
-	mi := &file_replication_replica_replicapb_replica_proto_msgTypes[18]
+	mi := &file_replication_replica_replicapb_replica_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1601,7 +1807,7 @@ func (x *BackupChunk) String() string {
 func (*BackupChunk) ProtoMessage() {}
 
 func (x *BackupChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_replica_replicapb_replica_proto_msgTypes[18]
+	mi := &file_replication_replica_replicapb_replica_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1614,7 +1820,7 @@ func (x *BackupChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupChunk.ProtoReflect.Descriptor instead.
 func (*BackupChunk) Descriptor() ([]byte, []int) {
-	return file_replication_replica_replicapb_replica_proto_rawDescGZIP(), []int{18}
+	return file_replication_replica_replicapb_replica_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *BackupChunk) GetSession() uint64 {
@@ -1668,7 +1874,7 @@ type BackupHeader struct {
 
 func (x *BackupHeader) Reset() {
 	*x = BackupHeader{}
-	mi := &file_replication_replica_replicapb_replica_proto_msgTypes[19]
+	mi := &file_replication_replica_replicapb_replica_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1680,7 +1886,7 @@ func (x *BackupHeader) String() string {
 func (*BackupHeader) ProtoMessage() {}
 
 func (x *BackupHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_replica_replicapb_replica_proto_msgTypes[19]
+	mi := &file_replication_replica_replicapb_replica_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1693,7 +1899,7 @@ func (x *BackupHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupHeader.ProtoReflect.Descriptor instead.
 func (*BackupHeader) Descriptor() ([]byte, []int) {
-	return file_replication_replica_replicapb_replica_proto_rawDescGZIP(), []int{19}
+	return file_replication_replica_replicapb_replica_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *BackupHeader) GetFormat() uint32 {
@@ -1745,7 +1951,7 @@ type BackupItem struct {
 
 func (x *BackupItem) Reset() {
 	*x = BackupItem{}
-	mi := &file_replication_replica_replicapb_replica_proto_msgTypes[20]
+	mi := &file_replication_replica_replicapb_replica_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1757,7 +1963,7 @@ func (x *BackupItem) String() string {
 func (*BackupItem) ProtoMessage() {}
 
 func (x *BackupItem) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_replica_replicapb_replica_proto_msgTypes[20]
+	mi := &file_replication_replica_replicapb_replica_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1770,7 +1976,7 @@ func (x *BackupItem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupItem.ProtoReflect.Descriptor instead.
 func (*BackupItem) Descriptor() ([]byte, []int) {
-	return file_replication_replica_replicapb_replica_proto_rawDescGZIP(), []int{20}
+	return file_replication_replica_replicapb_replica_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *BackupItem) GetKey() []byte {
@@ -1832,7 +2038,7 @@ const file_replication_replica_replicapb_replica_proto_rawDesc = "" +
 	" \x01(\x0e2\x17.kith.replica.HindranceH\x00R\thindrance\x88\x01\x01\x12\x14\n" +
 	"\x05epoch\x18\v \x01(\rR\x05epochB\f\n" +
 	"\n" +
-	"_hindrance\"\xf2\x05\n" +
+	"_hindrance\"\x9c\x06\n" +
 	"\aRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\rR\vincarnation\x12\x14\n" +
@@ -1852,7 +2058,8 @@ const file_replication_replica_replicapb_replica_proto_rawDesc = "" +
 	"\tchallenge\x18\x0e \x01(\v2\x15.kith.replica.DisputeH\x00R\tchallenge\x121\n" +
 	"\aprevail\x18\x0f \x01(\v2\x15.kith.replica.PrevailH\x00R\aprevail\x12)\n" +
 	"\x0funwritten_since\x18\x10 \x01(\rH\x00R\x0eunwrittenSince\x12(\n" +
-	"\x04seal\x18\x14 \x01(\v2\x12.kith.replica.SealH\x00R\x04sealB\x06\n" +
+	"\x04seal\x18\x14 \x01(\v2\x12.kith.replica.SealH\x00R\x04seal\x12(\n" +
+	"\x04hold\x18- \x01(\v2\x12.kith.replica.HoldH\x00R\x04holdB\x06\n" +
 	"\x04body\"M\n" +
 	"\x06Locate\x12)\n" +
 	"\x05known\x18\x01 \x01(\v2\x13.kith.commit.ConfigR\x05known\x12\x18\n" +
@@ -1864,7 +2071,7 @@ const file_replication_replica_replicapb_replica_proto_rawDesc = "" +
 	"\x05lower\x18\x01 \x01(\v2\x13.kith.commit.ConfigR\x05lower\x12+\n" +
 	"\x06higher\x18\x02 \x01(\v2\x13.kith.commit.ConfigR\x06higher\x12\x12\n" +
 	"\x04lost\x18\x03 \x03(\fR\x04lost\"\t\n" +
-	"\aPrevail\"\xc7\x04\n" +
+	"\aPrevail\"\xef\x04\n" +
 	"\bResponse\x12+\n" +
 	"\x06config\x18\x01 \x01(\v2\x13.kith.commit.ConfigR\x06config\x12\x12\n" +
 	"\x04lost\x18\x02 \x03(\fR\x04lost\x12/\n" +
@@ -1880,7 +2087,8 @@ const file_replication_replica_replicapb_replica_proto_rawDesc = "" +
 	"\tunwritten\x18\n" +
 	" \x01(\bR\tunwritten\x12\x14\n" +
 	"\x05level\x18\x1f \x01(\rR\x05level\x12\x1c\n" +
-	"\tcontended\x18  \x01(\bR\tcontended\"A\n" +
+	"\tcontended\x18  \x01(\bR\tcontended\x12&\n" +
+	"\x04held\x18- \x01(\v2\x12.kith.replica.HeldR\x04held\"A\n" +
 	"\bEnlisted\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\x06R\areplica\x12\x1b\n" +
 	"\tcaught_up\x18\x02 \x01(\bR\bcaughtUp\"\xf4\x01\n" +
@@ -1903,9 +2111,23 @@ const file_replication_replica_replicapb_replica_proto_rawDesc = "" +
 	"\x06cursor\x18\x01 \x01(\v2\x14.kith.replica.CursorR\x06cursor\x12\x16\n" +
 	"\x06relist\x18\x02 \x01(\bR\x06relist\x12,\n" +
 	"\aentries\x18\x03 \x03(\v2\x12.kith.object.EntryR\aentries\x12\x1b\n" +
-	"\ttoo_large\x18\x04 \x01(\bR\btooLarge\"\"\n" +
+	"\ttoo_large\x18\x04 \x01(\bR\btooLarge\"6\n" +
 	"\x06Backup\x12\x18\n" +
-	"\asession\x18\x01 \x01(\x06R\asession\"}\n" +
+	"\asession\x18\x01 \x01(\x06R\asession\x12\x12\n" +
+	"\x04held\x18\x02 \x01(\x06R\x04held\"\xcc\x01\n" +
+	"\x04Hold\x12+\n" +
+	"\x04step\x18\x01 \x01(\x0e2\x17.kith.replica.Hold.StepR\x04step\x12\x1a\n" +
+	"\bsnapshot\x18\x02 \x01(\x06R\bsnapshot\x12\x1c\n" +
+	"\tcommitted\x18\x03 \x03(\fR\tcommitted\"]\n" +
+	"\x04Step\x12\x14\n" +
+	"\x10STEP_UNSPECIFIED\x10\x00\x12\x0f\n" +
+	"\vSTEP_FREEZE\x10\x01\x12\r\n" +
+	"\tSTEP_THAW\x10\x02\x12\r\n" +
+	"\tSTEP_KEEP\x10\x03\x12\x10\n" +
+	"\fSTEP_RELEASE\x10\x04\"@\n" +
+	"\x04Held\x12\x1a\n" +
+	"\bsnapshot\x18\x01 \x01(\x06R\bsnapshot\x12\x1c\n" +
+	"\tcommitted\x18\x02 \x03(\fR\tcommitted\"}\n" +
 	"\vBackupChunk\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x06R\asession\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x12\n" +
@@ -1954,81 +2176,87 @@ func file_replication_replica_replicapb_replica_proto_rawDescGZIP() []byte {
 	return file_replication_replica_replicapb_replica_proto_rawDescData
 }
 
-var file_replication_replica_replicapb_replica_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_replication_replica_replicapb_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_replication_replica_replicapb_replica_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_replication_replica_replicapb_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_replication_replica_replicapb_replica_proto_goTypes = []any{
 	(Hindrance)(0),               // 0: kith.replica.Hindrance
 	(Refusal)(0),                 // 1: kith.replica.Refusal
-	(*HeldReplica)(nil),          // 2: kith.replica.HeldReplica
-	(*Superseded)(nil),           // 3: kith.replica.Superseded
-	(*Policy)(nil),               // 4: kith.replica.Policy
-	(*Registration)(nil),         // 5: kith.replica.Registration
-	(*Frame)(nil),                // 6: kith.replica.Frame
-	(*Request)(nil),              // 7: kith.replica.Request
-	(*Locate)(nil),               // 8: kith.replica.Locate
-	(*Recheck)(nil),              // 9: kith.replica.Recheck
-	(*Seal)(nil),                 // 10: kith.replica.Seal
-	(*Dispute)(nil),              // 11: kith.replica.Dispute
-	(*Prevail)(nil),              // 12: kith.replica.Prevail
-	(*Response)(nil),             // 13: kith.replica.Response
-	(*Enlisted)(nil),             // 14: kith.replica.Enlisted
-	(*Thread)(nil),               // 15: kith.replica.Thread
-	(*Changes)(nil),              // 16: kith.replica.Changes
-	(*Cursor)(nil),               // 17: kith.replica.Cursor
-	(*Changed)(nil),              // 18: kith.replica.Changed
-	(*Backup)(nil),               // 19: kith.replica.Backup
-	(*BackupChunk)(nil),          // 20: kith.replica.BackupChunk
-	(*BackupHeader)(nil),         // 21: kith.replica.BackupHeader
-	(*BackupItem)(nil),           // 22: kith.replica.BackupItem
-	(*commitpb.Config)(nil),      // 23: kith.commit.Config
-	(*v1.QuorumSystem)(nil),      // 24: kith.v1.QuorumSystem
-	(*commitpb.Envelope)(nil),    // 25: kith.commit.Envelope
-	(*objectpb.Command)(nil),     // 26: kith.object.Command
-	(*objectpb.Result)(nil),      // 27: kith.object.Result
-	(*objectpb.Effects)(nil),     // 28: kith.object.Effects
-	(*v1.TxnRequest)(nil),        // 29: kith.v1.TxnRequest
-	(*objectpb.Computation)(nil), // 30: kith.object.Computation
-	(*objectpb.Entry)(nil),       // 31: kith.object.Entry
+	(Hold_Step)(0),               // 2: kith.replica.Hold.Step
+	(*HeldReplica)(nil),          // 3: kith.replica.HeldReplica
+	(*Superseded)(nil),           // 4: kith.replica.Superseded
+	(*Policy)(nil),               // 5: kith.replica.Policy
+	(*Registration)(nil),         // 6: kith.replica.Registration
+	(*Frame)(nil),                // 7: kith.replica.Frame
+	(*Request)(nil),              // 8: kith.replica.Request
+	(*Locate)(nil),               // 9: kith.replica.Locate
+	(*Recheck)(nil),              // 10: kith.replica.Recheck
+	(*Seal)(nil),                 // 11: kith.replica.Seal
+	(*Dispute)(nil),              // 12: kith.replica.Dispute
+	(*Prevail)(nil),              // 13: kith.replica.Prevail
+	(*Response)(nil),             // 14: kith.replica.Response
+	(*Enlisted)(nil),             // 15: kith.replica.Enlisted
+	(*Thread)(nil),               // 16: kith.replica.Thread
+	(*Changes)(nil),              // 17: kith.replica.Changes
+	(*Cursor)(nil),               // 18: kith.replica.Cursor
+	(*Changed)(nil),              // 19: kith.replica.Changed
+	(*Backup)(nil),               // 20: kith.replica.Backup
+	(*Hold)(nil),                 // 21: kith.replica.Hold
+	(*Held)(nil),                 // 22: kith.replica.Held
+	(*BackupChunk)(nil),          // 23: kith.replica.BackupChunk
+	(*BackupHeader)(nil),         // 24: kith.replica.BackupHeader
+	(*BackupItem)(nil),           // 25: kith.replica.BackupItem
+	(*commitpb.Config)(nil),      // 26: kith.commit.Config
+	(*v1.QuorumSystem)(nil),      // 27: kith.v1.QuorumSystem
+	(*commitpb.Envelope)(nil),    // 28: kith.commit.Envelope
+	(*objectpb.Command)(nil),     // 29: kith.object.Command
+	(*objectpb.Result)(nil),      // 30: kith.object.Result
+	(*objectpb.Effects)(nil),     // 31: kith.object.Effects
+	(*v1.TxnRequest)(nil),        // 32: kith.v1.TxnRequest
+	(*objectpb.Computation)(nil), // 33: kith.object.Computation
+	(*objectpb.Entry)(nil),       // 34: kith.object.Entry
 }
 var file_replication_replica_replicapb_replica_proto_depIdxs = []int32{
-	23, // 0: kith.replica.Superseded.config:type_name -> kith.commit.Config
-	24, // 1: kith.replica.Policy.quorums:type_name -> kith.v1.QuorumSystem
-	25, // 2: kith.replica.Frame.envelope:type_name -> kith.commit.Envelope
-	23, // 3: kith.replica.Frame.notice:type_name -> kith.commit.Config
+	26, // 0: kith.replica.Superseded.config:type_name -> kith.commit.Config
+	27, // 1: kith.replica.Policy.quorums:type_name -> kith.v1.QuorumSystem
+	28, // 2: kith.replica.Frame.envelope:type_name -> kith.commit.Envelope
+	26, // 3: kith.replica.Frame.notice:type_name -> kith.commit.Config
 	0,  // 4: kith.replica.Frame.hindrance:type_name -> kith.replica.Hindrance
-	8,  // 5: kith.replica.Request.locate:type_name -> kith.replica.Locate
-	26, // 6: kith.replica.Request.run:type_name -> kith.object.Command
-	26, // 7: kith.replica.Request.peek:type_name -> kith.object.Command
-	23, // 8: kith.replica.Request.enlist:type_name -> kith.commit.Config
-	9,  // 9: kith.replica.Request.recheck:type_name -> kith.replica.Recheck
-	15, // 10: kith.replica.Request.thread:type_name -> kith.replica.Thread
-	16, // 11: kith.replica.Request.changes:type_name -> kith.replica.Changes
-	19, // 12: kith.replica.Request.backup:type_name -> kith.replica.Backup
-	11, // 13: kith.replica.Request.challenge:type_name -> kith.replica.Dispute
-	12, // 14: kith.replica.Request.prevail:type_name -> kith.replica.Prevail
-	10, // 15: kith.replica.Request.seal:type_name -> kith.replica.Seal
-	23, // 16: kith.replica.Locate.known:type_name -> kith.commit.Config
-	23, // 17: kith.replica.Dispute.lower:type_name -> kith.commit.Config
-	23, // 18: kith.replica.Dispute.higher:type_name -> kith.commit.Config
-	23, // 19: kith.replica.Response.config:type_name -> kith.commit.Config
-	1,  // 20: kith.replica.Response.refusal:type_name -> kith.replica.Refusal
-	0,  // 21: kith.replica.Response.hindrance:type_name -> kith.replica.Hindrance
-	27, // 22: kith.replica.Response.result:type_name -> kith.object.Result
-	14, // 23: kith.replica.Response.enlisted:type_name -> kith.replica.Enlisted
-	28, // 24: kith.replica.Response.effects:type_name -> kith.object.Effects
-	18, // 25: kith.replica.Response.changed:type_name -> kith.replica.Changed
-	20, // 26: kith.replica.Response.chunk:type_name -> kith.replica.BackupChunk
-	11, // 27: kith.replica.Response.dispute:type_name -> kith.replica.Dispute
-	29, // 28: kith.replica.Thread.txn:type_name -> kith.v1.TxnRequest
-	30, // 29: kith.replica.Thread.computation:type_name -> kith.object.Computation
-	17, // 30: kith.replica.Changes.after:type_name -> kith.replica.Cursor
-	17, // 31: kith.replica.Changed.cursor:type_name -> kith.replica.Cursor
-	31, // 32: kith.replica.Changed.entries:type_name -> kith.object.Entry
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	9,  // 5: kith.replica.Request.locate:type_name -> kith.replica.Locate
+	29, // 6: kith.replica.Request.run:type_name -> kith.object.Command
+	29, // 7: kith.replica.Request.peek:type_name -> kith.object.Command
+	26, // 8: kith.replica.Request.enlist:type_name -> kith.commit.Config
+	10, // 9: kith.replica.Request.recheck:type_name -> kith.replica.Recheck
+	16, // 10: kith.replica.Request.thread:type_name -> kith.replica.Thread
+	17, // 11: kith.replica.Request.changes:type_name -> kith.replica.Changes
+	20, // 12: kith.replica.Request.backup:type_name -> kith.replica.Backup
+	12, // 13: kith.replica.Request.challenge:type_name -> kith.replica.Dispute
+	13, // 14: kith.replica.Request.prevail:type_name -> kith.replica.Prevail
+	11, // 15: kith.replica.Request.seal:type_name -> kith.replica.Seal
+	21, // 16: kith.replica.Request.hold:type_name -> kith.replica.Hold
+	26, // 17: kith.replica.Locate.known:type_name -> kith.commit.Config
+	26, // 18: kith.replica.Dispute.lower:type_name -> kith.commit.Config
+	26, // 19: kith.replica.Dispute.higher:type_name -> kith.commit.Config
+	26, // 20: kith.replica.Response.config:type_name -> kith.commit.Config
+	1,  // 21: kith.replica.Response.refusal:type_name -> kith.replica.Refusal
+	0,  // 22: kith.replica.Response.hindrance:type_name -> kith.replica.Hindrance
+	30, // 23: kith.replica.Response.result:type_name -> kith.object.Result
+	15, // 24: kith.replica.Response.enlisted:type_name -> kith.replica.Enlisted
+	31, // 25: kith.replica.Response.effects:type_name -> kith.object.Effects
+	19, // 26: kith.replica.Response.changed:type_name -> kith.replica.Changed
+	23, // 27: kith.replica.Response.chunk:type_name -> kith.replica.BackupChunk
+	12, // 28: kith.replica.Response.dispute:type_name -> kith.replica.Dispute
+	22, // 29: kith.replica.Response.held:type_name -> kith.replica.Held
+	32, // 30: kith.replica.Thread.txn:type_name -> kith.v1.TxnRequest
+	33, // 31: kith.replica.Thread.computation:type_name -> kith.object.Computation
+	18, // 32: kith.replica.Changes.after:type_name -> kith.replica.Cursor
+	18, // 33: kith.replica.Changed.cursor:type_name -> kith.replica.Cursor
+	34, // 34: kith.replica.Changed.entries:type_name -> kith.object.Entry
+	2,  // 35: kith.replica.Hold.step:type_name -> kith.replica.Hold.Step
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_replication_replica_replicapb_replica_proto_init() }
@@ -2051,14 +2279,15 @@ func file_replication_replica_replicapb_replica_proto_init() {
 		(*Request_Prevail)(nil),
 		(*Request_UnwrittenSince)(nil),
 		(*Request_Seal)(nil),
+		(*Request_Hold)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_replication_replica_replicapb_replica_proto_rawDesc), len(file_replication_replica_replicapb_replica_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   21,
+			NumEnums:      3,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -36,6 +36,8 @@ const (
 	GroupServiceDeleteGroupProcedure = "/kith.v1.GroupService/DeleteGroup"
 	// GroupServiceBackupProcedure is the procedure name of the GroupService's Backup RPC.
 	GroupServiceBackupProcedure = "/kith.v1.GroupService/Backup"
+	// GroupServiceBackupAllProcedure is the procedure name of the GroupService's BackupAll RPC.
+	GroupServiceBackupAllProcedure = "/kith.v1.GroupService/BackupAll"
 	// GroupServiceRestoreProcedure is the procedure name of the GroupService's Restore RPC.
 	GroupServiceRestoreProcedure = "/kith.v1.GroupService/Restore"
 	// GroupServiceRecoverGroupProcedure is the procedure name of the GroupService's RecoverGroup RPC.
@@ -87,6 +89,13 @@ var (
 			Procedure:  GroupServiceBackupProcedure,
 		}
 	})
+	groupServiceBackupAllSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeServer,
+			Schema:     v1.File_kith_v1_group_proto.Services().ByName("GroupService").Methods().ByName("BackupAll"),
+			Procedure:  GroupServiceBackupAllProcedure,
+		}
+	})
 	groupServiceRestoreSpec = sync.OnceValue(func() connect.Spec {
 		return connect.Spec{
 			StreamType: connect.StreamTypeClient,
@@ -122,6 +131,9 @@ type GroupServiceClient interface {
 	DeleteGroup(context.Context, *v1.DeleteGroupRequest) (*v1.DeleteGroupResponse, error)
 	// Backup sends a file that holds a consistent snapshot of a group.
 	Backup(context.Context, *v1.BackupRequest) (GroupServiceBackupClientStream, error)
+	// BackupAll sends such a file for every group, all of one moment. Of a causal
+	// or slow group it sends only the name.
+	BackupAll(context.Context, *v1.BackupAllRequest) (GroupServiceBackupAllClientStream, error)
 	// Restore starts a new incarnation of a group from such a file.
 	Restore(context.Context) (GroupServiceRestoreClientStream, error)
 	// RecoverGroup starts a new incarnation of a group that has lost its quorum
@@ -155,6 +167,26 @@ func (s GroupServiceBackupClientStream) Receive() (*v1.BackupResponse, error) {
 // Close releases the stream's resources. It is idempotent and is typically deferred to clean up a
 // stream abandoned before io.EOF.
 func (s GroupServiceBackupClientStream) Close() error {
+	return s.stream.Close()
+}
+
+// GroupServiceBackupAllClientStream is the client stream for the GroupService's BackupAll RPC.
+type GroupServiceBackupAllClientStream struct {
+	stream connect.ClientStream
+}
+
+// Receive returns the next response message from the server.
+func (s GroupServiceBackupAllClientStream) Receive() (*v1.BackupAllResponse, error) {
+	var res v1.BackupAllResponse
+	if err := s.stream.Receive(&res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+// Close releases the stream's resources. It is idempotent and is typically deferred to clean up a
+// stream abandoned before io.EOF.
+func (s GroupServiceBackupAllClientStream) Close() error {
 	return s.stream.Close()
 }
 
@@ -199,6 +231,9 @@ type GroupServiceHandler interface {
 	DeleteGroup(context.Context, *v1.DeleteGroupRequest) (*v1.DeleteGroupResponse, error)
 	// Backup sends a file that holds a consistent snapshot of a group.
 	Backup(context.Context, *v1.BackupRequest, GroupServiceBackupServerStream) error
+	// BackupAll sends such a file for every group, all of one moment. Of a causal
+	// or slow group it sends only the name.
+	BackupAll(context.Context, *v1.BackupAllRequest, GroupServiceBackupAllServerStream) error
 	// Restore starts a new incarnation of a group from such a file.
 	Restore(context.Context, GroupServiceRestoreServerStream) (*v1.RestoreResponse, error)
 	// RecoverGroup starts a new incarnation of a group that has lost its quorum
@@ -219,6 +254,7 @@ func RegisterGroupServiceHandler(server *connect.Server, svc GroupServiceHandler
 		connect.Method{Spec: groupServiceSetGroupSpec(), Handler: adapter.setGroup},
 		connect.Method{Spec: groupServiceDeleteGroupSpec(), Handler: adapter.deleteGroup},
 		connect.Method{Spec: groupServiceBackupSpec(), Handler: adapter.backup},
+		connect.Method{Spec: groupServiceBackupAllSpec(), Handler: adapter.backupAll},
 		connect.Method{Spec: groupServiceRestoreSpec(), Handler: adapter.restore},
 		connect.Method{Spec: groupServiceRecoverGroupSpec(), Handler: adapter.recoverGroup},
 		connect.Method{Spec: groupServiceChooseGroupSpec(), Handler: adapter.chooseGroup},
@@ -237,6 +273,21 @@ func (s GroupServiceBackupServerStream) SendHeaders() error {
 
 // Send sends a response message to the client.
 func (s GroupServiceBackupServerStream) Send(res *v1.BackupResponse) error {
+	return s.stream.Send(res)
+}
+
+// GroupServiceBackupAllServerStream is the server stream for the GroupService's BackupAll RPC.
+type GroupServiceBackupAllServerStream struct {
+	stream connect.ServerStream
+}
+
+// SendHeaders flushes the response headers without a message. The first Send does this implicitly.
+func (s GroupServiceBackupAllServerStream) SendHeaders() error {
+	return s.stream.SendHeaders()
+}
+
+// Send sends a response message to the client.
+func (s GroupServiceBackupAllServerStream) Send(res *v1.BackupAllResponse) error {
 	return s.stream.Send(res)
 }
 
@@ -279,6 +330,10 @@ func (UnimplementedGroupServiceHandler) DeleteGroup(context.Context, *v1.DeleteG
 
 func (UnimplementedGroupServiceHandler) Backup(context.Context, *v1.BackupRequest, GroupServiceBackupServerStream) error {
 	return connect.NewError(connect.CodeUnimplemented, "kith.v1.GroupService.Backup is not implemented")
+}
+
+func (UnimplementedGroupServiceHandler) BackupAll(context.Context, *v1.BackupAllRequest, GroupServiceBackupAllServerStream) error {
+	return connect.NewError(connect.CodeUnimplemented, "kith.v1.GroupService.BackupAll is not implemented")
 }
 
 func (UnimplementedGroupServiceHandler) Restore(context.Context, GroupServiceRestoreServerStream) (*v1.RestoreResponse, error) {
@@ -343,6 +398,14 @@ func (c *groupServiceClient) Backup(ctx context.Context, req *v1.BackupRequest) 
 		return GroupServiceBackupClientStream{}, err
 	}
 	return GroupServiceBackupClientStream{stream: stream}, nil
+}
+
+func (c *groupServiceClient) BackupAll(ctx context.Context, req *v1.BackupAllRequest) (GroupServiceBackupAllClientStream, error) {
+	stream, err := c.client.CallServerStream(ctx, groupServiceBackupAllSpec(), req)
+	if err != nil {
+		return GroupServiceBackupAllClientStream{}, err
+	}
+	return GroupServiceBackupAllClientStream{stream: stream}, nil
 }
 
 func (c *groupServiceClient) Restore(ctx context.Context) (GroupServiceRestoreClientStream, error) {
@@ -437,6 +500,14 @@ func (h groupServiceHandler) backup(ctx context.Context, _ connect.Spec, stream 
 		return err
 	}
 	return h.svc.Backup(ctx, &req, GroupServiceBackupServerStream{stream: stream})
+}
+
+func (h groupServiceHandler) backupAll(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.BackupAllRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	return h.svc.BackupAll(ctx, &req, GroupServiceBackupAllServerStream{stream: stream})
 }
 
 func (h groupServiceHandler) restore(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {

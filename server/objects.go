@@ -166,7 +166,7 @@ func listFrom(req *kithv1.ListRequest) (string, int64, error) {
 	name, suffix, _ := strings.Cut(req.PageToken, ".")
 	from, err := base64.RawURLEncoding.DecodeString(name)
 	revision, badRevision := strconv.ParseUint(cmp.Or(suffix, "0"), 10, 63)
-	if err != nil || badRevision != nil || len(from) > api.MaxNameBytes+1 { // a page may begin just after the longest name
+	if err != nil || badRevision != nil || revision == 0 && len(from) > api.MaxNameBytes+1 { // a page may begin just after the longest name, and etcd's keys are longer
 		return "", 0, api.Errorf(api.ErrInvalid, "the page token is not one that a list returned")
 	}
 	if req.After != "" {

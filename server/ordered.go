@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"io"
 	"slices"
 	"time"
 
@@ -25,6 +26,20 @@ type snapshotStore struct {
 func (s *snapshotStore) List(ctx context.Context, group, prefix, from string, limit uint32) (page []*kithv1.ListedObject, next string, err error) {
 	page, next, s.revision, err = s.ordered.List(ctx, group, prefix, from, limit, s.revision)
 	return page, next, err
+}
+
+// loggedValue fails as soon as a value is too large for an ordered group.
+type loggedValue struct {
+	from io.Reader
+	left int
+}
+
+func (v *loggedValue) Read(p []byte) (int, error) {
+	n, err := v.from.Read(p)
+	if v.left -= n; v.left < 0 {
+		return 0, ordered.ErrLargeValue
+	}
+	return n, err
 }
 
 func (k kinds) isOrdered(group string) bool {

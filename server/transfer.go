@@ -37,7 +37,11 @@ func (s objectService) Upload(ctx context.Context, stream kithv1connect.Transfer
 	if err != nil {
 		return nil, err
 	}
-	version, err := store.Upload(ctx, txn, &uploadReader{stream, first}, idle)
+	var value io.Reader = &uploadReader{stream, first}
+	if s.kinds.isOrdered(txn.Group) {
+		value = &loggedValue{value, api.MaxValueBytes}
+	}
+	version, err := store.Upload(ctx, txn, value, idle)
 	return &kithv1.UploadResponse{Version: version}, err
 }
 

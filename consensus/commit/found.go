@@ -12,13 +12,13 @@ const FirstEpoch = 2
 // Found returns the config of a new incarnation whose one member is self, and
 // the writes that make self's disk. Seed gives the writes for its objects.
 func Found(self Addr, epoch uint32, objects int64) (*pb.Config, []Write) {
-	return FoundWith(self, epoch, objects, nil, nil)
+	return FoundWith(self, epoch, objects, 0, nil, nil)
 }
 
-// FoundWith is Found for a config that carries a kind or an origin.
-func FoundWith(self Addr, epoch uint32, objects int64, kind *pb.Kind, origin *pb.Origin) (*pb.Config, []Write) {
+// FoundWith is Found for a config that has a level, a kind or an origin.
+func FoundWith(self Addr, epoch uint32, objects int64, level uint32, kind *pb.Kind, origin *pb.Origin) (*pb.Config, []Write) {
 	config := &pb.Config{Epoch: epoch, Incarnation: epoch, Current: NewMembership([]Addr{self}), Kind: kind, Origin: origin}
-	config.Current.Base = epoch
+	config.Current.Base, config.Current.Level = epoch, level
 	state := &pb.State{Config: config, Closed: epoch - 1, Floor: epoch - 1, Listed: epoch - 1, Objects: objects, WasMember: true}
 	return config, []Write{Seed(epoch, configKey, encode(config)), {Key: stateKey, Value: encode(state)}}
 }

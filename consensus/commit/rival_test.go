@@ -9,7 +9,7 @@ import (
 )
 
 func rivalConfig(incarnation uint32, origin *pb.Origin) *pb.Config {
-	config, _ := FoundWith(Addr{"C", 9}, incarnation, 0, nil, origin)
+	config, _ := FoundWith(Addr{"C", 9}, incarnation, 0, 0, nil, origin)
 	return config
 }
 

@@ -133,7 +133,7 @@ func (e *Exporter) snapshot(ctx context.Context, r *replica.Replica, held uint64
 func (e *Exporter) writeBackup(r *replica.Replica, out io.Writer, snapshot *store.Snapshot, verdicts objects.Verdicts, summary *kithv1.BackupSummary) error {
 	large := &packer{fragments: e.Fragments, log: e.Logger, group: r.Group, layout: func() fragments.Layout { return fragments.LayoutOf(r.Status().Config) }}
 	defer large.preserve(r.Context())()
-	file := newBackupWriter(out, e.backupHeader(r))
+	file := newBackupWriter(out, e.backupHeader(r), r.Ordering() != nil)
 	err := objects.Export(replica.Disk{ID: r.ID, From: snapshot}, func(key string, o commit.Object) error {
 		value, keep, err := verdicts.Settle(key, o.Value)
 		if !keep {

@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	backupMagic  = "kith backup\n"
-	backupFormat = 1
+	backupMagic = "kith backup\n"
+	// Only an ordered group's backup has the later format, which the first release refuses.
+	firstFormat, backupFormat = 1, 2
 )
 
 // backupWriter writes a backup file. Its errors show at finish, if not before.
@@ -27,9 +28,12 @@ type backupWriter struct {
 	sum hash.Hash
 }
 
-func newBackupWriter(w io.Writer, header *pb.BackupHeader) *backupWriter {
+func newBackupWriter(w io.Writer, header *pb.BackupHeader, ordered bool) *backupWriter {
 	b := &backupWriter{bufio.NewWriterSize(w, backupChunkBytes), sha256.New()}
-	header.Format = backupFormat
+	header.Format = firstFormat
+	if ordered {
+		header.Format = backupFormat
+	}
 	_, _ = io.WriteString(io.MultiWriter(b.sum, b.out), backupMagic)
 	_ = b.write(header)
 	return b

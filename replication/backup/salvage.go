@@ -10,7 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/internal/store"
 	"example.com/kith/replication/fragments"
 	"example.com/kith/replication/objects"
@@ -27,6 +29,7 @@ type Salvageable struct {
 	ObjectPrefixes []string
 	// piecePrefix begins the keys of the pieces of objects, whose loss Export reports.
 	piecePrefix string
+	ordered     bool
 	// Export visits the items for a backup. It calls lost for an object of which it finds only a part.
 	Export func(visit func(key string, value []byte) error, lost func(name string)) error
 	// Partial names the objects at which only a part of a transaction may be known.
@@ -45,16 +48,17 @@ func Salvage(from *store.Remains) (replicas []Salvageable, err error) {
 		config, configErr := commit.StoredConfig(replica.Disk{ID: id, From: from})
 		err = cmp.Or(err, configErr)
 		if names[id] != "" && !replica.ConsistencyOf(config).Weak() {
-			replicas = append(replicas, salvageableReplica(names[id], config.GetEpoch(), replica.Disk{ID: id, From: from}))
+			replicas = append(replicas, salvageableReplica(names[id], config, replica.Disk{ID: id, From: from}))
 		}
 	}
 	return replicas, cmp.Or(err, scanErr)
 }
 
-func salvageableReplica(group string, epoch uint32, from replica.Disk) Salvageable {
+func salvageableReplica(group string, config *commitpb.Config, from replica.Disk) Salvageable {
 	var torn []string
+	epoch := config.GetEpoch()
 	return Salvageable{
-		Group: group, Epoch: epoch, Space: string(replica.Key(from.ID, "")),
+		Group: group, Epoch: epoch, Space: string(replica.Key(from.ID, "")), ordered: replica.ConsistencyOf(config) == api.Ordered,
 		ObjectPrefixes: []string{string(replica.Key(from.ID, commit.DiskKey(objects.UserPrefix)))},
 		piecePrefix:    string(replica.Key(from.ID, commit.DiskKey(objects.PiecePrefix))),
 		Export: func(visit func(string, []byte) error, lost func(string)) error {
@@ -95,7 +99,7 @@ type Salvaged struct {
 func (g Salvageable) Write(out io.Writer, from *store.Remains, network, fragmentDir string) (Salvaged, error) {
 	var result Salvaged
 	lost := func(name string) { result.Lost = append(result.Lost, name) }
-	file := newBackupWriter(out, &pb.BackupHeader{Network: network, Group: g.Group, Epoch: g.Epoch, Made: time.Now().Unix()})
+	file := newBackupWriter(out, &pb.BackupHeader{Network: network, Group: g.Group, Epoch: g.Epoch, Made: time.Now().Unix()}, g.ordered)
 	unreadable, otherRecords := g.unreadable(from)
 	err := g.Export(func(key string, value []byte) error {
 		if eachFragment(fragmentDir, key, value, func([]byte) error { return nil }) != nil {
@@ -150,7 +154,10 @@ func (g Salvageable) unreadable(from *store.Remains) (names map[string]bool, oth
 }
 
 func (g Salvageable) doubts(gaps []store.Gap, otherRecords int) (doubts []string, err error) {
-	const others = "other records (of topics, tasks, request ids or unfinished writes)"
+	others := "other records (of topics, tasks, request ids or unfinished writes)"
+	if g.ordered {
+		others = "records (which in an ordered group include the changes of its objects)"
+	}
 	for _, gap := range gaps {
 		if !overlaps(gap, g.Space) {
 			continue

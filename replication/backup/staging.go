@@ -80,8 +80,12 @@ func (st *Staging) put(key string, value []byte) error {
 	if err != nil {
 		return errBadBackup("an object cannot be parsed")
 	}
+	st.ordered = st.ordered || objects.IsLog(key)
+	if st.ordered && st.group == api.MainGroup {
+		return api.Errorf(api.ErrInvalid, "the backup is of an ordered group, and the main group is always strict; restore it under another name")
+	}
 	if key == objects.LogHeadKey { // a reseeder puts it again
-		st.ordered, st.objects = true, 0
+		st.objects = 0
 	}
 	st.objects += objects.ObjectsIn(key, value)
 	return st.add(writes)
@@ -152,7 +156,7 @@ func (st *Staging) origin(ctx context.Context) (*commitpb.Origin, error) {
 func (st *Staging) kind(old *commitpb.Config) *commitpb.Kind {
 	switch {
 	case st.ordered:
-		return &commitpb.Kind{Consistency: string(api.Ordered)}
+		return &commitpb.Kind{Consistency: string(api.Ordered), Founded: st.epoch}
 	case st.fromBackup:
 		return nil
 	}

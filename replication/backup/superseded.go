@@ -13,6 +13,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/durable"
 	"example.com/kith/internal/run"
@@ -95,7 +96,7 @@ func (a *Archiver) write(ctx context.Context, id uint64, old *pb.Superseded, pat
 	defer os.Remove(out.Name())
 	defer out.Close()
 	header := &pb.BackupHeader{Network: a.NetworkID(), Group: old.Group, Epoch: old.Config.GetEpoch(), Made: time.Now().Unix()}
-	file := newBackupWriter(whileRoomy{out, a.Store}, header)
+	file := newBackupWriter(whileRoomy{out, a.Store}, header, replica.ConsistencyOf(old.Config) == api.Ordered)
 	large.lost = nil
 	err = replica.WithSnapshot(a.Store, id, func(from replica.Disk) error {
 		return objects.Salvage(from, func(key string, o commit.Object) error {

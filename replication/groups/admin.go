@@ -13,6 +13,7 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/internal/ledger"
 	"example.com/kith/internal/run"
 	"example.com/kith/internal/wire"
@@ -51,6 +52,10 @@ func (a *Admin) Create(ctx context.Context, name string, settings *kithv1.GroupS
 	exists := api.Errorf(api.ErrCondition, "the group %q exists already; change it with `peer group set`", name)
 	if name == api.MainGroup {
 		return nil, exists
+	}
+	first := &commitpb.Membership{Level: replica.FirstLevel(api.Consistency(settings.GetConsistency()))}
+	if err := a.refuseOutdatedNewcomers(ctx, name, first, settings); err != nil {
+		return nil, err
 	}
 	var epoch uint32
 	var again bool // a group has had this name before
@@ -104,7 +109,7 @@ func (a *Admin) Set(ctx context.Context, name string, settings *kithv1.GroupSett
 		if err = cmp.Or(err, checkConsistency(settings, traitsOf(a.Routes.Config(name)).Consistency), a.Planner.amendWithQuorums(policy, a.Routes.Get(name), settings)); err != nil {
 			return err
 		}
-		if err := a.refuseOutdatedNewcomers(ctx, name, settings); err != nil {
+		if err := a.refuseOutdatedNewcomers(ctx, name, a.Routes.Config(name).GetCurrent(), settings); err != nil {
 			return err
 		}
 		return cmp.Or(tx.Put(objects.PolicyName, wire.Encode(policy)), tx.Audit(settingsAct("group set", name, settings)))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -142,10 +143,16 @@ func (in *Inspector) describeMembers(route routing.Route) (members []*kithv1.Gro
 
 // AwaitArranged waits until the group's members are those that its policy wants.
 func (in *Inspector) AwaitArranged(ctx context.Context, name string) (*kithv1.Group, error) {
-	for {
+	for looked := time.Now(); ; {
 		route, policy, err := in.Confirm(ctx, name)
 		if err == nil && in.Planner.isArranged(route, in.Planner.wanted(route, policy)) {
 			return in.describe(name, route, policy), nil
+		}
+		if err == nil && time.Since(looked) > reconcileEvery {
+			if err := in.refuseIfHeldBack(ctx, route, policy); err != nil {
+				return nil, err
+			}
+			looked = time.Now()
 		}
 		if !run.Sleep(ctx, routing.RetryEvery) {
 			return nil, errors.New("the settings are saved, but the replicas are not in place yet; they go on moving, and `peer group show` tells when they are")

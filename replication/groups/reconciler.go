@@ -223,7 +223,7 @@ var errStillCopying = errors.New("a new replica is still copying")
 func (rc *reconciler) enlist(id peer.ID, config *commitpb.Config) (commit.Addr, uint32, error) {
 	ctx, cancel := context.WithTimeout(rc.r.Context(), StepTimeout)
 	defer cancel()
-	if err := refuseOutdated(ctx, rc.Caller, rc.r.Group, config, id); err != nil {
+	if err := refuseOutdated(ctx, rc.Caller, rc.r.Group, config.Current.Level, id); err != nil {
 		rc.warnOutdated.Do(func() { rc.Logger.Warn("a peer was passed over for a replica", "error", err) })
 		return commit.Addr{}, 0, err
 	}

@@ -66,13 +66,10 @@ func (c *Catalog) Deleted(ctx context.Context, group string, founded uint32) boo
 
 // kindFor returns what a group that is founded in the epoch keeps in its config.
 func kindFor(settings *kithv1.GroupSettings, epoch uint32) *commitpb.Kind {
-	switch consistency := api.Consistency(settings.GetConsistency()); {
-	case consistency.Weak():
-		return &commitpb.Kind{Consistency: settings.Consistency, Founded: epoch}
-	case consistency == api.Ordered:
-		return &commitpb.Kind{Consistency: settings.Consistency}
+	if consistency := api.Consistency(settings.GetConsistency()); !consistency.Weak() && consistency != api.Ordered {
+		return nil
 	}
-	return nil
+	return &commitpb.Kind{Consistency: settings.Consistency, Founded: epoch}
 }
 
 // checkConsistency refuses a consistency that is unknown, or not the given one.

@@ -5,6 +5,9 @@ import "fmt"
 // Describe names, for a person, what a key holds. It returns "" for Kith's own
 // records and indexes, which make sense one by one.
 func Describe(key string) string {
+	if IsLog(key) {
+		return "the log of the group's changes"
+	}
 	key = OwnerOf(key)
 	switch name := key[min(len(key), 1):]; key[:len(key)-len(name)] {
 	case UserPrefix:

@@ -72,11 +72,11 @@ func ProgramResult(reply []byte, err error) (*pb.Result, error) {
 }
 
 // Conclude returns the result of a read that has run, or failed for good.
-func Conclude(result *pb.Result, err error) *pb.Result {
+func Conclude(cmd *pb.Command, result *pb.Result, err error) *pb.Result {
 	if err != nil {
 		return &pb.Result{Reply: failure(err)}
 	}
-	return result
+	return (&cells{replyLimit: int(min(cmd.GetMaxReplyBytes(), api.MaxTxnBytes))}).withinLimit(result)
 }
 
 // logged is a command's use of the log, which it opens only if it needs it.

@@ -1,14 +1,13 @@
 package ordered
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/run"
-	"example.com/kith/internal/wire"
-	"example.com/kith/replication/objects/objectpb"
 	pb "example.com/kith/replication/ordered/orderedpb"
 	"example.com/kith/replication/replica"
 	"example.com/kith/replication/routing"
@@ -17,6 +16,8 @@ import (
 const (
 	// choreGap keeps a busy group from waking its chores for every commit.
 	choreGap = 20 * time.Millisecond
+	// idleLook is how soon an idle group notices a full disk.
+	idleLook = 5 * time.Second
 	// maxRebuildGap is the longest pause between tries to build the index.
 	maxRebuildGap = 5 * time.Second
 )
@@ -76,7 +77,7 @@ func (d *driver) rebuild(ctx context.Context) {
 		}
 		var rebuilt *Rebuilt
 		err := replica.WithSnapshot(d.store, d.replica.ID, func(disk replica.Disk) (err error) {
-			rebuilt, err = Rebuild(ctx, disk)
+			rebuilt, err = d.machine.Rebuild(ctx, disk)
 			return err
 		})
 		if err != nil && !errors.Is(err, ErrIncomplete) && ctx.Err() == nil {
@@ -122,19 +123,15 @@ func (d *driver) keepBounds(ctx context.Context) {
 		}
 		var due []*pb.Upkeep
 		var wait time.Duration
-		sequencing := d.Sequencer() == self
-		_ = d.replica.Peek(func(*commit.View) { due, wait = d.machine.Due(sequencing, d.wall()) })
+		duty := Duty{Sequencer: d.Sequencer() == self, Full: d.full(), Wall: d.wall()}
+		_ = d.replica.Peek(func(*commit.View) { due, wait = d.machine.Due(duty) })
 		if len(due) > 0 {
 			d.commitUpkeep(ctx, due)
 			continue
 		}
-		var timer <-chan time.Time
-		if wait > 0 {
-			timer = time.After(min(wait, time.Second)) // the quorum or the sequencer may go meanwhile
-		}
 		select {
 		case <-d.upkeep:
-		case <-timer:
+		case <-time.After(cmp.Or(min(wait, time.Second), idleLook)): // the quorum or the sequencer may go meanwhile
 		case <-ctx.Done():
 		}
 	}
@@ -144,8 +141,7 @@ func (d *driver) commitUpkeep(ctx context.Context, due []*pb.Upkeep) {
 	limited, cancel := context.WithTimeout(ctx, routing.CleanupTimeout)
 	defer cancel()
 	run.Each(due, func(_ int, upkeep *pb.Upkeep) {
-		program := &objectpb.Program{Name: UpkeepProgram, Request: wire.Encode(upkeep), Mode: objectpb.Program_MODE_FREE}
-		if _, err := d.client.Once(limited, d.replica.Group, &objectpb.Command{Action: &objectpb.Command_Program{Program: program}}); err != nil {
+		if _, err := d.client.Once(limited, d.replica.Group, UpkeepCommand(upkeep)); err != nil {
 			run.Sleep(limited, time.Second) // it is found due again
 		}
 	})

@@ -1,6 +1,7 @@
 package ordered
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -28,7 +29,8 @@ import (
 func Driver(st *store.Store, programs map[string]Program, log *slog.Logger) replication.Ordering {
 	return func(env replication.OrderingEnv, r *replica.Replica) replica.Ordering {
 		return &driver{
-			replica: r, machine: NewMachine(programs, time.Now, rand.Uint64), client: env.Client, store: st, wall: env.Wall, log: log.With("group", r.Group),
+			replica: r, machine: NewMachine(programs, Tuning{}, time.Now, rand.Uint64),
+			client: env.Client, store: st, wall: env.Wall, full: env.Full, log: log.With("group", r.Group),
 			sequencer: &sequencer{self: env.Self, replica: r, up: env.Up, rtt: env.RTT},
 			indexing:  make(chan struct{}, 1), upkeep: make(chan struct{}, 1),
 		}
@@ -43,6 +45,7 @@ type driver struct {
 	client    *objects.Client
 	store     *store.Store
 	wall      func() time.Time
+	full      func() bool
 	log       *slog.Logger
 
 	// announced is the last snapshot for which advanced was notified. Only the loop uses it.
@@ -61,7 +64,8 @@ func (d *driver) Sequencer() peer.ID { return d.sequencer.choose() }
 func (d *driver) Flushed(n *commit.Node) (err error) {
 	m := d.machine
 	if m.Pending() {
-		err = errors.Join(n.Peek(func(v *commit.View) { err = m.Absorb(v) }), err)
+		diskErr := n.Peek(func(v *commit.View) { err = m.Absorb(v) })
+		err = cmp.Or(diskErr, err)
 	}
 	if m.Pending() || m.lacking {
 		run.Wake(d.indexing)
@@ -88,10 +92,10 @@ func (d *driver) Execute(ctx context.Context, cmd *objectpb.Command, writes bool
 	switch mode := program.GetMode(); {
 	case program.GetName() == changesProgram:
 		return d.changes(ctx, program.Request)
-	case mode == objectpb.Program_MODE_READ, mode == objectpb.Program_MODE_STALE_READ:
-		return d.read(ctx, mode == objectpb.Program_MODE_STALE_READ, func(tx *Tx) (*objectpb.Result, error) { return objects.ProgramResult(tx.run(program)) })
+	case mode == Read, mode == StaleRead:
+		return d.read(ctx, cmd, func(tx *Tx) (*objectpb.Result, error) { return objects.ProgramResult(tx.run(program)) })
 	case strings.HasPrefix(string(cmd.GetList().GetStart()), objects.UserPrefix):
-		return d.read(ctx, false, func(tx *Tx) (*objectpb.Result, error) { return tx.list(cmd.GetList()) })
+		return d.read(ctx, cmd, func(tx *Tx) (*objectpb.Result, error) { return tx.list(cmd.GetList()) })
 	}
 	open := d.Open
 	if writes {
@@ -159,7 +163,8 @@ func (d *driver) quorumRead(ctx context.Context, fn func(*commit.View)) error {
 	return d.replica.Submit(ctx, &commit.Job{Run: fn, ReadOnly: true, Done: func(err error) { done <- err }}, done)
 }
 
-func (d *driver) read(ctx context.Context, stale bool, evaluate func(*Tx) (*objectpb.Result, error)) (*objectpb.Result, error) {
+func (d *driver) read(ctx context.Context, cmd *objectpb.Command, evaluate func(*Tx) (*objectpb.Result, error)) (*objectpb.Result, error) {
+	stale := cmd.GetProgram().GetMode() == StaleRead
 	if stale && d.machine.Snapshot() == nil { // another replica may be ready
 		return nil, replica.ErrNoQuorum
 	}
@@ -171,7 +176,7 @@ func (d *driver) read(ctx context.Context, stale bool, evaluate func(*Tx) (*obje
 	for err == nil {
 		result, failed := evaluate(s.Read(d.fetch))
 		if !errors.Is(failed, objects.ErrBehind) {
-			return objects.Conclude(result, failed), nil
+			return objects.Conclude(cmd, result, failed), nil
 		}
 		before := s
 		s, err = d.await(ctx, func(s *Snapshot) bool { return s != before })

@@ -6,15 +6,8 @@ import (
 	pb "example.com/kith/replication/ordered/orderedpb"
 )
 
-const (
-	// A group compacts itself down to this many changes, and this much in the values
-	// that they replaced, when it has a quarter more of either.
-	keptChanges = 400_000
-	keptBytes   = 512 << 20
-	// recentBytes is how much of the latest rows stays in memory, for watchers.
-	recentBytes = 16 << 20
-	rowOverhead = 256
-)
+// rowOverhead is about what a row takes beside its value.
+const rowOverhead = 256
 
 // history is the committed rows that a replica has taken in.
 type history struct {
@@ -25,8 +18,8 @@ type history struct {
 	// replaced is the size of the values that the items of the log replaced.
 	replaced int64
 	// recent are the items that still have their rows.
-	recent     []*Item
-	recentSize int
+	recent                  []*Item
+	recentSize, recentBytes int
 	// garbage are the rows that no revision needs. They must be deleted in this
 	// order: a put that outlived its deletion would come back when the index is rebuilt.
 	garbage []garbageRow
@@ -39,8 +32,8 @@ type garbageRow struct {
 	size int
 }
 
-func newHistory() *history {
-	return &history{index: newIndex(), expiring: btree.NewG(treeDegree, func(a, b *Item) bool {
+func newHistory(recentBytes int) *history {
+	return &history{index: newIndex(), recentBytes: recentBytes, expiring: btree.NewG(treeDegree, func(a, b *Item) bool {
 		return a.expires < b.expires || a.expires == b.expires && a.Key < b.Key
 	})}
 }
@@ -62,7 +55,7 @@ func (h *history) add(seq uint64, row *pb.Row) {
 		}
 		h.log, h.recent, h.recentSize = append(h.log, it), append(h.recent, it), h.recentSize+it.Size+rowOverhead
 	}
-	for h.recentSize > recentBytes {
+	for h.recentSize > h.recentBytes {
 		h.recent[0].row.Store(nil)
 		h.recentSize -= h.recent[0].Size + rowOverhead
 		h.recent[0], h.recent = nil, h.recent[1:]
@@ -93,8 +86,21 @@ func (h *history) trim(limit int) {
 	}
 }
 
+// nextGarbage returns the rows for one commit to prune.
+func (h *history) nextGarbage() (seqs []uint64) {
+	size := 0
+	for _, row := range h.garbage {
+		size += row.size
+		if len(seqs) == prunedRows || len(seqs) > 0 && size > prunedBytes {
+			break
+		}
+		seqs = append(seqs, row.seq)
+	}
+	return seqs
+}
+
 // overdue returns the revision to compact up to, or 0 while the history is within its bound.
-func (h *history) overdue() int64 {
+func (h *history) overdue(keptChanges int, keptBytes int64) int64 {
 	changes, bytes := len(h.log), h.replaced
 	if h.untrimmed() || changes <= keptChanges*5/4 && bytes <= keptBytes*5/4 {
 		return 0

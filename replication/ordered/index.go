@@ -153,6 +153,9 @@ func (x *index) apply(seq uint64, row *pb.Row) (made []*Item) {
 func (x *index) install(it *Item) {
 	old, _ := x.keys.ReplaceOrInsert(it)
 	it.previous.Store(old)
+	if old != nil {
+		it.Key = old.Key // one copy for all its items
+	}
 	if old.exists() {
 		x.count, x.bytes = x.count-1, x.bytes-int64(old.Size)
 		if old.Lease != 0 {

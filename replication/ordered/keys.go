@@ -12,6 +12,8 @@ package ordered
 
 import (
 	"cmp"
+	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"strconv"
 	"strings"
@@ -30,9 +32,13 @@ const (
 	leasePrefix = objects.LogPrefix + "l/" // + id: a Lease
 )
 
-func rowKey(seq uint64) string { return fmt.Sprintf("%s%016x", rowPrefix, seq) }
+func rowKey(seq uint64) string { return keyOf(rowPrefix, seq) }
 
-func leaseKey(id int64) string { return fmt.Sprintf("%s%016x", leasePrefix, uint64(id)) }
+func leaseKey(id int64) string { return keyOf(leasePrefix, uint64(id)) }
+
+func keyOf(prefix string, n uint64) string {
+	return prefix + hex.EncodeToString(binary.BigEndian.AppendUint64(nil, n))
+}
 
 // numberOf returns the number in a key, if it has the prefix.
 func numberOf(key, prefix string) (uint64, bool) {

@@ -1,6 +1,7 @@
 package ordered
 
 import (
+	"cmp"
 	"errors"
 	"sync/atomic"
 	"time"
@@ -11,12 +12,31 @@ import (
 	pb "example.com/kith/replication/ordered/orderedpb"
 )
 
-// stepRows bounds the work of one call on the replica's loop.
-const stepRows = 4096
+// Tuning holds the sizes, of which 0 is the default. None of them affects safety.
+type Tuning struct {
+	// A group compacts itself down to this many changes, and this much in the values
+	// that they replaced, when it has a quarter more of either.
+	KeptChanges int
+	KeptBytes   int64
+	// RecentBytes is how much of the latest rows stays in memory, for watchers.
+	RecentBytes int
+	// StepRows bounds the work of one call on the replica's loop.
+	StepRows int
+	// PageBytes ends a page of events.
+	PageBytes int
+}
+
+func (t Tuning) withDefaults() Tuning {
+	return Tuning{
+		KeptChanges: cmp.Or(t.KeptChanges, 400_000), KeptBytes: cmp.Or(t.KeptBytes, 512<<20),
+		RecentBytes: cmp.Or(t.RecentBytes, 16<<20), StepRows: cmp.Or(t.StepRows, 4096), PageBytes: cmp.Or(t.PageBytes, pageBytes),
+	}
+}
 
 // Machine keeps one replica's index. Unless said, its methods belong on the replica's loop.
 type Machine struct {
 	programs map[string]Program
+	tuning   Tuning
 	// now is monotonic, and random gives a write its token.
 	now    func() time.Time
 	random func() uint64
@@ -42,8 +62,11 @@ type Machine struct {
 }
 
 // NewMachine returns a machine that serves nothing until Install.
-func NewMachine(programs map[string]Program, now func() time.Time, random func() uint64) *Machine {
-	return &Machine{programs: programs, now: now, random: random, head: &objectpb.LogHead{}, leases: newLeaseTimers(), changedLeases: map[int64]bool{}}
+func NewMachine(programs map[string]Program, tuning Tuning, now func() time.Time, random func() uint64) *Machine {
+	return &Machine{
+		programs: programs, tuning: tuning.withDefaults(), now: now, random: random,
+		head: &objectpb.LogHead{}, leases: newLeaseTimers(), changedLeases: map[int64]bool{},
+	}
 }
 
 // Changed is told the key of each object that changes in the local copy.
@@ -68,7 +91,7 @@ func (m *Machine) Absorb(v *commit.View) error {
 		return err
 	}
 	m.head, m.lacking = head, false
-	for last := min(head.Seq, h.seq+stepRows); h.seq < last && !m.lacking; {
+	for last := min(head.Seq, h.seq+uint64(m.tuning.StepRows)); h.seq < last && !m.lacking; {
 		key, row := rowKey(h.seq+1), &pb.Row{}
 		stored, found := v.Committed(key)
 		if err := decode(key, stored, row); err != nil {
@@ -81,7 +104,7 @@ func (m *Machine) Absorb(v *commit.View) error {
 		}
 	}
 	m.compacted.Store(h.compacted)
-	h.trim(stepRows)
+	h.trim(m.tuning.StepRows)
 	moreGarbage := m.forgetPruned(v)
 	m.changed = h.seq < head.Seq && !m.lacking || h.untrimmed() || moreGarbage
 	if !m.midway {
@@ -108,7 +131,7 @@ func ttlOf(lease *pb.Lease) time.Duration { return time.Duration(lease.TtlSecond
 // forgetPruned drops the garbage that has been deleted, and reports whether there may be more.
 func (m *Machine) forgetPruned(v *commit.View) bool {
 	h := m.history
-	for range stepRows {
+	for range m.tuning.StepRows {
 		if len(h.garbage) == 0 || h.garbage[0].seq > m.head.PrunedSeq {
 			return false
 		}
@@ -124,7 +147,10 @@ func (m *Machine) forgetPruned(v *commit.View) bool {
 // copy. Reading them through a quorum fetches them, unless they have been pruned.
 func (m *Machine) Lacking() (keys []string) {
 	const most = 256
-	for seq := m.history.seq + 1; m.lacking && seq <= m.head.Seq && len(keys) < most; seq++ {
+	if !m.lacking {
+		return nil
+	}
+	for seq := m.history.seq + 1; seq <= m.head.Seq && len(keys) < most; seq++ {
 		keys = append(keys, rowKey(seq))
 	}
 	return keys
@@ -144,7 +170,7 @@ func (m *Machine) Open(v *commit.View, now time.Time, writer []byte) (*Tx, error
 	}
 	tx.fetch = func(seq uint64) (commit.Object, bool) { return v.Committed(rowKey(seq)) }
 	switch h := m.history; {
-	case h == nil || tx.head.Seq < h.seq || tx.head.Seq-h.seq > stepRows:
+	case h == nil || tx.head.Seq < h.seq || tx.head.Seq-h.seq > uint64(m.tuning.StepRows):
 		return nil, objects.ErrBehind
 	case tx.head.Seq == h.seq:
 		tx.index = h.index

@@ -19,6 +19,9 @@ const (
 	changesProgram = "changes"
 )
 
+// ErrLargeValue refuses a value that a strict group would keep in fragments.
+var ErrLargeValue = api.Errorf(api.ErrInvalid, "an ordered group keeps values of at most 4 MiB; put a larger one in a strict group")
+
 // Log returns the run as package objects uses it, for Kith's own requests. An object's
 // version is the revision of its last put.
 func (tx *Tx) Log() objects.Log { return objectLog{tx} }
@@ -45,7 +48,7 @@ func (tx *Tx) entry(it *Item, whole bool) (*objectpb.Entry, error) {
 func (l objectLog) Change(name string, change *objectpb.Change) (version uint64, err error) {
 	switch {
 	case change.Manifest != nil:
-		return 0, api.Errorf(api.ErrInvalid, "an ordered group keeps values of at most 4 MiB; put a larger one in a strict group")
+		return 0, ErrLargeValue
 	case change.Delete:
 		l.Delete(Only(name))
 		return 0, nil
@@ -59,9 +62,19 @@ func (l objectLog) Change(name string, change *objectpb.Change) (version uint64,
 
 func (l objectLog) Run(p *objectpb.Program) ([]byte, error) { return l.run(p) }
 
+// run fails if the program does more than its mode allows.
 func (tx *Tx) run(p *objectpb.Program) ([]byte, error) {
+	tx.readOnly = p.Mode < Write
+	reply, err := tx.dispatch(p)
+	if tx.overstepped {
+		return nil, fmt.Errorf("the request %.40q needs more than the mode %v", p.Name, p.Mode)
+	}
+	return reply, err
+}
+
+func (tx *Tx) dispatch(p *objectpb.Program) ([]byte, error) {
 	switch program := tx.machine.programs[p.Name]; {
-	case p.Name == UpkeepProgram && tx.view != nil:
+	case p.Name == upkeepProgram && !tx.readOnly:
 		return upkeep(tx, p.Request)
 	case p.Name == historyProgram:
 		req := &pb.HistoryRequest{}

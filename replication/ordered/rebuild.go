@@ -19,12 +19,12 @@ type Rebuilt struct {
 }
 
 // Rebuild reads a snapshot of a replica's disk. It does not belong on the loop.
-func Rebuild(ctx context.Context, disk commit.Disk) (*Rebuilt, error) {
+func (m *Machine) Rebuild(ctx context.Context, disk commit.Disk) (*Rebuilt, error) {
 	head := &objectpb.LogHead{Revision: 1}
 	if err := commit.Export(disk, headKey, headKey+"\x00", func(key string, o commit.Object) error { return decode(key, o, head) }); err != nil {
 		return nil, err
 	}
-	h, sum := newHistory(), uint64(0)
+	h, sum := newHistory(m.tuning.RecentBytes), uint64(0)
 	h.compacted = head.Compacted
 	err := commit.Export(disk, rowPrefix, rowKey(head.Seq+1), func(key string, o commit.Object) error {
 		seq, _ := numberOf(key, rowPrefix)

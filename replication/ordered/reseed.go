@@ -6,48 +6,76 @@ import (
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/wire"
 	"example.com/kith/replication"
+	"example.com/kith/replication/objects"
 	"example.com/kith/replication/objects/objectpb"
 	pb "example.com/kith/replication/ordered/orderedpb"
 )
 
 // Reseed has the revision of an ordered group that is started anew jump ahead, and
 // compacts all before it, so that no revision is used twice and watchers read afresh.
-// The log is cut at the first transaction of which the survivors lack a row.
+//
+// A recovery cuts the log at the first transaction of which the survivors lack a row. A
+// backup lacks rows only if it was salvaged, and then all that is left of it is kept.
 func Reseed(seeds *replication.Seeds) error {
-	var old *objectpb.LogHead
-	err := seeds.Each(headKey, func(key string, o commit.Object) error {
-		old = &objectpb.LogHead{}
-		return decode(key, o, old)
+	old, isOrdered := &objectpb.LogHead{}, false
+	log := &reseededLog{keys: newIndex(), cutsAtGap: !seeds.FromBackup()}
+	err := seeds.Each(objects.LogPrefix, func(key string, o commit.Object) error {
+		isOrdered = true
+		if key == headKey { // it comes before the rows
+			err := decode(key, o, old)
+			log.pruned, log.last = old.PrunedSeq, old.PrunedSeq
+			return err
+		}
+		if seq, isRow := numberOf(key, rowPrefix); isRow {
+			row := &pb.Row{}
+			err := decode(key, o, row)
+			log.add(seq, row)
+			return err
+		}
+		return nil
 	})
-	if err != nil || old == nil {
+	if err != nil || !isOrdered {
 		return err
 	}
-	keys, head := newIndex(), &objectpb.LogHead{PrunedSeq: old.PrunedSeq, Seq: old.PrunedSeq}
-	var open []uint64 // the rows of the transaction that is being read
-	var rows []*pb.Row
-	last, cut := old.PrunedSeq, false
-	err = seeds.Each(rowPrefix, func(key string, o commit.Object) error {
-		seq, _ := numberOf(key, rowPrefix)
-		row := &pb.Row{}
-		err := decode(key, o, row)
-		cut = cut || seq > last+1
-		last, open, rows = max(last, seq), append(open, seq), append(rows, row)
-		if put := row.GetPut(); put != nil {
-			put.Value = nil
-		}
-		if !cut && (!row.More || seq <= old.PrunedSeq) {
-			for i, seq := range open {
-				keys.apply(seq, rows[i])
-				head.Rows += fingerprint(seq)
-			}
-			head.Seq, open, rows = max(head.Seq, seq), nil, nil
-		}
-		return err
-	})
-	for _, seq := range open {
-		err = cmp.Or(err, seeds.DeleteStored(rowKey(seq)))
+	for _, dropped := range log.open {
+		err = cmp.Or(err, seeds.DeleteStored(rowKey(dropped.seq)))
 	}
-	head.Revision = max(old.Revision+1, keys.revision+1, int64(seeds.FirstVersion()))
-	head.Compacted, head.Keys = head.Revision, uint64(keys.count)
+	revision := max(old.Revision+1, log.keys.revision+1, int64(seeds.FirstVersion()))
+	head := &objectpb.LogHead{
+		Seq: log.keys.seq, PrunedSeq: log.keys.seq, Rows: log.sum, Keys: uint64(log.keys.count), Revision: revision, Compacted: revision,
+	}
 	return cmp.Or(err, seeds.PutStored(headKey, wire.Encode(head)))
+}
+
+// reseededLog takes the stored rows in order, and keeps whole transactions.
+type reseededLog struct {
+	cutsAtGap bool
+	// pruned is the last row that may be missing for a good reason, and last the highest so far.
+	pruned, last uint64
+	cut          bool
+	// open are the rows that are not kept, or not yet.
+	open []numberedRow
+	keys *index
+	sum  uint64
+}
+
+type numberedRow struct {
+	seq uint64
+	*pb.Row
+}
+
+func (l *reseededLog) add(seq uint64, row *pb.Row) {
+	if put := row.GetPut(); put != nil {
+		put.Value = nil // the index would keep it
+	}
+	l.cut = l.cut || l.cutsAtGap && seq > l.last+1
+	l.last, l.open = max(l.last, seq), append(l.open, numberedRow{seq, row})
+	if l.cut || row.More && seq > l.pruned {
+		return
+	}
+	for _, kept := range l.open {
+		l.keys.apply(kept.seq, kept.Row)
+		l.sum += fingerprint(kept.seq)
+	}
+	l.open = nil
 }

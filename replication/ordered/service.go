@@ -51,14 +51,15 @@ type Service struct {
 	Router *routing.Router
 }
 
-func programCommand(name string, mode Mode, request []byte) *objectpb.Command {
+// ProgramCommand returns the command that runs a Program.
+func ProgramCommand(name string, mode Mode, request []byte) *objectpb.Command {
 	return &objectpb.Command{Action: &objectpb.Command_Program{Program: &objectpb.Program{Name: name, Mode: mode, Request: request}}}
 }
 
 // Run runs a Program at a replica, and returns its reply, or an error with the kind and
 // text of its own. It needs a deadline.
 func (s *Service) Run(ctx context.Context, group, program string, mode Mode, request []byte) ([]byte, error) {
-	result, err := s.Client.Once(ctx, group, programCommand(program, mode, request))
+	result, err := s.Client.Once(ctx, group, ProgramCommand(program, mode, request))
 	reply, err := objects.OnlyResult(result.GetReply(), err)
 	return reply.GetValue(), err
 }
@@ -122,7 +123,7 @@ func (s *Service) ask(ctx context.Context, group string, req *pb.ChangesRequest,
 	}
 	candidates := s.Router.Liveness.Candidates(group, "")
 	at = candidates[max(slices.IndexFunc(candidates, func(id peer.ID) bool { return !slices.Contains(failed, id) }), 0)]
-	cmd := programCommand(changesProgram, Read, wire.Encode(req))
+	cmd := ProgramCommand(changesProgram, Read, wire.Encode(req))
 	res, err := s.Router.Caller.Call(ctx, at, group, &replicapb.Request{Body: &replicapb.Request_Run{Run: cmd}})
 	reply, err := objects.OnlyResult(res.GetResult().GetReply(), err)
 	page = &pb.Changes{}

@@ -8,7 +8,7 @@ import (
 	pb "example.com/kith/replication/ordered/orderedpb"
 )
 
-// pageBytes ends a page of events.
+// pageBytes ends a page.
 const pageBytes = 4 << 20
 
 // Snapshot is a replica's index after some transaction. Any goroutine may use it.
@@ -27,7 +27,7 @@ func (s *Snapshot) Revision() int64 { return s.index.revision }
 
 // Read begins a run that changes nothing.
 func (s *Snapshot) Read(fetch Fetch) *Tx {
-	return &Tx{machine: s.machine, index: s.index, fetch: func(seq uint64) (commit.Object, bool) { return fetch(rowKey(seq)) }}
+	return &Tx{machine: s.machine, index: s.index, readOnly: true, fetch: func(seq uint64) (commit.Object, bool) { return fetch(rowKey(seq)) }}
 }
 
 // Changes returns a page of events, without waiting for any.
@@ -46,7 +46,7 @@ func (s *Snapshot) Changes(req *pb.ChangesRequest, fetch Fetch) (*pb.Changes, er
 			continue
 		}
 		// A revision is cut only if it is more than a whole transaction could write.
-		if size >= pageBytes && seen == 0 || size >= 5*pageBytes {
+		if limit := s.machine.tuning.PageBytes; size >= limit && seen == 0 || size >= 5*limit {
 			break
 		}
 		seen++
@@ -83,7 +83,7 @@ func (tx *Tx) history(req *pb.HistoryRequest) (*pb.History, error) {
 	page, size := &pb.History{}, 0
 	for it := tx.index.latest(string(req.Key)); it != nil && !page.More; it = it.previous.Load() {
 		compacted := it.Revision <= tx.Compacted()
-		page.More = size >= pageBytes
+		page.More = size >= tx.machine.tuning.PageBytes
 		// Of what is older, only the value that the key had then is kept.
 		if !page.More && (req.Before == 0 || it.Revision < req.Before) && (it.exists() || it.Revision >= tx.Compacted()) {
 			event, err := tx.event(it, false)

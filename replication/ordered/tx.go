@@ -36,6 +36,14 @@ type Tx struct {
 	rows   []*pb.Row
 	// revised says that it has taken a revision, and pruned that it has deleted rows.
 	revised, pruned bool
+	// overstepped says that it has tried what its mode does not allow.
+	readOnly, overstepped bool
+}
+
+// require notes a run that oversteps, and returns allowed.
+func (tx *Tx) require(allowed bool) bool {
+	tx.overstepped = tx.overstepped || !allowed
+	return allowed
 }
 
 // Revision returns the group's, which rises by one with the run's first change of a key.
@@ -148,6 +156,9 @@ func (tx *Tx) change(row *pb.Row) {
 }
 
 func (tx *Tx) append(row *pb.Row) {
+	if allowed := tx.require(!tx.readOnly); !allowed {
+		return
+	}
 	if len(tx.rows) == 0 {
 		tx.index = tx.index.clone()
 	}

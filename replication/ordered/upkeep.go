@@ -5,28 +5,46 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"example.com/kith/internal/wire"
+	"example.com/kith/replication/objects/objectpb"
 	pb "example.com/kith/replication/ordered/orderedpb"
 )
 
-// UpkeepProgram is the name of the program that runs a pb.Upkeep.
-const UpkeepProgram = "upkeep"
+const upkeepProgram = "upkeep"
+
+// UpkeepCommand returns the command that does what Due has found.
+func UpkeepCommand(due *pb.Upkeep) *objectpb.Command {
+	return ProgramCommand(upkeepProgram, Free, wire.Encode(due))
+}
 
 const (
-	// One commit deletes at most this many rows or keys, and this much.
-	upkeepRows, upkeepBytes = 256, 4 << 20
-	maxLapsed               = 256
+	// One commit prunes at most this much, which is more than a batch of writes adds.
+	prunedRows, prunedBytes = 2048, 4 << 20
+	// maxLapsed bounds the leases, and the keys, that end together.
+	maxLapsed = 256
+	// whenFull divides the bounds of the history while disks are full.
+	whenFull = 512
 	// standInAfter is how long other replicas leave an expiry to the sequencer.
 	standInAfter = 2 * time.Second
 )
 
+// Duty is what decides, beside the log, which upkeep falls to a replica.
+type Duty struct {
+	Sequencer bool
+	// Full says that writes are refused for want of space, which the history has to give up.
+	Full bool
+	// Wall is the time by which keys expire.
+	Wall time.Time
+}
+
 // Due returns the writes that end leases and keys, and keep the history within its bounds.
-// wall is what keys expire by. If none is due, wait is the time until one may be, or 0 for never.
-func (m *Machine) Due(sequencer bool, wall time.Time) (due []*pb.Upkeep, wait time.Duration) {
+// If none is due, wait is the time until one may be, or 0 for never.
+func (m *Machine) Due(duty Duty) (due []*pb.Upkeep, wait time.Duration) {
 	if m.history == nil {
 		return nil, 0
 	}
 	isDue := func(left time.Duration) bool {
-		if !sequencer {
+		if !duty.Sequencer {
 			left += standInAfter
 		}
 		if left > 0 && (wait == 0 || left < wait) {
@@ -41,24 +59,19 @@ func (m *Machine) Due(sequencer bool, wall time.Time) (due []*pb.Upkeep, wait ti
 		due = append(due, &pb.Upkeep{Lease: timer.id, LeaseVersion: timer.version})
 		return true
 	})
-	rest := &pb.Upkeep{Compact: m.history.overdue()}
+	rest := &pb.Upkeep{}
 	m.history.expiring.Ascend(func(it *Item) bool {
-		if len(rest.Expired) == upkeepRows || !isDue(time.UnixMilli(it.expires).Sub(wall)) {
+		if len(rest.Expired) == maxLapsed || !isDue(time.UnixMilli(it.expires).Sub(duty.Wall)) {
 			return false
 		}
 		rest.Expired = append(rest.Expired, &pb.Event{Key: []byte(it.Key), Revision: it.Revision})
 		return true
 	})
-	size := 0
-	for _, row := range m.history.garbage {
-		size += row.size
-		if len(rest.Prune) == upkeepRows || len(rest.Prune) > 0 && size > upkeepBytes {
-			break
-		}
-		rest.Prune = append(rest.Prune, row.seq)
-	}
-	if !sequencer {
-		rest.Compact, rest.Prune = 0, nil
+	switch h := m.history; {
+	case duty.Full:
+		rest.Compact, rest.Prune = h.overdue(m.tuning.KeptChanges/whenFull, m.tuning.KeptBytes/whenFull), h.nextGarbage()
+	case duty.Sequencer:
+		rest.Compact, rest.Prune = h.overdue(m.tuning.KeptChanges, m.tuning.KeptBytes), h.nextGarbage()
 	}
 	if proto.Size(rest) > 0 {
 		due = append(due, rest)

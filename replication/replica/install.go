@@ -30,7 +30,13 @@ func FoundMain(st *store.Store, founder peer.ID) error {
 func (s *Set) Found(group string, id uint64, epoch uint32, count int64, kind *commitpb.Kind, origin *commitpb.Origin, seeds ...commit.Write) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	_, writes := commit.FoundWith(commit.Addr{Peer: string(s.Peers.Self), Replica: id}, epoch, count, kind, origin)
+	level := FirstLevel(ConsistencyOf(&commitpb.Config{Incarnation: epoch, Kind: kind}))
+	if level > 0 {
+		if err := s.Store.RaiseFormat(1 + level); err != nil {
+			return err
+		}
+	}
+	_, writes := commit.FoundWith(commit.Addr{Peer: string(s.Peers.Self), Replica: id}, epoch, count, level, kind, origin)
 	if err := s.install(group, id, append(writes, seeds...)); err != nil {
 		return err
 	}

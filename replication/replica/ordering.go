@@ -34,10 +34,22 @@ type SubmitFunc func(context.Context, *objectpb.Command, objects.OpenLog) (*obje
 
 // ConsistencyOf returns a group's kind.
 func ConsistencyOf(config *commitpb.Config) api.Consistency {
-	if kind := config.GetKind(); kind != nil {
-		return api.Consistency(kind.Consistency)
+	kind := config.GetKind()
+	consistency := api.Consistency(kind.GetConsistency())
+	// When the first release restores a group, it keeps the kind but brings a strict group's objects.
+	if kind == nil || consistency == api.Ordered && kind.Founded != commit.Lineage(config) {
+		return api.Strict
 	}
-	return api.Strict
+	return consistency
+}
+
+// FirstLevel returns the level at which a group is founded. It keeps the first release,
+// which knows no log, from ever holding an ordered group.
+func FirstLevel(consistency api.Consistency) uint32 {
+	if consistency == api.Ordered {
+		return commit.Level1
+	}
+	return 0
 }
 
 // Ordering returns nil unless the group is ordered.

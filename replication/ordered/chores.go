@@ -49,7 +49,11 @@ func (d *driver) keepIndex(ctx context.Context) {
 }
 
 func (d *driver) fetchRows(ctx context.Context, keys []string) {
-	if !d.replica.Await(ctx, func(s commit.Status) bool { return s.Readable }) {
+	if !d.replica.Await(ctx, func(s commit.Status) bool { return s.Readable || s.Enlisted && s.CaughtUp }) {
+		return
+	}
+	if d.replica.Status().Enlisted { // it has its copy, and is soon to serve
+		d.rebuild(ctx)
 		return
 	}
 	limited, cancel := context.WithTimeout(ctx, routing.CleanupTimeout)

@@ -114,10 +114,19 @@ func (d *driver) Execute(ctx context.Context, cmd *objectpb.Command, writes bool
 		if !result.GetBehind() {
 			return result, err
 		}
+		if !d.hasIndex() {
+			return nil, replica.ErrNoQuorum
+		}
 		if _, err := d.await(ctx, func(s *Snapshot) bool { return s != before }); err != nil {
 			return nil, err
 		}
 	}
+}
+
+// hasIndex is false while the replica starts or is new. Another may be ready, so it refuses.
+func (d *driver) hasIndex() bool {
+	s := d.machine.Snapshot()
+	return s != nil && s.arrived
 }
 
 // await returns the first snapshot that is wanted.
@@ -164,13 +173,12 @@ func (d *driver) quorumRead(ctx context.Context, fn func(*commit.View)) error {
 }
 
 func (d *driver) read(ctx context.Context, cmd *objectpb.Command, evaluate func(*Tx) (*objectpb.Result, error)) (*objectpb.Result, error) {
-	stale := cmd.GetProgram().GetMode() == StaleRead
-	if stale && d.machine.Snapshot() == nil { // another replica may be ready
+	if !d.hasIndex() || !d.replica.IsMember(d.replica.Status()) {
 		return nil, replica.ErrNoQuorum
 	}
 	var err error
 	s := d.machine.Snapshot()
-	if !stale {
+	if cmd.GetProgram().GetMode() != StaleRead {
 		s, err = d.current(ctx)
 	}
 	for err == nil {

@@ -51,6 +51,8 @@ type Machine struct {
 	midway bool
 	// lacking says that the next row is not in the local copy, though the head is past it.
 	lacking bool
+	// arrived says that the history has reached the head at some time. A new replica's has not.
+	arrived bool
 	// draft is the index after the last write that ran here, which may never commit.
 	// It saves the next one of a batch from reading the batch's rows again.
 	draft      *index
@@ -86,7 +88,7 @@ func (m *Machine) Absorb(v *commit.View) error {
 		return nil
 	}
 	h, head := m.history, &objectpb.LogHead{}
-	stored, _ := v.Committed(headKey)
+	stored, hasHead := v.Committed(headKey)
 	if err := errors.Join(decode(headKey, stored, head), m.absorbLeases(v)); err != nil {
 		return err
 	}
@@ -107,8 +109,9 @@ func (m *Machine) Absorb(v *commit.View) error {
 	h.trim(m.tuning.StepRows)
 	moreGarbage := m.forgetPruned(v)
 	m.changed = h.seq < head.Seq && !m.lacking || h.untrimmed() || moreGarbage
+	m.arrived = m.arrived || hasHead && h.seq >= head.Seq
 	if !m.midway {
-		m.published.Store(&Snapshot{index: h.clone(), log: h.log, head: head, machine: m})
+		m.published.Store(&Snapshot{index: h.clone(), log: h.log, head: head, arrived: m.arrived, machine: m})
 	}
 	return nil
 }

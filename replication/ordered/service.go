@@ -113,7 +113,7 @@ func (s *Service) Watch(ctx context.Context, group string, req *pb.ChangesReques
 // ask asks the nearest replica that has not failed.
 func (s *Service) ask(ctx context.Context, group string, req *pb.ChangesRequest, failed []peer.ID) (page *pb.Changes, at peer.ID, err error) {
 	if r := s.Router.Replicas.Get(group); r != nil && r.IsMember(r.Status()) && !r.IsSuperseded() {
-		if local, is := r.Ordering().(*driver); is && !slices.Contains(failed, local.sequencer.self) {
+		if local, is := r.Ordering().(*driver); is && local.hasIndex() && !slices.Contains(failed, local.sequencer.self) {
 			page, err = local.Changes(ctx, req)
 			return page, local.sequencer.self, err
 		}

@@ -16,6 +16,7 @@ type Snapshot struct {
 	index   *index
 	log     []*Item
 	head    *objectpb.LogHead
+	arrived bool
 	machine *Machine
 }
 

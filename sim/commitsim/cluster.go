@@ -34,7 +34,10 @@ func (h *host) submit(g *group, cmd *objectpb.Command, limit time.Duration, done
 		return
 	}
 	ended := false
-	job := h.w.operations.Job(cmd, h.now, func(result *objectpb.Result, err error) {
+	job := h.w.operations.WithLog(r.log.opener()).Job(cmd, h.now, func(result *objectpb.Result, err error) {
+		if err == nil && result.Behind { // another replica's index may not be
+			result, err = nil, commit.ErrNotMember
+		}
 		h.w.tracef("%s %s ends %v: %v %v", g.name, h.name, brief{cmd}, brief{result}, err)
 		ended = true
 		done(call{true, result, err})

@@ -33,6 +33,7 @@ type replica struct {
 	addr     commit.Addr
 	disk     *disk
 	node     *commit.Node // nil while the host is down, and once dropped
+	log      *logDriver
 	unsynced [][]commit.Write
 	wakeAt   time.Time
 	// ambush, if set, is called when it next commits by its own acceptance alone.
@@ -123,9 +124,10 @@ func (h *host) start() {
 
 func (r *replica) start() {
 	w := r.host.w
+	r.log = newLogDriver(r)
 	node, err := commit.New(commit.Options{
 		Self: r.addr, Boot: r.host.boot, Disk: r.disk, Tuning: r.host.tuning(),
-		Rand: rand.New(rand.NewPCG(w.rand.Uint64(), 0)), Decided: r.group.decided,
+		Rand: rand.New(rand.NewPCG(w.rand.Uint64(), 0)), Decided: r.group.decided, Changed: r.log.changed,
 	}, r.host.now())
 	if err != nil {
 		w.failf("%s cannot load its replica: %v", r.host.name, err)
@@ -169,6 +171,7 @@ func (r *replica) step(input func(*commit.Node)) {
 			}
 		})
 	}
+	r.log.flushed()
 	if !r.group.includes(r.addr) && node.Status().Retired {
 		h.drop(r)
 	}

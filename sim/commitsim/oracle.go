@@ -28,7 +28,8 @@ type group struct {
 	floors   map[commit.Addr]uint32
 	maxFloor uint32
 	lostDisk bool
-	wentBack *replica // whose disk was replaced by an earlier copy
+	ordered  *orderedGroup // nil if it is strict
+	wentBack *replica      // whose disk was replaced by an earlier copy
 }
 
 type txn struct {
@@ -171,6 +172,7 @@ func (g *group) decided(rawID []byte, isCommit bool) {
 		}
 	}
 	g.checkReads(id, t.prepare)
+	g.ordered.committed(t.prepare.Writes)
 	for _, w := range t.prepare.Writes {
 		key := string(w.Key)
 		if w.Version <= g.latest(key).GetVersion() {

@@ -28,7 +28,7 @@ func (w *world) startClients() {
 }
 
 func (w *world) startClientsOn(h *host) {
-	if !w.faulty {
+	if !w.faulty || w.groups[0].ordered != nil { // that has clients of its own
 		return
 	}
 	w.spawn(h, func() {

@@ -69,6 +69,7 @@ var sections = []section{
 	}},
 	{"Tasks", []command{
 		taskCommand,
+		drainCommand,
 	}},
 	{"Plugins", []command{
 		pluginCommand,

@@ -2,8 +2,8 @@
 //
 // A run first has a booking, which counts against the capacity, and takes its slot and
 // items once it has claimed its task. Those who find no room leave a want, and are offered
-// bookings in turn. The turns are those of Golestani, "A Self-Clocked Fair Queueing Scheme
-// for Broadband Applications": each costs its largest share of anything that the worker has.
+// bookings in turn. That is self-clocked fair queueing, in which a run costs its largest share
+// of anything that the worker has.
 package allot
 
 import (

@@ -40,6 +40,9 @@ type Spec struct {
 	MaxMemory int64
 	// Grace is the time between SIGTERM and SIGKILL when the run is stopped.
 	Grace time.Duration
+	// Unmarked is for a command that hands its environment to another's process, as sbatch
+	// does to a job. That process would be taken for one that the run has left behind.
+	Unmarked bool
 }
 
 // ExitError says that the command ended by itself, and not with code 0.
@@ -98,7 +101,10 @@ func (r *run) execute(ctx context.Context) error {
 	cmd := exec.Command(r.Command[0], r.Command[1:]...)
 	cmd.Dir, cmd.Stdin = r.Dir, bytes.NewReader(r.Stdin)
 	cmd.WaitDelay = memoryEvery // a descendant may hold standard input without reading it
-	cmd.Env = slices.Concat(publicEnviron(), r.Env, []string{mark})
+	cmd.Env = slices.Concat(publicEnviron(), r.Env)
+	if !r.Unmarked {
+		cmd.Env = append(cmd.Env, mark)
+	}
 
 	var copying sync.WaitGroup
 	var pipes [][2]*os.File

@@ -19,6 +19,7 @@ import (
 	"example.com/kith/replication/types"
 	"example.com/kith/server/web"
 	"example.com/kith/tasks"
+	"example.com/kith/tasks/external"
 )
 
 // Config describes one peer. Every field is optional. The tags give each
@@ -187,7 +188,12 @@ type TaskConfig struct {
 	// LostAfter is how long this peer may be out of reach before the task is given
 	// to another. By default that happens as soon as the peer counts as dead.
 	LostAfter time.Duration `yaml:"lost_after"`
+	// Via, if set, has each run submitted as a job of Slurm or Kubernetes.
+	Via SchedulerConfig `yaml:"via"`
 }
+
+// SchedulerConfig says through which other scheduler a task runs.
+type SchedulerConfig = external.Config
 
 // TopicsConfig tunes ordered topics. Every field is optional.
 type TopicsConfig struct {
@@ -259,6 +265,7 @@ func (c Config) taskCommands() map[string]tasks.Command {
 	for name, t := range c.Tasks {
 		command := tasks.Command{Argv: slices.Clone(t.Command), Dir: t.Dir, Timeout: t.Timeout, MaxMemory: int64(t.MaxMemoryMiB) << 20, Allow: slices.Clone(t.Allow)}
 		command.Needs, command.Port, command.LostAfter = maps.Clone(t.Needs), t.Port, t.LostAfter
+		command.Via = t.Via.Clone()
 		for key, value := range t.Env {
 			command.Env = append(command.Env, key+"="+value)
 		}

@@ -48,6 +48,7 @@ type Node struct {
 	causal      *causal.Service
 	library     *plugins.Library
 	tasks       *tasks.Service
+	standing    *tasks.Standing
 	api         *server.Server
 	tokens      *tokens.Verifier
 	tcpAPI      *tokens.Listener // nil without Config.API

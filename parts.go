@@ -56,6 +56,7 @@ var parts = []func(*Node, context.Context) error{
 	(*Node).hostGuests,
 	(*Node).startAccess,
 	(*Node).startTokens,
+	(*Node).startStanding,
 	(*Node).startForwards,
 	(*Node).startAPI,
 	(*Node).startProxy,
@@ -179,7 +180,7 @@ func (n *Node) startDiscovery(context.Context) (err error) {
 func (n *Node) startReplication(context.Context) (err error) {
 	n.replication, err = replication.Start(replication.Config{
 		Network: n.network, Store: n.store, Monitor: n.monitor, Directory: n.directory, Logger: n.cfg.Logger,
-		Operations: n.cfg.Operations, Reseeders: []func(*replication.Seeds) error{topics.Reseed, tasks.Reseed, ordered.Reseed}, Fail: n.fail,
+		Operations: n.cfg.Operations, Reseeders: []func(*replication.Seeds) error{topics.Reseed, tasks.Reseed, tasks.ReseedStanding, ordered.Reseed}, Fail: n.fail,
 		Ordering: ordered.Driver(n.store, keyspace.Programs(), n.cfg.Logger),
 		Seed:     n.platform.Seed,
 	})
@@ -298,7 +299,7 @@ func (n *Node) startWeb(context.Context) error {
 	n.replication.Tracer.Keep()
 	dashboard, err := web.Start(web.Config{
 		Access: n.cfg.webAccess(), Client: n.client, Groups: dashboardGroups{n.replication.Inspector, n.replication.Tracer}, Tasks: n.tasks, Disk: n.store,
-		Known: n.monitor.Known, Ready: n.ready, Meter: n.meter, Refusals: n.api.Refusals(), Logger: n.cfg.Logger,
+		Standing: n.standing.Figures, Known: n.monitor.Known, Ready: n.ready, Meter: n.meter, Refusals: n.api.Refusals(), Logger: n.cfg.Logger,
 	})
 	if err != nil {
 		return err

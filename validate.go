@@ -43,6 +43,7 @@ var configChecks = []func(Config) error{
 	Config.checkTopics,
 	Config.checkTasks,
 	Config.checkTaskResources,
+	Config.checkSchedulers,
 	Config.checkDiscovery,
 	Config.checkForwards,
 	Config.checkPlugins,

@@ -59,7 +59,11 @@ var rules = map[string]rule{
 	v1.TaskServiceWatchTasksProcedure:     allowOwnTasks,
 	v1.TaskServiceReadTaskOutputProcedure: allowOwnTasks,
 	v1.TaskServiceCancelTasksProcedure:    allowOwnTasks,
-	v1.TaskServiceRetryTasksProcedure:     allowRetry,
+
+	v1.StandingTaskServiceSetStandingTaskProcedure:   on(allowSetStanding),
+	v1.StandingTaskServiceListStandingTasksProcedure: allowOwnTasks,
+	v1.StandingTaskServiceStopStandingTaskProcedure:  allowOwnTasks,
+	v1.TaskServiceRetryTasksProcedure:                allowRetry,
 
 	v1.TaskFileServiceCheckTaskInputsProcedure:    on(allowCheckInputs),
 	v1.TaskFileServiceUploadTaskInputProcedure:    on(allowUploadInput),
@@ -70,6 +74,7 @@ var rules = map[string]rule{
 var onlyReads = map[string]bool{
 	v1.ObjectServiceGetProcedure: true, v1.ObjectServiceHistoryProcedure: true, v1.ObjectServiceListProcedure: true, v1.ObjectServiceGetResultProcedure: true,
 	v1.ResourceServiceLocateProcedure: true, v1.ResourceServiceFindProcedure: true, v1.TaskServiceListTasksProcedure: true,
+	v1.StandingTaskServiceListStandingTasksProcedure: true,
 }
 
 func allowBackup(p *permit, req *kithv1.BackupRequest) error {

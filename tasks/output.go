@@ -75,7 +75,7 @@ func (w streamWriter) Write(data []byte) (int, error) {
 }
 
 // tail returns up to a page of each stream, from the offsets asked for if those are still held.
-func (o *output) tail(ctx context.Context, t *pb.Tail, over <-chan struct{}) (out, errs []byte) {
+func (o *output) tail(ctx context.Context, t *pb.Tail, over <-chan struct{}) *pb.Response {
 	grown := o.grown.Next()
 	res := o.pages(t)
 	if t.Wait && len(res.Stdout)+len(res.Stderr) == 0 {
@@ -86,7 +86,7 @@ func (o *output) tail(ctx context.Context, t *pb.Tail, over <-chan struct{}) (ou
 		}
 		res = o.pages(t)
 	}
-	return res.Stdout, res.Stderr
+	return res
 }
 
 func (o *output) pages(t *pb.Tail) *pb.Response {

@@ -25,6 +25,7 @@ import (
 	"example.com/kith/internal/run"
 	"example.com/kith/replication"
 	"example.com/kith/tasks/allot"
+	"example.com/kith/tasks/external"
 	pb "example.com/kith/tasks/taskpb"
 )
 
@@ -46,6 +47,7 @@ type runEnv struct {
 	operations *operations
 	log        *slog.Logger
 	dataDir    string
+	external   *external.Runner
 	taskFiles  *taskFiles
 	draining   atomic.Bool
 	retries    atomic.Uint64 // see Totals
@@ -138,7 +140,7 @@ func (r *activeRun) commit(ctx context.Context, end runReport, cancelled bool) (
 		succeeds := end.code == 0 && !rec.ended() // and this is no repeat
 		counts, err := rec.report(r.token, end)
 		if counts {
-			putOutput(tx, rec, r.output.all())
+			r.output.commit(tx, rec)
 		}
 		if counts && succeeds {
 			r.files.attach(tx, rec)
@@ -206,7 +208,7 @@ func (r *activeRun) runCommand(ctx context.Context, claimed record) error {
 		return err
 	}
 	self, _ := r.peers.monitor.Member(r.peers.self)
-	err = child.Run(ctx, child.Spec{
+	err = r.launch(ctx, claimed, child.Spec{
 		Command: slices.Concat(r.command.Argv, claimed.Task.Spec.Args), Dir: r.command.Dir,
 		Env: slices.Concat(r.command.Env, itemEnv(r.listedItems, r.booking.items, r.command.Env), filesEnv, []string{
 			"PEER_TASK_ID=" + r.id, "PEER_TASK_RUN=" + r.token, "PEER_CHECKPOINT=" + checkpoint,

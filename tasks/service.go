@@ -28,6 +28,7 @@ import (
 	"example.com/kith/plugins"
 	"example.com/kith/replication"
 	"example.com/kith/tasks/allot"
+	"example.com/kith/tasks/external"
 	"example.com/kith/tasks/files"
 	"example.com/kith/tasks/placement"
 )
@@ -111,6 +112,7 @@ func Start(cfg Config) (*Service, error) {
 		// A random start keeps an offer from before a restart from matching.
 		capacity: &capacity{began: time.Now(), table: allot.New[wantKey](allot.ID(cfg.Seed.Rand("offers").Uint64() >> 1))},
 	}
+	w.external = external.Start(filepath.Join(cfg.DataDir, "jobs"), cfg.Logger)
 	w.draining.Store(draining)
 	if draining {
 		cfg.Logger.Warn("this peer takes no tasks until `peer drain --undo`")
@@ -135,7 +137,7 @@ func (s *Service) Close() error {
 	s.running.Stop()
 	s.worker.mu.Unlock()
 	s.running.Wait()
-	return nil
+	return s.worker.external.Close()
 }
 
 func scratchDir(dataDir string) string { return filepath.Join(dataDir, "checkpoints") }

@@ -14,6 +14,7 @@ import (
 	"example.com/kith/internal/descriptors"
 	"example.com/kith/internal/run"
 	"example.com/kith/tasks/allot"
+	"example.com/kith/tasks/external"
 	"example.com/kith/tasks/placement"
 	pb "example.com/kith/tasks/taskpb"
 )
@@ -38,6 +39,8 @@ type Command struct {
 	Port int
 	// LostAfter is how long a scheduler waits for this peer before it seeks another.
 	LostAfter time.Duration
+	// Via, unless zero, is the scheduler to which its runs are submitted.
+	Via external.Config
 }
 
 // worker runs what schedulers ask of this peer.
@@ -193,7 +196,7 @@ func (w *worker) handle(ctx context.Context, from peer.ID, req *pb.Request) (*pb
 		case <-ctx.Done():
 		}
 	case req.GetTail() != nil:
-		res.Stdout, res.Stderr = r.output.tail(ctx, req.GetTail(), r.over)
+		res = r.output.tail(ctx, req.GetTail(), r.over)
 	}
 	level, _ := w.level()
 	res.Running, res.Level = res.Running || w.find(req.Token) != nil, uint32(level)

@@ -51,6 +51,10 @@ type Task struct {
 	ID string `json:"id"`
 	TaskSpec
 	State TaskState `json:"state"`
+	// Standing names the schedule or kept task that made it.
+	Standing string `json:"standing,omitempty"`
+	// External says in words how its latest job stands in Slurm or Kubernetes.
+	External string `json:"external,omitempty"`
 	// WaitingFor says in words what a waiting task waits for. WatchTasks leaves it empty.
 	WaitingFor string `json:"waiting_for,omitempty"`
 	// Workers names the peers that run it, or the one whose result counts.
@@ -115,22 +119,15 @@ func (c *Client) tasks() kithv1connect.TaskServiceClient {
 // api.ErrNotFound if no live peer could run it. It takes RequestID, and OnAll, or ForEach and EachInputs.
 func (c *Client) SubmitTask(ctx context.Context, spec TaskSpec, opts ...Option) (Submission, error) {
 	o, err := gather("SubmitTask", opts, optRequestID, optOnAll, optForEach, optEachInputs)
-	switch {
-	case err != nil:
+	message, mistake := spec.message()
+	if err = cmp.Or(err, mistake); err != nil {
 		return Submission{}, err
-	case spec.Threads < 0 || spec.Threads > api.MaxTaskThreads:
-		return Submission{}, api.Errorf(api.ErrInvalid, "a task cannot have %d threads; give 1 to %d", spec.Threads, api.MaxTaskThreads)
-	case spec.Retries < 0 || spec.Retries > api.MaxTaskRetries:
-		return Submission{}, api.Errorf(api.ErrInvalid, "a task cannot have %d retries; give 0 to %d", spec.Retries, api.MaxTaskRetries)
-	case o.each != nil && len(o.each) == 0:
+	}
+	if o.each != nil && len(o.each) == 0 {
 		return Submission{}, api.Errorf(api.ErrInvalid, "the batch is empty: it has no arguments to run the task with")
 	}
 	res, err := write(ctx, c.tasks().SubmitTasks, &kithv1.SubmitTasksRequest{
-		Spec: &kithv1.TaskSpec{
-			Name: spec.Name, Args: spec.Args, Where: spec.Where, Threads: uint32(spec.Threads), Object: spec.Object, Group: spec.Group,
-			Retries: uint32(spec.Retries), Inputs: fromInputs(spec.Inputs), WantsResult: spec.WantsResult,
-		},
-		All: o.onAll, Each: o.each, RequestId: o.requestID,
+		Spec: message, All: o.onAll, Each: o.each, RequestId: o.requestID,
 		EachInputs: convertAll(o.eachInputs, func(own []TaskInput) *kithv1.TaskInputs { return &kithv1.TaskInputs{Inputs: fromInputs(own)} }),
 	})
 	return Submission{res.GetId(), res.GetTaskIds()}, err
@@ -196,6 +193,19 @@ func (c *Client) SaveCheckpoint(ctx context.Context, run string, data []byte) er
 	return err
 }
 
+func (spec TaskSpec) message() (*kithv1.TaskSpec, error) {
+	switch {
+	case spec.Threads < 0 || spec.Threads > api.MaxTaskThreads:
+		return nil, api.Errorf(api.ErrInvalid, "a task cannot have %d threads; give 1 to %d", spec.Threads, api.MaxTaskThreads)
+	case spec.Retries < 0 || spec.Retries > api.MaxTaskRetries:
+		return nil, api.Errorf(api.ErrInvalid, "a task cannot have %d retries; give 0 to %d", spec.Retries, api.MaxTaskRetries)
+	}
+	return &kithv1.TaskSpec{
+		Name: spec.Name, Args: spec.Args, Where: spec.Where, Threads: uint32(spec.Threads), Object: spec.Object, Group: spec.Group,
+		Retries: uint32(spec.Retries), Inputs: fromInputs(spec.Inputs), WantsResult: spec.WantsResult,
+	}, nil
+}
+
 func toTaskSpec(spec *kithv1.TaskSpec) TaskSpec {
 	return TaskSpec{
 		Name: spec.GetName(), Args: append([]string{}, spec.GetArgs()...), Where: spec.GetWhere(), Threads: int(max(spec.GetThreads(), 1)),
@@ -213,7 +223,7 @@ func toTask(t *kithv1.Task) Task {
 		ExitCode: int(t.GetExitCode()), Error: t.GetError(), Submitted: timeOrZero(t.GetSubmitted()), Ended: timeOrZero(t.GetEnded()),
 		Attempts: convertAll(t.GetAttempts(), toAttempt), ResultBytes: int64(t.GetResultBytes()),
 	}
-	task.WaitingFor = t.GetWaitingFor()
+	task.WaitingFor, task.Standing, task.External = t.GetWaitingFor(), t.GetStanding(), t.GetExternal()
 	if task.Ended.IsZero() {
 		task.ExitCode = -1
 	}

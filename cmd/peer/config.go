@@ -73,7 +73,11 @@ func missingPrograms(cfg kith.Config) []string {
 		}
 	}
 	for name, task := range cfg.Tasks {
-		look("task", name, task.Dir, task.Command)
+		if task.Via.IsZero() {
+			look("task", name, task.Dir, task.Command)
+		} else {
+			look("task", name, "", []string{task.Via.Program()})
+		}
 	}
 	for name, resource := range cfg.Resources {
 		look("check of", name, "", resource.Check.Command)

@@ -24,6 +24,7 @@ func taskCommand(a *app) *cobra.Command {
 	}
 	cmd.AddCommand(taskRunCommand(a), taskListCommand(a), taskStatusCommand(a), taskLogsCommand(a), taskCancelCommand(a), taskCheckpointCommand(a))
 	cmd.AddCommand(taskFetchCommand(a), taskRetryCommand(a))
+	cmd.AddCommand(taskScheduleCommand(a), taskKeepCommand(a), taskStopCommand(a), taskStandingCommand(a))
 	return cmd
 }
 
@@ -95,7 +96,7 @@ func checkTaskID(id string) error {
 func taskStatusCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:     "status ID",
-		Short:   "Show a task and its attempts, or the tasks of a batch",
+		Short:   "Show a task and its attempts, the tasks of a batch, or by name a schedule or kept task",
 		Example: `  peer task status "$(peer task run backup --detach)"`,
 		RunE: func(_ *cobra.Command, args []string) error {
 			if err := checkTaskID(args[0]); err != nil {
@@ -104,7 +105,7 @@ func taskStatusCommand(a *app) *cobra.Command {
 			return a.call(func(ctx context.Context, peer *client.Client) error {
 				tasks, err := peer.Tasks(ctx, args[0])
 				if err != nil {
-					return err
+					return a.printStandingNamed(ctx, peer, args[0], err)
 				}
 				if len(tasks) != 1 || tasks[0].ID != args[0] {
 					return a.print(tasks, taskTable(tasks))
@@ -114,8 +115,10 @@ func taskStatusCommand(a *app) *cobra.Command {
 					{"Task", commandLine(t)}, {"State", string(t.State)}, {"Peer", workersOf(t)}, {"Runs", fmt.Sprint(t.Runs)},
 					{"Checkpoints", fmt.Sprint(t.Checkpoints)}, {"Submitted", localTime(t.Submitted)},
 				}
-				if t.WaitingFor != "" {
-					rows = append(rows, []string{"Waits for", t.WaitingFor})
+				for _, row := range [][]string{{"Made by", t.Standing}, {"Waits for", t.WaitingFor}, {"Job", t.External}} {
+					if row[1] != "" {
+						rows = append(rows, row)
+					}
 				}
 				if !t.Ended.IsZero() {
 					rows = append(rows, []string{"Ended", localTime(t.Ended)}, []string{"Exit code", fmt.Sprint(t.ExitCode)})
@@ -154,23 +157,28 @@ func taskLogsCommand(a *app) *cobra.Command {
 		Use:   "logs ID",
 		Short: "Print a task's output",
 		Long: `Print a task's standard output and standard error to the same streams here: those
-of the run that counts, or while it is running, what it has written so far.`,
+of the run that counts, or while it is running, what it has written so far.
+Given the name of a schedule or kept task, it takes the oldest of its tasks that is
+running, or else the last.`,
 		Example: "  peer task logs 4kq2vxm7d3hs6bwa --follow",
 		RunE: func(_ *cobra.Command, args []string) error {
 			if follow {
 				return a.stream(func(ctx context.Context, peer *client.Client) error {
-					if err := a.followOutput(ctx, peer, args[0]); ctx.Err() == nil {
+					err := withTaskNamed(ctx, peer, args[0], func(id string) error { return a.followOutput(ctx, peer, id) })
+					if ctx.Err() == nil {
 						return err
 					}
 					return nil
 				})
 			}
 			return a.call(func(ctx context.Context, peer *client.Client) error {
-				output, err := wholeOutput(ctx, peer, args[0])
-				if err != nil {
-					return err
-				}
-				return a.printOutput(output)
+				return withTaskNamed(ctx, peer, args[0], func(id string) error {
+					output, err := wholeOutput(ctx, peer, id)
+					if err != nil {
+						return err
+					}
+					return a.printOutput(output)
+				})
 			})
 		},
 	}
@@ -220,7 +228,7 @@ func (a *app) printOutput(o client.TaskOutput) error {
 func taskCancelCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:        "cancel ID",
-		SuggestFor: []string{"stop", "kill"},
+		SuggestFor: []string{"kill"},
 		Short:      "End a task or a batch",
 		Long: `End a task, or all those of a batch. A running command gets SIGTERM, and two
 seconds later SIGKILL. A task that has ended already stays as it is.`,

@@ -79,10 +79,8 @@ or of its peer does not. A batch exits with 1 unless all its tasks succeed.`,
 func (r *taskRun) batch() bool { return r.all || r.eachFile != "" }
 
 func (r *taskRun) options(cmd *cobra.Command) ([]client.Option, error) {
-	for _, name := range []string{"id", "each", "where", "object"} { // a script's unset variable must not void one
-		if flag := cmd.Flag(name); flag.Changed && strings.TrimSpace(flag.Value.String()) == "" {
-			return nil, api.Errorf(api.ErrInvalid, "--%s is empty; give it a value, or leave the flag out", name)
-		}
+	if err := refuseEmptyFlags(cmd, "id", "each", "where", "object"); err != nil {
+		return nil, err
 	}
 	if r.follow && (r.batch() || r.detach || r.json) {
 		return nil, api.Errorf(api.ErrInvalid, "--follow does not go with --all, --each, --detach or --json; use `peer task logs ID --follow`")

@@ -204,13 +204,7 @@ func (v *Verifier) use(raw []byte) error {
 	before := v.known
 	v.known = map[string]*known{}
 	for _, t := range table.Tokens {
-		// A grant of a kind that only a later release knows allows nothing here.
-		var grants access.Grants
-		for _, text := range t.GetInfo().GetAllow() {
-			if g, err := access.Parse(text); err == nil {
-				grants = append(grants, g)
-			}
-		}
+		grants := grantsOf(t)
 		k := &known{info: t.Info}
 		copy(k.hash[:], t.Hash)
 		id := k.hash.ID()

@@ -38,6 +38,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	g.set("store_table_bytes", "The size of the store's tables, without its logs.", float64(c.cfg.Disk.TableBytes()))
 	g.set("store_free_bytes", "The room that is left on the store's disk.", float64(c.cfg.Disk.FreeBytes()))
 	c.collectTasks(g)
+	if c.cfg.Standing != nil {
+		collectStanding(g, c.cfg.Standing())
+	}
 	c.cfg.Meter.collect(out)
 	refusals := prometheus.NewDesc("kith_refusals_total", "Requests of guests and tokens that this peer has refused.", []string{"reason"}, nil)
 	for reason, count := range c.cfg.Refusals.Counts() {

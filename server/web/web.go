@@ -77,6 +77,8 @@ type Config struct {
 	Groups Groups
 	Tasks  Tasks
 	Disk   Disk
+	// Standing, if set, describes the schedules and kept tasks that this peer drives.
+	Standing func() []tasks.StandingFigures
 	// Known lists the resources that the peer has heard of, as Monitor.Known does.
 	Known func(limit int) (known []monitor.KnownResource, total int)
 	// Ready says why the peer is not a working member, or returns nil.

@@ -102,6 +102,12 @@ tasks:
   #   allow: [ada, ben]
   #   needs: {gpu: 1}
   #   lost_after: 10m
+  # wiki:
+  #   command: [/usr/local/bin/wiki]
+  #   port: 8080
+  # train:
+  #   command: [/opt/lab/train.sh]
+  #   via: {kind: slurm, shared_dir: /home/lab/kith, options: [--partition=gpu]}
 # How many tasks run at once. The default is the number of CPUs that the peer may use.
 # task_slots: 4
 # The items that `needs` reserves, by kind. Unless GPUs are listed, nvidia-smi finds them.

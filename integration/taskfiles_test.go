@@ -71,6 +71,7 @@ func checkBadTaskFiles(w workshop) {
 	p.shell("true", "--input", w.path("linked")).fails(2, `"tool"`, "outside")
 	p.shell("true", "--input", w.path("tool"), "--input", w.path("linked/tool")).fails(2, "same name")
 	p.shell("true", "--input", w.path("absent")).fails(2, "absent")
+	p.cli("task", "run", "typo", "--input", w.write("unsent", "")).fails(3, "no live peer lists")
 	p.shell("true", "--input", "").fails(2, "empty")
 	p.shell("true", "--output", w.path("tool/x")).fails(2, "--output")
 	p.shell("true", "--retries", "101").fails(2, "100")

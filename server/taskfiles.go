@@ -25,13 +25,16 @@ var errBadHash = api.Errorf(api.ErrInvalid, "an input is named by the 32 bytes o
 func isBadHash(sum []byte) bool { return len(sum) != sha256.Size }
 
 func (s taskService) CheckTaskInputs(ctx context.Context, req *kithv1.CheckTaskInputsRequest) (*kithv1.CheckTaskInputsResponse, error) {
+	if err := api.CheckName("task", req.Task); err != nil {
+		return nil, err
+	}
 	if len(req.Sha256) > maxCheckedInputs {
 		return nil, api.Errorf(api.ErrInvalid, "at most 1,000 inputs can be checked at once, not %d", len(req.Sha256))
 	}
 	if slices.ContainsFunc(req.Sha256, isBadHash) {
 		return nil, errBadHash
 	}
-	missing, err := s.tasks.CheckInputs(ctx, req.Sha256)
+	missing, err := s.tasks.CheckInputs(ctx, req.Task, req.Sha256)
 	return &kithv1.CheckTaskInputsResponse{Missing: missing}, err
 }
 

@@ -104,8 +104,13 @@ func (f *taskFiles) namedInputs(ctx context.Context) (map[files.ID]bool, error) 
 }
 
 // CheckInputs keeps the caller's archives for another day, and returns those that it should upload.
-func (s *Service) CheckInputs(ctx context.Context, sums [][]byte) (missing [][]byte, err error) {
-	return s.files.inputs.Check(ctx, access.CallerOf(ctx).Owner(), sums)
+// It spares the caller an upload for a command that no peer would run.
+func (s *Service) CheckInputs(ctx context.Context, command string, sums [][]byte) (missing [][]byte, err error) {
+	missing, err = s.files.inputs.Check(ctx, access.CallerOf(ctx).Owner(), sums)
+	if len(missing) > 0 {
+		_, err = s.peers.matching(ctx, poolKey{command: command, submitter: callerOf(s.peers.submitter(ctx)), upgraded: true})
+	}
+	return missing, err
 }
 
 // UploadInput stores an archive for the caller's tasks.

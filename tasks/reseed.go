@@ -9,7 +9,7 @@ import (
 	"example.com/kith/replication"
 )
 
-const openInBackup = "it had not ended when the backup was made, and may have run since, so the restore did not start it again; submit it anew if it should run"
+const openInBackup = "it had not ended when the backup was made, and may have run since, so the restore did not start it again; retry it, or submit it anew, if it should run"
 
 // Reseed ends the tasks that are open in a backup that is being restored, and sees
 // to it that those in a recovered group are found.

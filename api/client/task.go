@@ -126,6 +126,11 @@ func (c *Client) SubmitTask(ctx context.Context, spec TaskSpec, opts ...Option) 
 	if o.each != nil && len(o.each) == 0 {
 		return Submission{}, api.Errorf(api.ErrInvalid, "the batch is empty: it has no arguments to run the task with")
 	}
+	if spec.Retries > 0 || spec.WantsResult { // a peer of the first release would take the task, and ignore them
+		if _, err := read(ctx, c.taskFiles().CheckTaskInputs, &kithv1.CheckTaskInputsRequest{Task: spec.Name}); err != nil {
+			return Submission{}, err
+		}
+	}
 	res, err := write(ctx, c.tasks().SubmitTasks, &kithv1.SubmitTasksRequest{
 		Spec: message, All: o.onAll, Each: o.each, RequestId: o.requestID,
 		EachInputs: convertAll(o.eachInputs, func(own []TaskInput) *kithv1.TaskInputs { return &kithv1.TaskInputs{Inputs: fromInputs(own)} }),

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -75,7 +76,12 @@ func (r *taskRun) uploadInputs(ctx context.Context, peer *client.Client) (client
 	if err != nil {
 		return client.Option{}, err
 	}
+	if len(r.inputs) > 0 && r.spec.Object != "" {
+		return client.Option{}, api.Errorf(api.ErrInvalid, "--input is for commands, and does not go with --object")
+	}
+	notice := time.AfterFunc(waitNotice, func() { fmt.Fprintln(r.stderr, "peer: sending the inputs") })
 	inputs, err := peer.UploadInputs(ctx, r.spec.Name, slices.Concat(shared, slices.Concat(own...))...)
+	notice.Stop()
 	if err != nil {
 		return client.Option{}, err
 	}

@@ -100,6 +100,8 @@ func TestEtcdAccess(t *testing.T) {
 }
 
 func checkEtcdGrants(u, certified etcdUser) {
+	u.dial(u.options...).put("app/long", strings.Repeat("v", 1<<20)) // as a connection's first request
+	got(u.DeleteRange(u.ctx, &pb.DeleteRangeRequest{Key: []byte("app/long")}))(u)
 	u.put("app/2", "v")
 	u.equal("its keys", u.list(under("app/"))+" "+u.list(under("ro/")), "app/1=v app/2=v ro/1=v")
 	denied := u.fails(rpctypes.ErrGRPCPermissionDenied)

@@ -26,6 +26,8 @@ type etcdUser struct {
 	ctx  context.Context
 	node *Node
 	conn *grpc.ClientConn
+	// options are those with which conn was dialled.
+	options []grpc.DialOption
 }
 
 func got[T any](value T, err error) func(testing.TB) T {
@@ -54,6 +56,7 @@ func startEtcdNode(t *testing.T, cfg Config, opts ...grpc.DialOption) etcdUser {
 func (u etcdUser) dial(opts ...grpc.DialOption) etcdUser {
 	defaults := []grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(1 << 30))}
 	u.conn = got(grpc.NewClient(u.node.etcd.Addr(), append(defaults, opts...)...))(u)
+	u.options = opts
 	u.Cleanup(func() { u.conn.Close() })
 	u.KVClient, u.LeaseClient = pb.NewKVClient(u.conn), pb.NewLeaseClient(u.conn)
 	return u

@@ -150,6 +150,8 @@ func checkEtcdLimits(u etcdUser) {
 	u.fails(rpctypes.ErrGRPCDuplicateKey)(u.Txn(u.ctx, then(opPut("x", ""), opTxn(then(opPut("x", ""))))))
 	u.fails(rpctypes.ErrGRPCDuplicateKey)(u.Txn(u.ctx, then(opPut("x", ""), opDelete("w", "y"))))
 	u.fails(rpctypes.ErrGRPCKeyNotFound)(u.Txn(u.ctx, then(&pb.RequestOp{})))
+	_, err := u.Txn(u.ctx, then(slices.Repeat([]*pb.RequestOp{{}}, 300_000)...))
+	u.contains(status.Convert(err).Message(), "limit of 200,000 fields")
 	u.fails(rpctypes.ErrGRPCEmptyKey)(u.Put(u.ctx, &pb.PutRequest{}))
 	u.fails(rpctypes.ErrGRPCValueProvided)(u.Put(u.ctx, &pb.PutRequest{Key: []byte("x"), Value: []byte("x"), IgnoreValue: true}))
 	u.fails(rpctypes.ErrGRPCRequestTooLarge)(u.Put(u.ctx, &pb.PutRequest{Key: []byte("x"), Value: make([]byte, 1536<<10)}))

@@ -32,7 +32,7 @@ func (c jsonCodec) UnmarshalRead(ctx context.Context, src io.Reader, msg any) er
 		return err
 	}
 	text := plaintext.Bytes(saved)
-	if err := checkJSONElements(text); err != nil {
+	if err := CheckJSONElements(text); err != nil {
 		return err
 	}
 	return c.JSONCodec.UnmarshalRead(ctx, bytes.NewBuffer(text), msg)

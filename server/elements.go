@@ -48,7 +48,8 @@ func countElements(data []byte, of protoreflect.MessageDescriptor, depth int) (c
 	return count
 }
 
-func checkJSONElements(text []byte) error {
+// CheckJSONElements is the check of Unmarshal, for a request in JSON.
+func CheckJSONElements(text []byte) error {
 	if len(text) > maxElements && plaintext.JSONElements(text) > maxElements {
 		return errManyElements
 	}

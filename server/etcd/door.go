@@ -23,9 +23,18 @@ import (
 	"example.com/kith/internal/run"
 )
 
+const (
+	// maxStrangerCalls is how often a connection may try to log in, or ask after the peer's health.
+	maxStrangerCalls = 32
+	// callBytes is what a call takes of a token's quota, even before its request has arrived.
+	callBytes = access.MaxHeldBytes / (2 * access.MaxCalls)
+)
+
 // Tokens tells who bears a token that came from HOST:PORT.
 type Tokens interface {
 	Authenticate(ctx context.Context, remote, token string) (*access.Caller, error)
+	// Recognise returns nil where Authenticate would fail or wait.
+	Recognise(token string) *access.Caller
 }
 
 // door is what every call passes, by gRPC or JSON. It finds out who calls, and holds the
@@ -64,13 +73,37 @@ func isPublic(method string) bool {
 	return method == pb.Auth_Authenticate_FullMethodName || method == healthpb.Health_Check_FullMethodName
 }
 
-// screen refuses a client that shows nothing, before its request is read.
+// screen decides on a call before its request is read. gRPC reads a whole request before
+// it runs a handler, and does nothing else on the connection while screen runs.
 func (d *door) screen(ctx context.Context, call *tap.Info) (context.Context, error) {
-	if d.open || isPublic(call.FullMethodName) || connOf(ctx).certified.Load() || tokenOf(ctx) != "" {
+	c, token := connOf(ctx), tokenOf(ctx)
+	switch {
+	case d.open || c.certified.Load():
 		return ctx, nil
+	case isPublic(call.FullMethodName):
+		if c.isStranger() && c.publicCalls.Add(1) > maxStrangerCalls {
+			return ctx, rpctypes.ErrGRPCRequestTooManyRequests
+		}
+		return ctx, nil
+	case token == "":
+		d.noteStranger(c, "there is none, and no certificate")
+		return ctx, rpctypes.ErrGRPCUserEmpty
 	}
-	d.refusals.Note(connOf(ctx).RemoteAddr().String(), "authentication", api.Errorf(api.ErrDenied, "%w: a client of the etcd API has none, and no certificate", access.ErrBadToken))
-	return ctx, rpctypes.ErrGRPCUserEmpty
+	caller := d.tokens.Recognise(token)
+	if caller == nil { // at which etcd's clients log in again
+		d.noteStranger(c, "it is wrong, has expired or was revoked")
+		return ctx, rpctypes.ErrGRPCInvalidAuthToken
+	}
+	if err := caller.Quota.Hold(callBytes); err != nil {
+		return ctx, d.overloaded(caller, "request", err)
+	}
+	context.AfterFunc(ctx, func() { caller.Quota.Release(callBytes) })
+	c.readOn()
+	return ctx, nil
+}
+
+func (d *door) noteStranger(c *conn, why string) {
+	d.refusals.Note(c.RemoteAddr().String(), "authentication", api.Errorf(api.ErrDenied, "%w: %s", access.ErrBadToken, why))
 }
 
 // authenticate fails with wrong unless the token is accepted.

@@ -71,13 +71,23 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.Method != http.MethodPost:
 		err = status.Error(codes.Unimplemented, "Method Not Allowed")
 	default:
-		if _, err = g.door.screen(call.ctx, &tap.Info{FullMethodName: method}); err == nil {
-			err = g.methods[method](call)
-		}
+		err = g.serve(call, method)
 	}
 	if err != nil {
 		call.fail(err)
 	}
+}
+
+func (g *gateway) serve(call *jsonCall, method string) error {
+	if token := tokenOf(call.ctx); token != "" && !isPublic(method) { // here there is time to look up a new one
+		if _, err := g.door.authenticate(call.ctx, token, rpctypes.ErrGRPCInvalidAuthToken); err != nil {
+			return err
+		}
+	}
+	if _, err := g.door.screen(call.ctx, &tap.Info{FullMethodName: method}); err != nil {
+		return err
+	}
+	return g.methods[method](call)
 }
 
 // callContext has what that of a call by gRPC would.

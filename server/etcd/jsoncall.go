@@ -18,6 +18,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"example.com/kith/server"
 	"example.com/kith/server/etcd/keyspace"
 )
 
@@ -67,6 +68,9 @@ func (c *jsonCall) RecvMsg(msg any) error {
 	case errors.Is(err, io.EOF): // no body is an empty request
 		return nil
 	case err == nil:
+		err = server.CheckJSONElements(text)
+	}
+	if err == nil {
 		err = protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(text, msg.(proto.Message))
 	}
 	if err != nil {

@@ -16,7 +16,11 @@ import (
 	"example.com/kith/internal/guesses"
 )
 
-const maxConnections = 4096
+const (
+	maxConnections = 4096
+	// strangerBytes is about how much is read of a connection that has shown nothing.
+	strangerBytes = 64 << 10
+)
 
 // listener does the TLS, and bounds what strangers and each token can keep open.
 type listener struct {
@@ -67,19 +71,41 @@ func (l *listener) Accept() (net.Conn, error) {
 			_ = raw.Close()
 			continue
 		}
-		c := &conn{Conn: raw, noStranger: func() {}}
-		if config := l.tls.Load(); config != nil {
-			c.Conn, c.noStranger = tls.Server(raw, config), l.strangers.Add(raw)
+		c := &conn{Conn: raw, known: make(chan struct{}), noStranger: func() {}}
+		c.readOn = sync.OnceFunc(func() { close(c.known) })
+		config := l.tls.Load()
+		if config == nil {
+			c.readOn()
+			return c, nil
 		}
+		c.Conn = tls.Server(raw, config)
+		c.noStranger = l.strangers.Add(eviction{raw, c.readOn})
 		return c, nil
 	}
+}
+
+// eviction is a stranger's connection, whose reader has to be woken to find it closed.
+type eviction struct {
+	net.Conn
+	wake func()
+}
+
+func (e eviction) Close() error {
+	defer e.wake()
+	return e.Conn.Close()
 }
 
 // conn looks like plain text to both servers.
 type conn struct {
 	net.Conn
 	noStranger func()
-	handshake  sync.Once
+	// Past strangerBytes, Read waits for known, which readOn closes.
+	known       chan struct{}
+	readOn      func()
+	bytesRead   atomic.Int64
+	publicCalls atomic.Int64
+
+	handshake sync.Once
 	// certified says that the client has shown a certificate of the operator's authority.
 	certified atomic.Bool
 
@@ -97,12 +123,26 @@ type localAddr struct {
 
 func (c *conn) LocalAddr() net.Addr { return localAddr{c.Conn.LocalAddr(), c} }
 
+func (c *conn) isStranger() bool {
+	select {
+	case <-c.known:
+		return false
+	default:
+		return true
+	}
+}
+
 func (c *conn) Read(p []byte) (int, error) {
+	if c.bytesRead.Load() > strangerBytes {
+		<-c.known
+	}
 	n, err := c.Conn.Read(p)
+	c.bytesRead.Add(int64(n))
 	c.handshake.Do(func() {
 		if secure, is := c.Conn.(*tls.Conn); is && n > 0 && len(secure.ConnectionState().VerifiedChains) > 0 {
 			c.certified.Store(true)
 			c.noStranger()
+			c.readOn()
 		}
 	})
 	return n, err
@@ -128,6 +168,7 @@ func (c *conn) keepFor(ctx context.Context, caller *access.Caller) error {
 	}
 	c.leave = sync.OnceFunc(leave)
 	c.noStranger()
+	c.readOn()
 	return nil
 }
 
@@ -138,5 +179,6 @@ func (c *conn) Close() error {
 	}
 	c.mu.Unlock()
 	c.noStranger()
+	defer c.readOn()
 	return c.Conn.Close()
 }

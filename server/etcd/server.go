@@ -11,15 +11,20 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
+	grpcproto "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/internal/access"
 	"example.com/kith/internal/grpcsplit"
 	"example.com/kith/internal/guesses"
 	"example.com/kith/internal/run"
 	"example.com/kith/replication"
+	"example.com/kith/server"
 	"example.com/kith/server/etcd/keyspace"
 	"example.com/kith/server/etcd/watch"
 )
@@ -105,6 +110,7 @@ func newGRPC(d *door) *grpc.Server {
 	)
 	return grpc.NewServer(
 		grpc.MaxRecvMsgSize(keyspace.MaxMessageBytes),
+		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(grpcproto.Name)}),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.NumStreamWorkers(workers),
 		grpc.StaticStreamWindowSize(window),
@@ -115,6 +121,15 @@ func newGRPC(d *door) *grpc.Server {
 		grpc.UnaryInterceptor(d.unary),
 		grpc.StreamInterceptor(d.stream),
 	)
+}
+
+// codec counts a request's elements before it decodes them.
+type codec struct{ encoding.CodecV2 }
+
+func (codec) Unmarshal(data mem.BufferSlice, msg any) error {
+	whole := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	defer whole.Free()
+	return server.Unmarshal(whole.ReadOnlyData(), msg.(proto.Message))
 }
 
 // UseTLS shows a certificate from now on, and admits the clients whose own are signed by

@@ -58,10 +58,16 @@ func (f *feed) follow(after int64) {
 	for f.ctx.Err() == nil {
 		req := &orderedpb.ChangesRequest{After: after, Previous: true, Wait: true, EveryRevision: true}
 		err := readWhole(f.ctx, f.hub.source, req, func(c changes) error {
-			after = f.take(c)
+			// A page without news comes only after a quorum read, so the group was made anew.
+			if c.latest < after {
+				c.compacted = c.latest
+			}
+			if after = f.take(c); c.compacted != 0 {
+				return errEnough
+			}
 			return nil
 		})
-		if err != nil && f.ctx.Err() == nil {
+		if err != nil && !errors.Is(err, errEnough) && f.ctx.Err() == nil {
 			f.fail(err)
 			run.Sleep(f.ctx, retryAfter)
 		}

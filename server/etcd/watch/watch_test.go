@@ -68,7 +68,7 @@ func (h *history) Watch(ctx context.Context, req *orderedpb.ChangesRequest, send
 			return api.ErrUnavailable
 		case page.Compacted != 0:
 			return send(page)
-		case page.Through > last.Through || len(page.Events) > 0:
+		case page.Through > last.Through || page.Revision < last.Through || len(page.Events) > 0:
 			if err := send(page); err != nil {
 				return err
 			}
@@ -248,17 +248,20 @@ func TestOnlyStreamsThatNeedAQuorumEndWithoutOne(t *testing.T) {
 }
 
 func TestWatchersEndWhenTheGroupStartsAnew(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		h, hub := start(t, 1)
-		s := open(t, hub, false, &pb.WatchCreateRequest{Key: []byte("a")})
-		h.edit(func() { h.revision, h.compacted = 1000, 1000 })
-		if all, _ := drain(t, s); all[len(all)-1].CompactRevision != 1000 {
-			t.Errorf("it got %v", all)
-		}
-		s.Create(&pb.WatchCreateRequest{Key: []byte("a")}, func() {})
-		h.put("a")
-		if all, _ := drain(t, s); countEvents(all) != 1 {
-			t.Errorf("a new watcher got %d events", countEvents(all))
-		}
-	})
+	for _, anew := range []struct{ revision, compacted int64 }{{1000, 1000}, {1, 0}} {
+		synctest.Test(t, func(t *testing.T) {
+			h, hub := start(t, 1)
+			h.put("a")
+			s := open(t, hub, false, &pb.WatchCreateRequest{Key: []byte("a")})
+			h.edit(func() { h.revision, h.compacted, h.events = anew.revision, anew.compacted, nil })
+			if all, _ := drain(t, s); all[len(all)-1].CompactRevision != anew.revision {
+				t.Errorf("it got %v", all)
+			}
+			s.Create(&pb.WatchCreateRequest{Key: []byte("a")}, func() {})
+			h.put("a")
+			if all, _ := drain(t, s); countEvents(all) != 1 {
+				t.Errorf("a new watcher got %d events", countEvents(all))
+			}
+		})
+	}
 }

@@ -126,3 +126,13 @@ func checkEtcdGrants(u, certified etcdUser) {
 	u.equal("the leases that it sees", got(u.LeaseLeases(u.ctx, &pb.LeaseLeasesRequest{}))(u).Leases, []*pb.LeaseStatus{{ID: own}})
 	got(u.LeaseRevoke(u.ctx, &pb.LeaseRevokeRequest{ID: own}))(u)
 }
+
+func TestEtcdIsNotServedInPlainTextBeyondLoopback(t *testing.T) {
+	t.Parallel()
+	cfg := testConfig(t)
+	cfg.Etcd = ":0"
+	got(Init(cfg.DataDir))(t)
+	if _, err := Start(t.Context(), cfg); !errors.Is(err, api.ErrInvalid) || !strings.Contains(err.Error(), "--etcd-cert") {
+		t.Errorf("it started with %v", err)
+	}
+}

@@ -15,6 +15,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
+
+	_ "example.com/kith/server/etcd/keyspace" // it lets etcd's messages be linked beside pubsub's
 )
 
 func dialEtcd(p *node) *grpc.ClientConn {

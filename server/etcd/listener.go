@@ -30,13 +30,16 @@ type listener struct {
 }
 
 func listen(addr string, withTLS bool) (*listener, error) {
-	socket, err := net.Listen("tcp", addr)
+	local, err := net.ResolveTCPAddr("tcp", addr)
+	if err == nil && !withTLS && !local.IP.IsLoopback() {
+		return nil, api.Errorf(api.ErrInvalid, "the etcd API on %s would be open to other machines; give --etcd-cert and --etcd-key, or an address such as 127.0.0.1:2379", addr)
+	}
+	var socket net.Listener
+	if err == nil {
+		socket, err = net.ListenTCP("tcp", local)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot serve the etcd API: %w; choose another --etcd address", err)
-	}
-	if !withTLS && !socket.Addr().(*net.TCPAddr).IP.IsLoopback() {
-		_ = socket.Close()
-		return nil, api.Errorf(api.ErrInvalid, "the etcd API on %s would be open to other machines; give --etcd-cert and --etcd-key, or an address such as 127.0.0.1:2379", addr)
 	}
 	return &listener{Listener: descriptors.Process.Listener(socket, descriptors.API, maxConnections)}, nil
 }

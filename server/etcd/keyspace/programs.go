@@ -35,7 +35,7 @@ const (
 
 var (
 	errLongReply = status.Error(codes.ResourceExhausted, "the reply to a transaction or deletion may have at most 16 MiB; read the keys with a range of their own")
-	errLongScan  = status.Error(codes.ResourceExhausted, "a transaction may look at no more than 5 million keys")
+	errLongScan  = status.Error(codes.ResourceExhausted, "a transaction, or a range that is sorted by value, may look at no more than 5 million keys, or 500 MB of values")
 	// ErrNotEmpty refuses an import.
 	ErrNotEmpty = status.Error(codes.FailedPrecondition, "the group has keys already")
 )

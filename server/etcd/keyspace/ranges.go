@@ -136,6 +136,9 @@ func (e *evaluation) sort(req *pb.RangeRequest, items []*ordered.Item) (err erro
 func (e *evaluation) value(it *ordered.Item) ([]byte, error) {
 	const keysPerValue, bytesPerKey = 20, 100
 	e.scanned += keysPerValue + it.Size/bytesPerKey
+	if err := e.withinLimits(); err != nil {
+		return nil, err
+	}
 	return e.tx.Value(it)
 }
 

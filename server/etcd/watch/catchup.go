@@ -72,7 +72,8 @@ func (s *Stream) advance(w *watcher, page changes, err error) {
 		s.endCompacted(w, page.compacted)
 	default:
 		s.feed.hub.Saw(page.through)
-		w.deliver(slices.DeleteFunc(page.events, func(e *event) bool { return !w.wants(e) }), page.through)
+		size := w.deliver(slices.DeleteFunc(page.events, func(e *event) bool { return !w.wants(e) }), page.through)
+		s.queued += size
 		w.after = max(w.after, page.through)
 		if w.after < s.feed.through {
 			s.waiting = append(s.waiting, w)

@@ -101,7 +101,9 @@ func (f *feed) handOut(c changes) {
 			}
 		}
 	}
+	pageBytes, delivered := 0, map[*Stream]int{}
 	for _, e := range c.events {
+		pageBytes += sizeOf(e.withPrevious)
 		match(f.byKey[e.key], e)
 		for keys, ws := range f.byRange {
 			if keys.Has(e.key) {
@@ -115,8 +117,11 @@ func (f *feed) handOut(c changes) {
 			w.after = max(w.after, f.through)
 			w.stream.fallBehind(w)
 		} else {
-			w.deliver(events, c.through)
+			delivered[w.stream] += w.deliver(events, c.through)
 		}
+	}
+	for s, size := range delivered {
+		s.queued += min(size, pageBytes)
 	}
 	f.through = max(f.through, c.through)
 }

@@ -207,15 +207,15 @@ func TestAStreamThatIsNotReadIsBoundedAndHoldsUpNobody(t *testing.T) {
 		h, hub := start(t, 1)
 		stalled := open(t, hub, false, &pb.WatchCreateRequest{Key: []byte("a")})
 		var others []*Stream
-		for range 100 {
-			others = append(others, open(t, hub, false, &pb.WatchCreateRequest{Key: []byte("a")}))
+		for range 10 {
+			others = append(others, open(t, hub, false, slices.Repeat([]*pb.WatchCreateRequest{{Key: []byte("a")}}, 100)...))
 		}
 		for range 50 {
 			h.put("a")
 			time.Sleep(time.Second)
 			for _, s := range others {
-				if responses, _ := s.Next(t.Context()); countEvents(responses) != 1 {
-					t.Fatalf("a watcher got %d events of one", countEvents(responses))
+				if responses, _ := s.Next(t.Context()); countEvents(responses) != 100 {
+					t.Fatalf("100 watchers got %d events", countEvents(responses))
 				}
 			}
 		}

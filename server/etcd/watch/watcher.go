@@ -40,8 +40,10 @@ func response(id, revision int64) *pb.WatchResponse {
 	return &pb.WatchResponse{Header: &pb.ResponseHeader{Revision: revision}, WatchId: id}
 }
 
-// deliver queues the events of whole revisions.
-func (w *watcher) deliver(events []*event, through int64) {
+// deliver queues the events of whole revisions, and returns their size. The caller adds that
+// to what is queued, since it knows which watchers share them.
+func (w *watcher) deliver(events []*event, through int64) (total int) {
+	const pointerBytes = 8
 	res, size := response(w.id, through), 0
 	for _, shared := range events {
 		e := shared.plain
@@ -53,14 +55,15 @@ func (w *watcher) deliver(events []*event, through int64) {
 			res.Fragment = last == e.Kv.ModRevision && w.req.Fragment && size+sizeOf(e) > keyspace.MaxMessageBytes
 			if res.Fragment || last != e.Kv.ModRevision {
 				res.Header.Revision = last
-				w.stream.enqueue(res, size)
+				w.stream.enqueue(res, pointerBytes*len(res.Events))
 				res, size = response(w.id, through), 0
 			}
 		}
-		res.Events, size = append(res.Events, e), size+sizeOf(e)
+		res.Events, size, total = append(res.Events, e), size+sizeOf(e), total+sizeOf(e)
 	}
 	if size > 0 {
-		w.stream.enqueue(res, size)
+		w.stream.enqueue(res, pointerBytes*len(res.Events))
 		w.active = true
 	}
+	return total
 }

@@ -90,7 +90,7 @@ func (u etcdUser) grant(ttl int64) int64 {
 func (u etcdUser) equal(what string, have, want any) {
 	u.Helper()
 	if fmt.Sprint(have) != fmt.Sprint(want) {
-		u.Errorf("%s: got %.300v, want %.300v", what, have, want)
+		u.Errorf("%s: got %.300s, want %.300s", what, fmt.Sprint(have), fmt.Sprint(want))
 	}
 }
 

@@ -34,6 +34,12 @@ func TestEtcdAPI(t *testing.T) {
 	u := startEtcdNode(t, cfg) // it has no replica
 
 	u.run("ranges", checkEtcdRanges)
+	holder.run("serializable reads see the peer's own writes", func(u etcdUser) {
+		for i := range 50 {
+			u.put("own", fmt.Sprint(i))
+			u.equal("the key", u.list(&pb.RangeRequest{Key: []byte("own"), Serializable: true}), fmt.Sprint("own=", i))
+		}
+	})
 	u.run("long ranges", checkEtcdLongRanges)
 	u.run("transactions", checkEtcdTransactions)
 	u.run("limits", checkEtcdLimits)

@@ -42,6 +42,7 @@ func newGroup(cfg Config) *group {
 	g := &group{router: cfg.Groups.Router, clusterID: idOf(cfg.Network + "/" + cfg.Group), memberID: idOf(string(cfg.Groups.Peers.Self))}
 	g.keys = keyspace.Client{Runner: spaceChecker{service, g}, Group: cfg.Group}
 	g.hub = watch.NewHub(history{service, g.keys}, cfg.ProgressEvery)
+	g.keys.Seen = g.hub.Seen
 	return g
 }
 

@@ -21,8 +21,12 @@ import (
 	"example.com/kith/server/etcd/etcdpb"
 )
 
-// requestTimeout bounds a request, or one page of a range.
-const requestTimeout = 10 * time.Second
+const (
+	// requestTimeout bounds a request, or one page of a range.
+	requestTimeout = 10 * time.Second
+	// catchUpTimeout bounds the wait for a replica to learn what its peer has answered already.
+	catchUpTimeout = 2 * time.Second
+)
 
 // Runner runs programs at a replica, and applies a write at most once.
 type Runner interface {
@@ -34,6 +38,8 @@ type Runner interface {
 type Client struct {
 	Runner Runner
 	Group  string
+	// Seen returns the highest revision that this peer has told a client. Reads need it.
+	Seen func() int64
 }
 
 func send[Res any, P message[Res]](ctx context.Context, c Client, program string, mode ordered.Mode, req proto.Message, call *etcdpb.Call) (P, error) {
@@ -49,6 +55,28 @@ func send[Res any, P message[Res]](ctx context.Context, c Client, program string
 		return nil, c.Explain(ctx, err)
 	}
 	return res, nil
+}
+
+type headed[M any] interface {
+	message[M]
+	GetHeader() *pb.ResponseHeader
+}
+
+// sendFresh is send that repeats a serializable read through a quorum, if there is one, when it
+// lacks what this peer has answered. A member of etcd answers only what it has applied.
+func sendFresh[Res any, P headed[Res]](ctx context.Context, c Client, program string, mode ordered.Mode, req proto.Message, call *etcdpb.Call) (P, error) {
+	seen := c.Seen()
+	res, err := send[Res, P](ctx, c, program, mode, req, call)
+	behind := err == nil && res.GetHeader().Revision < seen || errors.Is(err, rpctypes.ErrGRPCFutureRev)
+	if mode != ordered.StaleRead || !behind {
+		return res, err
+	}
+	limited, cancel := context.WithTimeout(ctx, catchUpTimeout)
+	defer cancel()
+	if fresh, err := send[Res, P](limited, c, program, ordered.Read, req, call); err == nil {
+		return fresh, nil
+	}
+	return res, err
 }
 
 // Explain turns one of Kith's errors into what a client of etcd understands.
@@ -148,7 +176,7 @@ func (c Client) pages(ctx context.Context, req *pb.RangeRequest, part func(*pb.R
 	}
 	var first *pb.RangeResponse
 	for next, sent := req, int64(0); ; {
-		page, err := send[pb.RangeResponse](ctx, c, rangeProgram, readMode(req.Serializable), next, &etcdpb.Call{Sent: sent})
+		page, err := sendFresh[pb.RangeResponse](ctx, c, rangeProgram, readMode(req.Serializable), next, &etcdpb.Call{Sent: sent})
 		if err != nil {
 			return err
 		}
@@ -186,7 +214,7 @@ func (c Client) Txn(ctx context.Context, req *pb.TxnRequest) (*pb.TxnResponse, e
 	if caller := access.CallerOf(ctx); caller != nil && caller.Quota.Pace(ctx, max(found.operations-1, 0)) != nil {
 		return nil, rpctypes.ErrGRPCRequestTooManyRequests
 	}
-	return send[pb.TxnResponse](ctx, c, txnProgram, found.mode(), req, &etcdpb.Call{Rights: r.Rights})
+	return sendFresh[pb.TxnResponse](ctx, c, txnProgram, found.mode(), req, &etcdpb.Call{Rights: r.Rights})
 }
 
 // Compact gives up the history before a revision. The caller must be free to write every key.
@@ -194,7 +222,13 @@ func (c Client) Compact(ctx context.Context, req *pb.CompactionRequest) (*pb.Com
 	if err := permit(rightsOf(ctx, c.Group).writes(ordered.Range{})); err != nil {
 		return nil, err
 	}
-	return send[pb.CompactionResponse](ctx, c, compactProgram, ordered.Free, req, &etcdpb.Call{})
+	res, err := send[pb.CompactionResponse](ctx, c, compactProgram, ordered.Free, req, &etcdpb.Call{})
+	if err == nil { // a read makes it known to the replica that serves this peer's watchers
+		limited, cancel := context.WithTimeout(ctx, catchUpTimeout)
+		defer cancel()
+		_, _ = c.Status(limited, false) // or it learns a little later
+	}
+	return res, err
 }
 
 // Status returns the group's revision and size, whoever asks.

@@ -121,7 +121,7 @@ func failureOf(t client.Task) string {
 
 func (w *taskWaiter) watch(ctx context.Context) error {
 	defer w.wipe()
-	for news, err := range w.peer.WatchTasks(ctx, w.ID) {
+	for news, err := range mergedNews(ctx, w.peer, w.ID) {
 		if err != nil {
 			return err
 		}
@@ -133,10 +133,8 @@ func (w *taskWaiter) watch(ctx context.Context) error {
 		for _, t := range news.Tasks {
 			w.note(t)
 		}
-		for ; w.printed < len(w.Tasks) && !w.tasks[w.Tasks[w.printed]].Ended.IsZero(); w.printed++ {
-			if err := w.printResult(ctx, w.tasks[w.Tasks[w.printed]]); err != nil {
-				return err
-			}
+		if err := w.printEnded(ctx); err != nil {
+			return err
 		}
 		w.tellWhyWaiting(ctx)
 		w.showProgress()
@@ -178,14 +176,30 @@ func whyAgain(t client.Task) string {
 	return "a worker was lost"
 }
 
-func (w *taskWaiter) printResult(ctx context.Context, t client.Task) error {
+// printEnded prints the results up to the first task that has not ended.
+func (w *taskWaiter) printEnded(ctx context.Context) error {
+	var ended []client.Task
+	for ; w.printed < len(w.Tasks) && !w.tasks[w.Tasks[w.printed]].Ended.IsZero(); w.printed++ {
+		ended = append(ended, w.tasks[w.Tasks[w.printed]])
+	}
 	if w.live || w.quiet {
 		return nil
 	}
-	output, err := wholeOutput(ctx, w.peer, t.ID, client.Wait())
-	if err != nil {
-		return err
+	for some := range slices.Chunk(ended, outputsAtOnce) {
+		outputs, err := readOutputs(ctx, w.peer, some)
+		if err != nil {
+			return err
+		}
+		for i, t := range some {
+			if err := w.printResult(t, outputs[i]); err != nil {
+				return err
+			}
+		}
 	}
+	return nil
+}
+
+func (w *taskWaiter) printResult(t client.Task, output client.TaskOutput) error {
 	if w.json {
 		w.results = append(w.results, taskResult{t, newOutputDoc(output)})
 		return nil
@@ -196,7 +210,7 @@ func (w *taskWaiter) printResult(ctx context.Context, t client.Task) error {
 	if w.batch() && isTerminal(w.stdout) { // or the line of progress would wipe an unfinished one
 		output.Stdout, output.Stderr = endLine(output.Stdout), endLine(output.Stderr)
 	}
-	err = w.printOutput(output)
+	err := w.printOutput(output)
 	if w.batch() && t.State != client.TaskSucceeded {
 		fmt.Fprintln(w.stderr, "peer:", failureOf(t))
 	}

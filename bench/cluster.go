@@ -26,6 +26,8 @@ type layout struct {
 	hosts []*netlab.Host
 	// The first processes, as many as there are replicas, hold the data.
 	processes, replicas int
+	// etcdAPI has Kith serve etcd's API from an ordered group, and both systems do so on TCP.
+	etcdAPI bool
 }
 
 var onLoopback = layout{processes: clusterSize, replicas: clusterSize}
@@ -65,8 +67,10 @@ type cluster interface {
 
 // dial is how the clients of both systems connect: one gRPC connection to each
 // member, over a Unix socket.
-func dial(socket string) (*grpc.ClientConn, error) {
-	return grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(grpc.WaitForReady(true)))
+func dial(socket string) (*grpc.ClientConn, error) { return dialTarget("unix://" + socket) }
+
+func dialTarget(target string, options ...grpc.DialOption) (*grpc.ClientConn, error) {
+	return grpc.NewClient(target, append(options, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(grpc.WaitForReady(true)))...)
 }
 
 // cpuTime is what the members have used so far, in user and kernel mode.

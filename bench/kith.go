@@ -30,8 +30,10 @@ func buildPeer(ctx context.Context, binary string) error {
 type kithCluster struct {
 	layout
 	system, binary string
-	peers          []*peerproc.Peer
-	conns          []*grpc.ClientConn
+	// flags, if set, has more for each member's `peer run`.
+	flags map[int][]string
+	peers []*peerproc.Peer
+	conns []*grpc.ClientConn
 }
 
 func (k *kithCluster) name() string { return k.system }
@@ -88,10 +90,14 @@ func (k *kithCluster) join(ctx context.Context, member int) error {
 
 // run starts a member's process, and waits until it answers.
 func (k *kithCluster) run(ctx context.Context, member int, flags ...string) error {
-	if err := k.at(member, func() error { return k.peers[member].Launch(flags...) }); err != nil {
+	if err := k.launch(member, flags...); err != nil {
 		return err
 	}
 	return k.peers[member].AwaitReady(ctx)
+}
+
+func (k *kithCluster) launch(member int, flags ...string) error {
+	return k.at(member, func() error { return k.peers[member].Launch(append(flags, k.flags[member]...)...) })
 }
 
 func (k *kithCluster) awaitGroup(ctx context.Context, name string) error {
@@ -166,6 +172,8 @@ func putItem(key string) *kithv1.BatchItem {
 func getItem(key string) *kithv1.BatchItem {
 	return &kithv1.BatchItem{Request: &kithv1.BatchItem_Get{Get: &kithv1.GetRequest{Name: key}}}
 }
+
+func (k *kithCluster) canProfile() bool { return k.peers[0].Running() }
 
 // profile saves the first peer's CPU profile of the coming seconds.
 func (k *kithCluster) profile(ctx context.Context, d time.Duration, path string) error {

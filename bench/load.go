@@ -88,6 +88,12 @@ func each(ctx context.Context, n, clients int, do func(ctx context.Context, clie
 	return group.Wait()
 }
 
+// profiled is a cluster of peers.
+type profiled interface {
+	canProfile() bool
+	profile(ctx context.Context, d time.Duration, path string) error
+}
+
 // measure warms a load up, runs it, and records its figures. A request counts as
 // the given number of operations.
 func (b *bench) measure(ctx context.Context, c cluster, work string, clients, operations int, do request) error {
@@ -97,7 +103,7 @@ func (b *bench) measure(ctx context.Context, c cluster, work string, clients, op
 		return fmt.Errorf("%s: %w", work, err)
 	}
 	var profiler errgroup.Group
-	if k, ok := c.(*kithCluster); ok && k.system == kithName && b.profiles != "" && k.peers[0].Running() {
+	if k, ok := c.(profiled); ok && c.name() == kithName && b.profiles != "" && k.canProfile() {
 		path := filepath.Join(b.profiles, strings.NewReplacer(" ", "-", ",", "").Replace(work)+".pprof")
 		profiler.Go(func() error { return k.profile(ctx, b.duration, path) })
 	}

@@ -18,14 +18,11 @@ import (
 	"strings"
 	"syscall"
 	"time"
-
-	"go.etcd.io/etcd/server/v3/etcdmain"
 )
 
-// The program starts itself again to be an etcd member or a bare server, and to have a network of its own.
+// The program starts itself again to be a bare server, and to have a network of its own.
 const (
 	roleVariable = "KITH_BENCH_ROLE"
-	etcdRole     = "etcd"
 	bareRole     = "bare"
 	wideAreaRole = "wide-area"
 )
@@ -34,6 +31,7 @@ const (
 type bench struct {
 	dir, binary string
 	baseline    string
+	etcd        string
 	runs        int
 	duration    time.Duration
 	objects     int
@@ -59,13 +57,13 @@ var parts = []part{
 	{"growth", (*bench).growth},
 	{"costs", (*bench).costs},
 	{"peaks", (*bench).peaks},
+	{"etcd-rates", throughEtcdAPI((*bench).etcdRates)},
+	{"etcd-watch", throughEtcdAPI((*bench).watchDelay)},
+	{"etcd-size", throughEtcdAPI((*bench).manyKeys)},
+	{"kubernetes", throughEtcdAPI((*bench).kubernetes)},
 }
 
 func main() {
-	if os.Getenv(roleVariable) == etcdRole {
-		etcdmain.Main(os.Args)
-		return
-	}
 	if os.Getenv(roleVariable) == bareRole {
 		serveBare(os.Args[1], must(strconv.Atoi(os.Args[2])))
 	}
@@ -81,13 +79,15 @@ func run(ctx context.Context) (err error) {
 	b := &bench{}
 	flag.StringVar(&b.binary, "peer", "", "the peer `binary` (default: build the parent directory's)")
 	flag.StringVar(&b.baseline, "baseline", "", "another peer `binary`, to run beside the first as the system \"baseline\"")
+	flag.StringVar(&b.etcd, "etcd", "", "the etcd `binary` (default: build the version in go.mod)")
 	flag.IntVar(&b.runs, "runs", 5, "how many runs of each system alternate")
 	flag.DurationVar(&b.duration, "duration", 3*time.Second, "how long each load is measured for")
 	flag.IntVar(&b.objects, "objects", 1_000_000, "how many objects the growth part ends with")
 	flag.IntVar(&b.kills, "kills", 36, "how many runs the failover part has")
 	flag.StringVar(&b.profiles, "profiles", "", "a `directory` for a CPU profile of the first peer under each load")
 	under := flag.String("dir", os.TempDir(), "a `directory` on the disk to measure")
-	chosen := flag.String("parts", "compare,failover,features,wide-area,floors,growth,costs,peaks", "the parts to run")
+	chosen := flag.String("parts", "compare,failover,features,wide-area,floors,growth,costs,peaks,etcd-rates,etcd-watch,etcd-size",
+		"the parts to run; \"kubernetes\" is one more, and needs kube-apiserver on the PATH")
 	systems := flag.String("systems", "kith,etcd,bare", "the systems to run")
 	works := flag.String("works", "put1,put64,get64,counter,client,failures", "the works of the compare part")
 	rows := flag.String("rows", strings.Join(rowNames(), ","), "the rows of the wide-area part")
@@ -108,6 +108,12 @@ func run(ctx context.Context) (err error) {
 	if b.binary == "" {
 		b.binary = filepath.Join(b.dir, "peer")
 		if err := buildPeer(ctx, b.binary); err != nil {
+			return err
+		}
+	}
+	if b.etcd == "" && slices.Contains(b.systems, etcdName) {
+		b.etcd = filepath.Join(b.dir, "etcd")
+		if err := buildEtcd(ctx, b.etcd); err != nil {
 			return err
 		}
 	}
@@ -142,11 +148,11 @@ func (b *bench) withCluster(ctx context.Context, system string, where layout, me
 	var c cluster
 	switch system {
 	case kithName:
-		c = &kithCluster{layout: where, system: system, binary: b.binary}
+		c = newKith(where, system, b.binary)
 	case baselineName:
-		c = &kithCluster{layout: where, system: system, binary: b.baseline}
+		c = newKith(where, system, b.baseline)
 	case etcdName:
-		c = &etcdCluster{layout: where}
+		c = &etcdCluster{layout: where, binary: b.etcd}
 	case bareName:
 		c = &bareCluster{kithCluster: kithCluster{layout: where}}
 	default:
@@ -166,6 +172,14 @@ func (b *bench) withCluster(ctx context.Context, system string, where layout, me
 		return err
 	}
 	return measure(ctx, c)
+}
+
+func newKith(where layout, system, binary string) cluster {
+	k := &kithCluster{layout: where, system: system, binary: binary}
+	if where.etcdAPI {
+		return &orderedCluster{layout: where, kith: k}
+	}
+	return k
 }
 
 func (b *bench) withKith(ctx context.Context, measure func(context.Context, *kithCluster) error) error {

@@ -47,6 +47,13 @@ var targets = map[[2]string]*target{
 	{frozen, waitMillis}:           {Bound: 0.2},
 	{footprint, idleMiB}:           {Bound: 50, Absolute: true},
 	{footprint, peakMiB}:           {Bound: 250, Absolute: true},
+	{kubeCreate, waitMillis}:       {Bound: 0.1},
+	{etcdPuts, perSecond}:          {Bound: 1, AtLeast: true},
+	{etcdRanges, perSecond}:        {Bound: 1, AtLeast: true},
+	{watchDelay, medianMillis}:     {Bound: 1.5},
+	{manyKeys, filledMiB}:          {Bound: 2},
+	{manyKeys, restartedMiB}:       {Bound: 2},
+	{manyKeys, restartMillis}:      {Bound: 2},
 	{commandLine, medianMillis}:    {Bound: 30, Absolute: true},
 }
 

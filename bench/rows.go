@@ -20,6 +20,7 @@ var rows = []row{
 	{"one-down", even, both, (*lab).putWithOneDown},
 	{"put64", even, both, (*lab).putMany},
 	{"put1", even, both, lonePuts(timesEtcd(1.15), timesEtcd(0.6), timesEtcd(0.6))},
+	{"etcd-put1", even.throughEtcdAPI(), both, (*lab).putAtLeaderAndFollower},
 	{"get1", even, both, (*lab).loneGets},
 	{"counter", even, both, (*lab).count},
 	{"lock", even, onlyKith, (*lab).lock},

@@ -21,6 +21,7 @@ type shape struct {
 	firewalled []int
 	// replicas says how many of the sites, from the first, hold one. 0 means all.
 	replicas int
+	etcdAPI  bool
 }
 
 var (
@@ -63,8 +64,13 @@ func (s shape) losing(percent int) shape {
 	return s
 }
 
+func (s shape) throughEtcdAPI() shape {
+	s.name, s.etcdAPI = s.name+", etcd API", true
+	return s
+}
+
 func (s shape) build(network *netlab.Network) (layout, error) {
-	where := layout{processes: len(s.millis), replicas: cmp.Or(s.replicas, len(s.millis))}
+	where := layout{processes: len(s.millis), replicas: cmp.Or(s.replicas, len(s.millis)), etcdAPI: s.etcdAPI}
 	for _, distances := range s.millis {
 		host, err := network.AddHost()
 		if err != nil {

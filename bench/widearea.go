@@ -15,7 +15,7 @@ import (
 
 // wideArea runs wideAreaInside in new user and network namespaces, which need no root.
 func (b *bench) wideArea(ctx context.Context) error {
-	cmd := peerproc.Command(ctx, "/proc/self/exe", slices.Concat(os.Args[1:], []string{"-peer", b.binary, "-dir", b.dir})...)
+	cmd := peerproc.Command(ctx, "/proc/self/exe", slices.Concat(os.Args[1:], []string{"-peer", b.binary, "-etcd", b.etcd, "-dir", b.dir})...)
 	cmd.Env, cmd.Stderr = append(cmd.Env, roleVariable+"="+wideAreaRole), os.Stderr
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, 5*time.Second
 	cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET

@@ -12,8 +12,7 @@ import (
 // launchKith follows the recipe in docs/etcd.md.
 func (c *Cluster) launchKith(ctx context.Context, config Config) error {
 	var names []string
-	founder := filepath.Join(config.Dir, "m0")
-	if _, err := runPeer(ctx, founder, "init"); err != nil {
+	if _, err := c.Peer(ctx, "init"); err != nil {
 		return err
 	}
 	for member, endpoint := range c.Endpoints {
@@ -24,7 +23,7 @@ func (c *Cluster) launchKith(ctx context.Context, config Config) error {
 			flags = append(flags, "--etcd-progress-interval", config.ProgressInterval.String())
 		}
 		if member > 0 {
-			token, err := runPeer(ctx, founder, "invite")
+			token, err := c.Peer(ctx, "invite")
 			if err != nil {
 				return err
 			}
@@ -41,14 +40,15 @@ func (c *Cluster) launchKith(ctx context.Context, config Config) error {
 	}
 	replicas := strings.Join(names[:min(3, len(names))], ",")
 	return peerproc.Await(ctx, func() error { // until the founder knows all by name
-		_, err := runPeer(ctx, founder, "group", "create", "etcd", "--consistency", "ordered", "--members", replicas, "--timeout", "2m")
+		_, err := c.Peer(ctx, "group", "create", "etcd", "--consistency", "ordered", "--members", replicas)
 		return err
 	})
 }
 
-func runPeer(ctx context.Context, dir string, args ...string) (string, error) {
+// Peer runs a command at the first of Kith's members, and returns what it printed.
+func (c *Cluster) Peer(ctx context.Context, args ...string) (string, error) {
 	var stderr strings.Builder
-	cmd := peerproc.Command(ctx, "peer", append(args, "--data-dir", dir)...)
+	cmd := peerproc.Command(ctx, "peer", append(args, "--data-dir", filepath.Join(c.dir, "m0"), "--timeout", "2m")...)
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {

@@ -10,6 +10,8 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+
+	"example.com/kith/conformance/cluster"
 )
 
 // mostDisagreements ends a test, since one disagreement may cause many.
@@ -95,8 +97,11 @@ func (w *watchPair) create(r *pb.WatchCreateRequest) {
 	case r.StartRevision != 0 && r.StartRevision < w.compacted:
 		w.seen["compacted watch"]++
 		w.both("after "+describe(r), func(s *watchStream) outcome { return s.canceled(id) })
-		// etcd keeps the id, and sends no progress, until the client cancels too.
-		w.both("cancelling a compacted watch", func(s *watchStream) outcome { return s.cancel(id) })
+		// etcd keeps the id, and sends no progress, until the client cancels too. Kith has freed it already.
+		check(w.t, w.want.cancel(id).err)
+		if cluster.SubjectIsEtcd() {
+			check(w.t, w.got.cancel(id).err)
+		}
 	default:
 		w.open[id] = r
 	}

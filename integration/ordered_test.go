@@ -161,6 +161,13 @@ func listOneSnapshot(t *testing.T, p *node) {
 		}
 		p.must(func(ctx context.Context) error { _, err := p.Client.Txn(ctx, txn, inOrdered); return err })
 	}
+	p.must(func(ctx context.Context) error { // these are more than a watch fetches at first
+		changes, err := p.changesAfter(ctx, 8, 8+count/perTxn, "many/")
+		if err == nil && len(changes) != count {
+			return fmt.Errorf("%d changes are watched, of %d", len(changes), count)
+		}
+		return err
+	})
 	p.must(func(ctx context.Context) error {
 		listed := 0
 		for _, err := range p.Client.List(ctx, "many/", inOrdered) {

@@ -8,6 +8,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/objects/objectpb"
 )
 
 const (
@@ -29,6 +30,11 @@ func newReplyBudget() replyBudget {
 }
 
 var errManyLargeReads = api.Errorf(api.ErrUnavailable, "the peer is overloaded: it reads 16 MiB of large values at a time, and this one's turn did not come; try again, or raise --timeout")
+
+// WithinBudget runs a read that this package does not make itself, as withinBudget does.
+func (s *Service) WithinBudget(ctx context.Context, read func(context.Context) (*objectpb.Result, error)) (*objectpb.Result, error) {
+	return withinBudget(ctx, s.replies, read)
+}
 
 // withinBudget runs a request, and repeats it if it was only told its size.
 func withinBudget[T any](ctx context.Context, b replyBudget, request func(context.Context) (T, error)) (none T, _ error) {

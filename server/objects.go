@@ -20,7 +20,8 @@ import (
 
 // Objects serves kith.v1.ObjectService, BatchService and TransferService.
 func Objects(groups *replication.Service, weak *causal.Service) Service {
-	handler := objectService{kinds{groups, groups.Objects(), &ordered.Service{Client: groups.Client, Router: groups.Router}, weak}}
+	logs := &ordered.Service{Client: groups.Client, Router: groups.Router, Budget: groups.WithinBudget}
+	handler := objectService{kinds{groups, groups.Objects(), logs, weak}}
 	return func(s *connect.Server) {
 		kithv1connect.RegisterObjectServiceHandler(s, handler)
 		kithv1connect.RegisterBatchServiceHandler(s, handler)

@@ -91,7 +91,7 @@ func (d *driver) Execute(ctx context.Context, cmd *objectpb.Command, writes bool
 	program := cmd.GetProgram()
 	switch mode := program.GetMode(); {
 	case program.GetName() == changesProgram:
-		return d.changes(ctx, program.Request)
+		return d.changes(ctx, cmd)
 	case mode == Read, mode == StaleRead:
 		return d.read(ctx, cmd, func(tx *Tx) (*objectpb.Result, error) { return objects.ProgramResult(tx.run(program)) })
 	case strings.HasPrefix(string(cmd.GetList().GetStart()), objects.UserPrefix):
@@ -200,16 +200,20 @@ func (d *driver) fetch(key string) (o commit.Object, found bool) {
 	return o, found
 }
 
-func (d *driver) changes(ctx context.Context, request []byte) (*objectpb.Result, error) {
+func (d *driver) changes(ctx context.Context, cmd *objectpb.Command) (*objectpb.Result, error) {
 	req := &pb.ChangesRequest{}
-	if err := proto.Unmarshal(request, req); err != nil {
+	if err := proto.Unmarshal(cmd.GetProgram().GetRequest(), req); err != nil {
 		return nil, err
+	}
+	if !d.hasIndex() {
+		return nil, replica.ErrNoQuorum
 	}
 	page, err := d.Changes(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	return objects.ProgramResult(wire.Encode(page), nil)
+	result, err := objects.ProgramResult(wire.Encode(page), nil)
+	return objects.Conclude(cmd, result, err), nil
 }
 
 // Changes returns a page of events. If it has waited in vain, it answers only once a quorum
@@ -224,7 +228,7 @@ func (d *driver) Changes(ctx context.Context, req *pb.ChangesRequest) (*pb.Chang
 		page, failed := s.Changes(req, d.fetch)
 		switch {
 		case errors.Is(failed, objects.ErrBehind):
-		case failed != nil || !wait || len(page.Events) > 0 || page.Compacted != 0 || req.EveryRevision && page.Through > after:
+		case failed != nil || !wait || len(page.Events) > 0 || page.Compacted != 0 || page.TooLarge || req.EveryRevision && page.Through > after:
 			return page, failed
 		default:
 			req.After, req.Skip = page.Through, page.Skip

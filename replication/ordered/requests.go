@@ -18,13 +18,16 @@ import (
 // These are the requests of Kith's own API that only an ordered group can serve. Its
 // other requests reach the log through package objects.
 
+// smallPageBytes is what a watcher fetches without waiting its turn.
+const smallPageBytes = 64 << 10
+
 // nameOf makes a key that an etcd client chose fit for a string of the API.
 func nameOf(key []byte) string { return strings.ToValidUTF8(string(key), "\uFFFD") }
 
 func (s *Service) page(ctx context.Context, group, prefix, from string, limit uint32, revision int64, values bool) (*objectpb.Result, error) {
 	cmd := objects.ListCommand(objects.UserPrefix+prefix, objects.UserPrefix+from, limit, values)
 	cmd.GetList().Revision = revision
-	return s.Client.Once(ctx, group, cmd)
+	return s.read(ctx, group, cmd)
 }
 
 // List returns a page of the objects as they were at a revision, or are now if that is 0,
@@ -44,7 +47,7 @@ func (s *Service) List(ctx context.Context, group, prefix, from string, limit ui
 func (s *Service) Get(ctx context.Context, group, name string, revision int64) (*kithv1.GetResponse, error) {
 	cmd := objects.ListCommand(objects.UserPrefix+name, "", 1, true)
 	cmd.GetList().End, cmd.GetList().Revision = []byte(objects.UserPrefix+Only(name).End), revision
-	result, err := s.Client.Once(ctx, group, cmd)
+	result, err := s.read(ctx, group, cmd)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +89,7 @@ func (s *Service) Follow(ctx context.Context, group, prefix string, after *int64
 		return err
 	}
 	res, compacted := &kithv1.WatchResponse{}, int64(0)
-	err = s.Watch(ctx, group, &pb.ChangesRequest{Range: Prefix(prefix).Message(), After: revision, Wait: true}, func(page *pb.Changes) error {
+	err = s.Watch(ctx, group, &pb.ChangesRequest{Range: Prefix(prefix).Message(), After: revision, Wait: true, MaxBytes: smallPageBytes}, func(page *pb.Changes) error {
 		res.Events, res.Revision, revision, compacted = append(res.Events, objectEvents(page.Events)...), page.Through, page.Through, page.Compacted
 		if page.Skip > 0 || compacted != 0 { // a transaction stays whole
 			return nil

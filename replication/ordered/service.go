@@ -49,6 +49,23 @@ const (
 type Service struct {
 	Client *objects.Client
 	Router *routing.Router
+	// Budget, if set, runs the reads that may be large, so that those of many callers take turns.
+	Budget func(context.Context, func(context.Context) (*objectpb.Result, error)) (*objectpb.Result, error)
+}
+
+func (s *Service) read(ctx context.Context, group string, cmd *objectpb.Command) (*objectpb.Result, error) {
+	once := func(ctx context.Context) (*objectpb.Result, error) { return s.Client.Once(ctx, group, cmd) }
+	if s.Budget == nil {
+		return once(ctx)
+	}
+	return s.Budget(ctx, once)
+}
+
+// query runs one of this package's own programs.
+func (s *Service) query(ctx context.Context, group, program string, req, into proto.Message) error {
+	result, err := s.read(ctx, group, ProgramCommand(program, Read, wire.Encode(req)))
+	reply, err := objects.OnlyResult(result.GetReply(), err)
+	return cmp.Or(err, proto.Unmarshal(reply.GetValue(), into))
 }
 
 // ProgramCommand returns the command that runs a Program.
@@ -66,9 +83,8 @@ func (s *Service) Run(ctx context.Context, group, program string, mode Mode, req
 
 // History returns a page of a key's events before a revision, the latest first. It needs a deadline.
 func (s *Service) History(ctx context.Context, group, key string, before int64) (*pb.History, error) {
-	raw, err := s.Run(ctx, group, historyProgram, Read, wire.Encode(&pb.HistoryRequest{Key: []byte(key), Before: before}))
 	page := &pb.History{}
-	return page, cmp.Or(err, proto.Unmarshal(raw, page))
+	return page, s.query(ctx, group, historyProgram, &pb.HistoryRequest{Key: []byte(key), Before: before}, page)
 }
 
 // Watch sends the pages that answer a request and those that follow, and an empty one every
@@ -82,6 +98,9 @@ func (s *Service) Watch(ctx context.Context, group string, req *pb.ChangesReques
 	for heard := time.Now(); ; req.Wait = true {
 		limited, cancel := context.WithTimeout(ctx, min(answerTimeout, cutOffAfter-time.Since(heard)))
 		page, at, err := s.ask(limited, group, req, failed)
+		if err == nil && page.TooLarge {
+			err = s.query(limited, group, changesProgram, &pb.ChangesRequest{Range: req.Range, After: page.Through, Skip: page.Skip, Previous: req.Previous}, page)
+		}
 		cancel()
 		switch {
 		case ctx.Err() != nil:

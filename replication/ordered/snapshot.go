@@ -52,6 +52,9 @@ func (s *Snapshot) Changes(req *pb.ChangesRequest, fetch Fetch) (*pb.Changes, er
 		}
 		seen++
 		if seen > page.Skip {
+			if req.MaxBytes > 0 && size+it.Size > int(req.MaxBytes) {
+				return &pb.Changes{Through: req.After, Skip: req.Skip, Revision: s.Revision(), TooLarge: true}, nil
+			}
 			var event *pb.Event
 			event, err = tx.event(it, req.Previous)
 			page.Events, page.Skip = append(page.Events, event), seen

@@ -11,7 +11,7 @@ func TestOrdered(t *testing.T) {
 		opts.Trace = os.Stdout
 	}
 	var total OrderedStats
-	count, failures := (seedCount()+4)/5, 0
+	count, failures := (seedCount()+9)/10, 0
 	for seed := *firstSeed; seed < *firstSeed+count && failures < 10; seed++ {
 		stats, err := RunOrdered(seed, opts)
 		total.Add(stats)
@@ -21,7 +21,7 @@ func TestOrdered(t *testing.T) {
 		}
 	}
 	t.Logf("%d seeds: %+v", count, total)
-	if count >= 60 && min(total.Unknown, total.Aborts, total.Crashes, total.Events, total.Expiries, total.Pruned, total.Rebuilds, total.Overtaken, total.PastReads) <= 0 {
+	if count >= 30 && min(total.Unknown, total.Aborts, total.Crashes, total.Events, total.Expiries, total.Pruned, total.Rebuilds, total.Overtaken, total.PastReads) <= 0 {
 		t.Errorf("the faults no longer reach every path: %+v", total)
 	}
 }

@@ -479,6 +479,8 @@ type ChangesRequest struct {
 	Wait bool `protobuf:"varint,5,opt,name=wait,proto3" json:"wait,omitempty"`
 	// End that wait at any revision, even one without an event in the range.
 	EveryRevision bool `protobuf:"varint,6,opt,name=every_revision,json=everyRevision,proto3" json:"every_revision,omitempty"`
+	// If set, a page with more than this in its values comes as too_large.
+	MaxBytes      uint32 `protobuf:"varint,7,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -555,6 +557,13 @@ func (x *ChangesRequest) GetEveryRevision() bool {
 	return false
 }
 
+func (x *ChangesRequest) GetMaxBytes() uint32 {
+	if x != nil {
+		return x.MaxBytes
+	}
+	return 0
+}
+
 type Changes struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Events []*Event               `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
@@ -566,7 +575,9 @@ type Changes struct {
 	// The replica's revision.
 	Revision int64 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
 	// Set, with no events, if some were compacted: the first revision that is left.
-	Compacted     int64 `protobuf:"varint,5,opt,name=compacted,proto3" json:"compacted,omitempty"`
+	Compacted int64 `protobuf:"varint,5,opt,name=compacted,proto3" json:"compacted,omitempty"`
+	// Set with no events.
+	TooLarge      bool `protobuf:"varint,6,opt,name=too_large,json=tooLarge,proto3" json:"too_large,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -634,6 +645,13 @@ func (x *Changes) GetCompacted() int64 {
 		return x.Compacted
 	}
 	return 0
+}
+
+func (x *Changes) GetTooLarge() bool {
+	if x != nil {
+		return x.TooLarge
+	}
+	return false
 }
 
 // HistoryRequest asks for the events of one key, the latest first.
@@ -868,20 +886,22 @@ const file_replication_ordered_orderedpb_ordered_proto_rawDesc = "" +
 	"\x05lease\x18\x06 \x01(\x03R\x05lease\x12\x17\n" +
 	"\aunix_ms\x18\a \x01(\x03R\x06unixMs\x12\x16\n" +
 	"\x06writer\x18\b \x01(\fR\x06writer\x12/\n" +
-	"\bprevious\x18\t \x01(\v2\x13.kith.ordered.EventR\bprevious\"\xbc\x01\n" +
+	"\bprevious\x18\t \x01(\v2\x13.kith.ordered.EventR\bprevious\"\xd9\x01\n" +
 	"\x0eChangesRequest\x12)\n" +
 	"\x05range\x18\x01 \x01(\v2\x13.kith.ordered.RangeR\x05range\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\x03R\x05after\x12\x12\n" +
 	"\x04skip\x18\x03 \x01(\x03R\x04skip\x12\x1a\n" +
 	"\bprevious\x18\x04 \x01(\bR\bprevious\x12\x12\n" +
 	"\x04wait\x18\x05 \x01(\bR\x04wait\x12%\n" +
-	"\x0eevery_revision\x18\x06 \x01(\bR\reveryRevision\"\x9e\x01\n" +
+	"\x0eevery_revision\x18\x06 \x01(\bR\reveryRevision\x12\x1b\n" +
+	"\tmax_bytes\x18\a \x01(\rR\bmaxBytes\"\xbb\x01\n" +
 	"\aChanges\x12+\n" +
 	"\x06events\x18\x01 \x03(\v2\x13.kith.ordered.EventR\x06events\x12\x18\n" +
 	"\athrough\x18\x02 \x01(\x03R\athrough\x12\x12\n" +
 	"\x04skip\x18\x03 \x01(\x03R\x04skip\x12\x1a\n" +
 	"\brevision\x18\x04 \x01(\x03R\brevision\x12\x1c\n" +
-	"\tcompacted\x18\x05 \x01(\x03R\tcompacted\":\n" +
+	"\tcompacted\x18\x05 \x01(\x03R\tcompacted\x12\x1b\n" +
+	"\ttoo_large\x18\x06 \x01(\bR\btooLarge\":\n" +
 	"\x0eHistoryRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x16\n" +
 	"\x06before\x18\x02 \x01(\x03R\x06before\"h\n" +

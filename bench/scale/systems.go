@@ -156,7 +156,7 @@ func (s *serfAgents) add(context.Context) (*view, error) {
 	}
 	defer log.Close()
 	agent := peerproc.Command(context.Background(), "serf", "agent", "-profile=lan", "-node="+nameOf(i),
-		fmt.Sprint("-bind=", address, ":", firstPort+i), fmt.Sprint("-rpc-addr=127.0.0.1:", firstPort+maxSize+i),
+		fmt.Sprint("-bind=", address, ":", firstPort+i), serfRPC(i),
 		fmt.Sprint("-retry-join=", address, ":", firstPort), "-retry-interval=1s")
 	agent.Stdout = log
 	if err := agent.Start(); err != nil {
@@ -164,6 +164,15 @@ func (s *serfAgents) add(context.Context) (*view, error) {
 	}
 	s.agents = append(s.agents, agent)
 	return newView(nameOf(i), log.Name(), serfChange), nil
+}
+
+func serfRPC(member int) string { return fmt.Sprint("-rpc-addr=127.0.0.1:", firstPort+maxSize+member) }
+
+func (*serfAgents) join(ctx context.Context, member int) error {
+	if out, err := peerproc.Command(ctx, "serf", "join", serfRPC(member), fmt.Sprint(address, ":", firstPort)).CombinedOutput(); err != nil {
+		return fmt.Errorf("serf join: %w: %s", err, out)
+	}
+	return nil
 }
 
 func (s *serfAgents) pids() (pids []int) {

@@ -64,11 +64,44 @@ func (t *trial) form(ctx context.Context) error {
 			fmt.Fprintf(os.Stderr, "%d members after %.0f s\n", i+1, time.Since(began).Seconds())
 		}
 	}
+	if agents, ok := t.system.(*serfAgents); ok {
+		if err := t.joinAgain(ctx, agents); err != nil {
+			return err
+		}
+	}
 	if err := t.awaitWhole(ctx); err != nil {
 		return err
 	}
 	t.note(formSeconds, time.Since(began).Seconds())
 	t.note(formSuspicions, float64(t.suspicions()))
+	return nil
+}
+
+// joinAgain has the agents that missed some arrivals fetch the first one's list. Serf's gossip
+// is lossy while many join, and among 200 its own repair comes only every two minutes.
+func (t *trial) joinAgain(ctx context.Context, agents *serfAgents) error {
+	const gossipTime = 3 * time.Second
+	whole := func(v *view) bool { return v.othersAlive() == len(t.views)-1 }
+	if err := t.await(ctx, -1, func(v *view) bool { return v != t.views[0] || whole(v) }); err != nil {
+		return err
+	}
+	gossip, cancel := context.WithTimeout(ctx, gossipTime)
+	defer cancel()
+	if t.awaitWhole(gossip) == nil {
+		return nil
+	}
+	for i, v := range t.views {
+		if err := v.read(); err != nil {
+			return err
+		}
+		if whole(v) {
+			continue
+		}
+		fmt.Fprintf(os.Stderr, "%s has missed %d, and joins again\n", v.self, len(t.views)-1-v.othersAlive())
+		if err := agents.join(ctx, i); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

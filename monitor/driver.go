@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -25,6 +26,7 @@ func (m *Monitor) connect() {
 		MaxMessage: gossip.MaxMessage,
 		QueueBytes: gossip.MaxMessage,
 		Receive:    rpc.Receive(m.receive),
+		KeepOpen:   m.protected.keepsStream,
 		Lost: func(id peer.ID) {
 			m.do(func(now time.Duration) { m.machine.Lost(now, gossip.ID(id)) })
 		},
@@ -143,13 +145,22 @@ func (m *Monitor) tendLinks() {
 	for _, n := range m.machine.Neighbours() {
 		ids = append(ids, peer.ID(n.ID()))
 	}
+	large := m.machine.Large()
 	m.mu.Unlock()
-	m.protected.set(m.net, ids)
+	m.protected.set(m.net, ids, large)
 }
 
 // seekLost dials a random known peer if it is not alive. So each is dialled as often
 // in a network of any size, and the halves of a partition find each other at once.
+// During a refill most are only starting, so it dials an expected neighbour instead.
 func (m *Monitor) seekLost() {
+	m.mu.Lock()
+	expected := m.machine.Expected()
+	m.mu.Unlock()
+	if len(expected) > 0 {
+		m.net.Seek(peer.ID(expected[rand.N(len(expected))]))
+		return
+	}
 	id := m.net.AnyKnown()
 	if member, known := m.Member(id); id != "" && (!known || member.State != Alive) {
 		m.net.Seek(id)

@@ -9,6 +9,7 @@ import (
 	"context"
 	"log/slog"
 	"maps"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -84,7 +85,7 @@ type Monitor struct {
 
 	changes     watchers[Member]
 	introducers watchers[peer.ID]
-	protected   protected // owned by maintain
+	protected   protected
 
 	ctx       context.Context
 	unwatch   func()
@@ -116,10 +117,11 @@ func Start(cfg Config) (*Monitor, error) {
 	profile := &gossippb.Profile{Id: []byte(m.net.ID()), Name: cfg.Name, Labels: maps.Clone(cfg.Labels)}
 	describe(m.net)(profile)
 	m.machine = gossip.New(m.protocol, gossip.Self{
-		Profile: profile, Boots: cfg.Store.Boots(), ARP: arp, Remembered: len(m.net.Known()),
+		Profile: profile, Boots: cfg.Store.Boots(), ARP: arp, Remembered: m.saved.remembered(),
 		Contact: func() gossip.ID { return connectedContact(m.net) },
 	}, cfg.Seed.Rand("gossip"), m.clock.now())
-	m.Spreader = newSpreader(cfg, m.clock, m.memberAt, m.wake)
+	m.net.BeginWith(peerIDs(m.machine.Expected()))
+	m.Spreader = newSpreader(cfg, m.clock, m.memberAt, m.protected.keepsStream, m.wake)
 	m.connect()
 	m.workers.Go(m.run)
 	m.workers.Go(m.maintain)
@@ -156,6 +158,31 @@ func (m *Monitor) Check(id peer.ID) {
 	m.do(func(now time.Duration) { m.machine.Check(now, gossip.ID(id)) })
 }
 
+// Large reports whether the network has too many members for all to be connected.
+func (m *Monitor) Large() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.machine.Large()
+}
+
+// AwaitRestarts is for work that each peer does after its start. It returns at once unless a large
+// network is restarting. Then it waits for the members, and a random while, so that not all ask together.
+func (m *Monitor) AwaitRestarts(ctx context.Context) {
+	const maxSpread = time.Minute
+	for {
+		m.mu.Lock()
+		refilling, took := m.machine.Refilling(), m.machine.RefillTime()
+		m.mu.Unlock()
+		if !refilling {
+			run.Sleep(ctx, rand.N(min(took, maxSpread)+1))
+			return
+		}
+		if !run.Beat(ctx, m.protocol.Round) {
+			return
+		}
+	}
+}
+
 // do runs f on the machine, and has run carry out what comes of it.
 func (m *Monitor) do(f func(now time.Duration)) {
 	m.mu.Lock()
@@ -185,13 +212,13 @@ const seekRounds = 2
 // maintain does the work that may block, away from the protocol's timers.
 func (m *Monitor) maintain() {
 	for round := 0; run.Beat(m.ctx, m.protocol.Round); round++ {
+		m.tendLinks()
 		if availability, performance, err := m.measure(); err == nil {
 			m.mu.Lock()
 			m.machine.Measured(availability, performance)
 			m.mu.Unlock()
 			m.spreadAvailability(availability)
 		}
-		m.tendLinks()
 		if round%seekRounds == 0 {
 			m.seekLost()
 		}

@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
@@ -31,6 +32,7 @@ type Overlay interface {
 	NoteStopped(peer.ID)
 
 	Connected(peer.ID) bool
+	BeginWith([]peer.ID)
 	Seek(peer.ID)
 	Drop(peer.ID)
 	Protect(id peer.ID, tag string)
@@ -53,6 +55,13 @@ func describe(net Overlay) func(*gossippb.Profile) {
 	slices.SortFunc(addrs, slices.Compare)
 	contact := append([]byte{}, net.Description()...) // set even if it is empty
 	return func(p *gossippb.Profile) { p.Addrs, p.Contact = addrs, contact }
+}
+
+func peerIDs(ids []gossip.ID) (converted []peer.ID) {
+	for _, id := range ids {
+		converted = append(converted, peer.ID(id))
+	}
+	return converted
 }
 
 // connectedContact returns a random known peer if it is connected.
@@ -98,18 +107,33 @@ func learn(net Overlay, id peer.ID, profile *gossippb.Profile) {
 }
 
 // protected is the peers that the overlay has been told to stay connected to.
-type protected []peer.ID
+type protected struct {
+	ids []peer.ID // owned by set's caller
+	// few has them too in a large network, where they are few enough to keep streams to.
+	few atomic.Pointer[[]peer.ID]
+}
 
-func (p *protected) set(net Overlay, ids []peer.ID) {
+func (p *protected) set(net Overlay, ids []peer.ID, large bool) {
 	for _, id := range ids {
-		if !slices.Contains(*p, id) {
+		if !slices.Contains(p.ids, id) {
 			net.Protect(id, protectTag)
 		}
 	}
-	for _, id := range *p {
+	for _, id := range p.ids {
 		if !slices.Contains(ids, id) {
 			net.Unprotect(id, protectTag)
 		}
 	}
-	*p = ids
+	p.ids = ids
+	if large {
+		p.few.Store(&ids)
+	} else {
+		p.few.Store(nil)
+	}
+}
+
+// keepsStream spares a stream that is seldom used its opening and closing, which cost more than its messages.
+func (p *protected) keepsStream(id peer.ID) bool {
+	few := p.few.Load()
+	return few != nil && slices.Contains(*few, id)
 }

@@ -13,6 +13,7 @@ import (
 
 	"example.com/kith/internal/store"
 	"example.com/kith/internal/wire"
+	"example.com/kith/monitor/gossip"
 	"example.com/kith/monitor/monitorpb"
 )
 
@@ -93,6 +94,22 @@ func (s *savedMembers) dropRevoked(isRevoked func(peer.ID) bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	maps.DeleteFunc(s.absent, func(id peer.ID, _ *monitorpb.Acquaintance) bool { return isRevoked(id) })
+}
+
+// remembered returns the absent members but for those that had long been dead when the last run ended.
+func (s *savedMembers) remembered() (ids []gossip.ID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var latest int64
+	for _, known := range s.absent {
+		latest = max(latest, known.GetSeenUnix())
+	}
+	for id, known := range s.absent {
+		if time.Duration(latest-known.GetSeenUnix())*time.Second < s.forget/2 {
+			ids = append(ids, gossip.ID(id))
+		}
+	}
+	return ids
 }
 
 // due reports whether it is time to save, and takes it that the caller will.

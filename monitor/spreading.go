@@ -20,12 +20,13 @@ import (
 
 // A large change of availability is disseminated at once. The change that it
 // takes then shrinks, so that noise costs little and a drift is still told.
+// A large network leaves drifts to gossip.
 const (
 	largeChange, smallChange = 0.25, 0.05
 	shrinkTime               = 10 * time.Second
 	// In a large network, availability is sent less often and in larger batches, by so much for each member.
-	shrinkPerMember, gapPerMember, batchPerMember = 500 * time.Millisecond, 100 * time.Millisecond, 20 * time.Millisecond
-	maxBatchTime                                  = 2 * time.Second
+	gapPerMember, batchPerMember = 100 * time.Millisecond, 20 * time.Millisecond
+	maxBatchTime                 = 2 * time.Second
 )
 
 // Spreader drives dissemination: it tells the near peers what this one holds, and hears the same of them.
@@ -42,19 +43,20 @@ type Spreader struct {
 	ids map[spread.Peer]peer.ID
 	// crowd is the number of members if not all are neighbours, and otherwise 0.
 	crowd   time.Duration
+	first   *spread.Entry // the availability at the start, in a large network
 	sent    time.Duration // when updates last went out
 	pending bool          // there may be something to send that should not wait for a batch
 }
 
 func keyOf(id peer.ID) spread.Peer { return spread.Peer(gossip.KeyOf(gossip.ID(id))) }
 
-func newSpreader(cfg Config, clock *clock, memberAt func(spread.Peer) (Member, bool), wake chan<- struct{}) *Spreader {
+func newSpreader(cfg Config, clock *clock, memberAt func(spread.Peer) (Member, bool), keepOpen func(peer.ID) bool, wake chan<- struct{}) *Spreader {
 	settings := spread.Defaults()
 	settings.Protocol = cmp.Or(spread.Protocol(cfg.Dissemination), settings.Protocol)
 	s := &Spreader{self: keyOf(cfg.Network.ID()), clock: clock, memberAt: memberAt, wake: wake, ids: map[spread.Peer]peer.ID{}}
 	s.machine = spread.New(settings, s.self, cfg.Store.Boots(), cfg.Seed.Rand("spread"), clock.now())
 	s.channel = cfg.Network.Channel("spread", rpc.ChannelConfig{
-		MaxMessage: spread.MaxMessage, QueueBytes: 4 * spread.MaxMessage, Receive: rpc.Receive(s.receiveUpdates), Lost: s.lostUpdates,
+		MaxMessage: spread.MaxMessage, QueueBytes: 4 * spread.MaxMessage, Receive: rpc.Receive(s.receiveUpdates), Lost: s.lostUpdates, KeepOpen: keepOpen,
 	})
 	return s
 }
@@ -117,10 +119,18 @@ func (s *Spreader) spreadAvailability(availability float64) {
 	s.mu.Lock()
 	told, ok := s.machine.Get(s.self, "")
 	crowd := s.crowd
+	if !ok && crowd > 0 {
+		// Gossip has carried the first figure, and all who start together would flood theirs.
+		s.first = cmp.Or(s.first, &spread.Entry{Value: availability, Published: s.clock.now()})
+		told, ok = *s.first, true
+	}
 	s.mu.Unlock()
 	age := s.clock.now() - told.Published
-	waited := min(1, float64(age)/float64(max(shrinkTime, crowd*shrinkPerMember)))
-	if !ok || age >= crowd*gapPerMember && math.Abs(told.Value-availability) >= largeChange-waited*(largeChange-smallChange) {
+	notable := largeChange
+	if crowd == 0 {
+		notable -= min(1, float64(age)/float64(shrinkTime)) * (largeChange - smallChange)
+	}
+	if !ok || age >= crowd*gapPerMember && math.Abs(told.Value-availability) >= notable {
 		s.apply(false, func(now time.Duration) { s.machine.SetMetric(now, availability, spreadpb.Class_CLASS_NORMAL) })
 	}
 }

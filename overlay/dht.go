@@ -48,12 +48,18 @@ type DHT struct {
 	revoked  func(peer.ID) bool
 	// seekStopped spaces the searches for members that are not known to be running.
 	seekStopped rate.Sometimes
+	// seeks bounds those for running members. When many seem to have moved, they are more likely overloaded.
+	seeks *rate.Limiter
 }
 
 func newDHT(h host.Host, dialer *link.Dialer, book *link.Book, networkID string, revoked func(peer.ID) bool) (*DHT, error) {
 	d := &DHT{protocol: protocol.ID("/kith/" + networkID + "/kad/1.0.0"), host: h, dialer: dialer, book: book, revoked: revoked}
-	d.seekStopped.Interval = 5 * time.Minute
-	d.provider = newProvider(h.ID(), d.store)
+	d.seekStopped.Interval, d.seeks = 5*time.Minute, rate.NewLimiter(rate.Every(15*time.Second), 3)
+	remembered := book.Len()
+	if book.Small() {
+		remembered = 0
+	}
+	d.provider = newProvider(h.ID(), remembered, d.store)
 	var err error
 	d.kademlia, err = dht.New(libraryHost{h},
 		// Hidden members serve too: the others reach them through relays.
@@ -231,7 +237,9 @@ func (d *DHT) search(ctx context.Context, key string, except peer.ID) (result Pr
 // lookUp searches for a member's addresses, and reports whether it has found any that are new.
 func (d *DHT) lookUp(ctx context.Context, id peer.ID) bool {
 	due := d.isRunning(id)
-	if !due {
+	if due {
+		due = d.book.Small() || d.seeks.Allow()
+	} else {
 		d.seekStopped.Do(func() { due = true })
 	}
 	if !due {

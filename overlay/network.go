@@ -247,6 +247,9 @@ func (n *Network) LearnDescribed(id peer.ID, addrs []ma.Multiaddr, description [
 // Seek dials a member in the background, unless that has failed too lately.
 func (n *Network) Seek(id peer.ID) { n.dialer.Seek(id) }
 
+// BeginWith names the members that Join dials first, and so comes before it.
+func (n *Network) BeginWith(ids []peer.ID) { n.dialer.BeginWith(ids) }
+
 // Forget stops remembering and redialling a member that has gone for good.
 func (n *Network) Forget(id peer.ID) {
 	n.book.Forget(id)

@@ -17,6 +17,8 @@ import (
 const (
 	// Records follow a change of members once there has been none for calmTime, or after restlessTime.
 	calmTime, restlessTime = 2 * time.Second, 30 * time.Second
+	// While the members of a large network are still turning up after a start, keepers change all the time.
+	startCalmTime, startRestlessTime = 20 * time.Second, 2 * time.Minute
 	// gatherTime lets keys that come together share their messages.
 	gatherTime = 20 * time.Millisecond
 	// renewTime is well within the 48 hours for which a record lasts.
@@ -51,12 +53,14 @@ type provider struct {
 	fresh   map[string]bool // keys that have not been looked at yet
 	// The first and the last change of members that the records have not followed; zero if there is none.
 	firstChange, lastChange time.Time
+	// remembered counts the members of the last run, if they were many, until records have first followed a change.
+	remembered int
 }
 
-func newProvider(self peer.ID, store func(context.Context, peer.ID, []string) error) *provider {
+func newProvider(self peer.ID, remembered int, store func(context.Context, peer.ID, []string) error) *provider {
 	return &provider{
 		self: member{id: self, place: kbucket.ConvertPeerID(self)}, store: store, wake: make(chan struct{}, 1),
-		running: map[peer.ID]member{}, keys: map[string][]storedAt{}, fresh: map[string]bool{},
+		running: map[peer.ID]member{}, keys: map[string][]storedAt{}, fresh: map[string]bool{}, remembered: remembered,
 	}
 }
 
@@ -113,8 +117,14 @@ func (p *provider) isRunning(id peer.ID) bool {
 	return running
 }
 
+// starting allows for a few remembered members that are dead.
+func (p *provider) starting() bool { return len(p.running) < p.remembered*9/10 }
+
 func (p *provider) noteChange() {
 	p.lastChange = time.Now()
+	if p.remembered > 0 && !p.starting() {
+		p.remembered, p.firstChange = 0, time.Time{}
+	}
 	if p.firstChange.IsZero() {
 		p.firstChange = p.lastChange
 		run.Wake(p.wake)
@@ -164,9 +174,13 @@ func (p *provider) takeDue(all bool) (keys []string, next time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.firstChange.IsZero() {
-		next = slices.MinFunc([]time.Time{p.lastChange.Add(calmTime), p.firstChange.Add(restlessTime)}, time.Time.Compare)
+		calm, restless := calmTime, restlessTime
+		if p.starting() {
+			calm, restless = startCalmTime, startRestlessTime
+		}
+		next = slices.MinFunc([]time.Time{p.lastChange.Add(calm), p.firstChange.Add(restless)}, time.Time.Compare)
 		if !time.Now().Before(next) {
-			all, next, p.firstChange = true, time.Time{}, time.Time{}
+			all, next, p.firstChange, p.remembered = true, time.Time{}, time.Time{}, 0
 		}
 	}
 	if keys = slices.Collect(maps.Keys(p.fresh)); all {

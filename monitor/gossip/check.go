@@ -44,12 +44,18 @@ func (m *Machine) probe() {
 	}
 }
 
-// Check starts a check of a peer at once.
+// Check starts a check of a peer at once. In a large network, one that is still being
+// dialled is left to its neighbours, as the helpers would all have to dial it too.
 func (m *Machine) Check(now time.Duration, id ID) {
 	m.advance(now)
-	if r := m.table.find(KeyOf(id)); r != nil {
+	if r := m.table.find(KeyOf(id)); r != nil && (!m.Large() || m.isNeighbour(r) || m.isOpen(r) && !m.crowded()) {
 		m.startCheck(r)
 	}
+}
+
+func (m *Machine) isOpen(r *row) bool {
+	l := m.links[r.key]
+	return l != nil && l.open
 }
 
 // Lost reports that a stream to a peer broke, or that a dial failed.
@@ -61,7 +67,7 @@ func (m *Machine) Lost(now time.Duration, id ID) {
 	}
 	m.answerRelays(pb.Kind_KIND_NACK, func(rl relay) bool { return rl.target == r.key })
 	if c := m.checkOf(r); c == nil {
-		m.Disconnected(now, id)
+		m.interrupted(r)
 	} else if !c.indirect {
 		m.askHelpers(c)
 	}
@@ -71,10 +77,13 @@ func (m *Machine) Lost(now time.Duration, id ID) {
 // regular use are checked: the overlay may have closed the others as idle.
 func (m *Machine) Disconnected(now time.Duration, id ID) {
 	m.advance(now)
-	r := m.table.find(KeyOf(id))
-	if r == nil {
-		return
+	if r := m.table.find(KeyOf(id)); r != nil {
+		m.interrupted(r)
 	}
+	m.noteConnection(id, false)
+}
+
+func (m *Machine) interrupted(r *row) {
 	if l := m.links[r.key]; l != nil {
 		l.open = false
 	}
@@ -136,7 +145,7 @@ func (m *Machine) checkFor(asker ID, target uint64) {
 		m.send(asker, &pb.Message{Kind: pb.Kind_KIND_NACK, Target: target})
 		return
 	}
-	m.relays = append(m.relays, relay{asker, target, m.now + m.answerTime(r)})
+	m.relays = append(m.relays, relay{asker, target, m.now + m.answerTime(r) + m.health.patience})
 	m.ping(r)
 }
 

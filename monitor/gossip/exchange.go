@@ -2,6 +2,7 @@ package gossip
 
 import (
 	"math/bits"
+	"slices"
 
 	pb "example.com/kith/monitor/gossip/gossippb"
 )
@@ -156,13 +157,23 @@ type rumour struct {
 // arrivalFanout bounds the fanout of arrivals in a large network.
 const arrivalFanout = 2
 
+// newsCanWait reports whether to gather more. Where many arrive at once or the host is
+// starved, arrivals go once a round, as a message costs far more than an entry.
+func (m *Machine) newsCanWait() bool {
+	return m.now < m.nextArrivals && m.crowded() &&
+		!slices.ContainsFunc(m.news, func(n rumour) bool { return !n.arrival })
+}
+
 // spreadNews pushes changes of status and incarnation without waiting for a
 // round. The ring successor makes sure that they reach everybody, and the
 // random neighbours that they do so in few steps.
 func (m *Machine) spreadNews() {
+	if len(m.news) == 0 || m.newsCanWait() {
+		return
+	}
 	news := m.news
-	m.news = nil
-	if len(news) == 0 || m.cfg.Fanout == 0 {
+	m.news, m.nextArrivals = nil, m.now+m.cfg.Round
+	if m.cfg.Fanout == 0 {
 		return
 	}
 	var entries batch

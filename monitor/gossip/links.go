@@ -78,7 +78,11 @@ func (m *Machine) Timed() (timed []Member) {
 }
 
 // warm has the next rounds measure the round trip to r, if that is needed.
+// Where it is crowded, they would measure only the load.
 func (m *Machine) warm(r *row) {
+	if m.crowded() {
+		return
+	}
 	if m.link(r).cold() && len(m.warming) < maxWarming && !slices.Contains(m.warming, r) {
 		m.warming = append(m.warming, r)
 	}

@@ -58,9 +58,8 @@ type Self struct {
 	// Contact, if set, returns a random peer that the overlay knows, or "".
 	// One that the table lacks becomes the partner of the round.
 	Contact func() ID
-	// Remembered is how many other members the overlay knows from an earlier run. Without it,
-	// the peers of a large network that start together would each connect to all they first hear of.
-	Remembered int
+	// Remembered are the other members of the peer's last run.
+	Remembered []ID
 }
 
 // Envelope is a message and its receiver.
@@ -98,20 +97,20 @@ type Machine struct {
 	arp   ARP // as measured, which the published vitals follow
 	news  []rumour
 
-	chosen     choice
-	remembered int
-	warming    []*row
-	links      map[uint64]*link
-	reach      float64
-	rounds     int
+	chosen  choice
+	refill  refill
+	warming []*row
+	links   map[uint64]*link
+	reach   float64
+	rounds  int
 
 	checks   []*check
 	relays   []relay
 	suspects []*suspicion
 	health   health
 
-	nextRound, nextProbe, nextOutbid time.Duration
-	lastChange                       time.Duration
+	nextRound, nextProbe, nextOutbid, nextArrivals time.Duration
+	lastChange                                     time.Duration
 }
 
 // bootShift leaves room for the incarnations of one run below those of the next.
@@ -120,7 +119,7 @@ const bootShift = 20
 // New returns a machine whose table holds the local peer alone.
 func New(cfg Config, self Self, rng *rand.Rand, now time.Duration) *Machine {
 	m := &Machine{
-		cfg: cfg, rng: rng, contact: self.Contact, now: now, arp: self.ARP, remembered: self.Remembered,
+		cfg: cfg, rng: rng, contact: self.Contact, now: now, arp: self.ARP,
 		links:     map[uint64]*link{},
 		reach:     cfg.Weights.Score(self.ARP),
 		health:    health{lastTick: now, due: now + TickInterval},
@@ -129,6 +128,7 @@ func New(cfg Config, self Self, rng *rand.Rand, now time.Duration) *Machine {
 	m.nextProbe = now + (m.nextRound-now)%cfg.Probe // in step with the rounds, which saves a wakeup
 	m.self = &row{key: KeyOf(ID(self.Profile.GetId())), incarnation: self.Boots << bootShift, profile: self.Profile, since: now}
 	m.table.insert(m.self)
+	m.refill = newRefill(m.self.key, self.Remembered, now)
 	m.publish()
 	return m
 }
@@ -158,9 +158,9 @@ func (m *Machine) Rest(now time.Duration) (until time.Duration) {
 		h.due = now + maxRest
 	}
 	switch waiting := len(m.checks)+len(m.relays)+len(m.suspects) > 0; {
-	case waiting && m.Large(): // where everybody times each suspicion
+	case waiting && m.Large() && m.health.allowance() == 0: // where everybody times each suspicion
 		h.due = min(h.due, now+3*TickInterval, m.nextRound)
-	case waiting, h.starved() && !m.Large():
+	case (waiting || h.starved()) && !m.Large():
 		h.due = min(h.due, now+TickInterval)
 	default:
 		h.due = max(min(m.nextProbe, m.nextRound, h.lastTick+maxRest), min(h.due, now))
@@ -180,16 +180,27 @@ func following(due, period, now time.Duration) time.Duration {
 	return due + ((now-due)/period+1)*period
 }
 
-// calmTime is how long after the last change of a member a large network halves its exchanges,
-// as a starved host in one always does.
+// calmTime is how long after the last change of a member a large network is calm.
 const calmTime = 10 * time.Second
+
+// roundsPerExchange is greater while only figures change, and on a starved host.
+func (m *Machine) roundsPerExchange() int {
+	switch {
+	case m.Large() && m.now-m.lastChange > calmTime && !m.Refilling():
+		return 4
+	case m.Large() && m.health.starved():
+		return 2
+	}
+	return 1
+}
 
 func (m *Machine) round() {
 	m.rounds++
 	m.sweep()
+	m.expireRefill()
 	m.tendNeighbours()
 	m.assessSelf()
-	if m.Large() && (m.now-m.lastChange > calmTime || m.health.starved()) && m.rounds%2 == 1 {
+	if m.rounds%m.roundsPerExchange() != 0 {
 		return
 	}
 	if partner := m.choosePartner(); partner != "" {
@@ -232,6 +243,7 @@ func (m *Machine) Receive(now time.Duration, from ID, msg *pb.Message) {
 // known to be alive, only its round trip is measured.
 func (m *Machine) Meet(now time.Duration, id ID) {
 	m.advance(now)
+	m.noteConnection(id, true)
 	if r := m.table.find(KeyOf(id)); r == nil || r.status != alive {
 		m.offer(id)
 	} else {

@@ -117,6 +117,7 @@ func (m *Machine) admit(e *pb.Entry) *row {
 	r := &row{key: s.GetKey(), incarnation: s.GetIncarnation(), profile: e.GetProfile(), status: s.GetStatus(), since: m.now}
 	m.takeVitals(r, e)
 	m.table.insert(r)
+	m.noteArrival(r.key)
 	m.chosen.current = m.chosen.current && r.departed()
 	if r.status == transit {
 		m.suspicionOf(r)

@@ -14,8 +14,6 @@ const (
 	rings = 4
 	// smallNetwork is the most members that are all each other's neighbours.
 	smallNetwork = 25
-	// For so many rounds after its start, a peer takes the network to be as large as it remembers.
-	rememberRounds = 120
 
 	// Every reviveRounds, each dead peer is tried by about revivers others, which heals partitions.
 	reviveRounds, revivers = 3, 4
@@ -59,24 +57,24 @@ func (m *Machine) choose() *choice {
 	}
 	var others []*row
 	for _, r := range m.table.rows {
-		if r != m.self && !r.departed() {
+		if r != m.self && !r.departed() && (!m.Refilling() || m.refill.connected[r.key]) {
 			others = append(others, r)
 		}
 	}
-	large := len(others) >= smallNetwork || m.remembered >= smallNetwork && len(others) > 2*rings
-	if large {
-		others = onRings(m.self.key, others)
+	large := len(others) >= smallNetwork || m.Refilling()
+	if large && len(others) > 2*rings {
+		others = onRings(m.self.key, others, func(r *row) uint64 { return r.key })
 	}
 	m.chosen = choice{current: true, rows: others, large: large}
 	return &m.chosen
 }
 
-// onRings returns the rows that are next to key on any ring.
-func onRings(key uint64, rows []*row) (next []*row) {
+// onRings returns the peers that are next to key on any ring.
+func onRings[P comparable](key uint64, peers []P, keyOf func(P) uint64) (next []P) {
 	for ring := range uint64(rings) {
 		own := place(key, ring)
-		byDistance := func(a, b *row) int { return cmp.Compare(place(a.key, ring)-own, place(b.key, ring)-own) }
-		for _, r := range []*row{slices.MinFunc(rows, byDistance), slices.MaxFunc(rows, byDistance)} {
+		byDistance := func(a, b P) int { return cmp.Compare(place(keyOf(a), ring)-own, place(keyOf(b), ring)-own) }
+		for _, r := range []P{slices.MinFunc(peers, byDistance), slices.MaxFunc(peers, byDistance)} {
 			if !slices.Contains(next, r) {
 				next = append(next, r)
 			}
@@ -95,9 +93,6 @@ func place(key, ring uint64) uint64 {
 
 // tendNeighbours updates what is derived from them.
 func (m *Machine) tendNeighbours() {
-	if m.rounds == rememberRounds {
-		m.remembered, m.chosen.current = 0, false
-	}
 	m.warmLinks()
 	m.weighNeighbours()
 	if m.rounds%reviveRounds == 0 {
@@ -181,7 +176,9 @@ func (m *Machine) someNeighbours(n int, except ...*row) []*row {
 	return some
 }
 
-// successor returns the next peer on the ring that is alive, or nil.
+// successor returns the next peer on the ring that is alive, or nil. During a refill it is a connected one.
 func (m *Machine) successor() *row {
-	return m.table.after(m.self.key, func(r *row) bool { return r.status == alive && r != m.self })
+	return m.table.after(m.self.key, func(r *row) bool {
+		return r.status == alive && r != m.self && (!m.Refilling() || m.refill.connected[r.key])
+	})
 }

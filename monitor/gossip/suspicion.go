@@ -57,7 +57,7 @@ func (m *Machine) refuteTime(s *suspicion) time.Duration {
 	if s.seconded {
 		return m.cfg.Suspicion + graceOf(s.target)
 	}
-	return s.stalled + m.cfg.Suspicion*time.Duration(1+m.health.doubt) + max(graceOf(s.target), m.grace()) + m.health.unrest()
+	return s.stalled + m.cfg.Suspicion*time.Duration(1+m.health.doubt) + max(graceOf(s.target), m.grace()) + m.health.allowance()
 }
 
 func (m *Machine) expireSuspicions() {

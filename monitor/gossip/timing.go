@@ -43,6 +43,7 @@ type health struct {
 	resumed  time.Duration // when the latest pause ended, or 0
 	lag      time.Duration // the worst recent lateness of a tick
 	pace     time.Duration // the median round trip to the neighbours
+	patience time.Duration // for peers that are starting
 	// doubt rises with signs that the local peer is the one at fault.
 	doubt int
 	// refuters has, by key, when peers last refuted a suspicion.
@@ -61,6 +62,9 @@ func (h *health) noteRefutation(key uint64, now time.Duration) {
 // unrest is the extra time that everybody gets while several peers are being suspected in vain.
 // The cause is then a shared one, such as a starved machine, and accusations only add to its load.
 func (h *health) unrest() time.Duration { return time.Duration(max(len(h.refuters)-1, 0)) * unrestStep }
+
+// allowance is what every timeout gets for the state of the whole network.
+func (h *health) allowance() time.Duration { return max(h.unrest(), h.patience) }
 
 func (h *health) starved() bool { return h.lag >= pauseLateness }
 
@@ -83,15 +87,16 @@ func (h *health) noteLateness(late time.Duration) {
 	}
 }
 
-// stretch lengthens a timeout by the local peer's doubt and lag, and the network's unrest.
+// stretch lengthens a timeout by the local peer's doubt and lag, and the network's allowance.
 func (h *health) stretch(d time.Duration) time.Duration {
-	return d*time.Duration(1+h.doubt) + h.lag + h.unrest()
+	return d*time.Duration(1+h.doubt) + h.lag + h.allowance()
 }
 
 // advance moves the clock. Time during which the process did not run, asleep
 // or starved, is not held against anybody: their answers may be waiting unread.
 func (m *Machine) advance(now time.Duration) {
 	m.now = now
+	m.health.patience = m.patience()
 	late := now - m.health.due
 	m.health.noteLateness(late)
 	if late < pauseLateness {

@@ -122,7 +122,7 @@ func (b *Book) AddLink(l *Link) {
 		addr := l.Conn.RemoteMultiaddr()
 		punched := maddr.IsQUIC(addr) && len(c.Announced) > 0 && !ma.Contains(c.Announced, addr)
 		if l.Conn.Stat().Direction == network.DirOutbound && !l.Relayed() && !punched {
-			c.LastDialled = addr
+			c.LastDialled, c.overQUIC = addr, maddr.IsQUIC(addr)
 		}
 		return c.Admin != before.Admin || !before.everConnected || c.Near != before.Near || !c.LastDialled.Equal(before.LastDialled)
 	})

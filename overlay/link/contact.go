@@ -22,6 +22,7 @@ type Contact struct {
 	Admin         bool
 	Reachable     bool // from the internet
 	Near          bool // on a private network with this peer
+	overQUIC      bool // LastDialled is, and dates from this run
 	everConnected bool // in this run or an earlier one
 }
 

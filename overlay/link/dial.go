@@ -21,7 +21,7 @@ import (
 	"example.com/kith/overlay/internal/maddr"
 )
 
-// DialTimeout bounds the dial of one address.
+// DialTimeout bounds the wait for an answer at one address.
 const DialTimeout = 5 * time.Second
 
 // ErrClosed is the error of work that this peer's shutdown has ended.
@@ -59,6 +59,8 @@ type Dialer struct {
 	wake    chan struct{}
 	// yielding has, for FillMesh, since when each protected member has been missing.
 	yielding map[peer.ID]time.Time
+	// first are the members that FillMesh begins with.
+	first []peer.ID
 }
 
 // NewDialer returns a dialer, which needs SetHost with a host that was built with its HostOptions.
@@ -72,8 +74,8 @@ func (d *Dialer) HostOptions() libp2p.Option {
 		libp2p.ConnectionGater(gater{d.cfg.Policy}),
 		libp2p.MultiaddrResolver(d.cfg.Policy.resolver()),
 		libp2p.Transport(d.newTCPTransport),
-		otherTransports(d.cfg.Wire),
-		libp2p.SwarmOpts(swarm.WithDialRanker(d.rankAddrs), swarm.WithDialTimeout(DialTimeout)),
+		otherTransports(d.cfg.Wire, d.backoff),
+		libp2p.SwarmOpts(swarm.WithDialRanker(d.rankAddrs), swarm.WithDialTimeout(handshakeTimeout), swarm.WithDialTimeoutLocal(handshakeTimeout)),
 	)
 }
 
@@ -207,14 +209,13 @@ func (d *Dialer) HelloFailed(c network.Conn, why error) {
 
 // DialOnce returns a connection to id, on which nobody may have been admitted yet.
 func (d *Dialer) DialOnce(ctx context.Context, id peer.ID) (network.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, DialTimeout+relayDelay)
-	defer cancel()
-	// A closed port says nothing about a path through a relay.
-	if !slices.ContainsFunc(d.host.Peerstore().Addrs(id), maddr.IsRelayed) {
-		var done func()
-		ctx, done = d.backoff.watchRefusals(ctx, id)
-		defer done()
-	}
+	known, _ := d.cfg.Book.Get(id)
+	ctx, done := d.backoff.beginAttempt(ctx, id, attemptRules{
+		// A closed port says nothing about a path through a relay.
+		refusalEnds: !slices.ContainsFunc(d.host.Peerstore().Addrs(id), maddr.IsRelayed),
+		patient:     !d.cfg.Book.Small() && !known.overQUIC,
+	})
+	defer done()
 	d.host.Network().(*swarm.Swarm).Backoff().Clear(id)
 	c, err := d.host.Network().DialPeer(ctx, id)
 	if err != nil {
@@ -229,7 +230,7 @@ func explainDial(ctx context.Context, err error) error {
 	switch {
 	case errors.Is(context.Cause(ctx), ErrRefused):
 		return ErrRefused
-	case errors.Is(err, context.DeadlineExceeded):
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(context.Cause(ctx), context.DeadlineExceeded):
 		return errors.New("no answer at any of its addresses")
 	case !errors.As(err, &all):
 		return err

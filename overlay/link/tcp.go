@@ -3,7 +3,6 @@ package link
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/network"
@@ -12,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 	"github.com/libp2p/go-libp2p/p2p/transport/websocket"
 	ma "github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
 
 	"example.com/kith/internal/errno"
 	"example.com/kith/internal/platform"
@@ -22,7 +22,7 @@ var ErrRefused = errors.New("connection refused: its machine answers, but no pee
 
 // Transports gives a host with no Dialer the transports of one that has.
 func Transports(wire platform.Wire) libp2p.Option {
-	return libp2p.ChainOptions(libp2p.Transport(tcp.NewTCPTransport, dialOver(wire)), otherTransports(wire))
+	return libp2p.ChainOptions(libp2p.Transport(tcp.NewTCPTransport, dialOver(wire)), otherTransports(wire, newBackoff()))
 }
 
 // dialOver makes a TCP transport dial over a wire, if there is one.
@@ -34,11 +34,11 @@ func dialOver(wire platform.Wire) tcp.Option {
 }
 
 // otherTransports returns those beside TCP, of which a wire has none, and the muxer.
-func otherTransports(wire platform.Wire) libp2p.Option {
+func otherTransports(wire platform.Wire, b *backoff) libp2p.Option {
 	if wire != nil {
 		return muxer()
 	}
-	return libp2p.ChainOptions(muxer(), libp2p.Transport(newQUICTransport), libp2p.Transport(websocket.New))
+	return libp2p.ChainOptions(muxer(), libp2p.Transport(b.newQUICTransport), libp2p.Transport(websocket.New))
 }
 
 // tcpTransport lets a refused TCP dial cut short the QUIC dial beside it,
@@ -53,7 +53,7 @@ type tcpTransport struct {
 func (d *Dialer) newTCPTransport(u transport.Upgrader, limits network.ResourceManager) (*tcpTransport, error) {
 	// With SO_REUSEPORT, a second peer on the same port would start without
 	// complaint and take half of the first one's connections.
-	t, err := tcp.NewTCPTransport(u, limits, nil, tcp.DisableReuseport(), dialOver(d.cfg.Wire))
+	t, err := tcp.NewTCPTransport(watchedUpgrader{u, d.backoff}, limits, nil, tcp.DisableReuseport(), dialOver(d.cfg.Wire))
 	return &tcpTransport{t, d.backoff, u, d.cfg.Wire}, err
 }
 
@@ -79,51 +79,17 @@ func (t *tcpTransport) DialWithUpdates(ctx context.Context, addr ma.Multiaddr, i
 	return c, err
 }
 
-// attempt follows the TCP dials that make up one dial of a peer.
-type attempt struct {
-	open   int
-	giveUp *time.Timer
+// watchedUpgrader tells an attempt of its handshakes. Listeners use the upgrader within.
+type watchedUpgrader struct {
+	transport.Upgrader
+	backoff *backoff
 }
 
-// watchRefusals returns a context that ends soon after the last TCP dial of id is refused.
-func (b *backoff) watchRefusals(ctx context.Context, id peer.ID) (_ context.Context, done func()) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	a := &attempt{giveUp: time.AfterFunc(time.Hour, func() { cancel(ErrRefused) })}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.attempts[id] = a
-	return ctx, func() {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		if b.attempts[id] == a {
-			delete(b.attempts, id)
-		}
-		a.giveUp.Stop()
-		cancel(nil)
+func (u watchedUpgrader) Upgrade(ctx context.Context, t transport.Transport, raw manet.Conn, dir network.Direction, id peer.ID, scope network.ConnManagementScope) (transport.CapableConn, error) {
+	failed := u.backoff.beginHandshake(id)
+	c, err := u.Upgrader.Upgrade(ctx, t, raw, dir, id, scope)
+	if err != nil {
+		failed()
 	}
-}
-
-func (b *backoff) beginTCP(id peer.ID) (done func(refused bool)) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	a, start := b.attempts[id], time.Now()
-	if a == nil {
-		return func(bool) {}
-	}
-	a.open++
-	a.giveUp.Stop()
-	// A firewall may refuse TCP and pass UDP, so now and then QUIC gets longer.
-	longer := b.peers[id] != nil && b.peers[id].failures%8 == 7
-	return func(refused bool) {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		a.open--
-		if a.open == 0 && refused && b.attempts[id] == a {
-			grace := 50*time.Millisecond + 4*time.Since(start)
-			if longer {
-				grace += time.Second
-			}
-			a.giveUp.Reset(grace)
-		}
-	}
+	return c, err
 }

@@ -31,6 +31,9 @@ type ChannelConfig struct {
 	// Lost, if set, is called when a dial has failed or a stream has broken:
 	// messages to or from that peer may have been dropped.
 	Lost func(peer.ID)
+	// KeepOpen, if set, reports whether the stream to a peer stays open however idle it is.
+	// That keeps the connection open too.
+	KeepOpen func(peer.ID) bool
 }
 
 // Channel carries messages to and from the channel of the same name on other
@@ -42,9 +45,6 @@ type Channel struct {
 	cfg      ChannelConfig
 	// broken, if set, is told of a failed outbox, or of nil for an inbound stream.
 	broken func(peer.ID, *outbox)
-	// awaits, if set, reports whether answers are awaited from a peer. The stream to
-	// it then stays open however idle it is, so that broken tells of its end.
-	awaits func(peer.ID) bool
 	// manySenders says that messages come one by one from many goroutines.
 	manySenders bool
 

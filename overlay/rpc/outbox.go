@@ -213,7 +213,7 @@ func (o *outbox) stream() error {
 				runtime.Gosched() // so that those who are runnable share this write
 			}
 		case <-look.C:
-			if awaits := o.channel.awaits; !used && (awaits == nil || !awaits(o.to)) {
+			if keep := o.channel.cfg.KeepOpen; !used && (keep == nil || !keep(o.to)) {
 				return cmp.Or(o.drain(s, ended), errIdle)
 			}
 			used = false

@@ -75,7 +75,7 @@ func (e *Endpoint) Service(name string, maxMessage int, handle Handler) *Service
 	s.channel = e.newChannel("service/"+name, ChannelConfig{
 		MaxMessage: maxMessage + envelopeBytes, Unordered: true, Receive: s.receive,
 	})
-	s.channel.broken, s.channel.awaits, s.channel.manySenders = s.broken, s.awaits, true
+	s.channel.broken, s.channel.cfg.KeepOpen, s.channel.manySenders = s.broken, s.awaits, true
 	e.Handle(s.channel.protocol, s.channel.serve)
 	return s
 }
@@ -145,7 +145,7 @@ func (s *Service) trySend(to peer.ID, e *pb.Envelope) {
 	}
 }
 
-// awaits reports whether a call to a peer is open.
+// awaits reports whether a call to a peer is open. Its stream then stays, so that broken tells of its end.
 func (s *Service) awaits(to peer.ID) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -34,6 +34,9 @@ type Locator struct {
 	searching map[string]*search
 }
 
+// largePause spaces the searches for a group in a large network, where hundreds may search at once.
+const largePause = 500 * time.Millisecond
+
 type search struct {
 	done chan struct{} // closed when err is set
 	err  error
@@ -57,7 +60,11 @@ func (l *Locator) search(group string) *search {
 	started := l.Workers.Start(func(ctx context.Context) {
 		found.err = l.lookFor(ctx, group)
 		close(found.done)
-		run.Sleep(ctx, RetryEvery) // however many requests fail, searches stay few
+		pause := RetryEvery
+		if l.Peers.Large() {
+			pause = largePause
+		}
+		run.Sleep(ctx, pause) // however many requests fail, searches stay few
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		delete(l.searching, group)
@@ -117,6 +124,10 @@ func (l *Locator) lookFor(ctx context.Context, group string) error {
 		}
 	}
 	neighbours := slices.DeleteFunc(l.Peers.Members(), func(m monitor.Member) bool { return m.State != monitor.Alive || m.ID == l.Peers.Self })
+	if l.Peers.Large() {
+		l.askInTurn(ctx, group, leads, neighbours)
+		return nil
+	}
 	for _, i := range rand.Perm(len(neighbours))[:min(len(neighbours), 2)] {
 		leads = append(leads, neighbours[i].ID)
 	}
@@ -124,8 +135,36 @@ func (l *Locator) lookFor(ctx context.Context, group string) error {
 	return nil
 }
 
+// askInTurn is for a large network, where finding the holders takes many dials. It does so only
+// once the connected members and the known replicas have answered without news. Otherwise
+// replicas that are slow under load would have all their clients add to it.
+func (l *Locator) askInTurn(ctx context.Context, group string, leads []peer.ID, alive []monitor.Member) {
+	const mostConnected = 8
+	before := l.Routes.Config(group)
+	replicas := replica.Members(before)
+	leads, connected := l.Peers.OnlyAlive(leads), 0
+	for _, i := range rand.Perm(len(alive)) {
+		if id := alive[i].ID; slices.Contains(replicas, id) {
+			leads = append(leads, id)
+		} else if connected < mostConnected && l.Peers.Connected(id) {
+			leads, connected = append(leads, id), connected+1
+		}
+	}
+	l.ask(ctx, group, leads, func(context.Context) []peer.ID { return nil })
+	if ctx.Err() == nil && l.Routes.Config(group) == before {
+		l.AskHolders(ctx, group, nil)
+	}
+}
+
 // AskHolders asks the holders and the leads, until one has news or all have answered.
 func (l *Locator) AskHolders(ctx context.Context, group string, leads []peer.ID) {
+	l.ask(ctx, group, leads, func(ctx context.Context) []peer.ID {
+		holders, _ := l.Directory.Holders(ctx, replica.Announcement(group))
+		return holders
+	})
+}
+
+func (l *Locator) ask(ctx context.Context, group string, leads []peer.ID, more func(context.Context) []peer.ID) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	before := l.Routes.Config(group)
@@ -141,8 +180,7 @@ func (l *Locator) AskHolders(ctx context.Context, group string, leads []peer.ID)
 		}
 	}
 	ask(leads)
-	holders, _ := l.Directory.Holders(ctx, replica.Announcement(group))
-	ask(holders)
+	ask(more(ctx))
 	asking.Wait()
 }
 

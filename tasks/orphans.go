@@ -31,6 +31,7 @@ func (k *scheduler) adoptOrphans() {
 			run.Wake(death)
 		}
 	})()
+	k.peers.monitor.AwaitRestarts(k.ctx)
 	ownSweeps := 1 // how many are to look for this peer's own tasks
 	busy := time.NewTicker(busySweepGap)
 	defer busy.Stop()

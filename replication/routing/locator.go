@@ -139,8 +139,10 @@ func (l *Locator) lookFor(ctx context.Context, group string) error {
 // once the connected members and the known replicas have answered without news. Otherwise
 // replicas that are slow under load would have all their clients add to it.
 func (l *Locator) askInTurn(ctx context.Context, group string, leads []peer.ID, alive []monitor.Member) {
-	const mostConnected = 8
-	before := l.Routes.Config(group)
+	before, mostConnected := l.Routes.Config(group), 2
+	if before == nil {
+		mostConnected = 8
+	}
 	replicas := replica.Members(before)
 	leads, connected := l.Peers.OnlyAlive(leads), 0
 	for _, i := range rand.Perm(len(alive)) {

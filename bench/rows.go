@@ -27,6 +27,8 @@ var rows = []row{
 	{"publish", even, onlyKith, (*lab).publish},
 	{"forward", even, onlyKith, (*lab).forward},
 	{"proxy", proxyShape, onlyKith, (*lab).proxy},
+	{"tasks", taskShape, onlyKith, (*lab).keepSlotsBusy},
+	{"tasks-tenfold", taskShape, onlyKith, (*lab).tenfoldTasks},
 	{"continents", continents, both, lonePuts(nil, nil, nil, nil, nil)},
 	{"loss1", even.losing(1), both, (*lab).putUnderLoss},
 	{"loss3", even.losing(3), both, (*lab).putUnderLoss},

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"slices"
@@ -48,4 +49,18 @@ func TestADrainedPeerTakesNoTasksUntilThatIsUndone(t *testing.T) {
 	if starts := w.awaitStarts("found"); !slices.Equal(starts, []string{"p2:1,2:1,2"}) {
 		t.Errorf("a run on the GPUs that were found began as %q", starts)
 	}
+
+	// A kept task does not end by itself, so it is moved.
+	w.write("waiting", "")
+	w.write("found", "")
+	submitter.cli("task", "keep", "service", "plain", "--", "kept").ok()
+	w.awaitStarts("kept")
+	w.offerHolds(submitter, "task_resources: {gpu: []}")
+	worker.cli("drain").ok()
+	eventually(t, func(context.Context) error {
+		if starts := w.awaitStarts("kept"); !slices.Equal(starts, []string{"p2::", "p1::"}) {
+			return fmt.Errorf("the kept task began as %q", starts)
+		}
+		return nil
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"example.com/kith/consensus/commit"
@@ -121,10 +122,7 @@ func (d *driver) repair(ctx context.Context) {
 func (d *driver) keepBounds(ctx context.Context) {
 	self := d.sequencer.self
 	for run.Sleep(ctx, choreGap) {
-		if !d.replica.Status().Writable {
-			d.replica.Await(ctx, func(s commit.Status) bool { return s.Writable })
-			_ = d.replica.Peek(func(*commit.View) { d.machine.Outage() }) // or ctx has ended
-		}
+		d.replica.Await(ctx, func(s commit.Status) bool { return s.Writable })
 		var due []*pb.Upkeep
 		var wait time.Duration
 		duty := Duty{Sequencer: d.Sequencer() == self, Full: d.full(), Wall: d.wall()}
@@ -143,7 +141,13 @@ func (d *driver) keepBounds(ctx context.Context) {
 
 func (d *driver) commitUpkeep(ctx context.Context, due []*pb.Upkeep) {
 	limited, cancel := context.WithTimeout(ctx, routing.CleanupTimeout)
+	var watching sync.WaitGroup
+	defer watching.Wait()
 	defer cancel()
+	watching.Go(func() { // after an outage, no lease is due any more
+		d.replica.Await(limited, func(s commit.Status) bool { return !s.Writable })
+		cancel()
+	})
 	run.Each(due, func(_ int, upkeep *pb.Upkeep) {
 		if _, err := d.client.Once(limited, d.replica.Group, UpkeepCommand(upkeep)); err != nil {
 			run.Sleep(limited, time.Second) // it is found due again

@@ -48,6 +48,8 @@ type driver struct {
 	full      func() bool
 	log       *slog.Logger
 
+	// writable is the status at the last flush. Only the loop uses it.
+	writable bool
 	// announced is the last snapshot for which advanced was notified. Only the loop uses it.
 	announced *Snapshot
 	advanced  run.Signal
@@ -62,7 +64,11 @@ func (d *driver) Changed(key string) { d.machine.Changed(key) }
 func (d *driver) Sequencer() peer.ID { return d.sequencer.choose() }
 
 func (d *driver) Flushed(n *commit.Node) (err error) {
-	m := d.machine
+	m, writable := d.machine, d.replica.Status().Writable
+	if writable && !d.writable {
+		m.Outage()
+	}
+	d.writable = writable
 	if m.Pending() {
 		diskErr := n.Peek(func(v *commit.View) { err = m.Absorb(v) })
 		err = cmp.Or(diskErr, err)
@@ -238,8 +244,9 @@ func (d *driver) Changes(ctx context.Context, req *pb.ChangesRequest) (*pb.Chang
 		if err == nil || !wait {
 			continue
 		}
+		confirmed := d.confirmed.Load() // first, so that the snapshot is no older than that
 		wait, s, err = false, d.machine.Snapshot(), nil
-		if confirmed := d.confirmed.Load(); confirmed == nil || confirmed.Before(began) {
+		if confirmed == nil || confirmed.Before(began) {
 			s, err = d.current(ctx)
 		}
 	}

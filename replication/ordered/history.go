@@ -15,7 +15,7 @@ type history struct {
 	// log has the items in the order of their rows. A row that made none has one with
 	// no key. Only its ends change, so a copy of the slice stays valid.
 	log []*Item
-	// replaced is the size of the values that the items of the log replaced.
+	// replaced is the size of the rows that compacting the whole log would free.
 	replaced int64
 	// recent are the items that still have their rows.
 	recent                  []*Item
@@ -44,20 +44,18 @@ func (h *history) add(seq uint64, row *pb.Row) {
 		h.log = append(h.log, &Item{seq: seq, Revision: row.Revision})
 	}
 	for _, it := range made {
-		if old := it.previous.Load(); old.exists() {
-			h.replaced += int64(old.Size)
-			if old.expires != 0 {
-				h.expiring.Delete(old)
-			}
+		h.replaced += it.frees()
+		if old := it.previous.Load(); old.exists() && old.expires != 0 {
+			h.expiring.Delete(old)
 		}
 		if it.expires != 0 {
 			h.expiring.ReplaceOrInsert(it)
 		}
-		h.log, h.recent, h.recentSize = append(h.log, it), append(h.recent, it), h.recentSize+it.Size+rowOverhead
+		h.log, h.recent, h.recentSize = append(h.log, it), append(h.recent, it), h.recentSize+it.stored+rowOverhead
 	}
 	for h.recentSize > h.recentBytes {
 		h.recent[0].row.Store(nil)
-		h.recentSize -= h.recent[0].Size + rowOverhead
+		h.recentSize -= h.recent[0].stored + rowOverhead
 		h.recent[0], h.recent = nil, h.recent[1:]
 	}
 }
@@ -69,10 +67,9 @@ func (h *history) untrimmed() bool { return len(h.log) > 0 && h.log[0].Revision 
 func (h *history) trim(limit int) {
 	for ; limit > 0 && h.untrimmed(); limit-- {
 		it := h.log[0]
-		h.log = h.log[1:]
+		h.log, h.replaced = h.log[1:], h.replaced-it.frees()
 		if old := it.previous.Swap(nil); old.exists() {
-			h.replaced -= int64(old.Size)
-			h.garbage = append(h.garbage, garbageRow{old.seq, old.Size + len(old.Key)})
+			h.garbage = append(h.garbage, garbageRow{old.seq, old.stored})
 		}
 		if it.exists() {
 			continue
@@ -81,7 +78,7 @@ func (h *history) trim(limit int) {
 			h.keys.Delete(it)
 		}
 		if len(h.log) == 0 || h.log[0].seq != it.seq {
-			h.garbage = append(h.garbage, garbageRow{it.seq, len(it.Key)})
+			h.garbage = append(h.garbage, garbageRow{it.seq, it.stored})
 		}
 	}
 }
@@ -111,10 +108,7 @@ func (h *history) overdue(keptChanges int, keptBytes int64) int64 {
 			revision = it.Revision
 			break
 		}
-		changes--
-		if old := it.previous.Load(); old != nil {
-			bytes -= int64(old.Size)
-		}
+		changes, bytes = changes-1, bytes-it.frees()
 	}
 	if revision <= h.compacted { // the log begins with that one, or holds no other
 		return 0

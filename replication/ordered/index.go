@@ -19,6 +19,8 @@ type Item struct {
 	// Size is the length of the value.
 	Size int
 
+	// stored is about the size of its row. Of the items of one deletion, only the first has it.
+	stored  int
 	expires int64
 	seq     uint64
 	// previous is cut, in place, once no revision that is kept can see it.
@@ -28,6 +30,17 @@ type Item struct {
 }
 
 func (it *Item) exists() bool { return it != nil && it.Version > 0 }
+
+// frees returns the size of the rows that can go once the item is compacted.
+func (it *Item) frees() (bytes int64) {
+	if old := it.previous.Load(); old.exists() {
+		bytes = int64(old.stored)
+	}
+	if !it.exists() {
+		bytes += int64(it.stored)
+	}
+	return bytes
+}
 
 // at returns the key's item as of a revision, or nil if it did not exist.
 func (it *Item) at(revision int64) *Item {
@@ -141,6 +154,9 @@ func (x *index) apply(seq uint64, row *pb.Row) (made []*Item) {
 	}
 	for _, victim := range x.victims(row) {
 		made = append(made, &Item{Key: victim.Key})
+	}
+	if len(made) > 0 {
+		made[0].stored = len(row.GetPut().GetKey()) + made[0].Size + len(row.GetDelete().GetStart()) + len(row.GetDelete().GetEnd())
 	}
 	for _, it := range made {
 		it.seq, it.Revision = seq, row.Revision

@@ -285,6 +285,17 @@ func TestTheHistoryStaysWithinItsBounds(t *testing.T) {
 	}
 }
 
+func TestLongKeysCountTowardsTheBounds(t *testing.T) {
+	g := newLone(t, Tuning{KeptBytes: 4000, RecentBytes: 4000})
+	for range 30 {
+		g.put(strings.Repeat("k", 1000), "")
+		g.keepUp(Duty{Sequencer: true})
+	}
+	if g.rows() > 12 || len(g.history.recent) > 4 {
+		t.Fatalf("%d rows are stored, and %d in memory", g.rows(), len(g.history.recent))
+	}
+}
+
 func TestTheHistoryGivesWayOnAFullDisk(t *testing.T) {
 	g := newLone(t, Tuning{KeptBytes: 10 * whenFull})
 	for range 20 {

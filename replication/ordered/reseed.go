@@ -18,6 +18,7 @@ import (
 // backup lacks rows only if it was salvaged, and then all that is left of it is kept.
 func Reseed(seeds *replication.Seeds) error {
 	old, isOrdered := &objectpb.LogHead{}, false
+	leases := map[int64]bool{}
 	log := &reseededLog{keys: newIndex(), cutsAtGap: !seeds.FromBackup()}
 	err := seeds.Each(objects.LogPrefix, func(key string, o commit.Object) error {
 		isOrdered = true
@@ -25,6 +26,9 @@ func Reseed(seeds *replication.Seeds) error {
 			err := decode(key, o, old)
 			log.pruned, log.last = old.PrunedSeq, old.PrunedSeq
 			return err
+		}
+		if id, isLease := numberOf(key, leasePrefix); isLease {
+			leases[int64(id)] = true
 		}
 		if seq, isRow := numberOf(key, rowPrefix); isRow {
 			row := &pb.Row{}
@@ -40,6 +44,13 @@ func Reseed(seeds *replication.Seeds) error {
 	for _, dropped := range log.open {
 		err = cmp.Or(err, seeds.DeleteStored(rowKey(dropped.seq)))
 	}
+	log.keys.leased.Ascend(func(it *Item) bool {
+		if !leases[it.Lease] { // the row that ended it is lost, so it has to end again
+			leases[it.Lease] = true
+			err = cmp.Or(err, seeds.PutStored(leaseKey(it.Lease), wire.Encode(&pb.Lease{TtlSeconds: 1})))
+		}
+		return true
+	})
 	revision := max(old.Revision+1, log.keys.revision+1, int64(seeds.FirstVersion()))
 	head := &objectpb.LogHead{
 		Seq: log.keys.seq, PrunedSeq: log.keys.seq, Rows: log.sum, Keys: uint64(log.keys.count), Revision: revision, Compacted: revision,

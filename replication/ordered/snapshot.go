@@ -58,7 +58,7 @@ func (s *Snapshot) Changes(req *pb.ChangesRequest, fetch Fetch) (*pb.Changes, er
 			var event *pb.Event
 			event, err = tx.event(it, req.Previous)
 			page.Events, page.Skip = append(page.Events, event), seen
-			size += len(it.Key) + it.Size + len(event.GetPrevious().GetValue()) + rowOverhead
+			size += len(it.Key) + it.Size + len(event.GetPrevious().GetKey()) + len(event.GetPrevious().GetValue()) + rowOverhead
 		}
 	}
 	if len(log) == 0 && s.Revision() > page.Through {

@@ -144,6 +144,10 @@ func (n *Node) startFleet(context.Context) error {
 	if err := server.AnswerQueries(&n.responders, n.network, n.monitor); err != nil {
 		return err
 	}
+	_, err := n.responders.Add(web.StateQuery, func(ctx context.Context, _ fleet.Query) ([]byte, error) { return web.DescribeState(ctx, n.client) })
+	if err != nil {
+		return err
+	}
 	roster := n.monitor.Roster()
 	n.fleet = fleet.Start(fleet.Config{
 		Network: n.network, Membership: roster, Name: n.cfg.Name, Responders: &n.responders, Logger: n.cfg.Logger,
@@ -266,7 +270,7 @@ func (n *Node) startLocks(context.Context) error {
 // says of this peer's own identity.
 func (n *Node) startAccess(context.Context) error {
 	n.serve(server.Access(n.network, n.monitor, n.guests, n.replication.Inspector))
-	n.serve(server.Links(n.network, n.monitor, n.replication.Inspector, n.store))
+	n.serve(server.Links(n.network, n.monitor, n.replication.Inspector, n.store, n.directory))
 	n.onStop(n.network.Watch(func(e overlay.Event) {
 		if e.Kind == overlay.Revoked || e.Kind == overlay.Duplicated {
 			n.checkIdentity()
@@ -299,7 +303,7 @@ func (n *Node) startWeb(context.Context) error {
 	n.replication.Tracer.Keep()
 	dashboard, err := web.Start(web.Config{
 		Access: n.cfg.webAccess(), Client: n.client, Groups: dashboardGroups{n.replication.Inspector, n.replication.Tracer}, Tasks: n.tasks, Disk: n.store,
-		Standing: n.standing.Figures, Known: n.monitor.Known, Ready: n.ready, Meter: n.meter, Refusals: n.api.Refusals(), Logger: n.cfg.Logger,
+		Standing: n.standing.Figures, Ready: n.ready, Meter: n.meter, Refusals: n.api.Refusals(), Logger: n.cfg.Logger,
 	})
 	if err != nil {
 		return err

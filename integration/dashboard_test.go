@@ -95,16 +95,18 @@ func TestDashboardFollowsTheNetwork(t *testing.T) {
 	p2.cli("resource", "add", "printer", "--attr", "floor=2").ok()
 	p2ID := decode[client.Status](p2.cli("status", "--json")).ID
 	shown := web.await("/", 200, "<title>Kith") +
-		web.await("/data/network", 200, `"name":"p3","state":"alive"`, `"kind":"broadcast","peer":"p2","what":"deploy"`) +
+		web.await("/data/network", 200, `"name":"p3","state":"alive"`) +
+		web.await("/data/events", 200, `"title":"p2",[^}]*"broadcast"},"tags":\["deploy"`) +
 		web.await("/data/links", 200, `"`+p2ID+`":\[{"peer_id":"\w+","path":"lan"},{`) +
 		web.await("/data/peer-links?peer="+p2ID, 200, `^{"`+p2ID+`":\[[^\]]+\]}`) +
 		web.await("/data/history?peer="+p2ID, 200, p2ID) +
-		web.await("/data/groups", 200, `"name":"main","quorum":"majority".*"margin":1`) +
-		web.await("/data/tasks", 200, `"name":"greet","state":"succeeded","threads":\[{"peer":"p2"`) +
-		web.await("/data/computations", 200, `"counter.add","object":"hits","group":"main","state":"succeeded"`, `"committed"`) +
-		web.await("/data/resources", 200, `"printer","peer":"p2","attrs":\["floor=2"\]`) +
-		web.await("/data/find?expr="+url.QueryEscape("attrs.floor >= 2"), 200, `"printer"`) +
-		web.await("/data/find?expr=attrs.", 400) +
+		web.await("/data/groups", 200, `"main","note":"strict, majority of 3".*"can take 1 more failure"`) +
+		web.await("/data/tasks", 200, `"greet".*"succeeded"},"facts":"on p2`) +
+		web.await("/data/calls", 200, `"counter.add","note":"on hits".*"succeeded"`, `committed"`) +
+		web.await("/data/resources?q=floor%3D2", 200, `"printer","note":"on p2","tags":\["floor=2"\]`) +
+		web.await("/data/resources?q="+url.QueryEscape("attrs.floor >= 2"), 200, `"printer"`) +
+		web.await("/data/resources?q="+url.QueryEscape("attrs. >"), 400) +
+		web.await("/data/findings", 200, `"findings":\[\]`) +
 		web.await("/readyz/quorum", 200) +
 		web.await("/metrics", 200, `members{state="alive"} 3`, `failures_tolerated{group="main"} 1`,
 			`{method="put",outcome="ok"} 1\n`, `{method="download",outcome="not_found"} 1\n`,
@@ -118,15 +120,18 @@ func TestDashboardFollowsTheNetwork(t *testing.T) {
 	p1.cli("__complete", "revoke", "p").prints("p1\np2\np3\n:4\n")
 	p1.cli("__complete", "get", "x", "--group", "").prints("main\n:4\n")
 
+	checkGrafanaQueries(t, web.await("/metrics", 200))
+
 	p3.Kill()
-	web.await("/data/groups", 200, `"margin":0`)
-	web.await("/data/network", 200, `"peer":"p3","what":"dead"`)
+	web.await("/data/groups", 200, `can take no failure`)
+	web.await("/data/events", 200, `"title":"p3",[^}]*"was declared dead"`)
 	awaitWatched(client.Dead)
 	p2.Kill()
 	web.await("/metrics", 200, `group_writable{group="main"} 0`, `group_replicas_up{group="main"} 1`)
 	web.await("/readyz/quorum", 503)
 	web.await("/readyz", 200)
-	web.await("/data/groups", 200, `"name":"main".*"margin":-1`)
+	web.await("/data/groups", 200, `"main".*"no quorum"`)
+	web.await("/data/findings", 200, `^[^\]]*writes are impossible.","advice":"Bring back as many as you can of p[23], p[23]. If [^"]*peer group recover main. on p1.","since"`)
 	p1.stop()
 }
 

@@ -127,6 +127,9 @@ func (m *Monitor) apply(change gossip.Change) {
 	m.mu.Lock()
 	member := m.export(change.Member)
 	m.mu.Unlock()
+	if change.New {
+		member = m.saved.deaths.meet(member)
+	}
 	if member.ID != m.net.ID() {
 		tellOverlay(m.net, change)
 		m.saved.noteChange(member.ID)

@@ -49,7 +49,8 @@ type Member struct {
 	ARP    ARP
 	// RTT is the round trip from the local peer, or 0 if it was never measured.
 	RTT time.Duration
-	// Since is when the local peer first saw the member in this state.
+	// Since is when the local peer first saw the member in this state. For one that
+	// died while the local peer was away, it is that member's last sign of life.
 	Since time.Time
 	// Updated is when the member measured its availability.
 	Updated time.Time
@@ -156,5 +157,5 @@ func (m *Monitor) export(row gossip.Member) Member {
 	if !row.Departed() {
 		member.ARP.Score = m.protocol.Weights.Score(row.ARP)
 	}
-	return member
+	return m.saved.deaths.backdate(member)
 }

@@ -64,24 +64,6 @@ func (s *Spreader) Nearby(attrs map[string]string) (near []KnownResource, furthe
 	return near, further
 }
 
-// Known lists up to limit of the known resources, by name, and counts them all.
-// Unlike Nearby it is no query, so it has no effect on dissemination. The
-// attributes are shared, and must not be modified.
-func (s *Spreader) Known(limit int) (known []KnownResource, total int) {
-	entries := s.entries(nil)
-	slices.SortFunc(entries, func(a, b spread.Entry) int {
-		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Origin, b.Origin))
-	})
-	for _, e := range entries {
-		if holder, ok := s.memberAt(e.Origin); ok {
-			total++
-			if total <= limit {
-				known = append(known, KnownResource{e.Name, holder, e.Attrs, e.Hops, s.clock.timeOf(e.Published)})
-			}
-		}
-	}
-	return known, total
-}
 
 // entries returns the resources that have all of attrs.
 func (s *Spreader) entries(attrs map[string]string) (found []spread.Entry) {

@@ -44,6 +44,8 @@ type savedMembers struct {
 
 	stored map[peer.ID]*monitorpb.Acquaintance // owned by save's caller
 
+	deaths deaths
+
 	mu      sync.Mutex
 	absent  map[peer.ID]*monitorpb.Acquaintance // not heard of since the start
 	saved   time.Time
@@ -72,6 +74,11 @@ func loadSaved(st *store.Store, forget time.Duration) (*savedMembers, error) {
 		return nil, fmt.Errorf("read the stored members: %w", err)
 	}
 	s.reliability, s.absent = self.GetReliability(), maps.Clone(s.stored)
+	for id, known := range s.stored {
+		if known.DiedUnix != 0 {
+			s.deaths.note(id, time.Unix(known.DiedUnix, 0))
+		}
+	}
 	self.Running = true
 	err = st.Write(store.Op{Key: []byte(selfKey), Value: wire.Encode(self)})
 	if errors.Is(err, store.ErrFull) { // reads go on, and a later save makes up for it
@@ -140,8 +147,8 @@ func (s *savedMembers) save(table []Member, self peer.ID, running bool) error {
 		}
 		known := s.stored[m.ID]
 		if known.GetName() != m.Name || !maps.Equal(known.GetLabels(), m.Labels) ||
-			m.Updated.Sub(time.Unix(known.GetSeenUnix(), 0)) > min(rewriteTime, s.forget/8) {
-			known = &monitorpb.Acquaintance{Name: m.Name, Labels: m.Labels, SeenUnix: m.Updated.Unix()}
+			m.Updated.Sub(time.Unix(known.GetSeenUnix(), 0)) > min(rewriteTime, s.forget/8) || known.GetDiedUnix() != diedUnix(m) {
+			known = &monitorpb.Acquaintance{Name: m.Name, Labels: m.Labels, SeenUnix: m.Updated.Unix(), DiedUnix: diedUnix(m)}
 			ops = append(ops, store.Op{Key: []byte(peerPrefix + m.ID), Value: wire.Encode(known)})
 		}
 		kept[m.ID] = known
@@ -157,6 +164,7 @@ func (s *savedMembers) save(table []Member, self peer.ID, running bool) error {
 		}
 	}
 	s.stored = kept
+	s.deaths.keepOnly(kept)
 	return nil
 }
 
@@ -173,7 +181,7 @@ func (s *savedMembers) absentMember(id peer.ID) (Member, bool) {
 	if time.Since(s.started) >= absentTime {
 		m.State, m.Since = Dead, s.started.Add(absentTime)
 	}
-	return m, true
+	return s.deaths.backdate(m), true
 }
 
 // withAbsent appends the absent members to a listing of the table.

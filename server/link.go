@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"connectrpc.com/connect/v2"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -15,6 +16,7 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
+	"example.com/kith/discovery"
 	"example.com/kith/internal/descriptors"
 	"example.com/kith/internal/store"
 	"example.com/kith/monitor"
@@ -27,17 +29,18 @@ import (
 const maxExamined = 32
 
 // Links serves kith.v1.LinkService.
-func Links(network *overlay.Network, mon *monitor.Monitor, health GroupHealth, disk *store.Store) Service {
+func Links(network *overlay.Network, mon *monitor.Monitor, health GroupHealth, disk *store.Store, directory *discovery.Directory) Service {
 	return func(s *connect.Server) {
-		kithv1connect.RegisterLinkServiceHandler(s, linkService{network, mon, health, disk})
+		kithv1connect.RegisterLinkServiceHandler(s, linkService{network, mon, health, disk, directory})
 	}
 }
 
 type linkService struct {
-	network *overlay.Network
-	monitor *monitor.Monitor
-	health  GroupHealth
-	disk    *store.Store
+	network   *overlay.Network
+	monitor   *monitor.Monitor
+	health    GroupHealth
+	disk      *store.Store
+	directory *discovery.Directory
 }
 
 func (s linkService) Dial(ctx context.Context, req *kithv1.DialRequest) (*kithv1.DialResponse, error) {
@@ -54,14 +57,41 @@ func (s linkService) Diagnose(ctx context.Context, req *kithv1.DiagnoseRequest) 
 	if err != nil {
 		return nil, err
 	}
+	return s.diagnose(ctx, subjects, s.network.Examine, s.examine), nil
+}
+
+func (s linkService) ListFindings(ctx context.Context, _ *kithv1.ListFindingsRequest) (*kithv1.ListFindingsResponse, error) {
+	subjects, err := s.subjects("")
+	subjects = slices.DeleteFunc(subjects, func(id peer.ID) bool {
+		m, _ := s.monitor.Member(id)
+		return m.State != monitor.Dead && (m.State != monitor.Alive || !s.network.Connected(id))
+	})
+	d := s.diagnose(ctx, subjects, func(context.Context) nat.SelfReport { return s.network.LastExamined() }, s.examineKnown)
+	return &kithv1.ListFindingsResponse{Findings: d.Findings}, err
+}
+
+// examineKnown is examine that takes a member's death for granted.
+func (s linkService) examineKnown(ctx context.Context, id peer.ID) *kithv1.Link {
+	if m, _ := s.monitor.Member(id); m.State == monitor.Dead {
+		return &kithv1.Link{Peer: peerRef(s.monitor, id), Error: "it has stopped answering, and counts as dead", Since: timestamppb.New(m.Since)}
+	}
+	const patience = 3 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return s.examine(ctx, id)
+}
+
+func (s linkService) diagnose(ctx context.Context, subjects []peer.ID, examineSelf func(context.Context) nat.SelfReport, examine func(context.Context, peer.ID) *kithv1.Link) *kithv1.DiagnoseResponse {
 	links := make([]*kithv1.Link, min(len(subjects), maxExamined))
 	var examining sync.WaitGroup
 	for i := range links {
-		examining.Go(func() { links[i] = s.examine(ctx, subjects[i]) })
+		examining.Go(func() { links[i] = examine(ctx, subjects[i]) })
 	}
+	var resources []discovery.Held
+	examining.Go(func() { resources, _ = s.directory.Inventory(ctx) }) // those who are unheard show among the links
 	var survey []groups.Health
 	examining.Go(func() { survey = s.health.Survey(ctx) })
-	self := s.network.Examine(ctx)
+	self := examineSelf(ctx)
 	examining.Wait()
 	slices.SortFunc(links, func(a, b *kithv1.Link) int { return strings.Compare(a.GetPeer().GetName(), b.GetPeer().GetName()) })
 
@@ -73,9 +103,11 @@ func (s linkService) Diagnose(ctx context.Context, req *kithv1.DiagnoseRequest) 
 	for _, ip := range self.Outside {
 		res.OutsideIps = append(res.OutsideIps, ip.String())
 	}
-	res.Findings = slices.Concat(judgeDisk(s.disk.Shortage(), s.disk.SetAside()), judgeDescriptors(descriptors.Process.Status()),
-		judgeSplits(s.health.Splits()), judgeGroups(survey), nat.Findings(res, self.Duplicates))
-	return res, nil
+	members := newRoster(s.monitor.Members())
+	res.Findings = problemsFirst(slices.Concat(judgeSplits(s.health.Splits()), judgeGroups(survey, members),
+		judgeDisk(s.disk.Shortage(), s.disk.SetAside()), judgeDescriptors(descriptors.Process.Status()),
+		nat.Findings(members.relabel(res), self.Duplicates), judgeUnexamined(subjects[len(links):], members), judgeServices(resources, members)))
+	return res
 }
 
 // subjects returns whom to examine, the members in trouble first.
@@ -107,6 +139,9 @@ func (s linkService) examine(ctx context.Context, id peer.ID) *kithv1.Link {
 	link := &kithv1.Link{Peer: peerRef(s.monitor, id)}
 	if r.Err != nil {
 		link.Error, link.Refused = strings.ToValidUTF8(r.Err.Error(), "?"), r.Refused
+		if m, _ := s.monitor.Member(id); m.State == monitor.Dead {
+			link.Since = timestamppb.New(m.Since)
+		}
 		return link
 	}
 	link.Path, link.Transport, link.Address = r.Path.Kind, r.Path.Transport, r.Path.Addr.String()

@@ -65,6 +65,18 @@ type Finding struct {
 	Severity string `json:"severity"`
 	Text     string `json:"text"`
 	Advice   string `json:"advice"`
+	// Since is when it began, if that is known.
+	Since time.Time `json:"since,omitzero"`
+}
+
+func toFinding(f *kithv1.Finding) Finding {
+	return Finding{f.GetSeverity(), f.GetText(), f.GetAdvice(), timeOrZero(f.GetSince())}
+}
+
+// Findings is the verdict of Diagnose on what the peer knows already. It dials nobody.
+func (c *Client) Findings(ctx context.Context) ([]Finding, error) {
+	res, err := read(ctx, c.links().ListFindings, &kithv1.ListFindingsRequest{})
+	return convertAll(res.GetFindings(), toFinding), err
 }
 
 func (c *Client) links() kithv1connect.LinkServiceClient {
@@ -84,9 +96,7 @@ func (c *Client) Diagnose(ctx context.Context, peer string) (Diagnosis, error) {
 		OutsideIPs: append([]string{}, res.GetOutsideIps()...), Relays: convertAll(res.GetRelays(), toPeerRef),
 		NeededBy: append([]string{}, res.GetNeededBy()...),
 		Links:    convertAll(res.GetLinks(), toLink), LinksOmitted: int(res.GetLinksOmitted()),
-		Findings: convertAll(res.GetFindings(), func(f *kithv1.Finding) Finding {
-			return Finding{f.GetSeverity(), f.GetText(), f.GetAdvice()}
-		}),
+		Findings: convertAll(res.GetFindings(), toFinding),
 	}, nil
 }
 

@@ -42,7 +42,21 @@ func (c *Client) ShowLock(ctx context.Context, name string, opts ...Option) (Loc
 		return LockState{}, err
 	}
 	res, err := read(ctx, kithv1connect.NewLockServiceClient(c.rpc).ShowLock, &kithv1.ShowLockRequest{Name: name, Group: o.group})
-	lock := res.GetLock()
+	return toLockState(res.GetLock()), err
+}
+
+// Locks returns up to 1,000 of a group's locks that are held or waited for, and whether
+// there are more. It takes InGroup.
+func (c *Client) Locks(ctx context.Context, opts ...Option) (_ []LockState, more bool, _ error) {
+	o, err := gather("Locks", opts, optInGroup)
+	if err != nil {
+		return nil, false, err
+	}
+	res, err := read(ctx, kithv1connect.NewLockServiceClient(c.rpc).ListLocks, &kithv1.ListLocksRequest{Group: o.group})
+	return convertAll(res.GetLocks(), toLockState), res.GetMore(), err
+}
+
+func toLockState(lock *kithv1.LockState) LockState {
 	state := LockState{Lock: lock.GetName(), Group: lock.GetGroup(), Renewed: timeOrZero(lock.GetRenewed()), Lapsed: lock.GetLapsed(), Waiters: []LockClaim{}}
 	if lock.GetHolder() != nil {
 		state.Holder = new(toLockClaim(lock.Holder))
@@ -50,7 +64,7 @@ func (c *Client) ShowLock(ctx context.Context, name string, opts ...Option) (Loc
 	for _, waiter := range lock.GetWaiters() {
 		state.Waiters = append(state.Waiters, toLockClaim(waiter))
 	}
-	return state, err
+	return state
 }
 
 func toLockClaim(c *kithv1.LockClaim) LockClaim {

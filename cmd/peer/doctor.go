@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/kith/api/client"
+	"example.com/kith/internal/display"
 )
 
 func doctorCommand(a *app) *cobra.Command {
@@ -119,6 +120,9 @@ func describeFindings(findings []client.Finding) string {
 	}
 	var text strings.Builder
 	for _, f := range findings {
+		if !f.Since.IsZero() {
+			f.Text += " That has been so for " + display.Duration(time.Since(f.Since)) + "."
+		}
 		fmt.Fprintf(&text, "\n%s: %s\n  %s\n", plain(f.Severity), plain(f.Text), plain(f.Advice))
 	}
 	return text.String()

@@ -6,13 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/internal/display"
 	"example.com/kith/internal/socket"
 )
 
@@ -82,15 +81,7 @@ func ifUnknown(err error, advice string) error {
 	return errors.Join(err, errors.New("The change may or may not have been made. "+advice))
 }
 
-var needsNoQuotes = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-
-// shellWord quotes text for pasting into a POSIX shell.
-func shellWord(text string) string {
-	if needsNoQuotes.MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
-}
+var shellWord = display.ShellWord
 
 // input returns an argument's bytes, or standard input if it is "-". It reads
 // just enough past the limit to tell that the value is larger.

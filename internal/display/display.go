@@ -6,6 +6,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"regexp"
+	"strings"
+	"time"
 	"unicode"
 )
 
@@ -37,4 +40,51 @@ func Count[N int | uint64](n N, noun string) string {
 		return "1 " + noun
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// Some lists a few names, and counts the rest.
+func Some(names []string) string {
+	const most = 5
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
+}
+
+// Duration gives a time in one unit.
+func Duration(d time.Duration) string {
+	switch {
+	case d < time.Second:
+		return fmt.Sprint(max(d, 0).Milliseconds(), " ms")
+	case d < 100*time.Second:
+		return fmt.Sprintf("%.0f s", d.Seconds())
+	case d < 100*time.Minute:
+		return fmt.Sprintf("%.0f min", d.Minutes())
+	}
+	return fmt.Sprintf("%.1f h", d.Hours())
+}
+
+// Distinct takes peers' names by their IDs, and adds the ID's start to those that several have.
+func Distinct(names map[string]string) map[string]string {
+	bearers := map[string]int{}
+	for _, name := range names {
+		bearers[name]++
+	}
+	distinct := make(map[string]string, len(names))
+	for id, name := range names {
+		if distinct[id] = name; bearers[name] > 1 {
+			distinct[id] = fmt.Sprintf("%s (%.16s)", name, id)
+		}
+	}
+	return distinct
+}
+
+var needsNoQuotes = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// ShellWord quotes text for pasting into a POSIX shell.
+func ShellWord(text string) string {
+	if needsNoQuotes.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }

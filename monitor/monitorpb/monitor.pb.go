@@ -77,10 +77,12 @@ func (x *Memory) GetReliability() float64 {
 
 // Acquaintance is a member that the peer knew before it restarted.
 type Acquaintance struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Labels        map[string]string      `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	SeenUnix      int64                  `protobuf:"varint,3,opt,name=seen_unix,json=seenUnix,proto3" json:"seen_unix,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Labels   map[string]string      `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	SeenUnix int64                  `protobuf:"varint,3,opt,name=seen_unix,json=seenUnix,proto3" json:"seen_unix,omitempty"`
+	// When it was declared dead, if it still is.
+	DiedUnix      int64 `protobuf:"varint,4,opt,name=died_unix,json=diedUnix,proto3" json:"died_unix,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -136,6 +138,13 @@ func (x *Acquaintance) GetSeenUnix() int64 {
 	return 0
 }
 
+func (x *Acquaintance) GetDiedUnix() int64 {
+	if x != nil {
+		return x.DiedUnix
+	}
+	return 0
+}
+
 var File_monitor_monitorpb_monitor_proto protoreflect.FileDescriptor
 
 const file_monitor_monitorpb_monitor_proto_rawDesc = "" +
@@ -143,11 +152,12 @@ const file_monitor_monitorpb_monitor_proto_rawDesc = "" +
 	"\x1fmonitor/monitorpb/monitor.proto\x12\fkith.monitor\"D\n" +
 	"\x06Memory\x12\x18\n" +
 	"\arunning\x18\x01 \x01(\bR\arunning\x12 \n" +
-	"\vreliability\x18\x02 \x01(\x01R\vreliability\"\xba\x01\n" +
+	"\vreliability\x18\x02 \x01(\x01R\vreliability\"\xd7\x01\n" +
 	"\fAcquaintance\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12>\n" +
 	"\x06labels\x18\x02 \x03(\v2&.kith.monitor.Acquaintance.LabelsEntryR\x06labels\x12\x1b\n" +
-	"\tseen_unix\x18\x03 \x01(\x03R\bseenUnix\x1a9\n" +
+	"\tseen_unix\x18\x03 \x01(\x03R\bseenUnix\x12\x1b\n" +
+	"\tdied_unix\x18\x04 \x01(\x03R\bdiedUnix\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B$Z\"example.com/kith/monitor/monitorpbb\x06proto3"

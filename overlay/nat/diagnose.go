@@ -83,9 +83,16 @@ type SelfReport struct {
 // Examine tests this peer's reachability afresh, which takes a few seconds
 // where a firewall drops packets. If ctx ends first, the last results stand.
 func (d *Diagnoser) Examine(ctx context.Context) SelfReport {
-	status := Status{Reachability: "loopback", UDP: "unknown"}
 	if !d.loopbackOnly {
 		d.detector.detect(ctx)
+	}
+	return d.LastExamined()
+}
+
+// LastExamined is Examine without a new test.
+func (d *Diagnoser) LastExamined() SelfReport {
+	status := Status{Reachability: "loopback", UDP: "unknown"}
+	if !d.loopbackOnly {
 		status = decodeStatus(d.detector.reachability.encode())
 	}
 	return SelfReport{

@@ -34,7 +34,10 @@ func Findings(d *kithv1.DiagnoseResponse, duplicates []string) []*kithv1.Finding
 	}
 	f.checkSelf(d)
 	for _, l := range d.GetLinks() {
-		f.checkLink(d, l)
+		before := len(f)
+		if f.checkLink(d, l); l.GetError() != "" {
+			f[before].Since = l.GetSince()
+		}
 	}
 	slices.SortStableFunc(f, func(a, b *kithv1.Finding) int { return cmp.Compare(b.GetSeverity(), a.GetSeverity()) })
 	return f

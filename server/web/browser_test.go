@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"slices"
 	"testing"
+	"time"
 
 	"example.com/kith/api/client"
 )
@@ -31,6 +32,7 @@ func TestInBrowser(t *testing.T) {
 // serveWithPast fills the history with waves, and an outage of every tenth peer.
 func (n *madeUp) serveWithPast(t *testing.T) *Server {
 	s := n.serve(t, Access{})
+	var counted tally
 	for step := range maxSamples {
 		past := slices.Clone(n.members)
 		for i := range past {
@@ -40,6 +42,9 @@ func (n *madeUp) serveWithPast(t *testing.T) *Server {
 			}
 		}
 		s.journal.sample(past)
+		counted.byDuration[2+step/50] += uint64(300 + 200*math.Sin(float64(step)/9))
+		counted.spent += 800 * time.Millisecond
+		s.journal.sampleTraffic(time.Now().Add(-time.Duration(maxSamples-step)*sampleEvery), counted)
 	}
 	return s
 }

@@ -22,7 +22,6 @@ import (
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/access"
-	"example.com/kith/monitor"
 	"example.com/kith/replication/compute"
 	"example.com/kith/replication/groups"
 	"example.com/kith/tasks"
@@ -91,11 +90,38 @@ func (n *madeUp) Resources(context.Context) ([]client.HeldResource, error) {
 	return []client.HeldResource{{Healthy: true}, {Problem: "refused"}}, nil
 }
 
-func (n *madeUp) known(int) ([]monitor.KnownResource, int) {
-	return []monitor.KnownResource{
-		{Name: "wiki", Holder: monitor.Member{Name: "attic-001"}, Attrs: map[string]string{"kith.port": "8080", "lang": "en"}, Updated: time.Now()},
-		{Name: markup, Holder: monitor.Member{Name: markup}, Attrs: map[string]string{markup: markup}, Updated: time.Now()},
-	}, 2
+func (n *madeUp) Findings(context.Context) ([]client.Finding, error) {
+	return []client.Finding{
+		{Severity: "problem", Text: "The service " + markup + " fails its check.", Advice: "Run `peer resource rm " + markup + "`.", Since: time.Now().Add(-time.Hour)},
+		{Severity: "note", Text: "attic-003 is relayed.", Advice: "Everything works this way."},
+	}, nil
+}
+
+func (n *madeUp) AllResources(context.Context) (all []client.HeldResource, unheard []string, _ error) {
+	for i := range 100 {
+		all = append(all, client.HeldResource{Resource: client.Resource{Name: fmt.Sprint("disk-", i), PeerName: "lab-002"}, Healthy: true})
+	}
+	return append(all,
+		client.HeldResource{Resource: client.Resource{Name: "wiki", PeerName: "attic-001", Port: 8080, Attrs: map[string]string{"lang": "en"}}, Healthy: true, Since: time.Now()},
+		client.HeldResource{Resource: client.Resource{Name: markup, PeerName: markup, Attrs: map[string]string{markup: markup}}, Problem: markup, Since: time.Now()},
+	), nil, nil
+}
+
+func (n *madeUp) AllAccess(context.Context) ([]client.Access, error) {
+	return []client.Access{{PeerRef: client.PeerRef{Name: markup}, Role: client.RoleGuest, Grants: []string{"read:app/*"}, Admitted: time.Now()}}, nil
+}
+
+func (n *madeUp) Locks(context.Context, ...client.Option) ([]client.LockState, bool, error) {
+	claim := client.LockClaim{Peer: client.PeerRef{Name: "lab-002"}, Since: time.Now().Add(-time.Minute)}
+	return []client.LockState{{Lock: markup, Group: "main", Holder: &claim, Waiters: []client.LockClaim{claim}}}, false, nil
+}
+
+func (n *madeUp) StandingTasks(context.Context, string) ([]client.StandingTask, error) {
+	spec := client.TaskSpec{Name: "render", Args: []string{secret}}
+	return []client.StandingTask{
+		{Name: markup, TaskSpec: spec, Schedule: &client.Schedule{Cron: "0 3 * * *"}, Next: time.Now().Add(time.Hour)},
+		{Name: "web", TaskSpec: spec, Copies: 2, Open: []client.OpenTask{{State: "running", Workers: []string{"lab-002"}}}},
+	}, nil
 }
 
 func (n *madeUp) Find(_ context.Context, expression string, _ int) (client.Found, error) {
@@ -106,7 +132,15 @@ func (n *madeUp) Find(_ context.Context, expression string, _ int) (client.Found
 	return client.Found{Matches: []client.Match{{Resource: gpu}}, Unheard: []string{"shed-009"}}, nil
 }
 
-func (n *madeUp) Query(_ context.Context, _ string, _ []byte, to client.Audience, each func(client.Reply)) (client.QueryResult, error) {
+func (n *madeUp) Query(_ context.Context, name string, _ []byte, to client.Audience, each func(client.Reply)) (client.QueryResult, error) {
+	if name == StateQuery {
+		data, _ := json.Marshal(peerState{
+			Worker:   client.Worker{Slots: 8, Runs: make([]client.WorkerRun, 3), Resources: []client.WorkerItems{{Kind: "gpu", Total: 4, Held: 3}}},
+			Forwards: []client.LastingForward{{Name: "db", Service: markup, ForwardEvent: client.ForwardEvent{Listen: "127.0.0.1:5432", Problem: "nobody offers it"}}},
+		})
+		each(client.Reply{PeerName: markup, Data: data})
+		return client.QueryResult{}, nil
+	}
 	for i, m := range n.members {
 		if m.State != client.Alive || to.Where != "" && !strings.Contains(to.Where, m.ID) {
 			continue
@@ -122,7 +156,7 @@ func (n *madeUp) Query(_ context.Context, _ string, _ []byte, to client.Audience
 }
 
 func (n *madeUp) Health(_ context.Context, name string) groups.Health {
-	group := &kithv1.Group{Name: name, Consistency: "strict", Quorum: &kithv1.QuorumSystem{Form: "majority"}}
+	group := &kithv1.Group{Name: name, Available: true, Consistency: "strict", Quorum: &kithv1.QuorumSystem{Form: "majority"}}
 	h := groups.Health{Group: group, Up: 3, Margin: 1}
 	h.Figures.Commits[commit.Vouched], h.Figures.Aborts[commit.Locked], h.Figures.Syncs[1], h.Figures.Syncs[3] = 7, 2, 4, 5
 	h.Figures.QuorumRTT, h.Figures.HasQuorum = 20*time.Millisecond, name == api.MainGroup
@@ -152,15 +186,25 @@ func (n *madeUp) Traces() []compute.Trace {
 	return []compute.Trace{{Group: "main", Object: "hits", Op: "counter.add", Began: time.Now().Add(-4 * time.Millisecond), Ended: time.Now(), Threads: threads}}
 }
 
-// List has three pages of 100. The oldest task, on the last page, still runs.
+// List has three pages of 100. The first is a batch, and the oldest task, on the last page, still runs.
 func (n *madeUp) List(_ context.Context, _, from string) (tasks []*kithv1.Task, next string, err error) {
 	page := len(from)
 	for i := 100 * page; i < 100*(page+1); i++ {
 		began := time.Now().Add(-time.Duration(i+1) * time.Minute)
 		task := &kithv1.Task{
-			Id: fmt.Sprint("t", i), Spec: &kithv1.TaskSpec{Name: "render", Args: []string{secret}}, Error: secret, Runs: 1,
+			Id: fmt.Sprint("t", i), Spec: &kithv1.TaskSpec{Name: "render", Args: []string{secret}}, Runs: 1,
 			State: kithv1.TaskState_TASK_STATE_SUCCEEDED, Workers: []string{"lab-002"},
 			Submitted: timestamppb.New(began), Ended: timestamppb.New(began.Add(12 * time.Second)),
+		}
+		task.Attempts = []*kithv1.TaskAttempt{{Number: 1, Started: timestamppb.New(began.Add(10 * time.Second)), Ended: task.Ended, LastLines: secret}}
+		if page == 0 {
+			task.Id = fmt.Sprintf("b-%03d", i+1)
+		}
+		switch i {
+		case 7, 250:
+			task.State, task.ExitCode, task.Error = kithv1.TaskState_TASK_STATE_FAILED, 1, markup
+		case 260:
+			task.State, task.Spec.Object, task.Error = kithv1.TaskState_TASK_STATE_FAILED, "hits", secret
 		}
 		if i == 299 {
 			task.State, task.Ended, task.Workers = kithv1.TaskState_TASK_STATE_RUNNING, nil, []string{"lab-002", "attic-001"}
@@ -193,7 +237,7 @@ func (n *madeUp) ready() error {
 func (n *madeUp) serve(t testing.TB, who Access) *Server {
 	who.Addr = "127.0.0.1:0"
 	s, err := Start(Config{
-		Access: who, Client: n, Groups: n, Tasks: n, Disk: n, Known: n.known, Ready: n.ready,
+		Access: who, Client: n, Groups: n, Tasks: n, Disk: n, Ready: n.ready,
 		Meter: NewMeter(), Refusals: access.NewRefusals(nil), Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 	})
 	if err != nil {
@@ -221,6 +265,9 @@ func fetch(t testing.TB, s *Server, line string, headers ...string) (status int,
 		t.Fatal(err)
 	}
 	defer res.Body.Close()
+	if res.StatusCode == http.StatusAccepted { // each try waits a while, and the test's deadline ends them
+		return fetch(t, s, line, headers...)
+	}
 	data, err := io.ReadAll(res.Body)
 	if err != nil {
 		t.Fatal(err)

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
@@ -13,6 +14,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/internal/display"
 	"example.com/kith/overlay"
 )
 
@@ -42,7 +44,6 @@ type networkView struct {
 	Role    client.Role `json:"role"`
 	Load    float64     `json:"load"`
 	Members []member    `json:"members"`
-	Events  []event     `json:"events"`
 }
 
 type member struct {
@@ -66,17 +67,44 @@ func (s *Server) network(ctx context.Context) (networkView, error) {
 		return networkView{}, err
 	}
 	members, err := s.cfg.Client.Members(ctx)
-	v := networkView{Now: time.Now(), Version: overlay.Version(), Role: status.Role, Load: status.NetworkLoad, Events: s.journal.latestEvents()}
+	v := networkView{Now: time.Now(), Version: overlay.Version(), Role: status.Role, Load: status.NetworkLoad}
+	names := namesOf(members)
 	percent := func(figure float64) int { return int(math.Round(100 * figure)) }
 	for _, m := range members {
 		v.Members = append(v.Members, member{
-			ID: m.ID, Name: m.Name, State: m.State, Local: m.Local, Labels: clipPairs(m.Labels),
+			ID: m.ID, Name: cmp.Or(names[m.ID], m.Name), State: m.State, Local: m.Local, Labels: clipPairs(m.Labels),
 			ARP:  [4]int{percent(m.ARP.Availability), percent(m.ARP.Reliability), percent(m.ARP.Performance), percent(m.ARP.Score)},
 			Path: m.Path, RelayID: m.Relay.ID, RTT: float64(m.RTT.Microseconds()) / 1000,
 			Since: m.Since.Truncate(time.Millisecond), Updated: m.Updated.Truncate(time.Millisecond),
 		})
 	}
 	return v, err
+}
+
+// names has a name for each member's ID, by which it can be told from the others.
+func (s *Server) names(ctx context.Context) map[string]string {
+	members, _ := s.cfg.Client.Members(ctx) // without them the plain names will do
+	return namesOf(members)
+}
+
+func namesOf(members []client.Member) map[string]string {
+	names := map[string]string{}
+	for _, m := range members {
+		if m.State != client.Left {
+			names[m.ID] = m.Name
+		}
+	}
+	return display.Distinct(names)
+}
+
+type findingsView struct {
+	At       time.Time        `json:"at"`
+	Findings []client.Finding `json:"findings"`
+}
+
+func (s *Server) findings(ctx context.Context) (findingsView, error) {
+	found, err := s.cfg.Client.Findings(ctx)
+	return findingsView{time.Now(), found}, err
 }
 
 // clipPairs shows a map as KEY=VALUE, in order, and ends with … if that is long.

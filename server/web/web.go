@@ -21,7 +21,6 @@ import (
 	"example.com/kith/internal/access"
 	"example.com/kith/internal/descriptors"
 	"example.com/kith/internal/run"
-	"example.com/kith/monitor"
 	"example.com/kith/replication/compute"
 	"example.com/kith/replication/groups"
 	"example.com/kith/tasks"
@@ -42,7 +41,12 @@ type Client interface {
 	Status(context.Context) (client.Status, error)
 	Members(context.Context) ([]client.Member, error)
 	Events(ctx context.Context, current bool) iter.Seq2[client.Event, error]
+	Findings(context.Context) ([]client.Finding, error)
 	Resources(context.Context) ([]client.HeldResource, error)
+	AllResources(context.Context) (_ []client.HeldResource, unheard []string, _ error)
+	AllAccess(context.Context) ([]client.Access, error)
+	Locks(context.Context, ...client.Option) (_ []client.LockState, more bool, _ error)
+	StandingTasks(ctx context.Context, name string) ([]client.StandingTask, error)
 	Find(ctx context.Context, expression string, limit int) (client.Found, error)
 	Query(ctx context.Context, name string, args []byte, to client.Audience, each func(client.Reply)) (client.QueryResult, error)
 }
@@ -79,8 +83,6 @@ type Config struct {
 	Disk   Disk
 	// Standing, if set, describes the schedules and kept tasks that this peer drives.
 	Standing func() []tasks.StandingFigures
-	// Known lists the resources that the peer has heard of, as Monitor.Known does.
-	Known func(limit int) (known []monitor.KnownResource, total int)
 	// Ready says why the peer is not a working member, or returns nil.
 	Ready    func() error
 	Meter    *Meter
@@ -96,6 +98,9 @@ type Server struct {
 	journal journal
 	// searches bounds those that are under way.
 	searches *semaphore.Weighted
+	// survey and states each serve several panels.
+	survey func() ([]groups.Health, error)
+	states func() (peerStates, error)
 
 	workers *run.Group
 	ctx     context.Context // ends with Close
@@ -131,20 +136,39 @@ func Start(cfg Config) (*Server, error) {
 	return s, nil
 }
 
+// views are the documents under /data/. Those that ask other peers are kept for longer.
+func (s *Server) views() map[string]view {
+	const near, far = time.Second, 3 * time.Second
+	s.survey = cached(s.ctx, near, func(ctx context.Context) ([]groups.Health, error) { return s.cfg.Groups.Survey(ctx), nil })
+	s.states = cached(s.ctx, far, s.askStates)
+	return map[string]view{
+		"network":    plainView(cached(s.ctx, near/2, s.network)),
+		"findings":   plainView(prompt(s.workers, cached(s.ctx, far, s.findings))),
+		"links":      plainView(prompt(s.workers, cached(s.ctx, far, s.links))),
+		"peer-links": s.peerLinks,
+		"history":    s.history,
+		"traffic":    s.traffic,
+		"groups":     s.panelView(near, s.groups),
+		"events":     s.panelView(near/2, s.events),
+		"resources":  s.orExpression(s.panelView(far, s.resources)),
+		"forwards":   s.panelView(near, s.forwards),
+		"tasks":      s.panelView(near, s.tasks),
+		"schedules":  s.panelView(far, s.schedules),
+		"workers":    s.panelView(near, s.taskWorkers),
+		"calls":      s.panelView(near, s.calls),
+		"locks":      s.panelView(far, s.locks),
+		"guests":     s.panelView(far, s.guests),
+	}
+}
+
 func (s *Server) routes() http.Handler {
 	files, _ := fs.Sub(assets, "assets") // the folder is embedded
 	private := http.NewServeMux()
 	private.Handle("GET /", http.FileServerFS(files))
 	private.Handle("GET /metrics", s.metrics())
-	private.Handle("GET /data/network", s.serveData(cached(s.ctx, time.Second/2, s.network)))
-	private.Handle("GET /data/links", s.serveData(cached(s.ctx, 4*time.Second, s.links)))
-	private.Handle("GET /data/groups", s.serveData(cached(s.ctx, time.Second, s.groups)))
-	private.Handle("GET /data/tasks", s.serveData(cached(s.ctx, time.Second, s.tasks)))
-	private.Handle("GET /data/computations", s.serveData(s.computations))
-	private.Handle("GET /data/resources", s.serveData(cached(s.ctx, time.Second, s.resources)))
-	private.Handle("GET /data/peer-links", s.serveData(s.peerLinks))
-	private.Handle("GET /data/history", s.serveData(s.history))
-	private.Handle("GET /data/find", s.serveData(s.find))
+	for name, show := range s.views() {
+		private.Handle("GET /data/"+name, s.serveData(show))
+	}
 
 	guard := newGuard(s.cfg.Access)
 	all := http.NewServeMux()

@@ -16,11 +16,13 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/internal/run"
 )
 
 var privatePaths = []string{
 	"/", "/main.js", "/metrics", "/data/network", "/data/links", "/data/peer-links?peer=x", "/data/history", "/data/groups",
-	"/data/tasks", "/data/computations", "/data/resources", "/data/find?expr=attrs.kind+%3D%3D+%22gpu%22",
+	"/data/tasks", "/data/calls", "/data/resources", "/data/resources?q=attrs.kind+%3D%3D+%22gpu%22", "/data/findings", "/data/traffic",
+	"/data/events", "/data/forwards", "/data/schedules", "/data/workers", "/data/locks", "/data/guests", "/data/tasks?q=" + secret,
 }
 
 var healthPaths = []string{"/healthz", "/readyz", "/readyz/quorum"}
@@ -96,7 +98,7 @@ func TestOnlyLoopbackNeedsNoPassword(t *testing.T) {
 
 func TestItOnlyReadsAndShowsNoSecret(t *testing.T) {
 	s := makeUp(8).serve(t, Access{})
-	for deadline := time.Now().Add(time.Minute); len(s.journal.latestEvents()) < 9; time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); !strings.Contains(panelOf(t, s, "events").text(), "deploy"); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatal("the events were not recorded")
 		}
@@ -142,14 +144,78 @@ func TestReadiness(t *testing.T) {
 	}
 }
 
-func TestRunningTasksComeFirstAndAllAreCounted(t *testing.T) {
-	_, body := fetch(t, makeUp(8).serve(t, Access{}), "GET /data/tasks")
-	var v tasksView
-	if err := json.Unmarshal([]byte(body), &v); err != nil {
-		t.Fatal(err)
+func panelOf(t *testing.T, s *Server, path string) (p panel) {
+	t.Helper()
+	_, body := fetch(t, s, "GET /data/"+path)
+	if err := json.Unmarshal([]byte(body), &p); err != nil {
+		t.Fatal(body, err)
 	}
-	if len(v.Jobs) != maxTasks || v.Jobs[0].ID != "t299" || v.Jobs[1].ID != "t0" || v.Counts["succeeded"] != 299 || v.Counts["running"] != 1 {
-		t.Errorf("got %+v", v)
+	return p
+}
+
+func (p panel) text() (all string) {
+	for _, r := range p.Rows {
+		all += r.text()
+	}
+	return all
+}
+
+func TestOpenAndFailedTasksComeFirstAndABatchIsOneRow(t *testing.T) {
+	s := makeUp(8).serve(t, Access{})
+	p := panelOf(t, s, "tasks")
+	var order []string
+	for _, r := range p.Rows[:5] {
+		order = append(order, r.Note)
+	}
+	if !slices.Equal(order, []string{"task t299", "batch b", "task t250", "task t260 on hits", "task t100"}) {
+		t.Errorf("the order is %q", order)
+	}
+	if len(p.Rows) != maxRows || p.Total != 201 || p.Matched != 201 || p.Counts["succeeded"] != 296 {
+		t.Errorf("%d rows of %d and %d, and %v", len(p.Rows), p.Matched, p.Total, p.Counts)
+	}
+	if batch := p.Rows[1]; batch.Status != (mark{bad, "1 failed of 100"}) || len(batch.Parts) != 1 || batch.Parts[0].Note != "task b-008" {
+		t.Errorf("the batch is %+v", batch)
+	}
+	if facts := p.Rows[4].Facts; facts != "on lab-002, waited 10 s, took 2 s" {
+		t.Errorf("the facts are %q", facts)
+	}
+	for typed, want := range map[string]int{"T298": 1, "render+b-008": 1, "b-009": 0, "failed+exit": 2} {
+		if found := panelOf(t, s, "tasks?q="+typed); found.Matched != want || len(found.Rows) != want {
+			t.Errorf("%s finds %+v", typed, found)
+		}
+	}
+}
+
+func TestASlowViewHoldsUpNoVisitor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		workers, _ := run.NewGroup()
+		defer workers.Close()
+		asked := 0
+		get := prompt(workers, func() (int, error) {
+			time.Sleep(5 * time.Second)
+			asked++
+			return asked, nil
+		})
+		for _, step := range []struct {
+			pause time.Duration
+			want  int
+		}{{0, 0}, {time.Second, 0}, {5 * time.Second, 1}, {5 * time.Second, 2}, {time.Minute, 0}} {
+			time.Sleep(step.pause)
+			began := time.Now()
+			if got, err := get(); got != step.want || (err == nil) != (got > 0) || time.Since(began) > promptness {
+				t.Fatalf("%+v: got %d, %v after %v", step, got, err, time.Since(began))
+			}
+		}
+	})
+}
+
+func TestTrafficIsWhatEndedInTheInterval(t *testing.T) {
+	before := tally{failed: 5, spent: time.Hour}
+	before.byDuration[9] = 1000
+	after := before
+	after.byDuration[1], after.byDuration[5], after.failed, after.spent = 98, 2, 15, time.Hour+200*time.Millisecond
+	if got := after.since(before, 5*time.Second); got != (trafficSample{Rate: 20, Failed: 2, Mean: 2, Slow: 25}) {
+		t.Errorf("got %+v", got)
 	}
 }
 
@@ -167,7 +233,7 @@ func TestVisitorsShareAnswersAndSlowOnesRest(t *testing.T) {
 		}{{0, 0, 1}, {time.Second / 2, 0, 1}, {time.Second, time.Second, 2}, {3 * time.Second, 0, 2}, {time.Second, 0, 3}} {
 			time.Sleep(step.pause)
 			takes = step.takes
-			if got, _ := show(t.Context(), nil); got != step.want {
+			if got, _ := show(); got != step.want {
 				t.Fatalf("%+v: got answer %v", step, got)
 			}
 		}
@@ -177,7 +243,7 @@ func TestVisitorsShareAnswersAndSlowOnesRest(t *testing.T) {
 func TestTheJournalIsBounded(t *testing.T) {
 	var j journal
 	stays := client.Member{ID: "stays", State: client.Alive, ARP: client.ARP{Availability: 0.25, Reliability: 1, Performance: 0.5}}
-	for range 3 * maxSamples {
+	for range 2 * maxEvents {
 		j.sample([]client.Member{stays, {ID: "forgotten"}})
 		j.note(client.Event{Member: &stays})
 	}
@@ -188,7 +254,7 @@ func TestTheJournalIsBounded(t *testing.T) {
 	if len(j.samples) != 1 || len(past) != 3*maxSamples || !slices.Equal(past[len(past)-6:], []byte{25, 100, 50, absent, absent, absent}) {
 		t.Errorf("the samples are %v", j.samples)
 	}
-	if events := j.latestEvents(); len(events) != maxEvents || events[0].What != "dead" {
-		t.Errorf("the events are %v", events)
+	if len(j.events) != maxEvents || j.events[maxEvents-1].state != client.Dead || !j.dropped {
+		t.Errorf("the events are %v", j.events)
 	}
 }

@@ -341,9 +341,11 @@ func (x *Link) GetSince() *timestamppb.Timestamp {
 type Finding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "problem" if something does not work, and "note" if it could work better.
-	Severity      string `protobuf:"bytes,1,opt,name=severity,proto3" json:"severity,omitempty"`
-	Text          string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
-	Advice        string `protobuf:"bytes,3,opt,name=advice,proto3" json:"advice,omitempty"`
+	Severity string `protobuf:"bytes,1,opt,name=severity,proto3" json:"severity,omitempty"`
+	Text     string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	Advice   string `protobuf:"bytes,3,opt,name=advice,proto3" json:"advice,omitempty"`
+	// When it began, if that is known.
+	Since         *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=since,proto3" json:"since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -399,6 +401,94 @@ func (x *Finding) GetAdvice() string {
 	return ""
 }
 
+func (x *Finding) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+type ListFindingsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListFindingsRequest) Reset() {
+	*x = ListFindingsRequest{}
+	mi := &file_kith_v1_link_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListFindingsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListFindingsRequest) ProtoMessage() {}
+
+func (x *ListFindingsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_link_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListFindingsRequest.ProtoReflect.Descriptor instead.
+func (*ListFindingsRequest) Descriptor() ([]byte, []int) {
+	return file_kith_v1_link_proto_rawDescGZIP(), []int{4}
+}
+
+type ListFindingsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The problems, and then the notes.
+	Findings      []*Finding `protobuf:"bytes,1,rep,name=findings,proto3" json:"findings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListFindingsResponse) Reset() {
+	*x = ListFindingsResponse{}
+	mi := &file_kith_v1_link_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListFindingsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListFindingsResponse) ProtoMessage() {}
+
+func (x *ListFindingsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kith_v1_link_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListFindingsResponse.ProtoReflect.Descriptor instead.
+func (*ListFindingsResponse) Descriptor() ([]byte, []int) {
+	return file_kith_v1_link_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ListFindingsResponse) GetFindings() []*Finding {
+	if x != nil {
+		return x.Findings
+	}
+	return nil
+}
+
 type DialRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A multiaddress that ends in /p2p/ID.
@@ -409,7 +499,7 @@ type DialRequest struct {
 
 func (x *DialRequest) Reset() {
 	*x = DialRequest{}
-	mi := &file_kith_v1_link_proto_msgTypes[4]
+	mi := &file_kith_v1_link_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -421,7 +511,7 @@ func (x *DialRequest) String() string {
 func (*DialRequest) ProtoMessage() {}
 
 func (x *DialRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_link_proto_msgTypes[4]
+	mi := &file_kith_v1_link_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -434,7 +524,7 @@ func (x *DialRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DialRequest.ProtoReflect.Descriptor instead.
 func (*DialRequest) Descriptor() ([]byte, []int) {
-	return file_kith_v1_link_proto_rawDescGZIP(), []int{4}
+	return file_kith_v1_link_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *DialRequest) GetAddress() string {
@@ -453,7 +543,7 @@ type DialResponse struct {
 
 func (x *DialResponse) Reset() {
 	*x = DialResponse{}
-	mi := &file_kith_v1_link_proto_msgTypes[5]
+	mi := &file_kith_v1_link_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -465,7 +555,7 @@ func (x *DialResponse) String() string {
 func (*DialResponse) ProtoMessage() {}
 
 func (x *DialResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kith_v1_link_proto_msgTypes[5]
+	mi := &file_kith_v1_link_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -478,7 +568,7 @@ func (x *DialResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DialResponse.ProtoReflect.Descriptor instead.
 func (*DialResponse) Descriptor() ([]byte, []int) {
-	return file_kith_v1_link_proto_rawDescGZIP(), []int{5}
+	return file_kith_v1_link_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *DialResponse) GetId() string {
@@ -523,17 +613,22 @@ const file_kith_v1_link_proto_rawDesc = "" +
 	" \x01(\tR\aversion\x12\"\n" +
 	"\freachability\x18\v \x01(\tR\freachability\x12\x10\n" +
 	"\x03udp\x18\f \x01(\tR\x03udp\x120\n" +
-	"\x05since\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"Q\n" +
+	"\x05since\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\x83\x01\n" +
 	"\aFinding\x12\x1a\n" +
 	"\bseverity\x18\x01 \x01(\tR\bseverity\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x16\n" +
-	"\x06advice\x18\x03 \x01(\tR\x06advice\"'\n" +
+	"\x06advice\x18\x03 \x01(\tR\x06advice\x120\n" +
+	"\x05since\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\x15\n" +
+	"\x13ListFindingsRequest\"D\n" +
+	"\x14ListFindingsResponse\x12,\n" +
+	"\bfindings\x18\x01 \x03(\v2\x10.kith.v1.FindingR\bfindings\"'\n" +
 	"\vDialRequest\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\"\x1e\n" +
 	"\fDialResponse\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id2\x83\x01\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id2\xd0\x01\n" +
 	"\vLinkService\x12?\n" +
-	"\bDiagnose\x12\x18.kith.v1.DiagnoseRequest\x1a\x19.kith.v1.DiagnoseResponse\x123\n" +
+	"\bDiagnose\x12\x18.kith.v1.DiagnoseRequest\x1a\x19.kith.v1.DiagnoseResponse\x12K\n" +
+	"\fListFindings\x12\x1c.kith.v1.ListFindingsRequest\x1a\x1d.kith.v1.ListFindingsResponse\x123\n" +
 	"\x04Dial\x12\x14.kith.v1.DialRequest\x1a\x15.kith.v1.DialResponseB%Z#example.com/kith/api/kith/v1;kithv1b\x06proto3"
 
 var (
@@ -548,37 +643,43 @@ func file_kith_v1_link_proto_rawDescGZIP() []byte {
 	return file_kith_v1_link_proto_rawDescData
 }
 
-var file_kith_v1_link_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_kith_v1_link_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_kith_v1_link_proto_goTypes = []any{
 	(*DiagnoseRequest)(nil),       // 0: kith.v1.DiagnoseRequest
 	(*DiagnoseResponse)(nil),      // 1: kith.v1.DiagnoseResponse
 	(*Link)(nil),                  // 2: kith.v1.Link
 	(*Finding)(nil),               // 3: kith.v1.Finding
-	(*DialRequest)(nil),           // 4: kith.v1.DialRequest
-	(*DialResponse)(nil),          // 5: kith.v1.DialResponse
-	(*PeerRef)(nil),               // 6: kith.v1.PeerRef
-	(*durationpb.Duration)(nil),   // 7: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
+	(*ListFindingsRequest)(nil),   // 4: kith.v1.ListFindingsRequest
+	(*ListFindingsResponse)(nil),  // 5: kith.v1.ListFindingsResponse
+	(*DialRequest)(nil),           // 6: kith.v1.DialRequest
+	(*DialResponse)(nil),          // 7: kith.v1.DialResponse
+	(*PeerRef)(nil),               // 8: kith.v1.PeerRef
+	(*durationpb.Duration)(nil),   // 9: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
 }
 var file_kith_v1_link_proto_depIdxs = []int32{
-	6,  // 0: kith.v1.DiagnoseResponse.peer:type_name -> kith.v1.PeerRef
-	6,  // 1: kith.v1.DiagnoseResponse.relays:type_name -> kith.v1.PeerRef
+	8,  // 0: kith.v1.DiagnoseResponse.peer:type_name -> kith.v1.PeerRef
+	8,  // 1: kith.v1.DiagnoseResponse.relays:type_name -> kith.v1.PeerRef
 	2,  // 2: kith.v1.DiagnoseResponse.links:type_name -> kith.v1.Link
 	3,  // 3: kith.v1.DiagnoseResponse.findings:type_name -> kith.v1.Finding
-	6,  // 4: kith.v1.Link.peer:type_name -> kith.v1.PeerRef
-	6,  // 5: kith.v1.Link.relay:type_name -> kith.v1.PeerRef
-	7,  // 6: kith.v1.Link.rtt:type_name -> google.protobuf.Duration
-	7,  // 7: kith.v1.Link.clock_skew:type_name -> google.protobuf.Duration
-	8,  // 8: kith.v1.Link.since:type_name -> google.protobuf.Timestamp
-	0,  // 9: kith.v1.LinkService.Diagnose:input_type -> kith.v1.DiagnoseRequest
-	4,  // 10: kith.v1.LinkService.Dial:input_type -> kith.v1.DialRequest
-	1,  // 11: kith.v1.LinkService.Diagnose:output_type -> kith.v1.DiagnoseResponse
-	5,  // 12: kith.v1.LinkService.Dial:output_type -> kith.v1.DialResponse
-	11, // [11:13] is the sub-list for method output_type
-	9,  // [9:11] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	8,  // 4: kith.v1.Link.peer:type_name -> kith.v1.PeerRef
+	8,  // 5: kith.v1.Link.relay:type_name -> kith.v1.PeerRef
+	9,  // 6: kith.v1.Link.rtt:type_name -> google.protobuf.Duration
+	9,  // 7: kith.v1.Link.clock_skew:type_name -> google.protobuf.Duration
+	10, // 8: kith.v1.Link.since:type_name -> google.protobuf.Timestamp
+	10, // 9: kith.v1.Finding.since:type_name -> google.protobuf.Timestamp
+	3,  // 10: kith.v1.ListFindingsResponse.findings:type_name -> kith.v1.Finding
+	0,  // 11: kith.v1.LinkService.Diagnose:input_type -> kith.v1.DiagnoseRequest
+	4,  // 12: kith.v1.LinkService.ListFindings:input_type -> kith.v1.ListFindingsRequest
+	6,  // 13: kith.v1.LinkService.Dial:input_type -> kith.v1.DialRequest
+	1,  // 14: kith.v1.LinkService.Diagnose:output_type -> kith.v1.DiagnoseResponse
+	5,  // 15: kith.v1.LinkService.ListFindings:output_type -> kith.v1.ListFindingsResponse
+	7,  // 16: kith.v1.LinkService.Dial:output_type -> kith.v1.DialResponse
+	14, // [14:17] is the sub-list for method output_type
+	11, // [11:14] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_kith_v1_link_proto_init() }
@@ -593,7 +694,7 @@ func file_kith_v1_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kith_v1_link_proto_rawDesc), len(file_kith_v1_link_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

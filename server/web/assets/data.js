@@ -15,17 +15,28 @@
  * @property {string} [since]
  * @property {string} [updated]
  */
-/** @typedef {{time: string, kind: string, peer: string, what: string}} NetworkEvent */
-/** @typedef {{now: string, version: string, role: string, load: number, members: Member[], events: NetworkEvent[]}} Network */
+/** @typedef {{now: string, version: string, role: string, load: number, members: Member[]}} Network */
 /** @typedef {{peer_id: string, path: string, relay_id?: string}} Link */
 /** @typedef {Record<string, Link[]>} Links by the ID of the peer that told of them */
-/** @typedef {{peer: string, state: string}} Place */
-/** @typedef {{name: string, quorum: string, consistency: string, read_only: boolean, margin: number, replicas: Place[]}} Group */
-/** @typedef {{at: string, groups: Group[]}} Groups */
-/** @typedef {{id?: string, name: string, object?: string, group?: string, state: string, threads: Place[], runs?: number, began: string, ended?: string}} Job */
-/** @typedef {{at: string, counts: Record<string, number>, jobs: Job[]}} Tasks */
-/** @typedef {{name: string, peer: string, port?: number, attrs: string[], updated: string}} Resource */
-/** @typedef {{resources: Resource[], more: boolean, unheard: number}} Resources */
+/** @typedef {{tone: string, text: string}} Mark */
+/**
+ * @typedef {object} Row
+ * @property {string} title
+ * @property {string} [note]
+ * @property {Mark} [status]
+ * @property {Mark[]} [marks]
+ * @property {string[]} [tags]
+ * @property {string} [facts]
+ * @property {string} [reason]
+ * @property {string} [when]
+ * @property {string} [at]
+ * @property {string} [key]
+ * @property {Row[]} [parts]
+ * @property {number} [part_count]
+ */
+/** @typedef {{at: string, rows: Row[], total: number, matched: number, gaps?: string[], counts?: Record<string, number>}} Panel */
+/** @typedef {{at: string, findings: {severity: string, text: string, advice: string, since?: string}[]}} Findings */
+/** @typedef {{at: string, rate: number, failed: number, mean: number, slow: number}} Traffic */
 
 import { span } from "./dom.js";
 
@@ -40,12 +51,12 @@ export function setClock(now) {
 export const msSince = (time) => Date.now() + clockAhead - Date.parse(time);
 
 /** @param {string | undefined} time */
-export const ago = (time) => (time ? `${span(msSince(time))} ago` : "never");
+export const ago = (time) => (!time ? "never" : msSince(time) < -1000 ? `in ${span(-msSince(time))}` : `${span(msSince(time))} ago`);
 
 /**
  * @param {string} view
  * @param {string[][]} query
- * @returns {Promise<any>}
+ * @returns {Promise<any>} undefined if the peer has no answer yet
  */
 export async function ask(view, query = []) {
   // A page that was opened as user:password@host may not fetch relative addresses.
@@ -54,11 +65,11 @@ export async function ask(view, query = []) {
     throw new Error("the peer does not answer");
   });
   if (!response.ok) throw new Error((await response.text()).trim());
-  return response.json();
+  return response.status === 202 ? undefined : response.json();
 }
 
 /** @param {unknown} error */
-export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
+const messageOf = (error) => (error instanceof Error ? error.message : String(error));
 
 export const updates = { paused: false };
 
@@ -71,37 +82,64 @@ export class Feed {
   value;
   problem = "";
   #asked = 0;
+  /** By when the next answer should have come. */
+  #due = Infinity;
 
   /**
-   * @param {() => Promise<T>} load
+   * @param {() => Promise<T | undefined>} load
    * @param {() => void} changed
+   * @param {number} patience how long an answer may take, in milliseconds
    */
-  constructor(load, changed) {
+  constructor(load, changed, patience = 10_000) {
     this.load = load;
     this.changed = changed;
+    this.patience = patience;
+  }
+
+  isOld() {
+    return this.problem !== "" || Date.now() > this.#due;
   }
 
   async refresh() {
     const turn = ++this.#asked;
+    this.#due = Math.min(this.#due, Date.now() + this.patience);
     const outcome = await this.load().then(
-      (value) => ({ value, problem: "" }),
+      (value) => value && { value, problem: "" },
       (error) => ({ problem: messageOf(error) }),
     );
-    if (turn === this.#asked) {
+    if (turn === this.#asked && outcome) {
       Object.assign(this, outcome);
+      this.#due = Infinity;
       this.changed();
     }
   }
 
+  /** Asks a new question, which the last answer must not seem to answer. */
+  async restart() {
+    const before = this.value;
+    await this.refresh();
+    if (this.value === before) this.value = undefined;
+  }
+
   /**
-   * A page that is paused or out of sight costs the peer nothing.
+   * Asks again and again, and resolves after the first time. A page that is paused costs the peer
+   * nothing, and one that is out of sight only what its title needs.
    * @param {() => number} pause in milliseconds
+   * @param {{outOfSight?: boolean}} options
+   * @returns {Promise<void>}
    */
-  async follow(pause) {
-    for (;;) {
-      const resting = document.hidden || updates.paused;
-      if (!resting) await this.refresh();
-      await new Promise((resume) => setTimeout(resume, resting ? 250 : pause()));
-    }
+  follow(pause, { outOfSight = false } = {}) {
+    return new Promise(async (answered) => {
+      for (let last = -Infinity; ; await new Promise((resume) => setTimeout(resume, 250))) {
+        const wanted = !updates.paused && (!document.hidden || outOfSight);
+        const waited = Date.now() - last;
+        if (wanted && waited >= (document.hidden ? 15_000 : this.value ? pause() : Math.min(pause(), 1000))) {
+          if (waited > 60_000 && this.value) this.#due = 0; // after a rest, what it has is old
+          await this.refresh();
+          last = Date.now();
+          answered();
+        }
+      }
+    });
   }
 }

@@ -95,3 +95,9 @@ export const badge = (state, text = state) => html("span", { class: `state ${sta
 
 /** @param {string[]} pairs */
 export const tags = (pairs) => pairs.map((pair) => html("span", { class: "tag" }, pair));
+
+/**
+ * Sets what is in `backticks` as code.
+ * @param {string} text
+ */
+export const prose = (text) => text.split("`").map((part, i) => (i % 2 ? html("code", {}, part) : part));

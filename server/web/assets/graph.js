@@ -52,13 +52,28 @@ function course(edge, places) {
 }
 
 /**
+ * Cuts a name to the part in which it differs from the one that is most like it.
+ * @type {(name: string, all: string[], letters: number) => string}
+ */
+function shorten(name, all, letters) {
+  const own = [...name];
+  if (own.length <= letters) return name;
+  const shared = Math.max(0, ...all.filter((other) => other !== name).map((other) => {
+    const theirs = [...other];
+    const differs = own.findIndex((c, i) => c !== theirs[i]);
+    return differs < 0 ? own.length - 1 : differs;
+  }));
+  if (shared < letters - 1) return own.slice(0, letters - 1).join("") + "…";
+  const head = own.slice(0, 3).join("") + "…";
+  const from = Math.min(shared - 1, own.length - (letters - 4));
+  return from + letters - 4 < own.length ? head + own.slice(from, from + letters - 5).join("") + "…" : head + own.slice(from).join("");
+}
+
+/**
  * Names a peer of the ring: beside it where there is room, else above or below.
  * @type {(name: string, at: Point, radius: number, beside: boolean) => Element}
  */
-function label(name, at, radius, beside) {
-  const characters = [...name];
-  const letters = beside ? 12 : 10;
-  const text = characters.length > letters ? characters.slice(0, letters - 1).join("") + "…" : name;
+function label(text, at, radius, beside) {
   const side = beside ? Math.sign(at.x) : 0;
   return svg("text", {
     x: side * (radius + 7),
@@ -99,7 +114,7 @@ export function graph(all, edges, selected, width) {
       svg("title", {}, `${m.name}: ${m.state}`),
       svg("circle", { class: m.id === selected ? "halo selected" : m.local ? "halo local" : "halo", r: size + 4 }),
       shape(m.state, size),
-      ring && (marked || labelled) && label(m.name, at, size, wide));
+      ring && (marked || labelled) && label(shorten(m.name, members.map((other) => other.name), wide ? 12 : 10), at, size, wide));
   });
   return svg("svg", {
     viewBox: `${-width / 2} ${-height / 2} ${width} ${height}`, height, role: "img",

@@ -1,192 +1,153 @@
 // @ts-check
-// Ties the peer's views to the panels, and the visitor's actions to both.
+// Ties the peer's views to the sections, and the visitor's actions to both.
 
-/** @import { Groups, Job, Links, Network, Resources, Tasks } from "./data.js" */
-import { Feed, ago, ask, messageOf, setClock, updates } from "./data.js";
+/** @import { Findings, Links, Network, Traffic } from "./data.js" */
+import { addressOf, choose, chosen, chosenSection, onNavigation } from "./address.js";
+import { Feed, ago, ask, setClock, updates } from "./data.js";
 import { badge, byId, counted, html, plain, show } from "./dom.js";
 import { edgesOf, graph } from "./graph.js";
-import { eventList, groupList, jobList, resourceList, summary } from "./lists.js";
-import { choice, currentPage, peersTable, turnToSelected } from "./peers.js";
+import { List } from "./list.js";
+import { findingList, problemsIn, summary } from "./overview.js";
+import { currentPage, pageOf, peersTable, stateWords } from "./peers.js";
+import { plots } from "./traffic.js";
 
-/** @type {Set<() => void>} */
-const due = new Set();
+let due = false;
 
-/**
- * Returns a function that has these parts drawn at the next frame: once, however
- * many answers arrive together.
- * @param {(() => void)[]} parts
- */
-const drawing = (...parts) => () => {
-  if (!due.size) {
-    requestAnimationFrame(() => {
-      const now = [...due];
-      due.clear();
-      for (const draw of now) draw();
-    });
-  }
-  for (const part of parts) due.add(part);
-};
-
-const redraw = drawing(drawStatus, drawNetwork, drawGraph, drawPeers, drawGroups, drawResources, drawTasks);
+/** Draws once, however many answers arrive together. A timer, unlike a frame, also comes while the page is out of sight. */
+function redraw() {
+  if (!due) setTimeout(draw, 30);
+  due = true;
+}
 
 /** @type {Feed<Network>} */
 const network = new Feed(async () => {
   const answer = await ask("network");
   setClock(answer.now);
   return answer;
-}, redraw);
+}, redraw, 4000);
 const members = () => network.value?.members ?? [];
 
+/** @type {Feed<Findings>} */
+const findings = new Feed(() => ask("findings"), redraw);
 /** @type {Feed<Links>} */
 const links = new Feed(async () => {
-  const told = await ask("links");
-  return !choice.selected || choice.selected in told ? told : { ...told, ...(await ask("peer-links", [["peer", choice.selected]])) };
+  const [told, peer] = [await ask("links"), chosen("peer")];
+  return !told || !peer || peer in told ? told : { ...told, ...(await ask("peer-links", [["peer", peer]])) };
 }, redraw);
 /** @type {Feed<Record<string, string>>} */
-const history = new Feed(() => ask("history", currentPage(members()).rows.map((m) => ["peer", m.id])), drawing(drawPeers));
-/** @type {Feed<Groups>} */
-const groups = new Feed(() => ask("groups"), drawing(drawGroups));
-/** @type {Feed<Tasks>} */
-const tasks = new Feed(() => ask("tasks"), drawing(drawTasks));
-/** @type {Feed<Job[]>} */
-const computations = new Feed(() => ask("computations"), drawing(drawTasks));
-/** @type {Feed<Resources>} */
-const resources = new Feed(() => ask("resources"), drawing(drawResources));
+const history = new Feed(() => ask("history", currentPage(members()).rows.map((m) => ["peer", m.id])), redraw);
+/** @type {Feed<Traffic[]>} */
+const traffic = new Feed(() => ask("traffic"), redraw);
+const lists = Object.fromEntries([...document.querySelectorAll("[data-list]")].map((s) => [s.id, new List(/** @type {HTMLElement} */ (s), redraw)]));
 
-/**
- * A search may ask every peer, so it runs only when the visitor says so.
- * @type {{found?: Resources, problem?: string} | undefined}
- */
-let search;
+function draw() {
+  due = false;
+  const old = updates.paused || network.isOld();
+  drawStatus(old);
+  if (document.hidden) return;
+  byId("findings").classList.toggle("stale", findings.isOld());
+  show("findings-age", findings.value && `checked ${ago(findings.value.at)}`);
+  show("findings-body", findingList(findings));
+  show("sections", ["groups", "peers", "resources", "tasks", "traffic", "schedules", "workers", "locks", "forwards", "guests"]
+    .map((id) => html("a", { id: `to-${id}`, href: addressOf(id) }, id[0].toUpperCase() + id.slice(1))));
+  for (const list of Object.values(lists)) list.draw(old);
+  show("traffic-problem", !old && traffic.problem);
+  show("traffic-body", traffic.value && plots(traffic.value));
+  if (network.value) drawNetwork(network.value);
+}
 
-function drawStatus() {
-  show("liveness", updates.paused ? badge("idle", "paused") : network.problem ? badge("bad", "not live") : network.value && badge("good", "live"));
+/** @param {boolean} old */
+function drawStatus(old) {
+  const problems = problemsIn(findings.value).length;
+  const known = findings.value && !findings.isOld();
+  const [tone, state] = updates.paused ? ["idle", "paused"] : old ? ["bad", "not live"]
+    : problems ? ["bad", counted(problems, "problem")] : known ? ["good", "live"] : ["idle", "checking"];
+  const self = members().find((m) => m.local)?.name;
+  document.title = plain([(old || problems) && `(${state})`, self && `${self} ·`, "Kith"].filter(Boolean).join(" "));
+  document.body.classList.toggle("stale", old);
+  show("liveness", html("a", { href: addressOf("findings") }, badge(tone, state)));
   show("pause", updates.paused ? "Resume" : "Pause");
-  const asOf = network.value && ` This is how things stood at ${new Date(network.value.now).toLocaleTimeString()}.`;
-  show("network-problem", network.problem && [`Cannot update: ${network.problem}.`, asOf]);
+  const why = updates.paused ? "Paused." : `Cannot update: ${network.problem || "the peer does not answer"}.`;
+  const asOf = network.value && ` All on this page is from ${new Date(network.value.now).toLocaleTimeString()}, ${ago(network.value.now)}.`;
+  show("staleness", old && [why, asOf]);
+  show("whose", self && ["as seen by ", html("strong", {}, self), ` (${network.value?.role})`]);
 }
 
-function drawNetwork() {
-  if (!network.value) return;
-  const { role, version, events } = network.value;
-  const self = members().find((m) => m.local)?.name ?? "";
-  document.title = `${plain(self)} · Kith`;
-  show("whose", "as seen by ", html("strong", {}, self), ` (${role})`);
-  show("version", `Kith ${version}`);
-  show("summary", summary(network.value, groups.value?.groups, tasks.problem ? undefined : tasks.value));
-  show("events-body", eventList(events));
-}
-
-const knownEdges = () => edgesOf(members(), links.value ?? {});
-
-function drawGraph() {
-  if (!network.value) return;
-  const selected = members().find((m) => m.id === choice.selected);
-  const edges = knownEdges();
-  show("graph", graph(members(), edges, selected?.id ?? "", byId("graph").clientWidth));
-  const told = members().filter((m) => m.local || links.value?.[m.id]).length;
+/** @param {Network} answer */
+function drawNetwork(answer) {
+  const selected = members().find((m) => m.id === chosen("peer"));
+  const told = links.problem ? {} : (links.value ?? {});
+  const edges = edgesOf(members(), told);
+  const telling = members().filter((m) => m.local || told[m.id]).length;
   const alive = members().filter((m) => m.state === "alive").length;
+  show("version", `Kith ${answer.version}`);
+  show("summary", summary(answer, lists.groups.feed, lists.tasks.feed));
+  show("graph", graph(members(), edges, selected?.id ?? "", byId("graph").clientWidth));
   show("graph-note", selected
-    ? [html("a", { href: "#peers" }, selected.name), ` is ${selected.state}, with ${counted(edges.filter((e) => e.from === selected.id || e.to === selected.id).length, "known link")}.`]
-    : `The ring marks this peer. ${told < alive ? `Links are those of ${told} of ${alive} peers; pick another to see its own.` : "Pick a peer to see its links."}`);
+    ? [html("a", { href: addressOf("peers") }, selected.name), ` is ${stateWords(selected)}, with ${counted(edges.filter((e) => e.from === selected.id || e.to === selected.id).length, "known link")}.`]
+    : `The ring marks this peer. ${telling < alive ? `Links are those of ${telling} of ${alive} peers; pick another to see its own.` : "Pick a peer to see its links."}`);
+  show("peers-body", peersTable(members(), history.value ?? {}, edges));
 }
 
-function drawPeers() {
-  if (network.value) show("peers-body", peersTable(members(), history.value ?? {}, knownEdges()));
+const searchBoxes = /** @type {HTMLInputElement[]} */ ([...document.querySelectorAll("[data-search]")]);
+
+/** @type {Record<string, number>} */
+const typing = {};
+
+/** @param {string} id of a section whose search has changed */
+function searchChanged(id) {
+  clearTimeout(typing[id]);
+  typing[id] = setTimeout(() => (id === "peers" ? history.refresh() : lists[id].feed.restart()), 200);
+  redraw();
 }
 
-/** @param {{problem: string}} feed */
-const ownProblem = (feed) => !network.problem && feed.problem && `Cannot update: ${feed.problem}`;
-
-function drawGroups() {
-  show("groups-problem", ownProblem(groups));
-  show("groups-age", groups.value && `checked ${ago(groups.value.at)}`);
-  show("groups-body", groups.value && groupList(groups.value.groups));
-}
-
-function drawResources() {
-  const shown = search ? search.found : resources.value;
-  const count = shown?.resources.length ?? 0;
-  // An expression's error points at the place, in lines of its own.
-  show("find-problem", search?.problem?.split("\n").map((line) => html("div", {}, line)));
-  if (!search) {
-    show("resources-note", `${shown?.more ? `The first ${count} of those` : "Those"} that this peer has heard of. Find asks the others too.`);
-  } else if (shown) {
-    const unheard = shown.unheard > 0 && ` ${counted(shown.unheard, "peer")} did not answer.`;
-    show("resources-note", `${shown.more ? "The first " : ""}${counted(count, "match", "matches")}${count > 1 ? ", best first" : ""}.`, unheard);
-  } else {
-    show("resources-note", !search.problem && "Searching…");
+/** Makes the page show what its address says. */
+function follow() {
+  for (const box of searchBoxes) {
+    const id = box.dataset.search ?? "";
+    if (box.value !== chosen(id)) searchChanged(id);
+    box.value = chosen(id);
   }
-  show("resources-body", shown && resourceList(shown.resources, search ? "" : "None yet. Try peer resource add."));
+  draw();
+  document.getElementById(chosenSection())?.scrollIntoView();
 }
 
-function drawTasks() {
-  const counts = Object.entries(tasks.value?.counts ?? {}).map(([state, count]) => `${count} ${state}`);
-  show("tasks-problem", ownProblem(tasks));
-  show("tasks-age", tasks.value && `checked ${ago(tasks.value.at)}`);
-  show("tasks-note", counts.length > 0 && `Tasks of the last day: ${counts.join(", ")}.`);
-  show("tasks-body", jobList([...(tasks.value?.jobs ?? []), ...(computations.value ?? [])]));
-}
-
-const filter = /** @type {HTMLInputElement} */ (byId("filter"));
-const expression = /** @type {HTMLInputElement} */ (byId("expression"));
-
-function rowsChanged() {
-  drawing(drawPeers)();
-  history.refresh();
+for (const box of searchBoxes) {
+  const id = box.dataset.search ?? "";
+  box.addEventListener("input", () => {
+    choose({ [id]: box.value, ...(id === "peers" && { page: 0 }) }, id);
+    searchChanged(id);
+  });
 }
 
 document.addEventListener("click", (event) => {
-  const target = event.target instanceof Element && event.target.closest("[data-peer], [data-sort], [data-turn]");
+  const target = event.target instanceof Element && event.target.closest("[data-peer], [data-sort], [data-turn], [data-open]");
   if (!(target instanceof HTMLElement || target instanceof SVGElement)) return;
-  const { peer, sort, turn } = target.dataset;
-  if (peer) {
-    choice.selected = choice.selected === peer ? "" : peer;
-    if (target instanceof SVGElement) choice.filter = filter.value = "";
-    turnToSelected(members());
-    redraw();
+  const { peer, sort, turn, open } = target.dataset;
+  if (open) {
+    choose({ open: chosen("open") !== open && open }, "tasks");
+  } else if (peer) {
+    if (target instanceof SVGElement) choose({ peers: (/** @type {HTMLInputElement} */ (byId("peers-search")).value = "") });
+    choose({ peer: chosen("peer") !== peer && peer, page: pageOf(members(), peer) }, "peers");
     links.refresh();
   } else if (sort) {
-    Object.assign(choice, { reversed: choice.sort === sort && !choice.reversed, sort, page: 0 });
+    choose({ reversed: (chosen("sort") || "State") === sort && !chosen("reversed"), sort, page: 0 }, "peers");
   } else {
-    choice.page += Number(turn);
+    choose({ page: Math.max(0, currentPage(members()).page + Number(turn)) }, "peers");
   }
-  rowsChanged();
+  history.refresh();
+  redraw();
 });
 
 document.addEventListener("keydown", (event) => {
   if (event.target instanceof HTMLInputElement || event.ctrlKey || event.metaKey) return;
   if (event.key === "/") {
     event.preventDefault();
-    filter.focus();
+    byId("peers-search").focus();
   } else if (event.key === "Escape") {
-    choice.selected = "";
+    choose({ peer: "", open: "" });
     redraw();
   }
-});
-
-filter.addEventListener("input", () => {
-  Object.assign(choice, { filter: filter.value, page: 0 });
-  rowsChanged();
-});
-
-byId("find").addEventListener("submit", async (event) => {
-  event.preventDefault();
-  /** @type {typeof search} */
-  const mine = (search = expression.value.trim() ? {} : undefined);
-  redraw();
-  if (!mine) return;
-  try {
-    mine.found = await ask("find", [["expr", expression.value]]);
-  } catch (error) {
-    mine.problem = messageOf(error);
-  }
-  redraw();
-});
-
-expression.addEventListener("input", () => {
-  if (!expression.value) search = undefined;
-  drawing(drawResources)();
 });
 
 byId("pause").addEventListener("click", () => {
@@ -195,9 +156,19 @@ byId("pause").addEventListener("click", () => {
 });
 
 addEventListener("resize", redraw);
+document.addEventListener("visibilitychange", redraw);
+onNavigation(follow);
+setInterval(redraw, 1000); // ages go on when answers do not
 
-for (const feed of [groups, tasks, computations, resources]) feed.follow(() => 2000);
+for (const box of searchBoxes) box.value = chosen(box.dataset.search ?? "");
+// What asks every peer is asked less often in a large network.
+const near = () => 2000;
+const far = () => 3000 + 30 * members().length;
+const first = Promise.all(Object.entries(lists).map(([id, { feed }]) => feed.follow(["resources", "workers", "forwards"].includes(id) ? far : near)));
+findings.follow(far, { outOfSight: true });
 links.follow(() => 5000);
-await network.refresh(); // history is asked for by peer
+traffic.follow(() => 2500);
+await network.follow(() => 1000 + 4 * members().length, { outOfSight: true }); // history is asked for by peer
 history.follow(() => 2500);
-network.follow(() => 1000 + 4 * members().length);
+await Promise.race([first, new Promise((resume) => setTimeout(resume, 1000))]); // until the sections have their heights
+follow();

@@ -3,6 +3,7 @@
 
 /** @import { Member } from "./data.js" */
 /** @import { Edge } from "./graph.js" */
+import { chosen } from "./address.js";
 import { ago, msSince } from "./data.js";
 import { badge, counted, duration, html, span, svg, tags } from "./dom.js";
 
@@ -13,13 +14,15 @@ const secondsPerSample = 5;
 const absent = 255;
 const urgency = ["transit", "dead", "alive", "left"];
 
-/** What the visitor has chosen. */
-export const choice = { filter: "", sort: "State", reversed: false, page: 0, selected: "" };
+const sortedBy = () => chosen("sort") || "State";
+
+/** @param {Member} m */
+export const stateWords = (m) => (m.state === "transit" ? "not answering" : m.state);
 
 /** @type {{title: string, class?: string, key: (m: Member) => number}[]} */
 const columns = [
   { title: "Name", class: "name", key: () => 0 }, // the peer sends them in that order
-  { title: "State", key: (m) => urgency.indexOf(m.state) },
+  { title: "State", class: "status", key: (m) => urgency.indexOf(m.state) },
   ...figures.map((title, i) => ({ title, class: i ? "roomy" : undefined, key: (/** @type {Member} */ m) => m.arp[i] })),
   { title: "Score", class: "roomy brief", key: (m) => m.arp[3] },
   { title: "Measured", class: "medium", key: (m) => (m.updated ? -Date.parse(m.updated) : 0) },
@@ -28,29 +31,26 @@ const columns = [
 
 /** @param {Member[]} members */
 function listed(members) {
-  const words = choice.filter.toLowerCase().split(/\s+/);
-  const key = (columns.find((c) => c.title === choice.sort) ?? columns[0]).key;
+  const words = chosen("peers").toLowerCase().split(/\s+/);
+  const key = (columns.find((c) => c.title === sortedBy()) ?? columns[0]).key;
   const matches = members.filter((m) => {
-    const text = [m.name, m.state, m.path, ...m.labels].join(" ").toLowerCase();
+    const text = [m.name, m.state, stateWords(m), m.path, ...m.labels].join(" ").toLowerCase();
     return words.every((word) => text.includes(word) || (word.length > 8 && m.id.toLowerCase().includes(word)));
   });
   matches.sort((a, b) => key(a) - key(b));
-  return choice.reversed ? matches.reverse() : matches;
+  return chosen("reversed") ? matches.reverse() : matches;
 }
 
 /** @param {Member[]} members */
 export function currentPage(members) {
   const matches = listed(members);
-  choice.page = Math.max(0, Math.min(choice.page, Math.ceil(matches.length / pageSize) - 1));
-  const first = choice.page * pageSize;
-  return { first, total: matches.length, rows: matches.slice(first, first + pageSize) };
+  const page = Math.max(0, Math.min(Math.floor(Number(chosen("page"))) || 0, Math.ceil(matches.length / pageSize) - 1));
+  const first = page * pageSize;
+  return { page, first, total: matches.length, rows: matches.slice(first, first + pageSize) };
 }
 
-/** @param {Member[]} members */
-export function turnToSelected(members) {
-  const index = listed(members).findIndex((m) => m.id === choice.selected);
-  if (index >= 0) choice.page = Math.floor(index / pageSize);
-}
+/** @type {(members: Member[], id: string) => number} */
+export const pageOf = (members, id) => Math.floor(Math.max(0, listed(members).findIndex((m) => m.id === id)) / pageSize);
 
 /**
  * Draws one figure's history from 0 to 100%, with gaps where the peer was not alive.
@@ -93,7 +93,7 @@ function details(m, samples, edges, nameOf) {
   const facts = [
     ["Name", m.name],
     ["ID", html("code", {}, m.id)],
-    ["State", m.state + (m.since ? ` for ${span(msSince(m.since))}` : "")],
+    ["State", stateWords(m) + (m.since ? ` for ${span(msSince(m.since))}` : "")],
     ["Score", `${ratio(m.arp[3])}, measured ${ago(m.updated)}`],
     ["Link", describeLink(m, nameOf)],
     ["Labels", m.labels.length ? tags(m.labels) : "none"],
@@ -115,16 +115,16 @@ export function peersTable(members, history, edges) {
   const { first, total, rows } = currentPage(members);
   const nameOf = (id = "") => members.find((m) => m.id === id)?.name ?? id.slice(0, 16);
   const headings = columns.map((c) => html("th", {
-    scope: "col", class: c.class, "aria-sort": c.title === choice.sort && (choice.reversed ? "descending" : "ascending"),
+    scope: "col", class: c.class, "aria-sort": c.title === sortedBy() && (chosen("reversed") ? "descending" : "ascending"),
   }, html("button", { id: `sort-${c.title}`, "data-sort": c.title }, c.title)));
 
   const body = rows.flatMap((m) => {
     const samples = atob(history[m.id] ?? "");
-    const open = m.id === choice.selected;
+    const open = m.id === chosen("peer");
     const known = m.state === "alive" || m.state === "transit";
     const cells = [
       html("button", { id: `peer-${m.id}`, "data-peer": m.id, "aria-expanded": String(open) }, m.name),
-      badge(m.state),
+      badge(m.state, stateWords(m) + (m.state === "dead" && m.since ? ` for ${span(msSince(m.since))}` : "")),
       ...figures.map((_, i) => html("span", { class: "figure" }, known ? ratio(m.arp[i]) : "–", sparkline(samples, i))),
       known ? ratio(m.arp[3]) : "–",
       ago(m.updated),
@@ -140,7 +140,7 @@ export function peersTable(members, history, edges) {
   const turn = (text, by, possible) => html("button", { id: `page-${text}`, "data-turn": by, "aria-disabled": String(!possible) }, text);
   return [
     html("table", {}, html("thead", {}, html("tr", {}, headings)), html("tbody", {}, body)),
-    !total && html("p", { class: "quiet" }, "No peer matches the filter."),
+    !total && html("p", { class: "quiet" }, "Nothing matches."),
     total > pageSize && html("div", { class: "pager" },
       html("span", { class: "quiet" }, `${first + 1}–${first + rows.length} of ${counted(total, "peer")}`),
       turn("Previous", -1, first > 0), turn("Next", 1, first + pageSize < total)),

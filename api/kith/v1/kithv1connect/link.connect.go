@@ -26,6 +26,8 @@ const (
 const (
 	// LinkServiceDiagnoseProcedure is the procedure name of the LinkService's Diagnose RPC.
 	LinkServiceDiagnoseProcedure = "/kith.v1.LinkService/Diagnose"
+	// LinkServiceListFindingsProcedure is the procedure name of the LinkService's ListFindings RPC.
+	LinkServiceListFindingsProcedure = "/kith.v1.LinkService/ListFindings"
 	// LinkServiceDialProcedure is the procedure name of the LinkService's Dial RPC.
 	LinkServiceDialProcedure = "/kith.v1.LinkService/Dial"
 )
@@ -36,6 +38,13 @@ var (
 			StreamType: connect.StreamTypeUnary,
 			Schema:     v1.File_kith_v1_link_proto.Services().ByName("LinkService").Methods().ByName("Diagnose"),
 			Procedure:  LinkServiceDiagnoseProcedure,
+		}
+	})
+	linkServiceListFindingsSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_kith_v1_link_proto.Services().ByName("LinkService").Methods().ByName("ListFindings"),
+			Procedure:  LinkServiceListFindingsProcedure,
 		}
 	})
 	linkServiceDialSpec = sync.OnceValue(func() connect.Spec {
@@ -51,6 +60,9 @@ var (
 type LinkServiceClient interface {
 	// Diagnose tests this peer's reachability and its links, and says what to do.
 	Diagnose(context.Context, *v1.DiagnoseRequest) (*v1.DiagnoseResponse, error)
+	// ListFindings is the verdict of Diagnose on what is known already. It dials
+	// nobody, and so is fit to be asked again and again.
+	ListFindings(context.Context, *v1.ListFindingsRequest) (*v1.ListFindingsResponse, error)
 	// Dial connects to a member, or to a newcomer that can reach no member.
 	Dial(context.Context, *v1.DialRequest) (*v1.DialResponse, error)
 }
@@ -65,6 +77,9 @@ func NewLinkServiceClient(client *connect.Client) LinkServiceClient {
 type LinkServiceHandler interface {
 	// Diagnose tests this peer's reachability and its links, and says what to do.
 	Diagnose(context.Context, *v1.DiagnoseRequest) (*v1.DiagnoseResponse, error)
+	// ListFindings is the verdict of Diagnose on what is known already. It dials
+	// nobody, and so is fit to be asked again and again.
+	ListFindings(context.Context, *v1.ListFindingsRequest) (*v1.ListFindingsResponse, error)
 	// Dial connects to a member, or to a newcomer that can reach no member.
 	Dial(context.Context, *v1.DialRequest) (*v1.DialResponse, error)
 }
@@ -74,6 +89,7 @@ func RegisterLinkServiceHandler(server *connect.Server, svc LinkServiceHandler) 
 	adapter := linkServiceHandler{svc: svc}
 	server.Register(
 		connect.Method{Spec: linkServiceDiagnoseSpec(), Handler: adapter.diagnose},
+		connect.Method{Spec: linkServiceListFindingsSpec(), Handler: adapter.listFindings},
 		connect.Method{Spec: linkServiceDialSpec(), Handler: adapter.dial},
 	)
 }
@@ -83,6 +99,10 @@ type UnimplementedLinkServiceHandler struct{}
 
 func (UnimplementedLinkServiceHandler) Diagnose(context.Context, *v1.DiagnoseRequest) (*v1.DiagnoseResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.LinkService.Diagnose is not implemented")
+}
+
+func (UnimplementedLinkServiceHandler) ListFindings(context.Context, *v1.ListFindingsRequest) (*v1.ListFindingsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "kith.v1.LinkService.ListFindings is not implemented")
 }
 
 func (UnimplementedLinkServiceHandler) Dial(context.Context, *v1.DialRequest) (*v1.DialResponse, error) {
@@ -96,6 +116,14 @@ type linkServiceClient struct {
 func (c *linkServiceClient) Diagnose(ctx context.Context, req *v1.DiagnoseRequest) (*v1.DiagnoseResponse, error) {
 	var res v1.DiagnoseResponse
 	if err := c.client.CallUnary(ctx, linkServiceDiagnoseSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *linkServiceClient) ListFindings(ctx context.Context, req *v1.ListFindingsRequest) (*v1.ListFindingsResponse, error) {
+	var res v1.ListFindingsResponse
+	if err := c.client.CallUnary(ctx, linkServiceListFindingsSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -117,6 +145,18 @@ func (h linkServiceHandler) diagnose(ctx context.Context, _ connect.Spec, stream
 		return err
 	}
 	res, err := h.svc.Diagnose(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h linkServiceHandler) listFindings(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ListFindingsRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ListFindings(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -35,7 +35,7 @@ const sees = (page, panel, text) => page.locator(panel).getByText(text).first().
 const focused = (page) => page.evaluate(() => document.activeElement.id);
 
 async function tabTo(page, id) {
-  for (let i = 0; i < 60 && !(await focused(page)).startsWith(id); i++) await page.keyboard.press("Tab");
+  for (let i = 0; i < 80 && !(await focused(page)).startsWith(id); i++) await page.keyboard.press("Tab");
   assert.match(await focused(page), new RegExp(`^${id}`));
 }
 
@@ -45,15 +45,18 @@ test("every panel shows its part, and names stay text", async (t) => {
   await sees(page, "#groups", "can take 1 more failure");
   await sees(page, "#groups", "can take no failure");
   await sees(page, "#peers", "via attic-001");
-  await sees(page, "#resources", "port 8080");
-  await sees(page, "#tasks", "attic-000 committed");
-  await sees(page, "#tasks", "299 succeeded");
+  await sees(page, "#resources", "The first 50 of 102");
+  await sees(page, "#calls", "attic-000 committed");
+  await sees(page, "#summary", "296 succeeded");
+  await sees(page, "#workers", "gpu: 3 of 4 in use");
+  await sees(page, "#schedules", "1 of 2 running");
+  await page.locator("#traffic .trace[d*=L]").first().waitFor({ state: "attached" });
   await page.locator(".link.relayed[d*=Q]").waitFor({ state: "attached" });
   await page.locator("#peers .trace[d*=H]").first().waitFor({ state: "attached" });
   await page.locator("#peers td button", { hasText: "<img" }).click();
-  for (const panel of ["#graph-note", ".details", "#groups", "#events", "#resources", "#tasks"]) await sees(page, panel, "<b>\\u001b[2J\\u202eevil");
+  for (const panel of ["#graph-note", ".details", "#groups", "#events", "#resources", "#tasks", "#findings", "#calls", "#schedules", "#workers", "#locks", "#forwards", "#guests"]) await sees(page, panel, "<b>\\u001b[2J\\u202eevil");
   assert.equal(await page.locator("main img, main b").count(), 0);
-  assert.equal(await page.title(), "attic-000 · Kith");
+  assert.equal(await page.title(), "(1 problem) attic-000 · Kith");
 });
 
 test("500 peers can be browsed by keyboard, while the page updates", async (t) => {
@@ -77,12 +80,27 @@ test("500 peers can be browsed by keyboard, while the page updates", async (t) =
   await page.keyboard.press("Escape");
   await page.locator(".details").waitFor({ state: "detached" });
 
-  await tabTo(page, "expression");
-  await page.keyboard.type('attrs.kind == "gpu"\n');
+  await tabTo(page, "resources-search");
+  await page.keyboard.type('attrs.kind == "gpu"');
   await sees(page, "#resources", "vram_gb=80");
-  await sees(page, "#resources", "1 peer did not answer");
-  await page.keyboard.type(" <b>\n");
-  await sees(page, "#find-problem", '"gpu" <b>');
+  await sees(page, "#resources", "No whole answer came from shed-009");
+  await page.keyboard.type(" <b>");
+  await sees(page, "#resources-problem", '"gpu" <b>');
+  await page.locator("#resources li").waitFor({ state: "detached" });
+});
+
+test("every view has an address", async (t) => {
+  const page = await open(t, LARGE);
+  await page.locator("#resources-search").fill("lang=en");
+  await page.getByRole("button", { name: "1 failure" }).click();
+  await page.locator("#page-Next").click();
+  await page.locator("#peers td button").first().click();
+  const name = await page.locator(".details dd").first().textContent();
+  const again = await open(t, page.url());
+  await sees(again, ".details", name);
+  await sees(again, "#peers", "21–40 of 500 peers");
+  await sees(again, "#resources", "port 8080");
+  await sees(again, "#tasks .parts", "task b-008");
 });
 
 test("a peer picked in the graph is opened in the table", async (t) => {
@@ -94,7 +112,7 @@ test("a peer picked in the graph is opened in the table", async (t) => {
 test("it follows changes, and says when it cannot", async (t) => {
   const page = await open(t, SMALL);
   await page.route("**/data/network?*", (route) => route.abort());
-  await sees(page, "#network-problem", "the peer does not answer");
+  await sees(page, "#staleness", "the peer does not answer");
   await sees(page, "#liveness", "not live");
   await sees(page, "#summary", "6 of 8");
   await page.route("**/data/network?*", async (route) => {
@@ -103,7 +121,7 @@ test("it follows changes, and says when it cannot", async (t) => {
     await route.fulfill({ json });
   });
   await sees(page, "#summary", "5 of 8");
-  assert.equal(await page.locator("#network-problem").isVisible(), false);
+  assert.equal(await page.locator("#staleness").isVisible(), false);
 });
 
 test("it works with the password in its address", async (t) => {

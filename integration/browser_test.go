@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"example.com/kith/api/client"
+	"example.com/kith/internal/peerproc"
 )
 
 var withBrowser = flag.Bool("browser", false, "look at real peers' dashboards in Chromium, as scripts/test-dashboard does")
@@ -30,10 +31,8 @@ func needBrowser(t *testing.T) {
 	}
 }
 
-// startBrowser runs Node.js under a command, such as one that enters a namespace.
-func startBrowser(t *testing.T, under ...string) *browser {
-	args := append(under, "node", "remote.js")
-	cmd := exec.Command(args[0], args[1:]...)
+func startBrowser(t *testing.T) *browser {
+	cmd := exec.Command("node", "remote.js")
 	cmd.Dir, cmd.Stderr = "../server/web/testdata/browser", t.Output()
 	steps, inErr := cmd.StdinPipe()
 	replies, outErr := cmd.StdoutPipe()
@@ -63,8 +62,9 @@ func TestInBrowserOnABadDay(t *testing.T) {
 	n, b := newNetwork(t), startBrowser(t)
 	p1, p2, p3, p4 := n.add(), n.add(), n.add(), n.add()
 	p2.Name, p3.Name = "build-server-eu-west-01", "build-server-eu-west-02"
-	config, address := filepath.Join(n.dir, "worker.yaml"), fmt.Sprint("127.0.0.1:", freePort(t))
-	noErrors(t, os.WriteFile(config, []byte(`
+	port, err := peerproc.FreePort()
+	config, address := filepath.Join(n.dir, "worker.yaml"), fmt.Sprint("127.0.0.1:", port)
+	noErrors(t, err, os.WriteFile(config, []byte(`
 task_slots: 8
 task_resources: {gpu: ["0"]}
 forwards: {docs: {service: absent, listen: "127.0.0.1:0"}}

@@ -64,7 +64,6 @@ func (s *Spreader) Nearby(attrs map[string]string) (near []KnownResource, furthe
 	return near, further
 }
 
-
 // entries returns the resources that have all of attrs.
 func (s *Spreader) entries(attrs map[string]string) (found []spread.Entry) {
 	s.mu.Lock()

@@ -32,7 +32,6 @@ func TestInBrowser(t *testing.T) {
 // serveWithPast fills the history with waves, and an outage of every tenth peer.
 func (n *madeUp) serveWithPast(t *testing.T) *Server {
 	s := n.serve(t, Access{})
-	var counted tally
 	for step := range maxSamples {
 		past := slices.Clone(n.members)
 		for i := range past {
@@ -42,9 +41,12 @@ func (n *madeUp) serveWithPast(t *testing.T) *Server {
 			}
 		}
 		s.journal.sample(past)
-		counted.byDuration[2+step/50] += uint64(300 + 200*math.Sin(float64(step)/9))
-		counted.spent += 800 * time.Millisecond
-		s.journal.sampleTraffic(time.Now().Add(-time.Duration(maxSamples-step)*sampleEvery), counted)
+		wave := math.Sin(float64(step) / 9)
+		s.journal.mu.Lock()
+		s.journal.traffic = append(s.journal.traffic, trafficSample{
+			At: time.Now().Add(-time.Duration(maxSamples-step) * sampleEvery), Rate: 60 + 40*wave, Mean: 3 - wave, Slow: float64(5 + 5*(step/50)),
+		})
+		s.journal.mu.Unlock()
 	}
 	return s
 }

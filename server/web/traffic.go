@@ -60,7 +60,7 @@ func (t tally) since(before tally, elapsed time.Duration) trafficSample {
 func (j *journal) sampleTraffic(now time.Time, counted tally) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if now.After(j.tallied) && !j.tallied.IsZero() {
+	if !j.tallied.IsZero() {
 		sample := counted.since(j.tally, now.Sub(j.tallied))
 		sample.At = now
 		j.traffic = append(j.traffic[max(0, len(j.traffic)+1-maxSamples):], sample)

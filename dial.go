@@ -50,21 +50,23 @@ func (n *Node) Dial(ctx context.Context, network, address string) (net.Conn, err
 
 // Listen publishes a service that has no port on this machine, until the listener
 // or the node is closed. When it returns, other peers can reach it. It fails with
-// api.ErrCondition if this peer holds the name already.
+// api.ErrCondition if this peer holds the name already. A guest needs the grant offer:NAME.
 func (n *Node) Listen(ctx context.Context, name string, o ListenOptions) (net.Listener, error) {
-	if n.directory == nil {
-		return nil, api.Errorf(api.ErrDenied, "only a member can publish a service without a port")
-	}
-	listener, err := n.directory.Listen(ctx, discovery.Spec{Name: name, Attrs: o.Attrs, Allow: o.Allow})
+	listener, err := n.publisher.Listen(ctx, discovery.Spec{Name: name, Attrs: o.Attrs, Allow: o.Allow})
 	if err != nil {
 		return nil, err
 	}
 	return listener, nil
 }
 
+// publisher is a member's discovery.Directory, or a discovery.Guest.
+type publisher interface {
+	Listen(context.Context, discovery.Spec) (*discovery.Listener, error)
+}
+
 // useDialer gives the node its way to services. It comes before the parts that use one.
-func (n *Node) useDialer(dialer discovery.Dialer, self discovery.Caller) {
-	n.dialer, n.self = dialer, self
+func (n *Node) useDialer(dialer discovery.Dialer, own publisher, self discovery.Caller) {
+	n.dialer, n.publisher, n.self = dialer, own, self
 	n.dialled, _ = run.NewGroup()
 	n.onClose(n.dialled.Close)
 }

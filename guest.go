@@ -79,7 +79,7 @@ func (n *Node) startGuestServices(context.Context) error {
 	}
 	n.onClose(own.Close)
 	n.guest.ServeServices(own.Serve)
-	n.useDialer(server.GuestDialer(n.guest.Members, own), discovery.Caller{Role: string(access.Guest), ID: n.guest.ID().String(), Name: n.cfg.Name})
+	n.useDialer(server.GuestDialer(n.guest.Members, own), own, discovery.Caller{Role: string(access.Guest), ID: n.guest.ID().String(), Name: n.cfg.Name})
 	n.serve(server.Guest(n.guest, n.cfg.Name, n.leaveAsGuest, own, n.dialer))
 	return n.reloadable(func(cfg Config) error { return own.Publish("configuration", cfg.resourceSpecs()) }, "resources")
 }

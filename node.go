@@ -61,9 +61,10 @@ type Node struct {
 
 	checkMembership func() error
 
-	dialer  discovery.Dialer
-	self    discovery.Caller
-	dialled *run.Group // carries the connections of Dial
+	dialer    discovery.Dialer
+	publisher publisher
+	self      discovery.Caller
+	dialled   *run.Group // carries the connections of Dial
 
 	responders fleet.Responders // any part may add to them
 

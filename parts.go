@@ -168,7 +168,7 @@ func (n *Node) startDiscovery(context.Context) (err error) {
 		return err
 	}
 	n.onClose(n.directory.Close)
-	n.useDialer(n.directory.Dialer(), n.directory.Self())
+	n.useDialer(n.directory.Dialer(), n.directory, n.directory.Self())
 	n.serve(server.Resources(n.directory))
 	if n.cfg.DNS != "" {
 		stop, err := n.directory.ServeDNS(n.cfg.DNS, n.fail)

@@ -73,28 +73,57 @@ func (g *Guest) Close() error {
 
 // Add is Directory.Add, for a name that the guest may offer.
 func (g *Guest) Add(ctx context.Context, spec Spec) (Held, error) {
-	if err := spec.Validate(); err != nil {
+	if err := g.checkOffer(ctx, spec); err != nil {
 		return Held{}, err
-	}
-	grants, err := g.members.Grants(ctx)
-	if err == nil {
-		err = grants.Check(access.Offer, "", spec.Name)
-	}
-	if err != nil {
-		return Held{}, err
-	}
-	if !g.holds(spec.Name) && len(g.Local()) >= maxGuestResources {
-		return Held{}, api.Errorf(api.ErrInvalid, "a guest may publish at most %d resources", maxGuestResources)
 	}
 	held, err := g.registry.Add(ctx, spec)
 	if err != nil {
 		return Held{}, err
 	}
-	// A refusal is about another resource, whose grant has gone.
-	if err := g.members.AwaitPublished(ctx); err != nil && !errors.Is(err, api.ErrDenied) {
+	if err := g.awaitHeld(ctx); err != nil {
 		return held, api.Errorf(api.ErrUnknown, "the resource is stored, but no member holds it yet: %v", err)
 	}
 	return held, nil
+}
+
+// Listen is Directory.Listen, for a name that the guest may offer.
+func (g *Guest) Listen(ctx context.Context, spec Spec) (*Listener, error) {
+	if err := g.checkOffer(ctx, Spec{Name: spec.Name}); err != nil {
+		return nil, err
+	}
+	l, err := g.listen(ctx, Caller{Role: string(access.Guest), ID: g.self.String(), Name: g.name}, spec)
+	if err != nil {
+		return nil, err
+	}
+	if err := g.awaitHeld(ctx); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return l, nil
+}
+
+func (g *Guest) checkOffer(ctx context.Context, spec Spec) error {
+	if err := spec.Validate(); err != nil {
+		return err
+	}
+	grants, err := g.members.Grants(ctx)
+	if err != nil {
+		return err
+	}
+	if err := grants.Check(access.Offer, "", spec.Name); err != nil {
+		return err
+	}
+	if !g.holds(spec.Name) && len(g.Local()) >= maxGuestResources {
+		return api.Errorf(api.ErrInvalid, "a guest may publish at most %d resources", maxGuestResources)
+	}
+	return nil
+}
+
+// awaitHeld ignores a refusal, which is about another resource, whose grant has gone.
+func (g *Guest) awaitHeld(ctx context.Context) error {
+	if err := g.members.AwaitPublished(ctx); !errors.Is(err, api.ErrDenied) {
+		return err
+	}
+	return nil
 }
 
 // Avoid is that of a Dialer.

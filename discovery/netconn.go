@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/access"
 	"example.com/kith/internal/duplex"
 )
 
@@ -28,6 +29,9 @@ func (a Addr) String() string { return net.JoinHostPort(a.ID, "0") }
 // work that lasts as long as the connection, and ends early with its context.
 func (c *Conn) NetConn(self Caller, start func(work func(context.Context)) bool) (net.Conn, error) {
 	holder := Caller{Role: memberRole, ID: c.Holder.Peer.String(), Name: c.Holder.PeerName}
+	if isGuests(c.Holder.Attrs) { // it must not pass for the member that holds its service
+		holder = Caller{Role: string(access.Guest), ID: c.Holder.Attrs[guestIDAttr], Name: c.Holder.Attrs[guestAttr]}
+	}
 	user, inner := duplex.Pipe(Addr{self, c.Holder.Name}, Addr{holder, c.Holder.Name})
 	if !start(func(ctx context.Context) { duplex.Splice(ctx, inner, c) }) {
 		_ = c.Reset()
@@ -50,10 +54,14 @@ type Listener struct {
 
 // Listen publishes the service until the Listener is closed. When it returns,
 // others can reach it.
-func (d *Directory) Listen(ctx context.Context, spec Spec) (_ *Listener, err error) {
-	l := &Listener{addr: Addr{d.Self(), spec.Name}, stopped: d.ctx.Done(), waiting: make(chan *duplex.Conn, backlog), closed: make(chan struct{})}
+func (d *Directory) Listen(ctx context.Context, spec Spec) (*Listener, error) {
+	return d.listen(ctx, d.Self(), spec)
+}
+
+func (reg *registry) listen(ctx context.Context, self Caller, spec Spec) (_ *Listener, err error) {
+	l := &Listener{addr: Addr{self, spec.Name}, stopped: reg.ctx.Done(), waiting: make(chan *duplex.Conn, backlog), closed: make(chan struct{})}
 	spec.Open = l.open
-	if l.withdraw, err = d.hold(ctx, "program", spec); err != nil {
+	if l.withdraw, err = reg.hold(ctx, "program", spec); err != nil {
 		return nil, err
 	}
 	return l, nil

@@ -270,7 +270,9 @@ func (ms *Members) checkIn(m *Member) {
 				m.state = cutOff
 			}
 			if m.holds != services {
-				m.holds, m.refusal = services, refusal
+				if m.holds, m.refusal = services, refusal; refusal != nil {
+					ms.log.Warn("a resource of this guest is not published", "error", refusal)
+				}
 			}
 			if ms.all[0] == m {
 				ms.grants = new(parseGrants(briefing.Grants))

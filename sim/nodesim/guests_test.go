@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/netip"
 	"slices"
@@ -313,6 +314,30 @@ func TestCutOffMemberUsesWhatItLastKnew(t *testing.T) {
 			used, _ := s.memberOf(guest)
 			return used != member
 		})
+	})
+}
+
+func TestAGuestServesFromGo(t *testing.T) {
+	onSite(t, func(s *site) {
+		ctx, guest := s.t.Context(), s.guest("shop", "offer:till", "service:wiki")
+		if _, err := guest.node.Listen(ctx, "wiki", kith.ListenOptions{}); !errors.Is(err, api.ErrDenied) {
+			s.t.Errorf("a service that it may only reach: %v", err)
+		}
+		listener, err := guest.node.Listen(ctx, "till", kith.ListenOptions{})
+		s.check(err)
+		defer listener.Close()
+		dialled, err := s.members[1].node.Dial(ctx, "tcp", "till")
+		s.check(err)
+		defer dialled.Close()
+		accepted, err := listener.Accept()
+		s.check(err)
+		fmt.Fprint(accepted, "open")
+		s.check(accepted.Close())
+		got, err := io.ReadAll(dialled)
+		caller, holder := accepted.RemoteAddr().(kith.Addr), dialled.RemoteAddr().(kith.Addr)
+		if string(got) != "open" || err != nil || caller.Name != "p1" || holder.Role != "guest" || holder.Name != "shop" {
+			s.t.Errorf("%+v has read %q from %+v: %v", caller.Caller, got, holder.Caller, err)
+		}
 	})
 }
 

@@ -30,6 +30,8 @@ type part struct {
 	snapshot uint64
 }
 
+func (p part) isWeak() bool { return p.consistency.Weak() }
+
 // BackupAll sends a file for each group that is not weak, and only the names of those that are.
 //
 // The snapshots are of one moment: no group is thawed until all are frozen, and each
@@ -50,11 +52,14 @@ func (f *Fetcher) BackupAll(ctx context.Context, send func(*kithv1.BackupAllResp
 			f.holdAll(ctx, parts, pb.Hold_STEP_KEEP, nil) // a loss shows when that group's turn comes
 		}
 	})
-	for _, p := range parts {
+	// The client stops reading while it exports a weak group, which an open snapshot would not outlast.
+	strict := slices.DeleteFunc(slices.Clone(parts), part.isWeak)
+	weak := slices.DeleteFunc(slices.Clone(parts), func(p part) bool { return !p.isWeak() })
+	for _, p := range append(strict, weak...) {
 		if err := send(&kithv1.BackupAllResponse{Group: p.group, Consistency: string(p.consistency)}); err != nil {
 			return err
 		}
-		if p.consistency.Weak() {
+		if p.isWeak() {
 			continue
 		}
 		first, err := f.readBackup(ctx, p.at, p.group, &pb.Backup{Held: p.snapshot}, Idle)
@@ -135,7 +140,7 @@ func (f *Fetcher) holdAll(ctx context.Context, parts []part, step pb.Hold_Step, 
 	defer cancel()
 	held, errs := make([]*pb.Held, len(parts)), make([]error, len(parts))
 	run.Each(parts, func(i int, p part) {
-		if p.consistency.Weak() || p.snapshot == 0 && step != pb.Hold_STEP_FREEZE {
+		if p.isWeak() || p.snapshot == 0 && step != pb.Hold_STEP_FREEZE {
 			return
 		}
 		hold := &pb.Hold{Step: step, Snapshot: p.snapshot, Committed: committed}

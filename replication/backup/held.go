@@ -9,6 +9,7 @@ import (
 
 	"example.com/kith/consensus/commit"
 	"example.com/kith/internal/store"
+	"example.com/kith/replication/fragments"
 	"example.com/kith/replication/objects"
 	"example.com/kith/replication/replica"
 	pb "example.com/kith/replication/replica/replicapb"
@@ -30,8 +31,15 @@ type heldSnapshot struct {
 	*store.Snapshot
 	replica uint64
 	idle    *time.Timer
+	// unpreserve lets the fragments of its large objects be collected again.
+	unpreserve func()
 	// verdicts is set once the group is known to have stood still.
 	verdicts objects.Verdicts
+}
+
+func (h *heldSnapshot) Close() {
+	h.unpreserve()
+	h.Snapshot.Close()
 }
 
 // Hold takes one step with a snapshot that is part of a backup of all groups.
@@ -66,14 +74,17 @@ func (e *Exporter) freeze(ctx context.Context, r *replica.Replica) (*pb.Held, er
 		return nil, err
 	}
 	held := &pb.Held{}
+	preserving, unpreserve := context.WithCancel(r.Context())
+	e.Workers.Go(func() { e.Fragments.Preserve(preserving, r.Group, fragments.LayoutOf(r.Status().Config).Peers) })
 	snapshot, err := e.Store.Snapshot()
 	if err == nil {
 		held.Committed, err = objects.CommittedAttempts(replica.Disk{ID: r.ID, From: snapshot})
 	}
 	if err == nil {
-		held.Snapshot, err = e.held.add(&heldSnapshot{Snapshot: snapshot, replica: r.ID})
+		held.Snapshot, err = e.held.add(&heldSnapshot{Snapshot: snapshot, replica: r.ID, unpreserve: unpreserve})
 	}
 	if err != nil {
+		unpreserve()
 		if snapshot != nil {
 			snapshot.Close()
 		}
@@ -149,5 +160,6 @@ func (hs *heldSnapshots) open(id uint64, r *replica.Replica) (*store.Snapshot, o
 		h.Close()
 		return nil, nil, errSnapshotGone
 	}
+	h.unpreserve() // the backup that reads it takes that over
 	return h.Snapshot, h.verdicts, nil
 }

@@ -106,7 +106,7 @@ func TestControlCharactersAreShownAndNotSent(t *testing.T) {
 	}
 	var out strings.Builder
 	var back string
-	if err := writeJSON(&out, hostile); err != nil {
+	if err := display.WriteJSON(&out, hostile); err != nil {
 		t.Fatal(err)
 	}
 	err := json.Unmarshal([]byte(out.String()), &back)

@@ -11,6 +11,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/internal/display"
 )
 
 // completionTimeout is how long a press of Tab may wait for the peer.
@@ -93,7 +94,7 @@ func (a *app) offer(list nameLister) cobra.CompletionFunc {
 			return err
 		})
 		// Other members choose these names, and a shell may expand what it is offered.
-		names = slices.DeleteFunc(names, func(name string) bool { return shellWord(name) != name || !strings.HasPrefix(name, typed) })
+		names = slices.DeleteFunc(names, func(name string) bool { return display.ShellWord(name) != name || !strings.HasPrefix(name, typed) })
 		slices.Sort(names)
 		return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/display"
 	"example.com/kith/internal/peerproc"
 )
 
@@ -113,15 +114,15 @@ func (d *demo) dashboard() string { return "http://" + d.http + "/" }
 // invite prints commands to try in another terminal.
 func (d *demo) invite() {
 	first, last := d.host, d.peers[len(d.peers)-1]
-	program := shellWord(filepath.Base(d.binary))
+	program := display.ShellWord(filepath.Base(d.binary))
 	d.say("\nThe network is still up. Watch it at %s and try, in another terminal:\n", d.dashboard())
-	d.say("  export PATH=%s:\"$PATH\" PEER_DATA_DIR=%s", shellWord(filepath.Dir(d.binary)), shellWord(first.Dir))
+	d.say("  export PATH=%s:\"$PATH\" PEER_DATA_DIR=%s", display.ShellWord(filepath.Dir(d.binary)), display.ShellWord(first.Dir))
 	for _, args := range []string{
 		"members",
 		"locate printer",
 		"call hits counter.add 1 --threads 3",
 		"put motd 'hello, kith'",
-		"get motd --data-dir " + shellWord(last.Dir),
+		"get motd --data-dir " + display.ShellWord(last.Dir),
 	} {
 		d.say("  %s %s", program, args)
 	}

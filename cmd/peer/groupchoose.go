@@ -9,6 +9,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/internal/display"
 )
 
 func groupChooseCommand(a *app) *cobra.Command {
@@ -27,12 +28,12 @@ split, the exit code is 4.`,
 				return err
 			}
 			if keep == "" {
-				return api.Errorf(api.ErrInvalid, "name a peer of the side to keep with --keep; `peer group show %s` lists them", shellWord(args[0]))
+				return api.Errorf(api.ErrInvalid, "name a peer of the side to keep with --keep; `peer group show %s` lists them", display.ShellWord(args[0]))
 			}
 			return a.call(func(ctx context.Context, peer *client.Client) error {
 				group, err := peer.ChooseGroup(ctx, args[0], keep)
 				if err != nil {
-					return ifUnknown(err, "`peer group show "+shellWord(args[0])+"` tells which.")
+					return ifUnknown(err, "`peer group show "+display.ShellWord(args[0])+"` tells which.")
 				}
 				return a.print(group, groupTable(group))
 			})
@@ -55,6 +56,6 @@ func splitSummary(group client.Group) string {
 		}
 		fmt.Fprintf(&text, "  One is on %s%s.\n", plain(strings.Join(side.Peers, ", ")), used)
 	}
-	fmt.Fprintf(&text, "An admin keeps one with `peer group choose %s --keep PEER`.\n", shellWord(group.Name))
+	fmt.Fprintf(&text, "An admin keeps one with `peer group choose %s --keep PEER`.\n", display.ShellWord(group.Name))
 	return text.String()
 }

@@ -10,6 +10,7 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/api/client"
 	"example.com/kith/consensus/quorum/spec"
+	"example.com/kith/internal/display"
 )
 
 func groupCreateCommand(a *app) *cobra.Command {
@@ -118,7 +119,7 @@ func (a *app) arrangeGroup(arrange arrangeFunc, name string, flags *groupFlags) 
 	return a.call(func(ctx context.Context, peer *client.Client) error {
 		group, err := arrange(peer, ctx, name, settings)
 		if err != nil {
-			return ifUnknown(err, "`peer group show "+shellWord(name)+"` tells which.")
+			return ifUnknown(err, "`peer group show "+display.ShellWord(name)+"` tells which.")
 		}
 		return a.print(group, groupTable(group))
 	})

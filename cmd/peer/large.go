@@ -14,6 +14,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/internal/display"
 )
 
 // put stores head. If that is too large for one message, it is only the start of
@@ -90,7 +91,7 @@ func (a *app) printDownload(d *client.Download) (err error) {
 func copyAsJSON(out io.Writer, object client.Object, value io.Reader) error {
 	const key = `"value":"`
 	var doc strings.Builder
-	if err := writeJSON(&doc, object); err != nil {
+	if err := display.WriteJSON(&doc, object); err != nil {
 		return err
 	}
 	before, after, _ := strings.Cut(doc.String(), key)

@@ -63,7 +63,7 @@ func (a *app) write(f *objectFlags, fn func(context.Context, *client.Client, []c
 		call = a.transfer
 	}
 	err = call(func(ctx context.Context, peer *client.Client) error { return fn(ctx, peer, opts) })
-	return ifUnknown(err, "It is safe to run the command again, through any peer, with --id "+shellWord(f.id))
+	return ifUnknown(err, "It is safe to run the command again, through any peer, with --id "+display.ShellWord(f.id))
 }
 
 // allowFor lengthens the default timeout for a write of so many bytes.
@@ -80,8 +80,6 @@ func ifUnknown(err error, advice string) error {
 	}
 	return errors.Join(err, errors.New("The change may or may not have been made. "+advice))
 }
-
-var shellWord = display.ShellWord
 
 // input returns an argument's bytes, or standard input if it is "-". It reads
 // just enough past the limit to tell that the value is larger.

@@ -16,13 +16,11 @@ import (
 	"example.com/kith/internal/display"
 )
 
-var writeJSON = display.WriteJSON
-
 // print writes doc under --json, and otherwise text, whose parts that came from
 // users must have passed through plain.
 func (a *app) print(doc any, text string) error {
 	if a.json {
-		return writeJSON(a.stdout, doc)
+		return display.WriteJSON(a.stdout, doc)
 	}
 	_, err := io.WriteString(a.stdout, text)
 	return err

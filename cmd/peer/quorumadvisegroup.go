@@ -9,6 +9,7 @@ import (
 	"example.com/kith/api/client"
 	"example.com/kith/consensus/quorum/advisor"
 	"example.com/kith/consensus/quorum/spec"
+	"example.com/kith/internal/display"
 )
 
 // adviseGroup advises on a running group, by the monitored reliabilities.
@@ -42,7 +43,7 @@ func (a *app) adviseGroup(flags *adviseFlags, tolerateGiven bool) error {
 		}
 		doc := advise(goal)
 		doc.Peers, doc.Quorum = names, spec.Weighted(names, doc.Best.Votes, doc.Best.Read, doc.Best.Write)
-		doc.Command = "peer group set " + shellWord(group.Name) + " --quorum " + doc.Quorum
+		doc.Command = "peer group set " + display.ShellWord(group.Name) + " --quorum " + doc.Quorum
 		return a.print(doc, adviceText(doc))
 	})
 }

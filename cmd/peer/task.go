@@ -13,6 +13,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/internal/display"
 )
 
 func taskCommand(a *app) *cobra.Command {
@@ -77,10 +78,10 @@ func workersOf(t client.Task) string {
 func commandLine(t client.Task) string {
 	words := []string{t.Name}
 	if t.Object != "" {
-		words = append(words, "--object", shellWord(t.Object))
+		words = append(words, "--object", display.ShellWord(t.Object))
 	}
 	for _, arg := range t.Args {
-		words = append(words, shellWord(arg))
+		words = append(words, display.ShellWord(arg))
 	}
 	return strings.Join(words, " ")
 }
@@ -216,7 +217,7 @@ func (a *app) followOutput(ctx context.Context, peer *client.Client, id string) 
 
 func (a *app) printOutput(o client.TaskOutput) error {
 	if a.json {
-		return writeJSON(a.stdout, newOutputDoc(o))
+		return display.WriteJSON(a.stdout, newOutputDoc(o))
 	}
 	if isTerminal(a.stderr) {
 		o.Stderr = []byte(plainLines(string(o.Stderr)))

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"example.com/kith/api/client"
+	"example.com/kith/internal/display"
 )
 
 func taskRetryCommand(a *app) *cobra.Command {
@@ -113,7 +114,7 @@ func summary(id string, unsuccessful []client.Task, total int, outputDir string)
 	for _, t := range unsuccessful[:min(len(unsuccessful), maxSummarised)] {
 		what := workersOf(t)
 		if n, ok := taskNumber(t.ID); ok && len(t.Args) > 0 {
-			what = fmt.Sprintf("%d: %.100s", n, shellWord(t.Args[len(t.Args)-1]))
+			what = fmt.Sprintf("%d: %.100s", n, display.ShellWord(t.Args[len(t.Args)-1]))
 		}
 		fmt.Fprintf(&text, "  %s\n", plain(fmt.Sprintf("%s (%.200s)", what, cmp.Or(t.Error, fmt.Sprint("exit code ", t.ExitCode)))))
 	}
@@ -126,7 +127,7 @@ func summary(id string, unsuccessful []client.Task, total int, outputDir string)
 		retry += " --cancelled"
 	}
 	if outputDir != "" {
-		retry += " --output " + shellWord(outputDir)
+		retry += " --output " + display.ShellWord(outputDir)
 	}
 	if unsuccessful[0].Object == "" {
 		fmt.Fprintf(&text, ", and `%s` runs them again", retry)

@@ -16,6 +16,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/internal/display"
 	"example.com/kith/internal/plaintext"
 )
 
@@ -158,7 +159,7 @@ func (r *taskRun) run(ctx context.Context, peer *client.Client, opts []client.Op
 	submitting, cancel := r.submitting(ctx, r.batch())
 	defer cancel()
 	submitted, err := peer.SubmitTask(submitting, r.spec, append(opts, ownInputs)...)
-	again := "It is safe to run the command again, through any peer, with --id " + shellWord(r.requestID)
+	again := "It is safe to run the command again, through any peer, with --id " + display.ShellWord(r.requestID)
 	if err != nil {
 		return ifUnknown(err, again)
 	}
@@ -169,7 +170,7 @@ func (r *taskRun) run(ctx context.Context, peer *client.Client, opts []client.Op
 func (r *taskRun) await(ctx context.Context, peer *client.Client, submitted client.Submission, again string, stop func(context.Context) (int, error)) error {
 	if r.detach {
 		if r.outputDir != "" {
-			fmt.Fprintf(r.stderr, "peer: `peer task fetch %s --output %s` saves the results\n", submitted.ID, plain(shellWord(r.outputDir)))
+			fmt.Fprintf(r.stderr, "peer: `peer task fetch %s --output %s` saves the results\n", submitted.ID, plain(display.ShellWord(r.outputDir)))
 		}
 		return r.print(submitted, submitted.ID+"\n")
 	}

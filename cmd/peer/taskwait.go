@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"example.com/kith/api/client"
+	"example.com/kith/internal/display"
 )
 
 // waitNotice is how long a task waits for a slot before the user is told.
@@ -85,7 +86,7 @@ func (w *taskWaiter) wait(ctx context.Context) error {
 		} else if !w.batch() {
 			doc = w.results[0]
 		}
-		if err := writeJSON(w.stdout, doc); err != nil {
+		if err := display.WriteJSON(w.stdout, doc); err != nil {
 			return err
 		}
 	}

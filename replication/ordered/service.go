@@ -41,6 +41,8 @@ const (
 const (
 	// cutOffAfter is how long a watcher goes without an answer before it fails.
 	cutOffAfter = 10 * time.Second
+	// avoidFor keeps a watcher from waiting for a stuck replica again before every page.
+	avoidFor = 30 * time.Second
 	// answerTimeout is how long one replica has, before the next is tried.
 	answerTimeout = 2 * replica.IdleWait
 )
@@ -94,6 +96,7 @@ func (s *Service) History(ctx context.Context, group, key string, before int64) 
 func (s *Service) Watch(ctx context.Context, group string, req *pb.ChangesRequest, send func(*pb.Changes) error) error {
 	req = proto.CloneOf(req)
 	var failed []peer.ID
+	var failedAt time.Time
 	var lineage uint32
 	for heard := time.Now(); ; req.Wait = true {
 		limited, cancel := context.WithTimeout(ctx, min(answerTimeout, cutOffAfter-time.Since(heard)))
@@ -110,7 +113,8 @@ func (s *Service) Watch(ctx context.Context, group string, req *pb.ChangesReques
 		case err != nil && time.Since(heard) >= cutOffAfter:
 			return api.Errorf(api.ErrUnavailable, "the watch is cut off: %v", s.Router.Liveness.ErrNoQuorum(group))
 		case err != nil:
-			if failed = append(failed, at); len(failed) >= len(s.Router.Liveness.Candidates(group, "")) {
+			failed, failedAt = append(failed, at), time.Now()
+			if len(failed) >= len(s.Router.Liveness.Candidates(group, "")) {
 				failed = nil
 			}
 			s.Router.Locator.Search(group)
@@ -125,7 +129,10 @@ func (s *Service) Watch(ctx context.Context, group string, req *pb.ChangesReques
 		if err := send(page); err != nil || page.Compacted != 0 {
 			return err
 		}
-		req.After, req.Skip, lineage, heard, failed = page.Through, page.Skip, now, time.Now(), nil
+		req.After, req.Skip, lineage, heard = page.Through, page.Skip, now, time.Now()
+		if time.Since(failedAt) > avoidFor {
+			failed = nil
+		}
 	}
 }
 

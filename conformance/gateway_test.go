@@ -133,6 +133,10 @@ func (a answer) read(count int) string {
 			return fmt.Sprintf("%s and then %v", text, err)
 		}
 		dropIdentities(document)
+		// Kith repeats an error's message where etcd had it up to 3.5.
+		if fields, _ := document.(map[string]any); fields["message"] != nil && fields["error"] == fields["message"] {
+			delete(fields, "error")
+		}
 		spelled, err := json.Marshal(document)
 		check(a.t, err)
 		text += " " + string(spelled)

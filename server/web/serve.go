@@ -50,7 +50,7 @@ const (
 	// connections, so the views that wait for a quorum must not hold up the others.
 	promptness = 400 * time.Millisecond
 	// lastResort is the age up to which the answer before may stand in.
-	lastResort = 20 * time.Second
+	lastResort = 12 * time.Second
 )
 
 var errPending = errors.New("there is no answer yet")

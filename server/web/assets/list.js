@@ -3,8 +3,11 @@
 
 /** @import { Panel, Row } from "./data.js" */
 import { chosen } from "./address.js";
-import { Feed, ago, ask } from "./data.js";
+import { Feed, ago, ask, msSince } from "./data.js";
 import { badge, counted, html, prose, show, tags } from "./dom.js";
+
+// Longer than the pause between two questions in a network of 500, and the time of an answer.
+const oldAfter = 30_000;
 
 /** @param {string | undefined} text */
 const quiet = (text) => text && html("span", { class: "quiet" }, text);
@@ -53,12 +56,14 @@ export class List {
   /** @param {boolean} explained the page says already why nothing is current */
   draw(explained) {
     const { id } = this.section;
-    const { value: panel, problem } = this.feed;
+    const { problem } = this.feed;
+    const panel = problem && !explained ? undefined : this.feed.value;
+    const old = this.feed.isOld() || (!!panel && msSince(panel.at) > oldAfter);
     const searching = chosen(id).trim() !== "";
-    this.section.classList.toggle("stale", this.feed.isOld());
+    this.section.classList.toggle("stale", old);
     // An expression's error points at the place, in lines of its own.
     const lines = problem && !explained ? problem.split("\n") : [];
-    if (panel && this.feed.isOld() && !explained) lines.push(`This list is from ${ago(panel.at)}.`);
+    if (panel && old && !explained) lines.push(`This list is from ${ago(panel.at)}.`);
     show(`${id}-problem`, lines.map((line) => html("div", {}, prose(line))));
     if (!panel) return show(`${id}-body`, !problem && html("p", { class: "quiet" }, "Asking…"));
     const gaps = panel.gaps ?? [];

@@ -24,7 +24,7 @@ func TestExampleFilesLoad(t *testing.T) {
 }
 
 func TestEverySettingIsDocumented(t *testing.T) {
-	for path, form := range map[string]string{"configs/peer.yaml": "KEY:", "docs/configuration.md": "`KEY`"} {
+	for path, form := range map[string]string{"configs/peer.yaml": "KEY:", "docs/reference/configuration.md": "`KEY`"} {
 		text, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)

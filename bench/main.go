@@ -1,5 +1,5 @@
 // Command bench measures three Kith peers, and then three etcd members, on this
-// machine. docs/performance.md explains its figures. It runs on Linux, from this
+// machine. docs/internals/performance.md explains its figures. It runs on Linux, from this
 // directory:
 //
 //	go run .

@@ -45,7 +45,7 @@ log_level: info
 log_format: text
 
 # Where to serve the dashboard, the metrics and the health checks, such as
-# 127.0.0.1:4780. Default: nowhere. See docs/dashboard.md.
+# 127.0.0.1:4780. Default: nowhere. See docs/reference/dashboard.md.
 http: ""
 
 # Needed beyond loopback: 12 characters or more. Prefer PEER_HTTP_PASSWORD to a
@@ -56,7 +56,7 @@ http_password: ""
 http_hosts: []
 
 # Where to serve the API to the bearers of tokens, such as 0.0.0.0:4790.
-# Default: nowhere. See docs/security.md.
+# Default: nowhere. See docs/reference/security.md.
 api: ""
 
 # PEM files with a TLS certificate for the API. Default: the peer's own. SIGHUP
@@ -65,7 +65,7 @@ api_cert: ""
 api_key: ""
 
 # Where to serve the etcd v3 API, such as 127.0.0.1:2379, and the ordered group
-# that has its keys. Default: nowhere. See docs/etcd.md.
+# that has its keys. Default: nowhere. See docs/reference/etcd.md.
 etcd: ""
 etcd_group: etcd
 
@@ -80,7 +80,7 @@ etcd_client_ca: ""
 etcd_progress_interval: 5s
 
 # What this peer holds, beside the names of `peer resource add`. SIGHUP reloads it.
-# docs/services.md explains ports, addresses and checks.
+# docs/reference/services.md explains ports, addresses and checks.
 resources:
   printer:
     attrs: {floor: 2}
@@ -89,7 +89,7 @@ resources:
   #   check: {http: /health, interval: 2s, timeout: 2s}
 
 # The commands that any member may run on this peer, with further arguments of
-# its choice; see docs/tasks.md. SIGHUP reloads them.
+# its choice; see docs/reference/tasks.md. SIGHUP reloads them.
 tasks:
   greet:
     command: [/bin/echo, hello]
@@ -131,7 +131,7 @@ forwards:
 dns: ""
 
 # Programs that this peer runs, and other systems whose capacity it shows as
-# resources. SIGHUP reloads them. docs/plugins.md explains each.
+# resources. SIGHUP reloads them. docs/reference/plugins.md explains each.
 plugins:
   # probes:
   #   disk: {command: [/etc/kith/disk.sh], interval: 30s, timeout: 10s, max_memory_mib: 512}
@@ -144,7 +144,7 @@ plugins:
   #   prod: {kind: kubernetes, command: [kubectl, --context, prod]}
   #   nas: {kind: prometheus, url: "http://nas:9100/metrics", metrics: {load: node_load1}}
 
-# Ordered topics; docs/coordination.md explains each. These are the defaults.
+# Ordered topics; docs/reference/coordination.md explains each. These are the defaults.
 topics:
   # How the peer joins a multicast tree: nearest or pruned.
   tree: nearest
@@ -153,7 +153,7 @@ topics:
   # How much the topics of one group keep, beyond which a publication is refused.
   max_mib: 1024
 
-# Monitoring; docs/monitoring.md explains each. These are the defaults.
+# Monitoring; docs/reference/monitoring.md explains each. These are the defaults.
 monitor:
   # The shares of the three figures in a peer's score. Only their ratios matter.
   score: {availability: 0.5, reliability: 0.3, performance: 0.2}

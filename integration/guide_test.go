@@ -43,7 +43,7 @@ func TestGettingStartedGuide(t *testing.T) {
 			t.Skipf("the guide needs %s", program)
 		}
 	}
-	page, err := os.ReadFile("../docs/getting-started.md")
+	page, err := os.ReadFile("../docs/guides/getting-started.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -68,7 +68,7 @@ func TestGuideToGuests(t *testing.T) {
 	if _, err := exec.LookPath("bash"); err != nil {
 		t.Skip("the guide needs bash")
 	}
-	page, err := os.ReadFile("../docs/guests.md")
+	page, err := os.ReadFile("../docs/reference/guests.md")
 	if err != nil {
 		t.Fatal(err)
 	}

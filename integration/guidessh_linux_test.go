@@ -13,7 +13,7 @@ import (
 func TestInternetGuideToSSH(t *testing.T) {
 	w := newInternet(t)
 	programs := needPrograms(t, "ssh", "ssh-keygen", "sshd")
-	page, err := os.ReadFile("../docs/getting-started.md")
+	page, err := os.ReadFile("../docs/guides/getting-started.md")
 	noErrors(t, err)
 	commands := regexp.MustCompile(`(?m)^(home|laptop)\$ (.+)$`).FindAllStringSubmatch(string(page), -1)
 	if len(commands) == 0 {

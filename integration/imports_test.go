@@ -96,7 +96,7 @@ func TestImportGraph(t *testing.T) {
 	for _, pkg := range packages {
 		layer := layerOf(pkg.ImportPath)
 		if layer < 0 {
-			t.Errorf("%s is in no layer; add it here and to docs/architecture.md", pkg.ImportPath)
+			t.Errorf("%s is in no layer; add it here and to docs/internals/architecture.md", pkg.ImportPath)
 			continue
 		}
 		for _, imported := range pkg.Imports {

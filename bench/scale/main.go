@@ -1,5 +1,5 @@
 // Command scale measures networks of many real peers, and of as many Serf agents,
-// on this machine. docs/scale.md explains its figures. It runs on Linux, needs serf
+// on this machine. docs/internals/scale.md explains its figures. It runs on Linux, needs serf
 // and iproute2, and is started from the directory above:
 //
 //	go run ./scale -sizes 50,200

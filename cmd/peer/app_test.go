@@ -75,7 +75,7 @@ func TestNegativeNumbersAreArguments(t *testing.T) {
 }
 
 func TestEveryCommandHasAnExampleAndIsInTheManual(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/commands.md")
+	manual, err := os.ReadFile("../../docs/reference/commands.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -87,7 +87,7 @@ func TestEveryCommandHasAnExampleAndIsInTheManual(t *testing.T) {
 			t.Errorf("the help of %s lacks a summary or an example:\n%s", path, help)
 		}
 		if !strings.Contains(string(manual), "`"+path) {
-			t.Errorf("docs/commands.md does not list %s", path)
+			t.Errorf("docs/reference/commands.md does not list %s", path)
 		}
 		for _, sub := range cmd.Commands() {
 			visit(sub)

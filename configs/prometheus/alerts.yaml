@@ -1,5 +1,5 @@
 # Example Prometheus alerts for Kith; list this file under rule_files. They
-# expect the scrape job to be called kith. See docs/dashboard.md.
+# expect the scrape job to be called kith. See docs/reference/dashboard.md.
 groups:
   - name: kith
     rules:

@@ -9,7 +9,7 @@ import (
 	"example.com/kith/internal/peerproc"
 )
 
-// launchKith follows the recipe in docs/etcd.md.
+// launchKith follows the recipe in docs/reference/etcd.md.
 func (c *Cluster) launchKith(ctx context.Context, config Config) error {
 	var names []string
 	if _, err := c.Peer(ctx, "init"); err != nil {

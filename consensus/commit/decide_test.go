@@ -11,7 +11,7 @@ import (
 )
 
 // These tests, and those of reads and floors, each hold one rule that a
-// tempting shortcut would break. docs/protocol.md has the counterexamples.
+// tempting shortcut would break. docs/internals/protocol.md has the counterexamples.
 
 func TestAllVotesCommitInOneRound(t *testing.T) {
 	s := newStage(t)

@@ -1,5 +1,5 @@
 // Package commit is the leaderless quorum commit of one replica group, as a
-// state machine without I/O. docs/protocol.md describes the protocol.
+// state machine without I/O. docs/internals/protocol.md describes the protocol.
 //
 // A driver feeds a Node with the time, envelopes and jobs, and then calls
 // Flush, which returns what to send and to store. A Node is not safe for

@@ -64,7 +64,7 @@ func TestMetrics(t *testing.T) {
 func TestAlertsAndTheManualMatchTheMetrics(t *testing.T) {
 	_, text := fetch(t, makeUp(8).serve(t, Access{}), "GET /metrics")
 	rules, err1 := os.ReadFile("../../configs/prometheus/alerts.yaml")
-	manual, err2 := os.ReadFile("../../docs/dashboard.md")
+	manual, err2 := os.ReadFile("../../docs/reference/dashboard.md")
 	if err := errors.Join(err1, err2); err != nil {
 		t.Fatal(err)
 	}
@@ -75,7 +75,7 @@ func TestAlertsAndTheManualMatchTheMetrics(t *testing.T) {
 	}
 	for _, match := range regexp.MustCompile(`# TYPE (kith_\w+)`).FindAllStringSubmatch(text, -1) {
 		if !strings.Contains(string(manual), "`"+match[1]+"`") {
-			t.Errorf("docs/dashboard.md does not list %s", match[1])
+			t.Errorf("docs/reference/dashboard.md does not list %s", match[1])
 		}
 	}
 }

@@ -1,7 +1,7 @@
 // Package nodesim runs whole nodes in one process and in virtual time, under the
 // work, faults and operator's acts that a seed chooses, and checks what the
 // documentation promises. A feature joins with one file that calls addWorkload
-// or addAct. See docs/simulation.md.
+// or addAct. See docs/internals/simulation.md.
 package nodesim
 
 import (

@@ -11,7 +11,7 @@ import (
 	"example.com/kith/api"
 )
 
-// The ABI is specified in docs/plugins.md. It may only be added to.
+// The ABI is specified in docs/reference/plugins.md. It may only be added to.
 const (
 	hostModule     = "kith"
 	describeExport = "kith_describe"

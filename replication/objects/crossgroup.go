@@ -59,7 +59,7 @@ func (c *Client) commitAtPrimary(ctx context.Context, r *Request, primary string
 // groups, and then commits the record together with the primary group's part. It
 // returns when the changes have replaced their marks.
 func (c *Client) commitAcross(ctx context.Context, r *Request, primary string, last *pb.Commit, others []*pb.Part) (*pb.Reply, error) {
-	attempt := &pb.Attempt{Id: c.unique(), Primary: primary, Started: r.started.UnixMicro()}
+	attempt := &pb.Attempt{Id: c.unique(), Primary: primary, Started: r.started.UnixMicro(), Begun: c.Cluster.Now().Unix()}
 	var changed, onlyRead []string
 	for _, part := range others {
 		if len(part.GetChanges()) > 0 {
@@ -252,11 +252,15 @@ const (
 
 // unblock removes the marks of an attempt that is in the way of a request. An
 // older request soon aborts a pending attempt, and a younger one waits longer,
-// so that two that block each other do not both lose.
+// so that two that block each other do not both lose. One that has been pending
+// for as long as the cleaner allows is not waited for: its requester has stopped.
 func (c *Client) unblock(ctx context.Context, group string, attempt *pb.Attempt, started time.Time) error {
 	looks := patientLooks
 	if started.UnixMicro() < attempt.GetStarted() {
 		looks = impatientLooks
+	}
+	if begun := attempt.GetBegun(); begun != 0 && c.Cluster.Now().Sub(time.Unix(begun, 0)) > abandonedAfter {
+		looks = 1
 	}
 	for look := 1; ; look++ {
 		began := c.Cluster.Now()

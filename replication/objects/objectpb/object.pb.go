@@ -401,7 +401,9 @@ type Attempt struct {
 	// When its first try began, in Unix microseconds: the older wins a conflict.
 	Started int64 `protobuf:"varint,3,opt,name=started,proto3" json:"started,omitempty"`
 	// Of the primary group, when the Record was created.
-	Incarnation   uint32 `protobuf:"varint,4,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Incarnation uint32 `protobuf:"varint,4,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	// When this try began, in Unix seconds. Only a hint that it has been abandoned.
+	Begun         int64 `protobuf:"varint,5,opt,name=begun,proto3" json:"begun,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -460,6 +462,13 @@ func (x *Attempt) GetStarted() int64 {
 func (x *Attempt) GetIncarnation() uint32 {
 	if x != nil {
 		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *Attempt) GetBegun() int64 {
+	if x != nil {
+		return x.Begun
 	}
 	return 0
 }
@@ -2905,12 +2914,13 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x12\n" +
 	"\x04size\x18\x03 \x01(\rR\x04size\x12\x14\n" +
-	"\x05items\x18\x04 \x01(\rR\x05items\"o\n" +
+	"\x05items\x18\x04 \x01(\rR\x05items\"\x85\x01\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x18\n" +
 	"\aprimary\x18\x02 \x01(\tR\aprimary\x12\x18\n" +
 	"\astarted\x18\x03 \x01(\x03R\astarted\x12 \n" +
-	"\vincarnation\x18\x04 \x01(\rR\vincarnation\"c\n" +
+	"\vincarnation\x18\x04 \x01(\rR\vincarnation\x12\x14\n" +
+	"\x05begun\x18\x05 \x01(\x03R\x05begun\"c\n" +
 	"\x04Mark\x12.\n" +
 	"\aattempt\x18\x01 \x01(\v2\x14.kith.object.AttemptR\aattempt\x12+\n" +
 	"\x06change\x18\x02 \x01(\v2\x13.kith.object.ChangeR\x06change\"\xad\x01\n" +

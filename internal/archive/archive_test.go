@@ -148,6 +148,20 @@ func TestUnpackRefusesWhatReachesOutside(t *testing.T) {
 	}
 }
 
+func TestUnpackRefusesSparseFiles(t *testing.T) {
+	holes := regular(".")
+	// The writer leaves out the records of a sparse file, so they are renamed afterwards.
+	holes.PAXRecords = map[string]string{"GNU.spaces.size": "1000000", "GNU.spaces.numblocks": "1", "GNU.spaces.map": "1000000,0"}
+	packed, err := io.ReadAll(crafted(t, holes))
+	check(t, err)
+	dir := t.TempDir()
+	err = Unpack(bytes.NewReader(bytes.ReplaceAll(packed, []byte("spaces"), []byte("sparse"))), filepath.Join(dir, "file"))
+	if !errors.Is(err, api.ErrInvalid) || !strings.Contains(err.Error(), "sparse") {
+		t.Fatalf("got %v", err)
+	}
+	tree{}.expect(t, dir)
+}
+
 func TestNoAcceptedLinkResolvesOutside(t *testing.T) {
 	random, links := rand.New(rand.NewPCG(1, 2)), 0
 	path := func(parts ...string) string {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"strings"
 
 	"example.com/kith/api"
 	"example.com/kith/internal/durable"
@@ -68,11 +69,24 @@ func (u *unpacker) next() (*tar.Header, error) {
 	if !filepath.IsLocal(h.Name) {
 		return nil, invalid("the archive names %.100q, which is outside its directory", h.Name)
 	}
+	if isSparse(h) {
+		return nil, invalid("%.100q in the archive is a sparse file; pack it whole", h.Name)
+	}
 	h.Name = path.Clean(filepath.ToSlash(h.Name))
 	if err := u.budget.spend(h.Name, h.Linkname, max(h.Size, 0)); err != nil {
 		return nil, err
 	}
 	return h, nil
+}
+
+// isSparse reports whether an entry has holes, which would take far more room on disk than in the archive.
+func isSparse(h *tar.Header) bool {
+	for key := range h.PAXRecords {
+		if strings.HasPrefix(key, "GNU.sparse.") {
+			return true
+		}
+	}
+	return h.Typeflag == tar.TypeGNUSparse
 }
 
 // malformed leaves the errors of the source and the disk as they are.

@@ -189,6 +189,30 @@ func TestAJobOfSlurm(t *testing.T) {
 	}
 }
 
+func TestAProgramsPathMayHaveAnEqualsSign(t *testing.T) {
+	t.Parallel()
+	c, program := newCluster(t, "slurm"), filepath.Join(t.TempDir(), "lr=0.1")
+	c.must(os.Symlink("/bin/sh", program))
+	c.on("sbatch", "cd"+quote(c.shared)+"/kith-* && /bin/sh run >stdout")
+	c.answer("squeue", "7 COMPLETED 0 None")
+	c.must(c.run(t.Context(), Job{Command: []string{program, "-c", "printf listed"}})())
+	if c.output(stdout) != "listed" {
+		t.Errorf("it printed %q", c.output(stdout))
+	}
+}
+
+func TestResultsThatCannotBeCollectedAreKept(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, "slurm")
+	c.on("sbatch", "cd"+quote(c.shared)+"/kith-* && printf weights >output/model && mkfifo output/pipe")
+	c.answer("squeue", "7 COMPLETED 0 None")
+	err := c.run(t.Context(), Job{Output: t.TempDir()})()
+	kept, _ := filepath.Glob(filepath.Join(c.shared, "*", "output", "model"))
+	if outcome(err) != "failure" || len(kept) != 1 || !strings.Contains(err.Error(), filepath.Dir(kept[0])) {
+		t.Errorf("got %v, and %q is left", err, kept)
+	}
+}
+
 func TestEndsOfAJob(t *testing.T) {
 	t.Parallel()
 	const running = "echo 7 RUNNING 0 None"

@@ -78,6 +78,9 @@ func (r *Runner) Run(ctx context.Context, cfg Config, job Job) error {
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removeTime)
 		defer cancel()
+		if s.keepDir {
+			cfg.SharedDir = ""
+		}
 		if err := r.remove(ctx, cfg, name, s.submitted); err != nil {
 			r.log.Warn("cannot remove a job yet", "kind", cfg.Kind, "job", name, "error", err)
 			r.removeLater(cfg, name)

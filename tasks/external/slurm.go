@@ -41,8 +41,8 @@ func (c slurm) submit(ctx context.Context, s *submission) error {
 	in := func(name string) string { return filepath.Join(s.dir, name) }
 	env := slices.Concat(s.Env, []string{"PEER_INPUT=" + in("input"), "PEER_OUTPUT=" + in("output")})
 	dir := cmp.Or(s.Dir, s.dir)
-	// Slurm would run a job in /tmp if its directory were missing.
-	script := "unset " + child.SlurmToken + "\ncd" + quote(dir) + " || exit 1\nexec env" + quote(env...) + quote(s.Command...) + "\n"
+	// Slurm would run a job in /tmp if its directory were missing. env(1) would take a program with "=" in its path for a variable.
+	script := "unset " + child.SlurmToken + "\ncd" + quote(dir) + " || exit 1\nexport" + quote(env...) + " || exit 1\nexec" + quote(s.Command...) + "\n"
 	err := os.WriteFile(in("run"), []byte(script), 0o600)
 	for _, name := range streamFiles { // NFS may go on denying a file that it has once found missing
 		err = errors.Join(err, os.WriteFile(in(name), nil, 0o600))

@@ -43,6 +43,8 @@ type status struct {
 	failure error
 }
 
+var errUnread = errors.New("it succeeded, but its output cannot be fetched")
+
 func lost(format string, args ...any) error { return api.Errorf(api.ErrUnavailable, format, args...) }
 
 func errLimit(why string) error { return fmt.Errorf("%w: %s", child.ErrLimit, why) }
@@ -56,6 +58,7 @@ type submission struct {
 	dir       string
 	outputs   *outputs
 	submitted bool // perhaps
+	keepDir   bool
 }
 
 func newSubmission(cfg Config, name string, job Job) *submission {
@@ -73,10 +76,25 @@ func (s *submission) run(ctx context.Context) error {
 	if err := s.submit(ctx); err != nil {
 		return err
 	}
-	if err := s.follow(ctx); err != nil {
-		return err
+	err := s.follow(ctx)
+	if err == nil {
+		err = s.collect()
 	}
-	return s.collect()
+	if errors.Is(err, errUnread) && s.dir != "" && ctx.Err() == nil {
+		return fmt.Errorf("its results are kept in %s: %w", s.setAside(), err)
+	}
+	return err
+}
+
+// setAside saves the only copy of the results from the job's removal, and returns where it is.
+func (s *submission) setAside() string {
+	s.keepDir = true
+	_ = os.RemoveAll(filepath.Join(s.dir, "input")) // it only takes room
+	dir := s.dir + "-results"                       // which no later start removes
+	if os.Rename(s.dir, dir) != nil {
+		dir = s.dir
+	}
+	return filepath.Join(dir, "output")
 }
 
 // stage makes the job's directory, with its inputs.
@@ -108,7 +126,7 @@ func (s *submission) collect() error {
 	}
 	dir, err := os.OpenRoot(s.dir)
 	if err != nil {
-		return err
+		return fmt.Errorf("%w: %w", errUnread, err)
 	}
 	defer dir.Close()
 	results, err := fs.Sub(dir.FS(), "output")
@@ -116,7 +134,7 @@ func (s *submission) collect() error {
 		err = os.CopyFS(s.Output, results)
 	}
 	if err != nil {
-		return fmt.Errorf("its results cannot be read: %w", err)
+		return fmt.Errorf("%w: %w", errUnread, err)
 	}
 	return nil
 }
@@ -169,7 +187,7 @@ func (s *submission) follow(ctx context.Context) error {
 	case errors.Is(copyErr, child.ErrLimit):
 		return copyErr
 	case copyErr != nil && last.failure == nil:
-		return fmt.Errorf("it succeeded, but its output cannot be read: %s", copyErr.Error())
+		return fmt.Errorf("%w: %s", errUnread, copyErr.Error())
 	}
 	return last.failure
 }

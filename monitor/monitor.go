@@ -166,19 +166,19 @@ func (m *Monitor) Large() bool {
 }
 
 // AwaitRestarts is for work that each peer does after its start. It returns at once unless a large
-// network is restarting. Then it waits for the members, and a random while, so that not all ask together.
-func (m *Monitor) AwaitRestarts(ctx context.Context) {
+// network is restarting. Then it waits for the members, and returns a random pause for work that
+// can wait, so that not all ask together.
+func (m *Monitor) AwaitRestarts(ctx context.Context) (pause time.Duration) {
 	const spreadFactor, maxSpread = 4, 4 * time.Minute
 	for {
 		m.mu.Lock()
 		refilling, took := m.machine.Refilling(), m.machine.RefillTime()
 		m.mu.Unlock()
 		if !refilling {
-			run.Sleep(ctx, rand.N(min(spreadFactor*took, maxSpread)+1))
-			return
+			return rand.N(min(spreadFactor*took, maxSpread) + 1)
 		}
 		if !run.Beat(ctx, m.protocol.Round) {
-			return
+			return 0
 		}
 	}
 }

@@ -3,6 +3,7 @@ package tasks
 import (
 	"errors"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -31,7 +32,9 @@ func (k *scheduler) adoptOrphans() {
 			run.Wake(death)
 		}
 	})()
-	k.peers.monitor.AwaitRestarts(k.ctx)
+	if pause := k.peers.monitor.AwaitRestarts(k.ctx); pause > 0 && !k.expectsTasks() {
+		run.Sleep(k.ctx, pause)
+	}
 	ownSweeps := 1 // how many are to look for this peer's own tasks
 	busy := time.NewTicker(busySweepGap)
 	defer busy.Stop()
@@ -72,6 +75,11 @@ func (k *scheduler) adoptOrphans() {
 			next, gap = time.After(gap), 2*gap
 		}
 	}
+}
+
+// expectsTasks reports whether this is one of the few peers whose first sweep may find work.
+func (k *scheduler) expectsTasks() bool {
+	return k.mark.isSet() || slices.Contains(k.store.groups.KnownTraits(api.MainGroup).Members, k.peers.self)
 }
 
 func (k *scheduler) jobCount() int {

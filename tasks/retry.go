@@ -63,6 +63,8 @@ func (s *Service) checkRetry(ctx context.Context, records []record, wantsResult 
 		return api.Errorf(api.ErrInvalid, "an operation has one outcome for each id, so it cannot be retried; submit it anew")
 	case first.Task.Kept:
 		return api.Errorf(api.ErrInvalid, "this is a copy of a kept task, which is restarted without being asked")
+	case first.Task.Standing != "":
+		return api.Errorf(api.ErrInvalid, "this is a tick of the schedule %q, and a retry could overlap the next; run the command with `peer task run`, or give the schedule --retries", first.Task.Standing)
 	}
 	for _, r := range records {
 		r.Task.Spec.WantsResult = r.Task.Spec.WantsResult || wantsResult

@@ -28,6 +28,7 @@ type scheduler struct {
 	log        *slog.Logger
 	topicPeers func(topic string) []peer.ID
 	ownLevel   func() (level placement.Level, inUse bool)
+	mark       *schedulerMark
 
 	began   time.Time
 	changed chan struct{} // a job may be placed
@@ -52,8 +53,10 @@ type job struct {
 	watched map[string]peer.ID
 	// awaited has the tokens of the absent runs whose return a goroutine looks out for.
 	awaited map[string]bool
-	// givenUp counts the runs that each worker has ended while the task went on.
-	givenUp  map[peer.ID]int
+	// givenUp counts the runs that each worker has resigned, or lost in a restart.
+	givenUp map[peer.ID]int
+	// losses is how many of the record's are accounted for.
+	losses   uint32
 	failedOn [][]byte
 	// due is when it was last free to be placed, or will be after a pause.
 	due     time.Time
@@ -89,6 +92,7 @@ func (s *Service) Waiting() (count int) {
 
 // add takes on a task. holders, if known, are the peers that can run it.
 func (k *scheduler) add(r record, holders []peer.ID) {
+	k.mark.set()
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.jobs[r.Task.Id] != nil || r.ended() {
@@ -96,7 +100,7 @@ func (k *scheduler) add(r record, holders []peer.ID) {
 	}
 	j := &job{
 		id: r.Task.Id, owner: r.Owner, threads: r.threads(), pool: k.poolFor(r, holders),
-		watched: map[string]peer.ID{}, awaited: map[string]bool{}, givenUp: map[peer.ID]int{},
+		watched: map[string]peer.ID{}, awaited: map[string]bool{}, givenUp: map[peer.ID]int{}, losses: r.Losses,
 	}
 	if r.Task.Kept {
 		j.copyOf = r.Task.Standing
@@ -118,7 +122,7 @@ func (k *scheduler) follow(j *job, r record) {
 			k.running.Go(func() { k.awaitReturn(j, absent) })
 		}
 	}
-	j.failedOn, j.due = r.FailedOn, r.notBefore(time.Now())
+	j.failedOn, j.due, j.losses = r.FailedOn, r.notBefore(time.Now()), min(j.losses, r.Losses)
 }
 
 // requeue needs k.mu. It puts a job in its backlog or takes it out, as its runs demand.

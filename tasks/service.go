@@ -52,6 +52,7 @@ type Groups interface {
 	Read(context.Context, replication.Key) (replication.Object, error)
 	Follow(ctx context.Context, prefix replication.Key, fn func([]replication.Object, bool) error) error
 	Preferred(ctx context.Context, group, purpose string) (peer.ID, error)
+	KnownTraits(group string) replication.Traits
 	NextIncarnation() <-chan struct{}
 	FirstVersion(group string) uint64
 }
@@ -119,7 +120,7 @@ func Start(cfg Config) (*Service, error) {
 	}
 	k := &scheduler{
 		ctx: ctx, running: running, store: st, peers: p, operations: ops, log: cfg.Logger,
-		topicPeers: cfg.Network.TopicPeers, ownLevel: w.level, began: time.Now(),
+		topicPeers: cfg.Network.TopicPeers, ownLevel: w.level, mark: newSchedulerMark(cfg.DataDir), began: time.Now(),
 		changed: make(chan struct{}, 1), resync: make(chan struct{}, 1),
 		placer: placement.New[peer.ID](cfg.Seed.Rand("placement")), jobs: map[string]*job{}, queues: map[queueKey]*queue{},
 	}

@@ -31,7 +31,7 @@ const (
 // watch waits until a run is over or its worker is lost, and then removes it from the record.
 func (k *scheduler) watch(j *job, r *pb.Run) {
 	end := k.awaitEnd(j, r)
-	k.updateJob(j, func(rec record) {
+	after := k.updateJob(j, func(rec record) {
 		switch {
 		case end != runOver && j.pool.onlyOn != "" && rec.wants(r.Token):
 			k.failForItsPeer(rec)
@@ -41,6 +41,19 @@ func (k *scheduler) watch(j *job, r *pb.Run) {
 			rec.lose(r.Token, time.Now())
 		}
 	})
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	j.noteEnd(peer.ID(r.Worker), end, after)
+}
+
+// noteEnd needs scheduler.mu. It holds a run against its worker if the record has a loss to show
+// for it, which a failure, a claim that was taken back and a drain do not leave.
+func (j *job) noteEnd(worker peer.ID, end runEnd, after record) {
+	lost := after.GetLosses() > j.losses
+	j.losses = min(j.losses+1, after.GetLosses())
+	if lost && end != runSilent {
+		j.givenUp[worker]++
+	}
 }
 
 func (k *scheduler) awaitEnd(j *job, r *pb.Run) runEnd {
@@ -59,7 +72,6 @@ func (k *scheduler) awaitEnd(j *job, r *pb.Run) runEnd {
 		if err == nil {
 			k.mu.Lock()
 			k.placer.Heard(k.now(), worker, placement.Level(res.Level))
-			j.givenUp[worker]++
 			k.mu.Unlock()
 			run.Wake(k.changed)
 			return end
@@ -136,7 +148,7 @@ func (k *scheduler) awaitReturn(j *job, absent *pb.Run) {
 }
 
 // abandon fails a task whose only possible worker has gone. That has a while to come back,
-// unless it has ended a run of the task, as it does when it is stopped.
+// unless it has given up a run of the task, as it does when it is stopped.
 func (k *scheduler) abandon(j *job) {
 	worker := j.pool.onlyOn
 	k.mu.Lock()

@@ -59,6 +59,7 @@ func TestEtcdAPI(t *testing.T) {
 		u.equal("the key", u.list(under("/shared")), "/shared=kith")
 	})
 	u.run("import", func(u etcdUser) { checkEtcdImport(u, holder) })
+	u.run("scans of deleted keys", checkEtcdScansOfDeletedKeys)
 }
 
 func checkEtcdRanges(u etcdUser) {
@@ -284,6 +285,22 @@ func checkEtcdCluster(u, holder etcdUser) {
 	}
 	_, err := got(maintenance.Snapshot(u.ctx, &pb.SnapshotRequest{}))(u).Recv()
 	u.equal("a snapshot", err, status.Error(codes.Unimplemented, "Kith has no Snapshot: use `peer backup` and `peer restore`"))
+}
+
+func checkEtcdScansOfDeletedKeys(u etcdUser) {
+	for batch := range 10 {
+		var puts []*pb.RequestOp
+		for i := range 128 {
+			puts = append(puts, opPut(fmt.Sprint("gone/", batch, "/", i), ""))
+		}
+		got(u.Txn(u.ctx, then(puts...)))(u)
+	}
+	all := &pb.DeleteRangeRequest{Key: []byte("gone/"), RangeEnd: []byte("gone0")}
+	got(u.DeleteRange(u.ctx, all))(u)
+	times64 := func(op *pb.RequestOp) *pb.TxnRequest { return then(slices.Repeat([]*pb.RequestOp{op}, 64)...) }
+	inner := times64(&pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: all}})
+	_, err := u.Txn(u.ctx, times64(&pb.RequestOp{Request: &pb.RequestOp_RequestTxn{RequestTxn: inner}}))
+	u.equal("4,096 deletions of 1,280 deleted keys", status.Code(err), codes.ResourceExhausted)
 }
 
 // checkEtcdImport has the etcd API stand in for etcd.

@@ -112,14 +112,18 @@ func (x *index) latest(key string) *Item {
 }
 
 // each visits the keys of a range that exist at a revision, while visit returns true.
-func (x *index) each(r Range, revision int64, visit func(*Item) bool) {
-	x.keys.AscendGreaterOrEqual(&Item{Key: r.Start}, func(latest *Item) bool {
-		if !r.Has(latest.Key) {
+// It returns how many items it has looked at.
+func (x *index) each(r Range, revision int64, visit func(*Item) bool) (passed int) {
+	x.keys.AscendGreaterOrEqual(&Item{Key: r.Start}, func(it *Item) bool {
+		if !r.Has(it.Key) {
 			return false
 		}
-		it := latest.at(revision)
-		return it == nil || visit(it)
+		for passed++; it != nil && it.Revision > revision; passed++ {
+			it = it.previous.Load()
+		}
+		return !it.exists() || visit(it)
 	})
+	return passed
 }
 
 func (x *index) attached(lease int64) (items []*Item) {
@@ -132,18 +136,19 @@ func (x *index) attached(lease int64) (items []*Item) {
 	return items
 }
 
-// victims returns the items that a row deletes.
-func (x *index) victims(row *pb.Row) (items []*Item) {
+// victims returns the items that a row deletes, and how many it has looked at.
+func (x *index) victims(row *pb.Row) (items []*Item, passed int) {
 	switch step := row.Step.(type) {
 	case *pb.Row_Revoke:
-		return x.attached(step.Revoke)
+		items = x.attached(step.Revoke)
+		passed = len(items)
 	case *pb.Row_Delete:
-		x.each(rangeOf(step.Delete), row.Revision, func(it *Item) bool {
+		passed = x.each(rangeOf(step.Delete), row.Revision, func(it *Item) bool {
 			items = append(items, it)
 			return true
 		})
 	}
-	return items
+	return items, passed
 }
 
 // apply takes in a row, and returns the items that it made.
@@ -152,7 +157,8 @@ func (x *index) apply(seq uint64, row *pb.Row) (made []*Item) {
 	if put := row.GetPut(); put != nil {
 		made = append(made, &Item{Key: string(put.Key), Created: put.Created, Version: put.Version, Lease: put.Lease, Size: len(put.Value), expires: put.ExpiresMs})
 	}
-	for _, victim := range x.victims(row) {
+	victims, _ := x.victims(row)
+	for _, victim := range victims {
 		made = append(made, &Item{Key: victim.Key})
 	}
 	if len(made) > 0 {

@@ -34,6 +34,7 @@ type Tx struct {
 	now    time.Time
 	writer []byte
 	rows   []*pb.Row
+	passed int
 	// revised says that it has taken a revision, and pruned that it has deleted rows.
 	revised, pruned bool
 	// overstepped says that it has tried what its mode does not allow.
@@ -63,18 +64,22 @@ func (tx *Tx) Get(key string) *Item { return tx.index.latest(key).at(math.MaxInt
 func (tx *Tx) Range(r Range, revision int64, visit func(*Item) bool) error {
 	switch {
 	case revision <= 0:
-		tx.index.each(r, tx.Revision(), visit)
+		tx.passed += tx.index.each(r, tx.Revision(), visit)
 		return nil
 	case revision > tx.Revision():
 		return ErrFuture
 	case revision >= tx.Compacted():
-		tx.index.each(r, revision, visit)
+		tx.passed += tx.index.each(r, revision, visit)
 	}
 	if revision < tx.Compacted() { // perhaps only since the walk began
 		return ErrCompacted
 	}
 	return nil
 }
+
+// Passed returns how many items the run's ranges and deletions have looked at. Deleted keys and
+// later versions count, since they take as long.
+func (tx *Tx) Passed() int { return tx.passed }
 
 // Value returns an item's value, which must not be modified.
 func (tx *Tx) Value(it *Item) ([]byte, error) {
@@ -116,7 +121,8 @@ func (tx *Tx) Delete(r Range) []*Item {
 // remove takes no revision if there is nothing to delete.
 func (tx *Tx) remove(row *pb.Row) []*Item {
 	row.Revision = tx.nextRevision()
-	victims := tx.index.victims(row)
+	victims, passed := tx.index.victims(row)
+	tx.passed += passed
 	if len(victims) > 0 {
 		tx.change(row)
 	}

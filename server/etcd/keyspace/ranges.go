@@ -99,7 +99,6 @@ func (e *evaluation) find(req *pb.RangeRequest, res *pb.RangeResponse, room int)
 		}
 		return !enough || e.call.Sent == 0
 	})
-	e.scanned += int(res.Count)
 	return items, err
 }
 

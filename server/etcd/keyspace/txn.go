@@ -94,7 +94,7 @@ func (e *evaluation) withinLimits() error {
 	switch {
 	case e.replyBytes > maxReplyBytes:
 		return errLongReply
-	case e.scanned > maxScanned:
+	case e.scanned+e.tx.Passed() > maxScanned:
 		return errLongScan
 	}
 	return nil
@@ -108,14 +108,13 @@ func (e *evaluation) holds(c *pb.Compare) (holds bool, err error) {
 		if c.Target == pb.Compare_VALUE {
 			value, err = e.value(it)
 		}
-		e.scanned++
-		found, holds, err = true, satisfies(c, it, value), cmp.Or(err, e.withinLimits())
+		found, holds = true, satisfies(c, it, value)
 		return holds && err == nil
 	})
 	if !found {
-		return c.Target != pb.Compare_VALUE && satisfies(c, &ordered.Item{}, nil), nil
+		holds = c.Target != pb.Compare_VALUE && satisfies(c, &ordered.Item{}, nil)
 	}
-	return holds, err
+	return holds, cmp.Or(err, e.withinLimits())
 }
 
 func satisfies(c *pb.Compare, it *ordered.Item, value []byte) bool {

@@ -2,7 +2,6 @@ package watch
 
 import (
 	"errors"
-	"slices"
 
 	"example.com/kith/api"
 	"example.com/kith/internal/run"
@@ -32,7 +31,12 @@ func (s *Stream) catchUp() {
 			return
 		}
 		var page changes
-		err := readWhole(s.ctx, s.feed.hub.source, req, func(c changes) error {
+		keep := func(events []*event) []*event {
+			s.lock()
+			defer s.unlock()
+			return w.filter(events)
+		}
+		err := readWhole(s.ctx, s.feed.hub.source, req, keep, func(c changes) error {
 			page = c
 			return errEnough
 		})
@@ -72,10 +76,10 @@ func (s *Stream) advance(w *watcher, page changes, err error) {
 		s.endCompacted(w, page.compacted)
 	default:
 		s.feed.hub.Saw(page.through)
-		size := w.deliver(slices.DeleteFunc(page.events, func(e *event) bool { return !w.wants(e) }), page.through)
+		size := w.deliver(w.filter(page.events), page.through)
 		s.queued += size
 		w.after = max(w.after, page.through)
-		if w.after < s.feed.through {
+		if w.after < s.feed.joinAt() {
 			s.waiting = append(s.waiting, w)
 			return
 		}

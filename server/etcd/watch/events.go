@@ -43,20 +43,23 @@ type changes struct {
 	through, latest, compacted int64
 }
 
-// readWhole is Source.Watch that never cuts a revision.
-func readWhole(ctx context.Context, source Source, req *orderedpb.ChangesRequest, take func(changes) error) error {
+// readWhole is Source.Watch that never cuts a revision. While it waits for the rest of one, it holds
+// only what keep returns of each page.
+func readWhole(ctx context.Context, source Source, req *orderedpb.ChangesRequest, keep func([]*event) []*event, take func(changes) error) error {
 	var events []*event
 	return source.Watch(ctx, req, func(page *orderedpb.Changes) error {
 		if page.Compacted != 0 {
 			return take(changes{latest: page.Revision, compacted: page.Compacted})
 		}
-		for _, e := range page.Events {
-			events = append(events, newEvent(e))
+		fresh := make([]*event, len(page.Events))
+		for i, e := range page.Events {
+			fresh[i] = newEvent(e)
 		}
 		if page.Skip > 0 {
+			events = append(events, keep(fresh)...)
 			return nil
 		}
-		whole := changes{events: events, through: page.Through, latest: page.Revision}
+		whole := changes{events: append(events, fresh...), through: page.Through, latest: page.Revision}
 		events = nil
 		return take(whole)
 	})

@@ -25,7 +25,9 @@ type feed struct {
 	stop context.CancelFunc
 
 	// through is the revision up to which events have been handed out.
-	through  int64
+	through int64
+	// thinned is the last revision that keepWanted has seen a part of.
+	thinned  int64
 	advanced run.Signal
 	cutOff   bool
 	streams  map[*Stream]struct{}
@@ -57,7 +59,7 @@ func (f *feed) revision() int64 { return max(f.through, f.hub.seen.Load()) }
 func (f *feed) follow(after int64) {
 	for f.ctx.Err() == nil {
 		req := &orderedpb.ChangesRequest{After: after, Previous: true, Wait: true, EveryRevision: true}
-		err := readWhole(f.ctx, f.hub.source, req, func(c changes) error {
+		err := readWhole(f.ctx, f.hub.source, req, f.keepWanted, func(c changes) error {
 			// A page without news comes only after a quorum read, so the group was made anew.
 			if c.latest < after {
 				c.compacted = c.latest
@@ -70,6 +72,43 @@ func (f *feed) follow(after int64) {
 		if err != nil && !errors.Is(err, errEnough) && f.ctx.Err() == nil {
 			f.fail(err)
 			run.Sleep(f.ctx, retryAfter)
+		}
+	}
+}
+
+// joinAt returns the revision that a watcher must have reached to be level.
+func (f *feed) joinAt() int64 { return max(f.through, f.thinned) }
+
+// keepWanted drops the events and previous values that no level watcher wants.
+func (f *feed) keepWanted(events []*event) (kept []*event) {
+	f.hub.mu.Lock()
+	defer f.hub.mu.Unlock()
+	for _, e := range events {
+		wanted, previous := false, false
+		f.eachWanting(e, func(w *watcher) { wanted, previous = true, previous || w.req.PrevKv })
+		if !previous {
+			e.withPrevious = e.plain
+		}
+		if wanted {
+			kept = append(kept, e)
+		}
+		f.thinned = max(f.thinned, e.plain.Kv.ModRevision)
+	}
+	return kept
+}
+
+func (f *feed) eachWanting(e *event, visit func(*watcher)) {
+	match := func(ws watchers) {
+		for w := range ws {
+			if w.wants(e) {
+				visit(w)
+			}
+		}
+	}
+	match(f.byKey[e.key])
+	for keys, ws := range f.byRange {
+		if keys.Has(e.key) {
+			match(ws)
 		}
 	}
 }
@@ -94,22 +133,10 @@ func (f *feed) take(c changes) int64 {
 
 func (f *feed) handOut(c changes) {
 	matched := map[*watcher][]*event{}
-	match := func(ws watchers, e *event) {
-		for w := range ws {
-			if w.wants(e) {
-				matched[w] = append(matched[w], e)
-			}
-		}
-	}
 	pageBytes, delivered := 0, map[*Stream]int{}
 	for _, e := range c.events {
 		pageBytes += sizeOf(e.withPrevious)
-		match(f.byKey[e.key], e)
-		for keys, ws := range f.byRange {
-			if keys.Has(e.key) {
-				match(ws, e)
-			}
-		}
+		f.eachWanting(e, func(w *watcher) { matched[w] = append(matched[w], e) })
 	}
 	for w, events := range matched {
 		if w.stream.isFull() {
@@ -144,7 +171,7 @@ func (f *feed) restart(c changes) {
 			}
 		}
 	}
-	f.through = c.latest
+	f.through, f.thinned = c.latest, 0
 }
 
 func (f *feed) fail(err error) {

@@ -96,7 +96,7 @@ func (s *Stream) Create(req *pb.WatchCreateRequest, release func()) {
 	if req.StartRevision == 0 {
 		w.after = res.Header.Revision
 	}
-	if w.after < f.through {
+	if w.after < f.joinAt() {
 		s.fallBehind(w)
 	} else {
 		f.add(w)

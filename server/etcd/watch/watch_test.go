@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
@@ -227,6 +229,50 @@ func TestAStreamThatIsNotReadIsBoundedAndHoldsUpNobody(t *testing.T) {
 		all, _ := drain(t, stalled)
 		if last := all[len(all)-1]; !last.Canceled || last.CompactRevision != 40 {
 			t.Errorf("after a compaction of what it had yet to read, it got %v", last.Header)
+		}
+	})
+}
+
+// tapped is a history that lets a test change each page, and keeps none that was changed.
+type tapped struct {
+	*history
+	tap func(*orderedpb.Changes)
+}
+
+func (h tapped) Watch(ctx context.Context, req *orderedpb.ChangesRequest, send func(*orderedpb.Changes) error) error {
+	return h.history.Watch(ctx, req, func(page *orderedpb.Changes) error {
+		if req.Range == nil { // the feed's
+			page = &orderedpb.Changes{Events: slices.Clone(page.Events), Through: page.Through, Skip: page.Skip, Revision: page.Revision}
+			h.tap(page)
+		}
+		return send(page)
+	})
+}
+
+func TestALongRevisionIsHeldOnlyAsFarAsItIsWanted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const each = 100
+		h, hub := start(t, 1)
+		var s *Stream
+		var previous []weak.Pointer[byte]
+		hub.source = tapped{h, func(page *orderedpb.Changes) {
+			if page.Skip == 0 {
+				runtime.GC()
+				if held := slices.DeleteFunc(previous, func(p weak.Pointer[byte]) bool { return p.Value() == nil }); len(held) > 0 {
+					t.Errorf("%d values are held that no watcher wants", len(held))
+				}
+				s.Create(&pb.WatchCreateRequest{Key: []byte("b")}, func() {})
+			}
+			for i, e := range page.Events {
+				old := make([]byte, 1<<10)
+				previous = append(previous, weak.Make(&old[0]))
+				page.Events[i] = &orderedpb.Event{Key: e.Key, Revision: e.Revision, Previous: &orderedpb.Event{Value: old}}
+			}
+		}}
+		s = open(t, hub, false, &pb.WatchCreateRequest{Key: []byte("a")})
+		h.put(slices.Repeat([]string{"a", "b"}, each)...)
+		if all, err := drain(t, s); countEvents(all) != 2*each || err != nil {
+			t.Errorf("a watcher from before and one from the midst of the revision got %d events, and %v", countEvents(all), err)
 		}
 	})
 }

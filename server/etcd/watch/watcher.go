@@ -1,6 +1,8 @@
 package watch
 
 import (
+	"slices"
+
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
@@ -34,6 +36,10 @@ func (w *watcher) wants(e *event) bool {
 		return !w.noDeletes
 	}
 	return !w.noPuts
+}
+
+func (w *watcher) filter(events []*event) []*event {
+	return slices.DeleteFunc(events, func(e *event) bool { return !w.wants(e) })
 }
 
 func response(id, revision int64) *pb.WatchResponse {

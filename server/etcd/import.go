@@ -21,6 +21,9 @@ import (
 // One commit of an import has at most this many keys or leases, and about this much.
 const batchItems, batchBytes = 500, 2 << 20
 
+// copyingTTL is a lease's time, in seconds, until all is copied. Nobody renews it meanwhile.
+const copyingTTL = 30 * 24 * 60 * 60
+
 // Importer serves kith.v1.EtcdService.
 func Importer(groups *replication.Service) func(*connect.Server) {
 	return func(s *connect.Server) { kithv1connect.RegisterEtcdServiceHandler(s, importService{groups}) }
@@ -99,7 +102,7 @@ func (c *copier) copyAll(ctx context.Context) error {
 		return err
 	}
 	leases, err := c.from.leases(ctx)
-	for i := 0; err == nil && i < len(leases); i++ { // those without keys, and the whole time again for the rest
+	for i := 0; err == nil && i < len(leases); i++ { // for those without keys
 		if _, err = c.addLease(ctx, leases[i].ID); err == nil {
 			err = c.applyIfFull(ctx)
 		}
@@ -115,8 +118,27 @@ func (c *copier) copyAll(ctx context.Context) error {
 		return err
 	}
 	// With all before it compacted, a watcher that resumes from etcd's revision reads afresh.
+	if err := c.apply(ctx, &etcdpb.Batch{Above: latest}); err != nil {
+		return err
+	}
+	if err := c.startLeases(ctx); err != nil {
+		return err
+	}
 	c.totals.MissedRevisions, c.totals.Done = latest-c.totals.SourceRevision, true
-	return c.apply(ctx, &etcdpb.Batch{Above: latest})
+	return c.apply(ctx, c.batch)
+}
+
+// startLeases gives each lease its own time, and leaves the last of them in the batch.
+func (c *copier) startLeases(ctx context.Context) error {
+	for id, ttl := range c.ttls {
+		if ttl > 0 {
+			c.batch.Leases[id] = ttl
+		}
+		if err := c.applyIfFull(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (c *copier) addKey(ctx context.Context, kv *mvccpb.KeyValue) error {
@@ -138,13 +160,11 @@ func (c *copier) addKey(ctx context.Context, kv *mvccpb.KeyValue) error {
 func (c *copier) addLease(ctx context.Context, id int64) (alive bool, err error) {
 	ttl, met := c.ttls[id]
 	if !met {
-		if ttl, err = c.from.grantedTTL(ctx, id); ttl > 0 {
+		ttl, err = c.from.grantedTTL(ctx, id)
+		if c.ttls[id] = ttl; ttl > 0 {
 			c.totals.Leases++
+			c.batch.Leases[id] = copyingTTL
 		}
-		c.ttls[id] = ttl
-	}
-	if ttl > 0 {
-		c.batch.Leases[id] = ttl
 	}
 	return ttl > 0, err
 }

@@ -62,7 +62,7 @@ func Programs() map[string]ordered.Program {
 type evaluation struct {
 	tx   *ordered.Tx
 	call *etcdpb.Call
-	// replyBytes and scanned are what it has spent so far.
+	// replyBytes and scanned are what it has spent so far, beside the keys that tx has passed.
 	replyBytes, scanned int
 }
 
@@ -117,7 +117,8 @@ func (e *evaluation) importBatch(batch *etcdpb.Batch) (*pb.ResponseHeader, error
 		return nil, ErrNotEmpty
 	}
 	if batch.Above > 0 {
-		e.tx.Advance(max(batch.Above, e.tx.Revision()) + 1)
+		// A watcher that has seen Above resumes at the next, so that must be compacted too.
+		e.tx.Advance(max(batch.Above+1, e.tx.Revision()) + 1)
 		return e.header(), nil
 	}
 	for id, ttl := range batch.Leases {

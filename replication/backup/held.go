@@ -74,8 +74,7 @@ func (e *Exporter) freeze(ctx context.Context, r *replica.Replica) (*pb.Held, er
 		return nil, err
 	}
 	held := &pb.Held{}
-	preserving, unpreserve := context.WithCancel(r.Context())
-	e.Workers.Go(func() { e.Fragments.Preserve(preserving, r.Group, fragments.LayoutOf(r.Status().Config).Peers) })
+	unpreserve := e.preserve(r)
 	snapshot, err := e.Store.Snapshot()
 	if err == nil {
 		held.Committed, err = objects.CommittedAttempts(replica.Disk{ID: r.ID, From: snapshot})
@@ -92,6 +91,13 @@ func (e *Exporter) freeze(ctx context.Context, r *replica.Replica) (*pb.Held, er
 		return nil, err
 	}
 	return held, nil
+}
+
+// preserve keeps a group's fragments from being collected until stop is called.
+func (e *Exporter) preserve(r *replica.Replica) (stop func()) {
+	ctx, stop := context.WithCancel(r.Context())
+	e.Workers.Go(func() { e.Fragments.Preserve(ctx, r.Group, fragments.LayoutOf(r.Status().Config).Peers) })
+	return stop
 }
 
 // Run releases the snapshots that are held when ctx ends.

@@ -82,6 +82,11 @@ func overlaps(w *watchPair) {
 	for member := range 2 {
 		w.send(member, &pb.TxnRequest{Success: append([]*pb.RequestOp{rest}, putsOf("z", 2, 0)...)})
 	}
+	// So does a put in one nested transaction that a later one deletes.
+	for range 2 {
+		put, remove := txnOp(&pb.TxnRequest{Success: putsOf("z", 1, 0)}), txnOp(&pb.TxnRequest{Success: []*pb.RequestOp{deleteOp(&pb.DeleteRangeRequest{Key: []byte("z000")})}})
+		w.send(3, &pb.TxnRequest{Success: []*pb.RequestOp{put, remove}})
+	}
 	w.send(2, &pb.RangeRequest{Key: []byte("z"), RangeEnd: []byte{0}})
 	w.compareEvents()
 }

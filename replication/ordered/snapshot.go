@@ -76,7 +76,8 @@ func (tx *Tx) event(it *Item, withPrevious bool) (*pb.Event, error) {
 		Key: []byte(it.Key), Value: row.GetPut().GetValue(), Revision: it.Revision, Created: it.Created, Version: it.Version, Lease: it.Lease,
 		UnixMs: row.GetUnixMs(), Writer: row.GetWriter(),
 	}
-	if old := it.previous.Load(); err == nil && withPrevious && old.exists() && it.Revision > tx.Compacted() {
+	// The previous value is that before the transaction, which may have changed the key twice.
+	if old := it.previous.Load().at(it.Revision - 1); err == nil && withPrevious && old != nil && it.Created != it.Revision && it.Revision > tx.Compacted() {
 		event.Previous, err = tx.event(old, false)
 	}
 	return event, err

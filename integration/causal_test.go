@@ -138,7 +138,7 @@ func TestTheLifeOfACausalGroup(t *testing.T) {
 	eventually(t, n.whole)
 	p := n.peers
 	in := func(args ...string) []string { return append(args, "--group=c", "--timeout=50s") }
-	p[0].cli("group", "create", "c", "--consistency=eventual").fails(2, "strict, causal or slow")
+	p[0].cli("group", "create", "c", "--consistency=eventual").fails(2, "strict, ordered, causal or slow")
 	p[0].group("create", "c", "--consistency=causal", "--members=p2")
 
 	// p1 has no copy, so it is the replica that refuses.

@@ -8,6 +8,7 @@ import (
 	"connectrpc.com/connect/v2"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
@@ -94,7 +95,7 @@ func (c *copier) apply(ctx context.Context, batch *etcdpb.Batch) (err error) {
 		return err
 	}
 	c.batch, c.size = &etcdpb.Batch{Leases: map[int64]int64{}}, 0
-	return c.report(c.totals)
+	return c.report(proto.CloneOf(c.totals)) // a client in this process gets the message itself
 }
 
 func (c *copier) copyAll(ctx context.Context) error {

@@ -297,10 +297,15 @@ func checkEtcdScansOfDeletedKeys(u etcdUser) {
 	}
 	all := &pb.DeleteRangeRequest{Key: []byte("gone/"), RangeEnd: []byte("gone0")}
 	got(u.DeleteRange(u.ctx, all))(u)
-	times64 := func(op *pb.RequestOp) *pb.TxnRequest { return then(slices.Repeat([]*pb.RequestOp{op}, 64)...) }
-	inner := times64(&pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: all}})
-	_, err := u.Txn(u.ctx, times64(&pb.RequestOp{Request: &pb.RequestOp_RequestTxn{RequestTxn: inner}}))
-	u.equal("4,096 deletions of 1,280 deleted keys", status.Code(err), codes.ResourceExhausted)
+	// Comparisons of a large value use up all but a little of the limit, and take no time.
+	u.put("large", strings.Repeat("x", 1_000_000))
+	differs := &pb.Compare{Key: []byte("large"), Target: pb.Compare_VALUE, Result: pb.Compare_NOT_EQUAL}
+	nested := &pb.RequestOp{Request: &pb.RequestOp_RequestTxn{RequestTxn: &pb.TxnRequest{Compare: slices.Repeat([]*pb.Compare{differs}, 62)}}}
+	deletion := &pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: all}}
+	for count, want := range map[int]codes.Code{1: codes.OK, 32: codes.ResourceExhausted} {
+		_, err := u.Txn(u.ctx, then(append(slices.Repeat([]*pb.RequestOp{nested}, 8), slices.Repeat([]*pb.RequestOp{deletion}, count)...)...))
+		u.equal(fmt.Sprint(count, " deletions of 1,280 deleted keys"), status.Code(err), want)
+	}
 }
 
 // checkEtcdImport has the etcd API stand in for etcd.

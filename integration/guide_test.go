@@ -25,61 +25,88 @@ var (
 	exitsNote  = regexp.MustCompile(`(?m)^(.+?) +# exits with (\d+)$`)
 )
 
-// guideScript joins a page's shell blocks, and turns the comments "prints TEXT"
-// and "exits with CODE" into checks.
-func guideScript(page string) string {
+// guideScript joins the shell blocks of a page in docs/guides, and turns the comments
+// "prints TEXT" and "exits with CODE" into checks. It skips the test unless the programs are installed.
+func guideScript(t *testing.T, name string, programs ...string) string {
+	for _, program := range append(programs, "bash") {
+		if _, err := exec.LookPath(program); err != nil {
+			t.Skipf("the guide needs %s", program)
+		}
+	}
+	page, err := os.ReadFile(filepath.Join("../docs/guides", name))
+	noErrors(t, err)
 	var blocks strings.Builder
-	for _, block := range shellBlock.FindAllStringSubmatch(page, -1) {
+	for _, block := range shellBlock.FindAllStringSubmatch(string(page), -1) {
 		blocks.WriteString(block[1])
 	}
 	script := printsNote.ReplaceAllString(blocks.String(), `printed=$$($1); test "$$printed" = '$2'`)
 	return exitsNote.ReplaceAllString(script, `code=0; $1 || code=$$?; test $$code = $2`)
 }
 
-func TestGettingStartedGuide(t *testing.T) {
-	t.Parallel()
-	for _, program := range []string{"bash", "curl"} {
-		if _, err := exec.LookPath(program); err != nil {
-			t.Skipf("the guide needs %s", program)
+const readersPage = "the front page of the reader's web server"
+
+// withPorts puts free ports in place of a guide's. On 8080 the reader has a web server.
+func withPorts(t *testing.T, script string, ports ...string) string {
+	var pairs []string
+	for _, port := range ports {
+		if port == "8080" {
+			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, readersPage) }))
+			t.Cleanup(server.Close)
+			pairs = append(pairs, port, fmt.Sprint(server.Listener.Addr().(*net.TCPAddr).Port))
+			continue
 		}
+		free, err := peerproc.FreePort()
+		noErrors(t, err)
+		pairs = append(pairs, port, fmt.Sprint(free))
 	}
-	page, err := os.ReadFile("../docs/guides/getting-started.md")
-	if err != nil {
-		t.Fatal(err)
-	}
+	return strings.NewReplacer(pairs...).Replace(script)
+}
 
-	// The reader's web server, and free ports in place of the guide's.
-	const wikiPage = "the front page of the wiki"
-	wiki := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, wikiPage) }))
-	defer wiki.Close()
-	forwardPort, err := peerproc.FreePort()
-	if err != nil {
-		t.Fatal(err)
-	}
-	ports := strings.NewReplacer("8080", fmt.Sprint(wiki.Listener.Addr().(*net.TCPAddr).Port), "8081", fmt.Sprint(forwardPort))
-
-	if printed := runGuide(t, ports.Replace(guideScript(string(page)))); !strings.Contains(printed, wikiPage) {
-		t.Errorf("the wiki's page did not come through the forward:\n%s", printed)
+func wantPrinted(t *testing.T, printed string, patterns ...string) {
+	t.Helper()
+	for _, pattern := range patterns {
+		if !t.Failed() && !regexp.MustCompile(pattern).MatchString(printed) {
+			t.Errorf("the guide did not print %q:\n%s", pattern, printed)
+		}
 	}
 }
 
-func TestGuideToGuests(t *testing.T) {
+func TestGettingStartedGuide(t *testing.T) {
 	t.Parallel()
-	if _, err := exec.LookPath("bash"); err != nil {
-		t.Skip("the guide needs bash")
-	}
-	page, err := os.ReadFile("../docs/reference/guests.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	if printed := runGuide(t, guideScript(string(page))); !strings.Contains(printed, "ephemeral guest") {
-		t.Errorf("the admin does not list the job:\n%s", printed)
-	}
+	wantPrinted(t, runGuide(t, withPorts(t, guideScript(t, "getting-started.md", "curl"), "8080", "8081")), readersPage)
+}
+
+func TestGuideToAMachineAtHome(t *testing.T) {
+	t.Parallel()
+	printed := runGuide(t, withPorts(t, guideScript(t, "home.md", "curl"), "8080", "8081", "1080"))
+	wantPrinted(t, printed, "(?s)"+readersPage+".*peer reload.*"+readersPage, `printer +192\.168`)
+}
+
+func TestGuideToACIRunner(t *testing.T) {
+	t.Parallel()
+	wantPrinted(t, runGuide(t, guideScript(t, "ci-runner.md")), "job-17 .*ephemeral guest")
+}
+
+func TestGuideToASweep(t *testing.T) {
+	t.Parallel()
+	wantPrinted(t, runGuide(t, guideScript(t, "sweep.md")), `(?m)^trained with 0\.3 on gpu[12], GPU [01]$`)
+}
+
+func TestGuideToABadDay(t *testing.T) {
+	t.Parallel()
+	wantPrinted(t, runGuide(t, withPorts(t, guideScript(t, "bad-day.md"), "4780")), "Saved the group main", "Recovered the group main")
+}
+
+// TestInternetKubernetes has real API servers.
+func TestGuideToKubernetes(t *testing.T) {
+	t.Parallel()
+	printed := runGuide(t, withPorts(t, guideScript(t, "kubernetes.md", "curl"), "23791", "23792", "23793"))
+	wantPrinted(t, printed, `(?s)v3/kv/range.*"value": ?"aGVsbG8="`, "Saved the group etcd")
 }
 
 // runGuide runs a script, waits for the peers that it has started, and returns all that they printed.
 func runGuide(t *testing.T, script string) string {
-	dir := t.TempDir()
+	dir, installed := t.TempDir(), filepath.Dir(binary(t)) // building it is no part of the guide's time
 	// A file, because background commands would hold a pipe open.
 	transcript, err := os.Create(filepath.Join(dir, "transcript.log"))
 	if err != nil {
@@ -90,7 +117,7 @@ func runGuide(t *testing.T, script string) string {
 	defer cancel()
 	shell := peerproc.Command(ctx, "bash", "-euxc", script+"wait")
 	shell.Dir, shell.Stdout, shell.Stderr = dir, transcript, transcript
-	shell.Env = append(shell.Env, "PATH="+filepath.Dir(binary(t))+":"+os.Getenv("PATH"), "no_proxy=*", "GORACE=atexit_sleep_ms=0")
+	shell.Env = append(shell.Env, "PATH="+installed+":"+os.Getenv("PATH"), "no_proxy=127.0.0.1", "GORACE=atexit_sleep_ms=0")
 	shell.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if err := shell.Start(); err != nil {
 		t.Fatal(err)

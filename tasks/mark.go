@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 )
 
-// schedulerMark is a file that says that this peer has ever scheduled a task.
+// schedulerMark is a file that says that this peer has ever scheduled a task, or driven a standing one.
 type schedulerMark struct {
 	path    string
 	written atomic.Bool

@@ -1,6 +1,7 @@
 package tasks
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"slices"
@@ -32,9 +33,7 @@ func (k *scheduler) adoptOrphans() {
 			run.Wake(death)
 		}
 	})()
-	if pause := k.peers.monitor.AwaitRestarts(k.ctx); pause > 0 && !k.expectsTasks() {
-		run.Sleep(k.ctx, pause)
-	}
+	k.awaitFirstSweep(k.ctx)
 	ownSweeps := 1 // how many are to look for this peer's own tasks
 	busy := time.NewTicker(busySweepGap)
 	defer busy.Stop()
@@ -74,6 +73,13 @@ func (k *scheduler) adoptOrphans() {
 		if gap <= lastSweepGap {
 			next, gap = time.After(gap), 2*gap
 		}
+	}
+}
+
+// awaitFirstSweep keeps the peers of a large network that restarts from all asking the main group at once.
+func (k *scheduler) awaitFirstSweep(ctx context.Context) {
+	if pause := k.peers.monitor.AwaitRestarts(ctx); pause > 0 && !k.expectsTasks() {
+		run.Sleep(ctx, pause)
 	}
 }
 

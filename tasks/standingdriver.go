@@ -76,6 +76,7 @@ func (d *standingDriver) update(ctx context.Context, name string, change func(st
 
 // drive has a standing task looked at now, and from then on while this peer is its driver.
 func (d *standingDriver) drive(name string) {
+	d.scheduler.mark.set()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if t := d.driven[name]; t != nil {
@@ -228,6 +229,7 @@ func (d *standingDriver) adopt(ctx context.Context) {
 			run.Wake(death)
 		}
 	})()
+	d.scheduler.awaitFirstSweep(ctx)
 	renewed := d.store.groups.NextIncarnation()
 	ownSweeps := 1
 	for gap, next := firstSweepGap, time.After(firstSweepGap); ; {

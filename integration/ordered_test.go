@@ -54,7 +54,15 @@ func TestOrderedGroup(t *testing.T) {
 
 	useOrderedCommands(t, n.peers[1], outsider)
 	token := strings.TrimSpace(admin.cli("token", "create", "ci", "--allow", "read@log:b").ok())
-	useOrderedGrants(t, address, token)
+	remote, err := client.NewRemote(address, token)
+	noErrors(t, err)
+	defer remote.Close()
+	useOrderedGrants(t, remote, func(args ...string) result {
+		return invocation{args: append(args, "--group", orderedGroup, "--timeout=50s"), env: []string{"PEER_API=" + address, "PEER_API_TOKEN=" + token}}.run(t)
+	})
+	guest := n.addGuest("read@log:b")
+	useOrderedGrants(t, guest.Client, guest.ordered)
+	guest.stop()
 	listOneSnapshot(t, outsider)
 	last := writeWhileTheSequencerDies(t, n)
 
@@ -126,23 +134,18 @@ func useOrderedCommands(t *testing.T, member, outsider *node) {
 	}
 }
 
-func useOrderedGrants(t *testing.T, address, token string) {
-	remote, err := client.NewRemote(address, token)
-	noErrors(t, err)
-	defer remote.Close()
-	bearing := func(args ...string) result {
-		return invocation{args: append(args, "--group", orderedGroup, "--timeout=50s"), env: []string{"PEER_API=" + address, "PEER_API_TOKEN=" + token}}.run(t)
-	}
+// useOrderedGrants takes the client and the commands of a token or guest that may read only b.
+func useOrderedGrants(t *testing.T, remote *client.Client, bearing func(args ...string) result) {
 	eventually(t, func(context.Context) error { return bearing("get", "b", "--revision=4").err() })
 	bearing("get", "a", "--revision=2").fails(1, "read@log:a")
 	bearing("history", "a").fails(1, "read@log:a")
 	if history := decode[[]client.Change](bearing("history", "b", "--json")); len(history) != 1 || history[0].Author != "" {
-		t.Fatalf("a token is shown the history %+v", history)
+		t.Fatalf("it is shown the history %+v", history)
 	}
 	for update, err := range remote.Watch(t.Context(), "", inOrdered, client.AfterRevision(1)) {
 		noErrors(t, err)
 		if len(update.Changes) > 1 || len(update.Changes) == 1 && update.Changes[0].Name != "b" {
-			t.Fatalf("a token is shown the changes %+v", update.Changes)
+			t.Fatalf("it is shown the changes %+v", update.Changes)
 		}
 		if len(update.Changes) == 1 {
 			break

@@ -49,6 +49,7 @@ func startNetwork(t testing.TB, size int) *network {
 			n.add().launch("--token", token)
 		}
 		n.awaitReady()
+		eventually(t, n.whole)
 	}
 	return n
 }

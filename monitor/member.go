@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"example.com/kith/api"
 	"example.com/kith/monitor/gossip"
 	"example.com/kith/monitor/spread"
 )
@@ -114,34 +112,6 @@ func (m *Monitor) OnDeparture(id peer.ID, f func()) (stop func()) {
 			f()
 		}
 	})
-}
-
-// Resolve finds a member by its name, its peer ID, or a unique prefix of either.
-func (m *Monitor) Resolve(nameOrPrefix string) (Member, error) {
-	return resolve(m.Members(), nameOrPrefix)
-}
-
-func resolve(members []Member, text string) (Member, error) {
-	if text == "" {
-		return Member{}, api.Errorf(api.ErrInvalid, "the peer's name is empty")
-	}
-	exact := func(m Member) bool { return m.Name == text || m.ID.String() == text }
-	prefix := func(m Member) bool { return strings.HasPrefix(m.Name, text) || strings.HasPrefix(m.ID.String(), text) }
-	for _, match := range []func(Member) bool{exact, prefix} {
-		found := slices.DeleteFunc(slices.Clone(members), func(m Member) bool { return !match(m) })
-		// A machine that left and joined again has its old name twice.
-		if slices.ContainsFunc(found, func(m Member) bool { return m.State != Left }) {
-			found = slices.DeleteFunc(found, func(m Member) bool { return m.State == Left })
-		}
-		if len(found) == 1 {
-			return found[0], nil
-		}
-		if len(found) > 1 {
-			return Member{}, api.Errorf(api.ErrInvalid, "%q matches %d peers, such as %q (%s) and %q (%s); give more of the name, or the peer ID",
-				text, len(found), found[0].Name, found[0].ID, found[1].Name, found[1].ID)
-		}
-	}
-	return Member{}, api.Errorf(api.ErrNotFound, "no peer matches %q; `peer members` lists them", text)
 }
 
 // export needs m.mu. It takes the availability from dissemination if that is fresher.

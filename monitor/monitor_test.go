@@ -171,6 +171,24 @@ func TestTasksLowerAvailability(t *testing.T) {
 	await(t, "the peer is unavailable", func() bool { return p.Load() == 1 })
 }
 
+func TestANameWaitsForAPeerThatHasJustJoined(t *testing.T) {
+	founder, dir := startPeers(t, 1)[0], t.TempDir()
+	newcomer := overlaytest.Add(t, founder.net, dir)
+	await(t, "it has joined", func() bool {
+		return founder.net.Connected(newcomer.ID()) && slices.Contains(founder.net.Known(), newcomer.ID())
+	})
+	found := make(chan error, 1)
+	go func() {
+		founder.awaitNewcomers(time.Minute)
+		_, err := resolve(founder.Members(), "p1")
+		found <- err
+	}()
+	startPeer(t, "p1", dir, newcomer)
+	if err := <-found; err != nil {
+		t.Error(err)
+	}
+}
+
 func TestResolve(t *testing.T) {
 	members := []Member{
 		{ID: "a", Name: "db"}, {ID: "b", Name: "db-2"}, {ID: "c", Name: "web"},

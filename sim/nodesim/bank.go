@@ -54,6 +54,9 @@ func (b *bank) account(i int) (name string, group client.Option) {
 // transfer is one request, or a function that reads and then writes.
 func (b *bank) transfer(r *rand.Rand) {
 	pair, amount, interactive := r.Perm(len(b.groups))[:2], 1+r.IntN(99), r.IntN(2) == 0
+	if b.w.isOrdered(b.groups[pair[1]]) { // it can only be a transaction's own group
+		slices.Reverse(pair)
+	}
 	changes := []int{-amount, amount}
 	_ = b.w.call(r, fmt.Sprint("transfer ", b.name, pair, " ", amount), func(ctx context.Context, c *client.Client) error {
 		home := client.InGroup(b.groups[pair[0]])

@@ -109,7 +109,11 @@ func requestIDs(w *world) (check func()) {
 			if len(own) > 0 && r.IntN(4) == 0 {
 				a = pick(r, own...)
 			} else {
-				a = all.begin("push-", shuffled(r, groups)[:1+r.IntN(2)]...)
+				in := shuffled(r, groups)[:1+r.IntN(2)]
+				if w.isOrdered(in[len(in)-1]) { // it can only be a transaction's own group
+					slices.Reverse(in)
+				}
+				a = all.begin("push-", in...)
 				own = append(own, a)
 			}
 			a.try(w, r, pushID(a))

@@ -76,7 +76,7 @@ func smallObjects(w *world) (check func()) {
 
 // largeObject makes few requests, since each costs as much as hundreds of others.
 func largeObject(w *world) (check func()) {
-	reg, left := &register{w: w, group: pick(w.rand, groups...), name: "large", large: true}, 4*w.rand.IntN(2)
+	reg, left := &register{w: w, group: pick(w.rand, w.strictGroups()...), name: "large", large: true}, 4*w.rand.IntN(2)
 	w.client(5*time.Second, func(r *rand.Rand) {
 		if left--; left >= 0 {
 			[]func(*rand.Rand){reg.get, reg.put}[left%2](r)

@@ -46,7 +46,10 @@ func addAct(name string, weight int, do func(*world)) bool {
 }
 
 // groups exist in every run.
-var groups = []string{api.MainGroup, "red", "blue"}
+var groups = []string{api.MainGroup, "red", orderedGroup}
+
+// orderedGroup is ordered with an even seed, and otherwise strict.
+const orderedGroup = "blue"
 
 // world is one run. Its methods that choose or act belong to the schedule's
 // goroutine; clients use those in clients.go.
@@ -56,6 +59,7 @@ type world struct {
 	journal *journal
 	links   *links
 	faults  *faults
+	ordered bool
 
 	working     context.Context // ends when the clients are to stop
 	stopWorking context.CancelFunc
@@ -94,7 +98,7 @@ func simulate(t *testing.T, seed uint64, scenario func(*world)) {
 	defer j.watchForHang(seed)()
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(time.Until(firstDay))
-		w := &world{t: t, rand: rand.New(rand.NewPCG(seed, 0)), journal: j, backups: map[string][]byte{}}
+		w := &world{t: t, rand: rand.New(rand.NewPCG(seed, 0)), journal: j, ordered: seed%2 == 0, backups: map[string][]byte{}}
 		w.links, w.faults = newLinks(w.rand), newFaults()
 		w.working, w.stopWorking = context.WithCancel(context.Background())
 		defer w.shutDown()
@@ -121,7 +125,10 @@ func (w *world) found() {
 
 func (w *world) createGroup(name string) {
 	settings := client.GroupSettings{Replicas: new(2 + w.rand.IntN(2)), ReplaceAfter: new(pick(w.rand, 15*time.Second, 5*time.Minute))}
-	w.note("create %s with %d replicas, replaced after %v", name, *settings.Replicas, *settings.ReplaceAfter)
+	if w.isOrdered(name) {
+		settings.Consistency = api.Ordered
+	}
+	w.note("create %s with %d replicas, replaced after %v; ordered: %v", name, *settings.Replicas, *settings.ReplaceAfter, w.isOrdered(name))
 	tries := 0
 	w.insist("create "+name, func(ctx context.Context, c *client.Client) error {
 		_, err := c.CreateGroup(ctx, name, settings)
@@ -131,6 +138,11 @@ func (w *world) createGroup(name string) {
 		return err
 	})
 }
+
+func (w *world) isOrdered(group string) bool { return w.ordered && group == orderedGroup }
+
+// strictGroups are those that hold large objects.
+func (w *world) strictGroups() []string { return slices.DeleteFunc(slices.Clone(groups), w.isOrdered) }
 
 // some returns about two thirds of the names. Runs that lack some things reach
 // states that the others keep them from.
@@ -144,6 +156,9 @@ func (w *world) startWorkloads() (checks []func()) {
 	for _, name := range some(w.rand, workloads) {
 		w.note("work: %s", name)
 		checks = append(checks, workloads[name](w))
+	}
+	if w.ordered {
+		checks = append(checks, followRevisions(w))
 	}
 	return checks
 }

@@ -7,6 +7,7 @@ func TestInBrowserWithARelayedLink(t *testing.T) {
 	w := newInternet(t)
 	hub, ada, ben := w.server("hub").found(), w.site(randomPorts).machine("ada"), w.site(randomPorts).machine("ben")
 	hub.invite(ada, ben)
+	eventually(t, w.whole)
 	ada.stop()
 	ada.launch("--http", "127.0.0.1:4780")
 	eventually(t, w.whole)

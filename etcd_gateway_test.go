@@ -9,15 +9,18 @@ import (
 	"strings"
 )
 
+// reply is a response whose body its taker closes.
+type reply struct{ *http.Response }
+
 // request takes headers as names and values in turn.
-func (u etcdUser) request(c *http.Client, method, url string, body io.Reader, headers ...string) *http.Response {
+func (u etcdUser) request(c *http.Client, method, url string, body io.Reader, headers ...string) reply {
 	u.Helper()
 	req := got(http.NewRequestWithContext(u.ctx, method, url, body))(u)
 	for i := 0; i < len(headers); i += 2 {
 		req.Header.Set(headers[i], headers[i+1])
 	}
 	req.Host = cmp.Or(req.Header.Get("Host"), req.Host)
-	return got(c.Do(req))(u)
+	return reply{got(c.Do(req))(u)} //nolint:bodyclose // see reply
 }
 
 // contains ignores spaces, which protojson scatters.
@@ -28,7 +31,7 @@ func (u etcdUser) contains(text, want string) {
 	}
 }
 
-func (u etcdUser) answers(res *http.Response, code int, want string) {
+func (u etcdUser) answers(res reply, code int, want string) {
 	u.Helper()
 	defer res.Body.Close()
 	u.equal("the status of "+res.Request.URL.Path, res.StatusCode, code)
@@ -38,7 +41,7 @@ func (u etcdUser) answers(res *http.Response, code int, want string) {
 func checkEtcdGateway(u etcdUser) {
 	c, base := &http.Client{Transport: &http.Transport{}}, "http://"+u.node.etcd.Addr()
 	defer c.CloseIdleConnections()
-	post := func(path, body string, headers ...string) *http.Response {
+	post := func(path, body string, headers ...string) reply {
 		return u.request(c, http.MethodPost, base+path, strings.NewReader(body), headers...)
 	}
 	u.answers(u.request(c, http.MethodGet, base+"/version", nil), 200, `"etcdserver":"3.7`)

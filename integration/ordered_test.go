@@ -63,7 +63,7 @@ func TestOrderedGroup(t *testing.T) {
 	guest := n.addGuest("read@log:b")
 	useOrderedGrants(t, guest.Client, guest.ordered)
 	guest.stop()
-	listOneSnapshot(t, outsider)
+	listOneSnapshot(outsider)
 	last := writeWhileTheSequencerDies(t, n)
 
 	// A new member builds its index from a copy, and serves the whole history.
@@ -154,7 +154,7 @@ func useOrderedGrants(t *testing.T, remote *client.Client, bearing func(args ...
 }
 
 // listOneSnapshot deletes, between two pages, the object that the second has.
-func listOneSnapshot(t *testing.T, p *node) {
+func listOneSnapshot(p *node) {
 	const count, perTxn = 1050, 50
 	name := func(i int) string { return fmt.Sprintf("many/%04d", i) }
 	for first := 0; first < count; first += perTxn {

@@ -136,7 +136,8 @@ func (s *Standing) Stop(ctx context.Context, name string) (running []string, err
 // List returns the one of a name, or all if that is empty.
 func (s *Standing) List(ctx context.Context, name string) (*kithv1.ListStandingTasksResponse, error) {
 	st := s.driver.store
-	found, err := make([]*pb.Standing, 1), error(nil)
+	found := make([]*pb.Standing, 1)
+	var err error
 	if name == "" {
 		found, err = st.allStanding(ctx)
 	} else {

@@ -38,14 +38,16 @@ func mergedNews(ctx context.Context, peer *client.Client, id string) iter.Seq2[c
 				if err != nil {
 					return err
 				}
-				arrived <- news
+				select {
+				case arrived <- news:
+				case <-ctx.Done(): // which also ends the watch
+				}
 			}
 			return nil
 		})
 		defer func() {
 			cancel()
-			for range arrived { // until the watch has ended
-			}
+			_ = watching.Wait() // an error has been yielded, or is no longer wanted
 		}()
 		for news := range arrived {
 			for range len(arrived) {

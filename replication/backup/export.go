@@ -145,7 +145,7 @@ func (e *Exporter) writeBackup(r *replica.Replica, out io.Writer, snapshot *stor
 		}
 		added, err := large.add(r.Context(), file, item)
 		if added {
-			summary.Objects += objects.ObjectsIn(key, item.Value)
+			summary.Objects += objects.Count(key, item.Value)
 		}
 		return err
 	})

@@ -106,7 +106,7 @@ func (g Salvageable) Write(out io.Writer, from *store.Remains, network, fragment
 			lost(objects.NameOfKey([]byte(key)))
 			return nil
 		}
-		result.Objects += objects.ObjectsIn(key, value)
+		result.Objects += objects.Count(key, value)
 		if name, isObject := strings.CutPrefix(key, objects.UserPrefix); isObject {
 			delete(unreadable, name) // an intent had it
 		}

@@ -87,7 +87,7 @@ func (st *Staging) put(key string, value []byte) error {
 	if key == objects.LogHeadKey { // a reseeder puts it again
 		st.objects = 0
 	}
-	st.objects += objects.ObjectsIn(key, value)
+	st.objects += objects.Count(key, value)
 	return st.add(writes)
 }
 

@@ -54,8 +54,8 @@ func NewLog(epoch uint32, revision int64) commit.Write {
 	return commit.Seed(epoch, LogHeadKey, NewCell(encode(head)))
 }
 
-// ObjectsIn returns for how many users' objects a stored one stands.
-func ObjectsIn(key string, stored []byte) uint64 {
+// Count returns for how many users' objects a stored one stands.
+func Count(key string, stored []byte) uint64 {
 	cell, head := &pb.Cell{}, &pb.LogHead{}
 	switch {
 	case strings.HasPrefix(key, UserPrefix):

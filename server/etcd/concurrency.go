@@ -44,7 +44,7 @@ func electionService(q queue) *grpc.ServiceDesc {
 }
 
 func method[Req, Res any](name string, handle func(context.Context, *Req) (*Res, error)) grpc.MethodDesc {
-	handler := func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // the order is gRPC's
+	handler := func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
 		req := new(Req)
 		if err := decode(req); err != nil {
 			return nil, err

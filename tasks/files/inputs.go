@@ -294,7 +294,7 @@ func (v *verifier) Read(p []byte) (int, error) {
 	n, err := v.from.Read(p)
 	v.hash.Write(p[:n])
 	v.left -= int64(n)
-	if v.left < 0 || err == io.EOF && (v.left > 0 || !bytes.Equal(v.hash.Sum(nil), v.want)) { //nolint:errorlint // a reader's end is never wrapped
+	if v.left < 0 || err == io.EOF && (v.left > 0 || !bytes.Equal(v.hash.Sum(nil), v.want)) {
 		return 0, api.Errorf(api.ErrInvalid, "it does not have the size and hash that were announced; it may have changed while it was sent")
 	}
 	return n, err

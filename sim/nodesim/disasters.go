@@ -182,7 +182,9 @@ func recoverFromLoss(w *world) {
 	}
 	time.Sleep(5 * time.Second)
 	for _, r := range resets {
-		w.recover(r, pick(w.rand, without(holders[r.group], victims...)...))
+		on := pick(w.rand, without(holders[r.group], victims...)...)
+		w.awaitMissed(on, victims)
+		w.recover(r, on)
 	}
 	for _, m := range victims {
 		w.insist("revoke "+m.name, func(ctx context.Context, c *client.Client) error {
@@ -194,6 +196,21 @@ func recoverFromLoss(w *world) {
 		join(w)
 	}
 	w.finish(resets...)
+}
+
+// awaitMissed waits until a peer has noticed that machines are gone. It takes longer after false suspicions.
+func (w *world) awaitMissed(by *machine, gone []*machine) {
+	w.must("have "+by.name+" miss "+names(gone), eventually(func() error {
+		return by.call(operatorTimeout, "list the members", func(ctx context.Context, c *client.Client) error {
+			members, err := c.Members(ctx)
+			for _, seen := range members {
+				if seen.State == client.Alive && slices.ContainsFunc(gone, func(m *machine) bool { return m.id == seen.ID }) {
+					return notYet("%s is seen alive", seen.Name)
+				}
+			}
+			return err
+		})
+	}))
 }
 
 func (w *world) recover(r *reset, on *machine) {
@@ -233,6 +250,7 @@ func recoverByMistake(w *world) {
 	w.note("%s cut off; clients avoid it: %v", m, m.unused.Load())
 	heal := w.links.cutOff(m)
 	time.Sleep(6 * time.Second)
+	w.awaitMissed(m, without(holders, m))
 	r := w.beginReset(api.MainGroup, lossless)
 	w.recover(r, m)
 	time.Sleep(between(w.rand, 0, 3*time.Second))

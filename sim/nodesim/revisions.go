@@ -150,7 +150,7 @@ func (s *watcher) follow(ctx context.Context, c *client.Client, enough func() bo
 		if s.after > 0 {
 			s.take(update, since(began))
 		}
-		if update.Revision > 0 {
+		if update.Revision > 0 && update.Revision != s.after {
 			s.after, s.asked = update.Revision, began
 		}
 		if enough() {

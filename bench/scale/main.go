@@ -50,8 +50,8 @@ func run(ctx context.Context) (err error) {
 	flag.StringVar(&o.sizes, "sizes", "50,200", "the sizes of the networks")
 	flag.StringVar(&o.systems, "systems", "serf,kith", "the systems to run")
 	flag.StringVar(&o.phases, "phases", "idle,frozen,join,starved,restart", "what to measure")
-	flag.DurationVar(&o.settle, "settle", 45*time.Second, "the time between the last join and the idle phase")
-	flag.DurationVar(&o.idle, "idle", 30*time.Second, "the length of the idle phase")
+	flag.DurationVar(&o.settle, "settle", 0, "the time between the last join and the idle phase (default: 30s, and 0.5s for each member)")
+	flag.DurationVar(&o.idle, "idle", time.Minute, "the length of the idle phase")
 	flag.BoolVar(&o.json, "json", false, "print JSON instead of a table")
 	flag.Parse()
 	if os.Getenv(insideVariable) != "" {

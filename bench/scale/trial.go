@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -150,7 +151,8 @@ func (t *trial) suspicions() int {
 }
 
 func (t *trial) measureIdle(ctx context.Context) error {
-	if err := sleep(ctx, t.settle); err != nil {
+	// The joins saturate the machine, and a peer publishes its recovery from that within half a second for each member.
+	if err := sleep(ctx, cmp.Or(t.settle, 30*time.Second+time.Duration(t.size)*time.Second/2)); err != nil {
 		return err
 	}
 	spent, err := usageDuring(t.system, func() error { return sleep(ctx, t.idle) })

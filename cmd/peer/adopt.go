@@ -11,11 +11,13 @@ import (
 func adoptCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "adopt",
-		Short: "Vouch for a data directory that was moved here",
-		Long: `Vouch that a data directory was moved here as it was when its peer last stopped.
+		Short: "Accept a data directory that was moved from another machine",
+		Long: `Confirm that a data directory was moved here as it was when its peer last stopped.
 It then runs on this machine, and its replicas vote without first catching up from
-the others. The peer may be running. Never run the original again, and never adopt
-an older copy: that needs nothing but the other replicas.`,
+the others. The peer may be running. Never run the original again.
+
+Never adopt an older copy, such as one from a disk snapshot: it may lack writes that
+were acknowledged.`,
 		Example: "  peer adopt --data-dir /var/lib/kith && peer run --data-dir /var/lib/kith",
 		RunE: func(*cobra.Command, []string) error {
 			cfg, err := a.config()

@@ -40,20 +40,23 @@ func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "peer",
 		Short: "Join machines into one private network with no servers",
-		Long: `Kith joins machines into one private network with no servers. Together they know
-who is alive and how busy, find resources, and keep objects consistent.
+		Long: `Kith joins machines into one private network with no servers. Use it to reach a
+service behind a NAT, share settings and locks, and run tasks on idle machines.
+Each machine runs one peer, with 'peer run'; most other commands call that peer.
 
 Exit codes: 0 done, 1 other failure, 2 wrong usage or input, 3 not found,
 4 condition failed, 5 unavailable (certainly not applied), 6 outcome unknown.`,
-		Example: `  peer demo                  five peers on this machine, to look around
-  peer init && peer run      found a network
-  peer invite                make a token for the next machine
-  peer run --token TOKEN     join from that machine`,
+		Example: `  peer demo                             # five peers here, to look around
+  peer init && peer run                 # found a network
+  peer invite                           # make a token for the next machine
+  peer run --token TOKEN                # join from that machine
+  peer resource add wiki --port 8080    # publish a service on one machine,
+  peer forward wiki                     # and reach it from another`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	flags := root.PersistentFlags()
-	flags.String("data-dir", "", "the peer's state is in `DIR` (default: kith in the XDG state directory)")
+	flags.String("data-dir", "", "the peer's state is in `DIR` (default ~/.local/state/kith, or under $XDG_STATE_HOME)")
 	flags.StringVar(&a.configFile, "config", settings.Unended(os.Getenv("PEER_CONFIG")), "read settings from a YAML `FILE`")
 	flags.BoolVar(&a.json, "json", false, "print JSON")
 	flags.DurationVar(&a.timeout, "timeout", defaultTimeout, "give up on a call after this long")
@@ -65,6 +68,7 @@ Exit codes: 0 done, 1 other failure, 2 wrong usage or input, 3 not found,
 			root.AddCommand(cmd)
 		}
 	}
+	root.SetHelpCommandGroupID(sections[len(sections)-1].title)
 	a.prepare(root)
 	return root
 }

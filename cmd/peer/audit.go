@@ -21,7 +21,7 @@ func auditCommand(a *app) *cobra.Command {
 		Use:   "audit",
 		Short: "Show who changed the network, or last wrote an object",
 		Long: `Show who admitted, revoked, granted, changed a group, restored or added a plugin,
-and when, oldest first. The latest 10,000 acts are kept. With --object, show who
+and when, oldest first. The latest 10,000 entries are kept. With --object, show who
 last wrote that object.`,
 		Example: `  peer audit --since 24h
   peer audit --object config/db`,

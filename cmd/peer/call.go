@@ -17,7 +17,7 @@ func callCommand(a *app) *cobra.Command {
 		Use:   "call NAME TYPE.OP [ARGS]",
 		Short: "Run an operation on an object, exactly once",
 		Long: `Run an operation on an object, atomically and exactly once, and print its result.
-With - as ARGS, they are standard input. The built-in operations are:
+If ARGS is -, standard input is read. The built-in operations are:
 
   counter.add N    counter.get       counter.transfer '{"to": NAME, "amount": N}'
   queue.push ITEM  queue.pop         queue.peek    queue.len

@@ -22,8 +22,8 @@ func completionCommand(a *app) *cobra.Command {
 		Use:   "completion SHELL",
 		Short: "Print a completion script for bash, zsh, fish or powershell",
 		Long: `Print a script that makes Tab complete commands and flags and, while a peer runs,
-the names of peers, groups, services and tasks. For bash
-it needs the package bash-completion.`,
+the names of peers, groups, services and tasks. For bash it needs the package
+bash-completion.`,
 		Example: `  source <(peer completion bash)
   peer completion zsh > "${fpath[1]}/_peer"
   peer completion fish > ~/.config/fish/completions/peer.fish

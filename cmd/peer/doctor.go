@@ -19,9 +19,11 @@ func doctorCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor [PEER]",
 		Short: "Say what is wrong, and what to do",
-		Long: `Test whether others can dial this peer and whether UDP passes, and measure the link
-to one member or to all: its path, round trip, clock skew and version. Also say
-whether this peer can be turned off without costing a group its quorum.`,
+		Long: `Say what is wrong, and what to do about it: members that cannot be reached, groups
+without a quorum, services that fail their checks, a full disk or a wrong clock.
+
+It also shows whether others can dial this peer, whether it is safe to turn off, and
+the link to PEER or to each member: its path, round trip, clock skew and version.`,
 		Example: `  peer doctor
   peer doctor ben
   peer doctor --check >/dev/null || echo "Kith needs attention"
@@ -40,7 +42,7 @@ whether this peer can be turned off without costing a group its quorum.`,
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&check, "check", false, "exit with code 1 if there is a problem; a note is none")
+	cmd.Flags().BoolVar(&check, "check", false, "exit with code 1 if there is a problem; notes do not count")
 	return cmd
 }
 

@@ -22,7 +22,7 @@ func electCommand(a *app) *cobra.Command {
 the leader changes. A leader stays until it resigns or dies; then another is elected.
 
 An election needs no quorum, so each part of a split network has a leader, until the
-parts rejoin. It does NOT give mutual exclusion: for that, use ` + "`peer lock`" + `.`,
+parts rejoin. It does NOT give mutual exclusion: for that, use 'peer lock'.`,
 		Example: `  peer elect scheduler
   peer elect scheduler --json | jq --unbuffered .leading
   peer elect scheduler --show`,
@@ -54,7 +54,7 @@ parts rejoin. It does NOT give mutual exclusion: for that, use ` + "`peer lock`"
 	}
 	cmd.Flags().BoolVar(&opts.Observe, "observe", false, "follow the election without being a candidate")
 	cmd.Flags().BoolVar(&show, "show", false, "print the leader and exit; exit code 3 if there is none within --timeout")
-	cmd.Flags().StringVar(&opts.Algorithm, "algorithm", "echo", "how rivals are reduced to one: echo or extinction")
+	cmd.Flags().StringVar(&opts.Algorithm, "algorithm", "echo", "the election's `ALGORITHM`: echo or extinction")
 	return cmd
 }
 

@@ -18,7 +18,7 @@ func etcdCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "etcd",
 		Short:   "Move from etcd to an ordered group",
-		Long:    `Move from etcd to an ordered group, which "peer run --etcd" serves to etcd's clients.`,
+		Long:    `Move from etcd to an ordered group, which 'peer run --etcd' serves to etcd's clients.`,
 		Example: "  peer etcd import 127.0.0.1:2379",
 	}
 	cmd.AddCommand(etcdImportCommand(a))

@@ -20,9 +20,10 @@ func findCommand(a *app) *cobra.Command {
 		Long: `Find the live resources that match a CEL expression. Idle and near holders come
 first, and equally good ones in random order.
 
-The expression sees name, attrs.KEY, peer_name, peer_id, labels.KEY, rtt_ms, and
-arp.availability, .reliability, .performance and .score. A resource that lacks an
-attribute does not match. If none matches, the list is empty and the exit code 0.`,
+The expression sees name and attrs.KEY, and of the holder peer_name, peer_id,
+labels.KEY, rtt_ms and the figures of 'peer members': arp.availability,
+arp.reliability, arp.performance and arp.score. A resource that lacks an attribute
+does not match. If none matches, the list is empty and the exit code 0.`,
 		Example: `  peer find 'attrs.kind == "gpu" && attrs.vram_gb >= 24'
   peer find 'name.startsWith("db") && labels.zone == "attic" && rtt_ms < 20' --limit 1
   peer find true --limit 1000`,

@@ -20,20 +20,21 @@ func forwardCommand(a *app) *cobra.Command {
 	var forwarding client.Forwarding
 	var stdio bool
 	cmd := &cobra.Command{
-		Use:   "forward NAME",
-		Short: "Reach a service through a local port, or standard input and output",
-		Long: `Listen on a local port, and carry each connection to the best live holder of a
-service, even one behind a NAT. Equally good holders share the connections, and
-one that fails is passed over. It runs until Ctrl-C or, if it is given, --timeout.
+		Use:        "forward NAME",
+		SuggestFor: []string{"tunnel", "port-forward", "ssh"},
+		Short:      "Reach a service through a local port, or standard input and output",
+		Long: `Listen on a local port, and carry each connection to a peer that has published the
+service with 'peer resource add NAME --port PORT', even one behind a NAT. Of several,
+idle and near ones get the connections, and one that fails is passed over.
+
+It runs until Ctrl-C or, if it is given, --timeout. For a forward that lasts, see
+'forwards' in the configuration.
 
 With --stdio it makes one connection, and ends with that. For ssh, put this in
 ~/.ssh/config:
 
   Host home
-    ProxyCommand peer forward ssh --peer %h --stdio
-
-The holder must have published the service: 'peer resource add NAME --port PORT'.
-For a forward that outlasts this command, see 'forwards' in the configuration.`,
+    ProxyCommand peer forward ssh --peer %h --stdio`,
 		Example: `  peer forward wiki --listen 127.0.0.1:8080
   peer forward db --listen 127.0.0.1:5432 --peer ben --wait
   peer forward dns --udp --listen 127.0.0.1:5353`,

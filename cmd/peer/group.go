@@ -16,7 +16,9 @@ import (
 func groupCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "group",
-		Short: "Look at and manage replica groups",
+		Short: "Show and change which peers keep the objects",
+		Long: `A group is a set of objects, with the peers that keep copies of them: its replicas.
+Every network has the group main, which commands use unless --group names another.`,
 		Example: `  peer group show
   peer group create orders --replicas 5`,
 	}

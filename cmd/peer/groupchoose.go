@@ -20,7 +20,7 @@ func groupChooseCommand(a *app) *cobra.Command {
 		Long: `End the split of a group that was recovered or restored while its old quorum went on
 taking writes. The side on which PEER holds a replica goes on. The replicas of the
 other save their objects in superseded/ in their data directories, and give way.
-"peer group show" names the peers of each side. Needs an admin. If the group is not
+'peer group show' names the peers of each side. Needs an admin. If the group is not
 split, the exit code is 4.`,
 		Example: "  peer group choose main --keep ada",
 		RunE: func(_ *cobra.Command, args []string) error {

@@ -20,7 +20,14 @@ func groupCreateCommand(a *app) *cobra.Command {
 		Short: "Create a group",
 		Long: `Create a replica group, and wait until its replicas are in place. Unless --members
 names them, they go to reliable peers, spread over the label "zone", and not to
-peers labelled often-away=true. Needs an admin.`,
+peers labelled often-away=true. Needs an admin.
+
+--consistency cannot be changed later:
+
+  strict   every read sees the latest write; it needs a quorum of the replicas
+  ordered  strict, and it keeps a history; the etcd API needs this
+  causal   each peer reads and writes its own copy, also while it is cut off
+  slow     as causal, but writes to different objects may arrive in any order`,
 		Example: `  peer group create orders
   peer group create archive --replicas 5 --replace-after 1h
   peer group create lab --members ada,bob,cy
@@ -32,8 +39,7 @@ peers labelled often-away=true. Needs an admin.`,
 		},
 	}
 	flags.add(cmd)
-	cmd.Flags().StringVar((*string)(&flags.given.Consistency), "consistency", string(api.Strict),
-		"strict; ordered, which also keeps a history; or causal or slow, in which each peer reads and writes its own copy, also in a partition")
+	cmd.Flags().StringVar((*string)(&flags.given.Consistency), "consistency", string(api.Strict), "the `KIND` of group: strict, ordered, causal or slow")
 	return cmd
 }
 
@@ -88,7 +94,7 @@ func (f *groupFlags) settings() (client.GroupSettings, error) {
 		}
 	}
 	if flags.Changed("consistency") && settings.Consistency == "" {
-		return settings, api.Errorf(api.ErrInvalid, "--consistency is empty; choose strict, causal or slow")
+		return settings, api.Errorf(api.ErrInvalid, "--consistency is empty; choose strict, ordered, causal or slow")
 	}
 	if flags.Changed("replicas") {
 		settings.Replicas = &f.replicas

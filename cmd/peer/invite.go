@@ -18,10 +18,11 @@ func inviteCommand(a *app) *cobra.Command {
 		Long: `Print a token that admits a new peer. Only an admin can. Whoever has the token
 can join, so send it privately.
 
-A member may read and write everything. A guest may do only what --allow grants:
-read:NAME, write:NAME, service:NAME, task:NAME, lock:NAME, topic:NAME, query:NAME
-or backup:GROUP. service:NAME reaches a service, and offer:NAME publishes one.
-A * at the end makes a prefix, and read@GROUP:NAME names a group.`,
+A member may read and write everything. An admin may also invite and revoke peers,
+and change groups. A guest may do only what --allow grants: read:NAME, write:NAME,
+service:NAME, offer:NAME, task:NAME, lock:NAME, topic:NAME, query:NAME or
+backup:GROUP. service:NAME reaches a service, and offer:NAME publishes one. A * at
+the end makes a name a prefix, and read@GROUP:NAME names a group other than main.`,
 		Example: `  peer invite
   peer invite --uses 10 --ttl 1h
   peer invite --role admin
@@ -40,7 +41,7 @@ A * at the end makes a prefix, and read@GROUP:NAME names a group.`,
 			})
 		},
 	}
-	cmd.Flags().StringVar((*string)(&inv.Role), "role", string(client.RoleMember), "member, admin to let the newcomer invite others, or guest")
+	cmd.Flags().StringVar((*string)(&inv.Role), "role", string(client.RoleMember), "the new peer's `ROLE`: member, admin or guest")
 	cmd.Flags().StringArrayVar(&inv.Grants, "allow", nil, "a guest's `GRANT`, such as read:app/*; repeatable")
 	cmd.Flags().BoolVar(&inv.Ephemeral, "ephemeral", false, "forget each guest a few minutes after it disconnects")
 	cmd.Flags().IntVar(&inv.Uses, "uses", 1, "how many peers the token admits")
@@ -55,7 +56,7 @@ func checkInvitation(inv client.Invitation) error {
 	case inv.Role != client.RoleMember && inv.Role != client.RoleAdmin && inv.Role != client.RoleGuest:
 		return api.Errorf(api.ErrInvalid, "--role is %q; choose member, admin or guest", inv.Role)
 	case inv.Role != client.RoleGuest && (len(inv.Grants) > 0 || inv.Ephemeral):
-		return api.Errorf(api.ErrInvalid, "--allow and --ephemeral need --role guest; a member may do everything")
+		return api.Errorf(api.ErrInvalid, "--allow and --ephemeral need --role guest; a member needs no grants")
 	case inv.Uses < 1:
 		return api.Errorf(api.ErrInvalid, "--uses is %d; it must be at least 1", inv.Uses)
 	case inv.TTL <= 0:

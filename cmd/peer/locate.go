@@ -22,20 +22,12 @@ func locateCommand(a *app) *cobra.Command {
 if there are none. --watch prints them all again at each change, until Ctrl-C.
 A port marked "through Kith" is not open at the holder's own addresses.
 
-It asks the last known holders and the name's group, and the DHT if the group is silent.
-If that fails too, it searches.
---strategy uses one way alone. A search stops at the first holders it meets.
-
-  hint       the last known holders, and their forwarding addresses
-  multicast  the name's group
-  dht        the peers that the distributed hash table lists
-  serial     one request that goes from peer to peer, in random order
-  polling    groups of peers in turn, the likeliest first
-  traversal  one request, on the cheapest route through the likeliest peers`,
+It chooses how to look by itself. --explain shows how, and --strategy forces one way,
+which may miss some holders.`,
 		Example: `  peer locate gpu-1
   peer locate gpu-1 --json | jq -r '.[0].peer_name'
   peer locate web --watch --json | while read -r holders; do ./reload.sh "$holders"; done
-  peer locate gpu-1 --strategy serial --explain`,
+  peer locate gpu-1 --explain`,
 		RunE: func(_ *cobra.Command, args []string) error {
 			if watch && opts != (client.LookOptions{Strategy: "auto"}) {
 				return api.Errorf(api.ErrInvalid, "--watch follows every holder; it does not go with --strategy, --first or --explain")
@@ -55,7 +47,7 @@ If that fails too, it searches.
 		},
 	}
 	cmd.Flags().StringVar(&opts.Strategy, "strategy", "auto", "the `WAY` to look: auto, hint, multicast, dht, serial, polling or traversal")
-	cmd.Flags().BoolVar(&opts.First, "first", false, "stop at the first holder; with a good hint, no other peer is asked")
+	cmd.Flags().BoolVar(&opts.First, "first", false, "stop at the first holder, which is quicker")
 	cmd.Flags().BoolVar(&opts.Explain, "explain", false, "show the steps, messages and time")
 	cmd.Flags().BoolVar(&watch, "watch", false, "print the holders now, and whenever they change")
 	return cmd

@@ -32,8 +32,8 @@ func lockCommand(a *app) *cobra.Command {
 		Long: `Wait for a lock, run a command, and release the lock. The command finds its fencing
 token, which is higher than any before it, in PEER_FENCE. Its exit code is passed on.
 
-If the lease cannot be renewed, the command is stopped before anybody else gets the
-lock, and the exit code is 6. A machine that freezes cannot stop anything in time,
+If the lock cannot be renewed, the command is stopped before anybody else gets
+it, and the exit code is 6. A machine that freezes cannot stop anything in time,
 so guard writes with --if-lock, and have other systems refuse lower tokens.
 
 Signals are passed on. After one that stops the command, the lock is held until all
@@ -96,7 +96,7 @@ its processes have ended.
 	cmd.Flags().DurationVar(&ttl, "ttl", api.DefaultLockTTL, "how long others wait for a holder that has gone silent")
 	cmd.Flags().BoolVar(&show, "show", false, "only say who holds the lock, since when, and who waits")
 	cmd.Flags().BoolVar(&try, "try", false, "exit with code 4 if somebody holds the lock")
-	cmd.Flags().StringVar(&mode, "mode", string(api.LockLease), "lease, or token for a busy lock: no commit for each grant, and no strict order")
+	cmd.Flags().StringVar(&mode, "mode", string(api.LockLease), "`MODE` is lease, or token for a busy lock: faster, but waiters are not served in strict order")
 	return cmd
 }
 

@@ -12,10 +12,11 @@ import (
 func membersCommand(a *app) *cobra.Command {
 	var watch bool
 	cmd := &cobra.Command{
-		Use:   "members",
-		Short: "List the peers, with their state and load",
+		Use:        "members",
+		SuggestFor: []string{"peers", "nodes"},
+		Short:      "List the peers, with their state and load",
 		Long: `List the peers as this one sees them; * marks itself. A peer that stops answering
-turns transit, then dead.
+is first "transit", which means suspected, and then "dead".
 
 The figures lie in 0..1, and higher is better: AVAIL is free capacity, RELIAB how
 steadily the peer has answered, PERF how powerful it is, and SCORE all three.

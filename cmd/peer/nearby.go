@@ -17,9 +17,9 @@ func nearbyCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "nearby",
 		Short: "List the resources that this peer has heard of",
-		Long: `List the resources that have been disseminated to this peer, nearest first. It
-asks nobody, so in a large network far ones are missing. If none has the
-attributes, it tells where some probably do, and draws them closer.`,
+		Long: `List the resources that this peer has heard of, nearest first. It asks nobody, so
+in a large network far ones are missing; 'peer find' searches for those. If none has
+the attributes, it says where some probably are, and a later try may list them.`,
 		Example: "  peer nearby --attr kind=gpu",
 		RunE: func(*cobra.Command, []string) error {
 			attrs, err := settings.Pairs(attrTexts)
@@ -43,7 +43,7 @@ func nearbyText(nearby client.Nearby) string {
 	if len(nearby.Resources) == 0 {
 		text := "This peer has heard of no such resource.\n"
 		if len(nearby.Further) > 0 {
-			text += fmt.Sprintf("There may be one beyond %s, %d or more hops away. Asking draws it closer; try again in a moment.\n",
+			text += fmt.Sprintf("There may be one beyond %s, %d or more hops away. Try again in a moment, or search with `peer find`.\n",
 				plain(nearby.Further[0].PeerName), nearby.Further[0].Hops)
 		}
 		return text

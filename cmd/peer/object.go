@@ -19,7 +19,7 @@ func putCommand(a *app) *cobra.Command {
 		Use:        "put NAME VALUE|-",
 		SuggestFor: []string{"set", "write"},
 		Short:      "Store a value",
-		Long:       "Store a value on a quorum of replicas. With -, it is standard input, up to 1 GiB.\nA value of more than 4 MiB is streamed, and stored in fragments.",
+		Long:       "Store a value under a name, where every peer can get it. If VALUE is -, standard\ninput is stored, up to 1 GiB.",
 		Example: `  peer put motd "back at noon"
   peer put logo.png - < logo.png
   peer put owner ada --if-version 0

@@ -21,7 +21,7 @@ const addTimeout = 5 * time.Minute
 func pluginCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plugin",
-		Short: "Extend the network without rebuilding it",
+		Short: "Add object types in WebAssembly, and check this peer's plugins",
 		Example: `  peer plugin new tally && cd tally
   GOOS=wasip1 GOARCH=wasm go build -buildmode=c-shared -o tally.wasm
   peer plugin add tally.wasm

@@ -154,9 +154,9 @@ func broadcastCommand(a *app) *cobra.Command {
 		Use:        "broadcast NAME [PAYLOAD|-]",
 		SuggestFor: []string{"event"},
 		Short:      "Send an event to every member",
-		Long: `Send an event of up to 16 KiB to the members, this peer included, where ` + "`peer events`" + `
+		Long: `Send an event of up to 16 KiB to the members, this peer included, where 'peer events'
 shows it. It needs no quorum. Nothing is stored or ordered, so a member that is down
-misses it; ` + "`peer publish`" + ` is the reliable way.
+misses it; 'peer publish' is the reliable way.
 
 Exit code 1: some members are missing, and are named. Exit code 3: none matches.`,
 		Example: `  peer broadcast deploy v1.4

@@ -18,9 +18,12 @@ import (
 
 func resourceCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "resource",
-		Short:   "Publish what this peer holds",
-		Example: "  peer resource add printer --attr floor=2",
+		Use:        "resource",
+		SuggestFor: []string{"service", "services", "expose"},
+		Short:      "Publish a service, or anything else that this peer holds",
+		Example: `  peer resource add wiki --port 8080
+  peer resource add printer --attr floor=2
+  peer resource list --all`,
 	}
 	cmd.AddCommand(
 		resourceAddCommand(a),
@@ -36,14 +39,14 @@ func resourceAddCommand(a *app) *cobra.Command {
 	var service client.Service
 	cmd := &cobra.Command{
 		Use:   "add NAME",
-		Short: "Hold a name, so that others can locate it",
-		Long: `Hold a name, so that others can locate it, until 'peer resource rm'. Several peers
-may hold one name. Adding it again replaces what was said of it.
+		Short: "Publish a service or another resource",
+		Long: `Publish a resource under a name, until 'peer resource rm', also across restarts.
+Several peers may hold one name. Adding it again replaces its settings.
 
 With --port or --address it is a service, which members reach through 'peer forward'
 or the proxy. With a check, the resource is found only while that passes.`,
-		Example: `  peer resource add gpu-1 --attr kind=gpu --attr vram_gb=24
-  peer resource add wiki --port 8080 --check-http /health
+		Example: `  peer resource add wiki --port 8080 --check-http /health
+  peer resource add gpu-1 --attr kind=gpu --attr vram_gb=24
   peer resource add printer --address 192.168.1.20:631 --allow ada,ben
   peer resource add dns --address router.lan:53 --udp
   peer resource add nas --address nas.lan:443 --check-http https://nas.lan/ --check-ca-file ca.pem`,
@@ -112,7 +115,7 @@ func resourceRemoveCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:        "rm NAME",
 		SuggestFor: []string{"remove", "delete"},
-		Short:      "Stop holding a name",
+		Short:      "Stop publishing a resource",
 		Example:    "  peer resource rm gpu-1",
 		RunE: func(_ *cobra.Command, args []string) error {
 			return a.call(func(ctx context.Context, peer *client.Client) error {
@@ -130,11 +133,11 @@ func resourceMoveCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:        "move NAME",
 		SuggestFor: []string{"mv"},
-		Short:      "Hand a name to another peer",
+		Short:      "Hand a resource to another peer",
 		Long: `Hand a name and its attributes to another peer. Lookups find it throughout. If this
 peer does not hold it, the only peer that does is asked to move it.
 
-A peer exposes no port but by its own choice, so add a service on the new peer first.`,
+To move a service, add it on the new peer first: only that peer can open its port.`,
 		Example: "  peer resource move dataset-7 --to bob",
 		RunE: func(_ *cobra.Command, args []string) error {
 			if to == "" {

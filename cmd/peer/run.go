@@ -16,10 +16,11 @@ import (
 
 func runCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "run",
-		Short: "Run this machine's peer",
-		Long: `Run this machine's peer until SIGINT or SIGTERM. The first start needs either
-'peer init' or a token; later ones need neither.
+		Use:        "run",
+		SuggestFor: []string{"join", "start", "up", "serve", "agent"},
+		Short:      "Run this machine's peer",
+		Long: `Run this machine's peer in the foreground, until Ctrl-C or SIGTERM. The first start
+needs either 'peer init' before it, or --token; later ones need neither.
 
 Flags override PEER_* variables, such as PEER_NAME, which override --config.
 'peer reload' or SIGHUP reloads that file.
@@ -30,6 +31,12 @@ Flags override PEER_* variables, such as PEER_NAME, which override --config.
   peer run --listen /ip4/0.0.0.0/tcp/5000 --listen /ip4/0.0.0.0/udp/5000/quic-v1
   peer run --http 127.0.0.1:4780 --log-format json
   peer run --config /etc/kith/peer.yaml`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 { // it may be a token, so it is not repeated
+				return errors.New("this command takes no arguments; give a token with --token, and a file with --config")
+			}
+			return nil
+		},
 		RunE: func(*cobra.Command, []string) error { return a.runPeer() },
 	}
 	settings.AddFlags(cmd.Flags(), &kith.Config{}, "data-dir")

@@ -26,7 +26,7 @@ func salvageCommand(a *app) *cobra.Command {
 		Long: `Write a backup of whatever is readable of one group in a damaged store, and name
 what is not. DIR is a store, such as store.damaged, or the data directory of a peer
 that is stopped. It needs no running peer, and changes nothing in DIR unless
---set-aside is given. Take the backup back with "peer restore".`,
+--set-aside is given. Load the backup with 'peer restore'.`,
 		Example: `  peer salvage /var/lib/kith main.kith --set-aside
   peer salvage /var/lib/kith/store.damaged ledger.kith --group ledger`,
 		RunE: func(_ *cobra.Command, args []string) error {

@@ -19,7 +19,7 @@ import (
 func simCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "sim",
-		Short: "Simulate a large network, with the production code",
+		Short: "Simulate a large network on this machine",
 		Long: `Run Kith's own protocols on a simulated network, in virtual time. It needs no
 running peer, and one seed always gives one result.`,
 		Example: "  peer sim gossip --peers 1000",

@@ -18,12 +18,12 @@ func simLocationCommand(a *app) *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "location",
-		Short: "Measure the cost of multicast location, beside the paper's formulas",
+		Short: "Measure the cost of a lookup by name, beside its theoretical bounds",
 		Long: `Add resources until the peers' tables have settled, and then look each up from
 every peer, for any one holder and without hints.
 
-COST is the paper's measure: the peers that process a lookup, plus one reply. PAPER
-gives its bounds for a heavy load, or its estimate while every table has room.
+COST counts the peers that process a lookup, plus one reply. PAPER gives the published
+bounds for a heavy load, or the estimate while every table has room.
 MESSAGES also counts the answers that say "not here", and the holder's confirmation.`,
 		Example: `  peer sim location --peers 20 --table 10 --groups 20,50,100,200
   peer sim location --groups 100 --resources 20`,

@@ -39,7 +39,7 @@ it is given, --timeout. Every subscriber sees the same order, also across the to
 of one group. While the group has no quorum it waits, and misses nothing.
 
 A line break within a message is printed as \n; --json has the exact bytes, and the
-position to resume after. Exit code 3: messages that it owes are no longer kept.`,
+position to resume after. Exit code 3: messages it has yet to print have expired.`,
 		Example: `  peer subscribe deploys
   peer subscribe orders payments --json --after 1042`,
 		RunE: func(cmd *cobra.Command, topics []string) error {

@@ -21,7 +21,15 @@ func taskCommand(a *app) *cobra.Command {
 		Use:        "task",
 		SuggestFor: []string{"tasks", "job", "exec"},
 		Short:      "Run work on the least busy peers, and again elsewhere if they die",
-		Example:    "  peer task run greet -- world",
+		Long: `Run work on the least busy peers, and again elsewhere if they die. A peer runs only
+the commands that its configuration file lists:
+
+  tasks:
+    greet: {command: [/bin/echo, hello]}
+
+'peer query kith.tasks' shows what each peer lists.`,
+		Example: `  peer task run greet -- world
+  peer task list`,
 	}
 	cmd.AddCommand(taskRunCommand(a), taskListCommand(a), taskStatusCommand(a), taskLogsCommand(a), taskCancelCommand(a), taskCheckpointCommand(a))
 	cmd.AddCommand(taskFetchCommand(a), taskRetryCommand(a))
@@ -32,7 +40,7 @@ func taskCommand(a *app) *cobra.Command {
 func taskListCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:     "list",
-		Short:   "List the tasks that are open, or ended in the last 24 hours",
+		Short:   "List the tasks that wait, run, or ended in the last 24 hours",
 		Example: "  peer task list",
 		RunE: func(*cobra.Command, []string) error {
 			return a.call(func(ctx context.Context, peer *client.Client) error {
@@ -97,7 +105,8 @@ func checkTaskID(id string) error {
 func taskStatusCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:     "status ID",
-		Short:   "Show a task and its attempts, the tasks of a batch, or by name a schedule or kept task",
+		Short:   "Show a task, a batch, a schedule or a kept task",
+		Long:    "Show a task and its attempts, or the tasks of a batch. In place of ID, the name of\na schedule or kept task shows that.",
 		Example: `  peer task status "$(peer task run backup --detach)"`,
 		RunE: func(_ *cobra.Command, args []string) error {
 			if err := checkTaskID(args[0]); err != nil {
@@ -255,7 +264,7 @@ func taskCheckpointCommand(a *app) *cobra.Command {
 		Use:   "checkpoint VALUE|-",
 		Short: "Save the progress of the task that calls this",
 		Long: `Store up to 4 MiB on a quorum, from within a task's command. If its worker dies, the
-next run finds them in the file $PEER_CHECKPOINT. It prints nothing. Exit code 4:
+next run finds the value in the file $PEER_CHECKPOINT. It prints nothing. Exit code 4:
 this run is no longer wanted, and should stop.`,
 		Example: `  done=$(cat "$PEER_CHECKPOINT" 2>/dev/null || echo 0)
   peer task checkpoint "$((done + 1))"`,

@@ -25,7 +25,7 @@ func taskRetryCommand(a *app) *cobra.Command {
 		SuggestFor: []string{"rerun", "resume"},
 		Short:      "Run a batch's failures again",
 		Long: `Run a task that has failed again, or those of a batch that have, and wait for them as
-"peer task run" does. They keep their ids, inputs and numbers, and get all their
+'peer task run' does. They keep their ids, inputs and numbers, and get all their
 retries back. Tasks that have succeeded, or not ended, stay as they are.`,
 		Example: "  peer task retry 4kq2vxm7d3hs6bwa --output results",
 		RunE: func(cmd *cobra.Command, args []string) error {

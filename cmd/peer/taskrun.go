@@ -36,17 +36,17 @@ func taskRunCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run TASK [ARGS...]",
 		Short: "Run a task, and pass on its output and exit code",
-		Long: `Run a command that some peer's configuration lists under tasks:, or with --object an
-operation, on the least busy peer that has a free slot. Put -- before ARGS; no shell
-reads them. If the worker dies, the task runs again elsewhere. Exactly one result
-counts, but a command's outside effects can happen more than once.
+		Long: `Run the command TASK on the least busy peer that lists it under 'tasks' in its
+configuration. Put -- before ARGS; no shell reads them. If that peer dies, the task
+runs again elsewhere. Exactly one result counts, but a command's outside effects can
+happen more than once.
 
 The command finds each --input in the directory $PEER_INPUT. What it leaves in
-$PEER_OUTPUT comes back to --output if it succeeds, or later with "peer task fetch".
+$PEER_OUTPUT comes back to --output if it succeeds, or later with 'peer task fetch'.
 
 A terminal gets the output as it comes. A pipe gets it at the end, and only that of
 the run that counts. Ctrl-C or --timeout cancels the task; the death of this process
-or of its peer does not. A batch exits with 1 unless all its tasks succeed.`,
+or of its peer does not. --all and --each exit with 1 unless every task succeeds.`,
 		Example: `  peer task run greet -- world
   peer task run render --where 'labels.gpu == "yes"' --threads 2 -- scene.blend
   peer task run uptime --all
@@ -62,7 +62,7 @@ or of its peer does not. A batch exits with 1 unless all its tasks succeed.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&r.spec.Where, "where", "", "use only the peers that match this `EXPR`")
+	flags.StringVar(&r.spec.Where, "where", "", "use only the peers that match this `EXPR`, such as 'labels.zone == \"eu\"'")
 	flags.IntVar(&r.spec.Threads, "threads", 1, "run `M` copies on different peers, of which the first to end counts")
 	flags.BoolVar(&r.detach, "detach", false, "print the id, and do not wait")
 	flags.BoolVar(&r.all, "all", false, "run it once on every peer that matches")

@@ -32,7 +32,7 @@ func taskScheduleCommand(a *app) *cobra.Command {
 		Use:        "schedule NAME TASK [ARGS...]",
 		SuggestFor: []string{"cron"},
 		Short:      "Run a task at set times",
-		Long: `Start a listed command at each tick of --cron, once in the whole network, until
+		Long: `Run TASK at each time ("tick") that --cron gives, once in the whole network, until
 'peer task stop NAME'. It replaces any schedule of that NAME. Put -- before ARGS.
 
 A tick is skipped while an earlier one has not ended. After an outage, the latest
@@ -74,11 +74,12 @@ func taskKeepCommand(a *app) *cobra.Command {
 		Use:        "keep NAME TASK [ARGS...]",
 		SuggestFor: []string{"service", "start"},
 		Short:      "Keep copies of a task running",
-		Long: `Keep a listed command running until 'peer task stop NAME'. A copy that ends starts again
-after a growing pause, and one whose peer dies moves. If the listing has a port, each
-copy is published as the service NAME. Put -- before ARGS.
+		Long: `Keep TASK running until 'peer task stop NAME'. A copy that ends starts again after a
+growing pause, and one whose peer dies moves. If the configuration gives TASK a port,
+each copy is published as the service NAME. Put -- before ARGS.
 
-Run it again to change --copies. With another TASK, ARGS or --where, the copies are replaced.`,
+Run it again to change --copies. With another TASK, ARGS or --where, the copies are
+replaced.`,
 		Example: `  peer task keep wiki serve-wiki --copies 2
   peer task logs wiki --follow`,
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -15,10 +15,12 @@ import (
 func tokenCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "token",
-		Short: "Manage the tokens with which programs call the API over TCP",
+		Short: "Manage API tokens, for programs that run no peer",
 		Long: `Manage the tokens with which programs call the API over TCP. Only an admin can.
 Every member that runs with --api accepts them. With PEER_API and PEER_API_TOKEN
-set, this command line calls that member instead of a peer on this machine.`,
+set, this command line calls that member instead of a peer on this machine.
+
+The token with which a machine joins is another kind: see 'peer invite'.`,
 		Example: `  peer token create ci --allow 'write:builds/*' --ttl 720h
   PEER_API=10.0.0.5:4790 PEER_API_TOKEN=... peer put builds/7 ok`,
 	}
@@ -31,7 +33,7 @@ func tokenCreateCommand(a *app) *cobra.Command {
 	var ttl time.Duration
 	cmd := &cobra.Command{
 		Use:   "create NAME [GRANT...]",
-		Short: "Print a new token",
+		Short: "Print a new API token",
 		Long: `Print a new token, which cannot be shown again. It can do only what its grants
 allow: read:NAME, write:NAME, lock:NAME, topic:NAME, service:NAME, task:NAME,
 query:NAME or backup:GROUP. A * at the end makes a name a prefix, and

@@ -5,9 +5,11 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"connectrpc.com/connect/v2"
 
+	"example.com/kith/api"
 	"example.com/kith/api/client"
 	"example.com/kith/discovery"
 	"example.com/kith/internal/child"
@@ -256,6 +258,12 @@ func (n *Node) startTasks(context.Context) error {
 	n.onClose(service.Close)
 	n.serve(server.Tasks(service))
 	n.serve(server.Worker(service, n.replication.Inspector))
+	_, err = n.responders.Add(api.TasksQuery, func(context.Context, fleet.Query) ([]byte, error) {
+		return []byte(strings.Join(service.Commands(), "\n")), nil
+	})
+	if err != nil {
+		return err
+	}
 	return n.reloadable(n.offerTasks, "tasks", "task_slots", "task_resources")
 }
 

@@ -6,6 +6,9 @@ const (
 	MaxReplyBytes   = 1 << 20  // one peer's reply to a query
 )
 
+// TasksQuery is the query that a member answers with the names of the commands that it lists, one a line.
+const TasksQuery = "kith.tasks"
+
 // CheckPayload refuses a query or an event with a bad name, or too much data.
 // what says which it is.
 func CheckPayload(what, name string, data []byte) error {

@@ -111,7 +111,7 @@ func (p *peers) holders(ctx context.Context, key poolKey) (map[peer.ID]map[strin
 	defer cancel()
 	holders, err := p.directory.HoldersFor(ctx, offerName(key.command), key.submitter)
 	if errors.Is(err, api.ErrNotFound) {
-		return nil, api.Errorf(api.ErrNotFound, "no live peer lists the task %q; add it under `tasks:` in a peer's configuration, or for an operation give --object", key.command)
+		return nil, api.Errorf(api.ErrNotFound, "no live peer lists the task %q under `tasks:` in its configuration; `peer query kith.tasks` shows what they list, and an operation needs --object", key.command)
 	} else if err == nil && len(holders) == 0 {
 		return nil, errNotAllowed(key.command, key.submitter)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -75,6 +76,13 @@ func (s *Service) Usage() allot.Usage {
 	u := s.worker.capacity.usage()
 	maps.DeleteFunc(u.Items, func(kind string, _ int) bool { return strings.HasPrefix(kind, portKind) })
 	return u
+}
+
+// Commands returns the names of the commands that this peer lists, in order.
+func (s *Service) Commands() []string {
+	s.worker.mu.Lock()
+	defer s.worker.mu.Unlock()
+	return slices.Sorted(maps.Keys(s.worker.commands))
 }
 
 // Offer sets the commands that this peer runs, how many tasks it runs at once, and

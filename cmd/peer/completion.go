@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -48,9 +49,10 @@ bash-completion.`,
 // placeholders say what to offer for the words that stand for a value in a Use line, or in
 // a flag's help. Some mean that only under one command.
 var placeholders = map[string]nameLister{
-	"PEER": listPeers, "PEERS": listPeers, "GROUP": listGroups, "TASK": listTaskNames,
+	"PEER": listPeers, "PEERS": listPeers, "PEER,...": listPeers, "GROUP": listGroups, "TASK": listTaskNames,
 	"forward NAME": listServices, "locate NAME": listResources, "resource rm NAME": listOwnResources, "resource move NAME": listOwnResources,
-	"task status ID": listTaskIDs, "task logs ID": listTaskIDs, "task cancel ID": listTaskIDs, "task retry ID": listTaskIDs,
+	"task status ID": listTaskIDsAndStandingNames, "task logs ID": listTaskIDsAndStandingNames, "task stop NAME": listStandingNames,
+	"task cancel ID": listTaskIDs, "task retry ID": listTaskIDs, "task fetch ID": listTaskIDs,
 }
 
 // offerNames makes Tab complete the arguments and flags that have a placeholder.
@@ -140,12 +142,36 @@ func resourceNames(resources []client.HeldResource) (names []string) {
 	return names
 }
 
+// listTaskNames returns the commands that peers list. Where no peer says, as for a guest
+// that may not ask or among older peers, it returns those of the recent tasks.
 func listTaskNames(ctx context.Context, peer *client.Client) (names []string, err error) {
+	_, err = peer.Query(ctx, api.TasksQuery, nil, client.Audience{OnlyAlive: true}, func(r client.Reply) {
+		for line := range strings.Lines(string(r.Data)) {
+			names = append(names, strings.TrimSuffix(line, "\n"))
+		}
+	})
+	if len(names) > 0 {
+		return names, err
+	}
 	tasks, err := peer.Tasks(ctx, "")
 	for _, t := range tasks {
 		names = append(names, t.Name)
 	}
 	return names, err
+}
+
+func listStandingNames(ctx context.Context, peer *client.Client) (names []string, err error) {
+	standing, err := peer.StandingTasks(ctx, "")
+	for _, s := range standing {
+		names = append(names, s.Name)
+	}
+	return names, err
+}
+
+func listTaskIDsAndStandingNames(ctx context.Context, peer *client.Client) ([]string, error) {
+	ids, err := listTaskIDs(ctx, peer)
+	names, standingErr := listStandingNames(ctx, peer)
+	return append(ids, names...), errors.Join(err, standingErr)
 }
 
 func listTaskIDs(ctx context.Context, peer *client.Client) (ids []string, err error) {

@@ -188,3 +188,31 @@ func TestUpgradeKeepsGuestsFromReleasedPeers(t *testing.T) {
 	n.add().start("--token", member.invite())
 	eventually(t, n.whole)
 }
+
+func TestDoctorFindsAProblemOnAGuestWithNoMember(t *testing.T) {
+	t.Parallel()
+	n := startNetwork(t, 1)
+	guest := n.addGuest("read:*")
+	eventually(t, func(context.Context) error { return guest.cli("doctor", "--check").err() })
+	n.peers[0].stop()
+	eventually(t, func(context.Context) error {
+		if r := guest.cli("doctor", "--check"); r.code != 1 || !strings.Contains(r.stdout, "problem: ") {
+			return fmt.Errorf("with no member: %s", r)
+		}
+		return nil
+	})
+}
+
+func TestOneAllowTakesSeveralGrants(t *testing.T) {
+	t.Parallel()
+	n := startNetwork(t, 1)
+	admin, guest := n.peers[0], n.add()
+	guest.start("--token", admin.invite("--role", "guest", "--allow", "read:a", "write:b"))
+	if got := decode[client.Access](admin.cli("access", "show", guest.Name, "--json")).Grants; !slices.Equal(got, []string{"read:a", "write:b"}) {
+		t.Errorf("invited with %q", got)
+	}
+	if got := decode[client.Access](admin.cli("access", "set", guest.Name, "--allow", "read:c", "write:d", "--json")).Grants; !slices.Equal(got, []string{"read:c", "write:d"}) {
+		t.Errorf("set to %q", got)
+	}
+	admin.cli("access", "set", guest.Name, "read:e", "--none").fails(2, "too many arguments")
+}

@@ -122,12 +122,12 @@ func (s guestService) diagnose(_ context.Context, req *kithv1.DiagnoseRequest) (
 			Version: c.Link.Software, Since: timestamppb.New(c.Link.Conn.Stat().Opened),
 		})
 		if c.Problem != "" {
-			res.Findings = append(res.Findings, &kithv1.Finding{Severity: "warning", Text: c.Name + ": " + c.Problem, Advice: "Run `peer doctor` on that member."})
+			res.Findings = append(res.Findings, &kithv1.Finding{Severity: note, Text: c.Name + ": " + c.Problem, Advice: "Run `peer doctor` on that member."})
 		}
 	}
 	if failure != nil {
 		res.Findings = slices.Insert(res.Findings, 0, &kithv1.Finding{
-			Severity: "error", Text: problemText(failure), Advice: "A guest needs a member that it can dial directly, and that knows guests.",
+			Severity: problem, Text: problemText(failure), Advice: "A guest needs a member that it can dial directly, and whose release supports guests.",
 		})
 	}
 	return res, nil

@@ -59,9 +59,11 @@ func accessSetCommand(a *app) *cobra.Command {
 loses the calls and forwarded connections that it is no longer granted.`,
 		Example: `  peer access set shop --allow 'read:prices/*' --allow service:wiki
   peer access set shop --none`,
+		Args: argsThenGrants,
 		RunE: func(_ *cobra.Command, args []string) error {
+			grants = append(grants, args[1:]...)
 			if none == (len(grants) > 0) {
-				return api.Errorf(api.ErrInvalid, "give either --allow, once for each grant, or --none")
+				return api.Errorf(api.ErrInvalid, "give either --allow with the grants, or --none")
 			}
 			return a.call(func(ctx context.Context, peer *client.Client) error {
 				now, err := peer.SetAccess(ctx, args[0], grants)
@@ -75,6 +77,14 @@ loses the calls and forwarded connections that it is no longer granted.`,
 	cmd.Flags().StringArrayVar(&grants, "allow", nil, "a `GRANT`, such as read:app/* or service:wiki; repeatable")
 	cmd.Flags().BoolVar(&none, "none", false, "take every grant away")
 	return cmd
+}
+
+// argsThenGrants lets one --allow be followed by several grants, which the parser takes for arguments.
+func argsThenGrants(cmd *cobra.Command, args []string) error {
+	if cmd.Flags().Changed("allow") {
+		args = args[:min(len(args), len(strings.Fields(cmd.Use))-1)]
+	}
+	return argsAsInUse(cmd, args)
 }
 
 func describeAccess(peers ...client.Access) string {

@@ -28,7 +28,9 @@ the end makes a name a prefix, and read@GROUP:NAME names a group other than main
   peer invite --role admin
   peer invite --role guest --allow 'read:app/*' --allow service:wiki
   peer invite --role guest --allow 'write:builds/*' --ephemeral --uses 10000`,
-		RunE: func(*cobra.Command, []string) error {
+		Args: argsThenGrants,
+		RunE: func(_ *cobra.Command, args []string) error {
+			inv.Grants = append(inv.Grants, args...)
 			if err := checkInvitation(inv); err != nil {
 				return err
 			}

@@ -319,7 +319,7 @@ func (l *locator) lookUp(ctx context.Context, q locate.Query) (found []*locatepb
 	case q.Strategy == locate.Hint:
 		err = api.Errorf(api.ErrNotFound, "no hint leads to %q; look it up without --strategy", q.Name)
 	default:
-		err = api.Errorf(api.ErrNotFound, "no live peer holds %q", q.Name)
+		err = api.Errorf(api.ErrNotFound, "no live peer holds %q; `peer resource list --all` shows what is published, and which checks fail", q.Name)
 	}
 	return found, steps, err
 }

@@ -40,7 +40,7 @@ func checkLimits(plugin *kithv1.Plugin) error {
 
 func (l *Library) requireAdmin() error {
 	if !l.cfg.IsAdmin() {
-		return api.Errorf(api.ErrDenied, "only an admin may change the plugins; run this on a peer that was invited with --role admin, or on the founder")
+		return api.Errorf(api.ErrDenied, "only an admin may change the plugins, and this peer is not one; run this on an admin (`peer access show` lists them)")
 	}
 	return nil
 }

@@ -43,7 +43,7 @@ func pageKey(id string, stream int, page uint64) replication.Key {
 }
 
 func errNoTask(id string) error {
-	return api.Errorf(api.ErrNotFound, "there is no task %q; `peer task list` shows those that have not been over for 24 hours", id)
+	return api.Errorf(api.ErrNotFound, "there is no task with the id %q; `peer task list` shows the ids, until 24 hours after each task's end", id)
 }
 
 func decodeRecord(id string, raw []byte) (record, error) {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
+	"strings"
 	"time"
 
 	"connectrpc.com/connect/v2"
@@ -109,7 +111,20 @@ func (e *dialError) explain() error {
 	case errors.Is(e.err, fs.ErrPermission):
 		return api.Errorf(api.ErrDenied, "this user may not open %s; run the command as the user who runs the peer", socket.Path(e.dataDir))
 	case errors.Is(e.err, fs.ErrNotExist), errno.IsRefused(e.err):
+		if mayMeanService(e.dataDir) {
+			return api.Errorf(api.ErrUnavailable, "no peer is running in %s; to reach the system service's, put `sudo -u kith` before the command, or start your own with `peer run`", e.dataDir)
+		}
 		return api.Errorf(api.ErrUnavailable, "no peer is running in %s; start it with `peer run`, or name another with --data-dir or PEER_DATA_DIR", e.dataDir)
 	}
 	return api.Errorf(api.ErrUnavailable, "%s", e.Error())
+}
+
+// serviceHome is the home of the user as whom the package's system service runs.
+var serviceHome = "/var/lib/kith"
+
+// mayMeanService reports whether the service is set up, and dataDir is the default of another user.
+func mayMeanService(dataDir string) bool {
+	_, err := os.Stat(serviceHome)
+	usual, _ := DefaultDataDir()
+	return err == nil && dataDir == usual && !strings.HasPrefix(dataDir, serviceHome)
 }

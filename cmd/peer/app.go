@@ -69,6 +69,7 @@ Exit codes: 0 done, 1 other failure, 2 wrong usage or input, 3 not found,
 		}
 	}
 	root.SetHelpCommandGroupID(sections[len(sections)-1].title)
+	root.SetFlagErrorFunc(explainFlagError)
 	a.prepare(root)
 	return root
 }

@@ -43,11 +43,29 @@ func TestWrongUsageExitsWith2(t *testing.T) {
 		"invite --ttl -1h":           "must be positive",
 		"demo --peers 2":             "from 3",
 		"group show one --group two": "name one group",
+		"forwrd wiki --listen :8080": "did you mean forward?",
+		"forward wiki --lisen :8080": "did you mean --listen?",
+		"forward wiki -listen :8080": "did you mean --listen?",
+		"task run greet -n":          "put -- before",
+		"invite --ttl 7d":            "--ttl: expected a duration such as",
+		"resource add x --port http": "--port: expected a whole number",
+		"invite lsit":                "did you mean list?",
+		"run --token kithapi_abc":    "this is an API token",
+		"--version":                  "`peer version`",
+		"run kith1abc":               "give a token with --token",
 	} {
 		code, stdout, stderr := runLine(t, strings.Fields(line)...)
 		if code != 2 || stdout != "" || !strings.Contains(stderr, want) {
 			t.Errorf("peer %s: exit %d, stdout %q, stderr %q; want exit 2 and %q", line, code, stdout, stderr, want)
 		}
+	}
+}
+
+func TestInvitationIsNotTakenForAnAPIToken(t *testing.T) {
+	t.Setenv("PEER_API", "127.0.0.1:0")
+	t.Setenv("PEER_API_TOKEN", "kith1secret")
+	if code, _, stderr := runLine(t, "get", "k"); code != 1 || !strings.Contains(stderr, "holds an invitation") || strings.Contains(stderr, "secret") {
+		t.Errorf("exit %d, stderr %q", code, stderr)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/overlay/admission/trust"
 )
 
 // client returns a client of the member that PEER_API names, or else of the peer in
@@ -14,6 +15,9 @@ import (
 func (a *app) client() (*client.Client, error) {
 	address, token := strings.TrimSpace(os.Getenv("PEER_API")), os.Getenv("PEER_API_TOKEN")
 	if address != "" && token != "" {
+		if trust.LooksLikeToken(token) {
+			return nil, api.Errorf(api.ErrDenied, "PEER_API_TOKEN holds an invitation, which is for `peer run --token`; set it to a token from `peer token create`")
+		}
 		return client.NewRemote(address, token)
 	}
 	// The variable is also the setting of `peer run`, so a peer's container has it without a token.

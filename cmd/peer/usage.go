@@ -77,23 +77,29 @@ func (a *app) needSubcommand(cmd *cobra.Command, args []string) error {
 		fmt.Fprintln(a.stderr, cmd.UsageString())
 		return api.Errorf(api.ErrInvalid, "name one of the commands above")
 	}
-	cmd.SuggestionsMinimumDistance = 2
-	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
-		return fmt.Errorf("unknown command %q; did you mean %s?", args[0], strings.Join(near, " or "))
+	return unknownCommand(cmd, args[0])
+}
+
+func unknownCommand(parent *cobra.Command, word string) error {
+	parent.SuggestionsMinimumDistance = 2
+	if near := parent.SuggestionsFor(word); len(near) > 0 {
+		return fmt.Errorf("unknown command %q; did you mean %s?", word, strings.Join(slices.Compact(near), " or "))
 	}
-	return fmt.Errorf("unknown command %q", args[0])
+	return fmt.Errorf("unknown command %q", word)
 }
 
 // argsAsInUse checks arguments against a Use line such as "call NAME OP [ARGS]".
 func argsAsInUse(cmd *cobra.Command, args []string) error {
 	names := strings.Fields(cmd.Use)[1:]
 	switch {
+	case len(args) > 0 && cmd.HasSubCommands():
+		return unknownCommand(cmd, args[0])
 	case len(args) < len(names) && !strings.HasPrefix(names[len(args)], "["):
 		return fmt.Errorf("%s is missing", strings.TrimSuffix(names[len(args)], "|-"))
 	case len(args) > len(names) && len(names) == 0:
 		return errors.New("this command takes no arguments")
 	case len(args) > len(names) && !strings.Contains(cmd.Use, "..."):
-		return errors.New("too many arguments; put quotes around one that has spaces")
+		return errors.New("too many arguments; put quotes around one that has spaces, and a flag's name before its value")
 	}
 	return nil
 }

@@ -140,7 +140,7 @@ func (d *decoder) decodeField(key, value *yaml.Node, into reflect.Value, path st
 		}
 		keys = append(keys, f.key)
 	}
-	closest, _ := nearest(key.Value, keys)
+	closest, _ := Nearest(key.Value, keys)
 	return yamldoc.ErrorAt(key, "unknown key %q; did you mean %q? The keys here are %s", key.Value, closest, strings.Join(keys, ", "))
 }
 

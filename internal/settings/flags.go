@@ -141,7 +141,7 @@ func Misspelt(cfg Config, environ []string) (warnings []string) {
 	known := Variables(cfg)
 	for _, entry := range environ {
 		name, _, _ := strings.Cut(entry, "=")
-		if closest, edits := nearest(name, known); strings.HasPrefix(name, envPrefix) && name != closest && edits <= 2 {
+		if closest, edits := Nearest(name, known); strings.HasPrefix(name, envPrefix) && name != closest && edits <= 2 {
 			warnings = append(warnings, fmt.Sprintf("%s is not a setting; did you mean %s?", name, closest))
 		}
 	}

@@ -87,8 +87,8 @@ func expected(t reflect.Type) string {
 	return "a whole number"
 }
 
-// nearest returns the candidate with the fewest edits from word.
-func nearest(word string, candidates []string) (best string, edits int) {
+// Nearest returns the candidate with the fewest edits from word.
+func Nearest(word string, candidates []string) (best string, edits int) {
 	for _, candidate := range candidates {
 		if d := distance(strings.ToLower(word), strings.ToLower(candidate)); best == "" || d < edits {
 			best, edits = candidate, d

@@ -159,7 +159,7 @@ func (a *Admin) administer(ctx context.Context, verb string, change func(*trust.
 // updateRegistry is administer, but leaves the ledger's revocations to the caller.
 func (a *Admin) updateRegistry(ctx context.Context, verb string, change func(*trust.Registry) error) ([]*pb.SignedRecord, error) {
 	if !a.self.IsAdmin() {
-		return nil, api.Errorf(api.ErrDenied, "only an admin may %s, and this peer is not one; run this on an admin", verb)
+		return nil, api.Errorf(api.ErrDenied, "only an admin may %s, and this peer is not one; run this on an admin (`peer access show` lists them)", verb)
 	}
 	l := a.ledger.Load()
 	if l == nil {

@@ -138,7 +138,7 @@ func (r *Registry) change(ctx context.Context, act ledger.Act, edit func(*pb.Tab
 // update runs a transaction on the table, from which it has dropped the expired tokens.
 func (r *Registry) update(ctx context.Context, use func(ledger.Tx, *pb.Table) error) error {
 	if !r.IsAdmin() {
-		return api.Errorf(api.ErrDenied, "only an admin may manage tokens, and this peer is not one; run this on an admin")
+		return api.Errorf(api.ErrDenied, "only an admin may manage tokens, and this peer is not one; run this on an admin (`peer access show` lists them)")
 	}
 	return r.Ledger.Update(ctx, func(tx ledger.Tx) error {
 		raw, _, err := tx.Get(tableName)

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/access"
 	pb "example.com/kith/overlay/overlaypb"
 )
 
@@ -64,6 +65,9 @@ func ParseToken(text string) (Token, error) {
 		return Token{}, api.Errorf(api.ErrInvalid, "the token is longer than 16 KiB; %s", advice)
 	}
 	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) }), "")
+	if strings.HasPrefix(text, access.TokenPrefix) {
+		return Token{}, api.Errorf(api.ErrInvalid, "this is an API token, which goes in PEER_API_TOKEN; to join, get a token with `peer invite` on an admin")
+	}
 	body, ok := strings.CutPrefix(text, tokenPrefix)
 	if !ok {
 		return Token{}, api.Errorf(api.ErrInvalid, "the token does not begin with %q; %s", tokenPrefix, advice)

@@ -62,7 +62,7 @@ func (v *View) IsRevoked(id peer.ID) bool { return v.network.IsRevoked(id) }
 // RequireAdmin refuses what to a peer that is no admin.
 func (v *View) RequireAdmin(id peer.ID, what string) error {
 	if !v.network.IsAdmin(id) {
-		return api.Errorf(api.ErrDenied, "only an admin may %s; run this on a peer that was invited with --role admin, or on the founder", what)
+		return api.Errorf(api.ErrDenied, "only an admin may %s, and this peer is not one; run this on an admin (`peer access show` lists them)", what)
 	}
 	return nil
 }

@@ -65,7 +65,7 @@ func (a *app) deletePrefix(flags *objectFlags, prefix string, force bool) error 
 	return a.transfer(func(ctx context.Context, peer *client.Client) error {
 		deleted, err := peer.DeletePrefix(ctx, prefix, append(opts, client.InGroup(flags.group), client.Patience(a.timeout))...)
 		if err != nil {
-			return errors.Join(err, fmt.Errorf("Before that, %s went for certain. It is safe to run the command again.", display.Count(deleted, "object")))
+			return errors.Join(err, fmt.Errorf("at least %s had been deleted by then; it is safe to run the command again", display.Count(deleted, "object")))
 		}
 		return a.print(map[string]int{"deleted": deleted}, fmt.Sprintf("Deleted %s.\n", display.Count(deleted, "object")))
 	})

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"example.com/kith/internal/peerproc"
 )
@@ -94,7 +95,9 @@ func TestGuideToASweep(t *testing.T) {
 
 func TestGuideToABadDay(t *testing.T) {
 	t.Parallel()
-	wantPrinted(t, runGuide(t, withPorts(t, guideScript(t, "bad-day.md"), "4780")), "Saved the group main", "Recovered the group main")
+	// A tick in mid-test would replace the backup that the guide restores.
+	script := strings.Replace(guideScript(t, "bad-day.md"), "'30 2 ", fmt.Sprintf("'30 %d ", (time.Now().UTC().Hour()+12)%24), 1)
+	wantPrinted(t, runGuide(t, withPorts(t, script, "4780")), "Saved the group main", "Recovered the group main")
 }
 
 // TestInternetKubernetes has real API servers.

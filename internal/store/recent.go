@@ -2,8 +2,8 @@ package store
 
 import (
 	"bytes"
+	"maps"
 	"slices"
-	"strings"
 	"sync"
 )
 
@@ -21,15 +21,6 @@ func (l layer) apply(ops []Op) {
 	}
 }
 
-// within adds the changes under a prefix, from a key on, to another layer.
-func (l layer) within(prefix, from []byte, into layer) {
-	for key, c := range l {
-		if strings.HasPrefix(key, string(prefix)) && key >= string(from) {
-			into[key] = c
-		}
-	}
-}
-
 func (l layer) sorted() []Op {
 	ops := make([]Op, 0, len(l))
 	for key, c := range l {
@@ -37,27 +28,6 @@ func (l layer) sorted() []Op {
 	}
 	slices.SortFunc(ops, func(a, b Op) int { return bytes.Compare(a.Key, b.Key) })
 	return ops
-}
-
-// over scans what is below as if the layer had been applied to it.
-func (l layer) over(below func(visit func(key, value []byte) bool) error, visit func(key, value []byte) bool) error {
-	ops, more := l.sorted(), true
-	visitNext := func() {
-		more, ops = ops[0].Delete || visit(ops[0].Key, bytes.Clone(ops[0].Value)), ops[1:]
-	}
-	err := below(func(key, value []byte) bool {
-		for more && len(ops) > 0 && bytes.Compare(ops[0].Key, key) < 0 {
-			visitNext()
-		}
-		if more && (len(ops) == 0 || !bytes.Equal(ops[0].Key, key)) {
-			more = visit(key, value)
-		}
-		return more
-	})
-	for err == nil && more && len(ops) > 0 {
-		visitNext()
-	}
-	return err
 }
 
 // recent is what reads see before they ask Badger: the writes that only the log
@@ -134,10 +104,10 @@ func (r *recent) committed(ops []Op) {
 	}
 }
 
-// unflushed returns a copy of the changes under a prefix. The caller holds mu.
-func (r *recent) unflushed(prefix, from []byte) layer {
-	merged := layer{}
-	r.flushing.within(prefix, from, merged)
-	r.active.within(prefix, from, merged)
+// unflushed returns a copy of all changes. The caller holds mu.
+func (r *recent) unflushed() layer {
+	merged := make(layer, len(r.flushing)+len(r.active))
+	maps.Copy(merged, r.flushing)
+	maps.Copy(merged, r.active)
 	return merged
 }

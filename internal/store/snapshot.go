@@ -64,7 +64,7 @@ func (s *Store) Snapshot() (*Snapshot, error) {
 	c := &s.db.clock
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	snap := &Snapshot{store: s, db: s.db, at: c.last, digest: c.digest, unflushed: s.db.recent.unflushed(nil, nil)}
+	snap := &Snapshot{store: s, db: s.db, at: c.last, digest: c.digest, unflushed: s.db.recent.unflushed()}
 	if c.pinned == nil {
 		c.pinned = map[*Snapshot]uint64{}
 	}
@@ -86,8 +86,7 @@ func (s *Snapshot) Get(key []byte) (value []byte, found bool, err error) {
 
 // Scan is like Store.Scan, but visit may take as long as it likes.
 func (s *Snapshot) Scan(prefix, from []byte, visit func(key, value []byte) bool) error {
-	changes := layer{}
-	s.unflushed.within(prefix, from, changes)
+	changes := changesWithin(prefix, from, nil, s.unflushed)
 	return changes.over(func(visit func(key, value []byte) bool) error { return s.scanFlushed(prefix, from, visit) }, visit)
 }
 

@@ -131,7 +131,7 @@ func (s *Store) Get(key []byte) (value []byte, found bool, err error) {
 func (s *Store) Scan(prefix, from []byte, visit func(key, value []byte) bool) error {
 	return s.use(func(db *database) error {
 		db.recent.mu.RLock()
-		changes := db.recent.unflushed(prefix, from)
+		changes := changesWithin(prefix, from, db.recent.flushing, db.recent.active)
 		db.recent.mu.RUnlock()
 		return changes.over(func(visit func(key, value []byte) bool) error {
 			return db.readAt(math.MaxUint64, func(r reading) error { return r.scan(prefix, from, visit) })

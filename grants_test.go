@@ -303,4 +303,9 @@ func checkTheRest(g granting, c *client.Client) {
 	g.must(nightly.Backup(g.ctx, "", io.Discard))
 	g.denied(nightly.Backup(g.ctx, "weak", io.Discard))
 	g.denied(first(nightly.List(g.ctx, "")))
+
+	discard := func(_ string, _ api.Consistency, fill func(io.Writer) error) error { return fill(io.Discard) }
+	g.denied(nightly.BackupAll(g.ctx, discard))
+	g.denied(g.bearer("part", "backup:* read@weak:app/*").BackupAll(g.ctx, discard)) // it would pass for the whole
+	g.must(g.bearer("all", "backup:* read@weak:*").BackupAll(g.ctx, discard))
 }

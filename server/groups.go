@@ -103,7 +103,20 @@ func (s groupService) Backup(ctx context.Context, req *kithv1.BackupRequest, str
 }
 
 func (s groupService) BackupAll(ctx context.Context, _ *kithv1.BackupAllRequest, stream kithv1connect.GroupServiceBackupAllServerStream) error {
-	return withinQuota(ctx, stream.Send, func(send func(*kithv1.BackupAllResponse) error) error { return s.fetcher.BackupAll(ctx, send) })
+	mayExport := func(group string) error { return mayReadAll(ctx, group) }
+	return withinQuota(ctx, stream.Send, func(send func(*kithv1.BackupAllResponse) error) error {
+		return s.fetcher.BackupAll(ctx, mayExport, send)
+	})
+}
+
+// mayReadAll refuses a guest or token whose export of a group would lack some objects.
+func mayReadAll(ctx context.Context, group string) error {
+	caller := access.CallerOf(ctx)
+	if caller == nil {
+		return nil
+	}
+	grants, _ := caller.Grants() // none once it is revoked
+	return grants.CheckAll(access.Grants{{Kind: access.Read, Group: group, Prefix: true}})
 }
 
 // withinQuota counts a backup against a guest's or token's limit.

@@ -6,9 +6,13 @@ import (
 	"fmt"
 	"io"
 
+	"connectrpc.com/connect/v2"
+
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 )
+
+var errCutShort = api.Errorf(api.ErrUnavailable, "the backup was cut short")
 
 // SaveGroup stores one group's file in a BackupAll. It calls fill once.
 type SaveGroup func(group string, consistency api.Consistency, fill func(io.Writer) error) error
@@ -27,7 +31,8 @@ func (c *Client) BackupAll(ctx context.Context, save SaveGroup) (saved []BackupS
 	receive := func() (res *kithv1.BackupAllResponse, ended bool, err error) {
 		res, err = read(ctx, func(context.Context, *kithv1.BackupAllRequest) (*kithv1.BackupAllResponse, error) {
 			res, err := stream.Receive()
-			if ended = errors.Is(err, io.EOF); ended {
+			// A broken connection may wrap an EOF too, with a code of its own.
+			if ended = errors.Is(err, io.EOF) && connect.CodeOf(err) == connect.CodeUnknown; ended {
 				return nil, nil
 			}
 			return res, err
@@ -36,6 +41,9 @@ func (c *Client) BackupAll(ctx context.Context, save SaveGroup) (saved []BackupS
 	}
 	for {
 		next, ended, err := receive()
+		if ended && len(saved) == 0 { // there is always main
+			err = errCutShort
+		}
 		if err != nil || ended {
 			return saved, err
 		}
@@ -44,7 +52,7 @@ func (c *Client) BackupAll(ctx context.Context, save SaveGroup) (saved []BackupS
 			for {
 				res, ended, err := receive()
 				if ended {
-					err = errors.New("the backup was cut short")
+					err = errCutShort
 				}
 				if err != nil {
 					return err

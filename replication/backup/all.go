@@ -33,11 +33,12 @@ type part struct {
 func (p part) isWeak() bool { return p.consistency.Weak() }
 
 // BackupAll sends a file for each group that is not weak, and only the names of those that are.
+// It sends nothing unless mayExport allows each of the latter.
 //
 // The snapshots are of one moment: no group is thawed until all are frozen, and each
 // thaw proves that its group has stood still. A transaction across groups then counts
 // as committed in all of them if its record says so in the snapshot of its primary.
-func (f *Fetcher) BackupAll(ctx context.Context, send func(*kithv1.BackupAllResponse) error) error {
+func (f *Fetcher) BackupAll(ctx context.Context, mayExport func(group string) error, send func(*kithv1.BackupAllResponse) error) error {
 	parts, err := f.cut(ctx)
 	if err != nil {
 		return err
@@ -55,6 +56,11 @@ func (f *Fetcher) BackupAll(ctx context.Context, send func(*kithv1.BackupAllResp
 	// The client stops reading while it exports a weak group, which an open snapshot would not outlast.
 	strict := slices.DeleteFunc(slices.Clone(parts), part.isWeak)
 	weak := slices.DeleteFunc(slices.Clone(parts), func(p part) bool { return !p.isWeak() })
+	for _, p := range weak {
+		if err := mayExport(p.group); err != nil {
+			return err
+		}
+	}
 	for _, p := range append(strict, weak...) {
 		if err := send(&kithv1.BackupAllResponse{Group: p.group, Consistency: string(p.consistency)}); err != nil {
 			return err

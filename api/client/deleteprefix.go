@@ -18,27 +18,30 @@ func (c *Client) DeletePrefix(ctx context.Context, prefix string, opts ...Option
 	}
 	each := []Option{InGroup(o.group), {optGuard, func(d *options) { d.guard = o.guard }}}
 	var deletes Batch
+	var names []string
+	var foreign foreignKeys
 	flush := func() error {
 		results, err := c.runPatiently(ctx, &deletes, o)
-		for _, result := range results {
+		for i, result := range results {
 			if result.Err == nil {
 				deleted++
-			} else if !errors.Is(result.Err, api.ErrNotFound) {
+			} else if !foreign.note(names[i], result.Err) && !errors.Is(result.Err, api.ErrNotFound) {
 				err = cmp.Or(err, result.Err)
 			}
 		}
-		deletes = Batch{}
+		deletes, names = Batch{}, names[:0]
 		return err
 	}
-	for object, err := range c.List(ctx, prefix, InGroup(o.group)) {
-		if err == nil && len(deletes.items) == api.MaxTxnObjects {
+	for object, err := range c.walk(ctx, prefix, o) {
+		if err == nil && len(names) == api.MaxTxnObjects {
 			err = flush()
 		}
 		if err != nil {
 			return deleted, err
 		}
 		deletes.Delete(object.Name, each...)
+		names = append(names, object.Name)
 	}
 	err = flush()
-	return deleted, err
+	return deleted, cmp.Or(err, foreign.err("`etcdctl del --prefix` deletes those"))
 }

@@ -37,10 +37,10 @@ func (c *Client) Export(ctx context.Context, prefix string, w io.Writer, opts ..
 	if err != nil {
 		return 0, err
 	}
-	e := &exporter{client: c, options: o, out: bufio.NewWriter(w)}
+	e := &exporter{client: c, options: o, out: bufio.NewWriterSize(w, 64<<10)}
 	var waiting []ListedObject
 	var size int64
-	for object, err := range c.List(ctx, prefix, InGroup(o.group)) {
+	for object, err := range c.walk(ctx, prefix, o) {
 		if err == nil && (len(waiting) == api.MaxTxnObjects || size+object.Size > batchBytes) {
 			err, waiting, size = e.export(ctx, waiting), waiting[:0], 0
 		}
@@ -50,14 +50,15 @@ func (c *Client) Export(ctx context.Context, prefix string, w io.Writer, opts ..
 		waiting, size = append(waiting, object), size+object.Size
 	}
 	err = e.export(ctx, waiting)
-	return e.count, cmp.Or(err, e.out.Flush())
+	return e.count, cmp.Or(err, e.out.Flush(), e.foreign.err("`peer backup` saves those too"))
 }
 
 type exporter struct {
 	client *Client
 	options
-	out   *bufio.Writer
-	count int
+	out     *bufio.Writer
+	count   int
+	foreign foreignKeys
 }
 
 func (e *exporter) export(ctx context.Context, listed []ListedObject) error {
@@ -69,7 +70,7 @@ func (e *exporter) export(ctx context.Context, listed []ListedObject) error {
 	for i := 0; err == nil && i < len(results); i++ {
 		if got := results[i]; got.Err == nil && got.Version == listed[i].Version {
 			err = e.write(listed[i].Name, listed[i].Expires, got.Value)
-		} else { // it is large, or has changed
+		} else if !e.foreign.note(listed[i].Name, got.Err) { // it is large, or has changed
 			err = e.download(ctx, listed[i].Name)
 		}
 	}

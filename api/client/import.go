@@ -40,10 +40,9 @@ type importer struct {
 	summary ImportSummary
 
 	// The objects that have been read, and not yet sent.
-	puts   Batch
-	names  []string
-	lineOf map[string]int
-	size   int
+	waiting []*importLine
+	lineOf  map[string]int
+	size    int
 }
 
 func (im *importer) importAll(ctx context.Context, in *bufio.Reader) error {
@@ -53,7 +52,7 @@ func (im *importer) importAll(ctx context.Context, in *bufio.Reader) error {
 			return im.flush(ctx)
 		}
 		if err != nil {
-			return cmp.Or(im.flush(ctx), im.stoppedAt(number, api.Errorf(api.ErrInvalid, "%w", err)))
+			return cmp.Or(im.flush(ctx), im.stoppedAt(number, asInvalid(err)))
 		}
 		if line != nil {
 			if err := im.take(ctx, number, line); err != nil {
@@ -65,15 +64,12 @@ func (im *importer) importAll(ctx context.Context, in *bufio.Reader) error {
 
 func (im *importer) take(ctx context.Context, number int, line *importLine) error {
 	// A batch has no order, and a name's later line has to win.
-	if line.stream != nil || im.lineOf[line.name] != 0 || len(im.names) == api.MaxTxnObjects || im.size+len(line.value) > batchBytes {
+	if line.stream != nil || im.lineOf[line.name] != 0 || len(im.waiting) == api.MaxTxnObjects || im.size+len(line.value) > batchBytes {
 		if err := im.flush(ctx); err != nil {
 			return err
 		}
 	}
-	opts := []Option{InGroup(im.group)}
-	if left := time.Until(line.expires); left > 0 {
-		opts = append(opts, TTL(left))
-	} else if !line.expires.IsZero() {
+	if !line.expires.IsZero() && time.Until(line.expires) <= 0 {
 		im.summary.Expired++
 		if _, err := io.Copy(io.Discard, line.reader()); err != nil {
 			return im.stoppedAt(number, err)
@@ -81,29 +77,44 @@ func (im *importer) take(ctx context.Context, number int, line *importLine) erro
 		return nil
 	}
 	if line.stream != nil || len(line.value) > api.MaxValueBytes {
-		if _, err := im.client.Upload(ctx, line.name, line.reader(), append(opts, Patience(im.patience))...); err != nil {
+		if _, err := im.client.Upload(ctx, line.name, line.reader(), append(im.optionsFor(line), Patience(im.patience))...); err != nil {
 			return im.stoppedAt(number, err)
 		}
 		im.summary.Imported++
 		return nil
 	}
-	im.puts.Put(line.name, line.value, opts...)
-	im.names, im.lineOf[line.name], im.size = append(im.names, line.name), number, im.size+len(line.value)
+	im.waiting, im.lineOf[line.name], im.size = append(im.waiting, line), number, im.size+len(line.value)
 	return nil
 }
 
+// optionsFor is called when an object is sent, which may be long after it was read.
+func (im *importer) optionsFor(line *importLine) []Option {
+	if line.expires.IsZero() {
+		return []Option{InGroup(im.group)}
+	}
+	return []Option{InGroup(im.group), TTL(max(time.Until(line.expires), time.Millisecond))}
+}
+
 func (im *importer) flush(ctx context.Context) error {
-	if len(im.names) == 0 {
+	if len(im.waiting) == 0 {
 		return nil
 	}
-	before, first, last := im.summary.Imported, im.lineOf[im.names[0]], im.lineOf[im.names[len(im.names)-1]]
-	results, err := im.client.runPatiently(ctx, &im.puts, im.options)
+	numberOf := func(i int) int { return im.lineOf[im.waiting[i].name] }
+	before, first, last := im.summary.Imported, numberOf(0), numberOf(len(im.waiting)-1)
+	if ctx.Err() != nil {
+		return im.stoppedAt(first, api.Errorf(api.ErrUnavailable, "interrupted, or out of time: %w", ctx.Err()))
+	}
+	var puts Batch
+	for _, line := range im.waiting {
+		puts.Put(line.name, line.value, im.optionsFor(line)...)
+	}
+	results, err := im.client.runPatiently(ctx, &puts, im.options)
 	failed := first
 	for i, result := range results {
 		if result.Err == nil {
 			im.summary.Imported++
 		} else if err == nil {
-			failed, err = im.lineOf[im.names[i]], result.Err
+			failed, err = numberOf(i), result.Err
 		}
 	}
 	if err != nil && first == last {
@@ -112,7 +123,7 @@ func (im *importer) flush(ctx context.Context) error {
 		return fmt.Errorf("line %d: %w\nThe lines before %d were applied (%s). Of lines %d to %d, %s went in for certain. Later lines were not applied. It is safe to import the file again",
 			failed, err, first, display.Count(before, "object"), first, last, display.Count(im.summary.Imported-before, "object"))
 	}
-	im.puts, im.names, im.size = Batch{}, im.names[:0], 0
+	im.waiting, im.size = nil, 0
 	clear(im.lineOf)
 	return nil
 }

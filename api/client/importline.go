@@ -84,9 +84,17 @@ type base64Value struct{ decoder io.Reader }
 func (v *base64Value) Read(p []byte) (int, error) {
 	n, err := v.decoder.Read(p)
 	if err != nil && err != io.EOF { //nolint:errorlint // a Reader returns it as it is
-		err = api.Errorf(api.ErrInvalid, "value_base64: %w", err)
+		err = asInvalid(fmt.Errorf("value_base64: %w", err))
 	}
 	return n, err
+}
+
+// asInvalid makes an error a mistake in the input, unless it has a kind, as an interruption does.
+func asInvalid(err error) error {
+	if api.Code(err) != 0 {
+		return err
+	}
+	return api.Errorf(api.ErrInvalid, "%w", err)
 }
 
 // lastField reads up to the quote that ends a string. It reports io.EOF only if

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"time"
@@ -21,17 +22,18 @@ const maxPageSize = 1000
 
 // List yields the objects whose names begin with prefix, in the order of their
 // bytes. It fetches pages of up to 1,000 as the loop needs them, and each page
-// is a snapshot of its own; in an ordered group all are of one. It takes InGroup, After and Limit.
+// is a snapshot of its own; in an ordered group all are of one. It takes InGroup, After and Limit,
+// and Patience for each page unless ctx has a deadline.
 func (c *Client) List(ctx context.Context, prefix string, opts ...Option) iter.Seq2[ListedObject, error] {
 	return func(yield func(ListedObject, error) bool) {
-		o, err := gather("List", opts, optInGroup, optAfter, optLimit)
+		o, err := gather("List", opts, optInGroup, optAfter, optLimit, optPatience)
 		req := &kithv1.ListRequest{Prefix: prefix, Group: o.group, After: o.after}
 		for listed := 0; err == nil; {
 			if o.limit > 0 {
 				req.PageSize = uint32(min(o.limit-listed, maxPageSize))
 			}
 			var page *kithv1.ListResponse
-			page, err = c.listPage(ctx, req)
+			page, err = c.listPage(ctx, req, cmp.Or(max(o.patience, 0), defaultTimeout))
 			for _, object := range page.GetObjects() {
 				listed++
 				if !yield(ListedObject{object.GetName(), object.GetVersion(), int64(object.GetSize()), timeOrZero(object.GetExpires())}, nil) || listed == o.limit {
@@ -46,10 +48,10 @@ func (c *Client) List(ctx context.Context, prefix string, opts ...Option) iter.S
 	}
 }
 
-func (c *Client) listPage(ctx context.Context, req *kithv1.ListRequest) (*kithv1.ListResponse, error) {
+func (c *Client) listPage(ctx context.Context, req *kithv1.ListRequest, patience time.Duration) (*kithv1.ListResponse, error) {
 	if _, bounded := ctx.Deadline(); !bounded {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, defaultTimeout)
+		ctx, cancel = context.WithTimeout(ctx, patience)
 		defer cancel()
 	}
 	return read(ctx, c.objects().List, req)

@@ -57,6 +57,9 @@ func TestExportImportAndDeleteByPrefix(t *testing.T) {
 	p.cli("get", "c").fails(3)
 	p.cli("import", file, "--group=absent").fails(3, "line 1")
 
+	for _, args := range [][]string{{"export"}, {"import", file}, {"delete", "--prefix=app/"}} {
+		p.cli(append(args, "--group=")...).fails(2, "--group is empty")
+	}
 	p.cli("delete", "--prefix", "").fails(2, "--force")
 	p.cli("delete", "a", "--prefix", "app/").fails(2, "either")
 	p.cli("delete", "--prefix", "app/", "--if-lock=l", "--fence=1").fails(4, "0 objects")
@@ -135,6 +138,23 @@ func TestABackupOfAllGroupsCutsNoTransaction(t *testing.T) {
 			t.Errorf("%d transactions were acknowledged before the backup, which has %d", before, sum)
 		}
 	}
+}
+
+func TestARestoreOfAllThatCannotFinishDoesNotBegin(t *testing.T) {
+	t.Parallel()
+	n := startNetwork(t, 2)
+	admin, dir := n.peers[0], t.TempDir()
+	admin.group("create", "pay", "--replicas=1")
+	admin.cli("put", "k", "saved").ok()
+	admin.cli("backup", "--all", dir).ok()
+	admin.cli("put", "k", "later").ok()
+
+	admin.group("set", "pay", "--only=p2")
+	admin.cli("restore", dir, "--force").fails(1, "kept only on p2", "nothing was restored")
+	admin.cli("group", "delete", "pay").ok()
+	admin.group("create", "pay", "--replicas=1", "--consistency=causal")
+	admin.cli("restore", dir, "--force").fails(2, "is now causal", "nothing was restored")
+	admin.holds("k", "later")
 }
 
 func TestShowingALockCheckingHealthAndCompleting(t *testing.T) {

@@ -39,7 +39,7 @@ groups cut in half, and keeps its older backup until the new one is whole.`,
 			var summary client.BackupSummary
 			save := func(w io.Writer) error {
 				return a.callUntilStalled(func(ctx context.Context, peer *client.Client, stall *stallTimer) (err error) {
-					summary, err = peer.Backup(ctx, flags.group, stall.writer(w))
+					summary, err = peer.Backup(ctx, flags.group, stall.writer(interruptibleWriter(ctx, w)))
 					a.warnOfLost(summary, "the backup leaves it out")
 					return err
 				})

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,7 +60,7 @@ func (a *app) deletePrefix(flags *objectFlags, prefix string, force bool) error 
 		return api.Errorf(api.ErrInvalid, "--prefix is empty, which means every object of the group; add --force if that is meant")
 	}
 	opts, err := flags.guardOptions()
-	if err != nil {
+	if err = cmp.Or(flags.checkGroup(), err); err != nil {
 		return err
 	}
 	return a.transfer(func(ctx context.Context, peer *client.Client) error {

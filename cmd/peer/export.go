@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 
@@ -26,9 +25,12 @@ it was at some moment of the export; for one moment of all, use peer backup.`,
 		Example: `  peer export app/ > app.jsonl
   peer export app/ | peer import - --group staging`,
 		RunE: func(_ *cobra.Command, args []string) error {
+			if err := flags.checkGroup(); err != nil {
+				return err
+			}
 			return a.transfer(func(ctx context.Context, peer *client.Client) error {
-				out := a.stdout
-				if !isTerminal(out) {
+				out := interruptibleWriter(ctx, a.stdout)
+				if !isTerminal(a.stdout) {
 					var erase func()
 					out, erase = a.writingWithProgress(out)
 					defer erase()
@@ -55,6 +57,9 @@ that is wrong or cannot be stored, and says what was applied.`,
 		Example: `  peer import app.jsonl
   echo '{"name": "motd", "value": "back at noon"}' | peer import -`,
 		RunE: func(_ *cobra.Command, args []string) error {
+			if err := flags.checkGroup(); err != nil {
+				return err
+			}
 			if args[0] != "-" {
 				file, err := os.Open(args[0])
 				if err != nil {
@@ -82,13 +87,10 @@ that is wrong or cannot be stored, and says what was applied.`,
 	return cmd
 }
 
-// interruptible returns a reader that ends with ctx, though r may block for ever.
-func interruptible(ctx context.Context, r io.Reader) io.Reader {
-	out, in := io.Pipe()
-	context.AfterFunc(ctx, func() { in.CloseWithError(errors.New("interrupted, or out of time")) })
-	go func() {
-		_, err := io.Copy(in, r)
-		in.CloseWithError(err)
-	}()
-	return out
+// checkGroup keeps a script's unset variable from meaning main.
+func (f *objectFlags) checkGroup() error {
+	if f.group == "" {
+		return api.Errorf(api.ErrInvalid, "--group is empty; name a group, or leave the flag out")
+	}
+	return nil
 }

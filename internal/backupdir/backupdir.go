@@ -4,6 +4,7 @@
 package backupdir
 
 import (
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -15,6 +16,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"example.com/kith/api"
@@ -26,6 +28,9 @@ const (
 	manifestName     = "manifest.json"
 	manifestFormat   = 1
 	maxManifestBytes = 16 << 20
+	// unfinished begins a file's name until all are whole, so that the next backup
+	// knows what a killed one has left.
+	unfinished = ".kith-unfinished-"
 )
 
 // Entry is one group's file.
@@ -44,22 +49,42 @@ type manifest struct {
 
 // Writer makes a backup. Close it, whether or not it was committed.
 type Writer struct {
-	dir string
+	dir    string
+	unlock func()
 	manifest
-	// unwanted are the files that Close removes: these until the commit, and then those that they replace.
+	// unwanted are the named files that Close removes: these until the manifest is
+	// written, and then those that they replace.
 	unwanted []Entry
 }
 
 // Create begins a backup in dir, which it makes if need be.
 func Create(dir string, now time.Time) (*Writer, error) {
+	if dir == "" { // a script's unset variable
+		return nil, api.Errorf(api.ErrInvalid, "the directory's name is empty")
+	}
 	if err := durable.MkdirAll(dir); err != nil {
 		return nil, api.Errorf(api.ErrInvalid, "cannot create the directory: %w", err)
 	}
+	unlock, free := lock(dir, true)
+	if !free {
+		return nil, api.Errorf(api.ErrUnavailable, "another backup or a restore is using %s; try again when it has ended", dir)
+	}
 	// Somebody else's manifest.json must not be replaced.
 	if _, err := readManifest(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		unlock()
 		return nil, err
 	}
-	return &Writer{dir: dir, manifest: manifest{Format: manifestFormat, Made: now.UTC().Truncate(time.Second)}}, nil
+	removeUnfinished(dir)
+	return &Writer{dir: dir, unlock: unlock, manifest: manifest{Format: manifestFormat, Made: now.UTC().Truncate(time.Second)}}, nil
+}
+
+func removeUnfinished(dir string) {
+	files, _ := os.ReadDir(dir) // they only take up room
+	for _, file := range files {
+		if strings.HasPrefix(file.Name(), unfinished) {
+			_ = os.Remove(filepath.Join(dir, file.Name()))
+		}
+	}
 }
 
 var unfitForFileName = regexp.MustCompile(`[^A-Za-z0-9_-]+`)
@@ -70,19 +95,19 @@ func (w *Writer) Save(group string, consistency api.Consistency, fill func(io.Wr
 	if consistency.Weak() {
 		ending = ".jsonl"
 	}
-	file, err := os.CreateTemp(w.dir, fmt.Sprintf("%.60s.*%s", unfitForFileName.ReplaceAllString(group, "_"), ending))
+	name := fmt.Sprintf("%.60s.%.12s%s", unfitForFileName.ReplaceAllString(group, "_"), strings.ToLower(rand.Text()), ending)
+	file, err := os.OpenFile(filepath.Join(w.dir, unfinished+name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return api.Errorf(api.ErrInvalid, "cannot create a file in %s: %w", w.dir, errors.Unwrap(err))
 	}
 	defer file.Close()
-	entry, sum := Entry{Group: group, Consistency: consistency, File: filepath.Base(file.Name())}, sha256.New()
-	w.unwanted = append(w.unwanted, entry)
+	entry, sum := Entry{Group: group, Consistency: consistency, File: name}, sha256.New()
 	if err := fill(io.MultiWriter(file, sum)); err != nil {
 		return err
 	}
 	entry.SHA256 = hex.EncodeToString(sum.Sum(nil))
 	w.Groups = append(w.Groups, entry)
-	return durable.SyncData(file) // its name is synced with the manifest's
+	return durable.SyncData(file)
 }
 
 // Commit makes this the directory's backup.
@@ -91,6 +116,12 @@ func (w *Writer) Commit() error {
 	text, err := json.MarshalIndent(w.manifest, "", "  ")
 	if err != nil {
 		return err
+	}
+	w.unwanted = w.Groups
+	for _, entry := range w.Groups { // the manifest must not reach the disk before these names
+		if err := durable.Rename(filepath.Join(w.dir, unfinished+entry.File), filepath.Join(w.dir, entry.File)); err != nil {
+			return err
+		}
 	}
 	// After a failure either manifest may be in place, so all files stay.
 	w.unwanted = nil
@@ -103,13 +134,28 @@ func (w *Writer) Commit() error {
 
 // Close removes the files that are not part of the directory's backup.
 func (w *Writer) Close() {
+	defer w.unlock()
+	removeUnfinished(w.dir)
 	for _, entry := range w.unwanted {
 		_ = os.Remove(filepath.Join(w.dir, entry.File)) // it only takes up room
 	}
 }
 
-// Read returns a backup's files, in the order of their saving, once it has checked them all.
-func Read(dir string) ([]Entry, error) {
+// Open returns a backup's files, in the order of their saving, once it has checked them
+// all. No backup replaces them until release is called.
+func Open(dir string) (entries []Entry, release func(), err error) {
+	release, free := lock(dir, false)
+	if !free {
+		return nil, nil, api.Errorf(api.ErrUnavailable, "a backup is being written to %s, and will replace the one that is there; stop it, or wait for it", dir)
+	}
+	if entries, err = read(dir); err != nil {
+		release()
+		return nil, nil, err
+	}
+	return entries, release, nil
+}
+
+func read(dir string) ([]Entry, error) {
 	m, err := readManifest(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = api.Errorf(api.ErrInvalid, "%s has no %s, so `peer backup --all` did not write it, or did not finish", dir, manifestName)

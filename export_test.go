@@ -72,3 +72,17 @@ func TestASlowImportLengthensNoTimeToLive(t *testing.T) {
 		t.Errorf("it expires %v late", late)
 	}
 }
+
+func TestAnImportNamesTheLinesThatWereRefused(t *testing.T) {
+	t.Parallel()
+	g := startGranting(t, testConfig(t))
+	var lines strings.Builder
+	for _, name := range []string{"ci/1", "other", "ci/2", "secret", "ci/3"} {
+		fmt.Fprintf(&lines, `{"name":%q,"value":""}`+"\n", name)
+	}
+	summary, err := g.bearer("ci", "write:ci/*").Import(g.ctx, strings.NewReader(lines.String()))
+	g.denied(summary, err)
+	if text := fmt.Sprint(err); !strings.HasPrefix(text, "line 2: ") || !strings.Contains(text, "up to 5 were applied (3 objects), except perhaps for these: 2 4.") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"example.com/kith/api"
@@ -95,6 +96,9 @@ func (im *importer) optionsFor(line *importLine) []Option {
 	return []Option{InGroup(im.group), TTL(max(time.Until(line.expires), time.Millisecond))}
 }
 
+// maxNamedLines bounds the failed lines that an error lists.
+const maxNamedLines = 20
+
 func (im *importer) flush(ctx context.Context) error {
 	if len(im.waiting) == 0 {
 		return nil
@@ -109,19 +113,31 @@ func (im *importer) flush(ctx context.Context) error {
 		puts.Put(line.name, line.value, im.optionsFor(line)...)
 	}
 	results, err := im.client.runPatiently(ctx, &puts, im.options)
-	failed := first
+	var failed []int
 	for i, result := range results {
 		if result.Err == nil {
 			im.summary.Imported++
-		} else if err == nil {
-			failed, err = numberOf(i), result.Err
+		} else {
+			failed, err = append(failed, numberOf(i)), cmp.Or(err, result.Err)
 		}
 	}
-	if err != nil && first == last {
-		return im.stoppedAt(failed, err)
-	} else if err != nil {
-		return fmt.Errorf("line %d: %w\nThe lines before %d were applied (%s). Of lines %d to %d, %s went in for certain. Later lines were not applied. It is safe to import the file again",
-			failed, err, first, display.Count(before, "object"), first, last, display.Count(im.summary.Imported-before, "object"))
+	switch stored := im.summary.Imported - before; {
+	case err == nil:
+	case first == last:
+		return im.stoppedAt(first, err)
+	case stored > 0 && len(failed) <= maxNamedLines:
+		return fmt.Errorf("line %d: %w\nThe lines up to %d were applied (%s), except perhaps for these: %s. Later lines were not applied. It is safe to import the file again",
+			failed[0], err, last, display.Count(im.summary.Imported, "object"), strings.Trim(fmt.Sprint(failed), "[]"))
+	default:
+		firstFailed, earlier := first, ""
+		if len(failed) > 0 {
+			firstFailed = failed[0]
+		}
+		if first > 1 {
+			earlier = fmt.Sprintf("The lines before %d were applied (%s). ", first, display.Count(before, "object"))
+		}
+		return fmt.Errorf("line %d: %w\n%sOf lines %d to %d, %s went in for certain. Later lines were not applied. It is safe to import the file again",
+			firstFailed, err, earlier, first, last, display.Count(stored, "object"))
 	}
 	im.waiting, im.size = nil, 0
 	clear(im.lineOf)
@@ -129,6 +145,9 @@ func (im *importer) flush(ctx context.Context) error {
 }
 
 func (im *importer) stoppedAt(number int, cause error) error {
+	if number == 1 && !errors.Is(cause, api.ErrUnknown) {
+		return fmt.Errorf("line 1: %w\nNothing was applied", cause)
+	}
 	this := "This line and later ones were not"
 	if errors.Is(cause, api.ErrUnknown) {
 		this = "This line may have been, and later ones were not"

@@ -9,9 +9,14 @@ import (
 	"io"
 	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
+	"unicode/utf16"
+	"unicode/utf8"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/plaintext"
 	"example.com/kith/internal/strictjson"
 )
 
@@ -61,7 +66,10 @@ func readImportLine(in *bufio.Reader) (*importLine, error) {
 func parseImportLine(text []byte) (*importLine, error) {
 	var object exportedObject
 	if err := strictjson.Decode(text, &object); err != nil {
-		return nil, err
+		return nil, explainLine(text, err)
+	}
+	if half := loneSurrogate(text); half != nil { // the decoder has put U+FFFD in its place
+		return nil, fmt.Errorf(`%s is no character; bytes that are not text go in "value_base64"`, half)
 	}
 	line := &importLine{name: object.Name, expires: object.Expires}
 	switch {
@@ -76,6 +84,41 @@ func parseImportLine(text []byte) (*importLine, error) {
 		}
 	}
 	return line, api.CheckName("object", line.name)
+}
+
+func explainLine(text []byte, err error) error {
+	if strings.HasPrefix(err.Error(), "parsing time") { // Decode keeps only the text
+		return errors.New(`"expires" is not a time; write it as 2030-01-31T12:00:00Z`)
+	}
+	text = bytes.TrimSpace(plaintext.Bytes(text))
+	if !bytes.HasPrefix(text, []byte("{")) || !bytes.HasSuffix(text, []byte("}")) || bytes.ContainsRune(text, '\r') {
+		return fmt.Errorf("%w; each line must be one whole JSON object, as `jq -c` writes them, and end in LF or CRLF", err)
+	}
+	return err
+}
+
+// loneSurrogate returns the first escape in valid JSON that is half of a UTF-16 pair.
+func loneSurrogate(text []byte) []byte {
+	const size = len(`\uXXXX`)
+	unit := func(at []byte) rune {
+		if len(at) < size || at[0] != '\\' || at[1] != 'u' {
+			return 0
+		}
+		n, _ := strconv.ParseUint(string(at[2:size]), 16, 16)
+		return rune(n)
+	}
+	for at := bytes.IndexByte(text, '\\'); at >= 0; at = bytes.IndexByte(text, '\\') {
+		text = text[at:]
+		switch first := unit(text); {
+		case !utf16.IsSurrogate(first):
+			text = text[2:]
+		case utf16.DecodeRune(first, unit(text[size:])) == utf8.RuneError:
+			return text[:size]
+		default:
+			text = text[2*size:]
+		}
+	}
+	return nil
 }
 
 // base64Value makes a long value's mistakes those of the input.

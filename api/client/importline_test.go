@@ -45,3 +45,22 @@ func TestLinesThatAreTooLongToHoldAreStreamed(t *testing.T) {
 		}
 	}
 }
+
+func TestALineThatCannotBeReadAsMeantSaysWhy(t *testing.T) {
+	for text, cause := range map[string]string{
+		"{\n":                       "one whole JSON object",
+		`[{"name":"a","value":""}]`: "one whole JSON object",
+		`{"name":"a","value":""}` + "\r" + `{"name":"b","value":""}`: "LF or CRLF",
+		`{"name":"a","value":"","expires":"2030-01-01"}`:             "write it as",
+		`{"name":"a\udc80","value":""}`:                              `\udc80 is no character`,
+		`{"name":"a","value":"\ud83d\ud83d\ude00"}`:                  `\ud83d is no character`,
+	} {
+		if _, err := parseImportLine([]byte(text)); err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("%q gave %v", text, err)
+		}
+	}
+	line, err := parseImportLine([]byte(`{"name":"a","value":"\ud83d\ude00\\ud800\ufffd\\"}`))
+	if err != nil || string(line.value) != "😀\\ud800\ufffd\\" {
+		t.Errorf("got %+v, %v", line, err)
+	}
+}

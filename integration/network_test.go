@@ -185,6 +185,11 @@ func TestLeaveHandsOverAndStops(t *testing.T) {
 	}
 }
 
+func TestReloadNeedsAFile(t *testing.T) {
+	t.Parallel()
+	startNetwork(t, 1).peers[0].cli("reload").fails(4, "--config")
+}
+
 func TestOnlyAdminsInvite(t *testing.T) {
 	t.Parallel()
 	n := startNetwork(t, 2)

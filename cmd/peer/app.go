@@ -78,6 +78,7 @@ Exit codes: 0 done, 1 other failure, 2 wrong usage or input, 3 not found,
 func (a *app) execute(args []string) int {
 	defer a.flushLog()
 	root := a.root()
+	checkHelpTopics(root)
 	if len(args) > 0 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd) {
 		a.offerNames(root)
 	}

@@ -27,6 +27,7 @@ func TestWrongUsageExitsWith2(t *testing.T) {
 		"resource":                   "name one of the commands",
 		"membres":                    "did you mean members?",
 		"resource remove x":          "did you mean rm or move?",
+		"help membres":               "did you mean members?",
 		"status now":                 "takes no arguments",
 		"put k":                      "VALUE is missing",
 		"put k two words":            "too many arguments",

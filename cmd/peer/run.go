@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/kith"
+	"example.com/kith/api"
 	"example.com/kith/internal/logging"
 	"example.com/kith/internal/settings"
 )
@@ -52,7 +53,7 @@ func (a *app) runPeer() error {
 	forbidCoreDumps()
 	a.stderr = logging.NewQueue(a.stderr, cfg.LogFormat) // for warnings and the last error too
 	cfg.Logger = logging.ForProcess(a.stderr, cfg.LogLevel, cfg.LogFormat)
-	cfg.Source = a.runConfig
+	cfg.Source = a.configAgain
 	paceCollector()
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
@@ -91,6 +92,13 @@ func (a *app) runConfig() (kith.Config, error) {
 	}
 	cfg.Remember = settings.Given(&cfg, a.running.LocalFlags(), "name", "label")
 	return cfg, err
+}
+
+func (a *app) configAgain() (kith.Config, error) {
+	if a.configFile == "" {
+		return kith.Config{}, api.Errorf(api.ErrCondition, "this peer has no file to read again; restart it with `peer run --config FILE`")
+	}
+	return a.runConfig()
 }
 
 // start waits to be admitted for as long as it takes, unless --timeout is given.

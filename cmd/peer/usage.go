@@ -80,6 +80,19 @@ func (a *app) needSubcommand(cmd *cobra.Command, args []string) error {
 	return unknownCommand(cmd, args[0])
 }
 
+// checkHelpTopics makes `peer help` refuse a command that does not exist, where it would show its parent's help.
+func checkHelpTopics(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"})
+	help.Args = func(_ *cobra.Command, args []string) error {
+		topic, rest, err := root.Find(args)
+		if err == nil && len(rest) > 0 && topic.HasSubCommands() {
+			return unknownCommand(topic, rest[0])
+		}
+		return err
+	}
+}
+
 func unknownCommand(parent *cobra.Command, word string) error {
 	parent.SuggestionsMinimumDistance = 2
 	if near := parent.SuggestionsFor(word); len(near) > 0 {

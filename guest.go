@@ -10,8 +10,11 @@ import (
 	"example.com/kith/api"
 	"example.com/kith/discovery"
 	"example.com/kith/internal/access"
+	"example.com/kith/internal/ledger"
 	"example.com/kith/internal/store"
+	"example.com/kith/overlay/admission/trust"
 	"example.com/kith/overlay/guest"
+	"example.com/kith/replication"
 	"example.com/kith/server"
 )
 
@@ -112,6 +115,12 @@ func (n *Node) hostGuests(context.Context) error {
 	n.onClose(n.guests.Close)
 	n.serve(server.Roles(n.network, n.monitor, n.guests))
 	return nil
+}
+
+// reseedGuests takes the guests' grants away where the main group starts anew without its
+// quorum, since a backup or a survivor may have some that were withdrawn.
+func reseedGuests(seeds *replication.Seeds) error {
+	return seeds.EditStaleLedger(ledger.GuestsPrefix, trust.WithoutGrants)
 }
 
 // guestNames is for those that dial services, which all start after hostGuests.

@@ -85,26 +85,35 @@ func TestATokenCallsAnyMemberUntilItIsRevoked(t *testing.T) {
 	}
 }
 
-// The survivor was away when the token was revoked.
-func TestARevokedTokenOutlivesNoDisaster(t *testing.T) {
+// The survivor was away when the token was revoked, and the guest's grant withdrawn.
+func TestWithdrawnAccessOutlivesNoDisaster(t *testing.T) {
 	t.Parallel()
 	n := startNetwork(t, 3)
 	n.awaitReplicas(3)
 	survivor, file := n.peers[0], filepath.Join(t.TempDir(), "main.kith")
 	survivor.cli("promote", "p2").ok()
 	survivor.cli("token", "create", "leaked", "--allow", "read:*").ok()
+	survivor.cli("put", "secret", "x").ok()
+	guest := n.addGuest("read:*")
+	guest.cli("get", "secret").prints("x")
+	guest.stop()
 	survivor.cli("backup", file).ok()
 	survivor.stop()
+	n.peers[1].cli("access", "set", guest.Name, "--none", "--timeout=50s").ok()
 	n.peers[1].cli("token", "revoke", "leaked", "--timeout=50s").ok()
 	n.peers[1].Kill()
 	n.peers[2].Kill()
 	survivor.start()
 	survivor.cli("restore", file, "--force", "--timeout=50s").ok()
 	survivor.cli("token", "list", "--json", "--timeout=50s").prints("[]\n")
+	guest.start()
+	guest.cli("get", "secret", "--timeout=50s").fails(1, "permission denied")
 
 	survivor.cli("token", "create", "app", "--allow", "read:*").ok()
+	survivor.cli("access", "set", guest.Name, "--allow", "read:secret").ok()
 	survivor.cli("restore", file, "--force", "--timeout=50s").ok()
 	if tokens := survivor.cli("token", "list", "--timeout=50s").ok(); !strings.Contains(tokens, "app") || strings.Contains(tokens, "leaked") {
 		t.Errorf("after a restore with a quorum, the tokens are:\n%s", tokens)
 	}
+	eventually(t, func(context.Context) error { return guest.cli("get", "secret").err() })
 }

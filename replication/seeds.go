@@ -2,11 +2,13 @@ package replication
 
 import (
 	"cmp"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/consensus/commit"
+	"example.com/kith/internal/ledger"
 	"example.com/kith/replication/backup"
 	"example.com/kith/replication/objects"
 	"example.com/kith/replication/objects/objectpb"
@@ -76,6 +78,25 @@ func (s *Seeds) PutStored(key string, value []byte) error { return s.staging.Put
 
 // DeleteStored removes an object that was not put.
 func (s *Seeds) DeleteStored(key string) error { return s.staging.Delete(key) }
+
+// EditStaleLedger replaces the values of the ledger's records under a prefix, unless a
+// quorum of the old incarnation has confirmed that they are the latest.
+func (s *Seeds) EditStaleLedger(prefix string, edit func(ledger.Record) []byte) error {
+	if s.staging.LedgerKept() {
+		return nil
+	}
+	edited := map[string][]byte{}
+	err := s.Each(objects.SystemPrefix+prefix, func(key string, o commit.Object) error {
+		var cell objectpb.Cell
+		err := proto.Unmarshal(o.Value, &cell)
+		edited[key] = edit(ledger.Record{Name: strings.TrimPrefix(key, objects.SystemPrefix), Value: cell.Value})
+		return err
+	})
+	for key, value := range edited {
+		err = cmp.Or(err, s.PutStored(key, value))
+	}
+	return err
+}
 
 func reseedAll(reseeders []func(*Seeds) error) func(*backup.Staging) error {
 	return func(staging *backup.Staging) error {

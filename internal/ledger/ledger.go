@@ -14,6 +14,7 @@ const (
 
 // GuestsPrefix begins the records of guests. A restore takes a backup's only if
 // the present ones cannot be read, or guests that have gone would be back.
+// Even then it leaves out their grants.
 const GuestsPrefix = "guests/"
 
 // Ledger runs strictly serializable transactions.

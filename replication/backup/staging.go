@@ -220,6 +220,9 @@ func (rs *Restorer) SeedEmpty(group string, id uint64, epoch uint32) error {
 // FromBackup reports whether the objects may be long out of date.
 func (st *Staging) FromBackup() bool { return st.fromBackup }
 
+// LedgerKept reports whether the system records are known to be the latest.
+func (st *Staging) LedgerKept() bool { return st.ledgerKept }
+
 // Epoch is the one in which the new incarnation begins.
 func (st *Staging) Epoch() uint32 { return st.epoch }
 

@@ -11,6 +11,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/internal/ledger"
+	"example.com/kith/internal/wire"
 	pb "example.com/kith/overlay/overlaypb"
 )
 
@@ -76,6 +77,22 @@ func DecodeGuests(records []ledger.Record) ([]*pb.Guest, error) {
 		}
 	}
 	return guests, nil
+}
+
+// WithoutGrants returns a record under ledger.GuestsPrefix as it is once no guest has a grant.
+func WithoutGrants(record ledger.Record) []byte {
+	var guest pb.Guest
+	var summary pb.GuestSummary
+	switch {
+	case record.Name == GuestSummary && proto.Unmarshal(record.Value, &summary) == nil:
+		revision := sha256.Sum256(summary.Revision)
+		summary.Revision = revision[:16]
+		return wire.Encode(&summary)
+	case record.Name != GuestSummary && proto.Unmarshal(record.Value, &guest) == nil:
+		guest.Grants = nil
+		return wire.Encode(&guest)
+	}
+	return record.Value // a damaged one grants nothing, and must not stop a restore
 }
 
 // Put adds a guest, or replaces its record.

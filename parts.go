@@ -56,9 +56,9 @@ var parts = []func(*Node, context.Context) error{
 	(*Node).startTasks,
 	(*Node).startLocks,
 	(*Node).hostGuests,
-	(*Node).startAccess,
 	(*Node).startTokens,
 	(*Node).startStanding,
+	(*Node).startAccess,
 	(*Node).startForwards,
 	(*Node).startAPI,
 	(*Node).startProxy,
@@ -186,7 +186,7 @@ func (n *Node) startDiscovery(context.Context) (err error) {
 func (n *Node) startReplication(context.Context) (err error) {
 	n.replication, err = replication.Start(replication.Config{
 		Network: n.network, Store: n.store, Monitor: n.monitor, Directory: n.directory, Logger: n.cfg.Logger,
-		Operations: n.cfg.Operations, Reseeders: []func(*replication.Seeds) error{topics.Reseed, tasks.Reseed, tasks.ReseedStanding, ordered.Reseed}, Fail: n.fail,
+		Operations: n.cfg.Operations, Reseeders: []func(*replication.Seeds) error{topics.Reseed, tasks.Reseed, tasks.ReseedStanding, ordered.Reseed, reseedGuests}, Fail: n.fail,
 		Ordering: ordered.Driver(n.store, keyspace.Programs(), n.cfg.Logger),
 		Seed:     n.platform.Seed,
 	})
@@ -278,7 +278,7 @@ func (n *Node) startLocks(context.Context) error {
 // says of this peer's own identity.
 func (n *Node) startAccess(context.Context) error {
 	n.serve(server.Access(n.network, n.monitor, n.guests, n.replication.Inspector))
-	n.serve(server.Links(n.network, n.monitor, n.replication.Inspector, n.store, n.directory))
+	n.serve(server.Links(n.network, n.monitor, n.replication.Inspector, n.store, n.directory, n.standing))
 	n.onStop(n.network.Watch(func(e overlay.Event) {
 		if e.Kind == overlay.Revoked || e.Kind == overlay.Duplicated {
 			n.checkIdentity()

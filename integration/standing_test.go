@@ -102,7 +102,7 @@ const keptSettings = `
 task_slots: 4
 proxy: 127.0.0.1:0
 tasks:
-  web: {command: [/bin/sh, -c, 'seq 1500000; exec sleep 600'], port: %d}
+  web: {command: [/bin/sh, -c, 'seq 1500000; exec sleep 600'], port: %d, allow: [p1, p2, p3]}
   crash: {command: [/bin/sh, -c, 'echo no licence; exit 3']}
 `
 
@@ -149,6 +149,9 @@ func TestAKeptServiceFollowsItsCopy(t *testing.T) {
 	first := decode[client.StandingTask](user.cli(append(keep, "--json")...))
 	host := workshop{network: n}.named(workersOf(first)[0])
 	served(http.StatusOK, host.Name)
+	if listed := host.cli("resource", "list").ok(); !strings.Contains(listed, "(3 allowed)") {
+		t.Errorf("the service is open to more than its task is:\n%s", listed)
+	}
 	eventually(t, func(context.Context) error {
 		if out := user.cli("task", "logs", "wiki").stdout; len(out) != 64<<10 || !strings.HasSuffix(out, "\n1500000\n") {
 			return fmt.Errorf("the tail has %d bytes", len(out))
@@ -166,6 +169,14 @@ func TestAKeptServiceFollowsItsCopy(t *testing.T) {
 
 	user.awaitStanding("broken", func(s client.StandingTask) bool { return s.Failed >= 2 && strings.Contains(s.LastError, "code 3") })
 	dashboardOf(t, user).await("/metrics", http.StatusOK, `kith_kept_copies{name="broken"} 1`, `kith_standing_tasks_failed_total{name="broken"} [1-9]`)
+	user.cli("task", "schedule", "nightly", "crash", "--cron", "@every 1s").ok()
+	user.awaitStanding("nightly", func(s client.StandingTask) bool { return !s.FailingSince.IsZero() })
+	eventually(t, func(context.Context) error {
+		if r := user.cli("doctor", "--check"); r.code != 1 || !strings.Contains(r.stdout, "schedule nightly failed") || !strings.Contains(r.stdout, "kept task broken ends") {
+			return fmt.Errorf("doctor exits with %d, and says %s", r.code, r.stdout)
+		}
+		return nil
+	})
 	user.cli("task", "stop", "wiki").ok()
 	user.awaitTask(second.Open[0].ID, func(t client.Task) bool { return t.State == client.TaskCancelled })
 	served(http.StatusBadGateway, "")

@@ -23,15 +23,20 @@ import (
 	"example.com/kith/overlay"
 	"example.com/kith/overlay/nat"
 	"example.com/kith/replication/groups"
+	"example.com/kith/tasks"
 )
 
-// maxExamined bounds the connections that one diagnosis makes.
-const maxExamined = 32
+const (
+	// maxExamined bounds the connections that one diagnosis makes.
+	maxExamined = 32
+	// listTime is how long a diagnosis waits for the list of schedules.
+	listTime = 3 * time.Second
+)
 
 // Links serves kith.v1.LinkService.
-func Links(network *overlay.Network, mon *monitor.Monitor, health GroupHealth, disk *store.Store, directory *discovery.Directory) Service {
+func Links(network *overlay.Network, mon *monitor.Monitor, health GroupHealth, disk *store.Store, directory *discovery.Directory, standing *tasks.Standing) Service {
 	return func(s *connect.Server) {
-		kithv1connect.RegisterLinkServiceHandler(s, linkService{network, mon, health, disk, directory})
+		kithv1connect.RegisterLinkServiceHandler(s, linkService{network, mon, health, disk, directory, standing})
 	}
 }
 
@@ -41,6 +46,7 @@ type linkService struct {
 	health    GroupHealth
 	disk      *store.Store
 	directory *discovery.Directory
+	standing  *tasks.Standing
 }
 
 func (s linkService) Dial(ctx context.Context, req *kithv1.DialRequest) (*kithv1.DialResponse, error) {
@@ -91,6 +97,12 @@ func (s linkService) diagnose(ctx context.Context, subjects []peer.ID, examineSe
 	examining.Go(func() { resources, _ = s.directory.Inventory(ctx) }) // those who are unheard show among the links
 	var survey []groups.Health
 	examining.Go(func() { survey = s.health.Survey(ctx) })
+	var standing *kithv1.ListStandingTasksResponse
+	examining.Go(func() {
+		ctx, cancel := context.WithTimeout(ctx, listTime)
+		defer cancel()
+		standing, _ = s.standing.List(ctx, "") // a lost quorum shows in the survey
+	})
 	self := examineSelf(ctx)
 	examining.Wait()
 	slices.SortFunc(links, func(a, b *kithv1.Link) int { return strings.Compare(a.GetPeer().GetName(), b.GetPeer().GetName()) })
@@ -106,7 +118,8 @@ func (s linkService) diagnose(ctx context.Context, subjects []peer.ID, examineSe
 	members := newRoster(s.monitor.Members())
 	res.Findings = problemsFirst(slices.Concat(judgeSplits(s.health.Splits()), judgeGroups(survey, members),
 		judgeDisk(s.disk.Shortage(), s.disk.SetAside()), judgeDescriptors(descriptors.Process.Status()),
-		nat.Findings(members.relabel(res), self.Duplicates), judgeUnexamined(subjects[len(links):], members), judgeServices(resources, members)))
+		nat.Findings(members.relabel(res), self.Duplicates), judgeUnexamined(subjects[len(links):], members), judgeServices(resources, members),
+		judgeStanding(standing, time.Now())))
 	return res
 }
 

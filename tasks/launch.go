@@ -41,7 +41,7 @@ func (r *activeRun) launch(ctx context.Context, claimed record, spec child.Spec)
 // publish makes the command's port a service, which is found while it accepts connections.
 func (r *activeRun) publish(name string) (withdraw func(), err error) {
 	source := "task " + r.token
-	service := discovery.Spec{Name: name, Port: r.command.Port, Attrs: map[string]string{"task": r.id}, Check: discovery.Check{TCP: true}}
+	service := discovery.Spec{Name: name, Port: r.command.Port, Allow: r.command.Allow, Attrs: map[string]string{"task": r.id}, Check: discovery.Check{TCP: true}}
 	withdraw = func() { _ = r.peers.directory.Publish(source, nil) } // it fails only when the peer is closing
 	return withdraw, r.peers.directory.Publish(source, []discovery.Spec{service})
 }

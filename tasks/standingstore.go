@@ -139,7 +139,7 @@ func (t standingTx) advance() error {
 }
 
 func (r record) brief() *kithv1.Task {
-	return &kithv1.Task{Id: r.Task.Id, State: r.Task.State, Workers: r.Task.Workers, Standing: r.Task.Standing}
+	return &kithv1.Task{Id: r.Task.Id, State: r.Task.State, Workers: r.Task.Workers, Standing: r.Task.Standing, Submitted: r.Task.Submitted}
 }
 
 // advanceStanding brings a state up to date with its open tasks and the time.

@@ -40,6 +40,8 @@ type StandingTask struct {
 	Started   uint64 `json:"started"`
 	Failed    uint64 `json:"failed"`
 	LastError string `json:"last_error,omitempty"`
+	// FailingSince is set for a schedule whose latest run has failed.
+	FailingSince time.Time `json:"failing_since,omitzero"`
 	// Skipped counts the ticks that would have overlapped, and Missed those that no peer could start in time.
 	Skipped uint64 `json:"skipped"`
 	Missed  uint64 `json:"missed"`
@@ -112,6 +114,7 @@ func toStanding(s *kithv1.StandingTask, open []*kithv1.Task) StandingTask {
 		Name: spec.GetName(), TaskSpec: toTaskSpec(spec.GetTask()), Copies: int(spec.GetCopies()),
 		Since: timeOrZero(s.GetSince()), Open: []OpenTask{}, LastTask: s.GetLastTask(), Started: s.GetStarted(), Failed: s.GetFailed(),
 		LastError: s.GetLastError(), Skipped: s.GetSkipped(), Missed: s.GetMissed(), Next: timeOrZero(s.GetNextTick()), Unpublished: s.GetUnpublished(),
+		FailingSince: timeOrZero(s.GetFailingSince()),
 	}
 	if when := spec.GetSchedule(); when != nil {
 		standing.Schedule = &Schedule{when.GetCron(), when.GetTimeZone(), when.GetOverlap(), when.GetMaxDelay().AsDuration()}

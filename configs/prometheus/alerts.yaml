@@ -64,3 +64,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A service on {{ $labels.instance }} fails its check. peer resource list there says why."
+
+      - alert: KithScheduleFailing
+        expr: kith_schedule_failing_since_timestamp_seconds > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The last run of the schedule {{ $labels.name }} failed. peer task status says why."
+
+      - alert: KithKeptTaskDown
+        expr: kith_standing_tasks_running < kith_kept_copies
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The kept task {{ $labels.name }} has too few copies running. peer task status says why."

@@ -237,7 +237,7 @@ func (n *madeUp) ready() error {
 func (n *madeUp) serve(t testing.TB, who Access) *Server {
 	who.Addr = "127.0.0.1:0"
 	s, err := Start(Config{
-		Access: who, Client: n, Groups: n, Tasks: n, Disk: n, Ready: n.ready,
+		Access: who, Client: n, Groups: n, Tasks: n, Disk: n, Ready: n.ready, Standing: drivenTasks,
 		Meter: NewMeter(), Refusals: access.NewRefusals(nil), Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 	})
 	if err != nil {
@@ -245,6 +245,13 @@ func (n *madeUp) serve(t testing.TB, who Access) *Server {
 	}
 	t.Cleanup(func() { _ = s.Close() })
 	return s
+}
+
+func drivenTasks() []tasks.StandingFigures {
+	return []tasks.StandingFigures{
+		{StandingTask: &kithv1.StandingTask{Spec: &kithv1.StandingSpec{Name: "nightly", Schedule: &kithv1.Schedule{}}}},
+		{StandingTask: &kithv1.StandingTask{Spec: &kithv1.StandingSpec{Name: "wiki", Copies: 2}}, Running: 1},
+	}
 }
 
 // fetch sends a request such as "GET /", with headers such as "Host: x".

@@ -42,7 +42,9 @@ func standingRow(t client.StandingTask) row {
 	}
 	r.Note = fmt.Sprintf("runs %s at %s %s", t.TaskSpec.Name, t.Schedule.Cron, cmp.Or(t.Schedule.TimeZone, "UTC"))
 	r.Facts += fmt.Sprintf(", %d skipped, %d missed", t.Skipped, t.Missed)
-	if r.Status, r.When = (mark{neutral, "scheduled"}), "next"; t.Failed+t.Missed > 0 {
+	if r.Status, r.When = (mark{neutral, "scheduled"}), "next"; !t.FailingSince.IsZero() {
+		r.Status = mark{bad, "its last run failed"}
+	} else if t.Failed+t.Missed > 0 {
 		r.Status = mark{warning, "has had failures"}
 	}
 	return r

@@ -23,6 +23,7 @@ func collectStanding(g gauges, driven []tasks.StandingFigures) {
 			g.set("kept_copies", "How many copies of a kept task are to run.", float64(f.GetSpec().GetCopies()), "name", name)
 			continue
 		}
+		g.set("schedule_failing_since_timestamp_seconds", "Since when a schedule's runs have failed, or 0 if the last did not.", float64(f.GetFailingSince().GetSeconds()), "name", name)
 		count("schedule_ticks_skipped_total", "Ticks that did not start because an earlier one had not ended.", f.GetSkipped())
 		count("schedule_ticks_missed_total", "Ticks that no peer could start in time.", f.GetMissed())
 		g.set("schedule_next_tick_timestamp_seconds", "When a schedule ticks next.", float64(f.GetNextTick().GetSeconds()), "name", name)

@@ -98,6 +98,11 @@ func Ended(s *kithv1.StandingTask, id, failure string, now time.Time) {
 	if failure != "" {
 		s.Failed, s.LastError = s.Failed+1, failure
 	}
+	if failure == "" {
+		s.FailingSince = nil
+	} else if s.FailingSince == nil && s.Spec.GetSchedule() != nil {
+		s.FailingSince = timestamppb.New(now)
+	}
 	for _, c := range s.Copies {
 		if c.Task != id {
 			continue
@@ -108,6 +113,14 @@ func Ended(s *kithv1.StandingTask, id, failure string, now time.Time) {
 		pause := min(firstPause<<min(c.EarlyEnds, 20), longestPause)
 		c.Task, c.Start, c.EarlyEnds = "", timestamppb.New(now.Add(pause)), c.EarlyEnds+1
 	}
+}
+
+// KeepsEnding reports whether a copy has ended early several times in a row, and is not steady yet.
+func KeepsEnding(s *kithv1.StandingTask, now time.Time) bool {
+	const several = 3
+	return slices.ContainsFunc(s.Copies, func(c *kithv1.KeptCopy) bool {
+		return c.EarlyEnds >= several && now.Sub(c.Start.AsTime()) < steadyAfter
+	})
 }
 
 // Advance returns the ids, drawn from newID, of the tasks that are due. s counts them as started.

@@ -180,6 +180,8 @@ type StandingTask struct {
 	Failed  uint64 `protobuf:"varint,6,opt,name=failed,proto3" json:"failed,omitempty"`
 	// Why the last of those ended.
 	LastError string `protobuf:"bytes,7,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
+	// For a schedule whose latest run has failed, when the first of the failures in a row was seen.
+	FailingSince *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=failing_since,json=failingSince,proto3" json:"failing_since,omitempty"`
 	// The latest tick that was started, skipped or missed.
 	LastTick *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=last_tick,json=lastTick,proto3" json:"last_tick,omitempty"`
 	NextTick *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=next_tick,json=nextTick,proto3" json:"next_tick,omitempty"`
@@ -271,6 +273,13 @@ func (x *StandingTask) GetLastError() string {
 		return x.LastError
 	}
 	return ""
+}
+
+func (x *StandingTask) GetFailingSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.FailingSince
+	}
+	return nil
 }
 
 func (x *StandingTask) GetLastTick() *timestamppb.Timestamp {
@@ -676,7 +685,7 @@ const file_kith_v1_standing_proto_rawDesc = "" +
 	"\x04cron\x18\x01 \x01(\tR\x04cron\x12\x1b\n" +
 	"\ttime_zone\x18\x02 \x01(\tR\btimeZone\x12\x18\n" +
 	"\aoverlap\x18\x03 \x01(\bR\aoverlap\x126\n" +
-	"\tmax_delay\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bmaxDelay\"\xe9\x03\n" +
+	"\tmax_delay\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bmaxDelay\"\xaa\x04\n" +
 	"\fStandingTask\x12)\n" +
 	"\x04spec\x18\x01 \x01(\v2\x15.kith.v1.StandingSpecR\x04spec\x120\n" +
 	"\x05since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x1d\n" +
@@ -686,7 +695,8 @@ const file_kith_v1_standing_proto_rawDesc = "" +
 	"\astarted\x18\x05 \x01(\x04R\astarted\x12\x16\n" +
 	"\x06failed\x18\x06 \x01(\x04R\x06failed\x12\x1d\n" +
 	"\n" +
-	"last_error\x18\a \x01(\tR\tlastError\x127\n" +
+	"last_error\x18\a \x01(\tR\tlastError\x12?\n" +
+	"\rfailing_since\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\ffailingSince\x127\n" +
 	"\tlast_tick\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\blastTick\x127\n" +
 	"\tnext_tick\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\bnextTick\x12\x18\n" +
 	"\askipped\x18\n" +
@@ -753,26 +763,27 @@ var file_kith_v1_standing_proto_depIdxs = []int32{
 	11, // 2: kith.v1.Schedule.max_delay:type_name -> google.protobuf.Duration
 	0,  // 3: kith.v1.StandingTask.spec:type_name -> kith.v1.StandingSpec
 	12, // 4: kith.v1.StandingTask.since:type_name -> google.protobuf.Timestamp
-	12, // 5: kith.v1.StandingTask.last_tick:type_name -> google.protobuf.Timestamp
-	12, // 6: kith.v1.StandingTask.next_tick:type_name -> google.protobuf.Timestamp
-	3,  // 7: kith.v1.StandingTask.copies:type_name -> kith.v1.KeptCopy
-	12, // 8: kith.v1.KeptCopy.start:type_name -> google.protobuf.Timestamp
-	0,  // 9: kith.v1.SetStandingTaskRequest.spec:type_name -> kith.v1.StandingSpec
-	2,  // 10: kith.v1.SetStandingTaskResponse.standing:type_name -> kith.v1.StandingTask
-	13, // 11: kith.v1.SetStandingTaskResponse.tasks:type_name -> kith.v1.Task
-	2,  // 12: kith.v1.ListStandingTasksResponse.standing:type_name -> kith.v1.StandingTask
-	13, // 13: kith.v1.ListStandingTasksResponse.tasks:type_name -> kith.v1.Task
-	4,  // 14: kith.v1.StandingTaskService.SetStandingTask:input_type -> kith.v1.SetStandingTaskRequest
-	6,  // 15: kith.v1.StandingTaskService.ListStandingTasks:input_type -> kith.v1.ListStandingTasksRequest
-	8,  // 16: kith.v1.StandingTaskService.StopStandingTask:input_type -> kith.v1.StopStandingTaskRequest
-	5,  // 17: kith.v1.StandingTaskService.SetStandingTask:output_type -> kith.v1.SetStandingTaskResponse
-	7,  // 18: kith.v1.StandingTaskService.ListStandingTasks:output_type -> kith.v1.ListStandingTasksResponse
-	9,  // 19: kith.v1.StandingTaskService.StopStandingTask:output_type -> kith.v1.StopStandingTaskResponse
-	17, // [17:20] is the sub-list for method output_type
-	14, // [14:17] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	12, // 5: kith.v1.StandingTask.failing_since:type_name -> google.protobuf.Timestamp
+	12, // 6: kith.v1.StandingTask.last_tick:type_name -> google.protobuf.Timestamp
+	12, // 7: kith.v1.StandingTask.next_tick:type_name -> google.protobuf.Timestamp
+	3,  // 8: kith.v1.StandingTask.copies:type_name -> kith.v1.KeptCopy
+	12, // 9: kith.v1.KeptCopy.start:type_name -> google.protobuf.Timestamp
+	0,  // 10: kith.v1.SetStandingTaskRequest.spec:type_name -> kith.v1.StandingSpec
+	2,  // 11: kith.v1.SetStandingTaskResponse.standing:type_name -> kith.v1.StandingTask
+	13, // 12: kith.v1.SetStandingTaskResponse.tasks:type_name -> kith.v1.Task
+	2,  // 13: kith.v1.ListStandingTasksResponse.standing:type_name -> kith.v1.StandingTask
+	13, // 14: kith.v1.ListStandingTasksResponse.tasks:type_name -> kith.v1.Task
+	4,  // 15: kith.v1.StandingTaskService.SetStandingTask:input_type -> kith.v1.SetStandingTaskRequest
+	6,  // 16: kith.v1.StandingTaskService.ListStandingTasks:input_type -> kith.v1.ListStandingTasksRequest
+	8,  // 17: kith.v1.StandingTaskService.StopStandingTask:input_type -> kith.v1.StopStandingTaskRequest
+	5,  // 18: kith.v1.StandingTaskService.SetStandingTask:output_type -> kith.v1.SetStandingTaskResponse
+	7,  // 19: kith.v1.StandingTaskService.ListStandingTasks:output_type -> kith.v1.ListStandingTasksResponse
+	9,  // 20: kith.v1.StandingTaskService.StopStandingTask:output_type -> kith.v1.StopStandingTaskResponse
+	18, // [18:21] is the sub-list for method output_type
+	15, // [15:18] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_kith_v1_standing_proto_init() }

@@ -60,3 +60,19 @@ tests:
         exp_samples:
           - {labels: '{alertname="KithGroupAtRisk", group="split"}', value: 1}
           - {labels: '{alertname="KithGroupCannotWrite", group="stopped"}', value: 1}
+  - name: schedules and kept tasks
+    interval: 1m
+    input_series:
+      - {series: 'kith_schedule_failing_since_timestamp_seconds{name="fine"}', values: 0x20}
+      - {series: 'kith_schedule_failing_since_timestamp_seconds{name="nightly"}', values: 60x20}
+      - {series: 'kith_standing_tasks_running{name="fine"}', values: 0x20}
+      - {series: 'kith_standing_tasks_running{name="whole"}', values: 2x20}
+      - {series: 'kith_kept_copies{name="whole"}', values: 2x20}
+      - {series: 'kith_standing_tasks_running{name="wiki"}', values: 1x20}
+      - {series: 'kith_kept_copies{name="wiki"}', values: 2x20}
+    promql_expr_test:
+      - expr: count by (alertname, name) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="KithScheduleFailing", name="nightly"}', value: 1}
+          - {labels: '{alertname="KithKeptTaskDown", name="wiki"}', value: 1}

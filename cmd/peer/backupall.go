@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -24,7 +23,7 @@ func (a *app) backupAll(dir string) error {
 			return files.Save(group, consistency, func(w io.Writer) error { return fill(stall.writer(w)) })
 		})
 		if err != nil {
-			return errors.Join(err, errors.New("Nothing was saved, and an older backup in the directory is as it was."))
+			return withOutcome(err, "Nothing was saved, and an older backup in the directory is as it was.")
 		}
 		if err := files.Commit(); err != nil {
 			return fmt.Errorf("cannot write the backup: %w", err)

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -36,7 +35,7 @@ it was at some moment of the export; for one moment of all, use peer backup.`,
 					defer erase()
 				}
 				if _, err := peer.Export(ctx, strings.Join(args, ""), out, client.InGroup(flags.group), client.Patience(a.timeout)); err != nil {
-					return errors.Join(err, errors.New("The output is not whole."))
+					return withOutcome(err, "The output is not whole.")
 				}
 				return nil
 			})
@@ -86,6 +85,9 @@ that is wrong or cannot be stored, and says what was applied.`,
 	flags.addGroup(cmd)
 	return cmd
 }
+
+// withOutcome adds a line that says what a job had done when it failed.
+func withOutcome(err error, sentence string) error { return fmt.Errorf("%w\n%s", err, sentence) }
 
 // checkGroup keeps a script's unset variable from meaning main.
 func (f *objectFlags) checkGroup() error {

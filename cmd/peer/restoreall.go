@@ -36,11 +36,11 @@ func (a *app) restoreAll(dir string, opts client.RestoreOptions) error {
 		for _, entry := range entries {
 			summary, err := restoreEntry(ctx, peer, stall, dir, entry, opts)
 			if err != nil && len(restored) == 0 {
-				return errors.Join(ifUnknown(err, "Look at the group's objects, or restore again with --force."),
-					fmt.Errorf("It stopped at the first group, %s, and left the others as they were.", entry.Group))
+				return withOutcome(ifUnknown(err, "Look at the group's objects, or restore again with --force."),
+					fmt.Sprintf("It stopped at the first group, %s, and left the others as they were.", entry.Group))
 			} else if err != nil {
-				return errors.Join(ifUnknown(err, "Look at the group's objects."),
-					fmt.Errorf("%sIt stopped at the group %s, and left those after it as they were. To finish, restore again with --force.", text.String(), entry.Group))
+				return withOutcome(ifUnknown(err, "Look at the group's objects."),
+					fmt.Sprintf("%sIt stopped at the group %s, and left those after it as they were. To finish, restore again with --force.", text.String(), entry.Group))
 			}
 			restored = append(restored, summary)
 			fmt.Fprintf(&text, "Restored %s.\n", describeSummary(summary))
@@ -117,7 +117,7 @@ func restoreWeak(ctx context.Context, peer *client.Client, entry backupdir.Entry
 		summary, err = peer.Import(ctx, file, client.InGroup(entry.Group))
 	}
 	if err != nil && deleted > 0 {
-		err = errors.Join(err, fmt.Errorf("Before that, it had deleted %d of the objects that the group held.", deleted))
+		err = withOutcome(err, fmt.Sprintf("Before that, it had deleted %d of the objects that the group held.", deleted))
 	}
 	return client.BackupSummary{Group: entry.Group, Objects: uint64(summary.Imported)}, err
 }

@@ -11,7 +11,7 @@ func TestAScanSeesTheNewerLayerOverTheOlderOverBadger(t *testing.T) {
 	older.apply([]Op{put("a0", "before"), put("a2", "older"), put("a3", "older"), put("a4", "older"), {Key: []byte("a5"), Delete: true}, put("b", "beyond")})
 	newer.apply([]Op{put("a3", "newer"), {Key: []byte("a4"), Delete: true}, put("a5", "newer"), put("a7", "newer")})
 	badger := func(visit func(key, value []byte) bool) error {
-		slices.ContainsFunc([]string{"a1", "a3", "a4", "a6"}, func(key string) bool { return !visit([]byte(key), []byte("badger")) })
+		_ = slices.ContainsFunc([]string{"a1", "a3", "a4", "a6"}, func(key string) bool { return !visit([]byte(key), []byte("badger")) })
 		return nil
 	}
 	got := collect(t, func(prefix, from []byte, visit func(k, v []byte) bool) error {

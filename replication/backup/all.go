@@ -50,7 +50,7 @@ func (f *Fetcher) BackupAll(ctx context.Context, mayExport func(group string) er
 	defer cancel()
 	keeping.Go(func() {
 		for run.Sleep(ctx, Idle/4) {
-			f.holdAll(ctx, parts, pb.Hold_STEP_KEEP, nil) // a loss shows when that group's turn comes
+			_, _ = f.holdAll(ctx, parts, pb.Hold_STEP_KEEP, nil) // a loss shows when that group's turn comes
 		}
 	})
 	// The client stops reading while it exports a weak group, which an open snapshot would not outlast.
@@ -137,7 +137,7 @@ func (f *Fetcher) tryCut(ctx context.Context, parts []part) error {
 }
 
 func (f *Fetcher) release(ctx context.Context, parts []part) {
-	f.holdAll(context.WithoutCancel(ctx), parts, pb.Hold_STEP_RELEASE, nil) // or they are dropped when idle
+	_, _ = f.holdAll(context.WithoutCancel(ctx), parts, pb.Hold_STEP_RELEASE, nil) // or they are dropped when idle
 }
 
 // holdAll takes a step with every snapshot at once.

@@ -48,7 +48,10 @@ func TestALostLargeObjectIsNamedAndBlocksNoBackup(t *testing.T) {
 	a, file := n.peers[0], filepath.Join(t.TempDir(), "main.kith")
 	a.group("set", "main", "--members=p1,p2")
 	whole := largeValue(7)[:5<<20]
-	a.pipe(largeValue(8)[:5<<20], "put", "gone", "-", "--timeout=50s").ok()
+	gone, dir := largeValue(8)[:5<<20], t.TempDir()
+	a.pipe(gone, "put", "gone", "-", "--timeout=50s").ok()
+	a.cli("backup", file).ok()
+	a.cli("backup", "--all", dir).ok()
 	parts, _ := filepath.Glob(filepath.Join(a.Dir, "fragments", "*", "[0-9a-f]*"))
 	a.pipe(whole, "put", "whole", "-", "--timeout=50s").ok()
 	n.peers[1].Kill()
@@ -63,6 +66,19 @@ func TestALostLargeObjectIsNamedAndBlocksNoBackup(t *testing.T) {
 	a.cli("restore", file, "--group=copy").ok()
 	a.hasLarge(whole, "whole", "--group=copy")
 	a.cli("get", "gone", "--group=copy").fails(3)
+
+	// The backups from before the loss outlast any number of later ones.
+	for _, args := range [][]string{{file}, {"--all", dir}, {"--all", dir}} {
+		a.cli(append([]string{"backup"}, args...)...).ok()
+	}
+	for _, in := range []string{filepath.Dir(file), dir} {
+		kept, _ := filepath.Glob(filepath.Join(in, "main.before-loss-*.kith"))
+		if len(kept) != 1 {
+			t.Fatalf("the older backups are %v", kept)
+		}
+		a.cli("restore", kept[0], "--group=copy", "--force").ok()
+		a.hasLarge(gone, "gone", "--group=copy")
+	}
 }
 
 func TestASurvivorThatIsInDoubtCanRecover(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -50,7 +51,14 @@ groups cut in half, and keeps its older backup until the new one is whole.`,
 				}
 				return save(a.stdout)
 			}
-			if err := writeWhole(args[0], save); err != nil {
+			replace := func(w io.Writer) error {
+				if err := save(w); err != nil {
+					return err
+				}
+				older, _ := filepath.EvalSymlinks(args[0]) // "" if there is none
+				return a.keepOlder(older, older, summary)
+			}
+			if err := writeWhole(args[0], replace); err != nil {
 				return err
 			}
 			return a.print(summary, fmt.Sprintf("Saved %s to %s.\n", describeSummary(summary), plain(args[0])))

@@ -31,6 +31,10 @@ func (a *app) backupAll(dir string) error {
 		var text strings.Builder
 		for _, summary := range saved {
 			a.warnOfLost(summary, "the backup leaves it out")
+			err := files.Spare(summary.Group, func(older, stem string) error { return a.keepOlder(older, stem, summary) })
+			if err != nil {
+				return err
+			}
 			fmt.Fprintf(&text, "Saved %s.\n", describeSummary(summary))
 		}
 		return a.print(saved, text.String())

@@ -132,6 +132,21 @@ func (w *Writer) Commit() error {
 	return nil
 }
 
+// Spare lets keep move away the file of a group that Commit has replaced, if there was one.
+// stem is its path without the part that differs between backups. If keep fails, all older files stay.
+func (w *Writer) Spare(group string, keep func(path, stem string) error) error {
+	i := slices.IndexFunc(w.unwanted, func(e Entry) bool { return e.Group == group })
+	if i < 0 {
+		return nil
+	}
+	stem, _, _ := strings.Cut(w.unwanted[i].File, ".")
+	err := keep(filepath.Join(w.dir, w.unwanted[i].File), filepath.Join(w.dir, stem))
+	if err != nil {
+		w.unwanted = nil
+	}
+	return err
+}
+
 // Close removes the files that are not part of the directory's backup.
 func (w *Writer) Close() {
 	defer w.unlock()

@@ -1,0 +1,33 @@
+package main
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"example.com/kith/api/client"
+	"example.com/kith/internal/durable"
+)
+
+// keepOlder renames the backup that one with lost objects replaces, since it may have their
+// last copy. The new name is made of stem and of what was lost, so a loss keeps only one file.
+func (a *app) keepOlder(older, stem string, newer client.BackupSummary) error {
+	if len(newer.Lost) == 0 {
+		return nil
+	}
+	if info, err := os.Stat(older); err != nil || !info.Mode().IsRegular() {
+		return nil //nolint:nilerr // there is no older one
+	}
+	loss := sha256.Sum256(fmt.Appendf(nil, "%q %q", newer.Group, slices.Sorted(slices.Values(newer.Lost))))
+	kept := fmt.Sprintf("%s.before-loss-%x.kith", strings.TrimSuffix(stem, ".kith"), loss[:4])
+	if _, err := os.Lstat(kept); err != nil {
+		if err := durable.Rename(older, kept); err != nil {
+			return fmt.Errorf("cannot keep the older backup %s, which may have what is lost: %w", filepath.Base(older), err)
+		}
+	}
+	fmt.Fprintf(a.stderr, "An older backup may have what is lost, and is kept as %s.\n", plain(kept))
+	return nil
+}

@@ -115,7 +115,7 @@ func (s *system) request(t *testing.T, member int, method, path, body string) an
 	check(t, err)
 	req, err := http.NewRequestWithContext(ctx, method, "http://"+s.endpoint(member)+path, strings.NewReader(body))
 	check(t, err)
-	res, err := http.DefaultClient.Do(req) //nolint:bodyclose // closed with the test
+	res, err := http.DefaultClient.Do(req)
 	check(t, err)
 	t.Cleanup(func() { _ = res.Body.Close() })
 	return answer{res, t, json.NewDecoder(res.Body)}
@@ -127,7 +127,7 @@ func (a answer) read(count int) string {
 	text := a.Status
 	for ; count != 0; count-- {
 		var document any
-		if err := a.decoder.Decode(&document); err == io.EOF { //nolint:errorlint // Decode returns it bare
+		if err := a.decoder.Decode(&document); err == io.EOF {
 			break
 		} else if err != nil {
 			return fmt.Sprintf("%s and then %v", text, err)

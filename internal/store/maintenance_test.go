@@ -43,17 +43,20 @@ func TestDamageWhileOpenNeverReadsAsData(t *testing.T) {
 		for i := range keys {
 			ops = append(ops, Op{Key: numbered(i), Value: value(i, round), Delete: round == 1 && i%7 == 0})
 		}
-		must(t, s.Write(ops...))
-		if round == 0 { // two tables at level 0 would start a compaction, which may panic on the damage
+		if round == 1 { // whatever the first round has left at level 0
 			flush(t, s)
 			must(t, s.db.compact())
 		}
+		must(t, s.Write(ops...))
 		must(t, s.Close())
 	}
 	random := rand.New(rand.NewPCG(3, 4))
 	for trial := range 24 {
 		dir := copyUsedBytes(t, original)
 		s := open(t, dir)
+		if tables := s.db.Levels()[0].NumTables; tables != 1 {
+			t.Fatalf("level 0 has %d tables; a compaction would replace the damaged one, or panic on it", tables)
+		}
 		pattern := "*.sst"
 		if trial%8 == 0 {
 			pattern = "*3.vlog"

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p"
@@ -60,7 +61,7 @@ type Dialer struct {
 	// yielding has, for FillMesh, since when each protected member has been missing.
 	yielding map[peer.ID]time.Time
 	// first are the members that FillMesh begins with.
-	first []peer.ID
+	first atomic.Pointer[[]peer.ID]
 }
 
 // NewDialer returns a dialer, which needs SetHost with a host that was built with its HostOptions.

@@ -36,17 +36,18 @@ func (d *Dialer) Wanted(id peer.ID) bool {
 	return d.cfg.Book.Small() || d.host.ConnManager().IsProtected(id, "") || len(d.cfg.Links.IDs()) <= MinLinks
 }
 
-// BeginWith names members to dial once, in place of random ones. It comes before the first FillMesh.
-func (d *Dialer) BeginWith(ids []peer.ID) { d.first = ids }
+// BeginWith names members to dial once, in place of random ones, at the next FillMesh.
+func (d *Dialer) BeginWith(ids []peer.ID) { d.first.Store(&ids) }
 
 // FillMesh starts the dials that are due: of every member in a small network, and otherwise
 // of protected ones, of a reachable one if wantRelay, and of any until there are MinLinks.
 // It reports whether a member that is wanted is still missing. One goroutine may call it.
 func (d *Dialer) FillMesh(wantRelay bool) (missing bool) {
-	for _, id := range d.first {
-		d.Seek(id)
+	if first := d.first.Swap(nil); first != nil {
+		for _, id := range *first {
+			d.Seek(id)
+		}
 	}
-	d.first = nil
 	small, room := d.cfg.Book.Small(), MinLinks-len(d.cfg.Links.IDs())
 	missing = room > 0 && !small
 	var others []peer.ID

@@ -41,8 +41,11 @@ func Reseed(seeds *replication.Seeds) error {
 	if err != nil || !isOrdered {
 		return err
 	}
+	jump, head := log.end(max(old.Revision+1, int64(seeds.FirstVersion())))
 	for _, dropped := range log.open {
-		err = cmp.Or(err, seeds.DeleteStored(rowKey(dropped.seq)))
+		if dropped.seq != head.Seq {
+			err = cmp.Or(err, seeds.DeleteStored(rowKey(dropped.seq)))
+		}
 	}
 	log.keys.leased.Ascend(func(it *Item) bool {
 		if !leases[it.Lease] { // the row that ended it is lost, so it has to end again
@@ -51,11 +54,7 @@ func Reseed(seeds *replication.Seeds) error {
 		}
 		return true
 	})
-	revision := max(old.Revision+1, log.keys.revision+1, int64(seeds.FirstVersion()))
-	head := &objectpb.LogHead{
-		Seq: log.keys.seq, PrunedSeq: log.keys.seq, Rows: log.sum, Keys: uint64(log.keys.count), Revision: revision, Compacted: revision,
-	}
-	return cmp.Or(err, seeds.PutStored(headKey, wire.Encode(head)))
+	return cmp.Or(err, seeds.PutStored(rowKey(head.Seq), wire.Encode(jump)), seeds.PutStored(headKey, wire.Encode(head)))
 }
 
 // reseededLog takes the stored rows in order, and keeps whole transactions.
@@ -89,4 +88,13 @@ func (l *reseededLog) add(seq uint64, row *pb.Row) {
 		l.sum += fingerprint(kept.seq)
 	}
 	l.open = nil
+}
+
+// end returns a last row, which jumps to a revision of at least this, and the head after it.
+// The jump must be a row, since a new replica may build its index from the rows alone.
+func (l *reseededLog) end(least int64) (*pb.Row, *objectpb.LogHead) {
+	revision, seq := max(least, l.keys.revision+1), l.keys.seq+1
+	return &pb.Row{Revision: revision, Step: &pb.Row_Compact{Compact: revision}}, &objectpb.LogHead{
+		Seq: seq, PrunedSeq: l.keys.seq, Rows: l.sum + fingerprint(seq), Keys: uint64(l.keys.count), Revision: revision, Compacted: revision,
+	}
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/google/btree"
 
+	"example.com/kith/replication/objects/objectpb"
 	pb "example.com/kith/replication/ordered/orderedpb"
 )
 
@@ -149,6 +150,14 @@ func (x *index) victims(row *pb.Row) (items []*Item, passed int) {
 		})
 	}
 	return items, passed
+}
+
+// reach takes what a head says beyond its rows, once the index has them all. A group that
+// takes the name of a deleted one begins at a high revision, with no row.
+func (x *index) reach(head *objectpb.LogHead) {
+	if x.seq == head.Seq {
+		x.revision, x.compacted = max(x.revision, head.Revision), max(x.compacted, head.Compacted)
+	}
 }
 
 // apply takes in a row, and returns the items that it made.

@@ -105,6 +105,7 @@ func (m *Machine) Absorb(v *commit.View) error {
 			m.midway = row.More
 		}
 	}
+	h.reach(head)
 	m.compacted.Store(h.compacted)
 	h.trim(m.tuning.StepRows)
 	moreGarbage := m.forgetPruned(v)
@@ -191,6 +192,7 @@ func (m *Machine) Open(v *commit.View, now time.Time, writer []byte) (*Tx, error
 			}
 			tx.index.apply(tx.index.seq+1, row)
 		}
+		tx.index.reach(tx.head)
 	}
 	return tx, nil
 }

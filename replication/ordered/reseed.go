@@ -91,7 +91,7 @@ func (l *reseededLog) add(seq uint64, row *pb.Row) {
 }
 
 // end returns a last row, which jumps to a revision of at least this, and the head after it.
-// The jump must be a row, since a new replica may build its index from the rows alone.
+// As a row, the jump has its place among those that a new replica takes in one by one.
 func (l *reseededLog) end(least int64) (*pb.Row, *objectpb.LogHead) {
 	revision, seq := max(least, l.keys.revision+1), l.keys.seq+1
 	return &pb.Row{Revision: revision, Step: &pb.Row_Compact{Compact: revision}}, &objectpb.LogHead{

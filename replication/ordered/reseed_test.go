@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"example.com/kith/consensus/commit"
+	"example.com/kith/replication/objects"
 	pb "example.com/kith/replication/ordered/orderedpb"
 )
 
@@ -27,5 +28,20 @@ func TestTheRowsOfAReseededLogLeadToItsHead(t *testing.T) {
 	joined.apply(joined.seq+1, jump)
 	if joined.seq != 4 || head.Seq != 4 || joined.revision != 1<<53 || head.Revision != 1<<53 || joined.compacted != head.Compacted || sum+fingerprint(4) != head.Rows {
 		t.Errorf("the rows end at %d with revision %d, compacted at %d, and the head is %v", joined.seq, joined.revision, joined.compacted, head)
+	}
+}
+
+func TestAnIndexThatWasBuiltBeforeTheHeadArrivedTakesItsRevision(t *testing.T) {
+	const first = 1 << 53
+	g := newLone(t, Tuning{})
+	g.disk.apply([]commit.Write{objects.NewLog(commit.FirstEpoch, first)})
+	g.start(Tuning{})
+	empty, err := g.Rebuild(t.Context(), memoryDisk{})
+	g.check(err)
+	g.history = nil
+	g.Install(empty)
+	g.put("a", "1")
+	if s := g.Snapshot(); s.Revision() != first+1 || s.head.Compacted != first {
+		t.Errorf("the first put has revision %d, and the head is %v", s.Revision(), s.head)
 	}
 }

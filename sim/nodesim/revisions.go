@@ -45,11 +45,9 @@ func followRevisions(w *world) (check func()) {
 	return func() { log.check(watchers) }
 }
 
-func (l *revisions) resetSince(began time.Time, condition func(*reset) bool) bool {
-	return l.w.resetDuring(orderedGroup, since(began), condition)
+func (l *revisions) resetSince(began time.Time) bool {
+	return l.w.resetDuring(orderedGroup, since(began), anyReset)
 }
-
-func wasDeleted(r *reset) bool { return r.kind == emptied }
 
 func describeChanges(changes ...client.Change) string {
 	var all []string
@@ -64,7 +62,7 @@ func describeChanges(changes ...client.Change) string {
 func (l *revisions) tell(revision int64, now telling) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if before, used := l.told[revision]; used && before.message != now.message && !l.resetSince(before.began, wasDeleted) {
+	if before, used := l.told[revision]; used && before.message != now.message {
 		l.w.failf("revision %d was %s at %v, and %s at %v", revision, before.message, before.span, now.message, now.span)
 	}
 	l.told[revision] = now
@@ -92,13 +90,13 @@ func (l *revisions) write(r *rand.Rand) {
 	if !a.acknowledged {
 		return
 	}
-	if revision <= floor && !l.resetSince(earlier.began, wasDeleted) && !l.w.resetDuring(orderedGroup, a.span, anyReset) {
+	if revision <= floor && !l.w.resetDuring(orderedGroup, a.span, anyReset) {
 		l.w.failf("%s got revision %d, after %s had got %d", a.id, revision, earlier.id, floor)
 	}
 	l.tell(revision, telling{a.span, describeChanges(client.Change{Name: "left", Value: value}, client.Change{Name: "right", Value: value})})
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if revision > l.latest || l.resetSince(l.latestWrite.began, wasDeleted) {
+	if revision > l.latest {
 		l.latest, l.latestWrite = revision, a
 	}
 }
@@ -115,7 +113,7 @@ func (l *revisions) readPast(r *rand.Rand) {
 		object, err = c.Get(ctx, "right", inOrdered, client.AtRevision(revision))
 		return err
 	})
-	excused := isPassing(err) || l.resetSince(a.began, wasDeleted) || err != nil && l.resetSince(a.began, anyReset)
+	excused := isPassing(err) || err != nil && l.resetSince(a.began)
 	if string(object.Value) != a.id && !excused {
 		l.w.failf("%s got revision %d, but a get there returns %q, %v", a.id, revision, object.Value, err)
 	}
@@ -131,16 +129,13 @@ type watcher struct {
 
 func (s *watcher) follow(ctx context.Context, c *client.Client, enough func() bool) error {
 	began, options := time.Now(), []client.Option{inOrdered}
-	if s.resetSince(s.asked, wasDeleted) { // a new group counts from 1
-		s.after = 0
-	}
 	if s.after > 0 {
 		options = append(options, client.AfterRevision(s.after))
 	}
 	for update, err := range c.Watch(ctx, "", options...) {
 		if err != nil {
 			if !isPassing(err) {
-				if !s.resetSince(s.asked, anyReset) {
+				if !s.resetSince(s.asked) {
 					s.w.failf("a watch after %d ended with: %v", s.after, err)
 				}
 				s.after = 0
@@ -171,7 +166,7 @@ func (s *watcher) take(update client.Update, during span) {
 		dense = dense && s.after < revision && revision <= update.Revision
 		s.tell(revision, telling{during, describeChanges(changes...)})
 	}
-	if !dense && !s.resetSince(s.asked, wasDeleted) {
+	if !dense {
 		s.w.failf("after revision %d, a watcher got %v and was told to resume after %d", s.after, slices.Sorted(maps.Keys(byRevision)), update.Revision)
 	}
 }
@@ -205,7 +200,7 @@ func (l *revisions) check(watchers []*watcher) {
 	})
 	counts := tally(values)
 	for _, a := range l.written.list {
-		if !l.resetSince(a.began, anyReset) { // which compacts the history
+		if !l.resetSince(a.began) { // which compacts the history
 			a.checkCount(l.w, orderedGroup, counts[a.id])
 		}
 	}

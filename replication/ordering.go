@@ -19,7 +19,7 @@ type OrderingEnv struct {
 	// Up reports whether a member of the group is alive and votes.
 	Up  func(peer.ID) bool
 	RTT func(peer.ID) time.Duration
-	// Full reports whether the group takes no writes, and this peer's disk is among the reasons.
+	// Full reports whether the group takes no writes, and deleting from this peer's disk would help.
 	Full func() bool
 	// Wall is the time by which objects expire.
 	Wall func() time.Time

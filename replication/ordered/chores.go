@@ -21,6 +21,9 @@ const (
 	idleLook = 5 * time.Second
 	// maxRebuildGap is the longest pause between tries to build the index.
 	maxRebuildGap = 5 * time.Second
+	// fullPatience is how long writes are refused for want of space before the history gives
+	// way. It cannot be had back, and a restart or a large temporary file is over sooner.
+	fullPatience = time.Minute
 )
 
 // Run does the replica's chores until ctx ends.
@@ -121,11 +124,15 @@ func (d *driver) repair(ctx context.Context) {
 // keepBounds ends leases and keys, and compacts.
 func (d *driver) keepBounds(ctx context.Context) {
 	self := d.sequencer.self
-	for run.Sleep(ctx, choreGap) {
+	for fullSince := time.Now(); run.Sleep(ctx, choreGap); {
+		cutOff := !d.replica.Status().Writable
 		d.replica.Await(ctx, func(s commit.Status) bool { return s.Writable })
+		if cutOff || !d.full() {
+			fullSince = time.Now()
+		}
 		var due []*pb.Upkeep
 		var wait time.Duration
-		duty := Duty{Sequencer: d.Sequencer() == self, Full: d.full(), Wall: d.wall()}
+		duty := Duty{Sequencer: d.Sequencer() == self, Full: time.Since(fullSince) >= fullPatience, Wall: d.wall()}
 		_ = d.replica.Peek(func(*commit.View) { due, wait = d.machine.Due(duty) })
 		if len(due) > 0 {
 			d.commitUpkeep(ctx, due)

@@ -12,9 +12,9 @@ import (
 
 // These are faults that seeds have found, each brought about directly.
 
-// place gives a group just these machines.
+// place gives a group just these machines, and has it wait for one that is down.
 func (w *world) place(group string, on ...*machine) {
-	var settings client.GroupSettings
+	settings := client.GroupSettings{ReplaceAfter: new(time.Hour)}
 	for _, m := range on {
 		settings.Members = append(settings.Members, m.id)
 	}
@@ -62,4 +62,49 @@ func TestAPeerThatLeftJustBeforeAPowerCutIsNotMissed(t *testing.T) {
 		}
 		w.checkRest()
 	})
+}
+
+func TestAHistoryGivesWayOnlyToALastingShortageThatItCanEnd(t *testing.T) {
+	for _, c := range []struct {
+		name     string
+		free     uint64
+		cutOff   bool
+		lasts    time.Duration
+		givesWay bool
+	}{
+		{"a low disk while another replica restarts", lowSpace, false, 30 * time.Second, false},
+		{"a disk that takes no deletions", noSpace, false, 90 * time.Second, false},
+		{"a low disk behind a cut", lowSpace, true, 90 * time.Second, false},
+		{"a low disk that the quorum needs", lowSpace, false, 90 * time.Second, true},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			simulate(t, 2, func(w *world) {
+				all := w.all()
+				w.place(orderedGroup, all[:3]...)
+				w.settle()
+				const writes = 3
+				for range writes {
+					w.insist("put", func(ctx context.Context, c *client.Client) error {
+						_, err := c.Put(ctx, "large", make([]byte, 1<<20), inOrdered)
+						return err
+					})
+				}
+				all[0].free.Store(c.free)
+				undo := all[1].restart
+				if c.cutOff {
+					undo = w.links.cutOff(all[0])
+				} else {
+					all[1].stop()
+				}
+				time.Sleep(c.lasts)
+				undo()
+				time.Sleep(10 * time.Second)
+				all[0].freeSpace()
+				w.settle()
+				if kept := len(w.readHistory("large")); (kept < writes) != c.givesWay {
+					w.failf("%d of %d changes are kept", kept, writes)
+				}
+			})
+		})
+	}
 }

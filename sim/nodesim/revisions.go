@@ -187,10 +187,19 @@ func (l *revisions) check(watchers []*watcher) {
 			return err
 		})
 	}
-	var values []string
-	l.w.insist("read the history", func(ctx context.Context, c *client.Client) error {
+	counts := tally(l.w.readHistory("left"))
+	for _, a := range l.written.list {
+		if !l.resetSince(a.began) { // which compacts the history
+			a.checkCount(l.w, orderedGroup, counts[a.id])
+		}
+	}
+}
+
+// readHistory returns the values that the ordered group has kept of an object, in a sound network.
+func (w *world) readHistory(name string) (values []string) {
+	w.insist("read the history", func(ctx context.Context, c *client.Client) error {
 		values = nil
-		for change, err := range c.History(ctx, "left", inOrdered) {
+		for change, err := range c.History(ctx, name, inOrdered) {
 			if err != nil && !errors.Is(err, api.ErrNotFound) {
 				return err
 			}
@@ -198,10 +207,5 @@ func (l *revisions) check(watchers []*watcher) {
 		}
 		return nil
 	})
-	counts := tally(values)
-	for _, a := range l.written.list {
-		if !l.resetSince(a.began) { // which compacts the history
-			a.checkCount(l.w, orderedGroup, counts[a.id])
-		}
-	}
+	return values
 }

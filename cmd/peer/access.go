@@ -31,19 +31,19 @@ two may have the same. On a guest, this shows that guest alone.`,
 		Example: `  peer access show
   peer access show shop --json`,
 		RunE: func(_ *cobra.Command, args []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				if len(args) > 0 {
 					one, err := peer.Access(ctx, args[0])
 					if err != nil {
 						return err
 					}
-					return a.print(one, describeAccess(one))
+					return a.console.print(one, describeAccess(one))
 				}
 				all, err := peer.AllAccess(ctx)
 				if err != nil {
 					return err
 				}
-				return a.print(all, describeAccess(all...))
+				return a.console.print(all, describeAccess(all...))
 			})
 		},
 	}
@@ -65,12 +65,12 @@ loses the calls and forwarded connections that it is no longer granted.`,
 			if none == (len(grants) > 0) {
 				return api.Errorf(api.ErrInvalid, "give either --allow with the grants, or --none")
 			}
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				now, err := peer.SetAccess(ctx, args[0], grants)
 				if err != nil {
 					return ifUnknown(err, "It is safe to run the same command again.")
 				}
-				return a.print(now, describeAccess(now))
+				return a.console.print(now, describeAccess(now))
 			})
 		},
 	}
@@ -136,7 +136,7 @@ stay, and its open invitations are cancelled.`,
 }
 
 func (a *app) changeRole(change func(*client.Client, context.Context, string) (client.RoleChange, error), whom string) error {
-	return a.call(func(ctx context.Context, peer *client.Client) error {
+	return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 		c, err := change(peer, ctx, whom)
 		if err != nil {
 			return ifUnknown(err, "It is safe to run the same command again.")
@@ -152,6 +152,6 @@ func (a *app) changeRole(change func(*client.Client, context.Context, string) (c
 		if c.Changed && !c.Told {
 			text += "It has not heard yet: it is down, or needs an upgrade.\n"
 		}
-		return a.print(c, text)
+		return a.console.print(c, text)
 	})
 }

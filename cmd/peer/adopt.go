@@ -20,14 +20,14 @@ Never adopt an older copy, such as one from a disk snapshot: it may lack writes 
 were acknowledged.`,
 		Example: "  peer adopt --data-dir /var/lib/kith && peer run --data-dir /var/lib/kith",
 		RunE: func(*cobra.Command, []string) error {
-			cfg, err := a.config()
+			cfg, err := a.flags.config()
 			if err != nil {
 				return err
 			}
 			if err := kith.Adopt(cfg.DataDir); err != nil {
 				return err
 			}
-			return a.print(map[string]string{"data_dir": cfg.DataDir}, fmt.Sprintf(
+			return a.console.print(map[string]string{"data_dir": cfg.DataDir}, fmt.Sprintf(
 				"%s now belongs to this machine. Delete the original, and start this one with `peer run` unless it is running.\n", plain(cfg.DataDir)))
 		},
 	}

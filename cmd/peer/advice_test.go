@@ -42,7 +42,7 @@ func checkLine(root *cobra.Command, line string) error {
 }
 
 func TestExamplesNameRealCommandsAndFlags(t *testing.T) {
-	root := new(app).root()
+	root := newApp(nil, nil, nil).root()
 	var visit func(*cobra.Command)
 	visit = func(cmd *cobra.Command) {
 		for _, match := range exampleCommand.FindAllStringSubmatch(cmd.Example, -1) {
@@ -58,7 +58,7 @@ func TestExamplesNameRealCommandsAndFlags(t *testing.T) {
 }
 
 func TestMessagesNameRealCommandsAndFlags(t *testing.T) {
-	root, checked := new(app).root(), 0
+	root, checked := newApp(nil, nil, nil).root(), 0
 	err := filepath.WalkDir("../..", func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
 			return err

@@ -23,16 +23,17 @@ import (
 
 const defaultTimeout = 10 * time.Second
 
-// app is what every command shares: the standard streams and the global flags.
+// app holds the parts that the commands share.
 type app struct {
-	stdin          io.Reader
-	stdout, stderr io.Writer
+	console *console
+	flags   *globalFlags
+	caller  *caller
+}
 
-	configFile string
-	json       bool
-	timeout    time.Duration
-
-	running *cobra.Command // set once the command line has parsed
+func newApp(stdin io.Reader, stdout, stderr io.Writer) *app {
+	con := &console{stdin: stdin, stdout: stdout, stderr: stderr}
+	flags := &globalFlags{console: con}
+	return &app{console: con, flags: flags, caller: &caller{flags}}
 }
 
 func (a *app) root() *cobra.Command {
@@ -57,9 +58,9 @@ Exit codes: 0 done, 1 other failure, 2 wrong usage or input, 3 not found,
 	}
 	flags := root.PersistentFlags()
 	flags.String("data-dir", "", "the peer's state is in `DIR` (default ~/.local/state/kith, or under $XDG_STATE_HOME)")
-	flags.StringVar(&a.configFile, "config", settings.Unended(os.Getenv("PEER_CONFIG")), "read settings from a YAML `FILE`")
-	flags.BoolVar(&a.json, "json", false, "print JSON")
-	flags.DurationVar(&a.timeout, "timeout", defaultTimeout, "give up on a call after this long")
+	flags.StringVar(&a.flags.configFile, "config", settings.Unended(os.Getenv("PEER_CONFIG")), "read settings from a YAML `FILE`")
+	flags.BoolVar(&a.console.json, "json", false, "print JSON")
+	flags.DurationVar(&a.flags.timeout, "timeout", defaultTimeout, "give up on a call after this long")
 	for _, s := range sections {
 		root.AddGroup(&cobra.Group{ID: s.title, Title: s.title + ":"})
 		for _, build := range s.commands {
@@ -76,14 +77,14 @@ Exit codes: 0 done, 1 other failure, 2 wrong usage or input, 3 not found,
 
 // execute runs a command line and returns its exit code.
 func (a *app) execute(args []string) int {
-	defer a.flushLog()
+	defer a.console.flushLog()
 	root := a.root()
 	checkHelpTopics(root)
 	if len(args) > 0 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd) {
 		a.offerNames(root)
 	}
-	root.SetOut(a.stdout)
-	root.SetErr(a.stderr)
+	root.SetOut(a.console.stdout)
+	root.SetErr(a.console.stderr)
 	root.SetArgs(escapeNegativeNumbers(root, args))
 	cmd, err := root.ExecuteC()
 	if err == nil {
@@ -92,23 +93,38 @@ func (a *app) execute(args []string) int {
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
 	}
-	if a.running == nil {
+	if a.flags.running == nil {
 		err = usageError(cmd, err)
 	}
-	fmt.Fprintf(a.stderr, "peer: %s\n", plainLines(err.Error()))
+	fmt.Fprintf(a.console.stderr, "peer: %s\n", plainLines(err.Error()))
 	return exitCode(err)
 }
 
-func (a *app) flushLog() {
-	if log, ok := a.stderr.(*logging.Queue); ok {
+// console is the standard streams, and the form in which results go to them.
+type console struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	json           bool
+}
+
+func (con *console) flushLog() {
+	if log, ok := con.stderr.(*logging.Queue); ok {
 		log.Flush()
 	}
 }
 
+// globalFlags are those of every command: which peer is meant, and how long to wait for it.
+type globalFlags struct {
+	configFile string
+	timeout    time.Duration
+	running    *cobra.Command // set once the command line has parsed
+	console    *console       // for warnings
+}
+
 // config merges the file, the environment and the global flags, weakest first.
-func (a *app) config() (cfg kith.Config, err error) {
-	if a.configFile != "" {
-		if cfg, err = kith.LoadConfig(a.configFile); err != nil {
+func (g *globalFlags) config() (cfg kith.Config, err error) {
+	if g.configFile != "" {
+		if cfg, err = kith.LoadConfig(g.configFile); err != nil {
 			return cfg, err
 		}
 	}
@@ -116,13 +132,13 @@ func (a *app) config() (cfg kith.Config, err error) {
 		return cfg, err
 	}
 	for _, warning := range settings.Misspelt(&cfg, os.Environ()) {
-		fmt.Fprintln(a.stderr, "peer: warning:", plain(warning))
+		fmt.Fprintln(g.console.stderr, "peer: warning:", plain(warning))
 	}
-	if err := settings.FromFlags(&cfg, a.running.InheritedFlags()); err != nil {
+	if err := settings.FromFlags(&cfg, g.running.InheritedFlags()); err != nil {
 		return cfg, err
 	}
 	if cfg.DataDir == "" {
-		if a.running.Flags().Changed("data-dir") { // a script's unset variable must not reach another peer
+		if g.running.Flags().Changed("data-dir") { // a script's unset variable must not reach another peer
 			return cfg, api.Errorf(api.ErrInvalid, "--data-dir is empty; name a directory, or leave the flag out")
 		}
 		if cfg.DataDir, err = client.DefaultDataDir(); err != nil {
@@ -133,22 +149,25 @@ func (a *app) config() (cfg kith.Config, err error) {
 	return cfg, err
 }
 
+// caller reaches the running peer, and ends a call at --timeout or a signal.
+type caller struct{ flags *globalFlags }
+
 // call gives fn a client of the running peer, and a context that ends with
 // --timeout or a signal.
-func (a *app) call(fn func(context.Context, *client.Client) error) error {
-	return a.transfer(func(ctx context.Context, peer *client.Client) error {
-		ctx, cancel := context.WithTimeout(ctx, a.timeout)
+func (c *caller) call(fn func(context.Context, *client.Client) error) error {
+	return c.transfer(func(ctx context.Context, peer *client.Client) error {
+		ctx, cancel := context.WithTimeout(ctx, c.flags.timeout)
 		defer cancel()
 		return fn(ctx, peer)
 	})
 }
 
 // transfer is like call, but leaves it to fn to apply --timeout.
-func (a *app) transfer(fn func(context.Context, *client.Client) error) error {
-	if a.timeout <= 0 {
-		return api.Errorf(api.ErrInvalid, "--timeout is %s; it must be positive, such as 30s", a.timeout)
+func (c *caller) transfer(fn func(context.Context, *client.Client) error) error {
+	if c.flags.timeout <= 0 {
+		return api.Errorf(api.ErrInvalid, "--timeout is %s; it must be positive, such as 30s", c.flags.timeout)
 	}
-	peer, err := a.client()
+	peer, err := c.client()
 	if err != nil {
 		return err
 	}
@@ -159,26 +178,26 @@ func (a *app) transfer(fn func(context.Context, *client.Client) error) error {
 }
 
 // stream is like call, but --timeout ends the context only if it was given.
-func (a *app) stream(fn func(context.Context, *client.Client) error) error {
-	peer, err := a.client()
+func (c *caller) stream(fn func(context.Context, *client.Client) error) error {
+	peer, err := c.client()
 	if err != nil {
 		return err
 	}
 	defer peer.Close()
-	return a.unbounded(func(ctx context.Context) error { return fn(ctx, peer) })
+	return c.unbounded(func(ctx context.Context) error { return fn(ctx, peer) })
 }
 
 // unbounded gives fn a context that ends with a signal, and with --timeout only
 // if that was given.
-func (a *app) unbounded(fn func(context.Context) error) error {
+func (c *caller) unbounded(fn func(context.Context) error) error {
 	ctx, stop := untilSignal()
 	defer stop()
-	if a.running.Flags().Changed("timeout") {
-		if a.timeout <= 0 {
-			return api.Errorf(api.ErrInvalid, "--timeout is %s; it must be positive, such as 30s", a.timeout)
+	if c.flags.running.Flags().Changed("timeout") {
+		if c.flags.timeout <= 0 {
+			return api.Errorf(api.ErrInvalid, "--timeout is %s; it must be positive, such as 30s", c.flags.timeout)
 		}
 		// Not a deadline: the peer would learn of that, and end a stream with an error first.
-		defer time.AfterFunc(a.timeout, stop).Stop()
+		defer time.AfterFunc(c.flags.timeout, stop).Stop()
 	}
 	return fn(ctx)
 }

@@ -17,7 +17,7 @@ func runLine(t *testing.T, args ...string) (code int, stdout, stderr string) {
 	t.Setenv("PEER_DATA_DIR", t.TempDir())
 	t.Setenv("PEER_CONFIG", "")
 	var out, errs strings.Builder
-	code = (&app{stdin: strings.NewReader(""), stdout: &out, stderr: &errs}).execute(args)
+	code = newApp(strings.NewReader(""), &out, &errs).execute(args)
 	return code, out.String(), errs.String()
 }
 
@@ -79,7 +79,7 @@ func TestNegativeNumbersAreArguments(t *testing.T) {
 		"call k op -- -x":            "-x",
 	} {
 		var got []string
-		a := &app{}
+		a := newApp(nil, nil, nil)
 		root := &cobra.Command{Use: "peer"}
 		root.PersistentFlags().Bool("json", false, "")
 		call := callCommand(a)
@@ -112,7 +112,7 @@ func TestEveryCommandHasAnExampleAndIsInTheManual(t *testing.T) {
 			visit(sub)
 		}
 	}
-	visit(new(app).root())
+	visit(newApp(nil, nil, nil).root())
 }
 
 func TestControlCharactersAreShownAndNotSent(t *testing.T) {

@@ -35,23 +35,23 @@ last wrote that object.`,
 			case given("since"):
 				since = time.Now().Add(-ago)
 			}
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				if cmd.Flags().Changed("object") {
 					record, err := peer.LastWrite(ctx, object, client.InGroup(group))
 					if err != nil {
 						return err
 					}
 					older := func(r client.AuditRecord) bool { return !r.Time.IsZero() && r.Time.Before(since.Truncate(time.Second)) }
-					return a.printAudit(slices.DeleteFunc([]client.AuditRecord{record}, older))
+					return printAudit(a.console, slices.DeleteFunc([]client.AuditRecord{record}, older))
 				}
 				records, unread, err := peer.Audit(ctx, since)
 				if err != nil {
 					return err
 				}
 				if len(unread) > 0 {
-					fmt.Fprintf(a.stderr, "peer: warning: changes to the settings of these groups are missing, since they have no quorum: %s\n", plain(strings.Join(unread, ", ")))
+					fmt.Fprintf(a.console.stderr, "peer: warning: changes to the settings of these groups are missing, since they have no quorum: %s\n", plain(strings.Join(unread, ", ")))
 				}
-				return a.printAudit(records)
+				return printAudit(a.console, records)
 			})
 		},
 	}
@@ -61,7 +61,7 @@ last wrote that object.`,
 	return cmd
 }
 
-func (a *app) printAudit(records []client.AuditRecord) error {
+func printAudit(con *console, records []client.AuditRecord) error {
 	rows := [][]string{{"TIME", "BY", "ACTION", "SUBJECT", "DETAIL"}}
 	for _, r := range records {
 		when, by := r.Time.Local().Format(time.DateTime), cmp.Or(r.By.Name, r.By.ID)
@@ -73,5 +73,5 @@ func (a *app) printAudit(records []client.AuditRecord) error {
 		}
 		rows = append(rows, []string{when, by, r.Action, cmp.Or(r.SubjectName, r.Subject), r.Detail})
 	}
-	return a.print(records, table(rows...))
+	return con.print(records, table(rows...))
 }

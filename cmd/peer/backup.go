@@ -15,7 +15,14 @@ import (
 	"example.com/kith/internal/display"
 )
 
+// backups moves groups between the peer and files.
+type backups struct {
+	console *console
+	caller  *caller
+}
+
 func backupCommand(a *app) *cobra.Command {
+	b := backups{a.console, a.caller}
 	var flags objectFlags
 	var all bool
 	cmd := &cobra.Command{
@@ -35,38 +42,42 @@ groups cut in half, and keeps its older backup until the new one is whole.`,
 			if all && (args[0] == "-" || cmd.Flags().Changed("group")) {
 				return api.Errorf(api.ErrInvalid, "--all takes a directory, and no --group")
 			} else if all {
-				return a.backupAll(args[0])
+				return b.saveAll(args[0])
 			}
-			var summary client.BackupSummary
-			save := func(w io.Writer) error {
-				return a.callUntilStalled(func(ctx context.Context, peer *client.Client, stall *stallTimer) (err error) {
-					summary, err = peer.Backup(ctx, flags.group, stall.writer(interruptibleWriter(ctx, w)))
-					a.warnOfLost(summary, "the backup leaves it out")
-					return err
-				})
-			}
-			if args[0] == "-" {
-				if a.json || isInteractive(a.stdout) {
-					return api.Errorf(api.ErrInvalid, "with -, standard output gets the backup's bytes; redirect it, and leave out --json")
-				}
-				return save(a.stdout)
-			}
-			replace := func(w io.Writer) error {
-				if err := save(w); err != nil {
-					return err
-				}
-				older, _ := filepath.EvalSymlinks(args[0]) // "" if there is none
-				return a.keepOlder(older, older, summary)
-			}
-			if err := writeWhole(args[0], replace); err != nil {
-				return err
-			}
-			return a.print(summary, fmt.Sprintf("Saved %s to %s.\n", describeSummary(summary), plain(args[0])))
+			return b.save(flags.group, args[0])
 		},
 	}
 	flags.addGroup(cmd)
 	cmd.Flags().BoolVar(&all, "all", false, "save every group, into a directory")
 	return cmd
+}
+
+func (b backups) save(group, path string) error {
+	var summary client.BackupSummary
+	save := func(w io.Writer) error {
+		return b.caller.callUntilStalled(func(ctx context.Context, peer *client.Client, stall *stallTimer) (err error) {
+			summary, err = peer.Backup(ctx, group, stall.writer(interruptibleWriter(ctx, w)))
+			warnOfLost(b.console.stderr, summary, "the backup leaves it out")
+			return err
+		})
+	}
+	if path == "-" {
+		if b.console.json || isInteractive(b.console.stdout) {
+			return api.Errorf(api.ErrInvalid, "with -, standard output gets the backup's bytes; redirect it, and leave out --json")
+		}
+		return save(b.console.stdout)
+	}
+	replace := func(w io.Writer) error {
+		if err := save(w); err != nil {
+			return err
+		}
+		older, _ := filepath.EvalSymlinks(path) // "" if there is none
+		return keepOlder(b.console.stderr, older, older, summary)
+	}
+	if err := writeWhole(path, replace); err != nil {
+		return err
+	}
+	return b.console.print(summary, fmt.Sprintf("Saved %s to %s.\n", describeSummary(summary), plain(path)))
 }
 
 // isInteractive is like isTerminal, but false for the null device.
@@ -80,6 +91,7 @@ func isInteractive(w io.Writer) bool {
 }
 
 func restoreCommand(a *app) *cobra.Command {
+	b := backups{a.console, a.caller}
 	var opts client.RestoreOptions
 	cmd := &cobra.Command{
 		Use:   "restore FILE|-",
@@ -99,29 +111,33 @@ There is no time limit while data flows, unless --timeout is given.`,
 				return api.Errorf(api.ErrInvalid, "--group is empty; name a group, or leave the flag out")
 			}
 			if info, err := os.Stat(args[0]); err == nil && info.IsDir() && args[0] != "-" {
-				return a.restoreAll(args[0], opts)
+				return b.restoreAll(args[0], opts)
 			}
-			in := a.stdin
-			if args[0] != "-" {
-				file, err := os.Open(args[0])
-				if err != nil {
-					return api.Errorf(api.ErrInvalid, "cannot read the backup: %w", err)
-				}
-				defer file.Close()
-				in = file
-			}
-			return a.callUntilStalled(func(ctx context.Context, peer *client.Client, stall *stallTimer) error {
-				summary, err := peer.Restore(ctx, stall.reader(ctx, in), opts)
-				if err != nil {
-					return ifUnknown(err, "Look at the group's objects, or restore again with --force.")
-				}
-				return a.print(summary, fmt.Sprintf("Restored %s.\n", describeSummary(summary)))
-			})
+			return b.restore(args[0], opts)
 		},
 	}
 	cmd.Flags().StringVar(&opts.Group, "group", "", "replace or create this `GROUP` (default: the one that was saved)")
 	cmd.Flags().BoolVar(&opts.Force, "force", false, "replace a group that is not empty and has a quorum, or may only be cut off")
 	return cmd
+}
+
+func (b backups) restore(path string, opts client.RestoreOptions) error {
+	in := b.console.stdin
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return api.Errorf(api.ErrInvalid, "cannot read the backup: %w", err)
+		}
+		defer file.Close()
+		in = file
+	}
+	return b.caller.callUntilStalled(func(ctx context.Context, peer *client.Client, stall *stallTimer) error {
+		summary, err := peer.Restore(ctx, stall.reader(ctx, in), opts)
+		if err != nil {
+			return ifUnknown(err, "Look at the group's objects, or restore again with --force.")
+		}
+		return b.console.print(summary, fmt.Sprintf("Restored %s.\n", describeSummary(summary)))
+	})
 }
 
 // recoverTimeout is the default for a recovery, which copies the whole group.
@@ -152,9 +168,9 @@ it names the objects, and the exit code is 4. The default --timeout is an hour.`
 				return api.Errorf(api.ErrInvalid, "the group's name is empty; give one, or none for main")
 			}
 			if !cmd.Flags().Changed("timeout") {
-				a.timeout = recoverTimeout
+				a.flags.timeout = recoverTimeout
 			}
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				var summary client.BackupSummary
 				var err error
 				if force && keepPartial {
@@ -165,8 +181,8 @@ it names the objects, and the exit code is 4. The default --timeout is an hour.`
 				if err != nil {
 					return ifUnknown(err, "`peer group show` tells which.")
 				}
-				a.warnOfLost(summary, "put it again or delete it, unless a lost replica may yet return")
-				return a.print(summary, fmt.Sprintf("Recovered %s.\n", describeSummary(summary)))
+				warnOfLost(a.console.stderr, summary, "put it again or delete it, unless a lost replica may yet return")
+				return a.console.print(summary, fmt.Sprintf("Recovered %s.\n", describeSummary(summary)))
 			})
 		},
 	}
@@ -176,9 +192,9 @@ it names the objects, and the exit code is 4. The default --timeout is an hour.`
 	return cmd
 }
 
-func (a *app) warnOfLost(s client.BackupSummary, consequence string) {
+func warnOfLost(stderr io.Writer, s client.BackupSummary, consequence string) {
 	for _, name := range s.Lost {
-		fmt.Fprintf(a.stderr, "peer: the large object %q is lost, since no replica has all its parts; %s\n", name, consequence)
+		fmt.Fprintf(stderr, "peer: the large object %q is lost, since no replica has all its parts; %s\n", name, consequence)
 	}
 }
 

@@ -20,8 +20,8 @@ var errStalled = fmt.Errorf("the peer has moved no data for %s; check that its p
 
 // callUntilStalled is like call, but unless --timeout is given it ends only when the
 // peer has moved no data for a while.
-func (a *app) callUntilStalled(fn func(context.Context, *client.Client, *stallTimer) error) error {
-	return a.stream(func(ctx context.Context, peer *client.Client) error {
+func (c *caller) callUntilStalled(fn func(context.Context, *client.Client, *stallTimer) error) error {
+	return c.stream(func(ctx context.Context, peer *client.Client) error {
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
 		stall := &stallTimer{time.AfterFunc(stallLimit, func() { cancel(errStalled) })}

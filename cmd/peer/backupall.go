@@ -12,13 +12,13 @@ import (
 	"example.com/kith/internal/backupdir"
 )
 
-func (a *app) backupAll(dir string) error {
+func (b backups) saveAll(dir string) error {
 	files, err := backupdir.Create(dir, time.Now())
 	if err != nil {
 		return err
 	}
 	defer files.Close()
-	return a.callUntilStalled(func(ctx context.Context, peer *client.Client, stall *stallTimer) error {
+	return b.caller.callUntilStalled(func(ctx context.Context, peer *client.Client, stall *stallTimer) error {
 		saved, err := peer.BackupAll(ctx, func(group string, consistency api.Consistency, fill func(io.Writer) error) error {
 			return files.Save(group, consistency, func(w io.Writer) error { return fill(stall.writer(w)) })
 		})
@@ -30,13 +30,13 @@ func (a *app) backupAll(dir string) error {
 		}
 		var text strings.Builder
 		for _, summary := range saved {
-			a.warnOfLost(summary, "the backup leaves it out")
-			err := files.Spare(summary.Group, func(older, stem string) error { return a.keepOlder(older, stem, summary) })
+			warnOfLost(b.console.stderr, summary, "the backup leaves it out")
+			err := files.Spare(summary.Group, func(older, stem string) error { return keepOlder(b.console.stderr, older, stem, summary) })
 			if err != nil {
 				return err
 			}
 			fmt.Fprintf(&text, "Saved %s.\n", describeSummary(summary))
 		}
-		return a.print(saved, text.String())
+		return b.console.print(saved, text.String())
 	})
 }

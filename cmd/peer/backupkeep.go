@@ -3,6 +3,7 @@ package main
 import (
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,7 +15,7 @@ import (
 
 // keepOlder renames the backup that one with lost objects replaces, since it may have their
 // last copy. The new name is made of stem and of what was lost, so a loss keeps only one file.
-func (a *app) keepOlder(older, stem string, newer client.BackupSummary) error {
+func keepOlder(stderr io.Writer, older, stem string, newer client.BackupSummary) error {
 	if len(newer.Lost) == 0 {
 		return nil
 	}
@@ -28,6 +29,6 @@ func (a *app) keepOlder(older, stem string, newer client.BackupSummary) error {
 			return fmt.Errorf("cannot keep the older backup %s, which may have what is lost: %w", filepath.Base(older), err)
 		}
 	}
-	fmt.Fprintf(a.stderr, "An older backup may have what is lost, and is kept as %s.\n", plain(kept))
+	fmt.Fprintf(stderr, "An older backup may have what is lost, and is kept as %s.\n", plain(kept))
 	return nil
 }

@@ -31,12 +31,12 @@ If ARGS is -, standard input is read. The built-in operations are:
 		RunE: func(_ *cobra.Command, args []string) (err error) {
 			var opArgs []byte
 			if len(args) > 2 {
-				if opArgs, err = a.input(args[2]); err != nil {
+				if opArgs, err = a.console.input(args[2]); err != nil {
 					return err
 				}
 			}
-			a.allowFor(len(opArgs))
-			return a.write(&flags, func(ctx context.Context, peer *client.Client, opts []client.Option) error {
+			a.caller.allowFor(len(opArgs))
+			return a.caller.write(&flags, func(ctx context.Context, peer *client.Client, opts []client.Option) error {
 				if decentralised {
 					opts = append(opts, client.Decentralised())
 				}
@@ -44,7 +44,7 @@ If ARGS is -, standard input is read. The built-in operations are:
 				if err != nil {
 					return err
 				}
-				return a.printResult(result)
+				return printResult(a.console, result)
 			})
 		},
 	}
@@ -57,10 +57,10 @@ If ARGS is -, standard input is read. The built-in operations are:
 
 // printResult ends a result with a line break. JSON has it as text, and in
 // base64 for results that are not text.
-func (a *app) printResult(result []byte) error {
+func printResult(con *console, result []byte) error {
 	doc := map[string]any{"result": string(result), "result_base64": append([]byte{}, result...)}
 	if len(result) > 0 && result[len(result)-1] != '\n' {
 		result = append(slices.Clip(result), '\n')
 	}
-	return a.printBytes(doc, result)
+	return con.printBytes(doc, result)
 }

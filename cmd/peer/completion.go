@@ -33,13 +33,13 @@ bash-completion.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch root := cmd.Root(); args[0] {
 			case "bash":
-				return root.GenBashCompletionV2(a.stdout, true)
+				return root.GenBashCompletionV2(a.console.stdout, true)
 			case "zsh":
-				return root.GenZshCompletion(a.stdout)
+				return root.GenZshCompletion(a.console.stdout)
 			case "fish":
-				return root.GenFishCompletion(a.stdout, true)
+				return root.GenFishCompletion(a.console.stdout, true)
 			case "powershell":
-				return root.GenPowerShellCompletionWithDesc(a.stdout)
+				return root.GenPowerShellCompletionWithDesc(a.console.stdout)
 			}
 			return api.Errorf(api.ErrInvalid, "there is no script for %.40q; choose bash, zsh, fish or powershell", args[0])
 		},
@@ -90,8 +90,8 @@ type nameLister func(context.Context, *client.Client) ([]string, error)
 
 func (a *app) offer(list nameLister) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, typed string) (names []string, _ cobra.ShellCompDirective) {
-		a.running, a.timeout = cmd, completionTimeout
-		_ = a.call(func(ctx context.Context, peer *client.Client) (err error) { // with no peer there is nothing to offer
+		a.flags.running, a.flags.timeout = cmd, completionTimeout
+		_ = a.caller.call(func(ctx context.Context, peer *client.Client) (err error) { // with no peer there is nothing to offer
 			names, err = list(ctx, peer)
 			return err
 		})

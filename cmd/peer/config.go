@@ -28,7 +28,7 @@ code 2; a listed program that is not on this machine, a warning.`,
   peer config check /etc/kith/peer.yaml && systemctl reload kith`,
 		RunE: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
-				a.configFile = args[0]
+				a.flags.configFile = args[0]
 				if args[0] == "" {
 					return api.Errorf(api.ErrInvalid, "FILE is empty; name a file, or leave it out")
 				}
@@ -40,7 +40,7 @@ code 2; a listed program that is not on this machine, a warning.`,
 }
 
 func (a *app) checkConfig() error {
-	cfg, err := a.config()
+	cfg, err := a.flags.config()
 	if err == nil {
 		err = cfg.ValidateWhole()
 	}
@@ -49,13 +49,13 @@ func (a *app) checkConfig() error {
 	}
 	warnings := missingPrograms(cfg)
 	for _, warning := range warnings {
-		fmt.Fprintln(a.stderr, "peer: warning:", plain(warning))
+		fmt.Fprintln(a.console.stderr, "peer: warning:", plain(warning))
 	}
-	text := fmt.Sprintf("%s is valid.\n", plain(a.configFile))
-	if a.configFile == "" {
+	text := fmt.Sprintf("%s is valid.\n", plain(a.flags.configFile))
+	if a.flags.configFile == "" {
 		text = "No file was named. The PEER_* variables are valid.\n"
 	}
-	return a.print(map[string]any{"file": a.configFile, "data_dir": cfg.DataDir, "warnings": warnings}, text)
+	return a.console.print(map[string]any{"file": a.flags.configFile, "data_dir": cfg.DataDir, "warnings": warnings}, text)
 }
 
 func missingPrograms(cfg kith.Config) []string {

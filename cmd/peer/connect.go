@@ -18,12 +18,12 @@ and that nobody finds, or for a public newcomer while all members are behind NAT
 start the newcomer with its token, and its log prints the address to give here.`,
 		Example: "  peer connect /ip4/192.0.2.1/tcp/4747/p2p/12D3KooW...",
 		RunE: func(_ *cobra.Command, args []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				id, err := peer.Dial(ctx, args[0])
 				if err != nil {
 					return err
 				}
-				return a.print(map[string]string{"id": id}, fmt.Sprintf("Connected to %s.\n", id))
+				return a.console.print(map[string]string{"id": id}, fmt.Sprintf("Connected to %s.\n", id))
 			})
 		},
 	}

@@ -39,11 +39,11 @@ func deleteCommand(a *app) *cobra.Command {
 			if len(args) == 0 {
 				return a.deletePrefix(&flags, prefix, force)
 			}
-			return a.write(&flags, func(ctx context.Context, peer *client.Client, opts []client.Option) error {
+			return a.caller.write(&flags, func(ctx context.Context, peer *client.Client, opts []client.Option) error {
 				if err := peer.Delete(ctx, args[0], opts...); err != nil {
 					return err
 				}
-				return a.print(map[string]string{"name": args[0]}, fmt.Sprintf("Deleted %s.\n", plain(args[0])))
+				return a.console.print(map[string]string{"name": args[0]}, fmt.Sprintf("Deleted %s.\n", plain(args[0])))
 			})
 		},
 	}
@@ -63,11 +63,11 @@ func (a *app) deletePrefix(flags *objectFlags, prefix string, force bool) error 
 	if err = cmp.Or(flags.checkGroup(), err); err != nil {
 		return err
 	}
-	return a.transfer(func(ctx context.Context, peer *client.Client) error {
-		deleted, err := peer.DeletePrefix(ctx, prefix, append(opts, client.InGroup(flags.group), client.Patience(a.timeout))...)
+	return a.caller.transfer(func(ctx context.Context, peer *client.Client) error {
+		deleted, err := peer.DeletePrefix(ctx, prefix, append(opts, client.InGroup(flags.group), client.Patience(a.flags.timeout))...)
 		if err != nil {
 			return errors.Join(err, fmt.Errorf("at least %s had been deleted by then; it is safe to run the command again", display.Count(deleted, "object")))
 		}
-		return a.print(map[string]int{"deleted": deleted}, fmt.Sprintf("Deleted %s.\n", display.Count(deleted, "object")))
+		return a.console.print(map[string]int{"deleted": deleted}, fmt.Sprintf("Deleted %s.\n", display.Count(deleted, "object")))
 	})
 }

@@ -42,7 +42,7 @@ up for you to try. It contacts no other machine and leaves nothing behind.`,
 			// Closing the terminal or a pipe must clean up too.
 			ctx, stop := untilSignal(syscall.SIGHUP, syscall.SIGPIPE)
 			defer stop()
-			return a.runDemo(ctx, size, once)
+			return runDemo(ctx, a.console, size, once)
 		},
 	}
 	cmd.Flags().IntVar(&size, "peers", 5, "how many peers to start")
@@ -62,10 +62,10 @@ type demo struct {
 	count string // the counter's last value
 }
 
-func (a *app) runDemo(ctx context.Context, size int, once bool) (err error) {
-	d := &demo{out: a.stdout}
-	if a.json {
-		d.out = a.stderr // the tour is then progress
+func runDemo(ctx context.Context, con *console, size int, once bool) (err error) {
+	d := &demo{out: con.stdout}
+	if con.json {
+		d.out = con.stderr // the tour is then progress
 	}
 	if d.binary, err = os.Executable(); err != nil {
 		return err
@@ -93,7 +93,7 @@ func (a *app) runDemo(ctx context.Context, size int, once bool) (err error) {
 		}
 		return fmt.Errorf("the demo failed: %w", err)
 	}
-	if err := a.print(d.summary(), ""); err != nil || once {
+	if err := con.print(d.summary(), ""); err != nil || once {
 		return err
 	}
 	d.invite()

@@ -29,12 +29,12 @@ the link to PEER or to each member: its path, round trip, clock skew and version
   peer doctor --check >/dev/null || echo "Kith needs attention"
   peer doctor --json | jq -e '.needed_by == []' && sudo poweroff`,
 		RunE: func(_ *cobra.Command, args []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				d, err := peer.Diagnose(ctx, strings.Join(args, ""))
 				if err != nil {
 					return err
 				}
-				err = a.print(d, describeSelf(d)+describeLinks(d)+describeFindings(d.Findings))
+				err = a.console.print(d, describeSelf(d)+describeLinks(d)+describeFindings(d.Findings))
 				if problem := slices.IndexFunc(d.Findings, isProblem); err == nil && check && problem >= 0 {
 					return errors.New(d.Findings[problem].Text)
 				}

@@ -26,7 +26,7 @@ and say when the machine is safe to turn off. The peer takes no tasks until
   peer drain --undo`,
 		RunE: func(*cobra.Command, []string) error {
 			var w client.Worker
-			err := a.call(func(ctx context.Context, peer *client.Client) (err error) {
+			err := a.caller.call(func(ctx context.Context, peer *client.Client) (err error) {
 				change := peer.Drain
 				if undo {
 					change = peer.UndoDrain
@@ -38,15 +38,15 @@ and say when the machine is safe to turn off. The peer takes no tasks until
 				return err
 			})
 			if err == nil && !undo && !detach {
-				err = a.stream(func(ctx context.Context, peer *client.Client) (err error) {
-					w, err = a.awaitDrained(ctx, peer, w)
+				err = a.caller.stream(func(ctx context.Context, peer *client.Client) (err error) {
+					w, err = awaitDrained(ctx, a.console, peer, w)
 					return err
 				})
 			}
 			if err != nil {
 				return err
 			}
-			return a.printDrain(w)
+			return printDrain(a.console, w)
 		},
 	}
 	cmd.Flags().BoolVar(&undo, "undo", false, "take tasks again")
@@ -54,7 +54,7 @@ and say when the machine is safe to turn off. The peer takes no tasks until
 	return cmd
 }
 
-func (a *app) awaitDrained(ctx context.Context, peer *client.Client, w client.Worker) (client.Worker, error) {
+func awaitDrained(ctx context.Context, con *console, peer *client.Client, w client.Worker) (client.Worker, error) {
 	const pollEvery = 200 * time.Millisecond
 	for told := 0; !w.Drained; {
 		if !w.Draining {
@@ -62,7 +62,7 @@ func (a *app) awaitDrained(ctx context.Context, peer *client.Client, w client.Wo
 		}
 		if len(w.Runs) != told {
 			told = len(w.Runs)
-			fmt.Fprintln(a.stderr, "peer: waiting for", describeRuns(w.Runs))
+			fmt.Fprintln(con.stderr, "peer: waiting for", describeRuns(w.Runs))
 		}
 		run.Sleep(ctx, pollEvery)
 		latest, err := peer.Worker(ctx)
@@ -83,17 +83,17 @@ func describeRuns(runs []client.WorkerRun) string {
 	return fmt.Sprintf("%d tasks, such as %s", len(runs), plain(runs[0].TaskID))
 }
 
-func (a *app) printDrain(w client.Worker) error {
+func printDrain(con *console, w client.Worker) error {
 	for _, hindrance := range w.Hindrances {
-		fmt.Fprintln(a.stderr, "peer: warning:", plain(hindrance))
+		fmt.Fprintln(con.stderr, "peer: warning:", plain(hindrance))
 	}
 	switch {
 	case !w.Draining:
-		return a.print(w, "This peer takes tasks again.\n")
+		return con.print(w, "This peer takes tasks again.\n")
 	case !w.Drained:
-		return a.print(w, "This peer takes no new tasks, and still runs "+describeRuns(w.Runs)+".\n")
+		return con.print(w, "This peer takes no new tasks, and still runs "+describeRuns(w.Runs)+".\n")
 	case len(w.Hindrances) > 0:
-		return a.print(w, "This peer runs no tasks. As far as they go, the machine is safe to turn off.\n")
+		return con.print(w, "This peer runs no tasks. As far as they go, the machine is safe to turn off.\n")
 	}
-	return a.print(w, "This peer runs no tasks. The machine is safe to turn off.\n")
+	return con.print(w, "This peer runs no tasks. The machine is safe to turn off.\n")
 }

@@ -29,21 +29,23 @@ parts rejoin. It does NOT give mutual exclusion: for that, use 'peer lock'.`,
 		RunE: func(_ *cobra.Command, args []string) error {
 			if show {
 				opts.Observe = true
-				return a.call(func(ctx context.Context, peer *client.Client) error { return a.showLeader(ctx, peer, args[0], opts) })
+				return a.caller.call(func(ctx context.Context, peer *client.Client) error {
+					return showLeader(ctx, a.console, peer, args[0], opts)
+				})
 			}
-			return a.stream(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.stream(func(ctx context.Context, peer *client.Client) error {
 				printed, leading := false, false
 				for now, err := range peer.Elect(ctx, args[0], opts) {
 					if err != nil && leading { // whoever reads the lines must stop leading
-						return errors.Join(err, a.print(now, leaderLine(now)))
+						return errors.Join(err, a.console.print(now, leaderLine(now)))
 					} else if err != nil {
 						return err
 					}
 					if !printed && now.LeaderID == "" {
-						fmt.Fprintln(a.stderr, "Waiting for a leader.")
+						fmt.Fprintln(a.console.stderr, "Waiting for a leader.")
 						continue
 					}
-					if err := a.print(now, leaderLine(now)); err != nil {
+					if err := a.console.print(now, leaderLine(now)); err != nil {
 						return err
 					}
 					printed, leading = true, now.Leading
@@ -58,7 +60,7 @@ parts rejoin. It does NOT give mutual exclusion: for that, use 'peer lock'.`,
 	return cmd
 }
 
-func (a *app) showLeader(ctx context.Context, peer *client.Client, name string, opts client.ElectOptions) error {
+func showLeader(ctx context.Context, con *console, peer *client.Client, name string, opts client.ElectOptions) error {
 	answered := false
 	for now, err := range peer.Elect(ctx, name, opts) {
 		if err != nil {
@@ -66,7 +68,7 @@ func (a *app) showLeader(ctx context.Context, peer *client.Client, name string, 
 		}
 		answered = true
 		if now.LeaderID != "" {
-			return a.print(now, leaderLine(now))
+			return con.print(now, leaderLine(now))
 		}
 	}
 	switch {

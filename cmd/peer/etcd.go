@@ -44,12 +44,12 @@ is given.`,
 			if err := errors.Join(readPEM(caFile, &from.CA), readPEM(certFile, &from.Cert), readPEM(keyFile, &from.Key)); err != nil {
 				return err
 			}
-			return a.stream(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.stream(func(ctx context.Context, peer *client.Client) error {
 				done, err := peer.ImportEtcd(ctx, group, from)
 				if err != nil {
 					return err
 				}
-				return a.print(done, describeEtcdImport(done))
+				return a.console.print(done, describeEtcdImport(done))
 			})
 		},
 	}

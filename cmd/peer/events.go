@@ -20,10 +20,10 @@ state, or gets a broadcast, until Ctrl-C or, if it is given, --timeout.`,
 		Example: `  peer events
   peer events --current --json | jq -r 'select(.member.state == "dead") | .member.name'`,
 		RunE: func(*cobra.Command, []string) error {
-			return a.stream(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.stream(func(ctx context.Context, peer *client.Client) error {
 				for event, err := range peer.Events(ctx, current) {
 					if err == nil {
-						err = a.print(event, eventLine(event))
+						err = a.console.print(event, eventLine(event))
 					}
 					if err != nil {
 						return err

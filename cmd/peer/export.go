@@ -27,14 +27,14 @@ it was at some moment of the export; for one moment of all, use peer backup.`,
 			if err := flags.checkGroup(); err != nil {
 				return err
 			}
-			return a.transfer(func(ctx context.Context, peer *client.Client) error {
-				out := interruptibleWriter(ctx, a.stdout)
-				if !isTerminal(a.stdout) {
+			return a.caller.transfer(func(ctx context.Context, peer *client.Client) error {
+				out := interruptibleWriter(ctx, a.console.stdout)
+				if !isTerminal(a.console.stdout) {
 					var erase func()
-					out, erase = a.writingWithProgress(out)
+					out, erase = a.console.writingWithProgress(out)
 					defer erase()
 				}
-				if _, err := peer.Export(ctx, strings.Join(args, ""), out, client.InGroup(flags.group), client.Patience(a.timeout)); err != nil {
+				if _, err := peer.Export(ctx, strings.Join(args, ""), out, client.InGroup(flags.group), client.Patience(a.flags.timeout)); err != nil {
 					return withOutcome(err, "The output is not whole.")
 				}
 				return nil
@@ -65,11 +65,11 @@ that is wrong or cannot be stored, and says what was applied.`,
 					return api.Errorf(api.ErrInvalid, "cannot read the objects: %w", err)
 				}
 				defer file.Close()
-				a.stdin = file
+				a.console.stdin = file
 			}
-			return a.transfer(func(ctx context.Context, peer *client.Client) error {
-				lines, erase := a.withProgress(a.stdin, a.inputLeft())
-				summary, err := peer.Import(ctx, interruptible(ctx, lines), client.InGroup(flags.group), client.Patience(a.timeout))
+			return a.caller.transfer(func(ctx context.Context, peer *client.Client) error {
+				lines, erase := a.console.withProgress(a.console.stdin, a.console.inputLeft())
+				summary, err := peer.Import(ctx, interruptible(ctx, lines), client.InGroup(flags.group), client.Patience(a.flags.timeout))
 				erase()
 				if err != nil {
 					return err
@@ -78,7 +78,7 @@ that is wrong or cannot be stored, and says what was applied.`,
 				if summary.Expired > 0 {
 					text += fmt.Sprintf(", and left out %d that had expired", summary.Expired)
 				}
-				return a.print(summary, text+".\n")
+				return a.console.print(summary, text+".\n")
 			})
 		},
 	}

@@ -34,15 +34,15 @@ does not match. If none matches, the list is empty and the exit code 0.`,
 			if strings.TrimSpace(args[0]) == "" { // a script's unset variable must not match everything
 				return api.Errorf(api.ErrInvalid, "the expression is empty; write true to match every resource")
 			}
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				found, err := peer.Find(ctx, args[0], limit)
 				if err != nil {
 					return err
 				}
 				if n := len(found.Unheard); n > 0 {
-					fmt.Fprintf(a.stderr, "peer: warning: some may be missing: %d of the peers asked did not answer in full, such as %s\n", n, plain(found.Unheard[0]))
+					fmt.Fprintf(a.console.stderr, "peer: warning: some may be missing: %d of the peers asked did not answer in full, such as %s\n", n, plain(found.Unheard[0]))
 				}
-				return a.print(found.Matches, matchesTable(found.Matches))
+				return a.console.print(found.Matches, matchesTable(found.Matches))
 			})
 		},
 	}

@@ -47,12 +47,14 @@ With --stdio it makes one connection, and ends with that. For ssh, put this in
 			case stdio && (flags.Changed("listen") || flags.Changed("idle-timeout") || forwarding.UDP):
 				return api.Errorf(api.ErrInvalid, "--stdio carries one TCP connection; it does not go with --listen, --udp or --idle-timeout")
 			case stdio:
-				return a.stream(func(ctx context.Context, peer *client.Client) error { return a.forwardStdio(ctx, peer, forwarding) })
+				return a.caller.stream(func(ctx context.Context, peer *client.Client) error {
+					return forwardStdio(ctx, a.console, peer, forwarding)
+				})
 			}
-			return a.stream(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.stream(func(ctx context.Context, peer *client.Client) error {
 				for event, err := range peer.Forward(ctx, forwarding) {
 					if err == nil {
-						err = a.print(event, plain(forwardText(event))+"\n")
+						err = a.console.print(event, plain(forwardText(event))+"\n")
 					}
 					if err != nil {
 						return err
@@ -83,14 +85,14 @@ func forwardText(e client.ForwardEvent) string {
 }
 
 // forwardStdio ends when both directions have, and passes on the end of each.
-func (a *app) forwardStdio(ctx context.Context, peer *client.Client, f client.Forwarding) error {
+func forwardStdio(ctx context.Context, con *console, peer *client.Client, f client.Forwarding) error {
 	conn, err := dialService(ctx, peer, f)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	sent, received := make(chan error, 1), make(chan error, 1)
-	input := &noteFailure{Reader: a.stdin}
+	input := &noteFailure{Reader: con.stdin}
 	go func() { // nothing can interrupt a read of standard input, so it may last until the process ends
 		if _, err := io.Copy(conn, input); err == nil {
 			_ = conn.CloseWrite() // as with a failed write, reading finds the reason
@@ -98,13 +100,13 @@ func (a *app) forwardStdio(ctx context.Context, peer *client.Client, f client.Fo
 		sent <- input.err
 	}()
 	go func() {
-		_, err := io.Copy(a.stdout, conn)
-		if out, ok := a.stdout.(io.Closer); ok && err == nil {
+		_, err := io.Copy(con.stdout, conn)
+		if out, ok := con.stdout.(io.Closer); ok && err == nil {
 			err = out.Close()
 		}
 		received <- err
 	}()
-	awaitInput := !readsTerminal(a.stdin) // nobody should have to type an end of file
+	awaitInput := !readsTerminal(con.stdin) // nobody should have to type an end of file
 	for awaitOutput := true; awaitOutput || awaitInput; {
 		select {
 		case err = <-sent:

@@ -48,12 +48,12 @@ func groupShowCommand(a *app) *cobra.Command {
 				}
 				flags.group = args[0]
 			}
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				group, err := peer.Group(ctx, flags.group)
 				if err != nil {
 					return err
 				}
-				return a.print(group, groupTable(group))
+				return a.console.print(group, groupTable(group))
 			})
 		},
 	}
@@ -115,7 +115,7 @@ func groupListCommand(a *app) *cobra.Command {
 		Short:      "List the groups",
 		Example:    "  peer group list",
 		RunE: func(*cobra.Command, []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				groups, err := peer.Groups(ctx)
 				if err != nil {
 					return err
@@ -124,7 +124,7 @@ func groupListCommand(a *app) *cobra.Command {
 				for _, group := range groups {
 					rows = append(rows, groupRow(group))
 				}
-				return a.print(groups, table(rows...))
+				return a.console.print(groups, table(rows...))
 			})
 		},
 	}
@@ -167,11 +167,11 @@ func groupDeleteCommand(a *app) *cobra.Command {
 			if err := api.CheckName("group", args[0]); err != nil {
 				return err
 			}
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				if err := peer.DeleteGroup(ctx, args[0], force); err != nil {
 					return ifUnknown(err, "It is safe to run the same command again.")
 				}
-				return a.print(map[string]string{"name": args[0]}, fmt.Sprintf("Deleted the group %s.\n", plain(args[0])))
+				return a.console.print(map[string]string{"name": args[0]}, fmt.Sprintf("Deleted the group %s.\n", plain(args[0])))
 			})
 		},
 	}

@@ -30,12 +30,12 @@ split, the exit code is 4.`,
 			if keep == "" {
 				return api.Errorf(api.ErrInvalid, "name a peer of the side to keep with --keep; `peer group show %s` lists them", display.ShellWord(args[0]))
 			}
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				group, err := peer.ChooseGroup(ctx, args[0], keep)
 				if err != nil {
 					return ifUnknown(err, "`peer group show "+display.ShellWord(args[0])+"` tells which.")
 				}
-				return a.print(group, groupTable(group))
+				return a.console.print(group, groupTable(group))
 			})
 		},
 	}

@@ -122,11 +122,11 @@ func (a *app) arrangeGroup(arrange arrangeFunc, name string, flags *groupFlags) 
 	if flags.needed && reflect.ValueOf(settings).IsZero() {
 		return api.Errorf(api.ErrInvalid, "nothing is to be changed; `peer group set --help` lists the settings")
 	}
-	return a.call(func(ctx context.Context, peer *client.Client) error {
+	return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 		group, err := arrange(peer, ctx, name, settings)
 		if err != nil {
 			return ifUnknown(err, "`peer group show "+display.ShellWord(name)+"` tells which.")
 		}
-		return a.print(group, groupTable(group))
+		return a.console.print(group, groupTable(group))
 	})
 }

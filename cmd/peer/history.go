@@ -21,7 +21,7 @@ func historyCommand(a *app) *cobra.Command {
 		Example: `  peer history config/db --group etcd
   peer get config/db --group etcd --revision 41`,
 		RunE: func(_ *cobra.Command, args []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				changes, rows := []client.Change{}, [][]string{{"REVISION", "TIME", "BY", "VALUE"}}
 				for change, err := range peer.History(ctx, args[0], client.InGroup(flags.group)) {
 					if err != nil {
@@ -34,14 +34,14 @@ func historyCommand(a *app) *cobra.Command {
 						value += "... (" + strconv.Itoa(len(change.Value)) + " bytes)"
 					}
 					rows = append(rows, []string{strconv.FormatInt(change.Revision, 10), change.Time.Local().Format(time.DateTime), change.Author, value})
-					if a.json {
+					if a.console.json {
 						changes = append(changes, change)
 					}
 					if len(rows)-1 == limit {
 						break
 					}
 				}
-				return a.print(changes, table(rows...))
+				return a.console.print(changes, table(rows...))
 			})
 		},
 	}
@@ -51,11 +51,11 @@ func historyCommand(a *app) *cobra.Command {
 }
 
 func (a *app) getAtRevision(name, group string, revision int64) error {
-	return a.call(func(ctx context.Context, peer *client.Client) error {
+	return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 		object, err := peer.Get(ctx, name, client.InGroup(group), client.AtRevision(revision))
 		if err != nil {
 			return err
 		}
-		return a.printBytes(object, object.Value)
+		return a.console.printBytes(object, object.Value)
 	})
 }

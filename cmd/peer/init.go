@@ -16,7 +16,7 @@ func initCommand(a *app) *cobra.Command {
 only: the others join with a token from 'peer invite'.`,
 		Example: "  peer init && peer run --name ada",
 		RunE: func(*cobra.Command, []string) error {
-			cfg, err := a.config()
+			cfg, err := a.flags.config()
 			if err != nil {
 				return err
 			}
@@ -24,7 +24,7 @@ only: the others join with a token from 'peer invite'.`,
 			if err != nil {
 				return err
 			}
-			return a.print(map[string]string{"id": id, "data_dir": cfg.DataDir}, fmt.Sprintf(
+			return a.console.print(map[string]string{"id": id, "data_dir": cfg.DataDir}, fmt.Sprintf(
 				"Founded a network in %s.\nStart this peer with `peer run`, then admit others with `peer invite`.\n", plain(cfg.DataDir)))
 		},
 	}

@@ -8,7 +8,7 @@ import (
 
 func TestFlagsAreDecimal(t *testing.T) {
 	for _, c := range []struct{ command, flag string }{{"resource add", "port"}, {"put", "if-version"}} {
-		cmd, _, err := new(app).root().Find(strings.Fields(c.command))
+		cmd, _, err := newApp(nil, nil, nil).root().Find(strings.Fields(c.command))
 		if err == nil {
 			err = cmd.Flags().Set(c.flag, "0443")
 		}

@@ -16,7 +16,7 @@ func inviteListCommand(a *app) *cobra.Command {
 		Short:   "List the invitations that can still be used",
 		Example: "  peer invite list",
 		RunE: func(*cobra.Command, []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				open, err := peer.Invitations(ctx)
 				if err != nil {
 					return err
@@ -28,7 +28,7 @@ func inviteListCommand(a *app) *cobra.Command {
 						i.Expires.Local().Format(time.DateTime), peerNames(i.Issuer), peerNames(i.UsedBy...), describeGrants(i.Role, i.Grants),
 					})
 				}
-				return a.print(open, table(rows...))
+				return a.console.print(open, table(rows...))
 			})
 		},
 	}
@@ -42,12 +42,12 @@ func inviteCancelCommand(a *app) *cobra.Command {
 list'. Peers that have already used it stay.`,
 		Example: "  peer invite cancel 3fa9",
 		RunE: func(_ *cobra.Command, args []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				id, err := peer.CancelInvitation(ctx, args[0])
 				if err != nil {
 					return ifUnknown(err, "It is safe to run the same command again.")
 				}
-				return a.print(map[string]string{"id": id}, fmt.Sprintf("Cancelled invitation %s.\n", id))
+				return a.console.print(map[string]string{"id": id}, fmt.Sprintf("Cancelled invitation %s.\n", id))
 			})
 		},
 	}

@@ -34,12 +34,12 @@ the end makes a name a prefix, and read@GROUP:NAME names a group other than main
 			if err := checkInvitation(inv); err != nil {
 				return err
 			}
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				token, err := peer.Invite(ctx, inv)
 				if err != nil {
 					return err
 				}
-				return a.print(map[string]string{"token": token}, token+"\n")
+				return a.console.print(map[string]string{"token": token}, token+"\n")
 			})
 		},
 	}

@@ -23,7 +23,7 @@ func (a *app) put(ctx context.Context, peer *client.Client, name string, head []
 	if len(head) <= api.MaxValueBytes {
 		return peer.Put(ctx, name, head, opts...)
 	}
-	size := a.inputLeft()
+	size := a.console.inputLeft()
 	if size > 0 {
 		size += int64(len(head))
 	}
@@ -35,17 +35,17 @@ func (a *app) put(ctx context.Context, peer *client.Client, name string, head []
 	defer rest.Close()
 	defer context.AfterFunc(ctx, func() { feed.CloseWithError(api.Errorf(api.ErrUnavailable, "interrupted; nothing is stored")) })()
 	go func() {
-		_, err := io.Copy(feed, a.stdin)
+		_, err := io.Copy(feed, a.console.stdin)
 		feed.CloseWithError(err)
 	}()
-	value, erase := a.withProgress(io.MultiReader(bytes.NewReader(head), rest), size)
+	value, erase := a.console.withProgress(io.MultiReader(bytes.NewReader(head), rest), size)
 	defer erase()
-	return peer.Upload(ctx, name, value, append(opts, client.Patience(a.timeout))...)
+	return peer.Upload(ctx, name, value, append(opts, client.Patience(a.flags.timeout))...)
 }
 
 // inputLeft returns how much of standard input is unread, or 0 unless it is a file.
-func (a *app) inputLeft() int64 {
-	file, ok := a.stdin.(*os.File)
+func (con *console) inputLeft() int64 {
+	file, ok := con.stdin.(*os.File)
 	if !ok {
 		return 0
 	}
@@ -58,25 +58,25 @@ func (a *app) inputLeft() int64 {
 }
 
 // printDownload prints an object as printBytes does, in bounded memory.
-func (a *app) printDownload(d *client.Download) (err error) {
+func (con *console) printDownload(d *client.Download) (err error) {
 	object := client.Object{Version: d.Version, Value: []byte{}, Expires: d.Expires}
 	if d.Size <= api.MaxValueBytes {
 		if object.Value, err = io.ReadAll(d); err != nil {
 			return err
 		}
-		return a.printBytes(object, object.Value)
+		return con.printBytes(object, object.Value)
 	}
 	value := io.Reader(d)
-	if !isTerminal(a.stdout) {
+	if !isTerminal(con.stdout) {
 		var erase func()
-		value, erase = a.withProgress(value, d.Size)
+		value, erase = con.withProgress(value, d.Size)
 		defer erase()
 	}
-	out := bufio.NewWriterSize(a.stdout, 1<<20)
+	out := bufio.NewWriterSize(con.stdout, 1<<20)
 	switch {
-	case a.json:
+	case con.json:
 		err = copyAsJSON(out, object, value)
-	case isTerminal(a.stdout):
+	case isTerminal(con.stdout):
 		err = copyPlain(out, value)
 	default:
 		_, err = io.Copy(out, value)

@@ -20,15 +20,15 @@ admin is running. To stop a peer for a while, end its 'peer run' instead.`,
 		Example: `  peer leave
   peer leave --force`,
 		RunE: func(*cobra.Command, []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				departure, err := peer.LeaveWith(ctx, options)
 				if err != nil {
 					return ifUnknown(err, "It is safe to run `peer leave` again.")
 				}
 				if !departure.Recorded {
-					fmt.Fprintf(a.stderr, "peer: warning: no member has stored the end of this peer's certificate; run `peer revoke %s` on an admin\n", departure.ID)
+					fmt.Fprintf(a.console.stderr, "peer: warning: no member has stored the end of this peer's certificate; run `peer revoke %s` on an admin\n", departure.ID)
 				}
-				return a.print(departure, "This peer has left the network, and is stopping.\n")
+				return a.console.print(departure, "This peer has left the network, and is stopping.\n")
 			})
 		},
 	}

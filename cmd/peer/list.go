@@ -25,9 +25,9 @@ Without --timeout, each page has 10s.`,
 		Example: `  peer list
   peer list orders/ --limit 20 --after orders/1042`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			connect := a.stream
+			connect := a.caller.stream
 			if cmd.Flags().Changed("timeout") {
-				connect = a.call
+				connect = a.caller.call
 			}
 			return connect(func(ctx context.Context, peer *client.Client) error {
 				objects := []client.ListedObject{}
@@ -37,7 +37,7 @@ Without --timeout, each page has 10s.`,
 					}
 					objects = append(objects, object)
 				}
-				return a.print(objects, listTable(objects))
+				return a.console.print(objects, listTable(objects))
 			})
 		},
 	}

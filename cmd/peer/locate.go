@@ -32,17 +32,19 @@ which may miss some holders.`,
 			if watch && opts != (client.LookOptions{Strategy: "auto"}) {
 				return api.Errorf(api.ErrInvalid, "--watch follows every holder; it does not go with --strategy, --first or --explain")
 			} else if watch {
-				return a.stream(func(ctx context.Context, peer *client.Client) error { return a.watchHolders(ctx, peer, args[0]) })
+				return a.caller.stream(func(ctx context.Context, peer *client.Client) error {
+					return watchHolders(ctx, a.console, peer, args[0])
+				})
 			}
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				lookup, err := peer.Look(ctx, args[0], opts)
 				switch {
 				case lookup == nil:
 					return err
 				case opts.Explain:
-					return cmp.Or(a.print(lookup, explanation(lookup)), err)
+					return cmp.Or(a.console.print(lookup, explanation(lookup)), err)
 				}
-				return a.print(lookup.Resources, resourcesTable(lookup.Resources))
+				return a.console.print(lookup.Resources, resourcesTable(lookup.Resources))
 			})
 		},
 	}
@@ -53,7 +55,7 @@ which may miss some holders.`,
 	return cmd
 }
 
-func (a *app) watchHolders(ctx context.Context, peer *client.Client, name string) error {
+func watchHolders(ctx context.Context, con *console, peer *client.Client, name string) error {
 	for holders, err := range peer.WatchHolders(ctx, name) {
 		if err != nil {
 			return err
@@ -66,7 +68,7 @@ func (a *app) watchHolders(ctx context.Context, peer *client.Client, name string
 				names = append(names, r.PeerName)
 			}
 		}
-		if err := a.print(holders, plain(name+": "+cmp.Or(strings.Join(names, " "), "(no holder)"))+"\n"); err != nil {
+		if err := con.print(holders, plain(name+": "+cmp.Or(strings.Join(names, " "), "(no holder)"))+"\n"); err != nil {
 			return err
 		}
 	}

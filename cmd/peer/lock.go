@@ -61,23 +61,23 @@ its processes have ended.
 			if _, err := exec.LookPath(args[1]); err != nil { // before anybody has to wait for it
 				return api.Errorf(api.ErrInvalid, "cannot run the command: %w", err)
 			}
-			cfg, err := a.config()
+			cfg, err := a.flags.config()
 			if err = cmp.Or(err, api.CheckName("lock", args[0])); err != nil {
 				return err
 			}
-			peer, err := a.client()
+			peer, err := a.caller.client()
 			if err != nil {
 				return err
 			}
 			defer peer.Close()
-			opts := []client.Option{client.InGroup(flags.group), client.TTL(ttl), client.Mode(api.LockMode(mode)), client.OnWaiting(a.waitingNotice(args[0]))}
+			opts := []client.Option{client.InGroup(flags.group), client.TTL(ttl), client.Mode(api.LockMode(mode)), client.OnWaiting(waitingNotice(a.console, args[0]))}
 			if try {
 				opts = append(opts, client.Try())
 			}
 			signals := make(chan os.Signal, 16)
 			defer signal.Stop(signals)
 			var lease *client.Lease
-			err = a.unbounded(func(ctx context.Context) (err error) {
+			err = a.caller.unbounded(func(ctx context.Context) (err error) {
 				signal.Notify(signals, os.Interrupt, syscall.SIGQUIT, syscall.SIGTERM)
 				ctx, stop := signal.NotifyContext(ctx, syscall.SIGQUIT)
 				defer stop()
@@ -87,9 +87,9 @@ its processes have ended.
 			if err != nil {
 				return err
 			}
-			defer a.release(lease)
+			defer releaseLock(a.console, lease)
 			signal.Notify(signals, child.PassedSignals()...)
-			return a.runLocked(lease, child.Attached{Command: args[1:], Signals: signals}, cfg.DataDir)
+			return runLocked(a.console, lease, child.Attached{Command: args[1:], Signals: signals}, cfg.DataDir)
 		},
 	}
 	flags.addGroup(cmd)
@@ -102,10 +102,10 @@ its processes have ended.
 
 // waitingNotice tells somebody at a terminal why nothing happens. Scripts see only
 // their command's output.
-func (a *app) waitingNotice(name string) func(int) {
+func waitingNotice(con *console, name string) func(int) {
 	told := -1
 	return func(ahead int) {
-		if ahead == told || !isTerminal(a.stderr) {
+		if ahead == told || !isTerminal(con.stderr) {
 			return
 		}
 		behind := ""
@@ -113,12 +113,12 @@ func (a *app) waitingNotice(name string) func(int) {
 		if ahead > 0 {
 			behind = fmt.Sprintf(", behind %d", ahead)
 		}
-		fmt.Fprintf(a.stderr, "Waiting for the lock %s%s.\n", plain(name), behind)
+		fmt.Fprintf(con.stderr, "Waiting for the lock %s%s.\n", plain(name), behind)
 	}
 }
 
-func (a *app) runLocked(lease *client.Lease, command child.Attached, dataDir string) error {
-	if err := a.print(lease.Fence, ""); err != nil {
+func runLocked(con *console, lease *client.Lease, command child.Attached, dataDir string) error {
+	if err := con.print(lease.Fence, ""); err != nil {
 		return err
 	}
 	command.Env = []string{fmt.Sprint(fenceVariable, "=", lease.Token), "PEER_DATA_DIR=" + dataDir}
@@ -136,7 +136,7 @@ func (a *app) runLocked(lease *client.Lease, command child.Attached, dataDir str
 	return api.Errorf(api.ErrInvalid, "cannot run the command: %w", err)
 }
 
-func (a *app) release(lease *client.Lease) {
+func releaseLock(con *console, lease *client.Lease) {
 	lost := lease.Context().Err() != nil
 	timeout := min(defaultTimeout, lease.TTL)
 	if lost {
@@ -145,7 +145,7 @@ func (a *app) release(lease *client.Lease) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	if err := lease.Release(ctx); err != nil && !lost {
-		fmt.Fprintf(a.stderr, "peer: warning: the lock stays taken for up to %v, because %s\n", lease.TTL, plain(err.Error()))
+		fmt.Fprintf(con.stderr, "peer: warning: the lock stays taken for up to %v, because %s\n", lease.TTL, plain(err.Error()))
 	}
 }
 

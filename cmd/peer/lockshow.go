@@ -10,12 +10,12 @@ import (
 )
 
 func (a *app) showLock(name, group string) error {
-	return a.call(func(ctx context.Context, peer *client.Client) error {
+	return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 		lock, err := peer.ShowLock(ctx, name, client.InGroup(group))
 		if err != nil {
 			return err
 		}
-		return a.print(lock, describeLock(lock, time.Now()))
+		return a.console.print(lock, describeLock(lock, time.Now()))
 	})
 }
 

@@ -105,6 +105,5 @@ func main() {
 	}
 	// A crash then ends with SIGABRT. Go's own exit code, 2, means a mistake in the input here.
 	debug.SetTraceback("crash")
-	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
-	os.Exit(a.execute(os.Args[1:]))
+	os.Exit(newApp(os.Stdin, os.Stdout, os.Stderr).execute(os.Args[1:]))
 }

@@ -31,12 +31,12 @@ Elsewhere, and with --json, it prints the list again when a member's state chang
 			if watch {
 				return a.watchMembers()
 			}
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				members, err := peer.Members(ctx)
 				if err != nil {
 					return err
 				}
-				return a.print(members, membersTable(members))
+				return a.console.print(members, membersTable(members))
 			})
 		},
 	}

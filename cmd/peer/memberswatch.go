@@ -21,7 +21,7 @@ const watchInterval = time.Second
 const toTop, eraseBelow, cutLines, wrapLines = "\x1b[H", "\x1b[J", "\x1b[?7l", "\x1b[?7h"
 
 func (a *app) watchMembers() error {
-	return a.stream(func(ctx context.Context, peer *client.Client) error {
+	return a.caller.stream(func(ctx context.Context, peer *client.Client) error {
 		ticker := time.NewTicker(watchInterval)
 		defer ticker.Stop()
 		var shown []client.Member
@@ -31,7 +31,7 @@ func (a *app) watchMembers() error {
 				return nil
 			}
 			if err == nil {
-				err = a.showMembers(members, shown)
+				err = showMembers(a.console, members, shown)
 			}
 			shown = members
 			if err != nil {
@@ -45,17 +45,17 @@ func (a *app) watchMembers() error {
 	})
 }
 
-func (a *app) showMembers(members, before []client.Member) error {
-	if isTerminal(a.stdout) && !a.json {
-		_, height, _ := term.GetSize(int(a.stdout.(*os.File).Fd())) // 0 if it has no size
-		_, err := io.WriteString(a.stdout, membersScreen(members, height))
+func showMembers(con *console, members, before []client.Member) error {
+	if isTerminal(con.stdout) && !con.json {
+		_, height, _ := term.GetSize(int(con.stdout.(*os.File).Fd())) // 0 if it has no size
+		_, err := io.WriteString(con.stdout, membersScreen(members, height))
 		return err
 	}
 	same := func(a, b client.Member) bool { return a.ID == b.ID && a.State == b.State }
 	if slices.EqualFunc(members, before, same) {
 		return nil
 	}
-	return a.print(members, membersHeading(members)+"\n"+membersTable(members)+"\n")
+	return con.print(members, membersHeading(members)+"\n"+membersTable(members)+"\n")
 }
 
 func membersHeading(members []client.Member) string {

@@ -26,12 +26,12 @@ the attributes, it says where some probably are, and a later try may list them.`
 			if err != nil {
 				return api.Errorf(api.ErrInvalid, "--attr: %w", err)
 			}
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				nearby, err := peer.Nearby(ctx, attrs)
 				if err != nil {
 					return err
 				}
-				return a.print(nearby, nearbyText(nearby))
+				return a.console.print(nearby, nearbyText(nearby))
 			})
 		},
 	}

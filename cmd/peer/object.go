@@ -25,15 +25,15 @@ func putCommand(a *app) *cobra.Command {
   peer put owner ada --if-version 0
   peer put session/42 ada --ttl 30m`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			value, err := a.input(args[1])
+			value, err := a.console.input(args[1])
 			if err != nil {
 				return err
 			}
 			flags.streamed = len(value) > api.MaxValueBytes
 			if !flags.streamed {
-				a.allowFor(len(value))
+				a.caller.allowFor(len(value))
 			}
-			return a.write(&flags, func(ctx context.Context, peer *client.Client, opts []client.Option) error {
+			return a.caller.write(&flags, func(ctx context.Context, peer *client.Client, opts []client.Option) error {
 				if cmd.Flags().Changed("ttl") {
 					opts = append(opts, client.TTL(ttl))
 				}
@@ -41,7 +41,7 @@ func putCommand(a *app) *cobra.Command {
 				if err != nil {
 					return err
 				}
-				return a.print(map[string]string{"version": strconv.FormatUint(version, 10)},
+				return a.console.print(map[string]string{"version": strconv.FormatUint(version, 10)},
 					fmt.Sprintf("Stored %s as version %d.\n", plain(args[0]), version))
 			})
 		},
@@ -67,13 +67,13 @@ func getCommand(a *app) *cobra.Command {
 			if cmd.Flags().Changed("revision") {
 				return a.getAtRevision(args[0], flags.group, revision)
 			}
-			return a.transfer(func(ctx context.Context, peer *client.Client) error {
-				object, err := peer.Download(ctx, args[0], client.InGroup(flags.group), client.Patience(a.timeout))
+			return a.caller.transfer(func(ctx context.Context, peer *client.Client) error {
+				object, err := peer.Download(ctx, args[0], client.InGroup(flags.group), client.Patience(a.flags.timeout))
 				if err != nil {
 					return err
 				}
 				defer object.Close()
-				return a.printDownload(object)
+				return a.console.printDownload(object)
 			})
 		},
 	}

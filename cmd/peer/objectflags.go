@@ -43,7 +43,7 @@ func (f *objectFlags) addIfVersion(cmd *cobra.Command) {
 
 // write is like call, for a change to objects. It sends a request id even if
 // the user gave none, so that an unknown outcome can always be retried.
-func (a *app) write(f *objectFlags, fn func(context.Context, *client.Client, []client.Option) error) error {
+func (c *caller) write(f *objectFlags, fn func(context.Context, *client.Client, []client.Option) error) error {
 	if f.id == "" {
 		if f.cmd.Flags().Changed("id") { // a script's unset variable must not void its guard
 			return api.Errorf(api.ErrInvalid, "--id is empty; give any text, or leave the flag out")
@@ -58,18 +58,18 @@ func (a *app) write(f *objectFlags, fn func(context.Context, *client.Client, []c
 	if f.cmd.Flags().Changed("if-version") {
 		opts = append(opts, client.IfVersion(f.ifVersion))
 	}
-	call := a.call
+	call := c.call
 	if f.streamed {
-		call = a.transfer
+		call = c.transfer
 	}
 	err = call(func(ctx context.Context, peer *client.Client) error { return fn(ctx, peer, opts) })
 	return ifUnknown(err, "It is safe to run the command again, through any peer, with --id "+display.ShellWord(f.id))
 }
 
 // allowFor lengthens the default timeout for a write of so many bytes.
-func (a *app) allowFor(bytes int) {
-	if !a.running.Flags().Changed("timeout") {
-		a.timeout += socket.Allowance(bytes)
+func (c *caller) allowFor(bytes int) {
+	if !c.flags.running.Flags().Changed("timeout") {
+		c.flags.timeout += socket.Allowance(bytes)
 	}
 }
 
@@ -83,11 +83,11 @@ func ifUnknown(err error, advice string) error {
 
 // input returns an argument's bytes, or standard input if it is "-". It reads
 // just enough past the limit to tell that the value is larger.
-func (a *app) input(arg string) ([]byte, error) {
+func (con *console) input(arg string) ([]byte, error) {
 	if arg != "-" {
 		return []byte(arg), nil
 	}
-	value, err := io.ReadAll(io.LimitReader(a.stdin, api.MaxValueBytes+1))
+	value, err := io.ReadAll(io.LimitReader(con.stdin, api.MaxValueBytes+1))
 	if err != nil {
 		return nil, fmt.Errorf("cannot read standard input: %w", err)
 	}

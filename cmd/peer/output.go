@@ -18,21 +18,21 @@ import (
 
 // print writes doc under --json, and otherwise text, whose parts that came from
 // users must have passed through plain.
-func (a *app) print(doc any, text string) error {
-	if a.json {
-		return display.WriteJSON(a.stdout, doc)
+func (con *console) print(doc any, text string) error {
+	if con.json {
+		return display.WriteJSON(con.stdout, doc)
 	}
-	_, err := io.WriteString(a.stdout, text)
+	_, err := io.WriteString(con.stdout, text)
 	return err
 }
 
 // printBytes writes doc under --json, and otherwise data: exactly, unless a
 // terminal would take parts of it as commands.
-func (a *app) printBytes(doc any, data []byte) error {
-	if isTerminal(a.stdout) {
-		return a.print(doc, plainLines(string(data)))
+func (con *console) printBytes(doc any, data []byte) error {
+	if isTerminal(con.stdout) {
+		return con.print(doc, plainLines(string(data)))
 	}
-	return a.print(doc, string(data))
+	return con.print(doc, string(data))
 }
 
 func isTerminal(w io.Writer) bool {

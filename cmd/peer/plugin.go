@@ -43,7 +43,7 @@ of the SDK, and builds as it is, with no download. No peer need be running.`,
 			if err != nil {
 				return err
 			}
-			return a.print(map[string]string{"dir": args[0], "name": kind}, fmt.Sprintf(`Wrote the type %[2]s to %[1]s. In that directory:
+			return a.console.print(map[string]string{"dir": args[0], "name": kind}, fmt.Sprintf(`Wrote the type %[2]s to %[1]s. In that directory:
 
   GOOS=wasip1 GOARCH=wasm go build -buildmode=c-shared -o %[2]s.wasm
   peer plugin add %[2]s.wasm
@@ -73,10 +73,10 @@ peer must be an admin. It compiles the module first, so --timeout is 5m here.`,
 				return api.Errorf(api.ErrInvalid, "--max-memory and --max-time cannot be 0: every call has limits")
 			}
 			if !cmd.Flags().Changed("timeout") {
-				a.timeout = addTimeout
+				a.flags.timeout = addTimeout
 			}
-			a.allowFor(len(module))
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			a.caller.allowFor(len(module))
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				added, err := peer.AddPlugin(ctx, module, limits)
 				if err != nil {
 					return ifUnknown(err, "It is safe to run the command again.")
@@ -89,7 +89,7 @@ peer must be an admin. It compiles the module first, so --timeout is 5m here.`,
 					}
 					fmt.Fprintf(&text, "%s %.12s, with %s.\n", verb, p.Hash, strings.Join(p.Operations, ", "))
 				}
-				return a.print(added, plainLines(text.String()))
+				return a.console.print(added, plainLines(text.String()))
 			})
 		},
 	}
@@ -114,7 +114,7 @@ func pluginListCommand(a *app) *cobra.Command {
 		Short:   "List the network's WebAssembly types",
 		Example: "  peer plugin list",
 		RunE: func(*cobra.Command, []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				list, err := peer.Plugins(ctx)
 				if err != nil {
 					return err
@@ -126,7 +126,7 @@ func pluginListCommand(a *app) *cobra.Command {
 						fmt.Sprint(p.MaxMemoryMiB, " MiB"), fmt.Sprint(p.MaxTimeSeconds, " s"), strings.Join(p.Operations, " "),
 					})
 				}
-				return a.print(list, table(rows...))
+				return a.console.print(list, table(rows...))
 			})
 		},
 	}
@@ -140,11 +140,11 @@ func pluginRemoveCommand(a *app) *cobra.Command {
 		Short:      "Remove a WebAssembly type, and leave its objects",
 		Example:    "  peer plugin rm bank",
 		RunE: func(_ *cobra.Command, args []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				if err := peer.RemovePlugin(ctx, args[0]); err != nil {
 					return ifUnknown(err, "It is safe to run the command again.")
 				}
-				return a.print(map[string]string{"name": args[0]}, fmt.Sprintf("Removed %s. Its objects remain.\n", plain(args[0])))
+				return a.console.print(map[string]string{"name": args[0]}, fmt.Sprintf("Removed %s. Its objects remain.\n", plain(args[0])))
 			})
 		},
 	}
@@ -156,7 +156,7 @@ func pluginStatusCommand(a *app) *cobra.Command {
 		Short:   "Show how this peer's probes, connectors, handlers and responders fare",
 		Example: "  peer plugin status",
 		RunE: func(*cobra.Command, []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				list, err := peer.LocalPlugins(ctx)
 				if err != nil {
 					return err
@@ -169,7 +169,7 @@ func pluginStatusCommand(a *app) *cobra.Command {
 					}
 					rows = append(rows, []string{p.Kind, p.Name, fmt.Sprint(p.Runs), fmt.Sprint(p.Failures), fmt.Sprint(p.Resources), last, p.Error})
 				}
-				return a.print(list, table(rows...))
+				return a.console.print(list, table(rows...))
 			})
 		},
 	}

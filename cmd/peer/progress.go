@@ -25,16 +25,16 @@ const (
 
 // withProgress returns value, with a bar if standard error is a terminal, and a
 // function that takes the bar away.
-func (a *app) withProgress(value io.Reader, total int64) (io.Reader, func()) {
-	if !isTerminal(a.stderr) {
+func (con *console) withProgress(value io.Reader, total int64) (io.Reader, func()) {
+	if !isTerminal(con.stderr) {
 		return value, func() {}
 	}
-	return &progress{value: value, terminal: a.stderr, total: total, began: time.Now()}, func() { fmt.Fprint(a.stderr, "\r"+eraseToEnd) }
+	return &progress{value: value, terminal: con.stderr, total: total, began: time.Now()}, func() { fmt.Fprint(con.stderr, "\r"+eraseToEnd) }
 }
 
 // writingWithProgress is withProgress for output of an unknown length.
-func (a *app) writingWithProgress(out io.Writer) (io.Writer, func()) {
-	counted, erase := a.withProgress(ioFunc(out.Write), 0)
+func (con *console) writingWithProgress(out io.Writer) (io.Writer, func()) {
+	counted, erase := con.withProgress(ioFunc(out.Write), 0)
 	return ioFunc(counted.Read), erase
 }
 

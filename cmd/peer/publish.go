@@ -36,21 +36,21 @@ for 24 hours by default, whether or not anybody subscribes.`,
 				if args[1] != "-" || cmd.Flags().Changed("id") {
 					return api.Errorf(api.ErrInvalid, "--lines reads standard input, so it needs - as the message; it takes no --id")
 				}
-				return a.transfer(func(ctx context.Context, peer *client.Client) error {
+				return a.caller.transfer(func(ctx context.Context, peer *client.Client) error {
 					return a.publishLines(ctx, peer, args[0], flags.group)
 				})
 			}
-			message, err := a.input(args[1])
+			message, err := a.console.input(args[1])
 			if err != nil {
 				return err
 			}
-			a.allowFor(len(message))
-			return a.write(&flags, func(ctx context.Context, peer *client.Client, opts []client.Option) error {
+			a.caller.allowFor(len(message))
+			return a.caller.write(&flags, func(ctx context.Context, peer *client.Client, opts []client.Option) error {
 				position, err := peer.Publish(ctx, args[0], message, opts...)
 				if err != nil {
 					return err
 				}
-				return a.print(published{position}, fmt.Sprintf("Published at position %d.\n", position))
+				return a.console.print(published{position}, fmt.Sprintf("Published at position %d.\n", position))
 			})
 		},
 	}
@@ -65,7 +65,7 @@ func (a *app) publishLines(ctx context.Context, peer *client.Client, topic, grou
 	var readErr error // set before lines is closed
 	go func() {       // a read cannot be interrupted, so this may last until the process ends
 		defer close(lines)
-		scanner := bufio.NewScanner(plaintext.Reader(a.stdin))
+		scanner := bufio.NewScanner(plaintext.Reader(a.console.stdin))
 		scanner.Buffer(nil, api.MaxPublishBytes+len("\r\n"))
 		for scanner.Scan() {
 			lines <- bytes.Clone(scanner.Bytes())
@@ -79,7 +79,7 @@ func (a *app) publishLines(ctx context.Context, peer *client.Client, topic, grou
 		if len(batch) == 0 {
 			return nil
 		}
-		ctx, cancel := context.WithTimeout(ctx, a.timeout)
+		ctx, cancel := context.WithTimeout(ctx, a.flags.timeout)
 		defer cancel()
 		if last, err = peer.PublishAll(ctx, topic, batch, client.InGroup(group), client.RequestID(rand.Text())); err != nil {
 			err = errors.Join(err, fmt.Errorf("%d lines were published before that", done))
@@ -119,5 +119,5 @@ func (a *app) publishLines(ctx context.Context, peer *client.Client, topic, grou
 	} else if readErr != nil {
 		return fmt.Errorf("cannot read standard input after %d lines: %w", done, readErr)
 	}
-	return a.print(published{last}, fmt.Sprintf("Published %d lines, up to position %d.\n", done, last))
+	return a.console.print(published{last}, fmt.Sprintf("Published %d lines, up to position %d.\n", done, last))
 }

@@ -20,14 +20,14 @@ func addAudience(cmd *cobra.Command, to *client.Audience) {
 }
 
 // payload returns the optional argument after a name.
-func (a *app) payload(cmd *cobra.Command, args []string, to client.Audience) ([]byte, error) {
+func payload(con *console, cmd *cobra.Command, args []string, to client.Audience) ([]byte, error) {
 	if cmd.Flags().Changed("where") && strings.TrimSpace(to.Where) == "" { // a script's unset variable must not address everybody
 		return nil, api.Errorf(api.ErrInvalid, "--where is empty; give an expression, or leave the flag out")
 	}
 	if len(args) < 2 {
 		return nil, nil
 	}
-	return a.input(args[1])
+	return con.input(args[1])
 }
 
 type queryReply struct {
@@ -58,16 +58,16 @@ Exit code 3: no member matches, or none answers that name.`,
 		Example: `  peer query ping
   peer query info --where 'labels.zone == "eu"' --json`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			data, err := a.payload(cmd, args, to)
+			data, err := payload(a.console, cmd, args, to)
 			if err != nil {
 				return err
 			}
-			return a.call(func(ctx context.Context, peer *client.Client) (err error) {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) (err error) {
 				answer := queryAnswer{Replies: []queryReply{}}
 				var unprinted error
 				answer.QueryResult, err = peer.Query(ctx, args[0], data, to, func(r client.Reply) {
-					if !a.json && unprinted == nil {
-						unprinted = a.print(nil, replyRow(r, len(answer.Replies) == 0))
+					if !a.console.json && unprinted == nil {
+						unprinted = a.console.print(nil, replyRow(r, len(answer.Replies) == 0))
 						r.Data = nil
 					}
 					answer.Replies = append(answer.Replies, queryReply{r.PeerID, r.PeerName, string(r.Data), r.Data, r.Error, r.Elapsed})
@@ -76,9 +76,9 @@ Exit code 3: no member matches, or none answers that name.`,
 					return err
 				}
 				if answer.WithoutResponder > 0 && len(answer.Replies) > 0 {
-					fmt.Fprintf(a.stderr, "No responder for it on %s.\n", countMembers(answer.WithoutResponder))
+					fmt.Fprintf(a.console.stderr, "No responder for it on %s.\n", countMembers(answer.WithoutResponder))
 				}
-				return errors.Join(unprinted, a.print(answer, ""), answer.verdict(args[0]))
+				return errors.Join(unprinted, a.console.print(answer, ""), answer.verdict(args[0]))
 			})
 		},
 	}
@@ -162,16 +162,16 @@ Exit code 1: some members are missing, and are named. Exit code 3: none matches.
 		Example: `  peer broadcast deploy v1.4
   peer broadcast flush-cache --where 'labels.role == "web"' --alive`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			data, err := a.payload(cmd, args, to)
+			data, err := payload(a.console, cmd, args, to)
 			if err != nil {
 				return err
 			}
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				coverage, err := peer.Broadcast(ctx, args[0], data, to)
 				if err != nil {
 					return err
 				}
-				return errors.Join(a.print(coverage, fmt.Sprintf("Reached %s.\n", countMembers(coverage.Reached))), shortfall(coverage))
+				return errors.Join(a.console.print(coverage, fmt.Sprintf("Reached %s.\n", countMembers(coverage.Reached))), shortfall(coverage))
 			})
 		},
 	}

@@ -62,7 +62,7 @@ monitored reliabilities, and the command that applies the advice is printed.`,
 				return err
 			}
 			doc := advise(goal)
-			return a.print(doc, adviceText(doc))
+			return a.console.print(doc, adviceText(doc))
 		},
 	}
 	cmd.Flags().StringSliceVar(&flags.availability, "node-availability", nil, "the chance `P` that each node is up, as a list")

@@ -24,7 +24,7 @@ func (a *app) adviseGroup(flags *adviseFlags, tolerateGiven bool) error {
 	if err != nil {
 		return inFlag("read-share", err)
 	}
-	return a.call(func(ctx context.Context, peer *client.Client) error {
+	return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 		group, err := peer.Group(ctx, flags.group)
 		if err != nil {
 			return err
@@ -44,7 +44,7 @@ func (a *app) adviseGroup(flags *adviseFlags, tolerateGiven bool) error {
 		doc := advise(goal)
 		doc.Peers, doc.Quorum = names, spec.Weighted(names, doc.Best.Votes, doc.Best.Read, doc.Best.Write)
 		doc.Command = "peer group set " + display.ShellWord(group.Name) + " --quorum " + doc.Quorum
-		return a.print(doc, adviceText(doc))
+		return a.console.print(doc, adviceText(doc))
 	})
 }
 

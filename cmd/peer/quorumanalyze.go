@@ -63,7 +63,7 @@ tree:2x3, hierarchy:3x3x3 or weighted:2,1,1,1.`,
 			if err != nil {
 				return inQuorumFile(args[0], err)
 			}
-			return a.print(doc, analysisText(doc, report))
+			return a.console.print(doc, analysisText(doc, report))
 		},
 	}
 	cmd.Flags().StringSliceVar(&availability, "node-availability", nil,

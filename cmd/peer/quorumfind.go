@@ -31,16 +31,16 @@ under groups, or under read_groups and write_groups. The output is a quorum file
 		Example: `  echo 'groups: [[1,2], [2,3], [2,4], [1,3,4]]' > groups.yaml
   peer quorum find groups.yaml > votes.yaml`,
 		RunE: func(_ *cobra.Command, args []string) error {
-			doc, err := a.findVotes(args[0])
+			doc, err := findVotes(a.console, args[0])
 			if err != nil {
 				return inQuorumFile(args[0], err)
 			}
-			return a.print(doc, votesYAML(doc))
+			return a.console.print(doc, votesYAML(doc))
 		},
 	}
 }
 
-func (a *app) findVotes(arg string) (doc votesDoc, err error) {
+func findVotes(con *console, arg string) (doc votesDoc, err error) {
 	file, err := readQuorumFile(arg)
 	if err != nil {
 		return doc, err
@@ -59,7 +59,7 @@ func (a *app) findVotes(arg string) (doc votesDoc, err error) {
 		return doc, err
 	}
 	if hurried {
-		fmt.Fprintln(a.stderr, "The search was cut short. These votes are exact, but fewer dimensions may do.")
+		fmt.Fprintln(con.stderr, "The search was cut short. These votes are exact, but fewer dimensions may do.")
 	}
 	level := s.Plan.Levels[0]
 	return votesDoc{s.Peers, level.Votes, level.Read, level.Write, s.Plan.ReadDims, s.Plan.WriteDims}, nil

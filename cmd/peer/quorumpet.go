@@ -51,7 +51,7 @@ It needs a majority at every site, and one thread that met no failed node.`,
 			if err != nil {
 				return err
 			}
-			return a.print(doc, fmt.Sprintf("Threads: %d. Chance to commit: %s. Each site needs %d of its %d replicas.\n",
+			return a.console.print(doc, fmt.Sprintf("Threads: %d. Chance to commit: %s. Each site needs %d of its %d replicas.\n",
 				doc.Threads, chanceText(doc.Success), doc.ReplicasNeeded, q.replicas))
 		},
 	}

@@ -18,7 +18,7 @@ func reloadCommand(a *app) *cobra.Command {
 and say what came of it. A mistake in the file gives exit code 2, and changes nothing.`,
 		Example: "  peer reload",
 		RunE: func(*cobra.Command, []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				keys, err := peer.Reload(ctx)
 				if err != nil {
 					return ifUnknown(err, "It is safe to run the command again.")
@@ -27,7 +27,7 @@ and say what came of it. A mistake in the file gives exit code 2, and changes no
 				if len(keys) > 0 {
 					text += fmt.Sprintf("These take effect at the next start: %s.\n", plain(strings.Join(keys, ", ")))
 				}
-				return a.print(map[string][]string{"needs_restart": keys}, text)
+				return a.console.print(map[string][]string{"needs_restart": keys}, text)
 			})
 		},
 	}

@@ -61,16 +61,16 @@ or the proxy. With a check, the resource is found only while that passes.`,
 			if err := completeCheck(&service, headerTexts); err != nil {
 				return err
 			}
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				service.Name, service.Attrs = args[0], attrs
 				held, err := peer.AddService(ctx, service)
 				if err != nil {
 					return ifUnknown(err, "It is safe to run the command again.")
 				}
 				if !held.Healthy {
-					fmt.Fprintln(a.stderr, "peer: warning: nobody will find it until its check passes:", plain(held.Problem))
+					fmt.Fprintln(a.console.stderr, "peer: warning: nobody will find it until its check passes:", plain(held.Problem))
 				}
-				return a.print(held, fmt.Sprintf("This peer holds %s.\n", plain(args[0])))
+				return a.console.print(held, fmt.Sprintf("This peer holds %s.\n", plain(args[0])))
 			})
 		},
 	}
@@ -118,11 +118,11 @@ func resourceRemoveCommand(a *app) *cobra.Command {
 		Short:      "Stop publishing a resource",
 		Example:    "  peer resource rm gpu-1",
 		RunE: func(_ *cobra.Command, args []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				if err := peer.RemoveResource(ctx, args[0]); err != nil {
 					return ifUnknown(err, "It is safe to run the command again.")
 				}
-				return a.print(map[string]string{"name": args[0]}, fmt.Sprintf("This peer no longer holds %s.\n", plain(args[0])))
+				return a.console.print(map[string]string{"name": args[0]}, fmt.Sprintf("This peer no longer holds %s.\n", plain(args[0])))
 			})
 		},
 	}
@@ -143,12 +143,12 @@ To move a service, add it on the new peer first: only that peer can open its por
 			if to == "" {
 				return api.Errorf(api.ErrInvalid, "say where it should go, with --to PEER")
 			}
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				moved, err := peer.MoveResource(ctx, args[0], to)
 				if err != nil {
 					return ifUnknown(err, "It is safe to run the command again.")
 				}
-				return a.print(moved, plain(fmt.Sprintf("%s now holds %s.", moved.PeerName, moved.Name))+"\n")
+				return a.console.print(moved, plain(fmt.Sprintf("%s now holds %s.", moved.PeerName, moved.Name))+"\n")
 			})
 		},
 	}
@@ -164,7 +164,7 @@ func resourceListCommand(a *app) *cobra.Command {
 		Example: `  peer resource list
   peer resource list --all --json | jq '.[] | select(.healthy | not)'`,
 		RunE: func(*cobra.Command, []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) (err error) {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) (err error) {
 				var held []client.HeldResource
 				var unheard []string
 				if all {
@@ -176,9 +176,9 @@ func resourceListCommand(a *app) *cobra.Command {
 					return err
 				}
 				if len(unheard) > 0 {
-					fmt.Fprintln(a.stderr, "peer: warning: no answer, or only a part, came from", plain(strings.Join(unheard, ", ")))
+					fmt.Fprintln(a.console.stderr, "peer: warning: no answer, or only a part, came from", plain(strings.Join(unheard, ", ")))
 				}
-				return a.print(held, heldTable(held, all))
+				return a.console.print(held, heldTable(held, all))
 			})
 		},
 	}

@@ -18,7 +18,7 @@ import (
 	"example.com/kith/internal/run"
 )
 
-func (a *app) restoreAll(dir string, opts client.RestoreOptions) error {
+func (b backups) restoreAll(dir string, opts client.RestoreOptions) error {
 	if opts.Group != "" {
 		return api.Errorf(api.ErrInvalid, "--group is for one backup; name that group's file in the directory")
 	}
@@ -27,7 +27,7 @@ func (a *app) restoreAll(dir string, opts client.RestoreOptions) error {
 		return fmt.Errorf("%w; nothing was restored", err)
 	}
 	defer release()
-	return a.callUntilStalled(func(ctx context.Context, peer *client.Client, stall *stallTimer) error {
+	return b.caller.callUntilStalled(func(ctx context.Context, peer *client.Client, stall *stallTimer) error {
 		if err := checkRestorable(ctx, peer, entries, opts.Force); err != nil {
 			return err
 		}
@@ -45,7 +45,7 @@ func (a *app) restoreAll(dir string, opts client.RestoreOptions) error {
 			restored = append(restored, summary)
 			fmt.Fprintf(&text, "Restored %s.\n", describeSummary(summary))
 		}
-		return a.print(restored, text.String())
+		return b.console.print(restored, text.String())
 	})
 }
 

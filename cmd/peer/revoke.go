@@ -22,12 +22,12 @@ issued or used are cancelled. Members whom it admitted stay, and are listed.`,
 		Example: `  peer revoke laptop
   peer revoke 12D3KooWAbCd --force`,
 		RunE: func(_ *cobra.Command, args []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				r, err := peer.Revoke(ctx, args[0], force)
 				if err != nil {
 					return ifUnknown(err, "Run the same command again, until it succeeds.")
 				}
-				return a.print(r, describeRevocation(r))
+				return a.console.print(r, describeRevocation(r))
 			})
 		},
 	}

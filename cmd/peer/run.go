@@ -38,29 +38,35 @@ Flags override PEER_* variables, such as PEER_NAME, which override --config.
 			}
 			return nil
 		},
-		RunE: func(*cobra.Command, []string) error { return a.runPeer() },
+		RunE: func(*cobra.Command, []string) error { return runner{a.console, a.flags}.run() },
 	}
 	settings.AddFlags(cmd.Flags(), &kith.Config{}, "data-dir")
 	return cmd
 }
 
-func (a *app) runPeer() error {
-	cfg, err := a.runConfig()
+// runner runs the peer in this process, and reloads its configuration.
+type runner struct {
+	console *console
+	flags   *globalFlags
+}
+
+func (r runner) run() error {
+	cfg, err := r.config()
 	if err != nil {
 		return err
 	}
 	ignoreOutputSignals()
 	forbidCoreDumps()
-	a.stderr = logging.NewQueue(a.stderr, cfg.LogFormat) // for warnings and the last error too
-	cfg.Logger = logging.ForProcess(a.stderr, cfg.LogLevel, cfg.LogFormat)
-	cfg.Source = a.configAgain
+	r.console.stderr = logging.NewQueue(r.console.stderr, cfg.LogFormat) // for warnings and the last error too
+	cfg.Logger = logging.ForProcess(r.console.stderr, cfg.LogLevel, cfg.LogFormat)
+	cfg.Source = r.configAgain
 	paceCollector()
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
 	ctx, stop := untilSignal()
 	defer stop()
-	node, err := a.start(ctx, cfg)
+	node, err := r.start(ctx, cfg)
 	if err != nil {
 		if ctx.Err() != nil {
 			return nil // told to stop, and stopped
@@ -70,7 +76,7 @@ func (a *app) runPeer() error {
 	for {
 		select {
 		case <-hangups:
-			changed, err := a.runConfig()
+			changed, err := r.config()
 			if err == nil {
 				err = node.Reload(changed)
 			}
@@ -85,27 +91,27 @@ func (a *app) runPeer() error {
 	}
 }
 
-func (a *app) runConfig() (kith.Config, error) {
-	cfg, err := a.config()
+func (r runner) config() (kith.Config, error) {
+	cfg, err := r.flags.config()
 	if err == nil {
-		err = settings.FromFlags(&cfg, a.running.LocalFlags())
+		err = settings.FromFlags(&cfg, r.flags.running.LocalFlags())
 	}
-	cfg.Remember = settings.Given(&cfg, a.running.LocalFlags(), "name", "label")
+	cfg.Remember = settings.Given(&cfg, r.flags.running.LocalFlags(), "name", "label")
 	return cfg, err
 }
 
-func (a *app) configAgain() (kith.Config, error) {
-	if a.configFile == "" {
+func (r runner) configAgain() (kith.Config, error) {
+	if r.flags.configFile == "" {
 		return kith.Config{}, api.Errorf(api.ErrCondition, "this peer has no file to read again; restart it with `peer run --config FILE`")
 	}
-	return a.runConfig()
+	return r.config()
 }
 
 // start waits to be admitted for as long as it takes, unless --timeout is given.
-func (a *app) start(ctx context.Context, cfg kith.Config) (*kith.Node, error) {
-	if a.running.Flags().Changed("timeout") {
+func (r runner) start(ctx context.Context, cfg kith.Config) (*kith.Node, error) {
+	if r.flags.running.Flags().Changed("timeout") {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, a.timeout)
+		ctx, cancel = context.WithTimeout(ctx, r.flags.timeout)
 		defer cancel()
 	}
 	return kith.Start(ctx, cfg)

@@ -44,7 +44,7 @@ that is stopped. It needs no running peer, and changes nothing in DIR unless
 			if err != nil {
 				return err
 			}
-			return a.print(result, result.describe(args[1]))
+			return a.console.print(result, result.describe(args[1]))
 		},
 	}
 	flags.addGroup(cmd)

@@ -59,8 +59,8 @@ func (a *app) simulate(f *simFlags, scenario func(context.Context, sim.Progress)
 			return api.Errorf(api.ErrInvalid, "--svg needs a directory: %w", err)
 		}
 	}
-	return a.unbounded(func(ctx context.Context) error {
-		progress, finish := a.progress()
+	return a.caller.unbounded(func(ctx context.Context) error {
+		progress, finish := simProgress(a.console)
 		plots, err := scenario(ctx, progress)
 		finish()
 		if errors.Is(err, context.Canceled) {
@@ -75,18 +75,18 @@ func (a *app) simulate(f *simFlags, scenario func(context.Context, sim.Progress)
 	})
 }
 
-// progress rewrites one line on a terminal, and elsewhere adds one now and then.
-func (a *app) progress() (report sim.Progress, finish func()) {
+// simProgress rewrites one line on a terminal, and elsewhere adds one now and then.
+func simProgress(con *console) (report sim.Progress, finish func()) {
 	const wipe = "\r\x1b[K"
 	format, pause, finish := "%s: %.0f%%\n", 2*time.Second, func() {}
-	if isTerminal(a.stderr) {
-		format, pause, finish = wipe+"%s: %.0f%%", 100*time.Millisecond, func() { fmt.Fprint(a.stderr, wipe) }
+	if isTerminal(con.stderr) {
+		format, pause, finish = wipe+"%s: %.0f%%", 100*time.Millisecond, func() { fmt.Fprint(con.stderr, wipe) }
 	}
 	last := time.Now()
 	return func(phase string, done float64) {
 		if time.Since(last) >= pause {
 			last = time.Now()
-			fmt.Fprintf(a.stderr, format, phase, 100*done)
+			fmt.Fprintf(con.stderr, format, phase, 100*done)
 		}
 	}, finish
 }

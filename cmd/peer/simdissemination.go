@@ -35,7 +35,7 @@ between them. The matched run is unbiased forwarding at the cost of the default.
 			if err != nil {
 				return err
 			}
-			return a.print(results, disseminationTable(results))
+			return a.console.print(results, disseminationTable(results))
 		},
 	}
 	flags := cmd.Flags()

@@ -42,9 +42,9 @@ its traffic and its false alarms, and then kill a peer and time its detection.`,
 				return err
 			}
 			if len(results) == 1 {
-				return a.print(results[0], gossipTable(results))
+				return a.console.print(results[0], gossipTable(results))
 			}
-			return a.print(results, gossipTable(results))
+			return a.console.print(results, gossipTable(results))
 		},
 	}
 	cmd.Flags().IntSliceVar(&sizes, "peers", []int{100}, "the network's `SIZE`, or several with commas")

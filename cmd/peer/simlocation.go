@@ -43,7 +43,7 @@ MESSAGES also counts the answers that say "not here", and the holder's confirmat
 			if err != nil {
 				return err
 			}
-			return a.print(results, locationTable(results))
+			return a.console.print(results, locationTable(results))
 		},
 	}
 	flags := cmd.Flags()

@@ -36,7 +36,7 @@ the members that take a new parent at each join or leave.`,
 			if err != nil {
 				return err
 			}
-			return a.print(results, multicastTable(results))
+			return a.console.print(results, multicastTable(results))
 		},
 	}
 	flags := cmd.Flags()

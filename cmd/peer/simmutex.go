@@ -45,9 +45,9 @@ three in each time to live whatever the number of grants, are not counted.`,
 				})
 			}
 			if len(results) == 1 {
-				return a.print(results[0], table(rows...))
+				return a.console.print(results[0], table(rows...))
 			}
-			return a.print(results, table(rows...))
+			return a.console.print(results, table(rows...))
 		},
 	}
 	flags := cmd.Flags()

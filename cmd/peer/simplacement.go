@@ -39,7 +39,7 @@ REQUESTS ask workers and answer, and ANNOUNCEMENTS tell neighbours of a change o
 					fmt.Sprintf("%.2f s", r.P99WaitSeconds), fmt.Sprintf("%.1f", r.Requests), fmt.Sprintf("%.1f", r.Announcements),
 				})
 			}
-			return a.print(results, table(rows...))
+			return a.console.print(results, table(rows...))
 		},
 	}
 	flags := cmd.Flags()

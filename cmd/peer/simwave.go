@@ -40,7 +40,7 @@ left out where that would take long.`,
 					fmt.Sprint(r.Reached), fmt.Sprint(r.Steps), fmt.Sprint(r.Messages), fmt.Sprintf("%.0f ms", r.Seconds*1000),
 				})
 			}
-			return a.print(results, table(rows...))
+			return a.console.print(results, table(rows...))
 		},
 	}
 	flags := cmd.Flags()
@@ -85,7 +85,7 @@ told of a crash, so that takes timeouts, which count a thousand steps to the sec
 					r.Algorithm, fmt.Sprintf("%d of %d", r.Agreed, r.Runs), fmt.Sprint(r.MostLeaders), fmt.Sprintf("%.1f", r.Steps), fmt.Sprintf("%.0f", r.Messages),
 				})
 			}
-			return a.print(results, table(rows...))
+			return a.console.print(results, table(rows...))
 		},
 	}
 	flags := cmd.Flags()

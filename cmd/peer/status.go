@@ -16,7 +16,7 @@ func statusCommand(a *app) *cobra.Command {
 		Example: `  peer status
   peer status --json | jq -r '.addrs[0]'`,
 		RunE: func(*cobra.Command, []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				status, err := peer.Status(ctx)
 				if err != nil {
 					return err
@@ -35,7 +35,7 @@ func statusCommand(a *app) *cobra.Command {
 				for _, f := range forwards {
 					rows = append(rows, []string{"Forward", f.Name + ": " + forwardText(f.ForwardEvent)})
 				}
-				return a.print(struct {
+				return a.console.print(struct {
 					client.Status
 					Forwards []client.LastingForward `json:"forwards"`
 				}{status, forwards}, table(rows...))

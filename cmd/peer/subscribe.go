@@ -15,7 +15,7 @@ import (
 
 // subscriber prints a subscription, and knows how far it has got.
 type subscriber struct {
-	*app
+	console  *console
 	count    int
 	showPath bool
 
@@ -29,7 +29,7 @@ func subscribeCommand(a *app) *cobra.Command {
 	var flags objectFlags
 	var after uint64
 	var oldest bool
-	s := &subscriber{app: a}
+	s := &subscriber{console: a.console}
 	cmd := &cobra.Command{
 		Use:        "subscribe TOPIC...",
 		SuggestFor: []string{"sub", "listen"},
@@ -53,7 +53,7 @@ position to resume after. Exit code 3: messages it has yet to print have expired
 			if oldest {
 				opts = append(opts, client.FromOldest())
 			}
-			return a.stream(func(ctx context.Context, peer *client.Client) error { return s.run(ctx, peer, topics, opts) })
+			return a.caller.stream(func(ctx context.Context, peer *client.Client) error { return s.run(ctx, peer, topics, opts) })
 		},
 	}
 	flags.addGroup(cmd)
@@ -84,7 +84,7 @@ func (s *subscriber) run(ctx context.Context, peer *client.Client, topics []stri
 		s.position = delivery.Position
 	}
 	if s.started {
-		fmt.Fprintf(s.stderr, "To resume, add --after %d.\n", s.position)
+		fmt.Fprintf(s.console.stderr, "To resume, add --after %d.\n", s.position)
 	}
 	return nil
 }
@@ -93,16 +93,16 @@ func (s *subscriber) run(ctx context.Context, peer *client.Client, topics []stri
 func (s *subscriber) report(d client.Delivery) {
 	switch {
 	case !s.started:
-		fmt.Fprintf(s.stderr, "Subscribed after position %d.\n", d.Position)
+		fmt.Fprintf(s.console.stderr, "Subscribed after position %d.\n", d.Position)
 	case d.CutOff && !s.cutOff:
-		fmt.Fprintln(s.stderr, "Cut off from the group's quorum; waiting for it.")
+		fmt.Fprintln(s.console.stderr, "Cut off from the group's quorum; waiting for it.")
 	case !d.CutOff && s.cutOff:
-		fmt.Fprintln(s.stderr, "In touch again; nothing was missed.")
+		fmt.Fprintln(s.console.stderr, "In touch again; nothing was missed.")
 	}
 	s.started, s.cutOff = true, d.CutOff
 	if path := strings.Join(d.Path, " > "); s.showPath && path != "" && path != s.path {
 		s.path = path
-		fmt.Fprintln(s.stderr, "Path:", plain(path))
+		fmt.Fprintln(s.console.stderr, "Path:", plain(path))
 	}
 }
 
@@ -116,5 +116,5 @@ func (s *subscriber) printMessage(m client.Message) error {
 		Data     []byte    `json:"message_base64"`
 		Time     time.Time `json:"time"`
 	}{m.Position, m.Topic, string(m.Data), m.Data, m.Time}
-	return s.printBytes(doc, []byte(lineBreaks.Replace(doc.Text)+"\n"))
+	return s.console.printBytes(doc, []byte(lineBreaks.Replace(doc.Text)+"\n"))
 }

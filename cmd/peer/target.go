@@ -12,7 +12,7 @@ import (
 
 // client returns a client of the member that PEER_API names, or else of the peer in
 // the data directory.
-func (a *app) client() (*client.Client, error) {
+func (c *caller) client() (*client.Client, error) {
 	address, token := strings.TrimSpace(os.Getenv("PEER_API")), os.Getenv("PEER_API_TOKEN")
 	if address != "" && token != "" {
 		if trust.LooksLikeToken(token) {
@@ -21,10 +21,10 @@ func (a *app) client() (*client.Client, error) {
 		return client.NewRemote(address, token)
 	}
 	// The variable is also the setting of `peer run`, so a peer's container has it without a token.
-	if address != "" && !isWildcard(address) && !a.running.Flags().Changed("data-dir") {
+	if address != "" && !isWildcard(address) && !c.flags.running.Flags().Changed("data-dir") {
 		return nil, api.Errorf(api.ErrDenied, "PEER_API is set, but PEER_API_TOKEN is not; set it to a token from `peer token create`, or name a local peer with --data-dir")
 	}
-	cfg, err := a.config()
+	cfg, err := c.flags.config()
 	if err != nil {
 		return nil, err
 	}

@@ -43,12 +43,12 @@ func taskListCommand(a *app) *cobra.Command {
 		Short:   "List the tasks that wait, run, or ended in the last 24 hours",
 		Example: "  peer task list",
 		RunE: func(*cobra.Command, []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				tasks, err := peer.Tasks(ctx, "")
 				if err != nil {
 					return err
 				}
-				return a.print(tasks, taskTable(tasks))
+				return a.console.print(tasks, taskTable(tasks))
 			})
 		},
 	}
@@ -112,13 +112,13 @@ func taskStatusCommand(a *app) *cobra.Command {
 			if err := checkTaskID(args[0]); err != nil {
 				return err
 			}
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				tasks, err := peer.Tasks(ctx, args[0])
 				if err != nil {
-					return a.printStandingNamed(ctx, peer, args[0], err)
+					return printStandingNamed(ctx, a.console, peer, args[0], err)
 				}
 				if len(tasks) != 1 || tasks[0].ID != args[0] {
-					return a.print(tasks, taskTable(tasks))
+					return a.console.print(tasks, taskTable(tasks))
 				}
 				t := tasks[0]
 				rows := [][]string{
@@ -142,7 +142,7 @@ func taskStatusCommand(a *app) *cobra.Command {
 				if t.ResultBytes > 0 {
 					rows = append(rows, []string{"Result", fmt.Sprintf("%d bytes, for `peer task fetch`", t.ResultBytes)})
 				}
-				return a.print(t, table(rows...)+attemptsText(t.Attempts))
+				return a.console.print(t, table(rows...)+attemptsText(t.Attempts))
 			})
 		},
 	}
@@ -173,21 +173,21 @@ running, or else the last.`,
 		Example: "  peer task logs 4kq2vxm7d3hs6bwa --follow",
 		RunE: func(_ *cobra.Command, args []string) error {
 			if follow {
-				return a.stream(func(ctx context.Context, peer *client.Client) error {
-					err := withTaskNamed(ctx, peer, args[0], func(id string) error { return a.followOutput(ctx, peer, id) })
+				return a.caller.stream(func(ctx context.Context, peer *client.Client) error {
+					err := withTaskNamed(ctx, peer, args[0], func(id string) error { return followOutput(ctx, a.console, peer, id) })
 					if ctx.Err() == nil {
 						return err
 					}
 					return nil
 				})
 			}
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				return withTaskNamed(ctx, peer, args[0], func(id string) error {
 					output, err := wholeOutput(ctx, peer, id)
 					if err != nil {
 						return err
 					}
-					return a.printOutput(output)
+					return printOutput(a.console, output)
 				})
 			})
 		},
@@ -209,13 +209,13 @@ func wholeOutput(ctx context.Context, peer *client.Client, id string, opts ...cl
 	return whole, nil
 }
 
-func (a *app) followOutput(ctx context.Context, peer *client.Client, id string) error {
+func followOutput(ctx context.Context, con *console, peer *client.Client, id string) error {
 	for piece, err := range peer.TaskOutput(ctx, id, client.Wait()) {
 		if piece.Restart {
-			fmt.Fprintln(a.stderr, "peer: the output above is of a run that does not count; that of another follows")
+			fmt.Fprintln(con.stderr, "peer: the output above is of a run that does not count; that of another follows")
 		}
 		if err == nil {
-			err = a.printOutput(piece)
+			err = printOutput(con, piece)
 		}
 		if err != nil {
 			return err
@@ -224,15 +224,15 @@ func (a *app) followOutput(ctx context.Context, peer *client.Client, id string) 
 	return nil
 }
 
-func (a *app) printOutput(o client.TaskOutput) error {
-	if a.json {
-		return display.WriteJSON(a.stdout, newOutputDoc(o))
+func printOutput(con *console, o client.TaskOutput) error {
+	if con.json {
+		return display.WriteJSON(con.stdout, newOutputDoc(o))
 	}
-	if isTerminal(a.stderr) {
+	if isTerminal(con.stderr) {
 		o.Stderr = []byte(plainLines(string(o.Stderr)))
 	}
-	_, _ = a.stderr.Write(o.Stderr) // there is nowhere to report a failure
-	return a.printBytes(nil, o.Stdout)
+	_, _ = con.stderr.Write(o.Stderr) // there is nowhere to report a failure
+	return con.printBytes(nil, o.Stdout)
 }
 
 func taskCancelCommand(a *app) *cobra.Command {
@@ -244,7 +244,7 @@ func taskCancelCommand(a *app) *cobra.Command {
 seconds later SIGKILL. A task that has ended already stays as it is.`,
 		Example: "  peer task cancel 4kq2vxm7d3hs6bwa",
 		RunE: func(_ *cobra.Command, args []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				count, err := peer.CancelTasks(ctx, args[0])
 				if err != nil {
 					return ifUnknown(err, "It is safe to run the command again.")
@@ -253,7 +253,7 @@ seconds later SIGKILL. A task that has ended already stays as it is.`,
 				if count < 2 {
 					text = []string{"It had ended already.\n", "Cancelled 1 task.\n"}[count]
 				}
-				return a.print(map[string]int{"cancelled": count}, text)
+				return a.console.print(map[string]int{"cancelled": count}, text)
 			})
 		},
 	}
@@ -273,15 +273,15 @@ this run is no longer wanted, and should stop.`,
 			if run == "" {
 				return api.Errorf(api.ErrInvalid, "PEER_TASK_RUN is not set; only a command that `peer task run` has started can save a checkpoint")
 			}
-			data, err := a.input(args[0])
+			data, err := a.console.input(args[0])
 			if err != nil {
 				return err
 			}
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				if err := peer.SaveCheckpoint(ctx, run, data); err != nil {
 					return ifUnknown(err, "It is safe to go on, or to save again.")
 				}
-				return a.print(struct{}{}, "")
+				return a.console.print(struct{}{}, "")
 			})
 		},
 	}

@@ -79,7 +79,7 @@ func (r *taskRun) uploadInputs(ctx context.Context, peer *client.Client) (client
 	if len(r.inputs) > 0 && r.spec.Object != "" {
 		return client.Option{}, api.Errorf(api.ErrInvalid, "--input is for commands, and does not go with --object")
 	}
-	notice := time.AfterFunc(waitNotice, func() { fmt.Fprintln(r.stderr, "peer: sending the inputs") })
+	notice := time.AfterFunc(waitNotice, func() { fmt.Fprintln(r.console.stderr, "peer: sending the inputs") })
 	inputs, err := peer.UploadInputs(ctx, r.spec.Name, slices.Concat(shared, slices.Concat(own...))...)
 	notice.Stop()
 	if err != nil {
@@ -185,7 +185,7 @@ func (s *resultSaver) placeOf(t client.Task) (string, []client.Option) {
 }
 
 func taskFetchCommand(a *app) *cobra.Command {
-	r := &taskRun{app: a, quiet: true}
+	r := &taskRun{console: a.console, flags: a.flags, quiet: true}
 	cmd := &cobra.Command{
 		Use:        "fetch ID",
 		SuggestFor: []string{"download", "results", "wait"},
@@ -201,7 +201,7 @@ has a result. Ctrl-C does not cancel the task.`,
 			if err := errors.Join(checkTaskID(args[0]), checkOutputDir(cmd, r.outputDir)); err != nil {
 				return err
 			}
-			return a.stream(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.stream(func(ctx context.Context, peer *client.Client) error {
 				tasks, err := peer.Tasks(ctx, args[0])
 				if err != nil {
 					return err

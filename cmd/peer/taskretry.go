@@ -18,7 +18,7 @@ import (
 )
 
 func taskRetryCommand(a *app) *cobra.Command {
-	r := &taskRun{app: a}
+	r := &taskRun{console: a.console, flags: a.flags}
 	var spec client.RetrySpec
 	cmd := &cobra.Command{
 		Use:        "retry ID",
@@ -33,7 +33,7 @@ retries back. Tasks that have succeeded, or not ended, stay as they are.`,
 				return err
 			}
 			spec.WantsResult = r.outputDir != ""
-			return a.stream(func(ctx context.Context, peer *client.Client) error { return r.retry(ctx, peer, args[0], spec) })
+			return a.caller.stream(func(ctx context.Context, peer *client.Client) error { return r.retry(ctx, peer, args[0], spec) })
 		},
 	}
 	cmd.Flags().BoolVar(&spec.Cancelled, "cancelled", false, "run the tasks that were cancelled too")
@@ -50,11 +50,11 @@ func (r *taskRun) retry(ctx context.Context, peer *client.Client, id string, spe
 		return ifUnknown(err, "It is safe to run the command again.")
 	}
 	if len(retried.Tasks) == 0 {
-		fmt.Fprintf(r.stderr, "peer: nothing to retry: no task of %s has failed\n", plain(id))
+		fmt.Fprintf(r.console.stderr, "peer: nothing to retry: no task of %s has failed\n", plain(id))
 		if r.detach {
-			return r.print(retried, id+"\n")
+			return r.console.print(retried, id+"\n")
 		}
-		return r.print([]taskResult{}, "")
+		return r.console.print([]taskResult{}, "")
 	}
 	return r.await(ctx, peer, retried, fmt.Sprintf("`peer task status %s` shows how it stands", id), func(ctx context.Context) (int, error) {
 		return cancelEach(ctx, peer, retried.Tasks) // others of the batch may be running for somebody else

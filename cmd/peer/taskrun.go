@@ -22,7 +22,8 @@ import (
 
 // taskRun is one `peer task run`, `retry` or `fetch`.
 type taskRun struct {
-	*app
+	console             *console
+	flags               *globalFlags
 	spec                client.TaskSpec
 	requestID, eachFile string
 	all, detach, follow bool
@@ -32,7 +33,7 @@ type taskRun struct {
 }
 
 func taskRunCommand(a *app) *cobra.Command {
-	r := &taskRun{app: a}
+	r := &taskRun{console: a.console, flags: a.flags}
 	cmd := &cobra.Command{
 		Use:   "run TASK [ARGS...]",
 		Short: "Run a task, and pass on its output and exit code",
@@ -58,7 +59,7 @@ or of its peer does not. --all and --each exit with 1 unless every task succeeds
 			if err != nil {
 				return err
 			}
-			return a.stream(func(ctx context.Context, peer *client.Client) error { return r.run(ctx, peer, opts) })
+			return a.caller.stream(func(ctx context.Context, peer *client.Client) error { return r.run(ctx, peer, opts) })
 		},
 	}
 	flags := cmd.Flags()
@@ -83,7 +84,7 @@ func (r *taskRun) options(cmd *cobra.Command) ([]client.Option, error) {
 	if err := refuseEmptyFlags(cmd, "id", "each", "where", "object"); err != nil {
 		return nil, err
 	}
-	if r.follow && (r.batch() || r.detach || r.json) {
+	if r.follow && (r.batch() || r.detach || r.console.json) {
 		return nil, api.Errorf(api.ErrInvalid, "--follow does not go with --all, --each, --detach or --json; use `peer task logs ID --follow`")
 	}
 	if err := checkOutputDir(cmd, r.outputDir); err != nil {
@@ -98,7 +99,7 @@ func (r *taskRun) options(cmd *cobra.Command) ([]client.Option, error) {
 	if r.eachFile == "" {
 		return opts, nil
 	}
-	input := r.stdin
+	input := r.console.stdin
 	if r.eachFile != "-" {
 		file, err := os.Open(r.eachFile)
 		if err != nil {
@@ -144,8 +145,8 @@ var lineEndings = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n")
 
 // submitting is not cut short by ctx, so that the task is either refused or can be cancelled.
 func (r *taskRun) submitting(ctx context.Context, batch bool) (context.Context, context.CancelFunc) {
-	limit := r.timeout
-	if batch && !r.running.Flags().Changed("timeout") {
+	limit := r.flags.timeout
+	if batch && !r.flags.running.Flags().Changed("timeout") {
 		limit = time.Minute
 	}
 	return context.WithTimeout(context.WithoutCancel(ctx), limit)
@@ -170,9 +171,9 @@ func (r *taskRun) run(ctx context.Context, peer *client.Client, opts []client.Op
 func (r *taskRun) await(ctx context.Context, peer *client.Client, submitted client.Submission, again string, stop func(context.Context) (int, error)) error {
 	if r.detach {
 		if r.outputDir != "" {
-			fmt.Fprintf(r.stderr, "peer: `peer task fetch %s --output %s` saves the results\n", submitted.ID, plain(display.ShellWord(r.outputDir)))
+			fmt.Fprintf(r.console.stderr, "peer: `peer task fetch %s --output %s` saves the results\n", submitted.ID, plain(display.ShellWord(r.outputDir)))
 		}
-		return r.print(submitted, submitted.ID+"\n")
+		return r.console.print(submitted, submitted.ID+"\n")
 	}
 	err := newTaskWaiter(r, peer, submitted).wait(ctx)
 	switch {

@@ -48,12 +48,12 @@ is left out ticks at the change, and one that comes twice ticks the first time.`
 				return err
 			}
 			task.Name, task.Args = args[1], args[2:]
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				s, err := peer.ScheduleTask(ctx, args[0], task, when)
 				if err != nil {
 					return ifUnknown(err, safeToRepeat)
 				}
-				return a.print(s, fmt.Sprintf("Scheduled %s for %s. The next tick is at %s.\n", plain(s.Name), plain(whenOf(s)), s.Next.Local().Format("2006-01-02 15:04:05 MST")))
+				return a.console.print(s, fmt.Sprintf("Scheduled %s for %s. The next tick is at %s.\n", plain(s.Name), plain(whenOf(s)), s.Next.Local().Format("2006-01-02 15:04:05 MST")))
 			})
 		},
 	}
@@ -87,7 +87,7 @@ replaced.`,
 				return err
 			}
 			task.Name, task.Args = args[1], args[2:]
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				s, err := peer.KeepTask(ctx, args[0], task, copies)
 				if err != nil {
 					return ifUnknown(err, safeToRepeat)
@@ -96,7 +96,7 @@ replaced.`,
 				if s.Unpublished {
 					text += plainLines(fmt.Sprintf("It is not published as a service, which takes the grants task:%s and service:%[1]s.\n", s.Name))
 				}
-				return a.print(s, text)
+				return a.console.print(s, text)
 			})
 		},
 	}
@@ -114,7 +114,7 @@ func taskStopCommand(a *app) *cobra.Command {
 ticks that wait. A tick that is running goes on to its end.`,
 		Example: "  peer task stop nightly",
 		RunE: func(_ *cobra.Command, args []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				running, err := peer.StopTask(ctx, args[0])
 				if err != nil {
 					return ifUnknown(err, "Run the command again: exit code 3 then means that it has stopped.")
@@ -123,7 +123,7 @@ ticks that wait. A tick that is running goes on to its end.`,
 				for _, id := range running {
 					text += fmt.Sprintf("A tick is still running; `peer task cancel %s` ends it.\n", plain(id))
 				}
-				return a.print(map[string]any{"name": args[0], "running": running}, text)
+				return a.console.print(map[string]any{"name": args[0], "running": running}, text)
 			})
 		},
 	}
@@ -136,7 +136,7 @@ func taskStandingCommand(a *app) *cobra.Command {
 		Short:      "List the schedules and kept tasks",
 		Example:    "  peer task standing",
 		RunE: func(*cobra.Command, []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				all, err := peer.StandingTasks(ctx, "")
 				if err != nil {
 					return err
@@ -150,7 +150,7 @@ func taskStandingCommand(a *app) *cobra.Command {
 					line := fmt.Sprintf("%.60s", commandLine(client.Task{TaskSpec: s.TaskSpec}))
 					rows = append(rows, []string{s.Name, whenOf(s), cmp.Or(strings.Join(workers, ","), "-"), nextOf(s), fmt.Sprint(s.Started), fmt.Sprint(s.Failed), line})
 				}
-				return a.print(all, table(rows...))
+				return a.console.print(all, table(rows...))
 			})
 		},
 	}
@@ -187,7 +187,7 @@ func standingNamed(ctx context.Context, peer *client.Client, word string, failur
 }
 
 // printStandingNamed is `peer task status` for a word that is no id.
-func (a *app) printStandingNamed(ctx context.Context, peer *client.Client, word string, failure error) error {
+func printStandingNamed(ctx context.Context, con *console, peer *client.Client, word string, failure error) error {
 	s, err := standingNamed(ctx, peer, word, failure)
 	if err != nil {
 		return err
@@ -202,7 +202,7 @@ func (a *app) printStandingNamed(ctx context.Context, peer *client.Client, word 
 	for _, t := range s.Open {
 		rows = append(rows, []string{"Open", strings.TrimSpace(fmt.Sprint(t.ID, " ", t.State, " ", strings.Join(t.Workers, ",")))})
 	}
-	return a.print(s, table(rows...))
+	return con.print(s, table(rows...))
 }
 
 // withTaskNamed calls use with a word as an id. If it is instead the name of a schedule or

@@ -42,7 +42,7 @@ type taskResult struct {
 
 func newTaskWaiter(r *taskRun, peer *client.Client, s client.Submission) *taskWaiter {
 	w := &taskWaiter{taskRun: r, peer: peer, Submission: s, tasks: map[string]client.Task{}, began: time.Now(), reported: time.Now()}
-	w.live = r.follow || isTerminal(r.stdout) && !w.batch() && !r.json && !r.quiet
+	w.live = r.follow || isTerminal(r.console.stdout) && !w.batch() && !r.console.json && !r.quiet
 	for _, id := range s.Tasks {
 		w.tasks[id] = client.Task{}
 	}
@@ -57,7 +57,7 @@ func (w *taskWaiter) awaitAll(ctx context.Context) (saved []savedResult, err err
 	w.succeeded = saver.succeeded
 	streams, ctx := errgroup.WithContext(ctx)
 	if w.live {
-		streams.Go(func() error { return w.followOutput(ctx, w.peer, w.ID) })
+		streams.Go(func() error { return followOutput(ctx, w.console, w.peer, w.ID) })
 	}
 	streams.Go(func() (err error) {
 		saved, err = saver.run(ctx)
@@ -79,14 +79,14 @@ func (w *taskWaiter) wait(ctx context.Context) error {
 	if w.printed < len(w.Tasks) {
 		return fmt.Errorf("the task %s is no longer stored", w.Tasks[w.printed])
 	}
-	if w.json {
+	if w.console.json {
 		var doc any = w.results
 		if w.quiet {
 			doc = append([]savedResult{}, saved...)
 		} else if !w.batch() {
 			doc = w.results[0]
 		}
-		if err := display.WriteJSON(w.stdout, doc); err != nil {
+		if err := display.WriteJSON(w.console.stdout, doc); err != nil {
 			return err
 		}
 	}
@@ -98,7 +98,7 @@ func (w *taskWaiter) wait(ctx context.Context) error {
 	case w.quiet:
 		return errors.New(failureOf(t))
 	case t.Error != "":
-		fmt.Fprintln(w.stderr, "peer:", failureOf(t))
+		fmt.Fprintln(w.console.stderr, "peer:", failureOf(t))
 	}
 	return exitStatus(w.tasks[w.ID].ExitCode)
 }
@@ -128,7 +128,7 @@ func (w *taskWaiter) watch(ctx context.Context) error {
 		}
 		w.wipe()
 		if news.CutOff && !w.cutOff {
-			fmt.Fprintln(w.stderr, "peer: cut off from the quorum; waiting for it")
+			fmt.Fprintln(w.console.stderr, "peer: cut off from the quorum; waiting for it")
 		}
 		w.cutOff = news.CutOff
 		for _, t := range news.Tasks {
@@ -162,7 +162,7 @@ func (w *taskWaiter) note(t client.Task) {
 		}
 	}
 	if before.ID != "" && !w.batch() && t.State == client.TaskRunning && t.Runs > max(before.Runs, t.Threads) {
-		fmt.Fprintf(w.stderr, "peer: %s; the task now runs on %s\n", plain(whyAgain(t)), plain(workersOf(t)))
+		fmt.Fprintf(w.console.stderr, "peer: %s; the task now runs on %s\n", plain(whyAgain(t)), plain(workersOf(t)))
 	}
 }
 
@@ -201,19 +201,19 @@ func (w *taskWaiter) printEnded(ctx context.Context) error {
 }
 
 func (w *taskWaiter) printResult(t client.Task, output client.TaskOutput) error {
-	if w.json {
+	if w.console.json {
 		w.results = append(w.results, taskResult{t, newOutputDoc(output)})
 		return nil
 	}
 	if isOfAll(t.ID) && w.batch() {
 		output.Stdout, output.Stderr = prefixLines(workersOf(t), output.Stdout), prefixLines(workersOf(t), output.Stderr)
 	}
-	if w.batch() && isTerminal(w.stdout) { // or the line of progress would wipe an unfinished one
+	if w.batch() && isTerminal(w.console.stdout) { // or the line of progress would wipe an unfinished one
 		output.Stdout, output.Stderr = endLine(output.Stdout), endLine(output.Stderr)
 	}
-	err := w.printOutput(output)
+	err := printOutput(w.console, output)
 	if w.batch() && t.State != client.TaskSucceeded {
-		fmt.Fprintln(w.stderr, "peer:", failureOf(t))
+		fmt.Fprintln(w.console.stderr, "peer:", failureOf(t))
 	}
 	return err
 }
@@ -247,7 +247,7 @@ func (w *taskWaiter) tellWhyWaiting(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, waitNotice)
 	defer cancel()
 	if tasks, _ := w.peer.Tasks(ctx, w.Tasks[0]); len(tasks) > 0 && tasks[0].WaitingFor != "" { // the watch reports any trouble
-		fmt.Fprintf(w.stderr, "peer: the task %s is waiting for %s\n", w.ID, plain(tasks[0].WaitingFor))
+		fmt.Fprintf(w.console.stderr, "peer: the task %s is waiting for %s\n", w.ID, plain(tasks[0].WaitingFor))
 	}
 }
 
@@ -256,16 +256,16 @@ func (w *taskWaiter) showProgress() {
 	line := fmt.Sprintf("%d of %d tasks have ended, %d without success", w.ended, len(w.Tasks), w.failed)
 	switch {
 	case !w.batch():
-	case isTerminal(w.stderr):
-		fmt.Fprint(w.stderr, line)
+	case isTerminal(w.console.stderr):
+		fmt.Fprint(w.console.stderr, line)
 	case time.Since(w.reported) >= 2*time.Second || !isOfAll(w.Tasks[0]) && w.ended == len(w.Tasks):
 		w.reported = time.Now()
-		fmt.Fprintln(w.stderr, line)
+		fmt.Fprintln(w.console.stderr, line)
 	}
 }
 
 func (w *taskWaiter) wipe() {
-	if w.batch() && isTerminal(w.stderr) {
-		fmt.Fprint(w.stderr, "\r"+eraseToEnd)
+	if w.batch() && isTerminal(w.console.stderr) {
+		fmt.Fprint(w.console.stderr, "\r"+eraseToEnd)
 	}
 }

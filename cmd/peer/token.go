@@ -44,12 +44,12 @@ read@GROUP:NAME names a group other than main.`,
 			if cmd.Flags().Changed("ttl") && ttl <= 0 {
 				return api.Errorf(api.ErrInvalid, "--ttl is %s; it must be positive, such as 720h", ttl)
 			}
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				token, info, err := peer.CreateToken(ctx, args[0], append(allow, args[1:]...), ttl)
 				if err != nil {
 					return ifUnknown(err, "If `peer token list` shows it, revoke it before you try again.")
 				}
-				return a.print(struct {
+				return a.console.print(struct {
 					client.TokenInfo
 					Token string `json:"token"`
 				}{info, token}, token+"\n")
@@ -67,7 +67,7 @@ func tokenListCommand(a *app) *cobra.Command {
 		Short:   "List the tokens and their grants",
 		Example: "  peer token list",
 		RunE: func(*cobra.Command, []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				tokens, err := peer.Tokens(ctx)
 				if err != nil {
 					return err
@@ -80,7 +80,7 @@ func tokenListCommand(a *app) *cobra.Command {
 					}
 					rows = append(rows, []string{t.Name, t.Created.Local().Format(time.DateTime), expires, strings.Join(t.Allow, " ")})
 				}
-				return a.print(tokens, table(rows...))
+				return a.console.print(tokens, table(rows...))
 			})
 		},
 	}
@@ -92,12 +92,12 @@ func tokenRevokeCommand(a *app) *cobra.Command {
 		Short:   "End a token, and its open calls, within 10 seconds",
 		Example: "  peer token revoke ci",
 		RunE: func(_ *cobra.Command, args []string) error {
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				info, err := peer.RevokeToken(ctx, args[0])
 				if err != nil {
 					return ifUnknown(err, "It is safe to run the same command again.")
 				}
-				return a.print(info, fmt.Sprintf("Revoked the token %s.\n", plain(args[0])))
+				return a.console.print(info, fmt.Sprintf("Revoked the token %s.\n", plain(args[0])))
 			})
 		},
 	}

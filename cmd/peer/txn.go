@@ -45,12 +45,12 @@ A condition or step without a group means that of --group.`,
 				if err != nil {
 					return err
 				}
-				return a.print(map[string]any{"results": results}, txnTable(file.Steps, results))
+				return a.console.print(map[string]any{"results": results}, txnTable(file.Steps, results))
 			}
 			if file.Writes() || cmd.Flags().Changed("id") || flags.guard != (guardFlags{}) || cmd.Flags().Changed("if-lock") {
-				return a.write(&flags, run)
+				return a.caller.write(&flags, run)
 			}
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				return run(ctx, peer, []client.Option{client.InGroup(flags.group)})
 			})
 		},
@@ -62,7 +62,7 @@ A condition or step without a group means that of --group.`,
 
 func (a *app) readTxn(path string) (*txnfile.File, error) {
 	if path == "-" {
-		return a.parseTxn(a.stdin, "standard input")
+		return a.parseTxn(a.console.stdin, "standard input")
 	}
 	file, err := os.Open(path)
 	if err != nil {
@@ -75,7 +75,7 @@ func (a *app) readTxn(path string) (*txnfile.File, error) {
 func (a *app) parseTxn(from io.Reader, name string) (*txnfile.File, error) {
 	counted := &io.LimitedReader{R: from, N: math.MaxInt32}
 	file, err := txnfile.Read(counted, name)
-	a.allowFor(math.MaxInt32 - int(counted.N))
+	a.caller.allowFor(math.MaxInt32 - int(counted.N))
 	return file, err
 }
 
@@ -121,12 +121,12 @@ A get or delete that found no object is an empty row, and no failure.`,
 			if wait {
 				opts = append(opts, client.Wait())
 			}
-			return a.call(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				results, err := peer.Result(ctx, args[0], opts...)
 				if err != nil {
 					return err
 				}
-				return a.printResults(results)
+				return printResults(a.console, results)
 			})
 		},
 	}
@@ -136,13 +136,13 @@ A get or delete that found no object is an empty row, and no failure.`,
 }
 
 // printResults shows the result of a call as `peer call` does, and others as a table.
-func (a *app) printResults(results []client.StepResult) error {
-	if !a.json && len(results) == 1 && results[0].Version == 0 && len(results[0].Value) > 0 {
-		return a.printResult(results[0].Value)
+func printResults(con *console, results []client.StepResult) error {
+	if !con.json && len(results) == 1 && results[0].Version == 0 && len(results[0].Value) > 0 {
+		return printResult(con, results[0].Value)
 	}
 	rows := [][]string{{"STEP", "VERSION", "RESULT"}}
 	for i, result := range results {
 		rows = append(rows, append([]string{strconv.Itoa(i + 1)}, resultCells(result)...))
 	}
-	return a.print(map[string]any{"results": results}, table(rows...))
+	return con.print(map[string]any{"results": results}, table(rows...))
 }

@@ -63,7 +63,7 @@ func (a *app) prepare(cmd *cobra.Command) {
 		cmd.Args = argsAsInUse
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		a.running = cmd
+		a.flags.running = cmd
 		for i := range args {
 			args[i] = strings.TrimPrefix(args[i], shield)
 		}
@@ -73,8 +73,8 @@ func (a *app) prepare(cmd *cobra.Command) {
 
 func (a *app) needSubcommand(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
-		a.running = cmd
-		fmt.Fprintln(a.stderr, cmd.UsageString())
+		a.flags.running = cmd
+		fmt.Fprintln(a.console.stderr, cmd.UsageString())
 		return api.Errorf(api.ErrInvalid, "name one of the commands above")
 	}
 	return unknownCommand(cmd, args[0])

@@ -17,7 +17,7 @@ func versionCommand(a *app) *cobra.Command {
 		Example: `  peer version
   peer version --json | jq -r .version`,
 		RunE: func(*cobra.Command, []string) error {
-			return a.print(
+			return a.console.print(
 				map[string]string{"version": overlay.Version(), "go": runtime.Version(), "os": runtime.GOOS, "arch": runtime.GOARCH},
 				fmt.Sprintf("peer %s (%s, %s/%s)\n", overlay.Version(), runtime.Version(), runtime.GOOS, runtime.GOARCH))
 		},

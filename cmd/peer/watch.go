@@ -31,10 +31,10 @@ In an ordered group no change is skipped, and a watch can resume through any pee
 			if cmd.Flags().Changed("after-revision") {
 				opts = append(opts, client.AfterRevision(after))
 			}
-			return a.stream(func(ctx context.Context, peer *client.Client) error {
+			return a.caller.stream(func(ctx context.Context, peer *client.Client) error {
 				for update, err := range peer.Watch(ctx, strings.Join(args, ""), opts...) {
 					if err == nil {
-						err, after = a.printUpdate(update), update.Revision
+						err, after = printUpdate(a.console, update), update.Revision
 					} else if after > 0 && errors.Is(err, api.ErrUnavailable) {
 						err = fmt.Errorf("%w; resume with --after-revision %d", err, after)
 					}
@@ -51,7 +51,7 @@ In an ordered group no change is skipped, and a watch can resume through any pee
 	return cmd
 }
 
-func (a *app) printUpdate(update client.Update) error {
+func printUpdate(con *console, update client.Update) error {
 	for _, change := range update.Changes {
 		line := fmt.Sprintf("put     %s  %d  %s\n", plain(change.Name), change.Version, excerpt(change.Value, change.Size))
 		if change.Deleted && change.Revision != 0 {
@@ -59,12 +59,12 @@ func (a *app) printUpdate(update client.Update) error {
 		} else if change.Deleted {
 			line = fmt.Sprintf("delete  %s\n", plain(change.Name))
 		}
-		if err := a.print(change, line); err != nil {
+		if err := con.print(change, line); err != nil {
 			return err
 		}
 	}
 	if update.Current {
-		fmt.Fprintln(a.stderr, "Watching for changes.")
+		fmt.Fprintln(con.stderr, "Watching for changes.")
 	}
 	return nil
 }

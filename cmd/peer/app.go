@@ -1,27 +1,16 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
-	"path/filepath"
 	"strings"
-	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	"example.com/kith"
-	"example.com/kith/api"
-	"example.com/kith/api/client"
-	"example.com/kith/internal/logging"
 	"example.com/kith/internal/settings"
 )
-
-const defaultTimeout = 10 * time.Second
 
 // app holds the parts that the commands share.
 type app struct {
@@ -98,114 +87,4 @@ func (a *app) execute(args []string) int {
 	}
 	fmt.Fprintf(a.console.stderr, "peer: %s\n", plainLines(err.Error()))
 	return exitCode(err)
-}
-
-// console is the standard streams, and the form in which results go to them.
-type console struct {
-	stdin          io.Reader
-	stdout, stderr io.Writer
-	json           bool
-}
-
-func (con *console) flushLog() {
-	if log, ok := con.stderr.(*logging.Queue); ok {
-		log.Flush()
-	}
-}
-
-// globalFlags are those of every command: which peer is meant, and how long to wait for it.
-type globalFlags struct {
-	configFile string
-	timeout    time.Duration
-	running    *cobra.Command // set once the command line has parsed
-	console    *console       // for warnings
-}
-
-// config merges the file, the environment and the global flags, weakest first.
-func (g *globalFlags) config() (cfg kith.Config, err error) {
-	if g.configFile != "" {
-		if cfg, err = kith.LoadConfig(g.configFile); err != nil {
-			return cfg, err
-		}
-	}
-	if err := settings.FromEnv(&cfg, os.Getenv); err != nil {
-		return cfg, err
-	}
-	for _, warning := range settings.Misspelt(&cfg, os.Environ()) {
-		fmt.Fprintln(g.console.stderr, "peer: warning:", plain(warning))
-	}
-	if err := settings.FromFlags(&cfg, g.running.InheritedFlags()); err != nil {
-		return cfg, err
-	}
-	if cfg.DataDir == "" {
-		if g.running.Flags().Changed("data-dir") { // a script's unset variable must not reach another peer
-			return cfg, api.Errorf(api.ErrInvalid, "--data-dir is empty; name a directory, or leave the flag out")
-		}
-		if cfg.DataDir, err = client.DefaultDataDir(); err != nil {
-			return cfg, api.Errorf(api.ErrInvalid, "there is no default data directory, because %w; pass --data-dir", err)
-		}
-	}
-	cfg.DataDir, err = filepath.Abs(cfg.DataDir)
-	return cfg, err
-}
-
-// caller reaches the running peer, and ends a call at --timeout or a signal.
-type caller struct{ flags *globalFlags }
-
-// call gives fn a client of the running peer, and a context that ends with
-// --timeout or a signal.
-func (c *caller) call(fn func(context.Context, *client.Client) error) error {
-	return c.transfer(func(ctx context.Context, peer *client.Client) error {
-		ctx, cancel := context.WithTimeout(ctx, c.flags.timeout)
-		defer cancel()
-		return fn(ctx, peer)
-	})
-}
-
-// transfer is like call, but leaves it to fn to apply --timeout.
-func (c *caller) transfer(fn func(context.Context, *client.Client) error) error {
-	if c.flags.timeout <= 0 {
-		return api.Errorf(api.ErrInvalid, "--timeout is %s; it must be positive, such as 30s", c.flags.timeout)
-	}
-	peer, err := c.client()
-	if err != nil {
-		return err
-	}
-	defer peer.Close()
-	ctx, stop := untilSignal()
-	defer stop()
-	return fn(ctx, peer)
-}
-
-// stream is like call, but --timeout ends the context only if it was given.
-func (c *caller) stream(fn func(context.Context, *client.Client) error) error {
-	peer, err := c.client()
-	if err != nil {
-		return err
-	}
-	defer peer.Close()
-	return c.unbounded(func(ctx context.Context) error { return fn(ctx, peer) })
-}
-
-// unbounded gives fn a context that ends with a signal, and with --timeout only
-// if that was given.
-func (c *caller) unbounded(fn func(context.Context) error) error {
-	ctx, stop := untilSignal()
-	defer stop()
-	if c.flags.running.Flags().Changed("timeout") {
-		if c.flags.timeout <= 0 {
-			return api.Errorf(api.ErrInvalid, "--timeout is %s; it must be positive, such as 30s", c.flags.timeout)
-		}
-		// Not a deadline: the peer would learn of that, and end a stream with an error first.
-		defer time.AfterFunc(c.flags.timeout, stop).Stop()
-	}
-	return fn(ctx)
-}
-
-// untilSignal returns a context that ends at SIGINT, SIGTERM or one of more. A
-// second signal ends the process at once.
-func untilSignal(more ...os.Signal) (context.Context, context.CancelFunc) {
-	ctx, stop := signal.NotifyContext(context.Background(), append(more, os.Interrupt, syscall.SIGTERM)...)
-	context.AfterFunc(ctx, stop)
-	return ctx, stop
 }

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"unicode/utf8"
 
@@ -41,20 +40,6 @@ func (a *app) put(ctx context.Context, peer *client.Client, name string, head []
 	value, erase := a.console.withProgress(io.MultiReader(bytes.NewReader(head), rest), size)
 	defer erase()
 	return peer.Upload(ctx, name, value, append(opts, client.Patience(a.flags.timeout))...)
-}
-
-// inputLeft returns how much of standard input is unread, or 0 unless it is a file.
-func (con *console) inputLeft() int64 {
-	file, ok := con.stdin.(*os.File)
-	if !ok {
-		return 0
-	}
-	info, statErr := file.Stat()
-	at, seekErr := file.Seek(0, io.SeekCurrent)
-	if statErr != nil || seekErr != nil || !info.Mode().IsRegular() {
-		return 0
-	}
-	return info.Size() - at
 }
 
 // printDownload prints an object as printBytes does, in bounded memory.

@@ -4,15 +4,12 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
-	"io"
 
 	"github.com/spf13/cobra"
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
 	"example.com/kith/internal/display"
-	"example.com/kith/internal/socket"
 )
 
 // objectFlags are the flags that commands on objects share. A command declares
@@ -66,30 +63,10 @@ func (c *caller) write(f *objectFlags, fn func(context.Context, *client.Client, 
 	return ifUnknown(err, "It is safe to run the command again, through any peer, with --id "+display.ShellWord(f.id))
 }
 
-// allowFor lengthens the default timeout for a write of so many bytes.
-func (c *caller) allowFor(bytes int) {
-	if !c.flags.running.Flags().Changed("timeout") {
-		c.flags.timeout += socket.Allowance(bytes)
-	}
-}
-
 // ifUnknown adds advice to an error that leaves a change in doubt.
 func ifUnknown(err error, advice string) error {
 	if api.Code(err) != api.Code(api.ErrUnknown) {
 		return err
 	}
 	return errors.Join(err, errors.New("The change may or may not have been made. "+advice))
-}
-
-// input returns an argument's bytes, or standard input if it is "-". It reads
-// just enough past the limit to tell that the value is larger.
-func (con *console) input(arg string) ([]byte, error) {
-	if arg != "-" {
-		return []byte(arg), nil
-	}
-	value, err := io.ReadAll(io.LimitReader(con.stdin, api.MaxValueBytes+1))
-	if err != nil {
-		return nil, fmt.Errorf("cannot read standard input: %w", err)
-	}
-	return value, nil
 }

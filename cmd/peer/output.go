@@ -2,43 +2,15 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"maps"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 	"unicode/utf8"
 
-	"github.com/mattn/go-isatty"
-
 	"example.com/kith/internal/display"
 )
-
-// print writes doc under --json, and otherwise text, whose parts that came from
-// users must have passed through plain.
-func (con *console) print(doc any, text string) error {
-	if con.json {
-		return display.WriteJSON(con.stdout, doc)
-	}
-	_, err := io.WriteString(con.stdout, text)
-	return err
-}
-
-// printBytes writes doc under --json, and otherwise data: exactly, unless a
-// terminal would take parts of it as commands.
-func (con *console) printBytes(doc any, data []byte) error {
-	if isTerminal(con.stdout) {
-		return con.print(doc, plainLines(string(data)))
-	}
-	return con.print(doc, string(data))
-}
-
-func isTerminal(w io.Writer) bool {
-	file, ok := w.(*os.File)
-	return ok && isatty.IsTerminal(file.Fd())
-}
 
 // plain makes text safe to show within one line.
 func plain(text string) string { return escape(text, "") }

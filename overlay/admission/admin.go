@@ -72,7 +72,7 @@ func (a *Admin) Revoke(ctx context.Context, id peer.ID) (Revocation, error) {
 // admissions, and revoking their admin would cut those members off.
 func (a *Admin) EnrolMembers(ctx context.Context) error {
 	// In a large network nearly all must be dialled, so each has its own time.
-	const dialTime, parallelDials = 3 * time.Second, 64
+	const dialTime, parallelDials, chainsPerCommit = 3 * time.Second, 64, 200
 	allDials := time.Minute
 	if deadline, ok := ctx.Deadline(); ok {
 		allDials = min(allDials, max(dialTime, time.Until(deadline)/2)) // the rest is for the commit
@@ -94,9 +94,12 @@ func (a *Admin) EnrolMembers(ctx context.Context) error {
 		})
 	}
 	_ = dials.Wait()
-	return a.administer(ctx, "enrol members", func(r *trust.Registry) error {
-		return r.EnrolChains(append(chains, a.self.Signer().Chain))
-	})
+	for part := range slices.Chunk(append(chains, a.self.Signer().Chain), chainsPerCommit) {
+		if err := a.administer(ctx, "enrol members", func(r *trust.Registry) error { return r.EnrolChains(part) }); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // redeem decides a claim that a Sponsor has brought.

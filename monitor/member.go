@@ -83,6 +83,14 @@ func (m *Monitor) Member(id peer.ID) (Member, bool) {
 	return m.export(row), true
 }
 
+// Liveness is Member for the way of every request, which needs no figures.
+func (m *Monitor) Liveness(id peer.ID) (alive bool, rtt time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	row, ok := m.machine.Member(gossip.ID(id))
+	return ok && State(row.Status) == Alive, row.RTT
+}
+
 // memberAt returns the member with a key of the ring, unless it has departed.
 func (m *Monitor) memberAt(key spread.Peer) (Member, bool) {
 	m.mu.Lock()

@@ -20,6 +20,9 @@ type choice struct {
 // The key, if there is one, picks among those that are about equally near.
 func (rt *Router) nearestFirst(group, key string) []peer.ID {
 	choices := rt.choices(group, key)
+	for i := range choices {
+		choices[i].rtt = rt.distance(choices[i].id)
+	}
 	sortByDistance(choices)
 	return readyFirst(choices)
 }
@@ -28,10 +31,11 @@ func (rt *Router) nearestFirst(group, key string) []peer.ID {
 func (rt *Router) homeFirst(group, key string) []peer.ID { return readyFirst(rt.choices(group, key)) }
 
 func (rt *Router) choices(group, key string) []choice {
-	route, members := rt.Routes.Get(group), rt.Liveness.Candidates(group, key)
+	route := rt.Routes.Get(group)
+	members := rt.Liveness.ranked(route, key)
 	choices := make([]choice, len(members))
 	for i, id := range members {
-		c := choice{id: id, up: rt.Liveness.Up(route, id), connected: rt.Peers.Connected(id), rtt: rt.distance(id)}
+		c := choice{id: id, up: rt.Liveness.Up(route, id), connected: rt.Peers.Connected(id)}
 		if c.up && id != rt.Peers.Self {
 			rt.survey(group, id)
 		}

@@ -41,7 +41,7 @@ func (rt *Router) writtenKey(cmd *objectpb.Command) string {
 }
 
 func (rt *Router) isHome(group, key string) bool {
-	return rt.Liveness.Candidates(group, key)[0] == rt.Peers.Self
+	return rt.Liveness.home(group, key) == rt.Peers.Self
 }
 
 // contention remembers the keys that several peers have lately written. The zero value is ready for use.

@@ -62,12 +62,21 @@ type answer struct {
 }
 
 func (f *forwarding) run(ctx context.Context) (*objectpb.Result, error) {
-	next := time.NewTimer(0)
+	if ctx.Err() != nil {
+		return nil, f.Liveness.ErrNoQuorum(f.group)
+	}
+	if err := f.beginPass(ctx, 0); err != nil {
+		return nil, err
+	}
+	f.hedgeAt = time.Now().Add(f.askNext(ctx))
+	next := time.NewTimer(RetryEvery)
 	defer next.Stop()
-	for passes := 0; ; {
+	for passes := 1; ; {
 		select {
 		case <-ctx.Done():
 			return nil, cmp.Or(f.errFull(), f.errBusy(), f.Liveness.ErrNoQuorum(f.group))
+		case <-f.Workers.Context().Done():
+			return nil, api.Errorf(api.ErrUnavailable, "the peer is shutting down")
 		case <-next.C:
 			if wait := f.timeToWait(); wait > 0 {
 				next.Reset(wait)
@@ -191,14 +200,20 @@ func (f *forwarding) askNext(ctx context.Context) time.Duration {
 		return RetryEvery
 	}
 	req := &pb.Request{Body: &pb.Request_Run{Run: f.cmd}, Insist: f.insist}
-	f.waitingFor[to], f.insist = true, true
-	f.calls.Go(func() {
+	f.calls.Add(1)
+	started := f.Workers.Go(func() { // whose stacks have grown already
+		defer f.calls.Done()
 		res, err := f.Caller.Call(ctx, to, f.group, req)
 		select {
 		case f.answers <- answer{to, res, err}:
 		case <-ctx.Done():
 		}
 	})
+	if !started {
+		f.calls.Done()
+		return RetryEvery
+	}
+	f.waitingFor[to], f.insist = true, true
 	return f.timeFor(to)
 }
 

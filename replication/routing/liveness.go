@@ -58,10 +58,29 @@ func (l *Liveness) CanWrite(route Route, without peer.ID) bool {
 	return route.Config != nil && commit.Quorums(route.Config.Current).IsWrite(live)
 }
 
-// Candidates orders a group's members: the live ones first, and those by
-// rendezvous hash of the key, or without one by distance.
+// Candidates orders a group's members: the live ones first, and those as ranked.
 func (l *Liveness) Candidates(group, key string) []peer.ID {
 	route := l.Routes.Get(group)
+	var up, down []peer.ID
+	for _, id := range l.ranked(route, key) {
+		if l.Up(route, id) {
+			up = append(up, id)
+		} else {
+			down = append(down, id)
+		}
+	}
+	return append(up, down...)
+}
+
+// home returns the first of the Candidates, and looks no further.
+func (l *Liveness) home(group, key string) peer.ID {
+	route := l.Routes.Get(group)
+	members := l.ranked(route, key)
+	return members[max(slices.IndexFunc(members, func(id peer.ID) bool { return l.Up(route, id) }), 0)]
+}
+
+// ranked orders a group's members by rendezvous hash of the key, or without one by distance.
+func (l *Liveness) ranked(route Route, key string) []peer.ID {
 	members := replica.Members(route.Config)
 	if len(members) == 0 {
 		return []peer.ID{l.Peers.Self}
@@ -72,11 +91,9 @@ func (l *Liveness) Candidates(group, key string) []peer.ID {
 			costs[id] = uint64(l.Peers.RTT(id))
 		} else {
 			hash := fnv.New64a()
-			hash.Write([]byte(key + string(id)))
+			hash.Write([]byte(key))
+			hash.Write([]byte(id))
 			costs[id] = hash.Sum64() * 0x9e3779b97f4a7c15 >> 1
-		}
-		if !l.Up(route, id) {
-			costs[id] |= 1 << 63
 		}
 	}
 	slices.SortFunc(members, func(a, b peer.ID) int { return cmp.Compare(costs[a], costs[b]) })

@@ -22,7 +22,10 @@ func (rt *Router) distance(id peer.ID) time.Duration {
 	if id == rt.Peers.Self {
 		return time.Microsecond
 	}
-	return cmp.Or(rt.surveys.rtt(id), rt.Peers.RTT(id))
+	if rtt := rt.surveys.rtt(id); rtt != 0 {
+		return rtt
+	}
+	return rt.Peers.RTT(id)
 }
 
 // survey connects to a member and measures its distance, in the background. Gossip's

@@ -27,8 +27,11 @@ func NewView(network *overlay.Network, m *monitor.Monitor) *View {
 
 // Alive reports whether a peer is this one, or is thought to be running.
 func (v *View) Alive(id peer.ID) bool {
-	member, known := v.Member(id)
-	return id == v.Self || known && member.State == monitor.Alive
+	if id == v.Self {
+		return true
+	}
+	alive, _ := v.Liveness(id)
+	return alive
 }
 
 // Connected reports whether a peer is this one, or can be sent to without a dial.
@@ -49,8 +52,8 @@ func (v *View) Name(id peer.ID) string {
 
 // RTT returns the time of a round trip to a peer, or 0 if it is not known.
 func (v *View) RTT(id peer.ID) time.Duration {
-	member, _ := v.Member(id)
-	return member.RTT
+	_, rtt := v.Liveness(id)
+	return rtt
 }
 
 // Addressable returns the peers whose addresses are known, running or not.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -38,6 +39,9 @@ the end makes a name a prefix, and read@GROUP:NAME names a group other than main
 				token, err := peer.Invite(ctx, inv)
 				if err != nil {
 					return err
+				}
+				if inv.Role == client.RoleGuest && len(inv.Grants) == 0 {
+					fmt.Fprintln(a.console.stderr, "peer: warning: with no --allow, the guest can join but do nothing; once it has joined, give it grants with `peer access set PEER --allow GRANT`")
 				}
 				return a.console.print(map[string]string{"token": token}, token+"\n")
 			})

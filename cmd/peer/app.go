@@ -26,6 +26,13 @@ func newApp(stdin io.Reader, stdout, stderr io.Writer) *app {
 }
 
 func (a *app) root() *cobra.Command {
+	root := a.tree()
+	a.prepare(root)
+	return root
+}
+
+// tree returns the commands as they are declared, without their common behaviour.
+func (a *app) tree() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root := &cobra.Command{
 		Use:   "peer",
@@ -60,7 +67,6 @@ Exit codes: 0 done, 1 other failure, 2 wrong usage or input, 3 not found,
 	}
 	root.SetHelpCommandGroupID(sections[len(sections)-1].title)
 	root.SetFlagErrorFunc(explainFlagError)
-	a.prepare(root)
 	return root
 }
 

@@ -106,10 +106,7 @@ There is no time limit while data flows, unless --timeout is given.`,
 		Example: `  peer restore main.kith
   peer restore main.kith --group yesterday
   gunzip < ledger.kith.gz | peer restore - --force`,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if opts.Group == "" && cmd.Flags().Changed("group") { // a script's unset variable must not replace another group
-				return api.Errorf(api.ErrInvalid, "--group is empty; name a group, or leave the flag out")
-			}
+		RunE: func(_ *cobra.Command, args []string) error {
 			if info, err := os.Stat(args[0]); err == nil && info.IsDir() && args[0] != "-" {
 				return b.restoreAll(args[0], opts)
 			}
@@ -163,9 +160,6 @@ it names the objects, and the exit code is 4. The default --timeout is an hour.`
 					return api.Errorf(api.ErrInvalid, "both %q and --group %q are given; name one group", args[0], flags.group)
 				}
 				flags.group = args[0]
-			}
-			if flags.group == "" { // a script's unset variable must not mean main
-				return api.Errorf(api.ErrInvalid, "the group's name is empty; give one, or none for main")
 			}
 			if !cmd.Flags().Changed("timeout") {
 				a.flags.timeout = recoverTimeout

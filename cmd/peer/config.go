@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/kith"
-	"example.com/kith/api"
 )
 
 func configCommand(a *app) *cobra.Command {
@@ -29,9 +28,6 @@ code 2; a listed program that is not on this machine, a warning.`,
 		RunE: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
 				a.flags.configFile = args[0]
-				if args[0] == "" {
-					return api.Errorf(api.ErrInvalid, "FILE is empty; name a file, or leave it out")
-				}
 			}
 			return a.checkConfig()
 		},

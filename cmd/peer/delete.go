@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,6 +51,7 @@ func deleteCommand(a *app) *cobra.Command {
 	flags.addIfVersion(cmd)
 	cmd.Flags().StringVar(&prefix, "prefix", "", "delete every object whose name begins with this `PREFIX`")
 	cmd.Flags().BoolVar(&force, "force", false, "allow an empty prefix, which deletes every object of the group")
+	allowEmpty(cmd, "prefix") // it needs --force
 	return cmd
 }
 
@@ -60,7 +60,7 @@ func (a *app) deletePrefix(flags *objectFlags, prefix string, force bool) error 
 		return api.Errorf(api.ErrInvalid, "--prefix is empty, which means every object of the group; add --force if that is meant")
 	}
 	opts, err := flags.guardOptions()
-	if err = cmp.Or(flags.checkGroup(), err); err != nil {
+	if err != nil {
 		return err
 	}
 	return a.caller.transfer(func(ctx context.Context, peer *client.Client) error {

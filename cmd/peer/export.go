@@ -24,9 +24,6 @@ it was at some moment of the export; for one moment of all, use peer backup.`,
 		Example: `  peer export app/ > app.jsonl
   peer export app/ | peer import - --group staging`,
 		RunE: func(_ *cobra.Command, args []string) error {
-			if err := flags.checkGroup(); err != nil {
-				return err
-			}
 			return a.caller.transfer(func(ctx context.Context, peer *client.Client) error {
 				out := interruptibleWriter(ctx, a.console.stdout)
 				if !isTerminal(a.console.stdout) {
@@ -56,9 +53,6 @@ that is wrong or cannot be stored, and says what was applied.`,
 		Example: `  peer import app.jsonl
   echo '{"name": "motd", "value": "back at noon"}' | peer import -`,
 		RunE: func(_ *cobra.Command, args []string) error {
-			if err := flags.checkGroup(); err != nil {
-				return err
-			}
 			if args[0] != "-" {
 				file, err := os.Open(args[0])
 				if err != nil {
@@ -88,11 +82,3 @@ that is wrong or cannot be stored, and says what was applied.`,
 
 // withOutcome adds a line that says what a job had done when it failed.
 func withOutcome(err error, sentence string) error { return fmt.Errorf("%w\n%s", err, sentence) }
-
-// checkGroup keeps a script's unset variable from meaning main.
-func (f *objectFlags) checkGroup() error {
-	if f.group == "" {
-		return api.Errorf(api.ErrInvalid, "--group is empty; name a group, or leave the flag out")
-	}
-	return nil
-}

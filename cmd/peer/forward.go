@@ -42,8 +42,6 @@ With --stdio it makes one connection, and ends with that. For ssh, put this in
 			forwarding.Name = args[0]
 			flags := cmd.Flags()
 			switch {
-			case flags.Changed("peer") && forwarding.Peer == "": // a script's unset variable must not reach another holder
-				return api.Errorf(api.ErrInvalid, "--peer is empty; name a peer, or leave the flag out")
 			case stdio && (flags.Changed("listen") || flags.Changed("idle-timeout") || forwarding.UDP):
 				return api.Errorf(api.ErrInvalid, "--stdio carries one TCP connection; it does not go with --listen, --udp or --idle-timeout")
 			case stdio:

@@ -41,9 +41,6 @@ func (g *globalFlags) config() (cfg kith.Config, err error) {
 		return cfg, err
 	}
 	if cfg.DataDir == "" {
-		if g.running.Flags().Changed("data-dir") { // a script's unset variable must not reach another peer
-			return cfg, api.Errorf(api.ErrInvalid, "--data-dir is empty; name a directory, or leave the flag out")
-		}
 		if cfg.DataDir, err = client.DefaultDataDir(); err != nil {
 			return cfg, api.Errorf(api.ErrInvalid, "there is no default data directory, because %w; pass --data-dir", err)
 		}

@@ -12,9 +12,6 @@ import (
 // setQuorum puts the system of a --quorum flag into settings, and the peers that
 // it names. It refuses an unsafe one without asking a peer.
 func setQuorum(settings *client.GroupSettings, arg string) error {
-	if arg == "" {
-		return api.Errorf(api.ErrInvalid, "--quorum is empty; give a file, or one of %s", spec.Examples)
-	}
 	file, err := readQuorumFile(arg)
 	if err != nil {
 		return err

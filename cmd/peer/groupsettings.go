@@ -88,14 +88,6 @@ func (f *groupFlags) add(cmd *cobra.Command) {
 // settings returns those that the user gave.
 func (f *groupFlags) settings() (client.GroupSettings, error) {
 	settings, flags := f.given, f.cmd.Flags()
-	for _, name := range []string{"members", "add", "remove", "only"} {
-		if peers, _ := flags.GetStringSlice(name); flags.Changed(name) && len(peers) == 0 {
-			return settings, api.Errorf(api.ErrInvalid, "--%s is empty; name peers, or leave the flag out", name)
-		}
-	}
-	if flags.Changed("consistency") && settings.Consistency == "" {
-		return settings, api.Errorf(api.ErrInvalid, "--consistency is empty; choose strict, ordered, causal or slow")
-	}
 	if flags.Changed("replicas") {
 		settings.Replicas = &f.replicas
 	}
@@ -112,7 +104,7 @@ func (f *groupFlags) settings() (client.GroupSettings, error) {
 type arrangeFunc func(*client.Client, context.Context, string, client.GroupSettings) (client.Group, error)
 
 func (a *app) arrangeGroup(arrange arrangeFunc, name string, flags *groupFlags) error {
-	if err := api.CheckName("group", name); err != nil { // a script's unset variable must not mean main
+	if err := api.CheckName("group", name); err != nil {
 		return err
 	}
 	settings, err := flags.settings()

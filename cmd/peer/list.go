@@ -44,6 +44,7 @@ Without --timeout, each page has 10s.`,
 	flags.addGroup(cmd)
 	cmd.Flags().IntVar(&limit, "limit", 0, "list at most `N` objects (default: all)")
 	cmd.Flags().StringVar(&after, "after", "", "begin after this `NAME`, such as the last of the list before")
+	allowEmpty(cmd, "after") // a loop over pages begins so
 	return cmd
 }
 

@@ -42,9 +42,6 @@ func (f *objectFlags) addIfVersion(cmd *cobra.Command) {
 // the user gave none, so that an unknown outcome can always be retried.
 func (c *caller) write(f *objectFlags, fn func(context.Context, *client.Client, []client.Option) error) error {
 	if f.id == "" {
-		if f.cmd.Flags().Changed("id") { // a script's unset variable must not void its guard
-			return api.Errorf(api.ErrInvalid, "--id is empty; give any text, or leave the flag out")
-		}
 		f.id = rand.Text()
 	}
 	opts, err := f.guardOptions()

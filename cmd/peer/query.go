@@ -20,10 +20,7 @@ func addAudience(cmd *cobra.Command, to *client.Audience) {
 }
 
 // payload returns the optional argument after a name.
-func payload(con *console, cmd *cobra.Command, args []string, to client.Audience) ([]byte, error) {
-	if cmd.Flags().Changed("where") && strings.TrimSpace(to.Where) == "" { // a script's unset variable must not address everybody
-		return nil, api.Errorf(api.ErrInvalid, "--where is empty; give an expression, or leave the flag out")
-	}
+func payload(con *console, args []string) ([]byte, error) {
 	if len(args) < 2 {
 		return nil, nil
 	}
@@ -57,8 +54,8 @@ Exit code 1: some members are missing, and are named, or a responder failed.
 Exit code 3: no member matches, or none answers that name.`,
 		Example: `  peer query ping
   peer query info --where 'labels.zone == "eu"' --json`,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			data, err := payload(a.console, cmd, args, to)
+		RunE: func(_ *cobra.Command, args []string) error {
+			data, err := payload(a.console, args)
 			if err != nil {
 				return err
 			}
@@ -161,8 +158,8 @@ misses it; 'peer publish' is the reliable way.
 Exit code 1: some members are missing, and are named. Exit code 3: none matches.`,
 		Example: `  peer broadcast deploy v1.4
   peer broadcast flush-cache --where 'labels.role == "web"' --alive`,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			data, err := payload(a.console, cmd, args, to)
+		RunE: func(_ *cobra.Command, args []string) error {
+			data, err := payload(a.console, args)
 			if err != nil {
 				return err
 			}

@@ -50,13 +50,10 @@ or the proxy. With a check, the resource is found only while that passes.`,
   peer resource add printer --address 192.168.1.20:631 --allow ada,ben
   peer resource add dns --address router.lan:53 --udp
   peer resource add nas --address nas.lan:443 --check-http https://nas.lan/ --check-ca-file ca.pem`,
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: func(_ *cobra.Command, args []string) error {
 			attrs, err := settings.Pairs(attrTexts)
 			if err != nil {
 				return api.Errorf(api.ErrInvalid, "--attr: %w", err)
-			}
-			if cmd.Flags().Changed("allow") && len(service.Allow) == 0 { // a script's unset variable must not let everybody in
-				return api.Errorf(api.ErrInvalid, "--allow is empty; name a peer, or leave the flag out")
 			}
 			if err := completeCheck(&service, headerTexts); err != nil {
 				return err

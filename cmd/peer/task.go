@@ -94,14 +94,6 @@ func commandLine(t client.Task) string {
 	return strings.Join(words, " ")
 }
 
-// checkTaskID keeps a script's unset variable from meaning every task.
-func checkTaskID(id string) error {
-	if id == "" {
-		return api.Errorf(api.ErrInvalid, "the task's id is empty")
-	}
-	return nil
-}
-
 func taskStatusCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:     "status ID",
@@ -109,9 +101,6 @@ func taskStatusCommand(a *app) *cobra.Command {
 		Long:    "Show a task and its attempts, or the tasks of a batch. In place of ID, the name of\na schedule or kept task shows that.",
 		Example: `  peer task status "$(peer task run backup --detach)"`,
 		RunE: func(_ *cobra.Command, args []string) error {
-			if err := checkTaskID(args[0]); err != nil {
-				return err
-			}
 			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				tasks, err := peer.Tasks(ctx, args[0])
 				if err != nil {

@@ -93,12 +93,9 @@ func (r *taskRun) uploadInputs(ctx context.Context, peer *client.Client) (client
 }
 
 // checkOutputDir refuses a directory that could not be written to once the work is done.
-func checkOutputDir(cmd *cobra.Command, dir string) error {
-	if !cmd.Flags().Changed("output") {
-		return nil
-	}
+func checkOutputDir(dir string) error {
 	if dir == "" {
-		return api.Errorf(api.ErrInvalid, "--output is empty; give it a directory, or leave the flag out")
+		return nil
 	}
 	nearest := dir
 	for _, err := os.Lstat(nearest); errors.Is(err, fs.ErrNotExist) && nearest != filepath.Dir(nearest); _, err = os.Lstat(nearest) {
@@ -198,7 +195,7 @@ has a result. Ctrl-C does not cancel the task.`,
 			if !cmd.Flags().Changed("output") {
 				return api.Errorf(api.ErrInvalid, "say where the results go, with --output DIR")
 			}
-			if err := errors.Join(checkTaskID(args[0]), checkOutputDir(cmd, r.outputDir)); err != nil {
+			if err := checkOutputDir(r.outputDir); err != nil {
 				return err
 			}
 			return a.caller.stream(func(ctx context.Context, peer *client.Client) error {

@@ -28,8 +28,8 @@ func taskRetryCommand(a *app) *cobra.Command {
 'peer task run' does. They keep their ids, inputs and numbers, and get all their
 retries back. Tasks that have succeeded, or not ended, stay as they are.`,
 		Example: "  peer task retry 4kq2vxm7d3hs6bwa --output results",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := errors.Join(checkTaskID(args[0]), checkOutputDir(cmd, r.outputDir)); err != nil {
+		RunE: func(_ *cobra.Command, args []string) error {
+			if err := checkOutputDir(r.outputDir); err != nil {
 				return err
 			}
 			spec.WantsResult = r.outputDir != ""

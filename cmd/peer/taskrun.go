@@ -53,9 +53,9 @@ or of its peer does not. --all and --each exit with 1 unless every task succeeds
   peer task run uptime --all
   peer task run thumbnail --each photos.txt --input '{}' --output small --retries 2
   peer task run pi.estimate --object darts --detach -- 100`,
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: func(_ *cobra.Command, args []string) error {
 			r.spec.Name, r.spec.Args = args[0], args[1:]
-			opts, err := r.options(cmd)
+			opts, err := r.options()
 			if err != nil {
 				return err
 			}
@@ -80,14 +80,11 @@ or of its peer does not. --all and --each exit with 1 unless every task succeeds
 
 func (r *taskRun) batch() bool { return r.all || r.eachFile != "" }
 
-func (r *taskRun) options(cmd *cobra.Command) ([]client.Option, error) {
-	if err := refuseEmptyFlags(cmd, "id", "each", "where", "object"); err != nil {
-		return nil, err
-	}
+func (r *taskRun) options() ([]client.Option, error) {
 	if r.follow && (r.batch() || r.detach || r.console.json) {
 		return nil, api.Errorf(api.ErrInvalid, "--follow does not go with --all, --each, --detach or --json; use `peer task logs ID --follow`")
 	}
-	if err := checkOutputDir(cmd, r.outputDir); err != nil {
+	if err := checkOutputDir(r.outputDir); err != nil {
 		return nil, err
 	}
 	r.spec.WantsResult = r.outputDir != ""

@@ -15,16 +15,6 @@ import (
 
 const safeToRepeat = "It is safe to run the command again."
 
-// refuseEmptyFlags keeps a script's unset variable from voiding a flag.
-func refuseEmptyFlags(cmd *cobra.Command, names ...string) error {
-	for _, name := range names {
-		if flag := cmd.Flag(name); flag.Changed && strings.TrimSpace(flag.Value.String()) == "" {
-			return api.Errorf(api.ErrInvalid, "--%s is empty; give it a value, or leave the flag out", name)
-		}
-	}
-	return nil
-}
-
 func taskScheduleCommand(a *app) *cobra.Command {
 	var task client.TaskSpec
 	var when client.Schedule
@@ -40,12 +30,9 @@ of the ticks that were missed starts, once. When clocks change, a time of day th
 is left out ticks at the change, and one that comes twice ticks the first time.`,
 		Example: `  peer task schedule nightly backup --cron '30 2 * * *' --time-zone Europe/Berlin
   peer task schedule poll fetch --cron '@every 90s' -- feeds.txt`,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if strings.TrimSpace(when.Cron) == "" {
+		RunE: func(_ *cobra.Command, args []string) error {
+			if when.Cron == "" {
 				return api.Errorf(api.ErrInvalid, "--cron is missing; write minute, hour, day, month and weekday, like --cron '30 2 * * *'")
-			}
-			if err := refuseEmptyFlags(cmd, "where", "time-zone"); err != nil {
-				return err
 			}
 			task.Name, task.Args = args[1], args[2:]
 			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
@@ -82,10 +69,7 @@ Run it again to change --copies. With another TASK, ARGS or --where, the copies 
 replaced.`,
 		Example: `  peer task keep wiki serve-wiki --copies 2
   peer task logs wiki --follow`,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := refuseEmptyFlags(cmd, "where"); err != nil {
-				return err
-			}
+		RunE: func(_ *cobra.Command, args []string) error {
 			task.Name, task.Args = args[1], args[2:]
 			return a.caller.call(func(ctx context.Context, peer *client.Client) error {
 				s, err := peer.KeepTask(ctx, args[0], task, copies)

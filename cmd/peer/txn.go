@@ -47,7 +47,7 @@ A condition or step without a group means that of --group.`,
 				}
 				return a.console.print(map[string]any{"results": results}, txnTable(file.Steps, results))
 			}
-			if file.Writes() || cmd.Flags().Changed("id") || flags.guard != (guardFlags{}) || cmd.Flags().Changed("if-lock") {
+			if file.Writes() || cmd.Flags().Changed("id") || flags.guard != (guardFlags{}) {
 				return a.caller.write(&flags, run)
 			}
 			return a.caller.call(func(ctx context.Context, peer *client.Client) error {

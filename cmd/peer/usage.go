@@ -63,6 +63,9 @@ func (a *app) prepare(cmd *cobra.Command) {
 		cmd.Args = argsAsInUse
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := refuseEmpty(cmd, args); err != nil {
+			return err
+		}
 		a.flags.running = cmd
 		for i := range args {
 			args[i] = strings.TrimPrefix(args[i], shield)

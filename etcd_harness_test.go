@@ -15,6 +15,7 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
+	"example.com/kith/internal/platform"
 	"example.com/kith/replication/ordered"
 )
 
@@ -42,13 +43,17 @@ func got[T any](value T, err error) func(testing.TB) T {
 
 // startEtcdNode founds a network, unless cfg has a token.
 func startEtcdNode(t *testing.T, cfg Config, opts ...grpc.DialOption) etcdUser {
+	return startEtcdNodeOn(t, platform.Platform{}, cfg, opts...)
+}
+
+func startEtcdNodeOn(t *testing.T, machine platform.Platform, cfg Config, opts ...grpc.DialOption) etcdUser {
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	t.Cleanup(cancel)
 	cfg.Etcd, cfg.EtcdProgressInterval = "127.0.0.1:0", minEtcdProgress
 	if cfg.Token == "" {
 		got(Init(cfg.DataDir))(t)
 	}
-	node := got(Start(ctx, cfg))(t)
+	node := got(Start(platform.With(ctx, machine), cfg))(t)
 	t.Cleanup(func() { got(0, node.Close())(t) })
 	return etcdUser{T: t, ctx: ctx, node: node}.dial(opts...)
 }

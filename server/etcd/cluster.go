@@ -95,12 +95,14 @@ func (g *group) alarms() []*pb.AlarmMember {
 }
 
 // Alarm lists NOSPACE while full disks stop the group's writes. It ends by itself.
-func (s maintenanceService) Alarm(_ context.Context, req *pb.AlarmRequest) (*pb.AlarmResponse, error) {
+func (s maintenanceService) Alarm(ctx context.Context, req *pb.AlarmRequest) (*pb.AlarmResponse, error) {
 	res := &pb.AlarmResponse{Header: s.group.header()}
 	switch {
 	case req.Action == pb.AlarmRequest_ACTIVATE:
 		return nil, status.Error(codes.Unimplemented, "Kith raises and ends alarms by itself; see `peer doctor`")
 	case req.Action == pb.AlarmRequest_GET && req.Alarm != pb.AlarmType_CORRUPT:
+		// A peer without a replica hears of full disks only in answers. With none, it goes by what it has heard.
+		_, _ = s.group.probe(ctx, true)
 		res.Alarms = s.group.alarms()
 	}
 	return res, nil

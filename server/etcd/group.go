@@ -126,7 +126,8 @@ type spaceChecker struct {
 
 func (r spaceChecker) Run(ctx context.Context, group, program string, mode ordered.Mode, request []byte) ([]byte, error) {
 	reply, err := r.Runner.Run(ctx, group, program, mode, request)
-	if mode == ordered.Write && api.Code(err) == api.Code(api.ErrUnavailable) && r.group.outOfSpace() {
+	writes := mode == ordered.Write || mode == ordered.Free // a disk can be too full even for deletions
+	if writes && api.Code(err) == api.Code(api.ErrUnavailable) && r.group.outOfSpace() {
 		return nil, rpctypes.ErrGRPCNoSpace
 	}
 	return reply, err

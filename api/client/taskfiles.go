@@ -43,7 +43,11 @@ func EachInputs(inputs [][]TaskInput) Option {
 	return Option{optEachInputs, func(o *options) { o.eachInputs = inputs }}
 }
 
-// Replace makes SaveResult remove whatever else the directory holds.
+// ReplacedDir is the name under which Replace keeps directories that were in its way.
+const ReplacedDir = archive.ReplacedDir
+
+// Replace makes SaveResult leave nothing in the directory but the result. If that holds
+// files of other names, it is moved whole into ReplacedDir beside it.
 func Replace() Option { return Option{optReplace, func(o *options) { o.replace = true }} }
 
 func (c *Client) taskFiles() kithv1connect.TaskFileServiceClient {

@@ -211,9 +211,31 @@ func TestAResultAppearsWholeOrNotAtAll(t *testing.T) {
 	check(t, Merge(bytes.NewReader(packed), result))
 	tree{"a": "new", "mine": "old", "sub": "/", "sub/b": "new"}.expect(t, result)
 
+	check(t, os.Remove(filepath.Join(result, "mine")))
 	check(t, os.MkdirAll(filepath.Join(dir, ".1.partial", "of-a-killed-process", "a"), 0o700))
 	check(t, Replace(bytes.NewReader(packed), result))
 	tree{"1": "/", "1/a": "new", "1/sub": "/", "1/sub/b": "new"}.expect(t, dir)
+}
+
+func TestReplaceKeepsWhatTheResultDoesNotSupersede(t *testing.T) {
+	packed := tree{"a": "new", "sub/b": "new"}.packed(t)
+	for _, before := range []tree{
+		{"1": "a file"},
+		{"1": "/", "1/a": "old", "1/mine": "notes"},
+		{"1": "/", "1/sub": "/", "1/sub/mine": "notes"},
+		{"1": "/", "1/a": "/", "1/a/mine": "notes"},
+		{"1": "/", "1/sub": "a file"},
+	} {
+		dir := before.make(t)
+		check(t, Replace(bytes.NewReader(packed), filepath.Join(dir, "1")))
+		tree{"a": "new", "sub": "/", "sub/b": "new"}.expect(t, filepath.Join(dir, "1"))
+		kept, _ := filepath.Glob(filepath.Join(dir, ReplacedDir, "1-*"))
+		if len(kept) != 1 {
+			t.Fatalf("of %v, %v is kept", before, kept)
+		}
+		check(t, os.Rename(kept[0], filepath.Join(dir, ReplacedDir, "1")))
+		before.expect(t, filepath.Join(dir, ReplacedDir))
+	}
 }
 
 func TestMergeFollowsNoLink(t *testing.T) {

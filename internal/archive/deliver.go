@@ -7,16 +7,28 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"example.com/kith/internal/durable"
 )
 
-// Replace makes dir the directory of an archive, in place of whatever was there. It appears
-// whole or not at all.
+// ReplacedDir, beside a directory that Replace has made, keeps what stood in its way.
+const ReplacedDir = ".replaced"
+
+// Replace makes dir the directory of an archive, which appears whole or not at all. What was
+// there moves to ReplacedDir, unless the archive has a new version of every file in it.
 func Replace(from io.Reader, dir string) error {
 	dir = filepath.Clean(dir)
 	return whenWhole(from, filepath.Join(filepath.Dir(dir), "."+filepath.Base(dir)+".partial"), func(whole string) error {
-		old := whole + ".old"
+		discarded := whole + ".old"
+		old := discarded
+		if !supersedes(whole, dir) {
+			kept := filepath.Join(filepath.Dir(dir), ReplacedDir)
+			if err := os.MkdirAll(kept, 0o777); err != nil {
+				return err
+			}
+			old = filepath.Join(kept, filepath.Base(dir)+"-"+rand.Text()[:8])
+		}
 		if err := os.Rename(dir, old); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
@@ -24,7 +36,25 @@ func Replace(from io.Reader, dir string) error {
 			_ = os.Rename(old, dir) // there may have been none
 			return err
 		}
-		return os.RemoveAll(old)
+		return os.RemoveAll(discarded)
+	})
+}
+
+// supersedes reports whether nothing is at old, or under it, but what has its like at fresh.
+func supersedes(fresh, old string) bool {
+	before, err := os.Lstat(old)
+	if err != nil {
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	if after, err := os.Lstat(fresh); err != nil || after.IsDir() != before.IsDir() {
+		return false
+	}
+	if !before.IsDir() {
+		return true
+	}
+	entries, err := os.ReadDir(old)
+	return err == nil && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool {
+		return !supersedes(filepath.Join(fresh, e.Name()), filepath.Join(old, e.Name()))
 	})
 }
 

@@ -9,7 +9,6 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/api/kith/v1/kithv1connect"
-	"example.com/kith/internal/access"
 	"example.com/kith/replication/locks"
 	"example.com/kith/replication/objects"
 )
@@ -31,9 +30,6 @@ func (s lockService) Acquire(ctx context.Context, req *kithv1.AcquireRequest, st
 		return api.Errorf(api.ErrInvalid, "a lock's time to live is from 1s to 1h, not %v", opts.TTL)
 	case opts.Mode != api.LockLease && opts.Mode != api.LockToken:
 		return api.Errorf(api.ErrInvalid, "%.80q is not a mode of locking; choose lease or token", opts.Mode)
-	}
-	if caller := access.CallerOf(ctx); caller != nil {
-		opts.Caller = caller.String()
 	}
 	return s.locks.Acquire(ctx, key, opts, stream.Send)
 }

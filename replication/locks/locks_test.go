@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/access"
 	"example.com/kith/internal/run"
 )
 
@@ -189,6 +190,36 @@ func TestTryFailsOnlyBehindALiveHolder(t *testing.T) {
 		w.boot(0)
 		time.Sleep(2 * ttl)
 		try(nil) // nobody else is there to remove the dead holder
+	})
+}
+
+func TestOnlyItsOwnerOrAnOperatorEndsALease(t *testing.T) {
+	inEachMode(t, func(w *world, mode api.LockMode) {
+		operator := w.ctx
+		as := func(id string) context.Context {
+			return access.WithCaller(operator, access.NewCaller(access.Guest, id, "runner", nil))
+		}
+		stranger := as("stranger")
+		for _, c := range []struct{ owner, ender context.Context }{{as("a"), as("a")}, {as("a"), operator}, {operator, operator}} {
+			h, err := w.acquire(c.owner, 0, mode, false)
+			if err != nil {
+				w.t.Fatal(err)
+			}
+			fence := h.fence.GetToken()
+			for at := range 2 {
+				if _, err := w.peer(at).Renew(stranger, testLock, fence); !errors.Is(err, api.ErrCondition) {
+					w.t.Errorf("a stranger's renewal at peer %d returned %v", at, err)
+				}
+				_ = w.peer(at).Release(stranger, testLock, fence)
+			}
+			if _, err := w.peer(0).Renew(c.owner, testLock, fence); err != nil {
+				w.t.Errorf("a stranger has ended the lease: %v", err)
+			}
+			_ = w.peer(0).Release(c.ender, testLock, fence)
+			if h.renew() == nil {
+				w.t.Error("the lease has outlived its release")
+			}
+		}
 	})
 }
 

@@ -27,6 +27,7 @@ type ring struct {
 	// renewed says that the token has just been renewed, as well as it can be.
 	renewed bool
 	fence   uint64 // of the grant that is out, or 0
+	owner   string // of that grant
 	used    time.Duration
 }
 
@@ -178,7 +179,7 @@ func (st *lockState) stepRing(now time.Duration, r *ring, p *txnPlan) (needed bo
 		}
 		r.fence, _ = r.node.Enter(now, margin)
 		if r.fence != 0 {
-			r.asking, r.used = false, now
+			r.asking, r.used, r.owner = false, now, w.entry.Owner
 			st.grant(w, r.fence, ttl, until)
 		} else {
 			p.renew = token.First

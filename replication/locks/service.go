@@ -18,6 +18,7 @@ import (
 	"example.com/kith/api"
 	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/consensus/mutex"
+	"example.com/kith/internal/access"
 	"example.com/kith/internal/platform"
 	"example.com/kith/internal/run"
 	"example.com/kith/internal/wire"
@@ -86,15 +87,16 @@ type Options struct {
 	Mode api.LockMode
 	// Try fails at once if the lock is held.
 	Try bool
-	// Caller is the guest or API token that asks, if any.
-	Caller string
 }
 
-// Acquire waits for a lock. It sends how many are ahead, and in the end the lease.
+// Acquire waits for a lock. It sends how many are ahead, and in the end the lease. That belongs
+// to the caller of ctx, so no other guest or API token can renew or release it.
 func (s *Service) Acquire(ctx context.Context, k Key, opts Options, send func(*kithv1.AcquireResponse) error) error {
 	// A request for a token cannot be recalled, so a try takes a lease.
 	w := &waiter{entry: s.newEntry(opts.TTL, opts.Mode == api.LockToken && !opts.Try), try: opts.Try, arrived: s.now(), updated: make(chan struct{}, 1)}
-	w.entry.Caller = opts.Caller
+	if caller := access.CallerOf(ctx); caller != nil {
+		w.entry.Caller, w.entry.Owner = caller.String(), caller.Owner()
+	}
 	st, err := s.addWaiter(k, w)
 	if err != nil {
 		return err
@@ -195,12 +197,17 @@ func (s *Service) abandon(k Key, w *waiter) {
 // Renew extends a lease.
 func (s *Service) Renew(ctx context.Context, k Key, fence uint64) (*kithv1.Lease, error) {
 	began := s.now()
-	first, shared := fence, false
+	first, shared, foreign := fence, false, false
 	s.withRing(k, fence, func(r *ring) {
 		token, _, _ := r.node.Held()
-		first, shared = token.First, true
+		first, shared, foreign = token.First, true, !mayUse(ctx, r.owner)
 	})
-	held := func(r *record) bool { return r.holds(first) && front(r.queue).GetToken() == shared }
+	if foreign {
+		return nil, errLost(k, fence)
+	}
+	held := func(r *record) bool {
+		return r.holds(first) && front(r.queue).GetToken() == shared && (shared || mayUse(ctx, front(r.queue).GetOwner()))
+	}
 	after, err := s.store.update(ctx, k, func(r *record) {
 		if held(r) {
 			r.beat(s.self)
@@ -212,18 +219,34 @@ func (s *Service) Renew(ctx context.Context, k Key, fence uint64) (*kithv1.Lease
 	ttl := ttlOf(front(after.queue))
 	if !held(after) || shared && !s.withRing(k, fence, func(r *ring) { r.node.Extend(began + ttl) }) {
 		s.withRing(k, fence, func(r *ring) { r.node.Spend() })
-		return nil, api.Errorf(api.ErrCondition, "the lock %q is no longer held under the fencing token %d", k.name, fence)
+		return nil, errLost(k, fence)
 	}
 	return k.lease(fence, ttl, ttl), nil
 }
 
+func errLost(k Key, fence uint64) error {
+	return api.Errorf(api.ErrCondition, "the lock %q is no longer held under the fencing token %d", k.name, fence)
+}
+
+// mayUse reports whether the caller is a lease's owner, or a peer's operator. Fences are
+// easy to guess. To anybody else, the lease looks lost.
+func mayUse(ctx context.Context, owner string) bool {
+	caller := access.CallerOf(ctx)
+	return caller == nil || caller.Owner() == owner
+}
+
 // Release ends a lease.
 func (s *Service) Release(ctx context.Context, k Key, fence uint64) error {
-	if s.withRing(k, fence, (*ring).leave) {
+	shared := s.withRing(k, fence, func(r *ring) {
+		if mayUse(ctx, r.owner) {
+			r.leave()
+		}
+	})
+	if shared {
 		return nil
 	}
 	_, err := s.store.update(ctx, k, func(r *record) {
-		if r.holds(fence) && !front(r.queue).GetToken() {
+		if r.holds(fence) && !front(r.queue).GetToken() && mayUse(ctx, front(r.queue).GetOwner()) {
 			r.remove(front(r.queue).GetId())
 		}
 	})

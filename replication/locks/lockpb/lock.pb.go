@@ -112,8 +112,10 @@ type Entry struct {
 	// The entry stands for a token, which peers pass among themselves.
 	Token bool `protobuf:"varint,4,opt,name=token,proto3" json:"token,omitempty"`
 	// For people: when it joined the queue or claimed the lock, and the guest or API token that asked.
-	SinceMillis   int64  `protobuf:"varint,5,opt,name=since_millis,json=sinceMillis,proto3" json:"since_millis,omitempty"`
-	Caller        string `protobuf:"bytes,6,opt,name=caller,proto3" json:"caller,omitempty"`
+	SinceMillis int64  `protobuf:"varint,5,opt,name=since_millis,json=sinceMillis,proto3" json:"since_millis,omitempty"`
+	Caller      string `protobuf:"bytes,6,opt,name=caller,proto3" json:"caller,omitempty"`
+	// Of guests and API tokens, only this one may renew or release it.
+	Owner         string `protobuf:"bytes,7,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -186,6 +188,13 @@ func (x *Entry) GetSinceMillis() int64 {
 func (x *Entry) GetCaller() string {
 	if x != nil {
 		return x.Caller
+	}
+	return ""
+}
+
+func (x *Entry) GetOwner() string {
+	if x != nil {
+		return x.Owner
 	}
 	return ""
 }
@@ -389,7 +398,7 @@ const file_replication_locks_lockpb_lock_proto_rawDesc = "" +
 	"\vbeat_millis\x18\x03 \x01(\x03R\n" +
 	"beatMillis\x12\x12\n" +
 	"\x04name\x18\x04 \x01(\tR\x04name\x12\x17\n" +
-	"\abeat_by\x18\x05 \x01(\fR\x06beatBy\"\x9b\x01\n" +
+	"\abeat_by\x18\x05 \x01(\fR\x06beatBy\"\xb1\x01\n" +
 	"\x05Entry\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x12\n" +
 	"\x04peer\x18\x02 \x01(\fR\x04peer\x12\x1d\n" +
@@ -397,7 +406,8 @@ const file_replication_locks_lockpb_lock_proto_rawDesc = "" +
 	"ttl_millis\x18\x03 \x01(\x03R\tttlMillis\x12\x14\n" +
 	"\x05token\x18\x04 \x01(\bR\x05token\x12!\n" +
 	"\fsince_millis\x18\x05 \x01(\x03R\vsinceMillis\x12\x16\n" +
-	"\x06caller\x18\x06 \x01(\tR\x06caller\"\xa3\x01\n" +
+	"\x06caller\x18\x06 \x01(\tR\x06caller\x12\x14\n" +
+	"\x05owner\x18\a \x01(\tR\x05owner\"\xa3\x01\n" +
 	"\x05State\x12&\n" +
 	"\x05queue\x18\x01 \x01(\v2\x10.kith.lock.QueueR\x05queue\x12(\n" +
 	"\x05grant\x18\x02 \x01(\v2\x12.kith.object.GrantR\x05grant\x12#\n" +

@@ -19,10 +19,11 @@ func allowEmpty(cmd *cobra.Command, names ...string) {
 }
 
 // dataWords stand, in a Use line, for what is passed on as it is, and so may be empty.
-var dataWords = []string{"VALUE", "MESSAGE", "PAYLOAD", "ARGS", "COMMAND"}
+// The commands that take a PREFIX only read.
+var dataWords = []string{"VALUE", "MESSAGE", "PAYLOAD", "ARGS", "COMMAND", "PREFIX"}
 
 // refuseEmpty keeps a script's unset variable from meaning a default, such as the group
-// main, any peer or every object.
+// main or any peer.
 func refuseEmpty(cmd *cobra.Command, args []string) (err error) {
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
 		if _, allowed := flag.Annotations[mayBeEmpty]; err == nil && !allowed {

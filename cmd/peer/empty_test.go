@@ -49,7 +49,7 @@ func TestNoFlagMayBeEmpty(t *testing.T) {
 		cmd.InheritedFlags().VisitAll(try)
 	})
 	slices.Sort(accepted)
-	want := []string{"delete --prefix", "list --after", "run --api", "run --dns", "run --etcd", "run --http", "run --name", "run --proxy"}
+	want := []string{"delete --prefix", "list --after", "run --api", "run --dns", "run --etcd", "run --http", "run --name", "run --proxy", "run --token"}
 	if !slices.Equal(accepted, want) {
 		t.Errorf("these may be empty: %q; want %q", accepted, want)
 	}
@@ -69,8 +69,8 @@ func TestOnlyDataMayBeAnEmptyArgument(t *testing.T) {
 	})
 	slices.Sort(accepted)
 	want := []string{
-		"broadcast [PAYLOAD|-]", "call [ARGS]", "lock COMMAND...", "publish MESSAGE|-", "put VALUE|-", "query [ARGS|-]",
-		"task checkpoint VALUE|-", "task keep [ARGS...]", "task run [ARGS...]", "task schedule [ARGS...]",
+		"broadcast [PAYLOAD|-]", "call [ARGS]", "export [PREFIX]", "list [PREFIX]", "lock COMMAND...", "publish MESSAGE|-", "put VALUE|-",
+		"query [ARGS|-]", "task checkpoint VALUE|-", "task keep [ARGS...]", "task run [ARGS...]", "task schedule [ARGS...]", "watch [PREFIX]",
 	}
 	if !slices.Equal(accepted, want) {
 		t.Errorf("these may be empty: %q; want %q", accepted, want)
@@ -86,7 +86,6 @@ func TestAnEmptyValueIsWrongUsage(t *testing.T) {
 		"values of --only is empty":      {"group", "create", "g", "--only", "ada,"},
 		"--if-version: expected a whole": {"put", "k", "v", "--if-version", ""},
 		"GROUP is empty":                 {"group", "recover", "", "--force"},
-		"PREFIX is empty":                {"export", ""},
 		"the topic name is empty":        {"subscribe", "news", ""},
 		"add --force":                    {"delete", "--prefix", ""},
 	} {

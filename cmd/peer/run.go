@@ -41,6 +41,7 @@ Flags override PEER_* variables, such as PEER_NAME, which override --config.
 		RunE: func(*cobra.Command, []string) error { return runner{a.console, a.flags}.run() },
 	}
 	settings.AddFlags(cmd.Flags(), &kith.Config{}, "data-dir")
+	allowEmpty(cmd, "token")                               // a peer that has joined needs none, and any other fails without
 	allowEmpty(cmd, "name")                                // forgets it
 	allowEmpty(cmd, "http", "api", "etcd", "dns", "proxy") // turns off what the file or a variable has turned on
 	return cmd

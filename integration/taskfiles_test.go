@@ -62,6 +62,14 @@ func checkTaskFiles(w workshop) {
 	w.expectFiles("all", "p1", "p2")
 	w.expectFiles("all/p1")
 	w.expectFiles("all/p2", "second")
+
+	w.write("all/p1/notes", "mine")
+	again := p.shell(`: > "$PEER_OUTPUT/second"`, "--all", "--output", w.path("all")).ok()
+	w.expectFiles("all/p1", "second")
+	kept, _ := filepath.Glob(w.path("all/.replaced/*/*"))
+	if len(kept) != 1 || fileText(kept[0]) != "mine" || !strings.Contains(again.stderr, ".replaced") {
+		w.t.Errorf("%q are kept, and the command said %q", kept, again.stderr)
+	}
 }
 
 func checkBadTaskFiles(w workshop) {

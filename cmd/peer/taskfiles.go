@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -162,6 +163,18 @@ func (s *resultSaver) run(ctx context.Context) (saved []savedResult, err error) 
 	}
 	slices.SortFunc(saved, func(a, b savedResult) int { return strings.Compare(a.ID, b.ID) })
 	return saved, saves.Wait()
+}
+
+// replaced counts the directories that results have pushed aside, now or before.
+func (s *resultSaver) replaced() int {
+	kept, _ := os.ReadDir(filepath.Join(s.dir, client.ReplacedDir)) // usually there is no such directory
+	return len(kept)
+}
+
+func (s *resultSaver) tellOfReplaced(w io.Writer, before int) {
+	if s.dir != "" && s.replaced() > before {
+		fmt.Fprintf(w, "peer: what was in the way of the results, and held other files, is now in %q\n", filepath.Join(s.dir, client.ReplacedDir))
+	}
 }
 
 // placeOf gives each task of a batch a directory of its own.

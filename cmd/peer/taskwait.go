@@ -55,6 +55,7 @@ func (w *taskWaiter) batch() bool { return w.Tasks[0] != w.ID }
 func (w *taskWaiter) awaitAll(ctx context.Context) (saved []savedResult, err error) {
 	saver := &resultSaver{peer: w.peer, dir: w.outputDir, succeeded: make(chan client.Task, len(w.Tasks)), taken: map[string]bool{}}
 	w.succeeded = saver.succeeded
+	defer saver.tellOfReplaced(w.console.stderr, saver.replaced())
 	streams, ctx := errgroup.WithContext(ctx)
 	if w.live {
 		streams.Go(func() error { return followOutput(ctx, w.console, w.peer, w.ID) })

@@ -87,7 +87,8 @@ func (c Config) validateSlurm() error {
 		if !strings.HasPrefix(name, "--") {
 			name = name[:min(len(name), 2)]
 		}
-		if slices.Contains(unfollowable, name) {
+		abbreviates := func(full string) bool { return len(name) > 2 && strings.HasPrefix(full, name) } // as sbatch allows
+		if slices.Contains(unfollowable, name) || slices.ContainsFunc(unfollowable, abbreviates) {
 			return fmt.Errorf("the option %s does not go with a task, which is one job in the default cluster", name)
 		}
 	}

@@ -36,7 +36,7 @@ func TestATaskThroughAMockOfSlurm(t *testing.T) {
 	mock, err := filepath.Abs("../tasks/external/testdata/mock")
 	noErrors(t, err)
 	for program, script := range map[string]string{
-		"sbatch":  `[ -e full ] && exit; for a; do case $a in --chdir=*) d=${a#*=};; esac; done; sh sbatch.in >"$d/stdout" 2>"$d/stderr"; echo $? >code`,
+		"sbatch":  `[ -e full ] && exit; for a; do case $a in --chdir=*) d=${a#*=};; esac; done; sh sbatch.in >>"$d/stdout" 2>>"$d/stderr"; echo $? >code`,
 		"squeue":  `[ -e full ] && echo 7 PENDING 0 Resources || echo 7 FAILED "$(cat code):0" None`,
 		"scancel": `echo "$@" >>cancelled`,
 	} {
@@ -134,7 +134,10 @@ tasks:
 // The API server and the controllers are real. The test is the scheduler and the kubelet.
 func TestTasksThroughKubernetesAgainstRealSystems(t *testing.T) {
 	needLab(t)
-	kubelet := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "the log") }))
+	kubelet := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		pod := filepath.Base(filepath.Dir(r.URL.Path)) // of /containerLogs/NAMESPACE/POD/CONTAINER
+		fmt.Fprintf(w, "The output of %s begins here.\nthe log\n", pod[:strings.LastIndex(pod, "-")])
+	}))
 	defer kubelet.Close()
 	patch := func(kind, name, status string) {
 		inLab(t, "", "kubectl", "patch", kind, name, "--subresource=status", "--type=merge", `--patch={"status": {`+status+`}}`)

@@ -98,10 +98,6 @@ func (c *cluster) output(stream int) string {
 	return c.streams[stream].String()
 }
 
-type writerFunc func([]byte) (int, error)
-
-func (f writerFunc) Write(data []byte) (int, error) { return f(data) }
-
 func (c *cluster) run(ctx context.Context, job Job) (wait func() error) {
 	writer := func(stream int) writerFunc {
 		return func(data []byte) (int, error) {
@@ -171,7 +167,7 @@ func TestAJobOfSlurm(t *testing.T) {
 		Env:     []string{"COLOUR=r e d"}, Input: input, Output: output, Timeout: 59*time.Minute + time.Second, MaxMemory: 5 << 20,
 	})
 	c.awaitReport("Slurm job 7: pending (Resources)")
-	if args := c.read("sbatch.args"); !strings.HasPrefix(args, "--time=60 --mem=5M --partition=gpu --job-name=kith-") || strings.Contains(args+c.read("sbatch.in"), "PBS") {
+	if args := c.read("sbatch.args"); !strings.Contains(args, "--open-mode=append") || !strings.HasPrefix(args, "--time=60 --mem=5M --partition=gpu --job-name=kith-") || strings.Contains(args+c.read("sbatch.in"), "PBS") {
 		t.Errorf("sbatch got %s and %s", args, c.read("sbatch.in"))
 	}
 	node := exec.Command("/bin/sh", "-c", `exec /bin/sh "$0" >>stdout 2>>stderr`, filepath.Join(c.dir, "sbatch.in"))
@@ -193,7 +189,7 @@ func TestAProgramsPathMayHaveAnEqualsSign(t *testing.T) {
 	t.Parallel()
 	c, program := newCluster(t, "slurm"), filepath.Join(t.TempDir(), "lr=0.1")
 	c.must(os.Symlink("/bin/sh", program))
-	c.on("sbatch", "cd"+quote(c.shared)+"/kith-* && /bin/sh run >stdout")
+	c.on("sbatch", "cd"+quote(c.shared)+"/kith-* && /bin/sh run >>stdout")
 	c.answer("squeue", "7 COMPLETED 0 None")
 	c.must(c.run(t.Context(), Job{Command: []string{program, "-c", "printf listed"}})())
 	if c.output(stdout) != "listed" {
@@ -225,7 +221,7 @@ func TestEndsOfAJob(t *testing.T) {
 		"down":        {sbatch: "echo Unable to contact >&2; exit 1", squeue: "exit 1", outcome: "lost", text: "Unable to contact"},
 		"answer lost": {sbatch: "exit 1", squeue: "echo 7 FAILED 768 NonZeroExitCode", outcome: "exit 3"},
 		"slow":        {squeue: running, job: Job{Timeout: time.Millisecond}, outcome: "limit", text: "longer than"},
-		"talkative":   {sbatch: `for a; do case $a in --output=*) seq 1000 > "${a#*=}";; esac; done`, squeue: running, job: Job{MaxOutput: 10}, outcome: "limit", text: "of output"},
+		"talkative":   {sbatch: `for a; do case $a in --output=*) seq 1000 >> "${a#*=}";; esac; done`, squeue: running, job: Job{MaxOutput: 10}, outcome: "limit", text: "of output"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -294,22 +290,22 @@ func TestAJobOfKubernetes(t *testing.T) {
 	t.Parallel()
 	c, output := newCluster(t, "kubernetes"), t.TempDir()
 	c.answer("get", withPod(`"status": {`+inState(`"running": {}`)+`}`))
-	c.on("logs", "printf one; exit 1") // the connection breaks
+	c.on("logs", printMark+"echo one; exit 1") // the connection breaks
 	wait := c.run(t.Context(), Job{Command: []string{"echo", "$(SECRET)"}, Output: output, MaxMemory: 5 << 20})
-	c.await("output while it runs", func() bool { return c.output(stdout) == "one" })
+	c.await("output while it runs", func() bool { return c.output(stdout) == "one\n" })
 	manifest := c.read("create.in")
-	for _, want := range []string{`"command":["echo","$$(SECRET)"]`, `"backoffLimit":0`, `"memory":"5Mi"`, `"claimName":"lab"`, `"automountServiceAccountToken":false`} {
+	for _, want := range []string{`"sh","echo","$$(SECRET)"]`, `"backoffLimit":0`, `"memory":"5Mi"`, `"claimName":"lab"`, `"automountServiceAccountToken":false`} {
 		if !strings.Contains(manifest, want) {
 			t.Errorf("the Job lacks %s: %s", want, manifest)
 		}
 	}
 	name := filepath.Base(c.jobDir())
 	c.must(os.WriteFile(filepath.Join(c.jobDir(), "output", "result"), []byte("out"), 0o600))
-	c.answer("logs", "one two")
+	c.on("logs", printMark+"echo one; printf two")
 	c.answer("get", withPod(`"status": {`+inState(`"terminated": {"exitCode": 0}`)+`}`))
 	c.must(wait())
 	result, _ := os.ReadFile(filepath.Join(output, "result"))
-	if string(result) != "out" || c.output(stdout) != "one two" || !strings.HasPrefix(c.read("delete.args"), "delete job "+name) || !c.isClean() {
+	if string(result) != "out" || c.output(stdout) != "one\ntwo" || !strings.HasPrefix(c.read("delete.args"), "delete job "+name) || !c.isClean() {
 		t.Errorf("it left %q and printed %q; kubectl %s", result, c.output(stdout), c.read("delete.args"))
 	}
 }
@@ -319,6 +315,7 @@ func TestResultsComeOnlyFromTheJobsDirectory(t *testing.T) {
 	c, elsewhere, output := newCluster(t, "kubernetes"), t.TempDir(), t.TempDir()
 	c.must(os.WriteFile(filepath.Join(elsewhere, "private"), nil, 0o600))
 	c.on("create", "cd"+quote(c.shared)+"/kith-* && rmdir output && ln -s"+quote(elsewhere)+" output")
+	c.on("logs", printMark)
 	c.answer("get", withPod(`"status": {`+inState(`"terminated": {"exitCode": 0}`)+`}`))
 	err := c.run(t.Context(), Job{Output: output})()
 	if copied, _ := os.ReadDir(output); outcome(err) != "failure" || len(copied) > 0 {
@@ -363,6 +360,7 @@ func TestMistakesInTheListing(t *testing.T) {
 		"takes only":       {Kind: "slurm", SharedDir: "/s", Image: "busybox"},
 		"--array":          {Kind: "slurm", SharedDir: "/s", Options: []string{"--array=1-9"}},
 		"-M":               {Kind: "slurm", SharedDir: "/s", Options: []string{"-Mother"}},
+		"--cluster ":       {Kind: "slurm", SharedDir: "/s", Options: []string{"--cluster=other"}},
 		"needs the image":  {Kind: "kubernetes"},
 		"go together":      {Kind: "kubernetes", Image: "busybox", Claim: "lab"},
 	} {

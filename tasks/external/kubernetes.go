@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -32,12 +33,19 @@ func (c kubernetes) kubectl(args ...string) []string {
 	return slices.Concat(c.Kubectl, args)
 }
 
+var shellName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+
 type object = map[string]any
 
 // literal keeps Kubernetes from expanding $(NAME).
 func literal(text string) string { return strings.ReplaceAll(text, "$", "$$") }
 
 func (c kubernetes) submit(ctx context.Context, s *submission) error {
+	for _, variable := range s.Env {
+		if name, _, _ := strings.Cut(variable, "="); !shellName.MatchString(name) {
+			return fmt.Errorf("the pod's shell may drop the variable %.64q; use only letters, digits and _ in its name", name)
+		}
+	}
 	labels := object{runLabel: s.name}
 	manifest, err := json.Marshal(object{
 		"apiVersion": "batch/v1", "kind": "Job", "metadata": object{"name": s.name, "labels": labels},
@@ -81,8 +89,10 @@ func (c kubernetes) container(s *submission) object {
 		name, value, _ := strings.Cut(variable, "=")
 		env = append(env, object{"name": name, "value": literal(value)})
 	}
+	// With one pipe for both streams, nothing that the command prints can overtake the mark.
+	shell := []string{"/bin/sh", "-c", "echo" + quote(startMark(s.name)) + `; exec "$@" 2>&1`, "sh"}
 	var command []string
-	for _, word := range s.Command {
+	for _, word := range slices.Concat(shell, s.Command) {
 		command = append(command, literal(word))
 	}
 	limits := map[string]string{}
@@ -155,9 +165,10 @@ func parseJob(answer []byte) (status, error) {
 	if pod >= 0 {
 		return list.Items[pod].podStatus(), nil
 	}
-	_, failed := list.Items[job].condition("Failed")
-	_, complete := list.Items[job].condition("Complete")
-	if failed || complete {
+	if _, complete := list.Items[job].condition("Complete"); complete { // its work is done, and must not be done again
+		return status{text: "completed", ended: true, failure: fmt.Errorf("%w: its pod was deleted", errUnread)}, nil
+	}
+	if _, failed := list.Items[job].condition("Failed"); failed {
 		return status{text: "its pod is gone", ended: true, failure: lost("its pod was deleted")}, nil
 	}
 	return status{text: "pending (it has no pod yet)"}, nil
@@ -199,24 +210,6 @@ func (i kubeItem) podStatus() status {
 		}
 	}
 	return st
-}
-
-// copyOutput reads the pod's log, in which both streams are one.
-func (c kubernetes) copyOutput(ctx context.Context, s *submission) error {
-	var complaint firstBytes
-	command := c.kubectl("logs", "job/"+s.name, "--container="+containerName, "--follow")
-	err := child.Run(ctx, child.Spec{Command: command, Stdout: s.outputs.from(stdout, 0), Stderr: &complaint})
-	if err != nil && !errors.Is(err, child.ErrLimit) {
-		return fmt.Errorf("kubectl logs: %w: %s", err, strings.TrimSpace(string(complaint)))
-	}
-	return err
-}
-
-type firstBytes []byte
-
-func (b *firstBytes) Write(data []byte) (int, error) {
-	*b = append(*b, data[:min(len(data), 500-len(*b))]...)
-	return len(data), nil
 }
 
 func (c kubernetes) remove(ctx context.Context, name string) error {

@@ -7,39 +7,37 @@ import (
 	"sync"
 )
 
-// outputs passes on a job's two streams, up to its limit, and counts them.
+// outputs passes on a job's two streams, up to its limit.
 type outputs struct {
-	mu      sync.Mutex
-	to      [2]io.Writer
-	written [2]int64
-	limit   int64
+	mu             sync.Mutex
+	to             [2]io.Writer
+	written, limit int64
 }
 
 const stdout, stderr = 0, 1
 
-// from returns a writer that is given a stream from an offset, and leaves out what has been passed on.
-func (o *outputs) from(stream int, offset int64) io.Writer { return &resumed{o, stream, offset} }
+// errCut says that reading again will not help.
+var errCut = errors.New("some of its output may be missing")
 
-func (o *outputs) size(stream int) int64 {
+// startMark is a line that stands before a job's output. A log or file that lacks it has lost its beginning.
+func startMark(name string) string { return "The output of " + name + " begins here." }
+
+func (o *outputs) write(stream int, data []byte) (err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.written[stream]
-}
-
-type resumed struct {
-	*outputs
-	stream int
-	offset int64
-}
-
-func (w *resumed) Write(data []byte) (n int, err error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	fresh := data[min(w.written[w.stream]-w.offset, int64(len(data))):]
-	if room := w.limit - w.written[stdout] - w.written[stderr]; w.limit > 0 && int64(len(fresh)) > room {
-		fresh, err = fresh[:room], errLimit(fmt.Sprintf("it wrote more than its limit of %.3g MiB of output", float64(w.limit)/(1<<20)))
+	if room := o.limit - o.written; o.limit > 0 && int64(len(data)) > room {
+		data, err = data[:room], errLimit(fmt.Sprintf("it wrote more than its limit of %.3g MiB of output", float64(o.limit)/(1<<20)))
 	}
-	n, failure := w.to[w.stream].Write(fresh)
-	w.offset, w.written[w.stream] = w.offset+int64(len(data)), w.written[w.stream]+int64(n)
-	return len(data), errors.Join(err, failure)
+	n, failure := o.to[stream].Write(data)
+	o.written += int64(n)
+	return errors.Join(err, failure)
 }
+
+// warn tells the reader of the output what is wrong with it.
+func (o *outputs) warn(why error) error {
+	return o.write(stderr, fmt.Appendf(nil, "\npeer: %v\n", why))
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(data []byte) (int, error) { return f(data) }

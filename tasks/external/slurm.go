@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,8 +16,6 @@ import (
 )
 
 type slurm struct{ Config }
-
-var streamFiles = [2]string{stdout: "stdout", stderr: "stderr"}
 
 func (c slurm) ask(ctx context.Context, stdin, program string, args ...string) ([]byte, error) {
 	spec := child.Spec{Command: append([]string{filepath.Join(c.BinDir, program)}, args...), Stdin: []byte(stdin), Unmarked: true}
@@ -44,8 +41,8 @@ func (c slurm) submit(ctx context.Context, s *submission) error {
 	// Slurm would run a job in /tmp if its directory were missing. env(1) would take a program with "=" in its path for a variable.
 	script := "unset " + child.SlurmToken + "\ncd" + quote(dir) + " || exit 1\nexport" + quote(env...) + " || exit 1\nexec" + quote(s.Command...) + "\n"
 	err := os.WriteFile(in("run"), []byte(script), 0o600)
-	for _, name := range streamFiles { // NFS may go on denying a file that it has once found missing
-		err = errors.Join(err, os.WriteFile(in(name), nil, 0o600))
+	for _, name := range streamNames { // NFS may go on denying a file that it has once found missing
+		err = errors.Join(err, os.WriteFile(in(name), []byte(startMark(s.name)+"\n"), 0o600))
 	}
 	if err != nil {
 		return err
@@ -57,7 +54,7 @@ func (c slurm) submit(ctx context.Context, s *submission) error {
 	if s.MaxMemory > 0 {
 		limits = append(limits, fmt.Sprintf("--mem=%dM", s.MaxMemory>>20))
 	}
-	fixed := []string{"--job-name=" + s.name, "--no-requeue", "--chdir=" + s.dir, "--output=" + in(streamFiles[stdout]), "--error=" + in(streamFiles[stderr])}
+	fixed := []string{"--job-name=" + s.name, "--no-requeue", "--open-mode=append", "--chdir=" + s.dir, "--output=" + in(streamNames[stdout]), "--error=" + in(streamNames[stderr])}
 	_, err = c.ask(ctx, "#!/bin/sh\nexec /bin/sh"+quote(in("run"))+"\n", "sbatch", slices.Concat(limits, c.Options, fixed)...)
 	return err
 }
@@ -122,24 +119,6 @@ func exitCodeOf(text string) (code int, ok bool) {
 		code = 128 + signal
 	}
 	return code, err == nil
-}
-
-// copyOutput opens the files anew each time, which is when NFS looks for changes.
-func (slurm) copyOutput(_ context.Context, s *submission) error {
-	for stream, name := range streamFiles {
-		file, err := os.OpenInRoot(s.dir, name)
-		if err != nil {
-			return err
-		}
-		offset, err := file.Seek(s.outputs.size(stream), io.SeekStart)
-		if err == nil {
-			_, err = io.Copy(s.outputs.from(stream, offset), file)
-		}
-		if err = errors.Join(err, file.Close()); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func (c slurm) remove(ctx context.Context, name string) error {

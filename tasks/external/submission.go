@@ -28,10 +28,15 @@ const (
 type system interface {
 	submit(ctx context.Context, s *submission) error
 	status(ctx context.Context, name string) (status, error)
-	// copyOutput passes on what is new. It may wait for more until the job ends.
-	copyOutput(ctx context.Context, s *submission) error
+	output(s *submission) outputReader
 	// remove succeeds if there is no such job.
 	remove(ctx context.Context, name string) error
+}
+
+type outputReader interface {
+	// read passes on what is new, and may wait for more until the job ends. If
+	// the job has ended, it succeeds only when all of the output has been passed on.
+	read(ctx context.Context, ended bool) error
 }
 
 type status struct {
@@ -189,6 +194,14 @@ func (s *submission) follow(ctx context.Context) error {
 	case copyErr != nil && last.failure == nil:
 		return fmt.Errorf("%w: %s", errUnread, copyErr.Error())
 	}
+	if _, exited := errors.AsType[*child.ExitError](last.failure); exited && copyErr != nil { // an exit code comes with no reason
+		if !errors.Is(copyErr, errCut) {
+			copyErr = fmt.Errorf("%w: %w", errCut, copyErr)
+		}
+		if err := s.outputs.warn(copyErr); err != nil {
+			return err
+		}
+	}
 	return last.failure
 }
 
@@ -232,9 +245,10 @@ func (s *submission) copyOutput(ctx context.Context, started, ended <-chan struc
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
+	reader := s.system.output(s)
 	for pause := shortestPoll; ; {
-		err = s.system.copyOutput(ctx, s)
-		if errors.Is(err, child.ErrLimit) || err == nil && ended == nil {
+		err = reader.read(ctx, ended == nil)
+		if errors.Is(err, child.ErrLimit) || ended == nil && (err == nil || errors.Is(err, errCut)) {
 			return err
 		}
 		if pause = min(2*pause, longestPoll); err == nil {
@@ -242,7 +256,7 @@ func (s *submission) copyOutput(ctx context.Context, started, ended <-chan struc
 		}
 		select {
 		case <-ended:
-			ended = nil
+			ended, pause = nil, shortestPoll/2
 		case <-time.After(pause):
 		case <-ctx.Done():
 			return errors.Join(err, context.Cause(ctx))

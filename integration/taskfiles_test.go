@@ -64,7 +64,8 @@ func checkTaskFiles(w workshop) {
 	w.expectFiles("all/p2", "second")
 
 	w.write("all/p1/notes", "mine")
-	again := p.shell(`: > "$PEER_OUTPUT/second"`, "--all", "--output", w.path("all")).ok()
+	again := p.shell(`: > "$PEER_OUTPUT/second"`, "--all", "--output", w.path("all"))
+	again.ok()
 	w.expectFiles("all/p1", "second")
 	kept, _ := filepath.Glob(w.path("all/.replaced/*/*"))
 	if len(kept) != 1 || fileText(kept[0]) != "mine" || !strings.Contains(again.stderr, ".replaced") {

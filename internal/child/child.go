@@ -15,6 +15,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -26,9 +27,11 @@ type Spec struct {
 	// Command is the program and its arguments. No shell reads them.
 	Command []string
 	// Env is added to this process's environment, less its secrets.
-	Env   []string
-	Dir   string
-	Stdin []byte
+	Env []string
+	// Without, if set, chooses more variables of that environment to leave out, by name.
+	Without *regexp.Regexp
+	Dir     string
+	Stdin   []byte
 	// Stdout and Stderr are written from a goroutine each, and never after Run
 	// has returned. A Write that fails ends the run. Nil discards.
 	Stdout, Stderr io.Writer
@@ -101,7 +104,7 @@ func (r *run) execute(ctx context.Context) error {
 	cmd := exec.Command(r.Command[0], r.Command[1:]...)
 	cmd.Dir, cmd.Stdin = r.Dir, bytes.NewReader(r.Stdin)
 	cmd.WaitDelay = memoryEvery // a descendant may hold standard input without reading it
-	cmd.Env = slices.Concat(publicEnviron(), r.Env)
+	cmd.Env = slices.Concat(publicEnviron(r.Without), r.Env)
 	if !r.Unmarked {
 		cmd.Env = append(cmd.Env, mark)
 	}

@@ -2,6 +2,7 @@ package child
 
 import (
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -31,11 +32,11 @@ const SlurmToken = "SLURM_JWT"
 
 // publicEnviron returns this process's environment without its secrets, and without
 // PEER_API, which would keep a command's `peer` from using the socket.
-func publicEnviron() []string {
+func publicEnviron(without *regexp.Regexp) []string {
 	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
 		_, found := withheld.Load(name)
-		return found || name == "PEER_API" || namesSecret(strings.ToUpper(name))
+		return found || name == "PEER_API" || namesSecret(strings.ToUpper(name)) || without != nil && without.MatchString(name)
 	})
 }
 

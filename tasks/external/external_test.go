@@ -369,3 +369,17 @@ func TestMistakesInTheListing(t *testing.T) {
 		}
 	}
 }
+
+func TestTheOperatorsFiltersHideNoJob(t *testing.T) {
+	for _, name := range []string{"SQUEUE_PARTITION", "SCANCEL_STATE", "SBATCH_ARRAY_INX", "SBATCH_ACCOUNT"} {
+		t.Setenv(name, "set")
+	}
+	c := newCluster(t, "slurm")
+	c.on("squeue", "env")
+	env, err := slurm{c.cfg}.ask(t.Context(), "", "squeue")
+	c.must(err)
+	passed := slices.DeleteFunc(strings.Fields(string(env)), func(entry string) bool { return !strings.HasSuffix(entry, "=set") })
+	if !slices.Equal(passed, []string{"SBATCH_ACCOUNT=set"}) {
+		t.Errorf("Slurm's commands got %q", passed)
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,8 +18,12 @@ import (
 
 type slurm struct{ Config }
 
+// misleading are the variables that would hide a job from squeue or scancel, so that it
+// ran again or ran on, or that would have sbatch submit many, elsewhere, or wait.
+var misleading = regexp.MustCompile(`^(SQUEUE_.*|SCANCEL_.*|SBATCH_(ARRAY_INX|CLUSTERS|WAIT))$`)
+
 func (c slurm) ask(ctx context.Context, stdin, program string, args ...string) ([]byte, error) {
-	spec := child.Spec{Command: append([]string{filepath.Join(c.BinDir, program)}, args...), Stdin: []byte(stdin), Unmarked: true}
+	spec := child.Spec{Command: append([]string{filepath.Join(c.BinDir, program)}, args...), Stdin: []byte(stdin), Unmarked: true, Without: misleading}
 	if token, set := os.LookupEnv(child.SlurmToken); set {
 		spec.Env = []string{child.SlurmToken + "=" + token}
 	}

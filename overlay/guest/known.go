@@ -93,15 +93,18 @@ func (k *known) arrive(ctx context.Context, id peer.ID) (*access.Caller, error) 
 	g := k.guests[id]
 	current := g != nil && time.Since(g.read) < 2*refreshPause
 	k.mu.Unlock()
+	var gone bool
 	var err error
 	if !current {
-		err = k.lookUp(ctx, id)
+		gone, err = k.lookUp(ctx, id)
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	switch g = k.guests[id]; {
-	case g == nil && err == nil:
+	case g == nil && gone:
 		return nil, admission.ErrGone
+	case g == nil && err == nil: // it may only have been trimmed, and ErrGone would make it give up its key
+		return nil, api.Errorf(api.ErrUnavailable, "it has to look this guest up again")
 	case g == nil:
 		return nil, api.Errorf(api.ErrUnavailable, "it has not met this guest before, and cannot reach a quorum of the main group to look it up")
 	}
@@ -142,18 +145,22 @@ func (k *known) readRevision(ctx context.Context) ([]byte, error) {
 	if err == nil {
 		err = proto.Unmarshal(value, &summary)
 	}
+	// There is none before the first change, nor in a backup from before the first guest. The count tells those apart.
+	if len(summary.Revision) == 0 {
+		return value, err
+	}
 	return summary.Revision, err
 }
 
-func (k *known) lookUp(ctx context.Context, id peer.ID) error {
+func (k *known) lookUp(ctx context.Context, id peer.ID) (gone bool, _ error) {
 	if err := k.lookups.Acquire(ctx, 1); err != nil {
-		return err
+		return false, err
 	}
 	defer k.lookups.Release(1)
 	began := time.Now()
 	revision, err := k.readRevision(ctx)
 	if err != nil {
-		return err
+		return false, err
 	}
 	var record *pb.Guest
 	value, err := k.ledger.ReadLedger(ctx, trust.GuestPrefix+id.String())
@@ -162,12 +169,12 @@ func (k *known) lookUp(ctx context.Context, id peer.ID) error {
 		err = proto.Unmarshal(value, record)
 	}
 	if err != nil {
-		return err
+		return false, err
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.apply(id, record, revision, began)
-	return nil
+	return record == nil, nil
 }
 
 // apply takes what a read found, which is nil for a guest that has gone. It needs k.mu.

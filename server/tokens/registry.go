@@ -56,6 +56,10 @@ func find(table *pb.Table, name string) (at int, found bool) {
 	return slices.BinarySearchFunc(table.Tokens, name, func(t *pb.Token, name string) int { return strings.Compare(t.GetInfo().GetName(), name) })
 }
 
+func overfull(table *pb.Table) bool {
+	return len(table.Tokens) > maxTokens || proto.Size(table) > maxTableBytes
+}
+
 // Create returns a new token. A ttl of 0 lets it last until it is revoked.
 func (r *Registry) Create(ctx context.Context, name string, allow []string, ttl time.Duration) (token string, _ *kithv1.TokenInfo, err error) {
 	grants, err := access.ParseAll(allow)
@@ -79,12 +83,16 @@ func (r *Registry) Create(ctx context.Context, name string, allow []string, ttl 
 		info.Expires, act.Detail = timestamppb.New(now.Add(ttl)), fmt.Sprintf("for %v, %s", ttl, act.Detail)
 	}
 	err = r.change(ctx, act, func(table *pb.Table) error {
+		table.Tokens = slices.DeleteFunc(table.Tokens, func(t *pb.Token) bool { return t.GetInfo().GetName() == name && expired(t.Info, now) })
 		at, taken := find(table, name)
 		if taken {
 			return api.Errorf(api.ErrCondition, "the token %q exists already; revoke it first, or choose another name", name)
 		}
 		table.Tokens = slices.Insert(table.Tokens, at, &pb.Token{Info: info, Hash: hash[:]})
-		if len(table.Tokens) > maxTokens || proto.Size(table) > maxTableBytes {
+		if overfull(table) { // only then, as this peer's clock may be wrong
+			table.Tokens = slices.DeleteFunc(table.Tokens, func(t *pb.Token) bool { return expired(t.Info, now) })
+		}
+		if overfull(table) {
 			return api.Errorf(api.ErrCondition, "the network has reached its limit of 1,000 tokens, or of 1 MiB with their grants; revoke some")
 		}
 		return nil
@@ -95,7 +103,7 @@ func (r *Registry) Create(ctx context.Context, name string, allow []string, ttl 
 	return token, info, nil
 }
 
-// Revoke ends the token of that name.
+// Revoke ends the token of that name, even one that has expired by this peer's clock.
 func (r *Registry) Revoke(ctx context.Context, name string) (info *kithv1.TokenInfo, err error) {
 	if err := api.CheckName("token", name); err != nil {
 		return nil, err
@@ -117,7 +125,9 @@ func (r *Registry) List(ctx context.Context) (infos []*kithv1.TokenInfo, err err
 	err = r.update(ctx, func(_ ledger.Tx, table *pb.Table) error {
 		infos = nil
 		for _, t := range table.Tokens {
-			infos = append(infos, t.Info)
+			if !expired(t.Info, r.Now()) {
+				infos = append(infos, t.Info)
+			}
 		}
 		return nil
 	})
@@ -135,7 +145,7 @@ func (r *Registry) change(ctx context.Context, act ledger.Act, edit func(*pb.Tab
 	})
 }
 
-// update runs a transaction on the table, from which it has dropped the expired tokens.
+// update runs a transaction on the table, which may still have expired tokens.
 func (r *Registry) update(ctx context.Context, use func(ledger.Tx, *pb.Table) error) error {
 	if !r.IsAdmin() {
 		return api.Errorf(api.ErrDenied, "only an admin may manage tokens, and this peer is not one; run this on an admin (`peer access show` lists them)")
@@ -149,7 +159,6 @@ func (r *Registry) update(ctx context.Context, use func(ledger.Tx, *pb.Table) er
 		if err != nil {
 			return err
 		}
-		table.Tokens = slices.DeleteFunc(table.Tokens, func(t *pb.Token) bool { return expired(t.Info, r.Now()) })
 		return use(tx, table)
 	})
 }

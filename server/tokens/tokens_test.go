@@ -3,6 +3,7 @@ package tokens
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"strings"
 	"sync"
@@ -11,10 +12,14 @@ import (
 	"testing/synctest"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	kithv1 "example.com/kith/api/kith/v1"
 	"example.com/kith/internal/access"
 	"example.com/kith/internal/ledger"
 	"example.com/kith/internal/ledger/ledgertest"
 	"example.com/kith/internal/store"
+	pb "example.com/kith/server/tokens/tokenpb"
 )
 
 type memoryDisk struct{ sync.Map }
@@ -172,6 +177,42 @@ func FuzzTable(f *testing.F) {
 		hash := access.HashToken(bearer(header))
 		if k, _ := v.current(hash.ID()); k != nil && k.hash != hash {
 			t.Fatalf("%q passes for %v", header, k.caller)
+		}
+	})
+}
+
+func TestAnAdminWhoseClockIsAheadEndsOnlyTheTokenThatItRevokes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newNetwork(t)
+		kept, leaked := n.create("kept", time.Hour), n.create("leaked", time.Hour)
+		n.Now = func() time.Time { return time.Now().Add(24 * time.Hour) }
+		if _, err := n.Revoke(t.Context(), "leaked"); err != nil {
+			t.Errorf("a token that members accept cannot be revoked: %v", err)
+		}
+		n.create("other", 0)
+		v := n.startMember()
+		n.expect(v, kept, true)
+		n.expect(v, leaked, false)
+	})
+}
+
+func TestExpiredTokensAreUnlistedAndGiveUpTheirNamesAndRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newNetwork(t)
+		err := n.change(t.Context(), ledger.Act{}, func(table *pb.Table) error {
+			for i := range maxTokens {
+				table.Tokens = append(table.Tokens, &pb.Token{Info: &kithv1.TokenInfo{Name: fmt.Sprintf("%04d", i), Expires: timestamppb.Now()}})
+			}
+			return nil
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		for i, name := range []string{"0007", "new"} {
+			n.create(name, 0)
+			if listed, err := n.List(t.Context()); len(listed) != i+1 || listed[i].Name != name {
+				t.Errorf("after creating %q, %d tokens are listed: %v", name, len(listed), err)
+			}
 		}
 	})
 }

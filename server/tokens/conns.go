@@ -17,6 +17,8 @@ const (
 	maxConnections = 4096
 	// maxKeptPerToken bounds the connections that stay open between one token's calls.
 	maxKeptPerToken = 256
+	// maxPerToken adds those with a call. Any more count as strangers', since a request can stall outside the quota.
+	maxPerToken = maxKeptPerToken + access.MaxCalls
 )
 
 // connections is a listener that bounds what strangers and each token can keep open.
@@ -51,12 +53,29 @@ func (l *connections) Accept() (net.Conn, error) {
 func (l *connections) keep(c *conn, caller *access.Caller) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if c.caller == nil && !c.closed {
+	if c.caller == nil && !c.closed && l.kept[caller] < maxPerToken {
 		c.noStranger()
 		c.caller = caller
 		l.kept[caller]++
+		c.unwatch = caller.Watch(func() {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.review(c)
+		})
+		l.review(c)
 	}
-	return l.kept[c.caller] <= maxKeptPerToken
+	return c.caller != nil && l.kept[c.caller] <= maxKeptPerToken
+}
+
+// review makes a connection a stranger's again if its token has ended. It needs l.mu.
+func (l *connections) review(c *conn) {
+	if c.caller == nil {
+		return
+	}
+	if _, ended := c.caller.Grants(); ended != nil {
+		l.disown(c)
+		c.noStranger = l.strangers.Add(c.Conn)
+	}
 }
 
 func (l *connections) forget(c *conn) {
@@ -64,9 +83,13 @@ func (l *connections) forget(c *conn) {
 	defer l.mu.Unlock()
 	c.closed = true
 	c.noStranger()
-	if c.caller == nil {
-		return
+	if c.caller != nil {
+		l.disown(c)
 	}
+}
+
+func (l *connections) disown(c *conn) {
+	c.unwatch()
 	l.kept[c.caller]--
 	if l.kept[c.caller] == 0 {
 		delete(l.kept, c.caller)
@@ -78,13 +101,13 @@ func (l *connections) forget(c *conn) {
 // HTTP/2 is known by its preface.
 type conn struct {
 	net.Conn
-	owner      *connections
-	stream     func() (net.Conn, error)
-	noStranger func()
+	owner  *connections
+	stream func() (net.Conn, error)
 
 	// Under the owner's lock.
-	caller *access.Caller
-	closed bool
+	noStranger, unwatch func()
+	caller              *access.Caller
+	closed              bool
 }
 
 const plainRefusal = "HTTP/1.0 400 Bad Request\r\n\r\nThis address serves only TLS; use https. If that request had a token, revoke it.\n"

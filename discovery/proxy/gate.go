@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 
 	"example.com/kith/api"
 	"example.com/kith/discovery"
@@ -30,7 +31,7 @@ type pass struct {
 	ctx        context.Context
 	remoteAddr string
 	noStranger func()
-	caller     *access.Caller
+	callers    []*access.Caller
 }
 
 func (g *gate) arrive(ctx context.Context, conn net.Conn) *pass {
@@ -67,7 +68,7 @@ func (g *gate) admit(ctx context.Context, p *pass, token string) (context.Contex
 
 // charge counts a request, and with the first of a caller the connection.
 func (p *pass) charge(ctx context.Context, caller *access.Caller) error {
-	if caller == p.caller {
+	if slices.Contains(p.callers, caller) {
 		return caller.Quota.Pace(ctx, 1)
 	}
 	leave, err := caller.Quota.Enter(ctx)
@@ -75,7 +76,7 @@ func (p *pass) charge(ctx context.Context, caller *access.Caller) error {
 		return err
 	}
 	context.AfterFunc(p.ctx, leave)
-	p.caller = caller
+	p.callers = append(p.callers, caller)
 	p.noStranger()
 	return nil
 }

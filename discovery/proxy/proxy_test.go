@@ -131,3 +131,14 @@ func TestRequestsToAProxyThatNeedsAToken(t *testing.T) {
 		t.Errorf("it has counted the refusals %v", counts)
 	}
 }
+
+// A proxy in front of this one sends the requests of all its clients on one connection.
+func TestAConnectionCountsOnceForEachOfItsTokens(t *testing.T) {
+	p := &pass{ctx: t.Context(), noStranger: func() {}}
+	callers := []*access.Caller{access.NewCaller(access.Token, "a", "a", nil), access.NewCaller(access.Token, "b", "b", nil)}
+	for i := range 2 * (access.MaxCalls + 1) {
+		if err := p.charge(t.Context(), callers[i%2]); err != nil {
+			t.Fatalf("request %d: %v", i+1, err)
+		}
+	}
+}

@@ -113,7 +113,7 @@ func (s *Service) checkRoom(owner string, tasks int) error {
 
 // createAll starts no task before all are stored: running ones would slow the storing.
 func (s *Service) createAll(ctx context.Context, parts [][]record, workers []peer.ID) error {
-	fresh := make([]bool, len(parts))
+	fresh := make([][]record, len(parts))
 	// The first goes alone, and so decides between two uses of one request id.
 	var err error
 	if fresh[0], err = s.create(ctx, parts[0]); err == nil {
@@ -132,12 +132,8 @@ func (s *Service) createAll(ctx context.Context, parts [][]record, workers []pee
 	if errors.Is(err, api.ErrUnknown) {
 		run.Wake(s.scheduler.resync)
 	}
-	for i, part := range parts {
-		if fresh[i] {
-			for _, r := range part {
-				s.scheduler.add(r, workers)
-			}
-		}
+	for _, r := range slices.Concat(fresh...) {
+		s.scheduler.add(r, workers)
 	}
 	return err
 }
@@ -205,24 +201,35 @@ func expand(id string, req *kithv1.SubmitTasksRequest, template *pb.Record, work
 	return records
 }
 
-// create stores records, unless an earlier try has.
-func (s *Service) create(ctx context.Context, records []record) (fresh bool, err error) {
+// create stores the records that no earlier try has, and returns them. One does not stand for
+// the others: each expires by itself, and a repeat may divide a batch differently.
+func (s *Service) create(ctx context.Context, records []record) (fresh []record, err error) {
+	var keys []replication.Key
+	for _, r := range records {
+		keys = append(keys, key(recordPrefix+r.Task.Id))
+	}
 	outcome, err := s.store.groups.Transact(ctx, replication.Update{Run: func(tx *replication.Tx) ([]byte, error) {
-		first, err := tx.Get(key(recordPrefix + records[0].Task.Id))
-		if err != nil {
-			return nil, err
-		}
-		if first.Version != 0 {
-			if r, _ := decodeRecord(first.Name, first.Value); !bytes.Equal(r.Fingerprint, records[0].Fingerprint) {
+		tx.Prefetch(keys...)
+		isNew := make([]byte, len(records))
+		for i, r := range records {
+			object, err := tx.Get(keys[i])
+			if err != nil {
+				return nil, err
+			}
+			if object.Version == 0 {
+				putRecord(tx, r)
+				tx.Put(key(openPrefix+r.Task.Id), []byte(s.peers.self), 0)
+				isNew[i] = 1
+			} else if stored, _ := decodeRecord(object.Name, object.Value); !bytes.Equal(stored.Fingerprint, r.Fingerprint) {
 				return nil, errReused()
 			}
-			return nil, nil
 		}
-		for _, r := range records {
-			putRecord(tx, r)
-			tx.Put(key(openPrefix+r.Task.Id), []byte(s.peers.self), 0)
-		}
-		return []byte("new"), nil
+		return isNew, nil
 	}})
-	return len(outcome.Result) > 0, err
+	for i, r := range records {
+		if i < len(outcome.Result) && outcome.Result[i] == 1 {
+			fresh = append(fresh, r)
+		}
+	}
+	return fresh, err
 }

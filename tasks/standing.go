@@ -92,6 +92,9 @@ func (s *Standing) Set(ctx context.Context, spec *kithv1.StandingSpec) (*kithv1.
 		if err := t.cancel(cancel); err != nil {
 			return err
 		}
+		for _, r := range t.Cancelled { // or a tick would count as failed
+			state.OpenTasks = slices.DeleteFunc(state.OpenTasks, func(id string) bool { return id == r.Task.Id })
+		}
 		return t.advance()
 	})
 	if err != nil {

@@ -62,7 +62,8 @@ func Kind(spec *kithv1.StandingSpec) string {
 	return "kept task"
 }
 
-// Replace gives s, which may be empty, a spec that has been checked. It returns the copies to cancel.
+// Replace gives s, which may be empty, a spec that has been checked. It returns the copies to cancel,
+// or the ticks of another task: one that no peer can run would hold up the new ones for ever.
 func Replace(s *kithv1.StandingTask, spec *kithv1.StandingSpec, now time.Time) (cancel []string, err error) {
 	switch {
 	case proto.Equal(s.Spec, spec):
@@ -73,9 +74,11 @@ func Replace(s *kithv1.StandingTask, spec *kithv1.StandingSpec, now time.Time) (
 	remain := 0
 	if proto.Equal(s.Spec.GetTask(), spec.Task) {
 		remain = int(spec.Copies)
+	} else if spec.Schedule != nil {
+		cancel = slices.Clone(s.OpenTasks)
 	}
 	s.Spec, s.Since = spec, timestamppb.New(now)
-	return DropCopies(s, remain), nil
+	return append(cancel, DropCopies(s, remain)...), nil
 }
 
 // DropCopies leaves the steadiest copies, and returns the tasks of the others, to cancel.

@@ -8,15 +8,18 @@ import (
 	"strings"
 
 	"connectrpc.com/connect/v2"
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/api"
 	"example.com/kith/api/client"
 	"example.com/kith/discovery"
+	"example.com/kith/internal/access"
 	"example.com/kith/internal/child"
 	"example.com/kith/internal/descriptors"
 	"example.com/kith/monitor"
 	"example.com/kith/overlay"
 	"example.com/kith/overlay/fleet"
+	"example.com/kith/overlay/guest"
 	"example.com/kith/plugins"
 	"example.com/kith/plugins/declared"
 	"example.com/kith/plugins/local"
@@ -33,6 +36,7 @@ import (
 	"example.com/kith/server"
 	"example.com/kith/server/etcd"
 	"example.com/kith/server/etcd/keyspace"
+	"example.com/kith/server/tokens"
 	"example.com/kith/server/web"
 	"example.com/kith/tasks"
 )
@@ -271,6 +275,53 @@ func (n *Node) startLocks(context.Context) error {
 	service := locks.Start(n.network, n.monitor, n.replication, n.platform.Clock)
 	n.onClose(service.Close)
 	n.serve(server.Locks(service))
+	return nil
+}
+
+// startStanding serves schedules and kept tasks. It comes after the tokens, whose grants it checks.
+func (n *Node) startStanding(context.Context) error {
+	n.standing = tasks.StartStanding(n.tasks, tasks.StandingConfig{
+		Replicas: func() []peer.ID { return n.replication.KnownTraits(api.MainGroup).Members },
+		Grants: func(ctx context.Context, role access.Role, id string) (access.Grants, error) {
+			if role == access.Token {
+				return n.tokens.Grants(ctx, id)
+			}
+			return guest.ReadGrants(ctx, n.replication, id)
+		},
+		Logger: n.cfg.Logger,
+	})
+	n.onClose(n.standing.Close)
+	n.serve(server.StandingTasks(n.standing))
+	return nil
+}
+
+func (n *Node) startTokens(context.Context) error {
+	now := n.platform.Clock.Now
+	n.tokens = tokens.NewVerifier(tokens.VerifierConfig{Read: n.replication.ReadLedger, Disk: n.store, Now: now, Logger: n.cfg.Logger})
+	n.onClose(n.tokens.Close)
+	n.serve(server.Tokens(&tokens.Registry{Ledger: n.replication.Ledger(), IsAdmin: func() bool { return n.network.IsAdmin(n.network.ID()) }, Now: now}))
+	return nil
+}
+
+// listenForTokens comes before the join, so that a bad address or certificate
+// spends no invitation.
+func (n *Node) listenForTokens(context.Context) (err error) {
+	if n.cfg.API == "" {
+		return nil
+	}
+	if n.tcpAPI, err = tokens.Listen(n.cfg.API, n.api, n.tokens); err != nil {
+		return err
+	}
+	n.onClose(n.tcpAPI.Close)
+	return n.reloadable(func(cfg Config) error { return n.tcpAPI.UseCertificate(cfg.APICert, cfg.APIKey) }, "api_cert", "api_key")
+}
+
+// serveTokens comes after the join, since the tokens are in the network's ledger.
+func (n *Node) serveTokens(context.Context) error {
+	if n.tcpAPI != nil {
+		n.tcpAPI.Serve()
+		n.cfg.Logger.Info("serving the API", "address", n.tcpAPI.Addr(), "pinned_key", n.tcpAPI.Pin())
+	}
 	return nil
 }
 

@@ -288,6 +288,7 @@ func (n *Node) startStanding(context.Context) error {
 			}
 			return guest.ReadGrants(ctx, n.replication, id)
 		},
+		Now:    n.monitor.Time.Now,
 		Logger: n.cfg.Logger,
 	})
 	n.onClose(n.standing.Close)

@@ -51,6 +51,14 @@ func (w *WallClock) Latest() time.Time {
 	return now.Round(0).Add(late)
 }
 
+// Now is the time at which to do what is neither to be early nor late: that of this
+// machine's clock, unless the majority is against it.
+func (w *WallClock) Now() time.Time {
+	now := w.Local.Now()
+	early, late := w.skews(now)
+	return now.Round(0).Add(min(max(early, 0), late))
+}
+
 func (w *WallClock) note(from peer.ID, theirs, now time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

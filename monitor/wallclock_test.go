@@ -37,6 +37,18 @@ func TestOneWrongClockIsOutvoted(t *testing.T) {
 	}
 }
 
+func TestOnlyAMajorityOverrulesTheOwnClock(t *testing.T) {
+	for _, ahead := range []time.Duration{-time.Hour, time.Hour} {
+		var clock WallClock
+		for _, want := range []time.Duration{0, ahead} {
+			clock.note(peer.ID(want.String()), time.Now().Add(ahead), time.Now())
+			if got := time.Until(clock.Now()).Round(time.Hour); got != want {
+				t.Errorf("with %d others that are %v ahead, the time is %v ahead", len(clock.readings), ahead, got)
+			}
+		}
+	}
+}
+
 func TestGossipCarriesTheClocks(t *testing.T) {
 	t.Parallel()
 	peers := startPeers(t, 2)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -24,6 +25,8 @@ type StandingConfig struct {
 	Replicas func() []peer.ID
 	// Grants returns the present grants of a guest or token: none if it is gone.
 	Grants func(ctx context.Context, role access.Role, id string) (access.Grants, error)
+	// Now is the time of day by which ticks are due.
+	Now    func() time.Time
 	Logger *slog.Logger
 }
 

@@ -54,7 +54,7 @@ type StandingFigures struct {
 
 // update commits a change, and acts on the tasks that it made and cancelled.
 func (d *standingDriver) update(ctx context.Context, name string, change func(standingTx) error) (*pb.StandingChange, error) {
-	result, err := d.store.updateStanding(ctx, name, change)
+	result, err := d.store.updateStanding(ctx, name, d.Now, change)
 	if errors.Is(err, api.ErrUnknown) {
 		run.Wake(d.resync)
 		run.Wake(d.scheduler.resync)
@@ -101,9 +101,9 @@ func (d *standingDriver) loop(ctx context.Context, name string, t *drivenTask) {
 		case d.report(name, t, figures):
 			return
 		case len(figures.GetOpenTasks()) > 0:
-			wait = standing.Wait(figures.StandingTask, time.Now(), recheckEvery)
+			wait = standing.Wait(figures.StandingTask, d.Now(), recheckEvery)
 		case figures.StandingTask != nil:
-			wait = standing.Wait(figures.StandingTask, time.Now(), idleLookGap)
+			wait = standing.Wait(figures.StandingTask, d.Now(), idleLookGap)
 		}
 		select {
 		case <-t.changed:
@@ -155,7 +155,7 @@ func (d *standingDriver) step(ctx context.Context, name string) (StandingFigures
 			figures.Running++
 		}
 	}
-	if _, err := advanceStanding(figures.StandingTask, open, time.Now()); err != nil || proto.Equal(figures.StandingTask, seen.State) {
+	if _, err := advanceStanding(figures.StandingTask, open, d.Now()); err != nil || proto.Equal(figures.StandingTask, seen.State) {
 		return figures, err
 	}
 	result, err := d.update(ctx, name, func(t standingTx) error {

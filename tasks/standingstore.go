@@ -70,7 +70,7 @@ type standingTx struct {
 	now time.Time
 }
 
-func (s store) updateStanding(ctx context.Context, name string, change func(standingTx) error) (*pb.StandingChange, error) {
+func (s store) updateStanding(ctx context.Context, name string, now func() time.Time, change func(standingTx) error) (*pb.StandingChange, error) {
 	outcome, err := s.groups.Transact(ctx, replication.Update{Run: func(tx *replication.Tx) ([]byte, error) {
 		object, err := tx.Get(key(standingPrefix + name))
 		if err != nil {
@@ -80,7 +80,7 @@ func (s store) updateStanding(ctx context.Context, name string, change func(stan
 		if err != nil {
 			return nil, err
 		}
-		t := standingTx{&pb.StandingChange{After: proto.CloneOf(before)}, tx, time.Now()}
+		t := standingTx{&pb.StandingChange{After: proto.CloneOf(before)}, tx, now()}
 		switch err := change(t); {
 		case err != nil:
 			return nil, err

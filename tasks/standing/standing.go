@@ -22,6 +22,8 @@ const (
 	// The pause before a copy's restart doubles, until the copy lasts for steadyAfter.
 	firstPause, longestPause = time.Second, 5 * time.Minute
 	steadyAfter              = time.Minute
+	// A last tick that is so far ahead was taken by a wrong clock, and is not waited for.
+	wrongBy = 3 * time.Hour
 )
 
 // Check reports the first mistake in a spec, as api.ErrInvalid.
@@ -161,6 +163,10 @@ func takeTick(s *kithv1.StandingTask, now time.Time) (start bool, err error) {
 	calendar, err := ParseCalendar(schedule)
 	if err != nil {
 		return false, err
+	}
+	// A time before the schedule was made is the wrong one itself, as after a start without a battery.
+	if s.LastTick.AsTime().Sub(now) > wrongBy && now.After(s.Since.AsTime()) {
+		s.LastTick = timestamppb.New(now)
 	}
 	passed := later(s.Since.AsTime(), s.LastTick.AsTime())
 	tick, count := calendar.due(passed, now)

@@ -174,6 +174,17 @@ func TestOverlapsAndOutages(t *testing.T) {
 	}
 }
 
+func TestAScheduleOutlivesAClockThatWasFarOff(t *testing.T) {
+	const year = 365 * 24 * time.Hour
+	s := newSubject(t, &kithv1.StandingSpec{Schedule: &kithv1.Schedule{Cron: "* * * * *", Overlap: true}})
+	s.expect(time.Minute, "1")
+	s.expect(-year)
+	s.expect(year) // the tick is not repeated
+	s.expect(year, "2")
+	s.expect(-year)
+	s.expect(time.Minute, "3")
+}
+
 // Drivers with skewed clocks take turns at random. Every tick is accounted for once.
 func TestEveryTickCountsOnce(t *testing.T) {
 	for seed := range uint64(20) {

@@ -108,3 +108,25 @@ func TestAHistoryGivesWayOnlyToALastingShortageThatItCanEnd(t *testing.T) {
 		})
 	}
 }
+
+func TestOneWrongClockDoesNotStopASchedule(t *testing.T) {
+	for _, offset := range []time.Duration{-50 * time.Hour, 10 * time.Minute, 50 * time.Hour} {
+		simulate(t, 1, func(w *world) {
+			driver := w.all()[0]
+			restartWith := func(offset time.Duration) {
+				driver.stop()
+				driver.clock.Offset = offset
+				driver.restart()
+				w.settle()
+			}
+			restartWith(offset)
+			for _, other := range without(w.all(), driver) {
+				other.unused.Store(true)
+			}
+			check := runSchedule(w)
+			w.awaitTick()
+			restartWith(0)
+			check()
+		})
+	}
+}

@@ -131,7 +131,7 @@ func (m *machine) start() error {
 	defer cancel()
 	var err error
 	p.node, err = kith.Start(ctx, kith.Config{
-		DataDir: m.disk.Root, Name: m.name, Token: m.token, TaskSlots: 2,
+		DataDir: m.disk.Root, Name: m.name, Token: m.token, TaskSlots: 2, Tasks: listedTasks,
 		Listen: []string{fmt.Sprintf("/ip4/%s/tcp/4747", addressOf(m.index))},
 		Topics: kith.TopicsConfig{Retention: year}, Logger: slog.New(liveLog{m.w.journal.logger(p.name).Handler(), p}),
 	})

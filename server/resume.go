@@ -19,6 +19,8 @@ var harmless = map[string]bool{
 	v1.TaskServiceListTasksProcedure: true, v1.TaskServiceWatchTasksProcedure: true, v1.TaskServiceReadTaskOutputProcedure: true,
 	v1.TaskFileServiceCheckTaskInputsProcedure: true, v1.TaskFileServiceDownloadTaskResultProcedure: true,
 	v1.ResourceServiceWatchHoldersProcedure: true, v1.LockServiceAcquireProcedure: true, v1.LockServiceRenewProcedure: true,
+	v1.ObjectServiceHistoryProcedure: true, v1.LockServiceShowLockProcedure: true, v1.GroupServiceBackupAllProcedure: true,
+	v1.StandingTaskServiceListStandingTasksProcedure: true,
 }
 
 // resumption is how far a guest's call has got, so that another member can carry it on.
@@ -59,7 +61,7 @@ func (r *resumption) next() proto.Message {
 func (r *resumption) note(res proto.Message) {
 	switch res := res.(type) {
 	case *kithv1.WatchResponse:
-		r.watch.reconcile(res)
+		r.noteChanges(r.req.(*kithv1.WatchRequest), res)
 	case *kithv1.SubscribeResponse:
 		// One that is cut off before it has begun knows no position.
 		if req := r.req.(*kithv1.SubscribeRequest); !res.CutOff || res.Position > req.GetAfter() {
@@ -71,6 +73,19 @@ func (r *resumption) note(res proto.Message) {
 	default:
 		r.stuck.Store(true)
 	}
+}
+
+// noteChanges has a watch of an ordered group go on from its revision, once it has one.
+func (r *resumption) noteChanges(req *kithv1.WatchRequest, res *kithv1.WatchResponse) {
+	if req.AfterRevision == nil {
+		r.watch.reconcile(res)
+	} else {
+		r.watch.tellCurrentOnce(res)
+	}
+	if res.Revision > 0 {
+		req.AfterRevision, r.watch.versions = new(res.Revision), nil
+	}
+	r.stuck.Store(res.More)
 }
 
 // watchProgress makes a watch that begins again look like one that went on.
@@ -95,11 +110,16 @@ func (w *watchProgress) reconcile(res *kithv1.WatchResponse) {
 		for _, name := range slices.Sorted(maps.Keys(w.unlisted)) {
 			res.Events = append(res.Events, &kithv1.ObjectEvent{Name: name, Deleted: true})
 		}
-		res.Current, w.current, w.unlisted = !w.current, true, nil
+		w.unlisted = nil
 	}
+	w.tellCurrentOnce(res)
 	for _, e := range res.Events {
 		if w.versions[e.Name] = e.Version; e.Deleted {
 			delete(w.versions, e.Name)
 		}
 	}
+}
+
+func (w *watchProgress) tellCurrentOnce(res *kithv1.WatchResponse) {
+	res.Current, w.current = res.Current && !w.current, res.Current || w.current
 }

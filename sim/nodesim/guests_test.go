@@ -166,10 +166,10 @@ func (s *site) awaitDiary(d *diary, limit time.Duration, want string) {
 	}
 }
 
-func (s *site) watch(r *resident, prefix string) *diary {
+func (s *site) watch(r *resident, prefix string, opts ...client.Option) *diary {
 	d := new(diary)
 	go func() {
-		for update, err := range r.Watch(s.t.Context(), prefix) {
+		for update, err := range r.Watch(s.t.Context(), prefix, opts...) {
 			for _, c := range update.Changes {
 				d.note("%s=%s", c.Name, c.Value)
 			}
@@ -263,6 +263,28 @@ func TestGuestGoesOnThroughAnotherMember(t *testing.T) {
 		s.put(guest, "app/new", "3", client.RequestID("after"))
 		s.awaitDiary(changes, time.Minute, "app/kept=1 app/lost=1 current app/lost= app/new=2 app/new=3")
 		s.awaitDiary(messages, time.Minute, "first second")
+	})
+}
+
+func TestAGuestsOrderedWatchMissesNothingAtAChangeOfMember(t *testing.T) {
+	onSite(t, func(s *site) {
+		_, err := s.members[0].CreateGroup(s.t.Context(), orderedGroup, client.GroupSettings{Consistency: api.Ordered})
+		s.check(err)
+		start, err := s.members[0].Put(s.t.Context(), "old", []byte("0"), inOrdered)
+		s.check(err)
+		guest := s.guest("shop", "read@"+orderedGroup+":*")
+		member, other := s.memberOf(guest)
+		fresh, resumed := s.watch(guest, "", inOrdered), s.watch(guest, "", inOrdered, client.AfterRevision(int64(start)))
+		s.awaitDiary(fresh, time.Minute, "old=0 current")
+		s.put(other, "x", "1", inOrdered)
+		s.awaitDiary(fresh, time.Minute, "old=0 current x=1")
+		s.awaitDiary(resumed, time.Minute, "current x=1")
+
+		s.cut(member)
+		s.put(other, "x", "2", inOrdered)
+		s.put(other, "x", "3", inOrdered)
+		s.awaitDiary(fresh, time.Minute, "old=0 current x=1 x=2 x=3")
+		s.awaitDiary(resumed, time.Minute, "current x=1 x=2 x=3")
 	})
 }
 

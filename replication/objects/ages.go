@@ -22,7 +22,7 @@ const (
 
 // idPrefixes begin the keys of the objects that make requests apply at most once,
 // and of what a repeat is answered with.
-var idPrefixes = []string{receiptPrefix, SpacePrefix + "topic/r/", SpacePrefix + "task/t/", SpacePrefix + "task/l/"}
+var idPrefixes = []string{receiptPrefix, SpacePrefix + "topic/r/", SpacePrefix + "task/t/", SpacePrefix + "task/l/", SpacePrefix + "task/r/"}
 
 func keepsID(key string) bool {
 	return slices.ContainsFunc(idPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })

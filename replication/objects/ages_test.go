@@ -45,15 +45,16 @@ func TestIDsLastADayOfRunningWhateverTheClocksSay(t *testing.T) {
 			c.gives("", get("a", "x"))
 		}
 		publication := &pb.Change{Key: []byte(SpacePrefix + "topic/r/id"), Expires: ExpiresAfter(c.now.Add(min(wrongBy, 0)), ReceiptLife)}
-		write(&pb.Command{Identity: &pb.Identity{Id: "id"}, Action: &pb.Command_Commit{Commit: &pb.Commit{Part: &pb.Part{Changes: []*pb.Change{publication}}}}})
+		result := &pb.Change{Key: []byte(SpacePrefix + "task/r/id"), Expires: publication.Expires}
+		write(&pb.Command{Identity: &pb.Identity{Id: "id"}, Action: &pb.Command_Commit{Commit: &pb.Commit{Part: &pb.Part{Changes: []*pb.Change{publication, result}}}}})
 		kept := func() int { return c.keys("a", receiptPrefix) + c.keys("a", SpacePrefix) }
 
 		// Two cleaners at a time, whose peers restart every eight hours.
 		for range 3 {
 			c.runFor(8*time.Hour-receiptPassEvery, &Cleaner{}, &Cleaner{})
 		}
-		if kept() != 2 {
-			t.Errorf("with a clock that is wrong by %v, %d of 2 ids lasted a day", wrongBy, kept())
+		if kept() != 3 {
+			t.Errorf("with a clock that is wrong by %v, %d of 3 records lasted a day", wrongBy, kept())
 		}
 		c.runFor(2*time.Hour, &Cleaner{})
 		if kept() != 0 || c.keys("a", expiryPrefix) != 0 {

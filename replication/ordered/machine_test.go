@@ -310,6 +310,23 @@ func TestTheHistoryGivesWayOnAFullDisk(t *testing.T) {
 	}
 }
 
+// A write that is under way when a group is restored goes on to the new one.
+func TestPruningThatWasDueBeforeARestoreDeletesNothingThatIsNeeded(t *testing.T) {
+	g := newLone(t, Tuning{})
+	g.put("a", "1")
+	backup := maps.Clone(g.disk)
+	g.put("a", "2")
+	g.put("b", "3")
+	g.check(g.run(Write, func(tx *Tx) error { return tx.Compact(4) }))
+	late, _ := g.Due(Duty{Sequencer: true})
+	g.disk = backup
+	g.start(g.tuning)
+	g.write(func(tx *Tx) { tx.Advance(100) })
+	g.check(g.submit(UpkeepCommand(late[0])))
+	g.start(g.tuning)
+	g.has(0, "a=1@2.1")
+}
+
 func TestALeaseEndsOnlyAfterAWholeTimeWithoutRenewal(t *testing.T) {
 	g := newLone(t, Tuning{})
 	renew := func(tx *Tx) { tx.Grant(7, 10*time.Second) }

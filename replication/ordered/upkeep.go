@@ -100,6 +100,8 @@ func upkeep(tx *Tx, request []byte) ([]byte, error) {
 			tx.Delete(Only(it.Key))
 		}
 	}
-	tx.prune(due.Prune)
+	if len(due.Prune) > 0 { // this replica's own list, since those may be rows from before a restore
+		tx.prune(tx.machine.history.nextGarbage())
+	}
 	return nil, nil
 }

@@ -6,13 +6,16 @@ import (
 	"testing"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
+	"example.com/kith/api"
 	"example.com/kith/api/client"
 	"example.com/kith/internal/platform"
 	"example.com/kith/internal/run"
 	"example.com/kith/internal/store"
+	"example.com/kith/replication/replica"
 )
 
 func TestEtcdNoSpace(t *testing.T) {
@@ -61,6 +64,45 @@ func TestEtcdNoSpace(t *testing.T) {
 
 	leave(1024, store.Roomy)
 	both("room again", works)
+}
+
+// Whichever replica is asked first, in one of the rounds it has room.
+func TestEtcdNoSpaceAtAnotherReplica(t *testing.T) {
+	t.Parallel()
+	var free [2]atomic.Uint64
+	free[0].Store(140 << 20) // so near the limit, a peer measures often
+	free[1].Store(140 << 20)
+	first := startEtcdNodeOn(t, platform.Platform{FreeBytes: free[0].Load}, testConfig(t))
+	join := func(name string, machine platform.Platform) etcdUser {
+		cfg := testConfig(t)
+		cfg.Name, cfg.Token = name, got(first.node.Client().Invite(first.ctx, client.Invitation{}))(t)
+		return startEtcdNodeOn(t, machine, cfg)
+	}
+	holders := []etcdUser{first, join("second", platform.Platform{FreeBytes: free[1].Load})}
+	other := join("other", platform.Platform{})
+	ids := []peer.ID{first.node.replication.Peers.Self, holders[1].node.replication.Peers.Self}
+	first.await("it knows the second peer", func() bool { return len(first.node.replication.Peers.OnlyAlive(ids)) == len(ids) })
+	got(first.node.Client().CreateGroup(first.ctx, api.EtcdGroup, client.GroupSettings{Consistency: api.Ordered, Members: []string{"test", "second"}}))(t)
+	other.await("it knows both replicas", func() bool {
+		other.put("kept", "v")
+		router := other.node.replication.Router
+		route := router.Routes.Get(api.EtcdGroup)
+		return len(replica.Members(route.Config)) == len(ids) && router.Liveness.CanWrite(route, "")
+	})
+	for i, holder := range holders {
+		leave := func(mib uint64, level store.Space) {
+			free[i].Store(mib << 20)
+			holder.await("the peer measures its disk", func() bool { return holder.node.store.Space() == level })
+		}
+		leave(100, store.Low)
+		other.health("/health", 503, "ALARM NOSPACE")
+		leave(140, store.Roomy)
+		other.equal("the alarms with room", other.alarms(), "[]")
+		leave(100, store.Low)
+		other.equal("the alarms", other.alarms(), "[NOSPACE]")
+		leave(140, store.Roomy)
+		other.health("/health", 200, `"true"`)
+	}
 }
 
 func (u etcdUser) await(what string, condition func() bool) {

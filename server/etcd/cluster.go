@@ -73,7 +73,7 @@ func (s maintenanceService) Status(ctx context.Context, _ *pb.StatusRequest) (*p
 	if err != nil {
 		return nil, err
 	}
-	for _, alarm := range g.alarms() {
+	for _, alarm := range g.alarms(ctx) {
 		res.Errors = append(res.Errors, alarm.String())
 	}
 	res.Version, res.StorageVersion, res.DowngradeInfo = serverVersion, clusterVersion, &pb.DowngradeInfo{}
@@ -87,8 +87,8 @@ func (g *group) probe(ctx context.Context, serializable bool) (*pb.StatusRespons
 	return g.keys.Status(ctx, serializable)
 }
 
-func (g *group) alarms() []*pb.AlarmMember {
-	if g.outOfSpace() {
+func (g *group) alarms(ctx context.Context) []*pb.AlarmMember {
+	if g.askAboutSpace(ctx); g.outOfSpace() {
 		return []*pb.AlarmMember{{MemberID: g.memberID, Alarm: pb.AlarmType_NOSPACE}}
 	}
 	return nil
@@ -101,9 +101,8 @@ func (s maintenanceService) Alarm(ctx context.Context, req *pb.AlarmRequest) (*p
 	case req.Action == pb.AlarmRequest_ACTIVATE:
 		return nil, status.Error(codes.Unimplemented, "Kith raises and ends alarms by itself; see `peer doctor`")
 	case req.Action == pb.AlarmRequest_GET && req.Alarm != pb.AlarmType_CORRUPT:
-		// A peer without a replica hears of full disks only in answers. With none, it goes by what it has heard.
-		_, _ = s.group.probe(ctx, true)
-		res.Alarms = s.group.alarms()
+		_, _ = s.group.probe(ctx, true) // it finds the group; without an answer, what has been heard counts
+		res.Alarms = s.group.alarms(ctx)
 	}
 	return res, nil
 }

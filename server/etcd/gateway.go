@@ -114,7 +114,7 @@ func (g *gateway) serveHealth(w http.ResponseWriter, r *http.Request) {
 	if r.URL.Path != "/livez" {
 		if _, err := group.probe(r.Context(), query.Get("serializable") == "true"); err != nil {
 			reason = "RANGE ERROR:" + status.Convert(err).Message()
-		} else if r.URL.Path == "/health" && group.outOfSpace() && !slices.Contains(query["exclude"], "NOSPACE") {
+		} else if r.URL.Path == "/health" && !slices.Contains(query["exclude"], "NOSPACE") && len(group.alarms(r.Context())) > 0 {
 			reason = "ALARM NOSPACE"
 		}
 	}

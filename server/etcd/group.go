@@ -6,12 +6,16 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
+	"sync"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"example.com/kith/api"
+	"example.com/kith/consensus/commit"
+	"example.com/kith/consensus/quorum"
+	"example.com/kith/internal/run"
 	"example.com/kith/replication"
 	"example.com/kith/replication/ordered"
 	"example.com/kith/replication/ordered/orderedpb"
@@ -93,6 +97,34 @@ func (g *group) fullDisks(route routing.Route) []peer.ID {
 func (g *group) outOfSpace() bool {
 	route := g.router.Routes.Get(g.keys.Group)
 	return len(g.fullDisks(route)) > 0 && !g.router.Liveness.CanWrite(route, "")
+}
+
+// askAboutSpace is for a peer without a replica, which hears of disks only in answers. It
+// returns once a write quorum has said that it votes, or all have answered or run out of time.
+func (g *group) askAboutSpace(ctx context.Context) {
+	route := g.router.Routes.Get(g.keys.Group)
+	members := replica.Members(route.Config)
+	if slices.Contains(members, g.router.Peers.Self) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	var mu sync.Mutex
+	var voting quorum.Set
+	run.Each(members, func(seat int, id peer.ID) {
+		if !g.router.Peers.Alive(id) {
+			return
+		}
+		_, err := g.router.Caller.Call(ctx, id, route.Group, &replicapb.Request{Body: &replicapb.Request_Locate{Locate: &replicapb.Locate{}}})
+		if err != nil || !g.router.Liveness.Up(route, id) {
+			return
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		if voting = voting.With(seat); commit.Quorums(route.Config.Current).IsWrite(voting) {
+			cancel()
+		}
+	})
 }
 
 // explainWatch returns the status with which a stream of watchers ends.

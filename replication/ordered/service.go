@@ -45,6 +45,9 @@ const (
 	avoidFor = 30 * time.Second
 	// answerTimeout is how long one replica has, before the next is tried.
 	answerTimeout = 2 * replica.IdleWait
+	// A slow link carries promptPageBytes in that time. A larger page has largePageTimeout.
+	promptPageBytes  = 256 << 10
+	largePageTimeout = 30 * time.Second
 )
 
 // Service makes requests of ordered groups, from any member.
@@ -101,10 +104,12 @@ func (s *Service) Watch(ctx context.Context, group string, req *pb.ChangesReques
 	for heard := time.Now(); ; req.Wait = true {
 		limited, cancel := context.WithTimeout(ctx, min(answerTimeout, cutOffAfter-time.Since(heard)))
 		page, at, err := s.ask(limited, group, req, failed)
-		if err == nil && page.TooLarge {
-			err = s.query(limited, group, changesProgram, &pb.ChangesRequest{Range: req.Range, After: page.Through, Skip: page.Skip, Previous: req.Previous}, page)
-		}
 		cancel()
+		if err == nil && page.TooLarge { // it waits in case it comes to a replica that is behind
+			limited, cancel = context.WithTimeout(ctx, largePageTimeout)
+			err = s.query(limited, group, changesProgram, &pb.ChangesRequest{Range: req.Range, After: page.Through, Skip: page.Skip, Previous: req.Previous, Wait: true}, page)
+			cancel()
+		}
 		switch {
 		case ctx.Err() != nil:
 			return api.Errorf(api.ErrUnavailable, "the watch has ended: the peer is shutting down, or the call's time is up")
@@ -149,6 +154,8 @@ func (s *Service) ask(ctx context.Context, group string, req *pb.ChangesRequest,
 	}
 	candidates := s.Router.Liveness.Candidates(group, "")
 	at = candidates[max(slices.IndexFunc(candidates, func(id peer.ID) bool { return !slices.Contains(failed, id) }), 0)]
+	req = proto.CloneOf(req)
+	req.MaxBytes = cmp.Or(req.MaxBytes, promptPageBytes)
 	cmd := ProgramCommand(changesProgram, Read, wire.Encode(req))
 	res, err := s.Router.Caller.Call(ctx, at, group, &replicapb.Request{Body: &replicapb.Request_Run{Run: cmd}})
 	reply, err := objects.OnlyResult(res.GetResult().GetReply(), err)

@@ -7,7 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
+	"example.com/kith/consensus/quorum"
 	"example.com/kith/internal/run"
 	pb "example.com/kith/replication/ordered/orderedpb"
 	"example.com/kith/replication/replica"
@@ -123,19 +125,27 @@ func (d *driver) repair(ctx context.Context) {
 
 // keepBounds ends leases and keys, and compacts.
 func (d *driver) keepBounds(ctx context.Context) {
-	self := d.sequencer.self
+	// refused says that the end of a lease could not be written, and so neither could a renewal.
+	self, refused := d.sequencer.self, false
 	for fullSince := time.Now(); run.Sleep(ctx, choreGap); {
 		cutOff := !d.replica.Status().Writable
 		d.replica.Await(ctx, func(s commit.Status) bool { return s.Writable })
 		if cutOff || !d.full() {
 			fullSince = time.Now()
 		}
+		if refused {
+			if refused = d.commitUpkeep(ctx, []*pb.Upkeep{{}}) != nil; !refused {
+				_ = d.replica.Peek(func(*commit.View) { d.machine.Outage() })
+			}
+			continue
+		}
 		var due []*pb.Upkeep
 		var wait time.Duration
 		duty := Duty{Sequencer: d.Sequencer() == self, Full: time.Since(fullSince) >= fullPatience, Wall: d.wall()}
 		_ = d.replica.Peek(func(*commit.View) { due, wait = d.machine.Due(duty) })
 		if len(due) > 0 {
-			d.commitUpkeep(ctx, due)
+			err := d.commitUpkeep(ctx, due)
+			refused = due[0].Lease != 0 && (errors.Is(err, api.ErrUnavailable) || errors.Is(err, api.ErrUnknown))
 			continue
 		}
 		select {
@@ -146,8 +156,25 @@ func (d *driver) keepBounds(ctx context.Context) {
 	}
 }
 
-func (d *driver) commitUpkeep(ctx context.Context, due []*pb.Upkeep) {
-	limited, cancel := context.WithTimeout(ctx, routing.CleanupTimeout)
+// enoughVote is false also while disks are low, when leases are still renewed and ended.
+func (d *driver) enoughVote() bool {
+	config := d.replica.Status().Config
+	var up quorum.Set
+	for seat, id := range replica.Members(config) {
+		if d.sequencer.up(id) {
+			up = up.With(seat)
+		}
+	}
+	return commit.Quorums(config.Current).IsWrite(up)
+}
+
+// commitUpkeep returns the error of the first write.
+func (d *driver) commitUpkeep(ctx context.Context, due []*pb.Upkeep) (first error) {
+	timeout := routing.CleanupTimeout
+	if due[0].Lease != 0 && !d.enoughVote() { // or it would outwait the outage, and come before the renewal
+		timeout = standInAfter
+	}
+	limited, cancel := context.WithTimeout(ctx, timeout)
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	defer cancel()
@@ -155,9 +182,14 @@ func (d *driver) commitUpkeep(ctx context.Context, due []*pb.Upkeep) {
 		d.replica.Await(limited, func(s commit.Status) bool { return !s.Writable })
 		cancel()
 	})
-	run.Each(due, func(_ int, upkeep *pb.Upkeep) {
-		if _, err := d.client.Once(limited, d.replica.Group, UpkeepCommand(upkeep)); err != nil {
+	run.Each(due, func(i int, upkeep *pb.Upkeep) {
+		_, err := d.client.Once(limited, d.replica.Group, UpkeepCommand(upkeep))
+		if i == 0 {
+			first = err
+		}
+		if err != nil {
 			run.Sleep(limited, time.Second) // it is found due again
 		}
 	})
+	return first
 }

@@ -35,8 +35,8 @@ type Tx struct {
 	writer []byte
 	rows   []*pb.Row
 	passed int
-	// revised says that it has taken a revision, and pruned that it has deleted rows.
-	revised, pruned bool
+	// revised says that it has taken a revision, and touched that it writes the head even without a row.
+	revised, touched bool
 	// overstepped says that it has tried what its mode does not allow.
 	readOnly, overstepped bool
 }
@@ -179,14 +179,14 @@ func (tx *Tx) prune(seqs []uint64) {
 		if _, stored := tx.view.Get(rowKey(seq)); stored {
 			tx.view.Delete(rowKey(seq))
 			tx.head.Rows -= fingerprint(seq)
-			tx.head.PrunedSeq, tx.pruned = max(tx.head.PrunedSeq, seq), true
+			tx.head.PrunedSeq, tx.touched = max(tx.head.PrunedSeq, seq), true
 		}
 	}
 }
 
 // Finish writes the run's rows and the head into its view.
 func (tx *Tx) Finish() {
-	if len(tx.rows) == 0 && !tx.pruned {
+	if len(tx.rows) == 0 && !tx.touched {
 		return
 	}
 	head, m := tx.head, tx.machine

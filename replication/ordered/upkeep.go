@@ -87,6 +87,10 @@ func upkeep(tx *Tx, request []byte) ([]byte, error) {
 	if err := proto.Unmarshal(request, due); err != nil {
 		return nil, err
 	}
+	if len(request) == 0 { // it only shows that a write can commit
+		tx.touched = true
+		return nil, nil
+	}
 	if due.Lease != 0 {
 		lease, err := tx.Lease(due.Lease)
 		if lease != nil && lease.version == due.LeaseVersion {

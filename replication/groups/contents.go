@@ -18,6 +18,7 @@ var contentKinds = map[string]string{
 	objects.UserPrefix:       "objects",
 	objects.UploadPrefix:     "a large object that is being put",
 	objects.OrphanPrefix:     "",
+	objects.CommittedPrefix:  "",
 	objects.LogHeadKey:       "",
 	objects.LogPrefix + "l/": "leases",
 	objects.LogPrefix + "r/": "a history",

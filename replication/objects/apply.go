@@ -153,7 +153,7 @@ func (ops Operations) act(c *cells, cmd *pb.Command, now time.Time) *pb.Result {
 	case *pb.Command_Resolve:
 		return c.resolve(action.Resolve, now)
 	case *pb.Command_Forget:
-		return c.forget(action.Forget)
+		return c.forget(action.Forget, now)
 	case *pb.Command_Expire:
 		return c.expire(action.Expire, now)
 	case *pb.Command_Recall:
@@ -236,7 +236,7 @@ func frees(cmd *pb.Command) bool {
 
 // commit applies the part of a run that lies in this group.
 func (c *cells) commit(m *pb.Commit) *pb.Result {
-	if !c.holds(m.GetPart().GetExpects()) || len(m.GetAttempt()) > 0 && !c.commitRecord(m.Attempt) {
+	if !c.holds(m.GetPart().GetExpects()) || len(m.GetAttempt()) > 0 && !c.commitRecord(m) {
 		return &pb.Result{Conflict: true}
 	}
 	var written []*pb.Entry

@@ -118,7 +118,7 @@ func (c *Client) Do(ctx context.Context, r *Request, group string, cmd *pb.Comma
 		case result.BlockedBy != nil:
 			err = c.unblock(ctx, group, result.BlockedBy, r.started)
 		case result.Unfinished != nil:
-			if err := c.install(ctx, result.Unfinished.Attempt, result.Unfinished.Groups); err != nil {
+			if _, err := c.install(ctx, result.Unfinished.Attempt, result.Unfinished.Groups); err != nil {
 				return nil, err
 			}
 			return result, nil

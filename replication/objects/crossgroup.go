@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -68,10 +69,11 @@ func (c *Client) commitAcross(ctx context.Context, r *Request, primary string, l
 			onlyRead = append(onlyRead, part.GetGroup())
 		}
 	}
-	groups, installed := slices.Concat(changed, onlyRead), false
+	groups := slices.Concat(changed, onlyRead)
+	var installedIn incarnations
 	defer c.Cluster.Background(func(ctx context.Context) {
-		if installed {
-			_ = c.finishAs(ctx, attempt, committed, onlyRead)
+		if installedIn != nil {
+			_ = c.finishAs(ctx, attempt, committed, onlyRead, installedIn)
 		} else { // whatever has happened, the record says how it ended
 			_ = c.Finish(ctx, attempt, groups)
 		}
@@ -80,7 +82,7 @@ func (c *Client) commitAcross(ctx context.Context, r *Request, primary string, l
 	begun, err := c.Once(ctx, primary, &pb.Command{Action: &pb.Command_Begin{Begin: &pb.Begin{Attempt: attempt.Id, Groups: groups}}})
 	if err == nil {
 		last.Attempt, attempt.Incarnation = attempt.Id, begun.Incarnation
-		last.Reply, err = c.holdAll(ctx, attempt, others, last)
+		err = c.holdAll(ctx, attempt, others, last)
 	}
 	switch {
 	case errors.Is(err, ErrConflict):
@@ -94,45 +96,50 @@ func (c *Client) commitAcross(ctx context.Context, r *Request, primary string, l
 	if err != nil || result.Replayed || result.Reply.GetError() != "" {
 		return result.GetReply(), err
 	}
-	if err := c.install(ctx, attempt.Id, changed); err != nil {
+	if installedIn, err = c.install(ctx, attempt.Id, changed); err != nil {
 		return nil, err
 	}
-	installed = true
 	return result.Reply, nil
 }
+
+// incarnations says, by group, which one has answered. It is 0 from a replica of the first release.
+type incarnations = map[string]uint32
 
 // install has the marks of a committed attempt give way to their changes. No
 // success is reported before that: a mark depends on the record in the primary
 // group, which a restore, a recovery or a deletion can lose.
-func (c *Client) install(ctx context.Context, attempt []byte, groups []string) error {
+func (c *Client) install(ctx context.Context, attempt []byte, groups []string) (incarnations, error) {
 	const tries = 3
 	for try := 1; ; try++ {
-		err := c.resolveAll(ctx, &pb.Attempt{Id: attempt}, committed, groups)
+		resolvedIn, err := c.resolveAll(ctx, &pb.Attempt{Id: attempt}, committed, groups)
 		if err == nil {
-			return nil
+			return resolvedIn, nil
 		}
 		if try == tries || c.Cluster.Sleep(ctx, time.Millisecond) != nil {
-			return api.Errorf(api.ErrUnknown, "the outcome is unknown: the transaction has committed, but has not reached all its groups: %s",
+			return nil, api.Errorf(api.ErrUnknown, "the outcome is unknown: the transaction has committed, but has not reached all its groups: %s",
 				strings.TrimPrefix(err.Error(), "the outcome is unknown: "))
 		}
 	}
 }
 
-// holdAll marks the parts, and returns the reply with their versions filled in.
-func (c *Client) holdAll(ctx context.Context, attempt *pb.Attempt, parts []*pb.Part, last *pb.Commit) (*pb.Reply, error) {
+// holdAll marks the parts, and fills in their versions and incarnations in the last step.
+func (c *Client) holdAll(ctx context.Context, attempt *pb.Attempt, parts []*pb.Part, last *pb.Commit) error {
 	results, errs := make([]*pb.Result, len(parts)), make([]error, len(parts))
 	c.Cluster.Parallel(len(parts), func(i int) {
 		step := &Request{started: time.UnixMicro(attempt.Started)}
 		hold := &pb.Command{Action: &pb.Command_Hold{Hold: &pb.Hold{Attempt: attempt, Part: parts[i]}}}
 		results[i], errs[i] = c.Do(ctx, step, parts[i].Group, hold)
 	})
-	reply := last.Reply
+	last.HeldIn = incarnations{}
 	for i, part := range parts {
 		if err := cmp.Or(errs[i], ReplyError(results[i].GetReply())); err != nil {
-			return nil, err
+			return err
 		}
 		if results[i].Conflict || len(results[i].Reply.GetResults()) != len(part.Changes) {
-			return nil, ErrConflict
+			return ErrConflict
+		}
+		if len(part.Changes) > 0 {
+			last.HeldIn[part.Group] = results[i].Incarnation
 		}
 		written := make([]*pb.Entry, len(part.Changes))
 		for j, change := range part.Changes {
@@ -141,9 +148,9 @@ func (c *Client) holdAll(ctx context.Context, attempt *pb.Attempt, parts []*pb.P
 				written[j].Version = results[i].Reply.Results[j].GetVersion()
 			}
 		}
-		reply = fillBlanks(reply, last.Blanks, part.Group, written)
+		last.Reply = fillBlanks(last.Reply, last.Blanks, part.Group, written)
 	}
-	return reply, nil
+	return nil
 }
 
 // verdict is how an attempt stands.
@@ -153,24 +160,29 @@ type verdict struct {
 	orphaned bool
 }
 
-var committed = verdict{state: pb.AttemptState_ATTEMPT_STATE_COMMITTED}
+var (
+	committed = verdict{state: pb.AttemptState_ATTEMPT_STATE_COMMITTED}
+	pending   = verdict{state: pb.AttemptState_ATTEMPT_STATE_PENDING}
+)
 
 // Finish aborts an attempt unless it has committed, and resolves its marks.
 func (c *Client) Finish(ctx context.Context, attempt *pb.Attempt, groups []string) error {
 	v, err := c.decide(ctx, attempt, true)
-	if err != nil {
+	if err != nil || v == pending { // the cleaners come to it
 		return err
 	}
-	return c.finishAs(ctx, attempt, v, groups)
+	return c.finishAs(ctx, attempt, v, groups, nil)
 }
 
 // finishAs resolves the marks that are left. Only when all are gone may a
 // committed record go, since a mark without a record counts as aborted.
-func (c *Client) finishAs(ctx context.Context, attempt *pb.Attempt, v verdict, groups []string) error {
-	if err := c.resolveAll(ctx, attempt, v, groups); err != nil && !errors.Is(err, errOrphaned) || v != committed {
+func (c *Client) finishAs(ctx context.Context, attempt *pb.Attempt, v verdict, groups []string, before incarnations) error {
+	resolvedIn, err := c.resolveAll(ctx, attempt, v, groups)
+	if err != nil && !errors.Is(err, errOrphaned) || v != committed {
 		return err
 	}
-	_, err := c.Once(ctx, attempt.Primary, &pb.Command{Action: &pb.Command_Forget{Forget: &pb.Forget{Attempt: attempt.Id}}})
+	maps.Copy(resolvedIn, before)
+	_, err = c.Once(ctx, attempt.Primary, &pb.Command{Action: &pb.Command_Forget{Forget: &pb.Forget{Attempt: attempt.Id, ResolvedIn: resolvedIn}}})
 	return err
 }
 
@@ -210,38 +222,46 @@ func (c *Client) eachPageOfRecords(ctx context.Context, primary string, visit fu
 	return nil
 }
 
-// decide returns how an attempt stands. With abort set it is not left pending.
+// decide returns how an attempt stands. With abort set it is left pending only if it is young,
+// and a later incarnation knows nothing of it: the one in which it began may be running too.
 func (c *Client) decide(ctx context.Context, attempt *pb.Attempt, abort bool) (verdict, error) {
 	result, err := c.Once(ctx, attempt.GetPrimary(), &pb.Command{Action: &pb.Command_Decide{Decide: &pb.Decide{Attempt: attempt.GetId(), Abort: abort}}})
 	if errors.Is(err, api.ErrNotFound) { // the group was deleted, and the record with it
 		return verdict{pb.AttemptState_ATTEMPT_STATE_ABORTED, true}, nil
 	}
 	then, now := attempt.GetIncarnation(), result.GetIncarnation()
-	startedAnew := then != 0 && now != 0 && then != now
-	return verdict{result.GetState(), startedAnew && result.GetState() == pb.AttemptState_ATTEMPT_STATE_ABORTED}, err
+	orphaned := then != 0 && now != 0 && then != now && result.GetState() == pb.AttemptState_ATTEMPT_STATE_ABORTED
+	if orphaned && c.Cluster.Now().Sub(time.Unix(attempt.Begun, 0)).Abs() <= abandonedAfter {
+		return pending, err
+	}
+	return verdict{result.GetState(), orphaned}, err
 }
 
 var errOrphaned = errors.New("the group in which it began was deleted, restored or recovered meanwhile")
 
-func (c *Client) resolveAll(ctx context.Context, attempt *pb.Attempt, v verdict, groups []string) error {
-	errs := make([]error, len(groups))
-	c.Cluster.Parallel(len(groups), func(i int) { errs[i] = c.resolve(ctx, groups[i], attempt, v) })
+func (c *Client) resolveAll(ctx context.Context, attempt *pb.Attempt, v verdict, groups []string) (incarnations, error) {
+	answered, errs := make([]uint32, len(groups)), make([]error, len(groups))
+	c.Cluster.Parallel(len(groups), func(i int) { answered[i], errs[i] = c.resolve(ctx, groups[i], attempt, v) })
+	resolvedIn := incarnations{}
+	for i, group := range groups {
+		resolvedIn[group] = answered[i]
+	}
 	// A failure that may pass comes first, so that the record stays for another try.
-	return cmp.Or(append(slices.DeleteFunc(slices.Clone(errs), func(err error) bool { return errors.Is(err, errOrphaned) }), errs...)...)
+	return resolvedIn, cmp.Or(append(slices.DeleteFunc(slices.Clone(errs), func(err error) bool { return errors.Is(err, errOrphaned) }), errs...)...)
 }
 
-func (c *Client) resolve(ctx context.Context, group string, attempt *pb.Attempt, v verdict) error {
+func (c *Client) resolve(ctx context.Context, group string, attempt *pb.Attempt, v verdict) (incarnation uint32, _ error) {
 	resolve := &pb.Resolve{Attempt: attempt.GetId(), Committed: v == committed, Orphaned: v.orphaned}
 	result, err := c.Once(ctx, group, &pb.Command{Action: &pb.Command_Resolve{Resolve: resolve}})
 	switch {
 	case errors.Is(err, api.ErrNotFound):
-		return nil
+		return 0, nil
 	case result.GetConflict():
-		return errOrphaned
+		return 0, errOrphaned
 	case err == nil && v.orphaned && c.Orphaned != nil:
 		c.Orphaned(group, attempt.GetPrimary())
 	}
-	return err
+	return result.GetIncarnation(), err
 }
 
 // A pending attempt is given this many looks at its record before it is aborted.
@@ -268,10 +288,11 @@ func (c *Client) unblock(ctx context.Context, group string, attempt *pb.Attempt,
 		if err != nil {
 			return err
 		}
-		if v.state != pb.AttemptState_ATTEMPT_STATE_PENDING {
-			return c.resolve(ctx, group, attempt, v)
+		if v != pending {
+			_, err := c.resolve(ctx, group, attempt, v)
+			return err
 		}
-		if err := c.Cluster.Sleep(ctx, max(c.Cluster.Now().Sub(began), time.Millisecond<<look)); err != nil {
+		if err := c.Cluster.Sleep(ctx, max(c.Cluster.Now().Sub(began), time.Millisecond<<min(look, patientLooks))); err != nil {
 			return err
 		}
 	}

@@ -28,6 +28,8 @@ const (
 
 	// OrphanPrefix, + attempt, has an empty Cell for a while after marks were dropped as orphans.
 	OrphanPrefix = SpacePrefix + "orphan/"
+	// CommittedPrefix, + attempt, has one in the place of a record on which marks may still depend.
+	CommittedPrefix = SpacePrefix + "committed/"
 )
 
 func expiryKey(at int64, key string) string {

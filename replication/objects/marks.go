@@ -13,9 +13,14 @@ import (
 
 func done() *pb.Result { return &pb.Result{Reply: &pb.Reply{}} }
 
+// doneHere also says which incarnation of the group has done it.
+func (c *cells) doneHere() *pb.Result {
+	return &pb.Result{Reply: &pb.Reply{}, Incarnation: c.view.Incarnation()}
+}
+
 func (c *cells) begin(m *pb.Begin) *pb.Result {
 	c.view.Put(recordPrefix+string(m.GetAttempt()), encode(&pb.Record{Groups: m.GetGroups()}))
-	return &pb.Result{Reply: &pb.Reply{}, Incarnation: c.view.Incarnation()}
+	return c.doneHere()
 }
 
 // hold marks every object that the part read or changes. Its reply has, for
@@ -24,7 +29,7 @@ func (c *cells) hold(m *pb.Hold) *pb.Result {
 	if m.GetAttempt() == nil || !c.holds(m.GetPart().GetExpects()) {
 		return &pb.Result{Conflict: true}
 	}
-	result, index := done(), &pb.MarkIndex{Attempt: m.Attempt}
+	result, index := c.doneHere(), &pb.MarkIndex{Attempt: m.Attempt}
 	marked := map[string]bool{}
 	mark := func(key []byte, change *pb.Change) (version uint64) {
 		if marked[string(key)] {
@@ -52,21 +57,20 @@ func (c *cells) hold(m *pb.Hold) *pb.Result {
 }
 
 // commitRecord turns a pending record into a committed one, if it still exists.
-func (c *cells) commitRecord(attempt []byte) bool {
-	key, record := recordPrefix+string(attempt), &pb.Record{}
+func (c *cells) commitRecord(m *pb.Commit) bool {
+	key, record := recordPrefix+string(m.Attempt), &pb.Record{}
 	if _, found := c.load(key, record); !found || record.Committed {
 		return false
 	}
-	record.Committed = true
+	record.Committed, record.HeldIn = true, m.HeldIn
 	c.view.Put(key, encode(record))
 	return true
 }
 
 func (c *cells) decide(m *pb.Decide) *pb.Result {
-	key, record, result := recordPrefix+string(m.GetAttempt()), &pb.Record{}, done()
-	result.Incarnation = c.view.Incarnation()
+	key, record, result := recordPrefix+string(m.GetAttempt()), &pb.Record{}, c.doneHere()
 	switch _, found := c.load(key, record); {
-	case record.Committed:
+	case record.Committed, !found && c.cell(committedKey(m.GetAttempt())).Version != 0:
 		result.State = pb.AttemptState_ATTEMPT_STATE_COMMITTED
 	case found && !m.GetAbort():
 		result.State = pb.AttemptState_ATTEMPT_STATE_PENDING
@@ -117,10 +121,22 @@ func (c *cells) resolve(m *pb.Resolve, now time.Time) *pb.Result {
 		}
 	}
 	c.view.Delete(indexKey)
-	return done()
+	return c.doneHere()
 }
 
-func (c *cells) forget(m *pb.Forget) *pb.Result {
-	c.view.Delete(recordPrefix + string(m.GetAttempt()))
+func committedKey(attempt []byte) string { return CommittedPrefix + hex.EncodeToString(attempt) }
+
+// forget remembers the commit for a day if a group has answered from another incarnation
+// than the one with the marks. That one may be running too, and prevail.
+func (c *cells) forget(m *pb.Forget, now time.Time) *pb.Result {
+	key, record := recordPrefix+string(m.GetAttempt()), &pb.Record{}
+	c.load(key, record)
+	for group, held := range record.HeldIn {
+		if resolved := m.ResolvedIn[group]; held != 0 && resolved != 0 && resolved != held {
+			c.change(&pb.Change{Key: []byte(committedKey(m.Attempt)), Expires: ExpiresAfter(now, ReceiptLife)})
+			break
+		}
+	}
+	c.view.Delete(key)
 	return done()
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"testing"
+	"time"
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
@@ -21,16 +22,19 @@ var losses = map[string]func(*cluster){
 			return result, false, err
 		}
 	},
-	"restored": func(c *cluster) {
-		self, disk := commit.Addr{Peer: "peer", Replica: 2}, memoryDisk{}
-		_, writes := commit.Found(self, 2*foundingEpoch, 0)
-		disk.store(writes)
-		node, err := commit.New(commit.Options{Self: self, Boot: 1, Disk: disk, Rand: rand.New(rand.NewPCG(1, 1))}, c.now)
-		if err != nil {
-			c.t.Fatal(err)
-		}
-		c.nodes["a"], c.disks["a"] = node, disk
-	},
+	"restored": func(c *cluster) { c.startAnew("a") },
+}
+
+// startAnew gives a group an empty incarnation.
+func (c *cluster) startAnew(group string) {
+	self, disk := commit.Addr{Peer: "peer", Replica: 2}, memoryDisk{}
+	_, writes := commit.Found(self, 2*foundingEpoch, 0)
+	disk.store(writes)
+	node, err := commit.New(commit.Options{Self: self, Boot: 1, Disk: disk, Rand: rand.New(rand.NewPCG(1, 1))}, c.now)
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	c.nodes[group], c.disks[group] = node, disk
 }
 
 func (c *cluster) read(group, name string) string {
@@ -99,6 +103,46 @@ func TestARepeatReportsSuccessOnlyOnceTheMarksAreGone(t *testing.T) {
 		losses["deleted"](c)
 		if c.read("b", "y") != "new" {
 			t.Errorf("the write was undone after its %s had succeeded", name)
+		}
+	}
+}
+
+// A recovery by mistake starts a second incarnation, which gives way when the two meet.
+// Meanwhile, some commands go to it.
+func TestATransactionStaysWholeBesideAnIncarnationThatGivesWay(t *testing.T) {
+	for _, group := range []string{"a", "b"} {
+		for at, reached := 0, true; reached; at++ {
+			c, commands := newCluster(t, nil), 0
+			node, disk := c.nodes[group], c.disks[group]
+			giveWay := func() { c.nodes[group], c.disks[group] = node, disk }
+			c.forward = func(to string, cmd *pb.Command) (*pb.Result, bool, error) {
+				if commands++; commands == at+1 {
+					c.startAnew(group)
+					defer giveWay()
+					if group == "a" { // another request meets the marks, if there are any
+						patience := c.now.Add(time.Second)
+						forward := c.forward
+						c.forward = func(to string, cmd *pb.Command) (*pb.Result, bool, error) {
+							if c.now.After(patience) {
+								return nil, false, api.Errorf(api.ErrUnavailable, "time is up")
+							}
+							result, err := c.apply(to, cmd)
+							return result, false, err
+						}
+						_, _ = c.Reader(t.Context())("b", UserPrefix+"y")
+						c.forward = forward
+						giveWay()
+					}
+				}
+				result, err := c.apply(to, cmd)
+				return result, false, err
+			}
+			_, err := c.run("", put("a", "x", "new", 0), put("b", "y", "new", 0))
+			reached, c.forward = commands > at, nil
+			c.tidyAfter(abandonedAfter)
+			if x, y := c.read("a", "x"), c.read("b", "y"); x != y || err == nil && y != "new" {
+				t.Errorf("with command %d at another incarnation of %s, the transaction gave %v and left %q and %q", at, group, err, x, y)
+			}
 		}
 	}
 }

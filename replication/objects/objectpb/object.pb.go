@@ -617,7 +617,9 @@ type Record struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Committed bool                   `protobuf:"varint,1,opt,name=committed,proto3" json:"committed,omitempty"`
 	// The other groups, which may hold marks.
-	Groups        []string `protobuf:"bytes,2,rep,name=groups,proto3" json:"groups,omitempty"`
+	Groups []string `protobuf:"bytes,2,rep,name=groups,proto3" json:"groups,omitempty"`
+	// Once committed: the incarnation of each group whose marks have changes.
+	HeldIn        map[string]uint32 `protobuf:"bytes,3,rep,name=held_in,json=heldIn,proto3" json:"held_in,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -662,6 +664,13 @@ func (x *Record) GetCommitted() bool {
 func (x *Record) GetGroups() []string {
 	if x != nil {
 		return x.Groups
+	}
+	return nil
+}
+
+func (x *Record) GetHeldIn() map[string]uint32 {
+	if x != nil {
+		return x.HeldIn
 	}
 	return nil
 }
@@ -1874,11 +1883,13 @@ func (x *Blank) GetKey() []byte {
 
 // Commit checks and applies the primary group's part, and commits the attempt, if any.
 type Commit struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Part          *Part                  `protobuf:"bytes,1,opt,name=part,proto3" json:"part,omitempty"`
-	Reply         *Reply                 `protobuf:"bytes,2,opt,name=reply,proto3" json:"reply,omitempty"`
-	Blanks        []*Blank               `protobuf:"bytes,3,rep,name=blanks,proto3" json:"blanks,omitempty"`
-	Attempt       []byte                 `protobuf:"bytes,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Part    *Part                  `protobuf:"bytes,1,opt,name=part,proto3" json:"part,omitempty"`
+	Reply   *Reply                 `protobuf:"bytes,2,opt,name=reply,proto3" json:"reply,omitempty"`
+	Blanks  []*Blank               `protobuf:"bytes,3,rep,name=blanks,proto3" json:"blanks,omitempty"`
+	Attempt []byte                 `protobuf:"bytes,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// For the attempt's Record.
+	HeldIn        map[string]uint32 `protobuf:"bytes,5,rep,name=held_in,json=heldIn,proto3" json:"held_in,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1937,6 +1948,13 @@ func (x *Commit) GetBlanks() []*Blank {
 func (x *Commit) GetAttempt() []byte {
 	if x != nil {
 		return x.Attempt
+	}
+	return nil
+}
+
+func (x *Commit) GetHeldIn() map[string]uint32 {
+	if x != nil {
+		return x.HeldIn
 	}
 	return nil
 }
@@ -2164,8 +2182,10 @@ func (x *Resolve) GetOrphaned() bool {
 
 // Forget deletes the Record of a committed attempt whose marks are all gone.
 type Forget struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Attempt       []byte                 `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Attempt []byte                 `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// The incarnation of each group that said so.
+	ResolvedIn    map[string]uint32 `protobuf:"bytes,2,rep,name=resolved_in,json=resolvedIn,proto3" json:"resolved_in,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2203,6 +2223,13 @@ func (*Forget) Descriptor() ([]byte, []int) {
 func (x *Forget) GetAttempt() []byte {
 	if x != nil {
 		return x.Attempt
+	}
+	return nil
+}
+
+func (x *Forget) GetResolvedIn() map[string]uint32 {
+	if x != nil {
+		return x.ResolvedIn
 	}
 	return nil
 }
@@ -2320,7 +2347,7 @@ type Result struct {
 	Entries []*Entry     `protobuf:"bytes,6,rep,name=entries,proto3" json:"entries,omitempty"`
 	Next    []byte       `protobuf:"bytes,7,opt,name=next,proto3" json:"next,omitempty"`
 	State   AttemptState `protobuf:"varint,8,opt,name=state,proto3,enum=kith.object.AttemptState" json:"state,omitempty"`
-	// The group's, for a Begin or a Decide.
+	// The group's, for a Begin, a Hold, a Decide or a Resolve.
 	Incarnation uint32 `protobuf:"varint,9,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	// With replayed: the attempt that committed, if it may still have marks.
 	Unfinished *Begin `protobuf:"bytes,10,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
@@ -2930,10 +2957,14 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\x05value\x18\x03 \x01(\fR\x05value\x12\x18\n" +
 	"\aexpires\x18\x04 \x01(\x03R\aexpires\x121\n" +
 	"\bmanifest\x18\x05 \x01(\v2\x15.kith.object.ManifestR\bmanifest\x12\x16\n" +
-	"\x06writer\x18\f \x01(\fR\x06writer\">\n" +
+	"\x06writer\x18\f \x01(\fR\x06writer\"\xb3\x01\n" +
 	"\x06Record\x12\x1c\n" +
 	"\tcommitted\x18\x01 \x01(\bR\tcommitted\x12\x16\n" +
-	"\x06groups\x18\x02 \x03(\tR\x06groups\"O\n" +
+	"\x06groups\x18\x02 \x03(\tR\x06groups\x128\n" +
+	"\aheld_in\x18\x03 \x03(\v2\x1f.kith.object.Record.HeldInEntryR\x06heldIn\x1a9\n" +
+	"\vHeldInEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"O\n" +
 	"\tMarkIndex\x12.\n" +
 	"\aattempt\x18\x01 \x01(\v2\x14.kith.object.AttemptR\aattempt\x12\x12\n" +
 	"\x04keys\x18\x02 \x03(\fR\x04keys\"\x89\x01\n" +
@@ -3017,12 +3048,16 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\x05Blank\x12\x16\n" +
 	"\x06result\x18\x01 \x01(\rR\x06result\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x10\n" +
-	"\x03key\x18\x03 \x01(\fR\x03key\"\x9f\x01\n" +
+	"\x03key\x18\x03 \x01(\fR\x03key\"\x94\x02\n" +
 	"\x06Commit\x12%\n" +
 	"\x04part\x18\x01 \x01(\v2\x11.kith.object.PartR\x04part\x12(\n" +
 	"\x05reply\x18\x02 \x01(\v2\x12.kith.object.ReplyR\x05reply\x12*\n" +
 	"\x06blanks\x18\x03 \x03(\v2\x12.kith.object.BlankR\x06blanks\x12\x18\n" +
-	"\aattempt\x18\x04 \x01(\fR\aattempt\"9\n" +
+	"\aattempt\x18\x04 \x01(\fR\aattempt\x128\n" +
+	"\aheld_in\x18\x05 \x03(\v2\x1f.kith.object.Commit.HeldInEntryR\x06heldIn\x1a9\n" +
+	"\vHeldInEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"9\n" +
 	"\x05Begin\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\fR\aattempt\x12\x16\n" +
 	"\x06groups\x18\x02 \x03(\tR\x06groups\"]\n" +
@@ -3035,9 +3070,14 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\aResolve\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\fR\aattempt\x12\x1c\n" +
 	"\tcommitted\x18\x02 \x01(\bR\tcommitted\x12\x1a\n" +
-	"\borphaned\x18\x03 \x01(\bR\borphaned\"\"\n" +
+	"\borphaned\x18\x03 \x01(\bR\borphaned\"\xa7\x01\n" +
 	"\x06Forget\x12\x18\n" +
-	"\aattempt\x18\x01 \x01(\fR\aattempt\"I\n" +
+	"\aattempt\x18\x01 \x01(\fR\aattempt\x12D\n" +
+	"\vresolved_in\x18\x02 \x03(\v2#.kith.object.Forget.ResolvedInEntryR\n" +
+	"resolvedIn\x1a=\n" +
+	"\x0fResolvedInEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"I\n" +
 	"\x06Expire\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12+\n" +
 	"\x06ageing\x18\x02 \x01(\v2\x13.kith.object.AgeingR\x06ageing\"\x18\n" +
@@ -3120,7 +3160,7 @@ func file_replication_objects_objectpb_object_proto_rawDescGZIP() []byte {
 }
 
 var file_replication_objects_objectpb_object_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_replication_objects_objectpb_object_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_replication_objects_objectpb_object_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
 var file_replication_objects_objectpb_object_proto_goTypes = []any{
 	(AttemptState)(0),     // 0: kith.object.AttemptState
 	(Program_Mode)(0),     // 1: kith.object.Program.Mode
@@ -3162,9 +3202,12 @@ var file_replication_objects_objectpb_object_proto_goTypes = []any{
 	(*Used)(nil),          // 37: kith.object.Used
 	(*Program)(nil),       // 38: kith.object.Program
 	(*LogHead)(nil),       // 39: kith.object.LogHead
-	nil,                   // 40: kith.object.Checkpoint.VersionsEntry
-	(*v1.StepResult)(nil), // 41: kith.v1.StepResult
-	(*v1.TxnRequest)(nil), // 42: kith.v1.TxnRequest
+	nil,                   // 40: kith.object.Record.HeldInEntry
+	nil,                   // 41: kith.object.Checkpoint.VersionsEntry
+	nil,                   // 42: kith.object.Commit.HeldInEntry
+	nil,                   // 43: kith.object.Forget.ResolvedInEntry
+	(*v1.StepResult)(nil), // 44: kith.v1.StepResult
+	(*v1.TxnRequest)(nil), // 45: kith.v1.TxnRequest
 }
 var file_replication_objects_objectpb_object_proto_depIdxs = []int32{
 	6,  // 0: kith.object.Cell.mark:type_name -> kith.object.Mark
@@ -3173,48 +3216,51 @@ var file_replication_objects_objectpb_object_proto_depIdxs = []int32{
 	5,  // 3: kith.object.Mark.attempt:type_name -> kith.object.Attempt
 	7,  // 4: kith.object.Mark.change:type_name -> kith.object.Change
 	35, // 5: kith.object.Change.manifest:type_name -> kith.object.Manifest
-	5,  // 6: kith.object.MarkIndex.attempt:type_name -> kith.object.Attempt
-	14, // 7: kith.object.Receipt.reply:type_name -> kith.object.Reply
-	12, // 8: kith.object.Ages.ages:type_name -> kith.object.Age
-	41, // 9: kith.object.Reply.results:type_name -> kith.v1.StepResult
-	15, // 10: kith.object.Command.identity:type_name -> kith.object.Identity
-	42, // 11: kith.object.Command.run:type_name -> kith.v1.TxnRequest
-	17, // 12: kith.object.Command.read:type_name -> kith.object.Read
-	18, // 13: kith.object.Command.list:type_name -> kith.object.List
-	25, // 14: kith.object.Command.commit:type_name -> kith.object.Commit
-	26, // 15: kith.object.Command.begin:type_name -> kith.object.Begin
-	27, // 16: kith.object.Command.hold:type_name -> kith.object.Hold
-	28, // 17: kith.object.Command.decide:type_name -> kith.object.Decide
-	29, // 18: kith.object.Command.resolve:type_name -> kith.object.Resolve
-	30, // 19: kith.object.Command.forget:type_name -> kith.object.Forget
-	31, // 20: kith.object.Command.expire:type_name -> kith.object.Expire
-	32, // 21: kith.object.Command.recall:type_name -> kith.object.Recall
-	38, // 22: kith.object.Command.program:type_name -> kith.object.Program
-	20, // 23: kith.object.Part.expects:type_name -> kith.object.Expectation
-	7,  // 24: kith.object.Part.changes:type_name -> kith.object.Change
-	19, // 25: kith.object.Effects.parts:type_name -> kith.object.Part
-	14, // 26: kith.object.Effects.reply:type_name -> kith.object.Reply
-	24, // 27: kith.object.Effects.blanks:type_name -> kith.object.Blank
-	19, // 28: kith.object.Checkpoint.parts:type_name -> kith.object.Part
-	40, // 29: kith.object.Checkpoint.versions:type_name -> kith.object.Checkpoint.VersionsEntry
-	19, // 30: kith.object.Commit.part:type_name -> kith.object.Part
-	14, // 31: kith.object.Commit.reply:type_name -> kith.object.Reply
-	24, // 32: kith.object.Commit.blanks:type_name -> kith.object.Blank
-	5,  // 33: kith.object.Hold.attempt:type_name -> kith.object.Attempt
-	19, // 34: kith.object.Hold.part:type_name -> kith.object.Part
-	13, // 35: kith.object.Expire.ageing:type_name -> kith.object.Ageing
-	14, // 36: kith.object.Result.reply:type_name -> kith.object.Reply
-	5,  // 37: kith.object.Result.blocked_by:type_name -> kith.object.Attempt
-	34, // 38: kith.object.Result.entries:type_name -> kith.object.Entry
-	0,  // 39: kith.object.Result.state:type_name -> kith.object.AttemptState
-	26, // 40: kith.object.Result.unfinished:type_name -> kith.object.Begin
-	35, // 41: kith.object.Entry.manifest:type_name -> kith.object.Manifest
-	1,  // 42: kith.object.Program.mode:type_name -> kith.object.Program.Mode
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	40, // 6: kith.object.Record.held_in:type_name -> kith.object.Record.HeldInEntry
+	5,  // 7: kith.object.MarkIndex.attempt:type_name -> kith.object.Attempt
+	14, // 8: kith.object.Receipt.reply:type_name -> kith.object.Reply
+	12, // 9: kith.object.Ages.ages:type_name -> kith.object.Age
+	44, // 10: kith.object.Reply.results:type_name -> kith.v1.StepResult
+	15, // 11: kith.object.Command.identity:type_name -> kith.object.Identity
+	45, // 12: kith.object.Command.run:type_name -> kith.v1.TxnRequest
+	17, // 13: kith.object.Command.read:type_name -> kith.object.Read
+	18, // 14: kith.object.Command.list:type_name -> kith.object.List
+	25, // 15: kith.object.Command.commit:type_name -> kith.object.Commit
+	26, // 16: kith.object.Command.begin:type_name -> kith.object.Begin
+	27, // 17: kith.object.Command.hold:type_name -> kith.object.Hold
+	28, // 18: kith.object.Command.decide:type_name -> kith.object.Decide
+	29, // 19: kith.object.Command.resolve:type_name -> kith.object.Resolve
+	30, // 20: kith.object.Command.forget:type_name -> kith.object.Forget
+	31, // 21: kith.object.Command.expire:type_name -> kith.object.Expire
+	32, // 22: kith.object.Command.recall:type_name -> kith.object.Recall
+	38, // 23: kith.object.Command.program:type_name -> kith.object.Program
+	20, // 24: kith.object.Part.expects:type_name -> kith.object.Expectation
+	7,  // 25: kith.object.Part.changes:type_name -> kith.object.Change
+	19, // 26: kith.object.Effects.parts:type_name -> kith.object.Part
+	14, // 27: kith.object.Effects.reply:type_name -> kith.object.Reply
+	24, // 28: kith.object.Effects.blanks:type_name -> kith.object.Blank
+	19, // 29: kith.object.Checkpoint.parts:type_name -> kith.object.Part
+	41, // 30: kith.object.Checkpoint.versions:type_name -> kith.object.Checkpoint.VersionsEntry
+	19, // 31: kith.object.Commit.part:type_name -> kith.object.Part
+	14, // 32: kith.object.Commit.reply:type_name -> kith.object.Reply
+	24, // 33: kith.object.Commit.blanks:type_name -> kith.object.Blank
+	42, // 34: kith.object.Commit.held_in:type_name -> kith.object.Commit.HeldInEntry
+	5,  // 35: kith.object.Hold.attempt:type_name -> kith.object.Attempt
+	19, // 36: kith.object.Hold.part:type_name -> kith.object.Part
+	43, // 37: kith.object.Forget.resolved_in:type_name -> kith.object.Forget.ResolvedInEntry
+	13, // 38: kith.object.Expire.ageing:type_name -> kith.object.Ageing
+	14, // 39: kith.object.Result.reply:type_name -> kith.object.Reply
+	5,  // 40: kith.object.Result.blocked_by:type_name -> kith.object.Attempt
+	34, // 41: kith.object.Result.entries:type_name -> kith.object.Entry
+	0,  // 42: kith.object.Result.state:type_name -> kith.object.AttemptState
+	26, // 43: kith.object.Result.unfinished:type_name -> kith.object.Begin
+	35, // 44: kith.object.Entry.manifest:type_name -> kith.object.Manifest
+	1,  // 45: kith.object.Program.mode:type_name -> kith.object.Program.Mode
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_replication_objects_objectpb_object_proto_init() }
@@ -3242,7 +3288,7 @@ func file_replication_objects_objectpb_object_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_replication_objects_objectpb_object_proto_rawDesc), len(file_replication_objects_objectpb_object_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   39,
+			NumMessages:   42,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -75,7 +75,9 @@ func (ops Operations) Apply(v *commit.View, cmd *pb.Command, now time.Time) *pb.
 	result := c.conclude(ops.act(c, cmd, now))
 	// A failure is kept too, or a delayed copy of the request could still apply.
 	if result.Reply != nil {
-		v.Put(key, encode(&pb.Receipt{Fingerprint: id.Fingerprint, Reply: result.Reply, Written: now.UnixMilli(), Attempt: cmd.GetCommit().GetAttempt()}))
+		v.Put(key, encode(&pb.Receipt{
+			Fingerprint: id.Fingerprint, Reply: result.Reply, Written: now.UnixMilli(), Attempt: cmd.GetCommit().GetAttempt(), LastRow: c.logged.lastRow,
+		}))
 	}
 	return result
 }
@@ -100,7 +102,7 @@ func (c *cells) conclude(result *pb.Result) *pb.Result {
 		result = &pb.Result{Reply: failure(c.err)}
 	case !result.Conflict && result.Reply.GetError() == "":
 		if c.logged.log != nil {
-			c.logged.log.Finish()
+			c.logged.lastRow = c.logged.log.Finish()
 		}
 		return result
 	}

@@ -29,8 +29,8 @@ type Log interface {
 	Entry(name string, whole bool) (*pb.Entry, error)
 	Change(name string, change *pb.Change) (version uint64, err error)
 	Run(*pb.Program) ([]byte, error)
-	// Finish writes the changes into the view.
-	Finish()
+	// Finish writes the changes into the view, and returns the number of its last row, or 0.
+	Finish() (lastRow uint64)
 }
 
 // OpenLog begins a run in a view.
@@ -66,6 +66,20 @@ func Count(key string, stored []byte) uint64 {
 	return 0
 }
 
+// ReceiptsBeyond returns the keys of the receipts whose changes were all in rows after a given
+// one. each visits the stored objects under a prefix.
+func ReceiptsBeyond(row uint64, each func(prefix string, visit func(string, commit.Object) error) error) (keys []string, err error) {
+	err = each(receiptPrefix, func(key string, o commit.Object) error {
+		receipt := &pb.Receipt{}
+		err := proto.Unmarshal(o.Value, receipt)
+		if receipt.LastRow > row && len(receipt.Attempt) == 0 { // other groups may have kept their parts
+			keys = append(keys, key)
+		}
+		return err
+	})
+	return keys, err
+}
+
 // ProgramResult returns the result of a program that has run.
 func ProgramResult(reply []byte, err error) (*pb.Result, error) {
 	return &pb.Result{Reply: &pb.Reply{Results: []*kithv1.StepResult{{Value: reply}}}}, err
@@ -84,6 +98,8 @@ type logged struct {
 	open OpenLog // nil in a strict group
 	now  time.Time
 	log  Log
+	// lastRow is what Finish has returned.
+	lastRow uint64
 }
 
 func (c *cells) inLog(key string) bool {

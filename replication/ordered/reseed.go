@@ -16,7 +16,18 @@ import (
 //
 // A recovery cuts the log at the first transaction of which the survivors lack a row. A
 // backup lacks rows only if it was salvaged, and then all that is left of it is kept.
-func Reseed(seeds *replication.Seeds) error {
+func Reseed(seeds *replication.Seeds) error { return reseed(seeds) }
+
+// storedSeeds is what reseed uses of replication.Seeds.
+type storedSeeds interface {
+	FromBackup() bool
+	FirstVersion() uint64
+	Each(prefix string, visit func(key string, o commit.Object) error) error
+	PutStored(key string, value []byte) error
+	DeleteStored(key string) error
+}
+
+func reseed(seeds storedSeeds) error {
 	old, isOrdered := &objectpb.LogHead{}, false
 	leases := map[int64]bool{}
 	log := &reseededLog{keys: newIndex(), cutsAtGap: !seeds.FromBackup()}
@@ -40,6 +51,11 @@ func Reseed(seeds *replication.Seeds) error {
 	})
 	if err != nil || !isOrdered {
 		return err
+	}
+	// A repeat of a request whose rows are dropped must apply, and not report success.
+	voided, err := objects.ReceiptsBeyond(max(log.keys.seq, log.pruned), seeds.Each)
+	for _, key := range voided {
+		err = cmp.Or(err, seeds.DeleteStored(key))
 	}
 	jump, head := log.end(max(old.Revision+1, int64(seeds.FirstVersion())))
 	for _, dropped := range log.open {

@@ -1,10 +1,13 @@
 package ordered
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	"example.com/kith/consensus/commit"
 	"example.com/kith/replication/objects"
+	"example.com/kith/replication/objects/objectpb"
 	pb "example.com/kith/replication/ordered/orderedpb"
 )
 
@@ -28,6 +31,44 @@ func TestTheRowsOfAReseededLogLeadToItsHead(t *testing.T) {
 	joined.apply(joined.seq+1, jump)
 	if joined.seq != 4 || head.Seq != 4 || joined.revision != 1<<53 || head.Revision != 1<<53 || joined.compacted != head.Compacted || sum+fingerprint(4) != head.Rows {
 		t.Errorf("the rows end at %d with revision %d, compacted at %d, and the head is %v", joined.seq, joined.revision, joined.compacted, head)
+	}
+}
+
+// survivor notes what a recovery deletes from its disk.
+type survivor struct {
+	disk    memoryDisk
+	deleted []string
+}
+
+func (*survivor) FromBackup() bool               { return false }
+func (*survivor) FirstVersion() uint64           { return 1 << 53 }
+func (*survivor) PutStored(string, []byte) error { return nil }
+
+func (s *survivor) Each(prefix string, visit func(string, commit.Object) error) error {
+	return commit.Export(s.disk, prefix, commit.PrefixEnd(prefix), visit)
+}
+
+func (s *survivor) DeleteStored(key string) error {
+	s.deleted = append(s.deleted, key)
+	return nil
+}
+
+func TestARecoveryForgetsTheRequestsThatItDrops(t *testing.T) {
+	g := newLone(t, Tuning{})
+	ids := []string{"kept", "lost", "dropped"}
+	for _, id := range ids {
+		g.program = func(tx *Tx) error { tx.Put(id, nil, 0); return nil }
+		cmd := ProgramCommand("test", Write, nil)
+		cmd.Identity = &objectpb.Identity{Id: id}
+		g.check(g.submit(cmd))
+	}
+	delete(g.disk, commit.Seed(0, rowKey(2), nil).Key)
+	s := &survivor{disk: g.disk}
+	g.check(reseed(s))
+	for _, id := range ids {
+		if forgotten := slices.ContainsFunc(s.deleted, func(key string) bool { return strings.HasSuffix(key, id) }); forgotten == (id == "kept") {
+			t.Errorf("the request %q is forgotten: %v", id, forgotten)
+		}
 	}
 }
 

@@ -184,10 +184,10 @@ func (tx *Tx) prune(seqs []uint64) {
 	}
 }
 
-// Finish writes the run's rows and the head into its view.
-func (tx *Tx) Finish() {
+// Finish writes the run's rows and the head into its view, and returns the number of its last row, or 0.
+func (tx *Tx) Finish() (lastRow uint64) {
 	if len(tx.rows) == 0 && !tx.touched {
-		return
+		return 0
 	}
 	head, m := tx.head, tx.machine
 	for i, row := range tx.rows {
@@ -199,7 +199,8 @@ func (tx *Tx) Finish() {
 	head.Revision, head.Compacted, head.Keys = tx.index.revision, tx.index.compacted, uint64(tx.index.count)
 	if len(tx.rows) > 0 {
 		head.Token = m.random()
-		m.draft, m.draftToken = tx.index, head.Token
+		m.draft, m.draftToken, lastRow = tx.index, head.Token, head.Seq
 	}
 	tx.view.Put(headKey, encode(head))
+	return lastRow
 }

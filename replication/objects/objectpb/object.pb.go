@@ -736,7 +736,9 @@ type Receipt struct {
 	// Unix milliseconds.
 	Written int64 `protobuf:"varint,3,opt,name=written,proto3" json:"written,omitempty"`
 	// The attempt that committed it, if it went across groups.
-	Attempt       []byte `protobuf:"bytes,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Attempt []byte `protobuf:"bytes,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// In an ordered group: the last row that it added to the log, if any.
+	LastRow       uint64 `protobuf:"varint,5,opt,name=last_row,json=lastRow,proto3" json:"last_row,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -797,6 +799,13 @@ func (x *Receipt) GetAttempt() []byte {
 		return x.Attempt
 	}
 	return nil
+}
+
+func (x *Receipt) GetLastRow() uint64 {
+	if x != nil {
+		return x.LastRow
+	}
+	return 0
 }
 
 // Ages is stored once in a group. It says how long ago some epochs were current
@@ -2967,12 +2976,13 @@ const file_replication_objects_objectpb_object_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"O\n" +
 	"\tMarkIndex\x12.\n" +
 	"\aattempt\x18\x01 \x01(\v2\x14.kith.object.AttemptR\aattempt\x12\x12\n" +
-	"\x04keys\x18\x02 \x03(\fR\x04keys\"\x89\x01\n" +
+	"\x04keys\x18\x02 \x03(\fR\x04keys\"\xa4\x01\n" +
 	"\aReceipt\x12 \n" +
 	"\vfingerprint\x18\x01 \x01(\fR\vfingerprint\x12(\n" +
 	"\x05reply\x18\x02 \x01(\v2\x12.kith.object.ReplyR\x05reply\x12\x18\n" +
 	"\awritten\x18\x03 \x01(\x03R\awritten\x12\x18\n" +
-	"\aattempt\x18\x04 \x01(\fR\aattempt\"B\n" +
+	"\aattempt\x18\x04 \x01(\fR\aattempt\x12\x19\n" +
+	"\blast_row\x18\x05 \x01(\x04R\alastRow\"B\n" +
 	"\x04Ages\x12$\n" +
 	"\x04ages\x18\x01 \x03(\v2\x10.kith.object.AgeR\x04ages\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\x06R\x05token\"3\n" +

@@ -8,11 +8,10 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"example.com/kith/internal/run"
-	"example.com/kith/overlay/admission"
 	pb "example.com/kith/overlay/overlaypb"
 )
 
-// The members that an ephemeral guest is connected to have its record renewed.
+// The members that an ephemeral guest is connected to have its record renewed, and once more after it has gone.
 // Each admin deletes those that it has seen stand still for expireAfter.
 const (
 	renewPause  = 30 * time.Second
@@ -22,11 +21,18 @@ const (
 	perUpdate = 200
 )
 
+// upkeeper changes guests' records, as admission.GuestUpkeep does.
+type upkeeper interface {
+	Renew(ctx context.Context, ids []peer.ID) error
+	Expire(ctx context.Context, expired []*pb.Guest) error
+}
+
 // sightings has each ephemeral guest's count of renewals, and since when it has
 // been seen at that. So no two machines' clocks are compared.
 type sightings map[peer.ID]sighting
 
 type sighting struct {
+	admitted int64 // the count begins again for a guest that joins again
 	renewals uint64
 	since    time.Time
 }
@@ -39,8 +45,8 @@ func (s sightings) next(now time.Time, guests []*pb.Guest) (next sightings, expi
 			continue
 		}
 		seen, ok := s[peer.ID(g.Id)]
-		if !ok || seen.renewals != g.Renewals {
-			seen = sighting{g.Renewals, now}
+		if !ok || seen.admitted != g.AdmittedUnixMs || seen.renewals != g.Renewals {
+			seen = sighting{g.AdmittedUnixMs, g.Renewals, now}
 		}
 		if next[peer.ID(g.Id)] = seen; now.Sub(seen.since) >= expireAfter {
 			expired = append(expired, g)
@@ -50,7 +56,7 @@ func (s sightings) next(now time.Time, guests []*pb.Guest) (next sightings, expi
 }
 
 // renew keeps the connected ephemeral guests from expiring.
-func renew(ctx context.Context, upkeep *admission.GuestUpkeep, k *known) {
+func renew(ctx context.Context, upkeep upkeeper, k *known) {
 	for run.Sleep(ctx, renewPause/6) {
 		for some := range slices.Chunk(k.dueForRenewal(time.Now().Add(-renewPause)), perUpdate) {
 			if upkeep.Renew(ctx, some) == nil {
@@ -61,7 +67,7 @@ func renew(ctx context.Context, upkeep *admission.GuestUpkeep, k *known) {
 }
 
 // sweep deletes the guests that have expired, while this member is an admin.
-func sweep(ctx context.Context, l Ledger, upkeep *admission.GuestUpkeep, isAdmin func() bool) {
+func sweep(ctx context.Context, l Ledger, upkeep upkeeper, isAdmin func() bool) {
 	var seen sightings
 	for run.Sleep(ctx, sweepPause) {
 		if !isAdmin() {

@@ -64,9 +64,11 @@ func TestTenThousandEphemeralGuestsLeaveNothingBehind(t *testing.T) {
 		var seen sightings
 		now := time.Now()
 		sweep := func() {
-			for _, id := range member.dueForRenewal(now) {
+			due := member.dueForRenewal(now)
+			for _, id := range due {
 				check(records.Renew(id))
 			}
+			member.noteRenewal(due, time.Now())
 			guests, err := records.All()
 			check(err)
 			var expired []*pb.Guest

@@ -308,12 +308,13 @@ func (k *known) confirm(revision []byte, began time.Time) (stale []peer.ID) {
 	return stale
 }
 
-// dueForRenewal returns the connected ephemeral guests that were not renewed since a time.
+// dueForRenewal returns the ephemeral guests that were not renewed since a time, and have been
+// connected since they last were. A short visit may lie wholly between two calls.
 func (k *known) dueForRenewal(since time.Time) (due []peer.ID) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for id, g := range k.guests {
-		if g.visits > 0 && g.record.Ephemeral && g.renewed.Before(since) {
+		if (g.visits > 0 || g.departed.After(g.renewed)) && g.record.Ephemeral && g.renewed.Before(since) {
 			due = append(due, id)
 		}
 	}

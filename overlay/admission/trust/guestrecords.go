@@ -117,10 +117,10 @@ func (g Guests) Renew(id peer.ID) error {
 	return g.put(GuestPrefix+id.String(), guest)
 }
 
-// Expire deletes an ephemeral guest's record, unless that has been renewed since it was seen.
+// Expire deletes an ephemeral guest's record, unless that has been renewed or made anew since it was seen.
 func (g Guests) Expire(seen *pb.Guest) error {
 	now, err := g.Get(peer.ID(seen.Id))
-	if !now.GetEphemeral() || now.Renewals != seen.Renewals {
+	if !now.GetEphemeral() || now.AdmittedUnixMs != seen.AdmittedUnixMs || now.Renewals != seen.Renewals {
 		return err
 	}
 	return g.Remove(peer.ID(seen.Id), "expire")

@@ -69,7 +69,10 @@ func renew(ctx context.Context, upkeep upkeeper, k *known) {
 // sweep deletes the guests that have expired, while this member is an admin.
 func sweep(ctx context.Context, l Ledger, upkeep upkeeper, isAdmin func() bool) {
 	var seen sightings
+	// Only the sweeps move this clock: while the process was paused, nobody may have been able to renew.
+	var now time.Time
 	for run.Sleep(ctx, sweepPause) {
+		now = now.Add(sweepPause)
 		if !isAdmin() {
 			seen = nil
 			continue
@@ -79,7 +82,7 @@ func sweep(ctx context.Context, l Ledger, upkeep upkeeper, isAdmin func() bool) 
 		guests, _ := listGuests(listing, l)
 		cancel()
 		var expired []*pb.Guest
-		seen, expired = seen.next(time.Now(), guests)
+		seen, expired = seen.next(now, guests)
 		for some := range slices.Chunk(expired, perUpdate) {
 			_ = upkeep.Expire(ctx, some) // the next sweep tries again
 		}

@@ -5,6 +5,7 @@ import (
 	"crypto/ed25519"
 	"errors"
 	"log/slog"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -26,11 +27,14 @@ type runner struct {
 	admin  trust.Signer
 	ledger ledgertest.Ledger
 	member *known
+	// thaw is when the admin, if it is paused, goes on.
+	thaw atomic.Pointer[time.Time]
 }
 
 func onRunner(t *testing.T, uses uint32, scenario func(*runner)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &runner{t: t}
+		r.thaw.Store(new(time.Now()))
 		_, r.id = r.newPeer()
 		r.admin.Key, r.admin.ID = r.newPeer()
 		r.admin.Network = r.admin.ID
@@ -43,7 +47,10 @@ func onRunner(t *testing.T, uses uint32, scenario func(*runner)) {
 		}))
 		r.member = loadKnown(r, t.TempDir(), slog.New(slog.DiscardHandler))
 		go renew(t.Context(), r, r.member)
-		go sweep(t.Context(), r, r, func() bool { return true })
+		go sweep(t.Context(), r, r, func() bool {
+			time.Sleep(time.Until(*r.thaw.Load()))
+			return true
+		})
 		time.Sleep(time.Second) // off their beat
 		scenario(r)
 	})
@@ -91,6 +98,9 @@ func (r *runner) ListLedger(ctx context.Context, prefix string) (records []ledge
 }
 
 func (r *runner) Renew(_ context.Context, ids []peer.ID) error {
+	if !time.Now().After(*r.thaw.Load()) {
+		return errors.New("the admin does not answer")
+	}
 	return r.update(func(reg *trust.Registry) error { return reg.Guests().Renew(ids[0]) })
 }
 
@@ -160,6 +170,18 @@ func TestAGuestThatRunsBrieflyButOftenStays(t *testing.T) {
 			if time.Sleep(59 * time.Second); r.record() == nil {
 				r.t.Fatalf("it is deleted within a minute of job %d", job)
 			}
+		}
+	})
+}
+
+// Nobody can renew a guest while the only admin is paused.
+func TestAnAdminThatWasPausedDeletesNoRunningGuest(t *testing.T) {
+	onRunner(t, 1, func(r *runner) {
+		defer r.start()()
+		time.Sleep(sweepPause)
+		r.thaw.Store(new(time.Now().Add(10 * time.Minute)))
+		if time.Sleep(11 * time.Minute); r.record() == nil {
+			r.t.Error("it is deleted while it runs")
 		}
 	})
 }

@@ -289,3 +289,31 @@ func TestOnlyALeaseOutlivesARestartOfItsPeer(t *testing.T) {
 		}
 	})
 }
+
+// The side of a split that prevails has lower versions than a waiter has seen on the other.
+func TestAWaiterGoesOnWhenItsSideOfASplitGivesWay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, 1, 2)
+		w.mustAcquire(0, api.LockLease, ttl/4)
+		var waiting sync.WaitGroup
+		waiting.Go(func() {
+			ctx, cancel := context.WithTimeout(w.ctx, 5*ttl)
+			defer cancel()
+			if _, err := w.acquire(ctx, 1, api.LockLease, false); err != nil {
+				t.Errorf("behind a silent holder: %v", err)
+			}
+		})
+		time.Sleep(ttl / 4)
+		prevailing := w.snapshot()
+		w.restore(prevailing)
+		if _, err := w.peer(0).store.update(w.ctx, testLock, func(r *record) { r.beat(idOf(0)) }); err != nil {
+			t.Error(err)
+		}
+		time.Sleep(ttl / 4)
+		w.locked(func() {
+			w.objects = prevailing
+			w.announce()
+		})
+		waiting.Wait()
+	})
+}

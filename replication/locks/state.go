@@ -258,7 +258,7 @@ func (st *lockState) grant(w *waiter, fence uint64, ttl, until time.Duration) {
 func (st *lockState) commit(ctx context.Context, p *txnPlan) bool {
 	st.mu.Lock()
 	st.stale = false
-	asking := slices.Clone(st.waiters)
+	asking, known := slices.Clone(st.waiters), st.version
 	st.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
@@ -272,6 +272,10 @@ func (st *lockState) commit(ctx context.Context, p *txnPlan) bool {
 	}
 	for _, id := range p.remove {
 		delete(st.leaving, id)
+	}
+	// A commit is never behind what was seen before it, so then the other side of a split has prevailed.
+	if st.version == known && len(after.queue.Entries) > 0 {
+		st.version = min(st.version, after.queueVersion)
 	}
 	// The watch may have shown a later state meanwhile. A queue that is gone has no version to compare.
 	if after.queueVersion >= st.version || len(after.queue.Entries) == 0 {

@@ -26,6 +26,8 @@ const (
 	cutOffAfter = 10 * time.Second
 	// answerTimeout is how long one replica has, before the next is tried.
 	answerTimeout = 2 * replica.IdleWait
+	// largePageTimeout bounds a page on a slow link, while its replica answers small reads.
+	largePageTimeout = 5 * time.Minute
 	// smallPageBytes is what a watcher fetches without waiting its turn.
 	smallPageBytes = 32 << 10
 )
@@ -75,13 +77,11 @@ func (w *watcher) step(ctx context.Context) (context.Context, context.CancelFunc
 
 // fetch makes an exchange for a small page. If there is more, it makes another without
 // a limit, when the peer's budget allows. So many watchers take turns at large values.
-func (w *watcher) fetch(ctx context.Context, exchange func(ctx context.Context, maxBytes uint32) (tooLarge bool, err error)) error {
-	once := func(maxBytes uint32) (bool, error) {
-		limited, cancel := w.step(ctx)
-		defer cancel()
-		return exchange(limited, maxBytes)
-	}
-	if tooLarge, err := once(smallPageBytes); !tooLarge {
+func (w *watcher) fetch(ctx context.Context, at peer.ID, exchange func(ctx context.Context, maxBytes uint32) (tooLarge bool, err error)) error {
+	limited, cancel := w.step(ctx)
+	tooLarge, err := exchange(limited, smallPageBytes)
+	cancel()
+	if !tooLarge {
 		return err
 	}
 	for !w.awaitTurn(ctx) {
@@ -90,8 +90,38 @@ func (w *watcher) fetch(ctx context.Context, exchange func(ctx context.Context, 
 		}
 	}
 	defer w.replies.large.Release(api.MaxValueBytes)
-	_, err := once(0)
-	return err
+	limited, cancel = context.WithTimeout(ctx, largePageTimeout)
+	defer cancel()
+	done := make(chan error, 1)
+	go func() {
+		_, err := exchange(limited, 0)
+		done <- err
+	}()
+	for {
+		select {
+		case err := <-done:
+			return err
+		case <-time.After(replica.IdleWait):
+		}
+		if err := w.confirm(ctx, at); err != nil {
+			cancel()
+			if <-done == nil && w.sendErr == nil { // the page came meanwhile
+				return nil
+			}
+			return err
+		}
+	}
+}
+
+// confirm sends a sign of life, once a replica has shown that it has a quorum.
+func (w *watcher) confirm(ctx context.Context, at peer.ID) error {
+	ctx, cancel := w.step(ctx)
+	defer cancel()
+	read := &pb.Request_Run{Run: objects.ReadCommand(objects.PolicyKey)}
+	if _, err := w.router.Caller.Call(ctx, at, w.group, &pb.Request{Body: read}); err != nil {
+		return err
+	}
+	return w.emit(nil, false)
 }
 
 // awaitTurn gives up when it is time for a sign of life.
@@ -109,7 +139,7 @@ func (w *watcher) follow(ctx context.Context) error {
 	at := w.choose(w.router.Liveness.Candidates(w.group, ""))
 	for cursor := (*pb.Cursor)(nil); err == nil; {
 		var changed *pb.Changed
-		err = w.fetch(ctx, func(ctx context.Context, maxBytes uint32) (bool, error) {
+		err = w.fetch(ctx, at, func(ctx context.Context, maxBytes uint32) (bool, error) {
 			changes := &pb.Changes{Prefix: []byte(w.prefix), After: cursor, MaxBytes: maxBytes}
 			res, err := w.router.Caller.Call(ctx, at, w.group, &pb.Request{Body: &pb.Request_Changes{Changes: changes}})
 			changed = res.GetChanged()
@@ -151,7 +181,7 @@ func (w *watcher) relist(ctx context.Context, at peer.ID) error {
 	unseen := maps.Clone(w.versions)
 	for from := w.prefix; from != ""; {
 		var result *objectpb.Result
-		err := w.fetch(ctx, func(ctx context.Context, maxBytes uint32) (tooLarge bool, err error) {
+		err := w.fetch(ctx, at, func(ctx context.Context, maxBytes uint32) (tooLarge bool, err error) {
 			page := objects.ListCommand(w.prefix, from, 0, true)
 			page.GetList().PageBytes = cmp.Or(2*maxBytes, replica.WatchPageBytes) // no need to read on once it is too large
 			result, err = client.Once(objects.WithReplyLimit(ctx, maxBytes), w.group, page)

@@ -18,8 +18,9 @@ import (
 const (
 	// maxWireBytes holds a page, which may end with a value of the largest size.
 	maxWireBytes = pageBytes + api.MaxValueBytes + 1<<20
-	// pageTimeout gives the largest page time on a slow link.
-	pageTimeout = time.Minute
+	// A call ends after silenceTimeout in which no page moves. pageTimeout gives the
+	// largest time on a slow link, which the pages of several holders share.
+	silenceTimeout, pageTimeout = time.Minute, 30 * time.Minute
 )
 
 // peers reaches the other members.
@@ -40,6 +41,8 @@ func (p *peers) state(id peer.ID) monitor.State {
 func (p *peers) call(ctx context.Context, to peer.ID, req *pb.Request) (*pb.Page, error) {
 	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
 	defer cancel()
+	ctx, release := run.WithPatience(ctx, silenceTimeout, func() time.Time { return p.rpc.Received(to) })
+	defer release()
 	defer p.monitor.OnDeparture(to, cancel)()
 	return rpc.Call[pb.Page](ctx, p.rpc, to, req)
 }

@@ -36,7 +36,7 @@ func (s *Service) Publish(ctx context.Context, group, topic, requestID string, m
 		if err == nil || errors.Is(err, api.ErrInvalid) {
 			return res.GetLast(), err
 		}
-		maybeSent = !errors.Is(err, rpc.ErrNotSent) && api.Code(err) != api.Code(api.ErrUnavailable)
+		maybeSent = !errors.Is(err, rpc.ErrNotSent) && !errors.Is(err, api.ErrNotFound) && api.Code(err) != api.Code(api.ErrUnavailable)
 	}
 	return s.appender.appendHere(ctx, group, a, maybeSent)
 }

@@ -7,11 +7,13 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
+	"example.com/kith/internal/run"
 	"example.com/kith/internal/wire"
 	"example.com/kith/replication"
 	"example.com/kith/replication/objects"
@@ -98,7 +100,7 @@ func (l log) head(ctx context.Context) (uint64, error) {
 func (l log) read(ctx context.Context, after uint64) (entries []*pb.Entry, err error) {
 	for from := entryName(after + 1); from != "" && len(entries) == 0; {
 		var page []replication.Object
-		if page, from, err = l.groups.Scan(ctx, l.key(entryPrefix), from, 0); err != nil {
+		if page, from, err = l.scan(ctx, from); err != nil {
 			return nil, err
 		}
 		for _, object := range page {
@@ -110,6 +112,23 @@ func (l log) read(ctx context.Context, after uint64) (entries []*pb.Entry, err e
 		}
 	}
 	return entries, l.checkCurrent()
+}
+
+// scan gives a page the time that it needs on a slow link, while the quorum answers small reads.
+func (l log) scan(ctx context.Context, from string) (page []replication.Object, next string, err error) {
+	var checking sync.WaitGroup
+	defer checking.Wait()
+	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
+	defer cancel()
+	checking.Go(func() {
+		defer cancel()
+		for err := error(nil); err == nil && run.Sleep(ctx, silenceTimeout); {
+			limited, release := context.WithTimeout(ctx, silenceTimeout)
+			_, err = l.head(limited)
+			release()
+		}
+	})
+	return l.groups.Scan(ctx, l.key(entryPrefix), from, 0)
 }
 
 // append commits publications in one transaction, leaving out those whose id has

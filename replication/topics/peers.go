@@ -37,7 +37,6 @@ func (p *peers) call(ctx context.Context, to peer.ID, limit time.Duration, req *
 
 // pull is call for a page, which gets the time that it needs on a slow link.
 func (p *peers) pull(ctx context.Context, from peer.ID, req *pb.Request) (*pb.Response, error) {
-	const pageTimeout = 5 * time.Minute
 	ctx, cancel := run.WithPatience(ctx, silenceTimeout, func() time.Time { return p.service.Received(from) })
 	defer cancel()
 	return p.call(ctx, from, pageTimeout, req)

@@ -29,6 +29,8 @@ const (
 	maxWireBytes = 4 << 20
 	// callTimeout bounds a request that is answered without waiting.
 	callTimeout = 2 * time.Second
+	// pageTimeout bounds a page on a slow link, while its source gives signs of life.
+	pageTimeout = 5 * time.Minute
 	retryEvery  = 200 * time.Millisecond
 )
 

@@ -90,7 +90,7 @@ func (sub *subscription) step(ctx context.Context) (err error) {
 	r.mu.Unlock()
 
 	if len(entries) == 0 && sub.position < reached && !sub.sent.IsZero() {
-		entries, err = sub.readLog(ctx, reached)
+		entries, err = sub.readLog(ctx, reached, func() error { return sub.respond(&kithv1.SubscribeResponse{CutOff: res.CutOff}, path) })
 		if errors.Is(err, api.ErrUnavailable) {
 			res.CutOff = true
 			run.Sleep(ctx, retryEvery)
@@ -101,15 +101,10 @@ func (sub *subscription) step(ctx context.Context) (err error) {
 	if !sub.sent.IsZero() { // the first response gives the starting position
 		res.Messages = sub.take(entries)
 	}
-	res.Position = sub.position
 	if len(res.Messages) > 0 || time.Since(sub.sent) >= keepAliveEvery || !slices.Equal(path, sub.path) {
-		for _, id := range path {
-			res.Path = append(res.Path, r.peers.name(id))
-		}
-		if err := sub.send(res); err != nil {
+		if err := sub.respond(res, path); err != nil {
 			return err
 		}
-		sub.sent, sub.path = time.Now(), path
 	}
 	if sub.position >= reached {
 		select {
@@ -125,10 +120,43 @@ func (sub *subscription) step(ctx context.Context) (err error) {
 	return context.Cause(r.ctx)
 }
 
+func (sub *subscription) respond(res *kithv1.SubscribeResponse, path []peer.ID) error {
+	res.Position = sub.position
+	for _, id := range path {
+		res.Path = append(res.Path, sub.relay.peers.name(id))
+	}
+	err := sub.send(res)
+	sub.sent, sub.path = time.Now(), path
+	return err
+}
+
+// awaitPage reads from the log, which may take longer than a client bears silence.
+func (sub *subscription) awaitPage(ctx context.Context, keepAlive func() error) (entries []*pb.Entry, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		entries, err = sub.relay.log.read(ctx, sub.position)
+	}()
+	for {
+		select {
+		case <-done:
+			return entries, err
+		case <-time.After(keepAliveEvery - time.Since(sub.sent)):
+		}
+		if failure := keepAlive(); failure != nil {
+			cancel()
+			<-done
+			return nil, failure
+		}
+	}
+}
+
 // readLog serves a reader that is behind the relay's window.
-func (sub *subscription) readLog(ctx context.Context, reached uint64) ([]*pb.Entry, error) {
+func (sub *subscription) readLog(ctx context.Context, reached uint64, keepAlive func() error) ([]*pb.Entry, error) {
 	sub.position = sub.gaps.skip(sub.position)
-	entries, err := sub.relay.log.read(ctx, sub.position)
+	entries, err := sub.awaitPage(ctx, keepAlive)
 	if err != nil {
 		return nil, err
 	}

@@ -59,8 +59,10 @@ func (a *Archiver) Save(ctx context.Context, id uint64, old *pb.Superseded) bool
 	large := &packer{fragments: a.Fragments, log: a.Logger, group: old.Group, layout: func() fragments.Layout { return layout }}
 	defer large.preserve(ctx)()
 	for first := true; ; first = false {
+		// Only a file that has itself used up the room shows that the large objects do not fit.
+		hadRoom := a.Store.Space() == store.Roomy
 		saved, err := a.write(ctx, id, old, path, large)
-		if errors.Is(err, store.ErrFull) && !large.leaveOut {
+		if errors.Is(err, store.ErrFull) && hadRoom && !large.leaveOut {
 			large.leaveOut = true
 			continue
 		}

@@ -40,23 +40,41 @@ type Exporter struct {
 }
 
 type backupSession struct {
-	file    *io.PipeReader
+	file *io.PipeReader
+	// first yields the file's first piece once, and is then closed.
+	first   chan piece
 	idle    *time.Timer
 	summary kithv1.BackupSummary // valid once the file has ended
 }
 
-// firstChunkBytes is small, since a backup whose first chunk is late begins anew.
-const firstChunkBytes = 16 << 10
+type piece struct {
+	data []byte
+	err  error
+}
+
+func (s *backupSession) read(size int) piece {
+	data := make([]byte, size)
+	n, err := io.ReadFull(s.file, data)
+	return piece{data[:n], err}
+}
+
+// A backup whose first chunk is late begins anew. So that chunk is small, and is
+// left empty if its data takes long, as the check of a large object can.
+const (
+	firstChunkBytes = 16 << 10
+	firstChunkWait  = time.Second
+)
 
 // NextChunk reads on in a backup of a replica. Session 0 begins one.
 func (e *Exporter) NextChunk(ctx context.Context, r *replica.Replica, req *pb.Backup) (*pb.BackupChunk, error) {
-	chunk := &pb.BackupChunk{Session: req.GetSession(), Data: make([]byte, backupChunkBytes)}
+	chunk := &pb.BackupChunk{Session: req.GetSession()}
+	var late <-chan time.Time
 	if chunk.Session == 0 {
 		session, err := e.openBackup(ctx, r, req.GetHeld())
 		if err != nil {
 			return nil, err
 		}
-		chunk.Session, chunk.Data = session, chunk.Data[:firstChunkBytes]
+		chunk.Session, late = session, time.After(firstChunkWait)
 	}
 	e.mu.Lock()
 	session := e.sessions[chunk.Session]
@@ -65,11 +83,21 @@ func (e *Exporter) NextChunk(ctx context.Context, r *replica.Replica, req *pb.Ba
 		return nil, errSnapshotGone
 	}
 	session.idle.Reset(Idle)
-	n, err := io.ReadFull(session.file, chunk.Data)
+	var next piece
+	var isFirst bool
+	select {
+	case next, isFirst = <-session.first:
+	case <-late:
+		return chunk, nil
+	}
+	if !isFirst {
+		next = session.read(backupChunkBytes)
+	}
+	err := next.err
 	if err != nil {
 		session.idle.Reset(0)
 	}
-	chunk.Data, chunk.Last = chunk.Data[:n], errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+	chunk.Data, chunk.Last = next.data, errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 	if chunk.Last {
 		chunk.Objects, chunk.Lost, err = session.summary.Objects, session.summary.Lost, nil
 	}
@@ -85,7 +113,7 @@ func (e *Exporter) openBackup(ctx context.Context, r *replica.Replica, held uint
 	defer e.mu.Unlock()
 	id := rand.Uint64() | 1
 	file, out := io.Pipe()
-	session := &backupSession{file: file}
+	session := &backupSession{file: file, first: make(chan piece, 1)}
 	started := len(e.sessions) < maxBackups && e.Workers.Start(func(ctx context.Context) {
 		defer snapshot.Close()
 		defer context.AfterFunc(ctx, func() { _ = file.Close() })()
@@ -95,6 +123,10 @@ func (e *Exporter) openBackup(ctx context.Context, r *replica.Replica, held uint
 		snapshot.Close()
 		return 0, replica.ErrBusy
 	}
+	go func() { // it ends with the worker, which closes the pipe
+		session.first <- session.read(firstChunkBytes)
+		close(session.first)
+	}()
 	session.idle = time.AfterFunc(Idle, func() {
 		_ = file.Close()
 		e.mu.Lock()

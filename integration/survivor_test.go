@@ -2,6 +2,7 @@ package integration
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -79,6 +80,21 @@ func TestALostLargeObjectIsNamedAndBlocksNoBackup(t *testing.T) {
 		a.cli("restore", kept[0], "--group=copy", "--force").ok()
 		a.hasLarge(gone, "gone", "--group=copy")
 	}
+
+	// So does the backup from before a second loss under the same name.
+	again := largeValue(9)[:5<<20]
+	a.pipe(again, "put", "gone", "-", "--timeout=50s").ok()
+	a.cli("backup", file).ok()
+	parts, _ = filepath.Glob(filepath.Join(a.Dir, "fragments", "*", fmt.Sprintf("%x", sha256.Sum256(again[:1<<20]))))
+	noErrors(t, os.Remove(parts[0]))
+	a.cli("backup", file).ok()
+	a.cli("backup", file).ok()
+	kept, _ := filepath.Glob(filepath.Join(filepath.Dir(file), "main.before-loss-*-*.kith"))
+	if len(kept) != 1 {
+		t.Fatalf("the backups from before the second loss are %v", kept)
+	}
+	a.cli("restore", kept[0], "--group=copy", "--force").ok()
+	a.hasLarge(again, "gone", "--group=copy")
 }
 
 func TestASurvivorThatIsInDoubtCanRecover(t *testing.T) {

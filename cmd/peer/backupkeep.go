@@ -11,6 +11,7 @@ import (
 
 	"example.com/kith/api/client"
 	"example.com/kith/internal/durable"
+	"example.com/kith/replication/backup"
 )
 
 // keepOlder renames the backup that one with lost objects replaces, since it may have their
@@ -23,12 +24,32 @@ func keepOlder(stderr io.Writer, older, stem string, newer client.BackupSummary)
 		return nil //nolint:nilerr // there is no older one
 	}
 	loss := sha256.Sum256(fmt.Appendf(nil, "%q %q", newer.Group, slices.Sorted(slices.Values(newer.Lost))))
-	kept := fmt.Sprintf("%s.before-loss-%x.kith", strings.TrimSuffix(stem, ".kith"), loss[:4])
-	if _, err := os.Lstat(kept); err != nil {
+	stem = fmt.Sprintf("%s.before-loss-%x", strings.TrimSuffix(stem, ".kith"), loss[:4])
+	kept := stem + ".kith"
+	if isTaken(kept) && hasLarge(older, newer.Lost) { // they were put again, and lost again
+		for n := 2; isTaken(kept); n++ {
+			kept = fmt.Sprintf("%s-%d.kith", stem, n)
+		}
+	}
+	if !isTaken(kept) {
 		if err := durable.Rename(older, kept); err != nil {
 			return fmt.Errorf("cannot keep the older backup %s, which may have what is lost: %w", filepath.Base(older), err)
 		}
 	}
 	fmt.Fprintf(stderr, "An older backup may have what is lost, and is kept as %s.\n", plain(kept))
 	return nil
+}
+
+func isTaken(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+func hasLarge(path string, names []string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	return backup.HasLarge(file, names)
 }

@@ -3,6 +3,7 @@ package backup
 import (
 	"bytes"
 	"context"
+	"io"
 	"log/slog"
 	"slices"
 	"strings"
@@ -35,6 +36,17 @@ func manifestIn(key string, value []byte) *objectpb.Cell {
 		return nil
 	}
 	return cell
+}
+
+// HasLarge reports whether a backup has one of the named large objects.
+func HasLarge(file io.Reader, names []string) (found bool) {
+	if reader, err := newBackupReader(file); err == nil {
+		_ = reader.each(func(item *pb.BackupItem) error { // a damaged file may be of some use yet
+			found = found || manifestIn(string(item.Key), item.Value) != nil && slices.Contains(names, objects.NameOfKey(item.Key))
+			return nil
+		})
+	}
+	return found
 }
 
 // maxLostNames bounds the lost objects that a summary names. The log has all.

@@ -1,11 +1,13 @@
 package discovery
 
 import (
+	"context"
 	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -112,5 +114,36 @@ func TestAServiceIsSavedWhole(t *testing.T) {
 	got, _, failed := saved.load()
 	if err := errors.Join(err, failed); err != nil || !reflect.DeepEqual(got, []Spec{want}) {
 		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+// A frozen server's system still accepts connections, and nothing answers on them.
+func TestACheckThatTimesOutClosesItsConnection(t *testing.T) {
+	t.Parallel()
+	frozen, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer frozen.Close()
+	for _, scheme := range []string{"http", "https"} {
+		ctx, giveUp := context.WithCancel(t.Context())
+		verdict := make(chan error, 1)
+		go func() {
+			verdict <- Spec{Check: Check{HTTP: scheme + "://" + frozen.Addr().String(), Timeout: time.Minute}}.runCheck(ctx)
+		}()
+		conn, err := frozen.Accept()
+		if err != nil {
+			t.Fatal(err)
+		}
+		_ = conn.SetDeadline(time.Now().Add(20 * time.Second))
+		_, err = conn.Read(make([]byte, 1))
+		giveUp()
+		if verdict := <-verdict; err != nil || verdict == nil {
+			t.Errorf("%s: the server read %v, and the verdict is %v", scheme, err, verdict)
+		}
+		if _, err := io.Copy(io.Discard, conn); errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Errorf("%s: the connection stays open", scheme)
+		}
+		_ = conn.Close()
 	}
 }

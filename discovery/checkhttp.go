@@ -61,6 +61,8 @@ func isHeader(name, value string) bool {
 func (s Spec) checkHTTP(ctx context.Context) error {
 	c := s.Check
 	transport := &http.Transport{DisableKeepAlives: true}
+	// A dial and its TLS handshake outlast the request, and with a frozen server would never end.
+	defer transport.CloseIdleConnections()
 	address := c.HTTP
 	if c.onService() {
 		host := cmp.Or(s.Address, "localhost:"+strconv.Itoa(s.Port))

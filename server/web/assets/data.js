@@ -82,6 +82,8 @@ export class Feed {
   value;
   problem = "";
   #asked = 0;
+  /** The peer had no answer yet, and keeps the one to come for less than a long pause. */
+  #pending = false;
   /** By when the next answer should have come. */
   #due = Infinity;
 
@@ -107,6 +109,7 @@ export class Feed {
       (value) => value && { value, problem: "" },
       (error) => ({ problem: messageOf(error) }),
     );
+    this.#pending = !outcome;
     if (turn === this.#asked && outcome) {
       Object.assign(this, outcome);
       this.#due = Infinity;
@@ -133,9 +136,11 @@ export class Feed {
       for (let last = -Infinity; ; await new Promise((resume) => setTimeout(resume, 250))) {
         const wanted = !updates.paused && (!document.hidden || outOfSight);
         const waited = Date.now() - last;
-        if (wanted && waited >= (document.hidden ? 15_000 : this.value ? pause() : Math.min(pause(), 1000))) {
+        if (wanted && waited >= (document.hidden ? 15_000 : this.value && !this.#pending ? pause() : Math.min(pause(), 1000))) {
           if (waited > 60_000 && this.value) this.#due = 0; // after a rest, what it has is old
           await this.refresh();
+          // Out of sight a timer may take a minute. Each of these waits a while at the peer.
+          for (let tries = 0; this.#pending && document.hidden && outOfSight && tries < 25; tries++) await this.refresh();
           last = Date.now();
           answered();
         }

@@ -124,6 +124,26 @@ test("it follows changes, and says when it cannot", async (t) => {
   assert.equal(await page.locator("#staleness").isVisible(), false);
 });
 
+test("a tab out of sight counts the problems, though the peer is slow to find them", async (t) => {
+  const page = await open(t, SMALL);
+  await sees(page, "#liveness", "1 problem");
+  // As the peer does after a long pause: the first request only sets it looking.
+  let last = 0;
+  await page.evaluate(() => Object.defineProperty(document, "hidden", { value: true }));
+  await page.route("**/data/findings?*", async (route) => {
+    const now = await page.evaluate(() => Date.now());
+    const ready = now - last < 12_000;
+    last = now;
+    const findings = ["one", "two"].map((text) => ({ severity: "problem", text, advice: "" }));
+    await route.fulfill(ready ? { json: { at: new Date().toISOString(), findings } } : { status: 202 });
+  });
+  await page.evaluate(() => {
+    const now = Date.now;
+    Date.now = () => now() + 15_000; // the first pause is over
+  });
+  await page.waitForFunction(() => document.title.startsWith("(2 problems)"), null, { polling: 50, timeout: 40_000 });
+});
+
 test("it works with the password in its address", async (t) => {
   await open(t, Object.assign(new URL(GUARDED), { username: "me", password: PASSWORD }).href);
 });

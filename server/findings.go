@@ -167,6 +167,19 @@ func judgeServices(resources []discovery.Held, members roster) []*kithv1.Finding
 	return f
 }
 
+// judgeUnheard names the live members that have not told of their services, unless a link's error does.
+func judgeUnheard(names []string, links []*kithv1.Link) []*kithv1.Finding {
+	var f findings
+	names = slices.DeleteFunc(names, func(name string) bool {
+		return slices.ContainsFunc(links, func(l *kithv1.Link) bool { return l.GetPeer().GetName() == name && l.GetError() != "" })
+	})
+	if len(names) > 0 {
+		f.add(note, fmt.Sprintf("If this lasts, run `peer doctor %s`, and `peer resource list` there.", display.ShellWord(names[0])),
+			"No whole answer came from %s, so a service that fails there may be missing here.", display.Some(names))
+	}
+	return f
+}
+
 // judgeSplits reports the groups of which two incarnations run.
 func judgeSplits(split []*kithv1.Group) []*kithv1.Finding {
 	var f findings

@@ -94,7 +94,8 @@ func (s linkService) diagnose(ctx context.Context, subjects []peer.ID, examineSe
 		examining.Go(func() { links[i] = examine(ctx, subjects[i]) })
 	}
 	var resources []discovery.Held
-	examining.Go(func() { resources, _ = s.directory.Inventory(ctx) }) // those who are unheard show among the links
+	var unheard []string
+	examining.Go(func() { resources, unheard = s.directory.Inventory(ctx) })
 	var survey []groups.Health
 	examining.Go(func() { survey = s.health.Survey(ctx) })
 	var standing *kithv1.ListStandingTasksResponse
@@ -119,7 +120,7 @@ func (s linkService) diagnose(ctx context.Context, subjects []peer.ID, examineSe
 	res.Findings = problemsFirst(slices.Concat(judgeSplits(s.health.Splits()), judgeGroups(survey, members),
 		judgeDisk(s.disk.Shortage(), s.disk.SetAside()), judgeDescriptors(descriptors.Process.Status()),
 		nat.Findings(members.relabel(res), self.Duplicates), judgeUnexamined(subjects[len(links):], members), judgeServices(resources, members),
-		judgeStanding(standing, time.Now())))
+		judgeUnheard(unheard, links), judgeStanding(standing, time.Now())))
 	return res
 }
 

@@ -12,6 +12,7 @@ import (
 	"maps"
 	"net/netip"
 	"path/filepath"
+	"sync/atomic"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -62,6 +63,8 @@ type Directory struct {
 	dialer *dialer
 	guests *guestServices
 	ips    func(peer.ID) []netip.Addr
+
+	guestConnections atomic.Uint32
 }
 
 // Start loads the stored resources and begins to answer. Call it before the

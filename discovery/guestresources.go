@@ -3,7 +3,6 @@ package discovery
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
@@ -52,7 +51,9 @@ type GuestResources struct {
 
 // ForGuest holds nothing until Hold. open leads to the guest's Serve.
 func (d *Directory) ForGuest(caller *access.Caller, open func(context.Context) (rpc.Stream, error)) *GuestResources {
-	g := &GuestResources{reg: d.registry, byGuest: d.guests, caller: caller, open: open, source: fmt.Sprintf("%s%s (%s)", guestSource, caller.Name, rand.Text()[:8])}
+	// The numbers count down, so that a guest's latest connection comes before one that may be dead.
+	source := fmt.Sprintf("%s%s (%08x)", guestSource, caller.Name, -d.guestConnections.Add(1))
+	g := &GuestResources{reg: d.registry, byGuest: d.guests, caller: caller, open: open, source: source}
 	g.unwatch = caller.Watch(func() {
 		d.workers.Go(func() { _ = g.update(func() {}) }) // the guest knows its grants
 	})

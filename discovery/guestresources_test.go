@@ -155,3 +155,21 @@ func TestOnlyMembersLearnWhyAServiceFails(t *testing.T) {
 		}
 	}
 }
+
+// The member notices only later that the connection from before a guest's restart is dead.
+func TestAGuestsServiceIsReachedThroughItsLatestConnection(t *testing.T) {
+	t.Parallel()
+	host, guest := startPeers(t, 1)[0], guestWith(t, "offer:till")
+	till, _ := proto.Marshal(&locatepb.Location{Name: "till", Protocol: string(TCP)})
+	for i := range 10 {
+		this := fmt.Errorf("connection %d", i)
+		held := host.ForGuest(guest, func(context.Context) (rpc.Stream, error) { return nil, this })
+		defer held.Close()
+		if err := held.Hold(t.Context(), [][]byte{till}); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := host.request(t.Context(), Target{Name: "till"}); !strings.Contains(fmt.Sprint(err), this.Error()) {
+			t.Fatalf("after %v: %v", this, err)
+		}
+	}
+}

@@ -147,3 +147,29 @@ func TestACheckThatTimesOutClosesItsConnection(t *testing.T) {
 		_ = conn.Close()
 	}
 }
+
+func TestAMoveDoesNotDropACheck(t *testing.T) {
+	t.Parallel()
+	peers := startPeers(t, 2)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/well" {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	}))
+	defer server.Close()
+	add := func(p *testPeer, path string) {
+		t.Helper()
+		if _, err := p.Add(t.Context(), Spec{Name: "nas", Check: Check{HTTP: server.URL + path, Timeout: time.Minute}}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	add(peers[0], "/ill")
+	if _, err := peers[0].Move(t.Context(), "nas", "p1"); !errors.Is(err, api.ErrCondition) || !peers[0].holds("nas") {
+		t.Fatalf("the failing resource has become %+v: %v", peers[1].Local(), err)
+	}
+	add(peers[1], "/well")
+	await(t, "it passes on p1", func() bool { return peers[1].Local()[0].Problem == nil })
+	if _, err := peers[0].Move(t.Context(), "nas", "p1"); err != nil || peers[0].holds("nas") {
+		t.Errorf("with a check of its own on the new peer: %v", err)
+	}
+}

@@ -76,6 +76,9 @@ func (reg *registry) moveOwn(ctx context.Context, name string, to peer.ID) (*loc
 		if err := reg.checkEditable(name); err != nil {
 			return err
 		}
+		if h := reg.held[name]; h.health != nil {
+			at.Holding = &locatepb.Holding{AgeNs: holdingOf(reg.describe(h)).GetAgeNs()} // only one with a check has an age
+		}
 		reg.moving[name] = true
 		return nil
 	})
@@ -116,6 +119,8 @@ func (reg *registry) adopt(ctx context.Context, request *locatepb.Adopt) (at *lo
 		switch {
 		case offered.GetPort() != 0 && (h == nil || h.protocol() == ""):
 			return api.Errorf(api.ErrCondition, "%q is a service, and only %s can expose a port of its own; add it there with --port, and move it again", spec.Name, reg.name)
+		case offered.GetHolding().GetAgeNs() != 0 && h == nil:
+			return api.Errorf(api.ErrCondition, "%q has a check, which does not move; add it on %s with its own, and move it again", spec.Name, reg.name)
 		case h == nil || reg.moving[spec.Name]:
 			if err := reg.keep(spec); err != nil {
 				return err

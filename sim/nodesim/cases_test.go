@@ -119,11 +119,11 @@ func TestOneWrongClockDoesNotStopASchedule(t *testing.T) {
 				driver.restart()
 				w.settle()
 			}
-			restartWith(offset)
 			for _, other := range without(w.all(), driver) {
 				other.unused.Store(true)
 			}
 			check := runSchedule(w)
+			restartWith(offset)
 			w.awaitTick()
 			restartWith(0)
 			check()

@@ -177,6 +177,7 @@ func setClock(w *world) {
 	for _, m := range w.take(1) {
 		m.stop()
 		m.clock = platform.Clock{Offset: pick[time.Duration](w.rand, -1, 1) * pick(w.rand, 5*time.Second, 10*time.Minute, 50*time.Hour)}
+		w.clocksWereSet = true
 		w.note("%s restarts with its clock off by %v", m, m.clock.Offset)
 		m.comeBack()
 	}

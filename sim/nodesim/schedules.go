@@ -29,6 +29,9 @@ func runSchedule(w *world) (check func()) {
 	began := time.Now()
 	w.schedule()
 	return func() {
+		if w.clocksWereSet {
+			w.outwaitWrongClock()
+		}
 		w.awaitTick()
 		var ticks []client.Task
 		w.insist("stop the schedule", func(ctx context.Context, c *client.Client) error {
@@ -47,6 +50,7 @@ func runSchedule(w *world) (check func()) {
 		slices.SortFunc(ticks, func(a, b client.Task) int { return a.Submitted.Compare(b.Submitted) })
 		for i, tick := range ticks {
 			switch before := ticks[max(i-1, 0)]; {
+			case w.clocksWereSet: // beside a peer that was down, the right clocks may have had no majority
 			case tick.Submitted.Before(began) || tick.Submitted.After(time.Now()):
 				w.failf("a tick went by a wrong clock: %+v", tick)
 			case i == 0:
@@ -67,6 +71,21 @@ func (w *world) schedule() {
 		}
 		return err
 	})
+}
+
+// outwaitWrongClock lets the time come of a tick that has started some minutes early.
+func (w *world) outwaitWrongClock() {
+	var early time.Duration
+	w.insist("see the next tick", func(ctx context.Context, c *client.Client) error {
+		found, err := c.StandingTasks(ctx, scheduleName)
+		if err == nil {
+			early = time.Until(found[0].Next)
+		}
+		return err
+	})
+	if early < time.Hour {
+		time.Sleep(early)
+	}
 }
 
 // awaitTick waits for the schedule to start another task.

@@ -73,6 +73,8 @@ type world struct {
 	backups map[string][]byte
 	// fragile says that a group may have no replica to spare until the next settle.
 	fragile bool
+	// clocksWereSet says that the schedule has made some machine's clock wrong.
+	clocksWereSet bool
 }
 
 // Run simulates one seed. The seed decides the schedule, but not the order in

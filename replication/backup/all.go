@@ -97,20 +97,11 @@ func (f *Fetcher) cut(ctx context.Context) (parts []part, err error) {
 	}
 }
 
-func (f *Fetcher) groupNames(ctx context.Context) ([]string, error) {
-	registered, err := f.Registry.Names(ctx)
-	if err != nil {
-		return nil, err
-	}
-	forgotten, err := f.Inspector.Forgotten(ctx, registered)
-	return append(registered, forgotten...), err
-}
-
 // plan lists the groups, and chooses a replica of each.
 func (f *Fetcher) plan(ctx context.Context, turn int) ([]part, error) {
 	ctx, cancel := context.WithTimeout(ctx, backupStart)
 	defer cancel()
-	names, err := f.groupNames(ctx)
+	names, err := f.Registry.Names(ctx)
 	parts, errs := make([]part, len(names)), make([]error, len(names))
 	run.Each(names, func(i int, group string) {
 		traits, err := f.Catalog.FindTraits(ctx, group)
@@ -138,7 +129,7 @@ func (f *Fetcher) tryCut(ctx context.Context, parts []part) error {
 		return err
 	}
 	// A group that was created meanwhile can have had a part in a transaction.
-	names, err := f.groupNames(ctx)
+	names, err := f.Registry.Names(ctx)
 	if err == nil && !slices.EqualFunc(names, parts, func(name string, p part) bool { return name == p.group }) {
 		err = errors.New("groups are being created or deleted")
 	}

@@ -14,6 +14,10 @@ func TestABackupOfAllHasAGroupThatMainHasForgotten(t *testing.T) {
 	// What a restore without a quorum makes of a backup from before the group.
 	staging := peertest.Must(p.Restorer.Stage(peertest.Context(t), api.MainGroup, 0))(t)
 	peertest.Must(staging.Finish(peertest.Context(t), nil))(t)
+	peertest.WaitUntil(t, "the group is listed again", func() bool {
+		names, _ := p.Admin.Registry.Names(peertest.Context(t))
+		return slices.Contains(names, "later")
+	})
 	peertest.Must(p.Put(peertest.Context(t), &kithv1.PutRequest{Group: "later", Name: "k"}))(t)
 	peertest.Must(p.Admin.Create(peertest.Context(t), "deleted", nil))(t)
 	stale := p.Routes.Config("deleted")

@@ -61,37 +61,6 @@ func (in *Inspector) List(ctx context.Context) ([]*kithv1.Group, error) {
 	return all, nil
 }
 
-// Forgotten returns the groups that live on although a restored main group has not
-// registered them, as far as this peer has heard of them.
-func (in *Inspector) Forgotten(ctx context.Context, registered []string) (names []string, _ error) {
-	others := slices.DeleteFunc(in.Routes.Groups(), func(name string) bool { return slices.Contains(registered, name) })
-	slices.Sort(others)
-	lives, errs := make([]bool, len(others)), make([]error, len(others))
-	run.Each(others, func(i int, name string) { lives[i], errs[i] = in.livesOn(ctx, name) })
-	for i, name := range others {
-		if lives[i] {
-			names = append(names, name)
-		}
-	}
-	return names, cmp.Or(errs...)
-}
-
-// livesOn tells a group that main has forgotten from one of which only a route is left.
-func (in *Inspector) livesOn(ctx context.Context, group string) (bool, error) {
-	registration, err := in.Registry.Get(ctx, group)
-	if err != nil && !errors.Is(err, api.ErrNotFound) {
-		return false, err
-	}
-	if config := in.Routes.Config(group); config == nil || voids(registration, config.Incarnation) {
-		return false, nil
-	}
-	if in.Replicas.Get(group) != nil {
-		return true, nil
-	}
-	_, _, silence := in.Confirm(ctx, group)
-	return silence == nil, nil
-}
-
 // Policy reads a group's policy through a quorum.
 func (in *Inspector) Policy(ctx context.Context, group string) (*pb.Policy, error) {
 	entry, err := in.Client.Reader(ctx)(group, objects.PolicyKey)

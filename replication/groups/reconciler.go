@@ -14,6 +14,7 @@ import (
 	"example.com/kith/consensus/commit"
 	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/consensus/quorum"
+	"example.com/kith/internal/ledger"
 	"example.com/kith/internal/run"
 	"example.com/kith/replication/objects"
 	"example.com/kith/replication/replica"
@@ -28,9 +29,11 @@ type reconciler struct {
 	r         *replica.Replica
 	downSince map[peer.ID]time.Time
 	// avoided are the peers that lately refused a replica, and until when.
-	avoided      map[peer.ID]time.Time
-	neededSince  time.Time
-	nextRecheck  time.Time
+	avoided     map[peer.ID]time.Time
+	neededSince time.Time
+	nextRecheck time.Time
+	// mainChecked is the incarnation of the main group at the last look at the registration.
+	mainChecked  uint32
 	advice       advice
 	passedOver   passedOver
 	contest      contest
@@ -93,19 +96,24 @@ func (rc *reconciler) step() error {
 	return nil
 }
 
-// isVoid looks at the group's registration now and then.
+// isVoid looks at the group's registration now and then, and when main has been started anew.
 func (rc *reconciler) isVoid() bool {
-	if rc.r.Group == api.MainGroup || time.Now().Before(rc.nextRecheck) {
+	main := rc.Routes.Config(api.MainGroup).GetIncarnation()
+	if rc.r.Group == api.MainGroup || main == rc.mainChecked && time.Now().Before(rc.nextRecheck) {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(rc.r.Context(), time.Second)
 	defer cancel()
 	registration, err := rc.Registry.Get(ctx, rc.r.Group)
-	rc.nextRecheck = time.Now().Add(recheckEvery)
-	if err != nil && !errors.Is(err, api.ErrNotFound) {
+	status := rc.r.Status()
+	if errors.Is(err, api.ErrNotFound) || err == nil && lacks(registration, status.Config) {
+		err = rc.registerAgain(status)
+	}
+	rc.mainChecked, rc.nextRecheck = main, time.Now().Add(recheckEvery)
+	if err != nil {
 		rc.nextRecheck = time.Now().Add(StepTimeout)
 	}
-	mine := rc.r.Status().Config.Incarnation
+	mine := status.Config.Incarnation
 	// A restore registers before it has a replica, and tells the old ones itself.
 	if !voids(registration, mine) {
 		return false
@@ -113,6 +121,25 @@ func (rc *reconciler) isVoid() bool {
 	rc.Routes.Forget(rc.r.Group, mine)
 	rc.nextRecheck = time.Time{}
 	return true
+}
+
+// registerAgain enters a group that was created after the state to which main has gone back.
+// Only a quorum does, since one replica may be all that is left of a deleted group.
+func (rc *reconciler) registerAgain(status commit.Status) error {
+	if !status.Writable {
+		return replica.ErrNoQuorum
+	}
+	ctx, cancel := context.WithTimeout(rc.r.Context(), StepTimeout)
+	defer cancel()
+	act := ledger.Act{Action: "group create", Subject: rc.r.Group, Detail: "found running"}
+	return rc.Registry.Update(ctx, rc.r.Group, act, func(registration *pb.Registration) error {
+		if !lacks(registration, status.Config) {
+			return api.Errorf(api.ErrCondition, "another has been faster")
+		}
+		registration.Incarnation, registration.Deleted, registration.Founder = status.Config.Incarnation, false, []byte(rc.Peers.Self)
+		registration.Weak = replica.ConsistencyOf(status.Config).Weak()
+		return nil
+	})
 }
 
 func (rc *reconciler) arrange() error {

@@ -13,6 +13,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/kith/api"
+	"example.com/kith/consensus/commit"
+	"example.com/kith/consensus/commit/commitpb"
 	"example.com/kith/internal/ledger"
 	"example.com/kith/internal/wire"
 	"example.com/kith/replication/objects"
@@ -74,6 +76,11 @@ func (reg *Registry) Names(ctx context.Context) ([]string, error) {
 		}
 	}
 	return names, err
+}
+
+// lacks reports whether a record knows only of groups that were deleted before this one was founded.
+func lacks(registration *pb.Registration, config *commitpb.Config) bool {
+	return registration.Deleted && commit.Lineage(config) > max(registration.Incarnation, registration.DeletedEpoch)
 }
 
 // voids reports whether an incarnation is of a group that was deleted, even if its

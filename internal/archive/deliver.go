@@ -12,7 +12,7 @@ import (
 	"example.com/kith/internal/durable"
 )
 
-// ReplacedDir, beside a directory that Replace has made, keeps what stood in its way.
+// ReplacedDir lies beside a directory that Replace has made, and keeps what stood in its way.
 const ReplacedDir = ".replaced"
 
 // Replace makes dir the directory of an archive, which appears whole or not at all. What was

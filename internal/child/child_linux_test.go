@@ -116,3 +116,19 @@ func TestDiesWithItsParent(t *testing.T) {
 		}
 	}
 }
+
+func TestAMarkIsFoundAtTheEndOfALongEnvironment(t *testing.T) {
+	cmd := exec.Command("sh", "-c", "echo; read -r _")
+	cmd.Env = []string{"LONG=" + strings.Repeat("x", 100<<10), "MARK=last"}
+	hold, _ := cmd.StdinPipe()
+	ready, _ := cmd.StdoutPipe()
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	_, _ = ready.Read(make([]byte, 1))
+	if pid := cmd.Process.Pid; !hasMark(pid, "MARK=last") || hasMark(pid, "MARK=other") {
+		t.Errorf("of its environment, %d bytes were read", len(readProc(pid, "environ")))
+	}
+	hold.Close()
+	_ = cmd.Wait()
+}

@@ -2,7 +2,9 @@ package child
 
 import (
 	"bytes"
+	"errors"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -31,7 +33,7 @@ func listProcesses() (pids []int) {
 }
 
 func readProcess(pid int) (p process, ok bool) {
-	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat") // it may have gone
+	stat := readProc(pid, "stat")
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
 	if len(fields) <= residentField {
 		return p, false
@@ -47,8 +49,24 @@ func readProcess(pid int) (p process, ok bool) {
 }
 
 func hasMark(pid int, mark string) bool {
-	env, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/environ")
-	return bytes.Contains(env, []byte(mark))
+	return bytes.Contains(readProc(pid, "environ"), []byte(mark))
+}
+
+// readProc returns nothing of a process that has gone. The end of each run calls it for every
+// process of the machine, and os.ReadFile would make three times the system calls.
+func readProc(pid int, name string) []byte {
+	fd, err := unix.Open("/proc/"+strconv.Itoa(pid)+"/"+name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	defer unix.Close(fd)
+	for data := make([]byte, 0, 1<<10); ; data = slices.Grow(data, 16<<10) {
+		n, err := unix.Read(fd, data[len(data):cap(data)])
+		// Both files fill the buffer if they have more.
+		if data = data[:len(data)+max(n, 0)]; len(data) < cap(data) && !errors.Is(err, unix.EINTR) {
+			return data
+		}
+	}
 }
 
 // inheritOrphans makes this process the parent of its descendants whose own parent ends.

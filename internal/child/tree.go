@@ -43,6 +43,7 @@ func (c *processTree) live() []process {
 func (c *processTree) count() (members []process) {
 	var found []process
 	children, foreign := map[int][]process{}, map[int]bool{}
+	guard, _ := readProcess(c.group)
 	for _, pid := range listProcesses() {
 		foreign[pid] = true
 		if c.foreign[pid] || pid == c.group || pid == os.Getpid() {
@@ -51,7 +52,7 @@ func (c *processTree) count() (members []process) {
 		p, ok := readProcess(pid)
 		switch {
 		case !ok || p.zombie:
-		case c.claims(p):
+		case c.claims(p, guard):
 			found = append(found, p)
 		default:
 			children[p.parent] = append(children[p.parent], p)
@@ -67,9 +68,11 @@ func (c *processTree) count() (members []process) {
 	return members
 }
 
-func (c *processTree) claims(p process) bool {
+// claims looks for the mark last, since that costs the most, and not in what is older than the run's guard.
+func (c *processTree) claims(p, guard process) bool {
 	started, known := c.known[p.pid]
-	return p.group == c.group || known && started == p.started || c.inherited != nil && c.inherited(p) || hasMark(p.pid, c.mark)
+	return p.group == c.group || known && started == p.started || c.inherited != nil && c.inherited(p) ||
+		p.started >= guard.started && hasMark(p.pid, c.mark)
 }
 
 func (c *processTree) memory() (total int64) {

@@ -19,6 +19,9 @@ type OrderingEnv struct {
 	// Up reports whether a member of the group is alive and votes.
 	Up  func(peer.ID) bool
 	RTT func(peer.ID) time.Duration
+	// CanWrite reports whether a write quorum is up. It is false also while disks are low, when
+	// leases are still renewed and ended.
+	CanWrite func() bool
 	// Full reports whether the group takes no writes, and deleting from this peer's disk would help.
 	Full func() bool
 	// Wall is the time by which objects expire.

@@ -145,8 +145,9 @@ func Start(cfg Config) (*Service, error) {
 		Started: supervisor.Supervise, Returned: supervisor.CheckIncarnation, CheckRegistration: supervisor.CheckRegistration,
 		Ordering: func(r *replica.Replica) replica.Ordering {
 			up := func(id peer.ID) bool { return liveness.Up(routes.Get(r.Group), id) }
-			full := func() bool { return cfg.Store.Space() == store.Low && !liveness.CanWrite(routes.Get(r.Group), "") }
-			return cfg.Ordering(OrderingEnv{Self: view.Self, Client: client, Up: up, Full: full, RTT: view.RTT, Wall: view.Time.Earliest}, r)
+			canWrite := func() bool { return liveness.CanWrite(routes.Get(r.Group), "") }
+			full := func() bool { return cfg.Store.Space() == store.Low && !canWrite() }
+			return cfg.Ordering(OrderingEnv{Self: view.Self, Client: client, Up: up, CanWrite: canWrite, Full: full, RTT: view.RTT, Wall: view.Time.Earliest}, r)
 		},
 		Hindered: liveness.NoteHindrance, SaveSuperseded: archiver.Save,
 	})

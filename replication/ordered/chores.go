@@ -9,7 +9,6 @@ import (
 
 	"example.com/kith/api"
 	"example.com/kith/consensus/commit"
-	"example.com/kith/consensus/quorum"
 	"example.com/kith/internal/run"
 	pb "example.com/kith/replication/ordered/orderedpb"
 	"example.com/kith/replication/replica"
@@ -156,22 +155,10 @@ func (d *driver) keepBounds(ctx context.Context) {
 	}
 }
 
-// enoughVote is false also while disks are low, when leases are still renewed and ended.
-func (d *driver) enoughVote() bool {
-	config := d.replica.Status().Config
-	var up quorum.Set
-	for seat, id := range replica.Members(config) {
-		if d.sequencer.up(id) {
-			up = up.With(seat)
-		}
-	}
-	return commit.Quorums(config.Current).IsWrite(up)
-}
-
 // commitUpkeep returns the error of the first write.
 func (d *driver) commitUpkeep(ctx context.Context, due []*pb.Upkeep) (first error) {
 	timeout := routing.CleanupTimeout
-	if due[0].Lease != 0 && !d.enoughVote() { // or it would outwait the outage, and come before the renewal
+	if due[0].Lease != 0 && !d.canWrite() { // or it would outwait the outage, and come before the renewal
 		timeout = standInAfter
 	}
 	limited, cancel := context.WithTimeout(ctx, timeout)

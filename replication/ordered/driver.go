@@ -30,7 +30,7 @@ func Driver(st *store.Store, programs map[string]Program, log *slog.Logger) repl
 	return func(env replication.OrderingEnv, r *replica.Replica) replica.Ordering {
 		return &driver{
 			replica: r, machine: NewMachine(programs, Tuning{}, time.Now, rand.Uint64),
-			client: env.Client, store: st, wall: env.Wall, full: env.Full, log: log.With("group", r.Group),
+			client: env.Client, store: st, wall: env.Wall, canWrite: env.CanWrite, full: env.Full, log: log.With("group", r.Group),
 			sequencer: &sequencer{self: env.Self, replica: r, up: env.Up, rtt: env.RTT},
 			indexing:  make(chan struct{}, 1), upkeep: make(chan struct{}, 1),
 		}
@@ -45,6 +45,7 @@ type driver struct {
 	client    *objects.Client
 	store     *store.Store
 	wall      func() time.Time
+	canWrite  func() bool
 	full      func() bool
 	log       *slog.Logger
 

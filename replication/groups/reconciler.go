@@ -86,7 +86,9 @@ func (rc *reconciler) step() error {
 		return rc.Replicas.Drop(rc.r, "other peers hold the group now")
 	case status.Enlisted && rc.isUnwanted():
 		return rc.Replicas.Drop(rc.r, "it was not made a member")
-	case rc.isVoid():
+	}
+	switch void := rc.checkRegistration(); {
+	case void:
 		return rc.Replicas.Drop(rc.r, "the group was deleted or restored")
 	case status.Rival != nil:
 		return rc.contest.step(status)
@@ -96,8 +98,9 @@ func (rc *reconciler) step() error {
 	return nil
 }
 
-// isVoid looks at the group's registration now and then, and when main has been started anew.
-func (rc *reconciler) isVoid() bool {
+// checkRegistration reads the group's registration now and then, and when main has been started
+// anew. It enters one that is missing, and reports whether this replica is void.
+func (rc *reconciler) checkRegistration() (void bool) {
 	main := rc.Routes.Config(api.MainGroup).GetIncarnation()
 	if rc.r.Group == api.MainGroup || main == rc.mainChecked && time.Now().Before(rc.nextRecheck) {
 		return false
